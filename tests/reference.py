@@ -1,0 +1,33 @@
+"""Policies that other people trained on the real players."""
+
+import json
+
+import numpy as np
+
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "leaky_relu": lambda x: np.maximum(x, 0.01 * x),
+    "tanh": np.tanh,
+    "linear": lambda x: x,
+}
+
+
+def real_policy(folder, name):
+    activations = json.loads((folder / "policies/index.json").read_text())[name]["activations"]
+    arrays = dict(np.load(folder / f"policies/{name}.npz"))
+
+    def act(x):
+        for layer, activation in enumerate(activations):
+            x = ACTIVATIONS[activation](x @ arrays[f"W{layer}"].T + arrays[f"b{layer}"])
+        return np.clip(x, -1, 1)
+
+    return act
+
+
+def play(scene, policy, steps, seed=0):
+    """Each agent's total reward, and the number of lives that ended."""
+    obs, total, ends = scene.reset(seed), 0.0, 0
+    for _ in range(steps):
+        step = scene.step(policy(obs))
+        obs, total, ends = step.obs, total + step.reward, ends + step.done.sum()
+    return total, ends

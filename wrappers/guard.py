@@ -1,0 +1,57 @@
+"""Keeps non-finite values of a scene away from the learner."""
+
+import logging
+
+import numpy as np
+
+from .scene import Flags, Floats, Step
+
+log = logging.getLogger("sb3_control")
+
+
+class FiniteGuard:
+    """Puts an agent's last finite observation, and a reward of 0, in the place of bad values."""
+
+    def __init__(self, num_agents: int, observation_size: int) -> None:
+        self.count = 0
+        self.last_obs: Floats = np.zeros((num_agents, observation_size), np.float32)
+        self.stale: Flags = np.zeros(num_agents, bool)
+        """Agents whose latest observation is a stand-in, so that their next step is no true transition."""
+
+    def reset(self, obs: Floats) -> Floats:
+        self.stale = ~_finite_rows(obs)
+        self.last_obs = np.where(self.stale[:, None], self.last_obs, obs)
+        self._report(self.stale)
+        return self.last_obs
+
+    def check(self, step: Step) -> tuple[Step, Flags | None]:
+        """Return a finite step, and the agents that cannot learn from it (None if all can)."""
+        all_finite = np.isfinite(step.obs).all() and np.isfinite(step.reward).all()
+        if all_finite and not (step.broken or self.stale.any()) and np.isfinite(step.final_obs).all():
+            self.last_obs = step.obs
+            return step, None
+        bad_obs, good_reward = ~_finite_rows(step.obs), np.isfinite(step.reward)
+        spoilt = ~good_reward | ~_finite_rows(step.final_obs)
+        self._report(spoilt | bad_obs)
+        invalid = spoilt | self.stale | step.broken
+        step = step._replace(
+            obs=np.where(bad_obs[:, None], self.last_obs, step.obs),
+            final_obs=np.where(invalid[:, None], self.last_obs, step.final_obs),
+            reward=np.where(good_reward, step.reward, 0.0),
+        )
+        self.last_obs, self.stale = step.obs, bad_obs
+        return step, invalid
+
+    def _report(self, agents: Flags) -> None:
+        before = self.count
+        self.count += int(agents.sum())
+        if self.count.bit_length() > before.bit_length():  # at each doubling, lest it flood the log
+            log.warning(
+                "Agent %d sent a non-finite value; that step is not learnt from (%d so far).",
+                agents.argmax(),
+                self.count,
+            )
+
+
+def _finite_rows(values: Floats) -> Flags:
+    return np.asarray(np.isfinite(values).all(axis=1))

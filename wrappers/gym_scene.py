@@ -1,0 +1,92 @@
+"""Copies of any Gymnasium task as a scene."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from .scene import Flags, Floats, Image, Scene, SceneError, Step
+
+
+class GymScene(Scene):
+    """``num_agents`` copies of a task with vector observations and bounded continuous actions.
+
+    Its state is each life's seed and actions, which restores any deterministic task without pickle.
+    """
+
+    backend = "gymnasium"
+
+    def __init__(self, env_id: str, num_agents: int = 1, **kwargs: Any) -> None:
+        try:
+            self._envs = [gymnasium.make(env_id, **kwargs) for _ in range(num_agents)]
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            extra = ' Run `pip install ".[box2d]"` in the checkout.' if "Box2D" in str(error) else ""
+            raise SceneError(f"{env_id} needs a package that is missing.{extra or f' {error}'}") from error
+        except (gymnasium.error.Error, TypeError) as error:
+            raise SceneError(f"Gymnasium cannot make {env_id}: {error}") from error
+        seen, acted = self._envs[0].observation_space, self._envs[0].action_space
+        if not (isinstance(acted, Box) and len(acted.shape) == 1 and acted.is_bounded()):
+            raise SceneError(f"{env_id} has the actions {acted}; only bounded continuous actions work.")
+        if not (isinstance(seen, Box) and len(seen.shape) == 1):
+            raise SceneError(f"{env_id} has the observations {seen}; only vector observations work.")
+        self.num_agents = num_agents
+        self.observation_space = Box(-np.inf, np.inf, seen.shape, np.float32)
+        self.action_space = Box(acted.low.astype(np.float32), acted.high.astype(np.float32))
+        self.steps_per_second = self._envs[0].metadata.get("render_fps", self.steps_per_second)
+        self._rng = np.random.default_rng()
+        self._obs = np.zeros((num_agents, *seen.shape), np.float32)
+        self._seeds = [0] * num_agents
+        self._actions: list[list[Floats]] = [[] for _ in range(num_agents)]
+
+    def reset(self, seed: int | None = None) -> Floats:
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        return self.restart(np.ones(self.num_agents, bool))[0]
+
+    def restart(self, agents: Flags) -> tuple[Floats, Flags]:
+        for agent in np.flatnonzero(agents).tolist():
+            self._begin(agent, int(self._rng.integers(2**31)))
+        return self._obs.copy(), agents
+
+    def step(self, actions: Floats) -> Step:
+        reward = np.zeros(self.num_agents)
+        terminated, truncated = np.zeros((2, self.num_agents), bool)
+        for agent, action in enumerate(self._clip(actions)):
+            reward[agent], terminated[agent], truncated[agent] = self._act(agent, action)
+        final_obs = self._obs.copy()
+        obs, _ = self.restart(terminated | truncated)
+        return Step(obs, reward, terminated, truncated & ~terminated, final_obs)
+
+    def _begin(self, agent: int, seed: int) -> None:
+        self._seeds[agent], self._actions[agent] = seed, []
+        self._obs[agent] = self._envs[agent].reset(seed=seed)[0]
+
+    def _act(self, agent: int, action: Floats) -> tuple[float, bool, bool]:
+        self._actions[agent].append(action)
+        self._obs[agent], reward, terminated, truncated, _ = self._envs[agent].step(action)
+        return float(reward), terminated, truncated
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "rng": self._rng.bit_generator.state,
+            "seeds": list(self._seeds),
+            "actions": [np.array(life, np.float32) for life in self._actions],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        for agent, (seed, life) in enumerate(zip(state["seeds"], state["actions"], strict=True)):
+            self._begin(agent, seed)
+            for action in life:
+                self._act(agent, action)
+
+    def render(self) -> Image:
+        frame: object = self._envs[0].render() if self._envs[0].render_mode == "rgb_array" else None
+        if not isinstance(frame, np.ndarray):
+            raise SceneError("This task draws no pictures (render_mode='rgb_array').")
+        return frame
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

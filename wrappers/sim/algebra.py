@@ -1,0 +1,109 @@
+"""Vectors and quaternions (x, y, z, w) as tuples, which Numba keeps in registers.
+
+Numba's cache notices edits to a kernel's own file only: after changing this one, delete ``__pycache__``.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+from numba.extending import register_jitable
+
+Vec = tuple[float, float, float]
+Quat = tuple[float, float, float, float]
+F = TypeVar("F", bound=Callable[..., Any])
+
+ZERO, X, Y, Z = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
+IDENTITY = (0.0, 0.0, 0.0, 1.0)
+
+_OPTIONS = {"fastmath": True, "error_model": "numpy"}
+
+
+def kernel(function: F) -> F:
+    """Compile an entry point, and cache it on disk."""
+    return cast(F, njit(cache=True, **_OPTIONS)(function))
+
+
+def inline(function: F) -> F:
+    """Let kernels inline a function, which stays plain Python for other callers."""
+    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+@inline
+def vec_at(values: Any, start: int) -> Vec:
+    return values[start], values[start + 1], values[start + 2]
+
+
+@inline
+def quat_at(values: Any, start: int) -> Quat:
+    return values[start], values[start + 1], values[start + 2], values[start + 3]
+
+
+@inline
+def put(values: Any, start: int, items: tuple[float, ...]) -> None:
+    for offset in range(len(items)):
+        values[start + offset] = items[offset]
+
+
+@inline
+def add(a: Vec, b: Vec) -> Vec:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inline
+def sub(a: Vec, b: Vec) -> Vec:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+@inline
+def scale(a: Vec, factor: float) -> Vec:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inline
+def dot(a: Vec, b: Vec) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inline
+def cross(a: Vec, b: Vec) -> Vec:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@inline
+def length(a: Vec) -> float:
+    return math.sqrt(dot(a, a))
+
+
+@inline
+def rotate(q: Quat, v: Vec) -> Vec:
+    twice = scale(cross(q[:3], v), 2.0)
+    return add(add(v, scale(twice, q[3])), cross(q[:3], twice))
+
+
+@inline
+def conjugate(q: Quat) -> Quat:
+    return -q[0], -q[1], -q[2], q[3]
+
+
+@inline
+def multiply(p: Quat, q: Quat) -> Quat:
+    x, y, z = add(add(scale(q[:3], p[3]), scale(p[:3], q[3])), cross(p[:3], q[:3]))
+    return x, y, z, p[3] * q[3] - dot(p[:3], q[:3])
+
+
+@inline
+def about(axis: Vec, angle: float) -> Quat:
+    """The rotation by ``angle`` radians about a unit axis."""
+    x, y, z = scale(axis, math.sin(angle / 2))
+    return x, y, z, math.cos(angle / 2)
+
+
+@inline
+def turn(q: Quat, spin: Vec, seconds: float) -> Quat:
+    """``q`` after spinning for a time, normalised and with its sign kept."""
+    rate = max(length(spin), 1e-12)
+    x, y, z, w = multiply(about(scale(spin, 1 / rate), rate * seconds), q)
+    unit = 1 / math.sqrt(x * x + y * y + z * z + w * w)
+    return x * unit, y * unit, z * unit, w * unit

@@ -1,0 +1,67 @@
+"""What the built-in simulators share: lives, the time limit and a state made of arrays."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..scene import Flags, Floats, Scene, Step, vector_spaces
+
+EPISODE_STEPS = 1001
+
+
+class Simulator(Scene):
+    backend = "built-in"
+
+    def __init__(self, num_agents: int, observation_size: int, action_size: int) -> None:
+        if num_agents < 1:
+            raise ValueError(f"A scene needs at least one agent, not {num_agents}.")
+        self.num_agents = num_agents
+        self.observation_space, self.action_space = vector_spaces(observation_size, action_size)
+        self.ages = np.zeros(num_agents, np.int64)
+
+    @abstractmethod
+    def _begin(self, agents: Flags) -> None:
+        """Put these agents in the state in which a life starts."""
+
+    @abstractmethod
+    def _advance(self, actions: Floats, reward: Floats, terminated: Flags) -> None:
+        """Take one step, and fill in its outcome."""
+
+    @abstractmethod
+    def _observe(self, obs: Floats) -> None:
+        """Fill in the observations."""
+
+    def observe(self) -> Floats:
+        obs = np.empty((self.num_agents, *self.observation_space.shape), np.float32)
+        self._observe(obs)
+        return obs
+
+    def reset(self, seed: int | None = None) -> Floats:
+        return self.restart(np.ones(self.num_agents, bool))[0]
+
+    def restart(self, agents: Flags) -> tuple[Floats, Flags]:
+        self.ages[agents] = 0
+        self._begin(agents)
+        return self.observe(), agents
+
+    def step(self, actions: Floats) -> Step:
+        reward, terminated = np.empty(self.num_agents), np.zeros(self.num_agents, bool)
+        self._advance(self._clip(actions).astype(np.float64), reward, terminated)
+        self.ages += 1
+        done = terminated | (self.ages >= EPISODE_STEPS)
+        obs = final_obs = self.observe()
+        if done.any():
+            obs, _ = self.restart(done)
+        return Step(obs, reward, terminated, done ^ terminated, final_obs)
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def get_state(self) -> dict[str, Any]:
+        return {name: array.copy() for name, array in self._arrays().items()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, array in self._arrays().items():
+            array[...] = state[name]
