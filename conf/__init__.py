@@ -1,1 +1,25 @@
-"""Hydra configs, read as ``pkg://sb3_control.conf``."""
+"""The Hydra configs. Importing this package registers the schemas' defaults and the sweep-name resolver."""
+
+import hashlib
+import re
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+
+from sb3_control.command_schema import Compare, Dashboard, Enjoy, Export, Tune
+from sb3_control.options import defaults
+from sb3_control.schema import Config, Env
+
+
+def job_name(overrides: str) -> str:
+    """``algo=ppo,seed=1`` as ``algo-ppo_seed-1``. A hash keeps names apart that would lose something."""
+    name = re.sub(r"(^|,)\+*", r"\1", overrides).translate(str.maketrans("=,", "-_", "[]"))
+    safe = re.sub(r"[^\w.+-]+", "-", name)[:100].strip(".")
+    return (name or "job") if safe == name else f"{safe}_{hashlib.sha256(overrides.encode()).hexdigest()[:6]}"
+
+
+OmegaConf.register_new_resolver("sb3_control.job_name", job_name, replace=True)
+for _schema in (Config, Env, Enjoy, Compare, Export, Tune, Dashboard):
+    ConfigStore.instance().store(
+        _schema.__name__.lower(), defaults(_schema), "schema", "env" if _schema is Env else "_global_"
+    )

@@ -31,7 +31,9 @@ def lower_axis(obs):
 def replay(file):
     """Take one step from each recorded state; return the recording, the usable rows and our step."""
     data = np.load(file)
-    rows = np.flatnonzero(~data["done"][1:].astype(bool)) if "done" in data else np.arange(len(data["obs"]) - 1)
+    rows = (
+        np.flatnonzero(~data["done"][1:].astype(bool)) if "done" in data else np.arange(len(data["obs"]) - 1)
+    )
     obs = data["obs"][rows].astype(float)
     for start in (3, 16):
         obs[:, start : start + 4] /= np.linalg.norm(obs[:, start : start + 4], axis=1, keepdims=True)
@@ -113,7 +115,9 @@ def test_features_are_the_true_gap_and_velocities():
     for _ in range(3):
         before, after = (ReacherFeatures()(scene.step(np.full((50, 4), 0.05)).obs) for _ in range(2))
     np.testing.assert_allclose(after[:, 33:36], lower_axis(after), atol=1e-5)
-    np.testing.assert_allclose(after[:, 36:39], after[:, 26:29] - after[:, 13:16] - 3 * after[:, 33:36], atol=1e-5)
+    np.testing.assert_allclose(
+        after[:, 36:39], after[:, 26:29] - after[:, 13:16] - 3 * after[:, 33:36], atol=1e-5
+    )
     rate, mean = (after - before) * scene.steps_per_second, (after + before) / 2
     np.testing.assert_allclose(mean[:, 39:42], rate[:, 26:29], atol=0.01)
     np.testing.assert_allclose(mean[:, 42:45], rate[:, 36:39], atol=0.1)

@@ -71,7 +71,13 @@ class SceneEnv(gymnasium.Env[Floats, Floats]):
         self._next_life = step.obs if step.done[0] else None
         self._viewer.refresh()
         info = {"broken": True} if step.broken else {}
-        return step.final_obs[0], float(step.reward[0]), bool(step.terminated[0]), bool(step.truncated[0]), info
+        return (
+            step.final_obs[0],
+            float(step.reward[0]),
+            bool(step.terminated[0]),
+            bool(step.truncated[0]),
+            info,
+        )
 
     def render(self) -> Any:
         return self._viewer.render()

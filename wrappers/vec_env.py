@@ -71,7 +71,9 @@ class SceneVecEnv(VecEnv):
         """Set an attribute of the scene, which all agents share."""
         setattr(self.scene, attr_name, value)
 
-    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
         """Call a method of the scene once, and give its result for each agent."""
         result = getattr(self.scene, method_name)(*args, **kwargs)
         return [result for _ in self._get_indices(indices)]

@@ -150,7 +150,9 @@ def invert_response(joints: Joints, matrix: Floats) -> None:
 
 
 @inline
-def constrain(joints: Joints, motion: Motion, errors: Rows, gain: float, inverse: Floats, impulses: Floats) -> Motion:
+def constrain(
+    joints: Joints, motion: Motion, errors: Rows, gain: float, inverse: Floats, impulses: Floats
+) -> Motion:
     """The motion after the impulses that give J v = -gain C."""
     rates = error_rates(joints, motion)
     for row in range(ROWS):

@@ -1,0 +1,24 @@
+# sb3-contrib's defaults. Needs the extra "contrib".
+_target_: sb3_contrib.TQC
+policy: MlpPolicy
+learning_rate: 3.0e-4
+buffer_size: 1_000_000
+learning_starts: 100
+batch_size: 256
+tau: 0.005
+gamma: 0.99
+train_freq: 1
+gradient_steps: 1
+n_steps: 1
+target_update_interval: 1
+ent_coef: auto
+target_entropy: auto
+use_sde: false
+sde_sample_freq: -1
+use_sde_at_warmup: false
+top_quantiles_to_drop_per_net: 2
+policy_kwargs:
+  net_arch: [256, 256]
+  n_critics: 2
+  n_quantiles: 25
+  log_std_init: -3

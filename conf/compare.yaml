@@ -1,0 +1,4 @@
+# python -m sb3_control.compare; --help lists the options.
+defaults:
+  - schema: compare
+  - _self_

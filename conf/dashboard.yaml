@@ -1,0 +1,4 @@
+# python -m sb3_control.dashboard; --help lists the options.
+defaults:
+  - schema: dashboard
+  - _self_

@@ -1,0 +1,18 @@
+# @package _global_
+# DDPG as in its paper. Not published, so chosen here: 20 arms, one update per step, the noise.
+defaults:
+  - override /algo: ddpg
+  - override /env: reacher20
+
+features: raw
+algo:
+  learning_rate: 4.0e-4
+  batch_size: 128
+  buffer_size: 1_000_000
+  tau: 1.0e-3
+  learning_starts: 128
+  policy_kwargs:
+    net_arch: [400, 300]
+net: { norm: batch, norm_layers: [1], norm_position: before, action_layer: 2 }
+optim: { critic_learning_rate: 4.0e-3 }
+noise: { kind: ou, theta: 0.15, sigma: 0.2 }

@@ -1,0 +1,15 @@
+# @package _global_
+reward_scale: 25
+normalize: { obs: true }
+algo:
+  learning_rate: 3.0e-4
+  gamma: 0.93
+  tau: 0.05
+  batch_size: 256
+  buffer_size: 200_000
+  learning_starts: 5000
+  policy_kwargs:
+    net_arch: [128, 128]
+net: { norm: layer }
+optim: { critic_learning_rate: 1.0e-3 }
+noise: { kind: gaussian, sigma: 0.3 }

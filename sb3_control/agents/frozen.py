@@ -1,0 +1,73 @@
+"""A saved policy as a plain SB3 model that takes the scene's raw observations."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+from .. import sizing, wrappers
+from ..errors import UserError
+from ..options import Tree
+from ..schema import Config
+from .build import algorithm_class, arguments, refusals
+from .normalize import EPSILON
+from .state import load_weights
+
+
+class Preprocess(BaseFeaturesExtractor):
+    """The derived features and the frozen normaliser, as the policy's first layer."""
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, space: Box, derived: bool, mean: list[float], var: list[float], clip: float) -> None:
+        super().__init__(space, space.shape[0] + derived * wrappers.ReacherFeatures.count)
+        self.derived, self.clip = derived, clip
+        self.register_buffer("mean", torch.tensor(mean), persistent=False)
+        self.register_buffer(
+            "scale", torch.tensor([(value + EPSILON) ** -0.5 for value in var]), persistent=False
+        )
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        if self.derived:
+            obs = torch.cat([obs, torch.stack(wrappers.ReacherFeatures.derive(obs.unbind(1)), dim=1)], dim=1)
+        return ((obs - self.mean) * self.scale).clamp(-self.clip, self.clip) if len(self.mean) else obs
+
+
+class _Spaces(gymnasium.Env[Any, Any]):
+    """Tells SB3 the sizes. It is never stepped."""
+
+    def __init__(self, policy: Tree) -> None:
+        self.observation_space = Box(-np.inf, np.inf, (policy["observation_size"],), np.float32)
+        self.action_space = Box(policy["action_low"], policy["action_high"])
+
+
+def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
+    """``policy`` is what ``policy_state`` gave. ``model.predict`` then takes raw observations."""
+    try:
+        spaces, weights = _Spaces(policy), dict(policy["weights"])
+        moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"The saved policy does not fit the run's config ({error!r}).") from None
+    values = arguments(config)
+    values["policy_kwargs"]["features_extractor_class"] = Preprocess
+    values["policy_kwargs"]["features_extractor_kwargs"] = {
+        "derived": config.features == "derived",
+        "mean": [float(value) for value in moments["mean"]],
+        "var": [float(value) for value in moments["var"]],
+        "clip": config.normalize.clip,
+    }
+    sizing.check_network(config)
+    if config.algo.off_policy:
+        values["buffer_size"] = min(values["buffer_size"], 100_000)
+    else:
+        values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
+    with refusals(config):
+        model: BaseAlgorithm = algorithm_class(config)(env=spaces, device="cpu", **values)
+    load_weights(model, weights)
+    model.policy.eval()
+    return model

@@ -1,0 +1,148 @@
+"""The replay buffer: n-step returns, priorities, and transitions that must not be learnt from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+from numpy.typing import NDArray
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from ..schema import Replay
+from .sum_tree import Indices, SumTree
+
+Array = NDArray[Any]
+MIN_PRIORITY = 1e-6
+_STORED = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts", "valid")
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def _follow(
+    starts: Indices, rewards: Array, dones: Array, valid: Array, newest: int, n_steps: int, gamma: float
+) -> tuple[Indices, Array, Array]:
+    """Sum up to ``n_steps`` rewards from each start. Return the last transitions, the sums and the discounts."""
+    rows, agents = rewards.shape
+    ends = np.empty_like(starts)
+    returns, discounts = np.empty((len(starts), 1), np.float32), np.empty((len(starts), 1), np.float32)
+    for item, start in enumerate(starts):
+        row, agent = divmod(start, agents)
+        total, discount = rewards[row, agent] * 1.0, gamma
+        for _ in range(n_steps - 1):
+            if dones[row, agent] or row == newest or not valid[(row + 1) % rows, agent]:
+                break
+            row = (row + 1) % rows
+            total += discount * rewards[row, agent]
+            discount *= gamma
+        ends[item], returns[item, 0], discounts[item, 0] = row * agents + agent, total, discount
+    return ends, returns, discounts
+
+
+class SceneReplayBuffer(ReplayBuffer):
+    """Draws transition i with a probability proportional to its weight in a sum tree.
+
+    The weight is 1, or (|TD error| + 1e-6) ** alpha if prioritized, or 0 for a transition that is
+    invalid or whose agent was left out of that step.
+    """
+
+    def __init__(
+        self, *args: Any, n_steps: int = 1, gamma: float = 0.99, settings: Replay | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.n_steps, self.gamma, self.settings = n_steps, gamma, settings or Replay()
+        self.valid = np.zeros((self.buffer_size, self.n_envs), bool)
+        self.tree = SumTree(self.valid.size)
+        self.max_priority = 1.0
+        self.env_steps = 0
+        self.importance: torch.Tensor | None = None
+        """The importance weights of the latest sample, if prioritized; the largest is 1."""
+        self.sampled: Indices = np.zeros(0, np.int64)
+
+    def add(
+        self,
+        obs: Array,
+        next_obs: Array,
+        action: Array,
+        reward: Array,
+        done: Array,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        row = self.pos
+        self.observations[row], self.next_observations[row] = obs, next_obs
+        self.actions[row], self.rewards[row], self.dones[row] = action, reward, done
+        self.timeouts[row], self.valid[row] = False, True
+        for agent in np.flatnonzero(done):
+            self.timeouts[row, agent] = infos[agent].get("TimeLimit.truncated", False)
+            self.valid[row, agent] = not infos[agent].get("invalid", False)
+        weights = self.valid[row] * self.max_priority**self.settings.alpha
+        if self.settings.agents_per_step:
+            weights[np.random.permutation(self.n_envs)[self.settings.agents_per_step :]] = 0
+        self.tree.assign(np.arange(row * self.n_envs, (row + 1) * self.n_envs), weights)
+        self.env_steps += self.n_envs
+        self.pos = (row + 1) % self.buffer_size
+        self.full = self.full or self.pos == 0
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        starts = self.sampled = self.tree.sample(batch_size)
+        newest = (self.pos - 1) % self.buffer_size
+        ends, returns, discounts = _follow(
+            starts, self.rewards, self.dones, self.valid, newest, self.n_steps, float(self.gamma)
+        )
+        if self.settings.prioritized:
+            weights = self.tree.weights[starts]
+            self.importance = self._tensor(
+                ((weights.min() / weights) ** self.beta).astype(np.float32)[:, None]
+            )
+        return ReplayBufferSamples(
+            observations=self._tensor(self._normalize_obs(_take(self.observations, starts), env)),
+            actions=self._tensor(_take(self.actions, starts)),
+            next_observations=self._tensor(self._normalize_obs(_take(self.next_observations, ends), env)),
+            dones=self._tensor(_take(self.dones, ends) * (1 - _take(self.timeouts, ends))),
+            rewards=self._tensor(self._normalize_reward(returns, env)),
+            discounts=self._tensor(discounts),
+        )
+
+    @property
+    def beta(self) -> float:
+        return self.settings.beta + (1 - self.settings.beta) * min(
+            self.env_steps / self.settings.beta_steps, 1
+        )
+
+    def update_priorities(self, td_errors: Array) -> None:
+        """Take the TD errors of the latest sample."""
+        priorities = np.abs(td_errors.astype(np.float64)) + MIN_PRIORITY
+        if np.isfinite(priorities).all():
+            self.max_priority = max(self.max_priority, float(priorities.max()))
+            self.tree.assign(self.sampled, priorities**self.settings.alpha)
+
+    def cut(self) -> None:
+        """Truncate every life at the newest transition: what comes next does not follow from it."""
+        running = self.dones[self.pos - 1] == 0
+        self.dones[self.pos - 1, running] = self.timeouts[self.pos - 1, running] = 1
+
+    def get_state(self) -> dict[str, Array]:
+        """Views, not copies, of the part that is filled."""
+        return {
+            **{name: getattr(self, name)[: self.size()] for name in _STORED},
+            "weights": self.tree.weights[: self.size() * self.n_envs],
+            "position": np.array(self.pos),
+            "max_priority": np.array(self.max_priority),
+        }
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        weights = state["weights"]
+        rows = len(weights) // self.n_envs
+        for name in _STORED:
+            getattr(self, name)[:rows] = state[name]
+        self.tree.assign(np.arange(len(weights)), weights)
+        self.pos, self.full = int(state["position"]), rows == self.buffer_size
+        self.max_priority = float(state["max_priority"])
+
+    def _tensor(self, array: Any) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+def _take(array: Array, indices: Indices) -> Array:
+    return array.reshape(array.shape[0] * array.shape[1], -1).take(indices, axis=0)

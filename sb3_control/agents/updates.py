@@ -1,0 +1,158 @@
+"""The updates of TD3 (and so DDPG) and SAC, with importance weights and a target period.
+
+With both off they give the weights that SB3's own give. They are quicker because the actor's loss
+leaves the critic's gradients alone, and each target moves in one call.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import torch
+from stable_baselines3 import SAC, TD3
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from .replay import SceneReplayBuffer
+
+
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
+    weights = optimizer.param_groups[0]["params"]
+    for weight, gradient in zip(weights, torch.autograd.grad(loss, weights, allow_unused=True), strict=True):
+        weight.grad = gradient if gradient is None else gradient.contiguous()
+    optimizer.step()
+    return loss.item()
+
+
+class _Follower:
+    """Moves target networks towards their sources. Batch norm's statistics are copied outright."""
+
+    def __init__(self, sources: nn.Module, targets: nn.Module) -> None:
+        self._weights = [[weight.detach() for weight in net.parameters()] for net in (targets, sources)]
+        self._statistics = list(zip(targets.buffers(), sources.buffers(), strict=True))
+
+    def move(self, tau: float) -> None:
+        torch._foreach_lerp_(self._weights[0], self._weights[1], tau)
+        for target, source in self._statistics:
+            target.copy_(source)
+
+
+class _Shared(OffPolicyAlgorithm):
+    replay_buffer: SceneReplayBuffer
+    target_update_interval = 1
+
+    def _sample(self, batch_size: int) -> ReplayBufferSamples:
+        return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
+
+    def _target(self, batch: ReplayBufferSamples, next_value: Tensor) -> Tensor:
+        discounts = self.gamma if batch.discounts is None else batch.discounts
+        return batch.rewards + (1 - batch.dones) * discounts * next_value
+
+    def _critic_loss(self, values: Sequence[Tensor], target: Tensor) -> Tensor:
+        importance = self.replay_buffer.importance
+        if importance is None:
+            losses = [mse_loss(value, target) for value in values]
+            return sum(losses[1:], start=losses[0])
+        errors = torch.cat(list(values), dim=1) - target
+        self.replay_buffer.update_priorities(errors.detach().abs().mean(dim=1).cpu().numpy())
+        return (importance * errors.square()).mean(dim=0).sum()
+
+    def _record(self, series: dict[str, list[float]]) -> None:
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, values in series.items():
+            if values:
+                self.logger.record(f"train/{name}", fmean(values))
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_follower"]
+
+
+def _lowest(values: Sequence[Tensor]) -> Tensor:
+    return values[0] if len(values) == 1 else torch.cat(list(values), dim=1).min(dim=1, keepdim=True).values
+
+
+class TD3Updates(_Shared, TD3):
+    @cached_property
+    def _follower(self) -> _Follower:
+        sources, targets = [self.actor, self.critic], [self.actor_target, self.critic_target]
+        return _Follower(nn.ModuleList(sources), nn.ModuleList(targets))
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        self.policy.set_training_mode(True)
+        self._update_learning_rate([self.actor.optimizer, self.critic.optimizer])
+        actor_losses, critic_losses = [], []
+        for _ in range(gradient_steps):
+            self._n_updates += 1
+            batch = self._sample(batch_size)
+            with torch.no_grad():
+                next_actions = self.actor_target(batch.next_observations)
+                if clip := self.target_noise_clip:
+                    noise = torch.empty_like(next_actions).normal_(0, self.target_policy_noise)
+                    next_actions = (next_actions + noise.clamp(-clip, clip)).clamp(-1, 1)
+                target = self._target(
+                    batch, _lowest(self.critic_target(batch.next_observations, next_actions))
+                )
+            critic_loss = self._critic_loss(self.critic(batch.observations, batch.actions), target)
+            critic_losses.append(_descend(self.critic.optimizer, critic_loss))
+            if self._n_updates % self.policy_delay == 0:
+                value = self.critic.q1_forward(batch.observations, self.actor(batch.observations))
+                actor_losses.append(_descend(self.actor.optimizer, -value.mean()))
+            if self._n_updates % (self.policy_delay * self.target_update_interval) == 0:
+                self._follower.move(self.tau)
+        self._record({"actor_loss": actor_losses, "critic_loss": critic_losses})
+
+
+class SACUpdates(_Shared, SAC):
+    """The target period counts across rounds; SB3 starts it anew in each, which voids it for short rounds."""
+
+    @cached_property
+    def _follower(self) -> _Follower:
+        return _Follower(self.critic, self.critic_target)
+
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        self.policy.set_training_mode(True)
+        optimizers = [self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer]
+        self._update_learning_rate([optimizer for optimizer in optimizers if optimizer])
+        series: dict[str, list[float]] = {
+            "ent_coef": [],
+            "ent_coef_loss": [],
+            "actor_loss": [],
+            "critic_loss": [],
+        }
+        for _ in range(gradient_steps):
+            batch = self._sample(batch_size)
+            if self.use_sde:
+                self.actor.reset_noise()
+            actions, log_prob = self.actor.action_log_prob(batch.observations)
+            log_prob = log_prob.reshape(-1, 1)
+            ent_coef = self._entropy_weight(log_prob, series["ent_coef_loss"])
+            series["ent_coef"].append(ent_coef.item())
+            with torch.no_grad():
+                next_actions, next_log_prob = self.actor.action_log_prob(batch.next_observations)
+                next_value = _lowest(self.critic_target(batch.next_observations, next_actions))
+                target = self._target(batch, next_value - ent_coef * next_log_prob.reshape(-1, 1))
+            critic_loss = 0.5 * self._critic_loss(self.critic(batch.observations, batch.actions), target)
+            series["critic_loss"].append(_descend(self.critic.optimizer, critic_loss))
+            actor_loss = (ent_coef * log_prob - _lowest(self.critic(batch.observations, actions))).mean()
+            series["actor_loss"].append(_descend(self.actor.optimizer, actor_loss))
+            if self._n_updates % self.target_update_interval == 0:
+                self._follower.move(self.tau)
+            self._n_updates += 1
+        self._record(series)
+
+    def _entropy_weight(self, log_prob: Tensor, losses: list[float]) -> Tensor:
+        """The weight for this update. If it is learnt, it then takes its own step."""
+        if self.ent_coef_optimizer is None or self.log_ent_coef is None:
+            return self.ent_coef_tensor
+        weight, target_entropy = self.log_ent_coef.detach().exp(), float(self.target_entropy)
+        loss = -(self.log_ent_coef * (log_prob.detach() + target_entropy)).mean()
+        losses.append(_descend(self.ent_coef_optimizer, loss))
+        return weight
+
+
+def updates_for(algorithm: Any) -> type | None:
+    """Our update for an algorithm that has not written its own."""
+    return {TD3.train: TD3Updates, SAC.train: SACUpdates}.get(algorithm.train)

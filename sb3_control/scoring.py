@@ -1,0 +1,118 @@
+"""Lives, episodes and the solve rule."""
+
+from collections import deque
+from collections.abc import Sequence
+from math import fsum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Episode(NamedTuple):
+    """Episode k is every agent's k-th life. This is a row of ``scores.csv``."""
+
+    episode: int
+    score: float
+    min: float
+    max: float
+    window_mean: float
+    env_steps: int
+    wall_seconds: float
+
+
+class Scoreboard:
+    """Solved is the first episode at which a full window of scores averages at least ``threshold``."""
+
+    def __init__(
+        self,
+        num_agents: int,
+        threshold: float | None = None,
+        window: int = 100,
+        recent_lives: int | None = None,
+    ) -> None:
+        self.threshold, self.window = threshold, window
+        self.episodes: list[Episode] = []
+        self.solved_episode: int | None = None
+        self.returns = np.zeros(num_agents)
+        """Of the lives under way."""
+        self.recent: deque[float] = deque(maxlen=recent_lives or max(num_agents, 10))
+        """The returns of the lives that ended last, whichever episode they belong to."""
+        self._waiting: list[deque[float]] = [deque() for _ in range(num_agents)]
+
+    def record(self, reward: NDArray[Any], done: NDArray[np.bool_], env_steps: int, seconds: float) -> bool:
+        """Take the raw rewards of one step. Return whether a life ended."""
+        self.returns += reward
+        if not done.any():
+            return False
+        for agent in np.flatnonzero(done):
+            self._waiting[agent].append(float(self.returns[agent]))
+            self.recent.append(float(self.returns[agent]))
+        self.returns[done] = 0
+        while all(self._waiting):
+            lives = [waiting.popleft() for waiting in self._waiting]
+            score, number = _mean(lives), len(self.episodes) + 1
+            earlier = [row.score for row in self.episodes[max(number - self.window, 0) :]]
+            window_mean = _mean([*earlier, score])
+            self.episodes.append(
+                Episode(number, score, min(lives), max(lives), window_mean, env_steps, seconds)
+            )
+            if self.solved_episode is None and number >= self.window and self._reaches(window_mean):
+                self.solved_episode = number
+        return True
+
+    def drop_lives(self) -> None:
+        """Forget the lives under way, which were cut."""
+        self.returns[:] = 0
+
+    @property
+    def recent_mean(self) -> float | None:
+        return _mean(self.recent) if self.recent else None
+
+    def figures(self, count: int) -> dict[str, Any]:
+        """The solve figures of the first ``count`` episodes."""
+        rows = self.episodes[:count]
+        solved = self.solved_episode
+        return {
+            "episodes": len(rows),
+            "solved_episode": solved if solved and solved <= count else None,
+            "first_episode_at_threshold": next(
+                (row.episode for row in rows if self._reaches(row.score)), None
+            ),
+            "window_mean": rows[-1].window_mean if rows else None,
+        }
+
+    def forecast(self) -> int | None:
+        """The episode that solves the task if scores stay as they lately were."""
+        level = self.recent_mean
+        if self.solved_episode or level is None or not self._reaches(level):
+            return self.solved_episode
+        scores = [row.score for row in self.episodes[-self.window :]]
+        for more in range(max(self.window - len(scores), 1), self.window):
+            if self._reaches((sum(scores[more - self.window :]) + more * level) / self.window):
+                return len(self.episodes) + more
+        return len(self.episodes) + self.window
+
+    def _reaches(self, score: float) -> bool:
+        # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
+        return self.threshold is not None and score >= self.threshold - 1e-9
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "episodes": [list(row) for row in self.episodes],
+            "solved_episode": self.solved_episode,
+            "returns": self.returns.tolist(),
+            "recent": list(self.recent),
+            "waiting": [list(lives) for lives in self._waiting],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.episodes = [Episode(*row) for row in state["episodes"]]
+        self.solved_episode = state["solved_episode"]
+        self.returns = np.array(state["returns"])
+        self.recent = deque(state["recent"], self.recent.maxlen)
+        self._waiting = [deque(lives) for lives in state["waiting"]]
+
+
+def _mean(values: Sequence[float]) -> float:
+    return fsum(values) / len(values)

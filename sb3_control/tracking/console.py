@@ -1,0 +1,163 @@
+"""What the user sees of a run, and its log file."""
+
+import contextlib
+import logging
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from .. import sizing
+from ..runs import Run, RunWriter
+from ..schema import Config
+from ..scoring import Episode, Scoreboard
+
+log = logging.getLogger("sb3_control")
+
+
+def shell_argument(text: object) -> str:
+    """``text`` as one word of a command that the user may paste."""
+    return subprocess.list2cmdline([str(text)]) if os.name == "nt" else shlex.quote(str(text))
+
+
+class _Printer(logging.Handler):
+    """Prints to whatever stdout is now, which the progress bar redirects."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        with contextlib.suppress(OSError, UnicodeError):  # a closed pipe or terminal does not end a run
+            print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "?", text), flush=True)
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported by the next write that matters."""
+
+
+class Console:
+    """While open, sends the package's log to stdout and to the run's log file."""
+
+    def __init__(self, config: Config, run: RunWriter) -> None:
+        self.config, self.run = config, run
+        printer = _Printer(logging.WARNING if config.console == "quiet" else logging.INFO)
+        file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
+        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self._handlers = [printer, file]
+        self._bar: Progress | None = None
+        self._prefix = f"[{run.path.name}] " if config.wandb.group else ""
+        self._pace: tuple[float, int, int] | None = None
+
+    def __enter__(self) -> Self:
+        self._before = log.level, log.propagate
+        log.setLevel(logging.DEBUG)
+        log.propagate = False
+        for handler in self._handlers:
+            log.addHandler(handler)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stop_bar()
+        for handler in self._handlers:
+            log.removeHandler(handler)
+            with contextlib.suppress(OSError):
+                handler.close()
+        log.setLevel(self._before[0])
+        log.propagate = self._before[1]
+
+    def introduce(self, num_agents: int, life_steps: int | None, device: str) -> None:
+        config, env = self.config, self.config.env
+        log.info(
+            f"{config.algo.name.upper()} on {env.name}: {num_agents} agent(s), backend {env.backend}, "
+            f"features {config.features}, seed {config.seed}, {device}, {config.threads} thread(s)."
+        )
+        for line in sizing.explain(config, num_agents):
+            log.info(line)
+        rule = "No solve rule."
+        if env.solve_score is not None:
+            rule = f"Solved means an average of {env.solve_score:g} over {env.solve_window} episodes."
+        log.info(f"{rule} The budget is {config.episodes:,} episode(s).\nRun directory: {self.run.path}")
+        for line in sizing.cautions(config, num_agents, life_steps):
+            log.warning(line)
+        if config.console == "auto" and sys.stdout.isatty():
+            text = TextColumn("{task.description}", markup=False)
+            self._bar = Progress(BarColumn(20), text, refresh_per_second=2, transient=True)
+            self._task = self._bar.add_task("the first episode is under way", total=None)
+            self._bar.start()
+
+    def episode(self, row: Episode, board: Scoreboard) -> None:
+        log.log(
+            logging.DEBUG if self._bar else logging.INFO,
+            f"{self._prefix}episode {row.episode}  score {row.score:.2f} ({row.min:.2f} to {row.max:.2f})  "
+            f"window {row.window_mean:.2f}{self._recent(board)}  {row.env_steps:,} steps  {_clock(row.wall_seconds)}",
+        )
+
+    def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
+        if not self._bar:
+            return
+        done, now, config = len(board.episodes), time.perf_counter(), self.config
+        total = min(config.episodes, (config.stop_on_solve and board.forecast()) or config.episodes)
+        text = f"episode {min(done, total)}/{total}"
+        if done:
+            text += f"  score {board.episodes[-1].score:.2f}  window {board.episodes[-1].window_mean:.2f}"
+        text += self._recent(board)
+        self._pace = self._pace or (now, done, env_steps)
+        if done > self._pace[1]:
+            # The pace of the last few episodes, since updates may thin out and lives grow longer.
+            first, last = board.episodes[max(done - 6, self._pace[1] - 1, 0)], board.episodes[-1]
+            left = (
+                (total - done)
+                * (last.wall_seconds - first.wall_seconds)
+                / max(last.episode - first.episode, 1)
+            )
+            if config.max_env_steps:
+                rate = (env_steps - self._pace[2]) / (now - self._pace[0])
+                left = min(left, (config.max_env_steps - env_steps) / rate)
+            text += f"  {_clock(max(left, 0))} left"
+        self._bar.update(self._task, description=text, completed=done, total=total)
+
+    def _recent(self, board: Scoreboard) -> str:
+        shown = self.config.env.recent_lives and board.recent
+        return f"  last {len(board.recent)} lives {board.recent_mean:.1f}" if shown else ""
+
+    def conclude(self) -> None:
+        self._stop_bar()
+        if self.run.summary["status"] in ("solved", "finished", "interrupted"):
+            log.info(outcome(self.run, self._prefix))
+
+    def _stop_bar(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+
+def outcome(run: Run, prefix: str = "") -> str:
+    """The next command to run, and then the result with its labels."""
+    summary, path = run.summary, run.path
+    if summary["status"] == "interrupted":
+        lines = [f"Continue: python -m sb3_control {shell_argument(f'resume={path}')}"]
+    else:
+        lines = [f"Next: python -m sb3_control.enjoy {shell_argument(f'run_dir={path}')}"]
+    result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
+    if summary["status"] == "solved":
+        result = f"Solved at episode {summary['solved_episode']}"
+    elif summary["status"] == "finished":
+        result += ", not solved"
+    if summary["window_mean"] is not None:
+        result += f": window mean {summary['window_mean']:.2f}"
+    if summary["first_episode_at_threshold"]:
+        result += f", first at the threshold in episode {summary['first_episode_at_threshold']}"
+    labels = f"backend: {summary['backend']}, features: {summary['features']}"
+    return "\n".join([*lines, f"{prefix}{result}, in {_clock(summary['wall_seconds'])} ({labels})."])
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
