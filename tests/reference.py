@@ -31,3 +31,20 @@ def play(scene, policy, steps, seed=0):
         step = scene.step(policy(obs))
         obs, total, ends = step.obs, total + step.reward, ends + step.done.sum()
     return total, ends
+
+
+def noisy(policy, sigma, rng):
+    def act(obs):
+        actions = policy(obs)
+        return np.clip(actions + rng.normal(0, sigma, actions.shape), -1, 1)
+
+    return act
+
+
+def first_lives(scene, policy, steps):
+    """Each agent's reward per 1000 steps, restarts included, and the length of its first life."""
+    obs, total, life = scene.reset(0), 0.0, np.full(scene.num_agents, steps)
+    for number in range(1, steps + 1):
+        step = scene.step(policy(obs))
+        obs, total, life = step.obs, total + step.reward, np.where(step.done, np.minimum(life, number), life)
+    return total * 1000 / steps, life

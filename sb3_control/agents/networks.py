@@ -29,7 +29,7 @@ class LateAction(nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> Any:
         obs, action = inputs[:, : -self.action_size], inputs[:, -self.action_size :]
-        return self.after(torch.cat([self.before(obs), action], dim=1))
+        return self.after(torch.cat([self.before(obs.detach()), action], dim=1))
 
 
 def _with_norm(mlp: nn.Sequential, net: Net, role: str, ends_in_output: bool) -> list[list[nn.Module]]:
@@ -38,6 +38,8 @@ def _with_norm(mlp: nn.Sequential, net: Net, role: str, ends_in_output: bool) ->
     for module in mlp:
         if isinstance(module, nn.Linear) or not layers:
             layers.append([])
+        if isinstance(module, nn.ReLU | nn.LeakyReLU):
+            module.inplace = True
         layers[-1].append(module)
     if net.norm != "none" and net.norm_in in ("both", role):
         for number, layer in enumerate(layers[:-1] if ends_in_output else layers, start=1):

@@ -30,6 +30,11 @@ def inline(function: F) -> F:
     return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def subroutine(function: F) -> F:
+    """Compile a function that allocates nothing once for all its callers, and without reference counts."""
+    return cast(F, register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
 @inline
 def vec_at(values: Any, start: int) -> Vec:
     return values[start], values[start + 1], values[start + 2]

@@ -1,0 +1,33 @@
+"""Policies from the real Crawler on both drive models. Needs SB3_CONTROL_REFERENCE_DATA."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from sb3_control.wrappers import CrawlerScene
+from tests.reference import first_lives, noisy, real_policy
+
+from .common import table
+
+AGENTS = 192
+REAL = {"legalaspro_sac": (0.02, 2300, 913), "legalaspro_td3": (0.2, 1880, 752), "riley_ppo": (0.1, 1430, None)}
+
+
+def rows(folder):
+    rng = np.random.default_rng(0)
+    policies = {name: noisy(real_policy(folder, name), noise, rng) for name, (noise, *_) in REAL.items()}
+    policies["random"] = lambda obs: rng.uniform(-1, 1, (len(obs), 20))
+    for name, policy in policies.items():
+        rates, lives = [], []
+        for drive in ("slerp", "per_axis"):
+            total, life = first_lives(CrawlerScene(AGENTS, drive), policy, 1001)
+            rates.append(f"{total.mean():.0f} ± {total.std() / AGENTS**0.5:.0f}")
+            lives.append(f"{life.mean():.0f} ± {life.std() / AGENTS**0.5:.0f}")
+        _, rate, life = REAL.get(name, (None, 21, 208))
+        yield name, rate, *rates, life, *lives
+
+
+if __name__ == "__main__":
+    header = ["Policy", "Reward: real", "slerp", "per axis", "Life: real", "slerp", "per axis"]
+    table(header, rows(Path(os.environ["SB3_CONTROL_REFERENCE_DATA"]) / "crawler"))
