@@ -11,7 +11,11 @@ from tests.reference import first_lives, noisy, real_policy
 from .common import table
 
 AGENTS = 192
-REAL = {"legalaspro_sac": (0.02, 2300, 913), "legalaspro_td3": (0.2, 1880, 752), "riley_ppo": (0.1, 1430, None)}
+REAL = {
+    "legalaspro_sac": (0.02, 2300, 913),
+    "legalaspro_td3": (0.2, 1880, 752),
+    "riley_ppo": (0.1, 1430, None),
+}
 
 
 def rows(folder):

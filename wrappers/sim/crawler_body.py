@@ -71,5 +71,7 @@ def along(body: Body, distance: float) -> Vec:
 
 
 _TORSO_AT_REST = Body(START, about(Y, math.pi / 2), ZERO, ZERO)  # facing world +x
-_LEGS_AT_REST = [Body(*on_torso(_TORSO_AT_REST, leg_of(p), CENTRE_RADIAL[p]), ZERO, ZERO) for p in range(1, PARTS)]
+_LEGS_AT_REST = [
+    Body(*on_torso(_TORSO_AT_REST, leg_of(p), CENTRE_RADIAL[p]), ZERO, ZERO) for p in range(1, PARTS)
+]
 AT_REST = np.array([np.concatenate(body) for body in (_TORSO_AT_REST, *_LEGS_AT_REST)])

@@ -4,7 +4,23 @@ import numpy as np
 
 from ..scene import Floats
 from . import crawler_body as crawler
-from .algebra import IDENTITY, ZERO, Vec, X, Y, Z, add, cross, dot, inline, length, rotate, scale, sub, subroutine
+from .algebra import (
+    IDENTITY,
+    ZERO,
+    Vec,
+    X,
+    Y,
+    Z,
+    add,
+    cross,
+    dot,
+    inline,
+    length,
+    rotate,
+    scale,
+    sub,
+    subroutine,
+)
 from .crawler_body import GROUND, HALF_LENGTH, PARTS, RADIUS
 from .crawler_joints import SLOTS_PER_JOINT, Joint, one_sided, parting
 from .rigid import Body, load
@@ -27,7 +43,14 @@ def velocity_at(body: Body, point: Vec) -> Vec:
 
 @subroutine
 def add_contact(
-    system: System, slot: int, lane: int, parts: tuple[int, int], bodies: tuple[Body, Body], point: Vec, normal: Vec, gap: float
+    system: System,
+    slot: int,
+    lane: int,
+    parts: tuple[int, int],
+    bodies: tuple[Body, Body],
+    point: Vec,
+    normal: Vec,
+    gap: float,
 ) -> None:
     """``normal`` points from the first body to the second. The first friction row lies along their sliding."""
     first, second = bodies
@@ -60,7 +83,10 @@ def add_part_contacts(system: System, lane: int, bodies: Floats) -> None:
     for index in range(len(PAIRS)):
         a, b = PAIRS[index, 0], PAIRS[index, 1]
         first, second, radii = load(bodies[a]), load(bodies[b]), RADIUS[a] + RADIUS[b]
-        if length(sub(second.position, first.position)) > HALF_LENGTH[a] + HALF_LENGTH[b] + radii + CONTACT_GAP:
+        if (
+            length(sub(second.position, first.position))
+            > HALF_LENGTH[a] + HALF_LENGTH[b] + radii + CONTACT_GAP
+        ):
             continue
         on_first, on_second = closest_points(first, HALF_LENGTH[a], second, HALF_LENGTH[b])
         distance = length(sub(on_second, on_first))
@@ -78,7 +104,10 @@ def add_ground_contacts(system: System, lane: int, bodies: Floats, part: int) ->
         point = sub(crawler.along(body, (2 * end - 1) * HALF_LENGTH[part]), scale(Y, RADIUS[part]))
         gap = point[1] - crawler.GROUND_HEIGHT
         if gap < CONTACT_GAP:
-            slot, ground = GROUND_SLOTS + (2 * part + end) * SLOTS_PER_CONTACT, Body(point, IDENTITY, ZERO, ZERO)
+            slot, ground = (
+                GROUND_SLOTS + (2 * part + end) * SLOTS_PER_CONTACT,
+                Body(point, IDENTITY, ZERO, ZERO),
+            )
             add_contact(system, slot, lane, (GROUND, part), (ground, body), point, Y, gap)
             touches = True
     return touches

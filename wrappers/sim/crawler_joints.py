@@ -70,17 +70,23 @@ def within(limits: tuple[float, float], share: float) -> float:
 
 
 @inline
-def add_slerp_drive(system: System, slot: int, lane: int, joint: Joint, target: Quat, actual: Quat, strength: float) -> None:
+def add_slerp_drive(
+    system: System, slot: int, lane: int, joint: Joint, target: Quat, actual: Quat, strength: float
+) -> None:
     """The error is the vector part of the rotation from target to actual, and J its exact derivative."""
     error = multiply(conjugate(target), actual)
     sign = math.copysign(1.0, error[3])
     for index, unit in enumerate((X, Y, Z)):
         axis = rotate(target, scale(add(scale(unit, error[3]), cross(error[:3], unit)), sign / 2))
-        add_row(system, slot + index, lane, ANGULAR, turning(joint, axis), driven(sign * error[index], strength))
+        add_row(
+            system, slot + index, lane, ANGULAR, turning(joint, axis), driven(sign * error[index], strength)
+        )
 
 
 @inline
-def add_limit(system: System, slot: int, lane: int, joint: Joint, axis: Vec, angle: float, limits: tuple[float, float]) -> None:
+def add_limit(
+    system: System, slot: int, lane: int, joint: Joint, axis: Vec, angle: float, limits: tuple[float, float]
+) -> None:
     """One row serves both ends, since no range is so narrow that both are near."""
     below, above = angle - limits[0], limits[1] - angle
     if min(below, above) < LIMIT_MARGIN:
@@ -98,25 +104,36 @@ def add_joint(system: System, lane: int, bodies: Floats, part: int, command: Flo
     else:
         anchor, frame = crawler.along(parent, radial - crawler.CENTRE_RADIAL[above]), parent.rotation
     hinge, parent_y, parent_z = rotate(frame, X), rotate(frame, Y), rotate(frame, Z)
-    child_x, child_y, child_z = rotate(child.rotation, X), rotate(child.rotation, Y), rotate(child.rotation, Z)
+    child_x, child_y, child_z = (
+        rotate(child.rotation, X),
+        rotate(child.rotation, Y),
+        rotate(child.rotation, Z),
+    )
     joint = Joint(above, part, parent_z, child_z)
 
     x_limits = HIP_X if hip else KNEE
     x_angle = math.atan2(dot(child_y, parent_z), dot(child_y, parent_y))
     x_angle += 2 * math.pi * (x_angle < (x_limits[0] + x_limits[1]) / 2 - math.pi)  # a knee bent past 180°
     y_angle = math.atan2(dot(hinge, child_z), dot(hinge, child_x)) if hip else 0.0
-    x_target, y_target = within(x_limits, command[COMMAND_X]), within(HIP_Y, command[COMMAND_Y]) if hip else 0.0
+    x_target, y_target = (
+        within(x_limits, command[COMMAND_X]),
+        within(HIP_Y, command[COMMAND_Y]) if hip else 0.0,
+    )
     strength = command[STRENGTH]
 
     if slerp:
         target = multiply(frame, multiply(about(X, x_target), about(Y, y_target)))
         add_slerp_drive(system, slot + DRIVE, lane, joint, target, child.rotation, strength)
     else:
-        add_row(system, slot + DRIVE, lane, ANGULAR, turning(joint, hinge), driven(x_angle - x_target, strength))
+        add_row(
+            system, slot + DRIVE, lane, ANGULAR, turning(joint, hinge), driven(x_angle - x_target, strength)
+        )
         if hip:
             rule = driven(y_angle - y_target, strength)
             add_row(system, slot + DRIVE + 1, lane, ANGULAR, turning(joint, child_y), rule)
-    add_row(system, slot + LOCK, lane, ANGULAR, turning(joint, cross(child_y, hinge)), held(dot(hinge, child_y)))
+    add_row(
+        system, slot + LOCK, lane, ANGULAR, turning(joint, cross(child_y, hinge)), held(dot(hinge, child_y))
+    )
     add_limit(system, slot + LIMIT, lane, joint, hinge, x_angle, x_limits)
     if hip:
         add_limit(system, slot + LIMIT + 1, lane, joint, child_y, y_angle, HIP_Y)

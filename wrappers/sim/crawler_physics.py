@@ -8,7 +8,22 @@ from typing import NamedTuple
 from ..scene import Flags, Floats
 from . import crawler_body as crawler
 from . import solver
-from .algebra import ZERO, Y, Z, conjugate, dot, inline, kernel, length, put, rotate, scale, sub, subroutine, vec_at
+from .algebra import (
+    ZERO,
+    Y,
+    Z,
+    conjugate,
+    dot,
+    inline,
+    kernel,
+    length,
+    put,
+    rotate,
+    scale,
+    sub,
+    subroutine,
+    vec_at,
+)
 from .crawler_body import LEGS, PARTS, TICK, TORSO
 from .crawler_contacts import SLOTS, add_ground_contacts, add_part_contacts
 from .crawler_joints import COMMAND_SIZE, COMMAND_X, COMMAND_Y, STRENGTH, add_joint
@@ -51,7 +66,9 @@ def tick_reward(torso: Body, heading: Floats) -> float:
     to_target = sub(crawler.TARGET, torso.position)
     direction = scale(to_target, 1 / max(length(to_target), 1e-9))
     put(heading, 0, direction)
-    return SPEED_REWARD * dot(torso.velocity, direction) + FACING_REWARD * dot(rotate(torso.rotation, Z), direction)
+    return SPEED_REWARD * dot(torso.velocity, direction) + FACING_REWARD * dot(
+        rotate(torso.rotation, Z), direction
+    )
 
 
 @subroutine
@@ -77,8 +94,16 @@ def begin_tick(system: System, lane: int, state: Crawlers, agent: int, slerp: bo
 def end_tick(kept: Floats, moving: Floats, lane: int, bodies: Floats) -> None:
     for part in range(PARTS):
         body = load(bodies[part])
-        body = Body(body.position, body.rotation, lane_vec(kept, part, SPIN, lane), lane_vec(kept, part, VELOCITY, lane))
-        store(bodies[part], move(body, lane_vec(moving, part, VELOCITY, lane), lane_vec(moving, part, SPIN, lane), TICK))
+        body = Body(
+            body.position,
+            body.rotation,
+            lane_vec(kept, part, SPIN, lane),
+            lane_vec(kept, part, VELOCITY, lane),
+        )
+        store(
+            bodies[part],
+            move(body, lane_vec(moving, part, VELOCITY, lane), lane_vec(moving, part, SPIN, lane), TICK),
+        )
 
 
 @kernel

@@ -30,7 +30,9 @@ def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind = signature.args[0]
     table = context.make_array(kind)(context, builder, arguments[0])
     indices = [*arguments[1:3], context.get_constant(types.intp, 0)]
-    return builder.bitcast(cgutils.get_item_pointer(context, builder, kind, table, indices), _VECTOR.as_pointer())
+    return builder.bitcast(
+        cgutils.get_item_pointer(context, builder, kind, table, indices), _VECTOR.as_pointer()
+    )
 
 
 def _read(_: Any, table: Any, row: Any, field: Any) -> Any:

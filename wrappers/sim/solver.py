@@ -81,7 +81,9 @@ def add_row(system: System, slot: int, lane: int, kind: int, j: Jacobian, rule: 
         for field in range(FIELDS):
             write(rows, slot, field, spread(0.0))
     response = dot(j.first_lever, j.first_response) + dot(j.second_lever, j.second_response)
-    response += dot(j.direction, j.direction) * (system.inverse_masses[j.first] + system.inverse_masses[j.second])
+    response += dot(j.direction, j.direction) * (
+        system.inverse_masses[j.first] + system.inverse_masses[j.second]
+    )
     gain = 1 / (response + rule.softness)
     put_lane(rows, slot, DIRECTION, lane, j.direction + j.first_lever + j.second_lever)
     put_lane(rows, slot, FIRST_RESPONSE, lane, j.first_response + j.second_response)
@@ -121,11 +123,24 @@ def sweep(system: System, bias: int, with_friction: bool) -> None:
         impulse = clamp(wanted, low, high)
         write(rows, slot, IMPULSE, impulse)
         change = impulse - before
-        _put(speeds, first, SPIN, sub(_vec(speeds, first, SPIN), scale(_vec(rows, slot, FIRST_RESPONSE), change)))
-        _put(speeds, second, SPIN, add(_vec(speeds, second, SPIN), scale(_vec(rows, slot, SECOND_RESPONSE), change)))
+        _put(
+            speeds,
+            first,
+            SPIN,
+            sub(_vec(speeds, first, SPIN), scale(_vec(rows, slot, FIRST_RESPONSE), change)),
+        )
+        _put(
+            speeds,
+            second,
+            SPIN,
+            add(_vec(speeds, second, SPIN), scale(_vec(rows, slot, SECOND_RESPONSE), change)),
+        )
         if kind != ANGULAR:
             push = scale(_vec(rows, slot, DIRECTION), change)
-            on_first, on_second = scale(push, spread(inverse_masses[first])), scale(push, spread(inverse_masses[second]))
+            on_first, on_second = (
+                scale(push, spread(inverse_masses[first])),
+                scale(push, spread(inverse_masses[second])),
+            )
             _put(speeds, first, VELOCITY, sub(_vec(speeds, first, VELOCITY), on_first))
             _put(speeds, second, VELOCITY, add(_vec(speeds, second, VELOCITY), on_second))
         if kind == LINEAR:

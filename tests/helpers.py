@@ -1,0 +1,78 @@
+"""Short runs, in this process or as a user would start them."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+from sb3_control import cli
+from sb3_control.__main__ import main
+from sb3_control.config import parse
+from sb3_control.runs import Run
+
+ROOT = Path(__file__).parents[1]
+ALGOS = ["ddpg", "td3", "sac", "ppo", "a2c"]
+QUIET = ["wandb.mode=disabled", "threads=1"]
+
+
+def tiny(algo="ddpg"):
+    """Three arms, lives of 20 steps, a goal that is easy to touch and small networks."""
+    common = [f"algo={algo}", "env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22", *QUIET]
+    common += ["algo.policy_kwargs.net_arch=[16,16]", "net.critic_arch=null"]
+    if algo in ("ppo", "a2c"):
+        return [
+            *common,
+            "algo.n_steps=8",
+            *(["algo.batch_size=12", "algo.n_epochs=2"] if algo == "ppo" else []),
+        ]
+    updates = ["algo.train_freq=1", "algo.gradient_steps=1", "optim.plateau.score=null"]
+    return [*common, *updates, "algo.learning_starts=30", "algo.batch_size=16", "algo.buffer_size=150"]
+
+
+def configure(*overrides):
+    with cli.explained():
+        return parse(cli.compose("config", cli.prepare(overrides)))
+
+
+def command(*arguments):
+    """The training command, in this process."""
+    with mock.patch.object(sys, "argv", ["sb3_control"]), cli.explained():
+        main(cli.prepare([str(argument) for argument in arguments]))
+
+
+def train_run(directory, *overrides):
+    command(*overrides, f"hydra.run.dir={directory}")
+    return Run(directory)
+
+
+def start(*arguments, module="sb3_control", cwd=ROOT, **options):
+    arguments = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.Popen(
+        arguments, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+
+
+def shell(*arguments, **options):
+    """The exit status and the output of a command in a process of its own."""
+    process = start(*arguments, **options)
+    output = process.communicate(timeout=300)[0]
+    return process.returncode, output
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def episodes_done(directory):
+    summary = Path(directory, "summary.json")
+    return json.loads(summary.read_text())["episodes"] if summary.exists() else 0
+
+
+def timeless(run):
+    """The rows of scores.csv without their wall time."""
+    return [row[:-1] for row in Run(run.path).scores()]

@@ -1,0 +1,18 @@
+"""Stand-ins for Unity players: separate programs that share no protocol code with the package."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def make_player(folder, protocol, name="Player.x86_64", **quirks):
+    """Write an executable stand-in. ``World`` lists the quirks."""
+    path = Path(folder, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = shlex.join([sys.executable, "-m", f"tests.players.{protocol}", json.dumps(quirks)])
+    path.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(ROOT))} exec {command} "$@"\n')
+    path.chmod(0o755)
+    return path

@@ -1,0 +1,45 @@
+"""Drives a player with the genuine ``unityagents`` 0.4.0, in an environment of its own, and prints what it saw."""
+
+import json
+import sys
+
+import grpc
+import numpy as np
+
+_server = grpc.server
+
+
+class LoopbackServer:
+    """The client would listen on every interface."""
+
+    def __init__(self, *args, **kwargs):
+        self._real = _server(*args, **kwargs)
+
+    def add_insecure_port(self, address):
+        return self._real.add_insecure_port(address.replace("[::]", "127.0.0.1"))
+
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
+
+def main(executable, port, steps):
+    grpc.server = LoopbackServer
+    from unityagents import UnityEnvironment
+
+    env = UnityEnvironment(executable, base_port=int(port), seed=7, no_graphics=True)
+    try:
+        name = env.brain_names[0]
+        env.reset(train_mode=True)
+        infos = [env.reset(train_mode=True, config={"goal_size": 9.0})[name]]
+        rng = np.random.RandomState(0)
+        infos += [env.step(rng.uniform(-1, 1, (3, 4)))[name] for _ in range(int(steps))]
+    finally:
+        env.close()
+    fields = ("vector_observations", "rewards", "local_done", "max_reached")
+    print(
+        json.dumps({field: np.array([getattr(info, field) for info in infos]).tolist() for field in fields})
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,124 @@
+"""What the two stand-ins share: the scene, the faults and the connection."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import grpc
+import numpy as np
+
+from . import wire
+
+
+class Counter:
+    """Quick to start. An agent observes (its index, its age, its last action, the seed) and earns 1 a step.
+
+    Agent 0 falls at the age ``lives[0]``; the others time out at theirs.
+    """
+
+    goal_size = goal_speed = None
+
+    def __init__(self, lives):
+        self.lives = np.array(lives)
+
+    def reset(self, seed=None):
+        self.seed = getattr(self, "seed", 0) if seed is None else seed
+        self.obs = np.array([[agent, 0, 0, self.seed] for agent in range(len(self.lives))], np.float32)
+        return self.obs.copy()
+
+    def step(self, actions):
+        self.obs[:, 1] += 1
+        self.obs[:, 2] = actions[:, 0]
+        final_obs, done = self.obs.copy(), self.obs[:, 1] >= self.lives
+        self.obs[done, 1:3] = 0
+        fell = done & (np.arange(len(done)) == 0)
+        return SimpleNamespace(
+            obs=self.obs.copy(),
+            reward=np.ones(len(done)),
+            terminated=fell,
+            truncated=done & ~fell,
+            final_obs=final_obs,
+        )
+
+
+class World:
+    """The quirks, as JSON in the first argument:
+
+    task (counter, reacher, crawler), agents, lives; version, camera, discrete, second_brain; shuffle (the
+    report's order), new_ids (for each life), partial (one agent skips a decision); nan_at (step); and
+    fault (exit, stall, garbage, huge, short) with fault_at (step; 0 is at launch) and fault_times (launches).
+    """
+
+    def __init__(self, service, port_flag):
+        self.quirks = quirks = json.loads(sys.argv[1])
+        self.steps, self.rng = 0, np.random.default_rng(0)
+        if "-logFile" in sys.argv:
+            sys.stdout = Path(sys.argv[sys.argv.index("-logFile") + 1]).open("w", buffering=1)  # noqa: SIM115
+        print("stand-in", os.getpid(), *sys.argv[2:])
+        with Path("launches").open("a") as launches:
+            launches.write("x")
+            self.faulty = launches.tell() <= quirks.get("fault_times", 99)
+        self.spoil(b"")
+        task = quirks.get("task", "counter")
+        if task == "counter":
+            self.scene, self.sizes = Counter(quirks.get("lives", [3, 5, 5, 5])), (4, 2)
+        else:
+            from sb3_control import wrappers
+
+            self.scene = getattr(wrappers, f"{task.title()}Scene")(quirks.get("agents", 20))
+            self.sizes = (*self.scene.observation_space.shape, *self.scene.action_space.shape)
+        self.count = len(self.scene.reset())
+        self.ids = [-7 - 13 * agent if agent % 2 else 900 - agent for agent in range(self.count)]
+        self.order = list(range(self.count))
+        port = sys.argv[sys.argv.index(port_flag) + 1]
+        channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
+        self._exchange = channel.unary_unary(f"/communicator_objects.{service}/Exchange")
+
+    def spoil(self, message):
+        fault = (
+            self.quirks.get("fault") if self.faulty and self.steps == self.quirks.get("fault_at", 0) else None
+        )
+        if fault == "exit":
+            os._exit(3)
+        if fault == "stall":
+            time.sleep(600)
+        if fault == "huge":
+            return message + wire.encode({15: bytes(40 * 2**20)})
+        return b"\xff\xfe\xfd" if fault == "garbage" else message
+
+    def call(self, output=None):
+        """Report, and return the command's body. As in a real player, a failed call or a goodbye ends it."""
+        try:
+            answer = self._exchange(self.spoil(wire.encode({1: {1: 200}} | ({2: output} if output else {}))))
+        except grpc.RpcError:
+            sys.exit(1)
+        if wire.at(answer, 1, 1) != 200:
+            print("asked to quit")
+            sys.exit(0)
+        return wire.at(answer, 3)
+
+    def advance(self, floats):
+        """``floats`` are the actions in the order of the latest report."""
+        actions = np.empty((self.count, self.sizes[1]), np.float32)
+        actions[self.order] = [np.frombuffer(action, "<f4") for action in floats]
+        step = self.scene.step(actions)
+        self.steps += 1
+        if self.steps == self.quirks.get("nan_at"):
+            step.reward[3] = step.obs[2, 0] = np.nan
+        if self.quirks.get("shuffle"):
+            self.order = self.rng.permutation(self.count).tolist()
+        if self.quirks.get("partial"):
+            self.order = self.order[1:]
+        return step
+
+    def floats(self, obs):
+        short = self.quirks.get("fault") == "short" and self.faulty and self.steps == self.quirks["fault_at"]
+        return obs[: -1 if short else None].astype("<f4").tobytes()
+
+    def configure(self, parameters):
+        print("parameters", json.dumps(parameters, sort_keys=True))
+        for name, value in parameters.items():
+            setattr(self.scene, name, value)

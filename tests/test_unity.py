@@ -1,0 +1,261 @@
+import json
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+
+from sb3_control.wrappers import SceneEnv, SceneError, SceneVecEnv, UnityScene
+from sb3_control.wrappers.unity.executable import find_executable
+from tests.helpers import wait_for
+from tests.players import ROOT, make_player
+
+both = pytest.mark.parametrize("protocol", ["api4", "mlagents"])
+STILL = np.zeros((4, 2))
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Opens scenes on stand-ins, and checks that none of their processes is left."""
+    scenes, before = [], set(psutil.Process().children())
+
+    def open_scene(kind, quirks=None, **options):
+        player = make_player(tmp_path, kind, **quirks or {})
+        scenes.append(UnityScene(player, log_file=tmp_path / "player.log", **options))
+        return scenes[-1]
+
+    yield open_scene
+    for scene in scenes:
+        scene.close()
+    assert set(psutil.Process().children()) <= before
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def gone(pid):
+    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+@both
+def test_agents_keep_their_rows_and_their_own_ends(launch, protocol):
+    scene = launch(protocol, {"shuffle": True, "new_ids": True}, seed=5)
+    assert scene.protocol == protocol and scene.num_agents == 4
+    assert scene.reset(5).tolist() == [[agent, 0, 0, 5] for agent in range(4)]
+    actions = np.array([[0.125, 0], [0.25, 0], [0.5, 0], [-1, 0]])
+    for number in range(1, 17):
+        step, ages = scene.step(actions), np.array([number % 3, *[number % 5] * 3])
+        assert step.terminated.tolist() == [number % 3 == 0, False, False, False]
+        assert step.truncated.tolist() == [False, *[number % 5 == 0] * 3]
+        assert step.reward.tolist() == [1] * 4 and step.obs[:, 1].tolist() == ages.tolist()
+        if protocol == "api4" or number < 5:  # new ids may swap the rows of agents that end together
+            assert step.obs[:, 0].tolist() == [0, 1, 2, 3]
+        assert step.obs[:, 2].tolist() == (actions[:, 0] * (ages > 0)).tolist()
+        final_ages = np.array([3, 5, 5, 5]) - (protocol == "api4")  # API-4 never sends the last observation
+        assert step.final_obs[:, 1].tolist() == np.where(step.done, final_ages, ages).tolist()
+
+
+@both
+def test_settings_reach_the_player(launch, protocol, tmp_path):
+    scene = launch(protocol, reset_parameters={"goal_size": 2.5}, time_scale=1, headless=False)
+    assert scene.reset(9)[0, 3] == 9
+    scene.close()
+    log = (tmp_path / "player.log").read_text()
+    assert '"goal_size": 2.5' in log and "-nographics" not in log and "asked to quit" in log
+    assert ("is_training 0" if protocol == "api4" else "time_scale 1.0") in log
+
+
+@both
+@pytest.mark.parametrize(
+    ("quirks", "options", "message"),
+    [
+        ({"fault": "exit"}, {"timeout": 600}, r"exited with code 3 before it connected.*player\.log"),
+        ({"fault": "stall"}, {"timeout": 0.5}, r"did not connect within 0.5 s.*player\.log"),
+        ({"version": "API-9"}, {}, r"speaks version 'API-9'.*player\.log"),
+        ({"fault": "garbage"}, {}, "malformed"),
+        ({"fault": "huge"}, {}, "40 MiB"),
+        ({"camera": True}, {}, "cameras"),
+        ({"discrete": True}, {}, "discrete actions"),
+        ({"second_brain": True}, {}, "several behaviours.*Other"),
+        ({}, {"behavior": "Walker"}, "no behaviour Walker.*Reacher"),
+    ],
+)
+def test_a_player_that_cannot_serve_is_refused_by_name(launch, protocol, quirks, options, message):
+    with pytest.raises(SceneError, match=message):
+        launch(protocol, quirks, **options)
+
+
+@both
+def test_the_wrong_protocol_names_the_right_one(launch, protocol):
+    with pytest.raises(SceneError, match=f"env.protocol={protocol}"):
+        launch(protocol, protocol="api4" if protocol == "mlagents" else "mlagents")
+
+
+@both
+def test_one_of_several_behaviours(launch, protocol):
+    scene = launch(
+        protocol, {"second_brain": True}, behavior="ReacherBrain" if protocol == "api4" else "Reacher"
+    )
+    scene.reset()
+    assert scene.step(STILL + 0.5).obs[:, 2].tolist() == [0.5] * 4
+
+
+def test_an_unknown_reset_parameter_is_refused(launch):
+    with pytest.raises(SceneError, match="Did you mean goal_size"):
+        launch("api4", reset_parameters={"goal_sise": 1})
+
+
+@both
+def test_agents_that_decide_apart_are_refused(launch, protocol):
+    with pytest.raises(SceneError, match="3 of the scene's 4 agents"):
+        launch(protocol, {"partial": True}).step(STILL)
+
+
+@both
+@pytest.mark.parametrize("fault", ["exit", "stall", "garbage", "short"])
+def test_a_lost_player_is_replaced_without_a_false_transition(launch, protocol, fault, tmp_path, monkeypatch):
+    monkeypatch.setattr("sb3_control.wrappers.unity.scene.QUIT_SECONDS", 0.1)
+    scene = launch(protocol, {"fault": fault, "fault_at": 2, "fault_times": 1})
+    env = SceneVecEnv(scene)
+    env.reset()
+    before = env.step(STILL)[0]
+    scene.channel.timeout = 0.5
+    obs, reward, done, infos = env.step(STILL)
+    assert env.last_step.broken and done.all() and not reward.any() and not obs[:, 1].any()
+    assert all(info["invalid"] and info["TimeLimit.truncated"] for info in infos)
+    assert np.array_equal([info["terminal_observation"] for info in infos], before)
+    assert env.step(STILL)[0][:, 1].tolist() == [1] * 4
+    assert (tmp_path / "player.1.log").exists()
+
+
+def test_restarts_are_bounded(launch):
+    scene = launch("api4", {"fault": "exit", "fault_at": 1}, max_restarts=2)
+    assert scene.step(STILL).broken and scene.step(STILL).broken
+    with pytest.raises(SceneError, match="Gave up after 2 restart"):
+        scene.step(STILL)
+
+
+@both
+def test_a_nan_is_counted_and_logged_and_goes_no_further(launch, protocol, caplog):
+    env = SceneVecEnv(launch(protocol, {"nan_at": 50, "lives": [99] * 4}))
+    env.reset()
+    with caplog.at_level(logging.WARNING, "sb3_control"):
+        steps = [env.step(STILL) for _ in range(53)]
+    assert all(np.isfinite(obs).all() and np.isfinite(reward).all() for obs, reward, _, _ in steps)
+    invalid = [
+        (at, agent) for at, step in enumerate(steps, 1) for agent in range(4) if step[3][agent].get("invalid")
+    ]
+    assert invalid == [(50, 2), (50, 3), (51, 2)]
+    assert env.guard.count == 2 and "non-finite" in caplog.text
+
+
+def test_four_at_once_and_again_on_loopback_ports_of_their_own(tmp_path):
+    player = make_player(tmp_path, "api4")
+    for _ in range(2):
+        with ThreadPoolExecutor(4) as pool:
+            scenes = list(pool.map(lambda _: UnityScene(player), range(4)))
+        listening = {
+            c.laddr.port: c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"
+        }
+        ports = {scene.port for scene in scenes}
+        for scene in scenes:
+            scene.close()
+        assert len(ports) == 4 and all(listening[port].endswith("127.0.0.1") for port in ports)
+
+
+def test_a_busy_port_is_named(launch):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        pytest.raises(SceneError, match="Cannot listen on port"),
+    ):
+        launch("api4", port=server.getsockname()[1])
+
+
+def test_the_editor_connects_by_itself(tmp_path):
+    port, player = free_port(), make_player(tmp_path, "mlagents", lives=[4])
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(UnityScene, None, port=port)
+        wait_for(lambda: any(c.laddr.port == port for c in psutil.Process().net_connections()))
+        with subprocess.Popen([player, "--mlagents-port", str(port)], cwd=tmp_path) as editor:
+            env = SceneEnv(opening.result())
+            assert env.reset(seed=3)[0].shape == (4,) and env.step(np.zeros(2))[1] == 1
+            env.close()
+    assert editor.returncode == 0
+
+
+@pytest.mark.parametrize("ending", ["pass", "raise ValueError", "os.kill(os.getpid(), 9)"])
+def test_no_player_outlives_a_program_that_never_closes_it(tmp_path, ending):
+    player, log = make_player(tmp_path, "mlagents"), tmp_path / "player.log"
+    program = (
+        "import os, sys; from sb3_control.wrappers import UnityScene\n"
+        "scene = UnityScene(sys.argv[1], log_file=sys.argv[2])\n"
+        f"os.kill(int(open(sys.argv[2]).read().split()[1]), {signal.SIGSTOP.value})\n{ending}"
+    )
+    subprocess.run([sys.executable, "-c", program, player, log], cwd=ROOT, timeout=60, capture_output=True)
+    wait_for(lambda: gone(int(log.read_text().split()[1])))
+
+
+@pytest.mark.parametrize(
+    ("system", "files", "spellings"),
+    [
+        (
+            "Linux",
+            ["my.x86 builds/R 1/R.x86_64", "my.x86 builds/R 1/R.x86"],
+            ["", "R 1", "R 1/R", "R 1/R.x86_64"],
+        ),
+        ("macOS", ["my.x86 builds/R.app/Contents/MacOS/Other"], ["", "R", "R.app"]),
+        ("Windows", ["my.x86 builds/R.exe", "my.x86 builds/UnityCrashHandler64.exe"], ["", "R", "R.exe"]),
+    ],
+)
+def test_the_executable_is_found_as_users_give_it(tmp_path, system, files, spellings):
+    paths = [make_player(tmp_path, "api4", name) for name in files]
+    assert {find_executable(tmp_path / "my.x86 builds" / name, system) for name in spellings} == {paths[0]}
+
+
+def test_a_path_that_is_no_player_says_what_to_do(tmp_path):
+    make_player(tmp_path, "api4", "locked/R.x86_64").chmod(0o644)
+    for name in ("windows/R.exe", "two/A.x86_64", "two/B.x86_64", "R.zip"):
+        make_player(tmp_path, "api4", name)
+    cases = {
+        "locked": "chmod",
+        "R.zip": "Unpack",
+        "windows": "for Windows",
+        "two": "several",
+        "none": "no Unity player",
+    }
+    for name, message in cases.items():
+        with pytest.raises(SceneError, match=message):
+            find_executable(tmp_path / name, "Linux")
+
+
+def test_the_genuine_client_sees_what_we_see(launch, tmp_path):
+    python = os.environ.get("SB3_CONTROL_ORACLE_PYTHON")
+    if not python:
+        pytest.skip("SB3_CONTROL_ORACLE_PYTHON does not name a Python with unityagents 0.4.0; see .ci/run")
+    scene = launch("api4", {"task": "reacher", "agents": 3}, seed=7, reset_parameters={"goal_size": 9})
+    command = [python, ROOT / "tests/players/genuine_client.py", "Player.x86_64", str(free_port()), "1003"]
+    output = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, timeout=200, check=True
+    ).stdout
+    theirs, rng = (
+        json.loads(next(line for line in output.splitlines() if line[:1] == "{")),
+        np.random.RandomState(0),
+    )
+    first, steps = scene.reset(7), [scene.step(rng.uniform(-1, 1, (3, 4))) for _ in range(1003)]
+    assert np.array_equal(theirs["vector_observations"], [first, *(step.obs for step in steps)])
+    assert (
+        np.array_equal(theirs["rewards"][1:], [step.reward for step in steps])
+        and np.sum(theirs["rewards"]) > 0
+    )
+    assert (
+        theirs["local_done"][1:] == theirs["max_reached"][1:] == [step.truncated.tolist() for step in steps]
+    )
+    assert theirs["local_done"][1001] == [True] * 3

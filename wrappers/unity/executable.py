@@ -1,0 +1,59 @@
+"""Finds the player behind a path as users give it."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from ..scene import SceneError
+
+_SUFFIXES = {"Linux": (".x86_64", ".x86"), "macOS": (".app",), "Windows": (".exe",)}
+_THIS_SYSTEM = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, "Linux")
+
+
+def find_executable(given: str | Path, system: str = _THIS_SYSTEM) -> Path:
+    """Accepts the file with or without its suffix, a macOS bundle, or a folder that holds one build."""
+    path = Path(given).expanduser().absolute()
+    if path.suffix.lower() == ".zip":
+        raise SceneError(f"{path} is a zip archive. Unpack it, and give the folder that comes out.")
+    found = _builds(path, system)
+    if not found:
+        for other in _SUFFIXES:
+            if _builds(path, other):
+                raise SceneError(f"{path} is a build for {other}. Get the one for {system}.")
+        if not path.is_file():
+            raise SceneError(f"There is no Unity player {'in' if path.is_dir() else 'at'} {path}.")
+    if len({build.with_suffix("") for build in found}) > 1:
+        raise SceneError(
+            f"{path} holds several players: {', '.join(build.name for build in found)}. Name one."
+        )
+    file = found[0] if found else path
+    if file.is_dir():
+        inside = sorted(
+            (file / "Contents/MacOS").glob("[!.]*"), key=lambda entry: (entry.name != file.stem, entry)
+        )
+        if not inside:
+            raise SceneError(f"{file} has no program in Contents/MacOS.")
+        file = inside[0]
+    if system != "Windows" and not os.access(file, os.X_OK):
+        raise SceneError(f"The player is not executable. Run: chmod +x {shlex.quote(str(file))}")
+    return file
+
+
+def _builds(path: Path, system: str) -> list[Path]:
+    """Best first."""
+    suffixes = _SUFFIXES[system]
+    named = [Path(f"{path}{suffix}") for suffix in suffixes]
+    inside = [sorted(path.glob(f"{depth}*{suffix}")) for depth in ("", "*/") for suffix in suffixes]
+    for candidates in ([path], named, *inside):
+        builds = [
+            build
+            for build in candidates
+            if build.suffix.lower() in suffixes
+            and (build.is_dir() if system == "macOS" else build.is_file())
+            and not build.name.startswith((".", "UnityCrashHandler"))
+            and build.parent.name != "__MACOSX"
+        ]
+        if builds:
+            return builds
+    return []

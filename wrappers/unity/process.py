@@ -1,0 +1,78 @@
+"""A player's process, which never outlives ours."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from ..scene import SceneError
+
+# The pipe closes when we end, even by SIGKILL, when no code of ours can run.
+_WATCHDOG = """
+import os, signal, sys
+sys.stdin.read()
+pid = int(sys.argv[1])
+os.killpg(pid, signal.SIGKILL) if hasattr(os, "killpg") else os.kill(pid, signal.SIGTERM)
+"""
+
+
+class PlayerProcess:
+    """It has a process group of its own, so that Ctrl-C leaves it alive until our checkpoint is written."""
+
+    def __init__(self, executable: Path, port: int, headless: bool, log_file: Path) -> None:
+        _keep_earlier(log_file)
+        # Each protocol's player reads its own flag and ignores the other.
+        flags = ["--port", str(port), "--mlagents-port", str(port), "-logFile", str(log_file)]
+        flags += ["-nographics", "-batchmode"] if headless else []
+        try:
+            with log_file.open("ab") as log:
+                self._player = _spawn(
+                    [str(executable), *flags], subprocess.DEVNULL, log.fileno(), log_file.parent
+                )
+        except OSError as error:
+            raise SceneError(
+                f"Cannot start {executable}: {error.strerror}. Is it a build for this system?"
+            ) from error
+        watchdog = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self._player.pid)]
+        self._watchdog = _spawn(watchdog, subprocess.PIPE, subprocess.DEVNULL, None)
+
+    def exit_code(self) -> int | None:
+        return self._player.poll()
+
+    def close(self, grace: float) -> None:
+        """Give the player ``grace`` seconds to quit, then kill it and whatever it started."""
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._player.wait(grace)
+        finally:
+            if sys.platform != "win32":
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._player.pid, signal.SIGKILL)
+            for process in (self._player, self._watchdog):
+                process.kill()
+                process.communicate()
+
+
+def _spawn(command: list[str], stdin: int, output: int, folder: Path | None) -> subprocess.Popen[bytes]:
+    group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+    return subprocess.Popen(
+        command,
+        stdin=stdin,
+        stdout=output,
+        stderr=output,
+        cwd=folder,
+        start_new_session=True,
+        creationflags=group,
+    )
+
+
+def _keep_earlier(log_file: Path) -> None:
+    """A player starts its log afresh, and that of a crashed one says why it crashed."""
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    if log_file.exists():
+        number = 1
+        while (earlier := log_file.with_stem(f"{log_file.stem}.{number}")).exists():
+            number += 1
+        log_file.rename(earlier)
