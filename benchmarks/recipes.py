@@ -1,11 +1,10 @@
 """The published DDPG recipes on the built-in Reacher: ``python -m benchmarks.recipes [NAME ...]``."""
 
-import sys
+import argparse
 import time
 
 from .common import table, trained
 
-CAP_SECONDS = 2 * 3600
 RECIPES = {  # overrides, and whether to stop at the first 30
     "ddpg_paper": (["experiment=ddpg_paper"], True),
     "ddpg_big_batch": (["experiment=ddpg_big_batch"], True),
@@ -14,11 +13,11 @@ RECIPES = {  # overrides, and whether to stop at the first 30
 }
 
 
-def measure(name):
+def measure(name, cap_minutes):
     (overrides, until_30), began = RECIPES[name], time.process_time()
 
     def enough(row):
-        return (until_30 and row.score >= 30) or time.process_time() - began > CAP_SECONDS
+        return (until_30 and row.score >= 30) or time.process_time() - began > 60 * cap_minutes
 
     run = trained(f"recipes/{name}", *overrides, "seed=1", "episodes=1000", watch=enough)
     summary = run.summary
@@ -27,5 +26,9 @@ def measure(name):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(RECIPES))
+    parser.add_argument("--cap", type=float, default=120, help="CPU minutes for each recipe")
+    arguments = parser.parse_args()
     header = ["Recipe", "Episodes", "First 30", "Solved", "Window mean", "CPU minutes"]
-    table(header, map(measure, sys.argv[1:] or RECIPES))
+    table(header, (measure(name, arguments.cap) for name in arguments.names))

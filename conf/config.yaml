@@ -33,3 +33,9 @@ hydra:
       Options with these choices (docs/options.md explains each):
 
       $CONFIG
+  hydra_logging: # Hydra's own lines only: other libraries keep to warnings
+    root:
+      level: WARNING
+    loggers:
+      hydra: { level: INFO }
+      hydra_plugins: { level: INFO }

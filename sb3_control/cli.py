@@ -18,8 +18,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel
 
+from .command_schema import Enjoy
 from .errors import UserError, suggest
-from .options import Tree, fields, flatten, validate, within
+from .options import S, Tree, fields, flatten, validate, within
 from .schema import Config
 
 CONF = "sb3_control.conf"
@@ -126,7 +127,7 @@ def run(
         sys.exit(128 + getattr(interrupt, "signum", 2))
 
 
-def options(name: str, schema: type[BaseModel], arguments: Sequence[str]) -> Any:
+def options(name: str, schema: type[S], arguments: Sequence[str]) -> S:
     return validate(schema, compose(name, arguments))
 
 
@@ -162,7 +163,7 @@ def _explain(error: BaseException, schema: type[BaseModel]) -> str:
         return f"Cannot read the argument {error.override!r}. Write KEY=VALUE, with quotes around unusual values."
     if match := re.match(r"Could not override '([^']+)'", text):
         key, known = match[1], [key for key, _ in fields(schema)]
-        known += [key for key, _ in fields(Config) if schema is not Config and key.startswith("env.")]
+        known += [key for key, _ in fields(Config) if schema is Enjoy and key.startswith("env.")]
         if within(key, tuple(known)):
             return f"The chosen configs have no {key}. If it applies to them, add it with +{key}=VALUE."
         return f"There is no option {key}.{suggest(key, [*known, 'experiment', 'algo', 'env'])}"

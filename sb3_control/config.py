@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .errors import UserError
 from .options import Tree, flatten, merged, validate, within
-from .schema import CRAWLER, REACHER, Config, Env, Net, Widths
+from .schema import CRAWLER, PLAYER_OPTIONS, REACHER, Config, Env, Net, Widths
 
 OPERATIONAL = (
     *("episodes", "max_env_steps", "stop_on_solve", "device", "threads", "console", "tensorboard", "resume"),
@@ -33,7 +33,6 @@ _OURS = {
     "policy_kwargs.optimizer_kwargs.weight_decay": "optim.actor_weight_decay and optim.critic_weight_decay",
     "policy_kwargs.features_extractor_class": "features",
 }
-_PLAYER_ONLY = ("protocol", "behavior", "reset_parameters", "headless", "time_scale", "port")
 
 
 def parse(values: Tree) -> Config:
@@ -82,7 +81,7 @@ def env_problems(env: Env) -> Iterator[str]:
     if env.executable and env.editor:
         yield "Give env.executable or env.editor, not both."
     if env.backend != "Unity":
-        for name in _PLAYER_ONLY:
+        for name in PLAYER_OPTIONS:
             if getattr(env, name) != getattr(Env(), name):
                 yield f"env.{name} is for a Unity player: give env.executable too."
     if env.id != REACHER and (env.goal_size, env.goal_speed) != (None, None):

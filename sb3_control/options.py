@@ -52,7 +52,7 @@ def defaults(schema: type[BaseModel]) -> Tree:
     return merged({}, {key: field.default for key, field in fields(schema) if not within(key, ("algo",))})
 
 
-def validate(schema: type[S], values: Tree) -> S:
+def validate(schema: type[S], values: Tree, prefix: str = "") -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as error:
@@ -64,13 +64,13 @@ def validate(schema: type[S], values: Tree) -> S:
             keys = [".".join(path[:end]) for end in range(1, len(path) + 1)]
             key = next((key for key in keys if key in known), ".".join(path))
             if problem["type"] == "extra_forbidden" and key not in known:
-                problems[f"There is no option {key}.{suggest(key, known)}"] = []
+                problems[f"There is no option {prefix}{key}.{suggest(key, known)}"] = []
             elif problem["type"] == "missing" and keys[-1] == key:
                 problems[f"{key} is missing."] = []
             else:
                 value = flatten(values).get(key, problem["input"])
                 reason = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
-                problems.setdefault(f"{key}={value!r:.80}", []).append(reason)
+                problems.setdefault(f"{prefix}{key}={value!r:.80}", []).append(reason)
         lines = [
             f"{head}: {'; or '.join(dict.fromkeys(why))}." if why else head for head, why in problems.items()
         ]

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 REACHER, CRAWLER = "sb3_control/Reacher-v0", "sb3_control/Crawler-v0"
+PLAYER_OPTIONS = ("protocol", "behavior", "reset_parameters", "headless", "time_scale", "port")
 
 
 def _no_flag(value: object) -> object:
@@ -129,6 +130,11 @@ class Env(Section):
         if self.executable or self.editor:
             return "Unity"
         return "built-in" if self.id in (REACHER, CRAWLER) else "gymnasium"
+
+    def without_player(self) -> "Env":
+        """The same task on the built-in simulator."""
+        defaults = {name: getattr(Env(), name) for name in ("executable", "editor", *PLAYER_OPTIONS)}
+        return self.model_copy(update=defaults)
 
 
 class Net(Section):

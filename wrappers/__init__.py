@@ -11,10 +11,12 @@ import gymnasium
 
 from .gym_env import SceneEnv, SceneVectorEnv
 from .gym_scene import GymScene
+from .guard import FiniteGuard
 from .scene import Scene, SceneError, Step
 from .time_limit import TimeLimit
 
 if TYPE_CHECKING:
+    from .canvas import captioned
     from .features import ReacherFeatures
     from .sim.crawler import CrawlerScene
     from .sim.reacher import ReacherScene
@@ -29,6 +31,7 @@ else:
         "SceneVecEnv": ".vec_env",
         "UnityScene": ".unity.scene",
         "Window": ".window",
+        "captioned": ".canvas",
     }
 
     def __getattr__(name: str) -> object:
@@ -39,6 +42,7 @@ else:
 
 __all__ = [
     "CrawlerScene",
+    "FiniteGuard",
     "GymScene",
     "ReacherFeatures",
     "ReacherScene",
@@ -51,6 +55,7 @@ __all__ = [
     "TimeLimit",
     "UnityScene",
     "Window",
+    "captioned",
 ]
 
 for _task in ("Reacher", "Crawler"):

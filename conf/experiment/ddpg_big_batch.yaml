@@ -1,5 +1,6 @@
 # @package _global_
-# After shogan50/p2_continuous_control. Chosen here: OU's theta, and that the action joins at the second layer.
+# After shogan50/p2_continuous_control. Not in the published table, so chosen here: OU's theta,
+# the action's layer, the first weights and gradient clipping.
 defaults:
   - override /algo: ddpg
   - override /env: reacher20
@@ -13,8 +14,8 @@ algo:
   learning_starts: 2560
   policy_kwargs:
     net_arch: [400, 300]
-net: { norm: batch, norm_layers: [1], norm_position: after, action_layer: 2 }
-optim: { critic_learning_rate: 1.0e-3 }
+net: { norm: batch, norm_layers: [1], norm_position: after, action_layer: 2, init: fan_in }
+optim: { critic_learning_rate: 1.0e-3, max_grad_norm: 1.0 }
 noise:
   kind: ou
   theta: 0.15

@@ -1,5 +1,6 @@
 # @package _global_
-# DDPG as in its paper. Not published, so chosen here: 20 arms, one update per step, the noise.
+# DDPG as in its paper. Not published, so chosen here: 20 arms, one update per step, the noise,
+# the first weights and gradient clipping.
 defaults:
   - override /algo: ddpg
   - override /env: reacher20
@@ -13,6 +14,6 @@ algo:
   learning_starts: 128
   policy_kwargs:
     net_arch: [400, 300]
-net: { norm: batch, norm_layers: [1], norm_position: before, action_layer: 2 }
-optim: { critic_learning_rate: 4.0e-3 }
-noise: { kind: ou, theta: 0.15, sigma: 0.2 }
+net: { norm: batch, norm_layers: [1], norm_position: before, action_layer: 2, init: fan_in }
+optim: { critic_learning_rate: 4.0e-3, max_grad_norm: 1.0 }
+noise: { kind: ou, theta: 0.15, sigma: 0.1 }

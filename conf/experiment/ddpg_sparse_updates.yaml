@@ -1,5 +1,6 @@
 # @package _global_
-# One update per ten steps. Chosen here: the noise and its decay, and the norm and the action's layer.
+# One update per ten steps. Not published, so chosen here: the noise and its decay, the norm's layer,
+# the action's layer and the first weights.
 defaults:
   - override /algo: ddpg
   - override /env: reacher20
@@ -15,10 +16,10 @@ algo:
   learning_starts: 1024
   policy_kwargs:
     net_arch: [128, 256]
-net: { norm: batch, norm_layers: [1], norm_position: before, action_layer: 2 }
+net: { norm: batch, norm_layers: [1], norm_position: before, action_layer: 2, init: fan_in }
 optim: { critic_learning_rate: 1.0e-4 }
 noise:
   kind: ou
   theta: 0.15
-  sigma: 0.2
+  sigma: 0.1
   schedule: { kind: exponential, final: 0.1, steps: 10_000_000 }

@@ -2,6 +2,7 @@
 
 from .build import build_model, check_algorithm, torch_settings
 from .frozen import load_model
+from .onnx import rounding_error, write_onnx
 from .state import check_finite, policy_state, restore, snapshot, start_from
 
 __all__ = [
@@ -11,7 +12,9 @@ __all__ = [
     "load_model",
     "policy_state",
     "restore",
+    "rounding_error",
     "snapshot",
     "start_from",
     "torch_settings",
+    "write_onnx",
 ]

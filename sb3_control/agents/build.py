@@ -138,11 +138,12 @@ def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
 
 
 @contextlib.contextmanager
-def torch_settings(threads: int) -> Iterator[None]:
+def torch_settings(threads: int, seed: int = 0) -> Iterator[None]:
     """Set torch up for small networks. We check for non-finite values ourselves."""
     distribution = torch.distributions.Distribution
     before = torch.get_num_threads(), distribution._validate_args
     torch.set_num_threads(threads)
+    torch.manual_seed(seed)
     distribution.set_default_validate_args(False)
     torch.set_flush_denormal(True)  # weight decay drives weights there, where arithmetic is many times slower
     try:

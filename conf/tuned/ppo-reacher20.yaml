@@ -1,0 +1,14 @@
+# @package _global_
+normalize: { obs: true, reward: true }
+algo:
+  learning_rate: 2.0e-3
+  gamma: 0.93
+  gae_lambda: 0.8
+  n_steps: 32
+  batch_size: 320
+  n_epochs: 5
+  policy_kwargs:
+    net_arch: [64, 64]
+    log_std_init: -0.5
+optim:
+  schedule: { kind: exponential, final: 0.03, steps: 1_000_000 }

@@ -1,0 +1,93 @@
+"""Balls and rods in perspective, drawn without a display or a GPU."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageDraw, ImageFont
+
+from .scene import Floats, Image
+
+WIDTH, HEIGHT = 800, 480
+OVERSAMPLING = 2
+BACKGROUND = (243, 245, 248)
+Colour = tuple[int, ...]
+Point = Sequence[float] | Floats
+
+
+class Canvas:
+    """Unity's axes. ``line`` and ``shadow`` paint at once; solids are painted over them from far to near.
+
+    :param zoom: the focal length, in picture heights
+    """
+
+    def __init__(self, eye: Point, target: Point, zoom: float) -> None:
+        self._eye, self._focus = np.array(eye, float), zoom * HEIGHT * OVERSAMPLING
+        forward = _unit(np.subtract(target, eye))
+        right = _unit(np.cross((0, 1, 0), forward))
+        self._axes = np.array([right, np.cross(forward, right), forward])
+        self._picture = Pillow.new("RGB", (WIDTH * OVERSAMPLING, HEIGHT * OVERSAMPLING), BACKGROUND)
+        self._pen = ImageDraw.Draw(self._picture, "RGBA")
+        self._solids: list[tuple[float, Any, Any, float, Colour]] = []
+
+    def _project(self, points: Sequence[Point] | Floats) -> tuple[list[tuple[float, float]], Floats]:
+        x, y, depth = self._axes @ (np.array(points, float) - self._eye).T
+        depth = np.maximum(depth, 0.1)
+        across, down = (
+            self._picture.width / 2 + self._focus * x / depth,
+            self._picture.height / 2 - self._focus * y / depth,
+        )
+        return list(zip(across.tolist(), down.tolist(), strict=True)), depth
+
+    def line(self, points: Sequence[Point] | Floats, colour: Colour) -> None:
+        self._pen.line(self._project(points)[0], colour, OVERSAMPLING)
+
+    def shadow(self, start: Point, end: Point, radius: float, colour: Colour) -> None:
+        ends, depths = self._project([start, end])
+        self._capsule(ends[0], ends[1], self._focus * radius / depths.mean(), colour)
+
+    def rod(self, start: Point, end: Point, radius: float, colour: Colour) -> None:
+        ends, depths = self._project([start, end])
+        self._solids.append((depths.mean() - radius, *ends, self._focus * radius / depths.mean(), colour))
+
+    def ball(self, centre: Point, radius: float, colour: Colour) -> None:
+        """A colour with an alpha makes it see-through."""
+        self.rod(centre, centre, radius, colour)
+
+    def _capsule(self, start: Any, end: Any, radius: float, colour: Colour) -> None:
+        for x, y in {start, end}:
+            self._pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
+        if start != end:
+            self._pen.line([start, end], colour, round(2 * radius))
+
+    def finish(self) -> Image:
+        for _, start, end, radius, colour in sorted(self._solids, key=lambda solid: -solid[0]):
+            if len(colour) == 4:
+                self._capsule(start, end, radius, colour)
+                continue
+            for size, light in ((1.0, 0.78), (0.78, 1.0), (0.36, 1.18)):  # lit from the upper left
+                shift = 0.55 * (1 - size) * radius
+                ends = [(x - shift, y - shift) for x, y in (start, end)]
+                self._capsule(
+                    ends[0], ends[1], size * radius, tuple(min(int(part * light), 255) for part in colour)
+                )
+        return np.array(self._picture.reduce(OVERSAMPLING))
+
+
+def captioned(frame: Image, text: str) -> Image:
+    picture = Pillow.fromarray(frame)
+    ImageDraw.Draw(picture).text(
+        (14, 10), text, (40, 48, 60), _font(), stroke_width=2, stroke_fill=BACKGROUND
+    )
+    return np.array(picture)
+
+
+@cache
+def _font() -> Any:
+    return ImageFont.load_default(18)
+
+
+def _unit(vector: Floats) -> Floats:
+    return np.asarray(vector / np.linalg.norm(vector))
