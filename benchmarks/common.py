@@ -18,7 +18,7 @@ def configure(*overrides):
 
 
 def trained(name, *overrides, watch=None):
-    """The run of this name, trained now unless an earlier call finished it. ``cpu_seconds`` is in its meta."""
+    """The run of this name, trained now unless an earlier call finished it. Its meta has the CPU time."""
     directory, config = OUTPUTS / name, configure(*overrides)
     exists = holds_run(directory)
     if exists and plain(parse(Run(directory).config())) != plain(config):

@@ -10,3 +10,8 @@ defaults:
   - optional search: ${algo}
 
 episodes: 10
+stop_on_solve: false
+console: quiet
+wandb:
+  mode: disabled
+  video: false

@@ -15,7 +15,6 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from . import cli
 from .errors import Interrupted, UserError
 from .jobs import JobStopped, run_job
-from .options import flatten
 from .runs import Run
 
 
@@ -47,16 +46,10 @@ def _saved_choices(arguments: list[str]) -> list[str]:
     if not source or "experiment" in keys:
         return []
     try:
-        saved = flatten(Run(str(OverridesParser.create().parse_override(source).value())).config())
+        saved = Run(str(OverridesParser.create().parse_override(source).value())).config()
     except UserError:  # the job reports it, unless this is a sweep over several
         return []
-    algo, env = str(saved.get("algo._target_")).rpartition(".")[2].lower(), saved.get("env.name")
-    if env not in cli.choices("env"):
-        env = "gym" if saved.get("env.id") else "unity"
-    names = {"algo": algo, "env": env}
-    return [
-        f"{group}={name}" for group, name in names.items() if group not in keys and name in cli.choices(group)
-    ]
+    return [f"{group}={name}" for group, name in cli.groups_of(saved).items() if group not in keys]
 
 
 def _job_names(arguments: list[str]) -> list[str]:

@@ -2,12 +2,12 @@
 
 import argparse
 import contextlib
-import os
 import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import hydra
@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel
 
-from .command_schema import Enjoy
+from .command_schema import Enjoy, Tune
 from .errors import UserError, suggest
 from .options import S, Tree, fields, flatten, validate, within
 from .schema import Config
@@ -46,6 +46,15 @@ _CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, Unicod
 
 def choices(group: str) -> list[str]:
     return sorted(file.name[:-5] for file in (files(CONF) / group).iterdir() if file.name.endswith(".yaml"))
+
+
+def groups_of(config: Tree) -> dict[str, str]:
+    """The ``algo`` and ``env`` files that have the keys of this resolved config."""
+    values = flatten(config)
+    algo, env = str(values.get("algo._target_")).rpartition(".")[2].lower(), values.get("env.name")
+    if env not in choices("env"):
+        env = "gym" if values.get("env.id") else "unity"
+    return {group: name for group, name in (("algo", algo), ("env", env)) if name in choices(group)}
 
 
 def key_of(override: str) -> str:
@@ -76,8 +85,12 @@ def prepare(arguments: Sequence[str]) -> list[str]:
 
 
 def quoted(text: str, interpolate: bool = False) -> str:
-    text = text if interpolate else re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-    return str(QuotedString(text, Quote.single).with_quotes())
+    return str(QuotedString(text if interpolate else literal(text), Quote.single).with_quotes())
+
+
+def literal(text: str) -> str:
+    """``text`` such that OmegaConf finds no interpolation in it."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def to_tree(composed: DictConfig) -> Tree:
@@ -99,13 +112,10 @@ def compose(name: str, overrides: Sequence[str]) -> Tree:
         flags, overrides = parser.parse_known_args(overrides)
     except argparse.ArgumentError as error:
         raise UserError(str(error)) from None
-    extra = (
-        [f"hydra.searchpath=[{quoted('file://' + os.path.abspath(flags.config_dir))}]"]
-        if flags.config_dir
-        else []
-    )  # noqa: PTH100
+    if flags.config_dir:
+        overrides.append(f"hydra.searchpath=[{quoted(f'file://{Path(flags.config_dir).absolute()}')}]")
     with hydra.initialize_config_module(CONF, version_base="1.3"):
-        return to_tree(hydra.compose(name, [*overrides, *extra]))
+        return to_tree(hydra.compose(name, overrides))
 
 
 def run(
@@ -158,12 +168,15 @@ def _explain(error: BaseException, schema: type[BaseModel]) -> str:
     text = str(error)
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
-        return f"There is no {group}={name}.{suggest(name, error.options)} Choose from: {', '.join(error.options)}."
+        listed = ", ".join(error.options)
+        return f"There is no {group}={name}.{suggest(name, error.options)} Choose from: {listed}."
     if isinstance(error, OverrideParseException):
-        return f"Cannot read the argument {error.override!r}. Write KEY=VALUE, with quotes around unusual values."
+        return f"Cannot read the argument {error.override!r}. Write KEY=VALUE, and quote unusual values."
     if match := re.match(r"Could not override '([^']+)'", text):
         key, known = match[1], [key for key, _ in fields(schema)]
-        known += [key for key, _ in fields(Config) if schema is Enjoy and key.startswith("env.")]
+        known += [
+            key for key, _ in fields(Config) if schema is Tune or (schema is Enjoy and key.startswith("env."))
+        ]
         if within(key, tuple(known)):
             return f"The chosen configs have no {key}. If it applies to them, add it with +{key}=VALUE."
         return f"There is no option {key}.{suggest(key, [*known, 'experiment', 'algo', 'env'])}"

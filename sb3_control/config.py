@@ -77,7 +77,8 @@ def env_problems(env: Env) -> Iterator[str]:
     if env.backend == "Unity" and env.id not in (None, REACHER, CRAWLER):
         yield f"{env.id} does not run in a Unity player. Use env=unity for any build."
     if env.backend != "Unity" and env.id is None:
-        yield f"env={env.name} needs {'env.executable=PATH or env.editor=true' if env.name == 'unity' else 'env.id=ID'}."
+        needed = "env.id=ID" if env.name == "gym" else "env.executable=PATH or env.editor=true"
+        yield f"env={env.name} needs {needed}."
     if env.executable and env.editor:
         yield "Give env.executable or env.editor, not both."
     if env.backend != "Unity":

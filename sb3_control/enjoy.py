@@ -136,9 +136,8 @@ def _report(episodes: list[Episode], options: Enjoy, env: Env, features: str) ->
         report: Tree = {"mean": mean, "std": spread, "episodes": len(scores), "scores": scores}
         report |= {"backend": env.backend, "features": features}
         files.write_text(Path(options.report).expanduser(), json.dumps(report, indent=2) + "\n")
-    print(
-        f"Mean {mean:.2f}, std {spread:.2f} over {len(scores)} episode(s) (backend: {env.backend}, features: {features})."
-    )
+    labels = f"backend: {env.backend}, features: {features}"
+    print(f"Mean {mean:.2f}, std {spread:.2f} over {len(scores)} episode(s) ({labels}).")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> None:
 
 
 def export(run: Run, out: Path, checkpoint: str = "best", trust: bool = False) -> float:
-    """Write ``out`` only if it acts as the policy does. Return the largest difference that the check found."""
+    """Write ``out`` only if it acts as the policy does. Return the largest difference found."""
     as_onnx = out.suffix.lower() == ".onnx"
     if not as_onnx and out.suffix.lower() != ".zip":
         raise UserError(f"out={out} must end in .onnx or .zip.")

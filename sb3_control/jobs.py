@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from . import cli, conf, sizing  # noqa: F401  (conf registers the resolver in a worker, too)
+from . import cli, sizing
 from .config import POLICY_SHAPE, changed, parse, plain, resumed
 from .errors import Interrupted, UserError
 from .options import Tree, flatten, merged, validate, within
@@ -22,6 +23,8 @@ from .runs import Run, RunWriter, holds_run
 from .schema import Config, Wandb
 from .tracking import WandbRun
 from .train import train
+
+import_module(cli.CONF)  # a worker needs its resolver before Hydra names the job
 
 
 class JobFailed(UserError):

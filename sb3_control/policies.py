@@ -31,7 +31,7 @@ class Policy(NamedTuple):
             action_size,
         ):
             raise UserError(
-                f"The policy takes {self.observation_size} observations and gives {self.action_size} actions, "
+                f"The policy takes {self.observation_size} inputs and gives {self.action_size} actions, "
                 f"but the env has {observation_size} and {action_size}."
             )
 

@@ -45,7 +45,7 @@ def find_runs(root: Path) -> Iterator[Path]:
 
 
 def holds_run(path: Path) -> bool:
-    """Whether ``path`` has something that a new run would overwrite. A run that never began does not count."""
+    """Whether a new run in ``path`` would overwrite something. A run that never began does not count."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         summary = json.loads((path / SUMMARY).read_bytes())
         aborted = summary["status"] == "failed" or not (path / CONFIG).exists()
@@ -217,6 +217,11 @@ class RunWriter(Run):
             raise files.cannot_write(final, error) from error
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+
+    def drop_checkpoints(self) -> None:
+        """Free the space that resuming needs. The policies stay."""
+        for checkpoint in self.checkpoints():
+            self._remove(checkpoint)
 
     def _remove(self, checkpoint: Path) -> None:
         doomed = checkpoint.with_name(".doomed")

@@ -50,7 +50,12 @@ def _gif(path: Path, fps: float) -> Iterator[AddFrame]:
             picture.putpalette(palette + [0] * (768 - len(palette)))
             if not last:
                 file.writelines(GifImagePlugin.getheader(picture, info={"loop": 0})[0])
-            options = {"duration": delay, "transparency": clear, "disposal": 1, "include_color_table": True}
+            options: Any = {
+                "duration": delay,
+                "transparency": clear,
+                "disposal": 1,
+                "include_color_table": True,
+            }
             file.writelines(GifImagePlugin.getdata(picture, **options))
             last[:] = [frame]
 

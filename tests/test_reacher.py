@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-
-from sb3_control.wrappers import ReacherFeatures, ReacherScene
 from sb3_control.wrappers.sim import reacher_physics as physics
 from sb3_control.wrappers.sim.algebra import Y, rotate
 from sb3_control.wrappers.sim.rigid import load
+
+from sb3_control.wrappers import ReacherFeatures, ReacherScene
 from tests.reference import play, real_policy
 
 POSITIONS = [0, 1, 2, 13, 14, 15]

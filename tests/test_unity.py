@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from sb3_control.wrappers.unity.executable import find_executable
 
 from sb3_control.wrappers import SceneEnv, SceneError, SceneVecEnv, UnityScene
-from sb3_control.wrappers.unity.executable import find_executable
 from tests.helpers import wait_for
 from tests.players import ROOT, make_player
 

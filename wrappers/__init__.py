@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import gymnasium
 
+from .guard import FiniteGuard
 from .gym_env import SceneEnv, SceneVectorEnv
 from .gym_scene import GymScene
-from .guard import FiniteGuard
 from .scene import Scene, SceneError, Step
 from .time_limit import TimeLimit
 

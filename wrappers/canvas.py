@@ -50,7 +50,9 @@ class Canvas:
 
     def rod(self, start: Point, end: Point, radius: float, colour: Colour) -> None:
         ends, depths = self._project([start, end])
-        self._solids.append((depths.mean() - radius, *ends, self._focus * radius / depths.mean(), colour))
+        self._solids.append(
+            (depths.mean() - radius, ends[0], ends[1], self._focus * radius / depths.mean(), colour)
+        )
 
     def ball(self, centre: Point, radius: float, colour: Colour) -> None:
         """A colour with an alpha makes it see-through."""

@@ -24,9 +24,9 @@ class _Viewer:
         self._scene, self._mode = scene, mode
         self._window: Window | None = None
         if mode == "human":
-            from .window import Window
+            from . import window
 
-            self._window = Window("sb3_control", scene.steps_per_second)
+            self._window = window.Window("sb3_control", scene.steps_per_second)
 
     def refresh(self) -> None:
         if self._window and not self._window.show(self._scene.render()):
@@ -41,7 +41,7 @@ class _Viewer:
         self._window = None
 
 
-class SceneEnv(gymnasium.Env[Floats, Floats]):
+class SceneEnv(gymnasium.Env[Any, Any]):
     """A scene of one agent as a plain Gymnasium environment."""
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 30}  # noqa: RUF012

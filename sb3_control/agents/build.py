@@ -77,7 +77,7 @@ def device(config: Config) -> str:
 
 
 def arguments(config: Config) -> dict[str, Any]:
-    """Fresh arguments of the algorithm's own constructor. SB3 writes into the ``policy_kwargs`` it is given."""
+    """Arguments of the algorithm's constructor, made afresh: SB3 writes into ``policy_kwargs``."""
     algorithm, values = algorithm_class(config), plain(config)["algo"]
     del values["_target_"]
     if "target_update_interval" not in inspect.signature(algorithm).parameters:

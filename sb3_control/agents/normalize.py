@@ -42,7 +42,7 @@ class _Moments(RunningMeanStd):
 
 
 class Normalizer(VecNormalize):
-    obs_rms: RunningMeanStd
+    obs_rms: Any
 
     def __init__(self, venv: VecEnv, settings: Normalize, gamma: float) -> None:
         clip = settings.clip

@@ -23,7 +23,7 @@ _STORED = ("observations", "next_observations", "actions", "rewards", "dones", "
 def _follow(
     starts: Indices, rewards: Array, dones: Array, valid: Array, newest: int, n_steps: int, gamma: float
 ) -> tuple[Indices, Array, Array]:
-    """Sum up to ``n_steps`` rewards from each start. Return the last transitions, the sums and the discounts."""
+    """Sum up to ``n_steps`` rewards from each start. Return the last transitions, sums and discounts."""
     rows, agents = rewards.shape
     ends = np.empty_like(starts)
     returns, discounts = np.empty((len(starts), 1), np.float32), np.empty((len(starts), 1), np.float32)

@@ -41,7 +41,7 @@ def load_weights(model: Any, weights: Mapping[str, torch.Tensor]) -> None:
         shapes = [tuple(side[name].shape) if name in side else "absent" for side in (weights, ours)]
         if shapes[0] != shapes[1]:
             raise UserError(
-                f"The saved weights do not fit this network: {name} is {shapes[0]} there and {shapes[1]} here. "
+                f"The saved weights do not fit this network: {name} is {shapes[0]}, not {shapes[1]}. "
                 "The algorithm, the task's sizes, features and net.* must be those of the saved run."
             )
     model.policy.load_state_dict(weights)
@@ -118,7 +118,7 @@ def _restore_random(model: Any, state: Tree) -> None:
 
 
 def _begin_anew(model: Any) -> None:
-    """Start new lives in a scene that keeps no state, on a seed that does not repeat the run's first goals."""
+    """Start new lives in a scene that keeps no state, on a seed that the run has not seen."""
     model.env.seed((model.seed + model.num_timesteps) % 2**31)
     model._last_obs = model.env.reset()
     model._last_episode_starts = np.ones(model.n_envs, bool)

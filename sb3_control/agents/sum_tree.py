@@ -4,7 +4,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-Indices, Weights = NDArray[np.int64], NDArray[np.float64]
+Indices = NDArray[np.int64]
+Weights = NDArray[np.float64]
 
 
 @njit(cache=True)  # type: ignore[untyped-decorator]

@@ -97,7 +97,8 @@ class Console:
         log.log(
             logging.DEBUG if self._bar else logging.INFO,
             f"{self._prefix}episode {row.episode}  score {row.score:.2f} ({row.min:.2f} to {row.max:.2f})  "
-            f"window {row.window_mean:.2f}{self._recent(board)}  {row.env_steps:,} steps  {_clock(row.wall_seconds)}",
+            f"window {row.window_mean:.2f}{self._recent(board)}  "
+            f"{row.env_steps:,} steps  {_clock(row.wall_seconds)}",
         )
 
     def lives_ended(self, board: Scoreboard, env_steps: int) -> None:

@@ -21,7 +21,7 @@ TIMEOUT = 15.0
 
 
 class WandbRun:
-    """Every metric has ``env_steps`` as its x axis, so a resumed run can log steps again that W&B has seen."""
+    """The x axis is the metric ``env_steps``, so a resumed run can log steps again that W&B has seen."""
 
     def __init__(self, settings: Wandb, run: RunWriter) -> None:
         self.settings, self.run = settings, run
@@ -111,7 +111,7 @@ class WandbRun:
                 self._client.log(metrics)
 
     def finish(self) -> None:
-        """Send the summary, the best model and its video. A job of a sweep shows up even if it never began."""
+        """Send the summary, the best model and its video. A sweep's job shows up even if it never began."""
         if not self.started and self.settings.group and self.run.summary["status"] == "failed":
             self.start()
         if not (client := self._client):

@@ -1,4 +1,4 @@
-"""Drives a player with the genuine ``unityagents`` 0.4.0, in an environment of its own, and prints what it saw."""
+"""Drives a player with the genuine ``unityagents`` 0.4.0, and prints what it saw."""
 
 import json
 import sys

@@ -52,7 +52,7 @@ def add_contact(
     normal: Vec,
     gap: float,
 ) -> None:
-    """``normal`` points from the first body to the second. The first friction row lies along their sliding."""
+    """``normal`` points from the first body to the second. Friction's first row follows their sliding."""
     first, second = bodies
     pair = Joint(parts[0], parts[1], rotate(first.rotation, Z), rotate(second.rotation, Z))
     arms = sub(point, first.position), sub(point, second.position)

@@ -6,7 +6,23 @@ from typing import NamedTuple
 from ..scene import Floats
 from . import crawler_body as crawler
 from .algebra import (
-    ZERO, Quat, Vec, X, Y, Z, about, add, conjugate, cross, dot, inline, multiply, rotate, scale, sub, subroutine,
+    ZERO,
+    Quat,
+    Vec,
+    X,
+    Y,
+    Z,
+    about,
+    add,
+    conjugate,
+    cross,
+    dot,
+    inline,
+    multiply,
+    rotate,
+    scale,
+    sub,
+    subroutine,
 )  # fmt: skip
 from .crawler_body import TICK
 from .rigid import load
@@ -96,7 +112,7 @@ def add_limit(
 
 @subroutine
 def add_joint(system: System, lane: int, bodies: Floats, part: int, command: Floats, slerp: bool) -> None:
-    """The rows of the joint above ``part``. Its x axis is fixed in the parent, and a hip's y axis in the leg."""
+    """The rows of the joint above ``part``. Its x axis is the parent's, and a hip's y axis the leg's."""
     hip, above, slot = crawler.is_upper(part), crawler.parent_of(part), (part - 1) * SLOTS_PER_JOINT
     parent, child, radial = load(bodies[above]), load(bodies[part]), crawler.JOINT_RADIAL[part]
     if hip:

@@ -23,10 +23,10 @@ def draw_reacher(limbs: Floats, goals: Floats, goal_size: float) -> Image:
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     size, centre = (
-        ARM_SPACING * max(columns, 1.6),
-        np.array([(columns - 1) / 2, -0.2, (rows - 1.3) / 2]) * ARM_SPACING,
+        ARM_SPACING * max(columns, rows * 1.22, 1.9),
+        np.array([(columns - 1) / 2, -0.2, (rows - 1.3) / 2 + 0.02 * rows]) * ARM_SPACING,
     )
-    canvas = Canvas(centre + size * np.array([0.0, 1.45, -1.75]), centre, zoom=2.9)
+    canvas = Canvas(centre + size * np.array([0.0, 1.45, -1.75]), centre, zoom=3.45)
     orbit = np.array([arm.goal_position(degrees) for degrees in range(0, 361, 10)])
     for index in range(count):
         base = np.array([index % columns, 0, index // columns]) * ARM_SPACING

@@ -10,7 +10,22 @@ import numpy as np
 
 from ..scene import Floats
 from .algebra import (
-    ZERO, Vec, X, Y, Z, add, cross, dot, inline, kernel, length, put, rotate, scale, sub, vec_at,
+    ZERO,
+    Vec,
+    X,
+    Y,
+    Z,
+    add,
+    cross,
+    dot,
+    inline,
+    kernel,
+    length,
+    put,
+    rotate,
+    scale,
+    sub,
+    vec_at,
 )  # fmt: skip
 from .rigid import Body, accelerate, load, move, spin_from, store
 

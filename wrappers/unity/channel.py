@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, cast
 
 import grpc
 
@@ -30,7 +30,7 @@ class PlayerLost(SceneError):
 
 
 class _Worker:
-    """An executor with one daemon thread. The standard one would hold up exit while a player awaits an answer."""
+    """One daemon thread. The standard executor would hold up exit while a player awaits an answer."""
 
     def __init__(self) -> None:
         self._work: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
@@ -71,8 +71,8 @@ class Channel:
         ]
         # gRPC's own limit is higher than ours, because we never hear of a call that it refuses.
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4 * MAX_MESSAGE_BYTES)]
-        self._worker: Any = _Worker()
-        self._server = grpc.server(self._worker, handlers, options=options)
+        self._worker = _Worker()
+        self._server = grpc.server(cast(Any, self._worker), handlers, options=options)
         self.port = self._server.add_insecure_port(f"{HOST}:{port or 0}")
         self._server.start()
 

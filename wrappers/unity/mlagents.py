@@ -100,7 +100,9 @@ class MlagentsSession(Session):
             row_of = self._slots.row_of
             self._slots.update(decisions.agent_id.tolist())
             obs, reward = self._slots.arrange(_observations(decisions)), self._slots.arrange(decisions.reward)
-            step = Step(obs, reward.astype(float), *np.zeros((2, len(obs)), bool), obs.copy())
+            step = Step(
+                obs, reward.astype(float), np.zeros(len(obs), bool), np.zeros(len(obs), bool), obs.copy()
+            )
             for ending in reversed(
                 endings
             ):  # of two ends between decisions, the first is that of the life we saw

@@ -35,7 +35,7 @@ class Session(ABC):
 
 
 class Slots:
-    """Gives each agent a fixed row, whatever order the player reports in. A new id takes a vanished one's row."""
+    """Gives each agent a fixed row, whatever the order of a report. A new id takes a vanished one's row."""
 
     def __init__(self, ids: Sequence[int]) -> None:
         self.row_of = {agent: row for row, agent in enumerate(ids)}

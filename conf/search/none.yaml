@@ -1,0 +1,2 @@
+# Empty, to fill from the command line.
+{}

@@ -1,0 +1,161 @@
+"""Runs in whatever state, grouped by their settings."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from ..errors import UserError
+from ..options import Tree, flatten, within
+from ..runs import Run
+from ..scoring import Episode
+
+FINAL_EPISODES = 10
+_INCIDENTAL = (
+    *("seed", "resume", "console", "tensorboard", "checkpoint", "wandb"),
+    *("env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
+)
+
+
+@dataclass
+class Record:
+    """What could be read of one run."""
+
+    name: str
+    status: str = "unreadable"
+    note: str = ""
+    config: Tree = field(default_factory=dict)
+    labels: tuple[str, str, str, str] = ("?", "?", "?", "?")
+    """Task, algorithm, backend and features."""
+    scores: list[Episode] = field(default_factory=list)
+    network: str = ""
+    first: Episode | None = None
+    solved: Episode | None = None
+
+    @property
+    def threshold(self) -> float | None:
+        value = self.config.get("env.solve_score")
+        return value if isinstance(value, int | float) else None
+
+    @property
+    def final_score(self) -> float | None:
+        return fmean(row.score for row in self.scores[-FINAL_EPISODES:]) if self.scores else None
+
+    @property
+    def settings(self) -> dict[str, str]:
+        ignored = (*_INCIDENTAL, "env.executable") if self.config.get("env.id") else _INCIDENTAL
+        return {key: show(value) for key, value in self.config.items() if not within(key, ignored)}
+
+
+@dataclass
+class Group:
+    """Runs that differ in nothing but the seed."""
+
+    records: list[Record]
+    settings: str = ""
+    """Those in which it differs from other groups of its task and algorithm."""
+
+    @property
+    def labels(self) -> tuple[str, str, str, str]:
+        return self.records[0].labels
+
+    @property
+    def statuses(self) -> str:
+        return ", ".join(
+            f"{count} {status}" for status, count in Counter(r.status for r in self.records).items()
+        )
+
+    @property
+    def finals(self) -> list[float]:
+        return [score for record in self.records if (score := record.final_score) is not None]
+
+    def reach(self, milestone: str) -> tuple[int, float | None, float | None]:
+        """How many runs got there, and the median episode and second. A run that did not counts as never."""
+        rows = [getattr(record, milestone) for record in self.records if record.scores]
+        if not any(rows):
+            return 0, None, None
+        episode = median(row.episode if row else math.inf for row in rows)
+        seconds = median(row.wall_seconds if row else math.inf for row in rows)
+        return (
+            (sum(map(bool, rows)), episode, seconds)
+            if episode < math.inf
+            else (sum(map(bool, rows)), None, None)
+        )
+
+
+def show(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+
+
+def read(path: Path, name: str) -> Record:
+    try:
+        run = Run(path)
+    except UserError as error:
+        return Record(name, note=str(error))
+    summary = run.summary
+    record = Record(name, str(summary.get("status", "no summary")), str(summary.get("error") or ""))
+    record.scores, record.network = run.scores(), str(run.meta.get("network", ""))
+    try:
+        record.config = flatten(run.config())
+    except UserError as error:
+        record.note = str(error)
+    algo = str(record.config.get("algo._target_", summary.get("algo", "?"))).rpartition(".")[2].lower()
+    backend, features = summary.get("backend") or run.meta.get("backend"), record.config.get("features")
+    task = record.config.get("env.name", summary.get("env", "?"))
+    record.labels = (str(task), algo, str(backend or "?"), str(summary.get("features") or features or "?"))
+    by_number = {str(row.episode): row for row in record.scores}
+    record.first = by_number.get(str(summary.get("first_episode_at_threshold")))
+    record.solved = by_number.get(str(summary.get("solved_episode")))
+    return record
+
+
+def group(records: Iterable[Record]) -> list[Group]:
+    """By task, and best first. A run whose settings cannot be read stays alone."""
+    members: dict[object, list[Record]] = defaultdict(list)
+    for record in records:
+        members[record.labels, frozenset(record.settings.items()) or record.name].append(record)
+    groups = [Group(records) for records in members.values()]
+    by_task: dict[str, list[tuple[Group, dict[str, str]]]] = defaultdict(list)
+    for each in groups:
+        if each.records[0].config:
+            by_task[each.labels[0]].append((each, each.records[0].settings))
+        else:
+            each.settings = f"unknown ({each.records[0].name})"
+    for task in by_task.values():
+        of_task = {key for key in _varying([values for _, values in task]) if key.startswith("env.")}
+        for algo in {each.labels[1] for each, _ in task}:
+            peers = [(each, values) for each, values in task if each.labels[1] == algo]
+            keys = sorted((of_task | _varying([values for _, values in peers])) - {"features"})
+            for each, values in peers:
+                each.settings = " ".join(f"{key}={values[key]}" for key in keys if key in values)
+    return sorted(
+        groups, key=lambda each: (each.labels[0], -central(each.finals) if each.finals else math.inf)
+    )
+
+
+def _varying(settings: list[dict[str, str]]) -> set[str]:
+    keys = {key for values in settings for key in values}
+    return {key for key in keys if len({values.get(key) for values in settings}) > 1}
+
+
+def central(values: Any, axis: int = -1) -> Any:
+    """The interquartile mean, which is the mean for fewer than four values."""
+    ordered = np.sort(values, axis)
+    cut = ordered.shape[axis] // 4
+    return ordered.take(range(cut, ordered.shape[axis] - cut), axis).mean(axis)
+
+
+def interval(values: list[float]) -> tuple[float, float] | tuple[None, None]:
+    """The 95% percentile-bootstrap interval of ``central``. One seed gives none."""
+    if len(values) < 2:
+        return None, None
+    from scipy import stats
+
+    result = stats.bootstrap((values,), central, n_resamples=2000, method="percentile", rng=0)
+    return float(result.confidence_interval.low), float(result.confidence_interval.high)

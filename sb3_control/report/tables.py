@@ -1,0 +1,111 @@
+"""The comparison as rows, and those as CSV, Markdown and terminal text. Users' text stays text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..options import Tree
+from .groups import Group, Record, central, interval
+
+Rows = Sequence[Sequence[str]]
+HEADER = (
+    "Task",
+    "Algo",
+    "Backend",
+    "Features",
+    "Settings",
+    "Runs",
+    "To threshold",
+    "To solved",
+    "Final score",
+)
+RUN_HEADER = ("Run", "Seed", "Status", "Episodes", "Final score", "Note")
+
+
+def figures(group: Group) -> Tree:
+    """A row of the CSV file."""
+    row: Tree = dict(zip(("task", "algo", "backend", "features"), group.labels, strict=True))
+    row |= {"settings": group.settings, "runs": len(group.records), "statuses": group.statuses}
+    for name, milestone in (("threshold", "first"), ("solved", "solved")):
+        keys = (f"runs_to_{name}", f"episodes_to_{name}", f"seconds_to_{name}")
+        row |= zip(keys, group.reach(milestone), strict=True)
+    row["final_score"] = float(central(group.finals)) if group.finals else None
+    row["final_low"], row["final_high"] = interval(group.finals)
+    return row | {"directories": "; ".join(record.name for record in group.records)}
+
+
+def readable(row: Tree) -> list[str]:
+    """The cells under ``HEADER``."""
+    reached = []
+    for name in ("threshold", "solved"):
+        count, episodes, seconds = (row[f"{what}_to_{name}"] for what in ("runs", "episodes", "seconds"))
+        text = "-" if episodes is None else f"ep. {episodes:g}, {seconds:,.0f} s"
+        reached.append(f"{text} ({count} of {row['runs']})" if 0 < count < row["runs"] else text)
+    score = "-" if row["final_score"] is None else f"{row['final_score']:.2f}"
+    if row["final_low"] is not None:
+        score += f" ({row['final_low']:.2f} to {row['final_high']:.2f})"
+    texts = [row[key] for key in ("task", "algo", "backend", "features", "settings", "statuses")]
+    return [*map(printable, texts), *reached, score]
+
+
+def run_cells(record: Record) -> list[str]:
+    score = "-" if record.final_score is None else f"{record.final_score:.2f}"
+    cells = (
+        record.name,
+        record.config.get("seed", "-"),
+        record.status,
+        len(record.scores),
+        score,
+        record.note,
+    )
+    return [printable(str(cell)) for cell in cells]
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def as_csv(rows: Sequence[Tree]) -> str:
+    """A leading apostrophe keeps a spreadsheet from reading a name as a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(rows[0])
+    for row in rows:
+        cells = (printable(cell) if isinstance(cell, str) else cell for cell in row.values())
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell for cell in cells
+        )
+    return text.getvalue()
+
+
+def as_markdown(rows: Rows) -> str:
+    def escaped(cell: str) -> str:
+        cell = cell.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        return re.sub(r"([\\`*\[\]|$~]|(?<!\w)_|_(?!\w))", r"\\\1", cell)
+
+    lines = [HEADER, ["---"] * len(HEADER), *([escaped(cell) for cell in row] for row in rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def print_table(rows: Rows) -> None:
+    """Labels that all rows share go above the table, to leave room for the rest."""
+    console, table = (
+        Console(highlight=False),
+        Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=False),
+    )
+    if not console.is_terminal:
+        console.width = 240
+    shared = [index for index in range(HEADER.index("Runs")) if len({row[index] for row in rows}) == 1]
+    shown = [index for index in range(len(HEADER)) if index not in shared]
+    console.print(Text(", ".join(f"{HEADER[i].lower()}: {rows[0][i]}" for i in shared if rows[0][i])))
+    for index in shown:
+        table.add_column(HEADER[index], overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(row[index]) for index in shown))
+    console.print(table)
