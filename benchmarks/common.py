@@ -1,10 +1,12 @@
 """Runs that the benchmarks share, and their tables."""
 
+import contextlib
+import json
 import os
 import time
 from pathlib import Path
 
-from sb3_control import cli
+from sb3_control import cli, enjoy
 from sb3_control.config import parse, plain
 from sb3_control.runs import Run, RunWriter, holds_run
 from sb3_control.train import train
@@ -31,6 +33,24 @@ def trained(name, *overrides, watch=None):
             with RunWriter(directory) as run:
                 run.update_meta(cpu_seconds=run.meta.get("cpu_seconds", 0) + time.process_time() - began)
     return Run(directory)
+
+
+def noise_free(run, episodes, *overrides):
+    """The mean score of the run's best policy, as ``enjoy`` reports it."""
+    report = run.path / "evaluation.json"
+    with contextlib.redirect_stdout(None):
+        enjoy.main(
+            cli.prepare(
+                [
+                    f"run_dir={run.path}",
+                    f"episodes={episodes}",
+                    f"report={report}",
+                    "render=false",
+                    *overrides,
+                ]
+            )
+        )
+    return json.loads(report.read_text())["mean"]
 
 
 def table(header, rows):

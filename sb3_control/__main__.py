@@ -14,7 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from . import cli
 from .errors import Interrupted, UserError
-from .jobs import JobStopped, run_job
+from .jobs import JobStopped, Refused, run_job
 from .runs import Run
 
 
@@ -29,6 +29,8 @@ def main(arguments: list[str]) -> None:
     ):
         try:
             launch()
+        except Refused as refused:
+            raise refused.__cause__ or refused from None
         except JobStopped as stopped:
             raise Interrupted(*stopped.args) from None
 

@@ -1,10 +1,10 @@
 """From composed values to a checked ``Config``, and back to plain data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .errors import UserError
 from .options import Tree, flatten, merged, validate, within
-from .schema import CRAWLER, PLAYER_OPTIONS, REACHER, Config, Env, Net, Widths
+from .schema import CRAWLER, PLAYER_OPTIONS, REACHER, Config, Env, Schedule, Widths
 
 OPERATIONAL = (
     *("episodes", "max_env_steps", "stop_on_solve", "device", "threads", "console", "tensorboard", "resume"),
@@ -59,7 +59,10 @@ def changed(config: Config, changes: Tree) -> Config:
 
 def resumed(saved: Config, wishes: Tree) -> Config:
     """A saved run's config with the changes that leave it the same run."""
-    config = changed(saved, wishes)
+    values = merged(
+        plain(saved), wishes | ({"features": saved.features} if wishes.get("features") == "auto" else {})
+    )
+    config = validate(Config, values)
     before, after = flatten(plain(saved)), flatten(plain(config))
     fixed = [key for key in after if not within(key, OPERATIONAL) and after[key] != before.get(key)]
     if config.env.backend != saved.env.backend:
@@ -70,7 +73,7 @@ def resumed(saved: Config, wishes: Tree) -> Config:
             f"The run has {listed}, which resuming cannot change. "
             "Use init_from=DIR to start a new run from its weights."
         )
-    return config
+    return parse(values)
 
 
 def env_problems(env: Env) -> Iterator[str]:
@@ -104,8 +107,7 @@ def _algo_problems(config: Config) -> Iterator[str]:
             yield f"algo.{key} needs a value."
     if config.features == "derived" and config.env.id != REACHER:
         yield "features=derived exists for Reacher only."
-    for key in ("optim.schedule", "noise.schedule"):
-        schedule = config.optim.schedule if key == "optim.schedule" else config.noise.schedule
+    for key, schedule in _schedules(config).items():
         if schedule.kind == "exponential" and schedule.final == 0:
             yield f"{key}.final must be above 0 for an exponential schedule."
     if algo.off_policy:
@@ -152,5 +154,36 @@ def _net_problems(config: Config) -> Iterator[str]:
         yield f"net.action_layer={net.action_layer}, but the critic has {depths['critic']} hidden layers."
     if net.norm == "batch" and config.algo.batch_size == 1:
         yield "net.norm=batch needs an algo.batch_size above 1."
-    if net.init == "sb3" and net.last_layer_bound != Net().last_layer_bound:
-        yield "net.last_layer_bound needs net.init=fan_in."
+
+
+def check_effective(config: Config, keys: Iterable[str]) -> None:
+    """Refuse an option on the command line that another setting switches off."""
+    switches = (
+        (("noise.sigma", "noise.schedule"), config.noise.kind != "none", "noise.kind=gaussian or ou"),
+        (("noise.theta",), config.noise.kind == "ou", "noise.kind=ou"),
+        (
+            ("replay.alpha", "replay.beta", "replay.beta_steps"),
+            config.replay.prioritized,
+            "replay.prioritized=true",
+        ),
+        (("net.norm_in", "net.norm_layers", "net.norm_position"), config.net.norm != "none", "a net.norm"),
+        (("net.target_statistics",), config.net.norm == "batch", "net.norm=batch"),
+        (("net.last_layer_bound",), config.net.init == "fan_in", "net.init=fan_in"),
+        (("optim.plateau.share",), config.optim.plateau.score is not None, "optim.plateau.score"),
+        *(
+            (
+                (f"{name}.final", f"{name}.steps"),
+                schedule.kind != "constant",
+                f"{name}.kind=linear or exponential",
+            )
+            for name, schedule in _schedules(config).items()
+        ),
+    )
+    for key in keys:
+        for dependents, on, needed in switches:
+            if within(key, dependents) and not on:
+                raise UserError(f"{key} has no effect without {needed}.")
+
+
+def _schedules(config: Config) -> dict[str, Schedule]:
+    return {"optim.schedule": config.optim.schedule, "noise.schedule": config.noise.schedule}

@@ -16,7 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from . import cli, sizing
-from .config import POLICY_SHAPE, changed, parse, plain, resumed
+from .config import POLICY_SHAPE, changed, check_effective, parse, plain, resumed
 from .errors import Interrupted, UserError
 from .options import Tree, flatten, merged, validate, within
 from .runs import Run, RunWriter, holds_run
@@ -29,6 +29,10 @@ import_module(cli.CONF)  # a worker needs its resolver before Hydra names the jo
 
 class JobFailed(UserError):
     """A job of a sweep failed, and has said why."""
+
+
+class Refused(BaseException):
+    """Carries a ``UserError``, its cause, past Hydra, which would add words of its own."""
 
 
 class JobStopped(Exception):
@@ -47,7 +51,11 @@ def run_job(composed: DictConfig) -> None:
         if launch.mode == RunMode.MULTIRUN:
             _sweep_job(composed, directory, launch)
         else:
-            _single_job(cli.to_tree(composed), directory, launch.overrides.task)
+            try:
+                with cli.explained():
+                    _single_job(cli.to_tree(composed), directory, launch.overrides.task)
+            except UserError as error:
+                raise Refused from error
     finally:
         # Hydra makes the directory before the job can say whether it needs one.
         for folder in (directory, directory.parent) if directory.parent == Path("outputs") else (directory,):
@@ -61,7 +69,9 @@ def _single_job(values: Tree, directory: Path, overrides: Sequence[str]) -> None
         saved = Run(str(values["resume"]))
         _resume(saved, _wishes(values, overrides))
     else:
-        train(_new_config(values, overrides), directory)
+        config = _new_config(values, overrides)
+        check_effective(config, map(cli.key_of, overrides))  # not in a sweep, where another job may use it
+        train(config, directory)
 
 
 def _wishes(values: Tree, overrides: Sequence[str]) -> Tree:
@@ -92,23 +102,24 @@ def _resume(run: Run, wishes: Tree) -> None:
 
 def _new_config(values: Tree, overrides: Sequence[str]) -> Config:
     if values.get("init_from"):
-        source, keys = Run(str(values["init_from"])), tuple(map(cli.key_of, overrides))
-        source.policy_path("last" if values.get("init_checkpoint") == "last" else "best")
-        saved = source.config()
-        shape = {
-            key: value
-            for key, value in flatten(saved).items()
-            if within(key, POLICY_SHAPE) and not within(key, keys)
-        }
-        if flatten(saved).get("algo._target_") != values["algo"].get("_target_"):
-            shape = {
-                key: value for key, value in shape.items() if not within(key, ("algo",)) or "net_arch" in key
-            }
-        values = merged(values, shape)
-        if values["env"].get("id") is None and values["env"].get("name") == "gym":
-            values = merged(values, {"env.id": flatten(saved).get("env.id")})
+        values = merged(values, _inherited(Run(str(values["init_from"])), values, overrides))
     config = parse(values)
     return changed(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
+
+
+def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
+    """The settings that the source's weights depend on, but for those that the command line sets."""
+    source.policy_path("last" if values.get("init_checkpoint") == "last" else "best")
+    saved, ours = flatten(source.config()), flatten(values)
+    same_algo = saved.get("algo._target_") == ours.get("algo._target_")
+    wanted = [key for key in POLICY_SHAPE if same_algo or not within(key, ("algo",))]
+    wanted.append("algo.policy_kwargs.net_arch")
+    if ours.get("env.name") == "gym" and ":" not in str(saved.get("env.id")):  # such an id imports a module
+        wanted.append("env.id")
+    typed = tuple(set(map(cli.key_of, overrides)) - {"algo", "env"})
+    return {
+        key: value for key, value in saved.items() if within(key, tuple(wanted)) and not within(key, typed)
+    }
 
 
 def _sweep_job(composed: DictConfig, directory: Path, launch: Any) -> None:

@@ -144,6 +144,9 @@ class Net(Section):
     norm_in: Literal["both", "actor", "critic"] = option("both", "The networks that have it.")
     norm_layers: list[Count] | None = option(None, "The layers that have it, from 1; null is all.")
     norm_position: Literal["before", "after"] = option("before", "Before or after the activation.")
+    target_statistics: Literal["running", "batch"] = option(
+        "running", "What batch norm divides by in target networks: SB3's way, or that of most published code."
+    )
     action_layer: Count = option(1, "The critic's layer that the action enters (off-policy).")
     init: Literal["sb3", "fan_in"] = option(
         "sb3", "fan_in: uniform in 1/sqrt(fan-in), with a small last layer."

@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -20,3 +21,18 @@ def reference_data():
     if not folder:
         pytest.skip("SB3_CONTROL_REFERENCE_DATA does not name the recordings of real Unity players")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """``trained(algo)`` is a finished tiny run that W&B logged. Tests share it, so they only read it."""
+    from tests.helpers import tiny, train_run
+
+    @functools.cache
+    def run_of(algo="ddpg"):
+        overrides = [*tiny(algo), "episodes=5", "wandb.mode=offline", f"wandb.video={algo == 'ddpg'}"]
+        return train_run(
+            tmp_path_factory.mktemp(algo), *overrides, "env.solve_score=0.01", "env.solve_window=5"
+        )
+
+    return run_of

@@ -1,16 +1,23 @@
 """Short runs, in this process or as a user would start them."""
 
+import itertools
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 from unittest import mock
 
+import pytest
+
 from sb3_control import cli
 from sb3_control.__main__ import main
 from sb3_control.config import parse
+from sb3_control.errors import Interrupted
 from sb3_control.runs import Run
+from sb3_control.wrappers import TimeLimit
 
 ROOT = Path(__file__).parents[1]
 ALGOS = ["ddpg", "td3", "sac", "ppo", "a2c"]
@@ -45,6 +52,20 @@ def command(*arguments):
 def train_run(directory, *overrides):
     command(*overrides, f"hydra.run.dir={directory}")
     return Run(directory)
+
+
+def stop_at(step, monkeypatch, *arguments):
+    """Send this process SIGTERM during a step of the scene."""
+    real, steps = TimeLimit.step, itertools.count(1)
+
+    def signalling(self, actions):
+        if next(steps) == step:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return real(self, actions)
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(TimeLimit, "step", signalling)
+        command(*arguments)
 
 
 def start(*arguments, module="sb3_control", cwd=ROOT, **options):

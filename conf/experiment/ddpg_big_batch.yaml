@@ -14,7 +14,13 @@ algo:
   learning_starts: 2560
   policy_kwargs:
     net_arch: [400, 300]
-net: { norm: batch, norm_layers: [1], norm_position: after, action_layer: 2, init: fan_in }
+net:
+  norm: batch
+  norm_layers: [1]
+  norm_position: after
+  action_layer: 2
+  init: fan_in
+  target_statistics: batch # as in the course's DDPG code
 optim: { critic_learning_rate: 1.0e-3, max_grad_norm: 1.0 }
 noise:
   kind: ou

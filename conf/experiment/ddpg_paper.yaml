@@ -14,6 +14,12 @@ algo:
   learning_starts: 128
   policy_kwargs:
     net_arch: [400, 300]
-net: { norm: batch, norm_layers: [1], norm_position: before, action_layer: 2, init: fan_in }
+net:
+  norm: batch
+  norm_layers: [1]
+  norm_position: before
+  action_layer: 2
+  init: fan_in
+  target_statistics: batch # as in the course's DDPG code
 optim: { critic_learning_rate: 4.0e-3, max_grad_norm: 1.0 }
 noise: { kind: ou, theta: 0.15, sigma: 0.1 }

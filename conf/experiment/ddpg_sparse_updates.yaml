@@ -16,7 +16,13 @@ algo:
   learning_starts: 1024
   policy_kwargs:
     net_arch: [128, 256]
-net: { norm: batch, norm_layers: [1], norm_position: before, action_layer: 2, init: fan_in }
+net:
+  norm: batch
+  norm_layers: [1]
+  norm_position: before
+  action_layer: 2
+  init: fan_in
+  target_statistics: batch # as in the course's DDPG code
 optim: { critic_learning_rate: 1.0e-4 }
 noise:
   kind: ou

@@ -64,6 +64,7 @@ def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
     sizing.check_network(config)
     if config.algo.off_policy:
         values["buffer_size"] = min(values["buffer_size"], 100_000)
+        values.pop("n_steps", None)  # SB3 would warn of it at every load
     else:
         values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
     with refusals(config):

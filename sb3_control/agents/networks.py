@@ -115,6 +115,10 @@ class _Options:
     def set_training_mode(self: Any, mode: bool) -> None:
         if self.has_modes:
             super().set_training_mode(mode)  # type: ignore[misc]
+            if self.options["target_statistics"] == "batch":
+                for name, network in self.named_children():
+                    if name.endswith("_target"):
+                        network.train(mode)
 
 
 def policy_class(base: type[BasePolicy], net: Net) -> type[BasePolicy]:

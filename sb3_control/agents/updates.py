@@ -32,7 +32,8 @@ class _Follower:
 
     def __init__(self, sources: nn.Module, targets: nn.Module) -> None:
         self._weights = [[weight.detach() for weight in net.parameters()] for net in (targets, sources)]
-        self._statistics = list(zip(targets.buffers(), sources.buffers(), strict=True))
+        buffers = zip(targets.buffers(), sources.buffers(), strict=True)
+        self._statistics = [pair for pair in buffers if pair[0].is_floating_point()]
 
     def move(self, tau: float) -> None:
         torch._foreach_lerp_(self._weights[0], self._weights[1], tau)

@@ -71,7 +71,7 @@ class WandbRun:
             mode=mode,
             id=self.run.meta["wandb_id"],
             resume="allow" if mode == "online" else None,
-            dir=self.run.path,
+            dir=self.run.path.resolve(),  # W&B's service has a working directory of its own
             project=settings.project,
             entity=settings.entity,
             name=settings.name or self.run.path.resolve().name,

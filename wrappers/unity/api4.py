@@ -37,7 +37,7 @@ class Api4Session(Session):
         self._fast = wishes.time_scale is None or wishes.time_scale > 1
         if wishes.time_scale not in (None, 1):
             log.warning(
-                "API-4 has two speeds only; this player runs %s.",
+                "API-4 has two speeds only; it runs %s.",
                 "fast" if self._fast else "in real time",
             )
         self._counts: dict[str, int] = {}

@@ -1,0 +1,22 @@
+"""Default recipes until solved: ``python -m benchmarks.reacher algo=ddpg,ppo seed=1,2 [OPTION=VALUE]``."""
+
+import itertools
+import sys
+from statistics import fmean
+
+from .common import noise_free, table, trained
+
+
+def measure(overrides):
+    run = trained("reacher/" + "_".join(overrides), *overrides)
+    summary, mean = run.summary, fmean(row.score for row in run.scores()[:100])
+    figures = [summary["solved_episode"], summary["first_episode_at_threshold"], f"{mean:.1f}"]
+    figures += [f"{noise_free(run, 20):.2f}", f"{summary['updates']:,}", f"{run.meta['cpu_seconds']:.0f}"]
+    return " ".join(overrides), *figures
+
+
+if __name__ == "__main__":
+    pairs = [argument.split("=", 1) for argument in sys.argv[1:]]
+    jobs = itertools.product(*([f"{key}={value}" for value in values.split(",")] for key, values in pairs))
+    header = ["Run", "Solved", "First at threshold", "Mean of 1-100", "Noise-free", "Updates", "CPU seconds"]
+    table(header, map(measure, jobs))

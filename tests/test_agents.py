@@ -1,0 +1,201 @@
+import copy
+
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
+
+from sb3_control import agents, wrappers
+from sb3_control.agents.noise import BatchNoise
+from sb3_control.agents.normalize import EPSILON, Normalizer
+from sb3_control.errors import UserError
+from sb3_control.scenes import open_scene
+from sb3_control.schema import Noise, Normalize, Schedule
+from tests.helpers import ALGOS, configure, tiny
+
+BATCH_NORM = ["net.norm=batch", "net.norm_layers=[1]", "net.action_layer=2"]
+
+
+def build(algo, *overrides, steps=0):
+    config = configure(*tiny(algo), "experiment=none", *overrides)
+    agents.check_algorithm(config)
+    model = agents.build_model(config, open_scene(config.env, 0))
+    model.set_logger(Logger(None, []))
+    model.config = config
+    return model.learn(steps) if steps else model
+
+
+def kinds(network):
+    return [type(module).__name__ for module in network.modules() if not list(module.children())]
+
+
+def weights(module):
+    return torch.cat([value.flatten().float() for value in module.state_dict().values()])
+
+
+@pytest.mark.parametrize(
+    ("algo", "overrides"),
+    [
+        ("ddpg", []),
+        ("ddpg", [*BATCH_NORM, "net.norm_position=after", "net.activation=tanh"]),
+        ("td3", ["algo.n_steps=3"]),
+        ("sac", []),
+        ("sac", ["algo.use_sde=true", "algo.ent_coef=0.2"]),
+    ],
+)
+def test_our_updates_equal_sb3s(algo, overrides):
+    ours, theirs = (build(algo, *overrides, steps=90) for _ in range(2))
+    before = weights(ours.policy)
+    for model, train in ((ours, type(ours).train), (theirs, getattr(sb3, algo.upper()).train)):
+        np.random.seed(1), torch.manual_seed(1)
+        train(model, 6, 32)
+    torch.testing.assert_close(weights(ours.policy), weights(theirs.policy), atol=2e-6, rtol=1e-4)
+    assert (weights(ours.policy) - before).abs().max() > 1e-3
+    for name in ("train/actor_loss", "train/critic_loss", "train/n_updates"):
+        assert ours.logger.name_to_value[name] == pytest.approx(theirs.logger.name_to_value[name], rel=1e-4)
+
+
+@pytest.mark.parametrize("algo", ["ddpg", "td3", "sac"])
+def test_priorities_come_from_td_errors_and_weigh_the_loss(algo):
+    model = build(algo, "replay.prioritized=true", "replay.alpha=1", "algo.n_steps=2", steps=90)
+    buffer = model.replay_buffer
+    assert len(set(buffer.tree.weights[:90])) > 30
+    batch = buffer.sample(1)
+    buffer.importance = torch.tensor([[0.25]])
+    assert model._critic_loss([batch.rewards + 1, batch.rewards - 3], batch.rewards) == pytest.approx(
+        0.25 * (1 + 9)
+    )
+    assert buffer.tree.weights[buffer.sampled] == pytest.approx(2, rel=1e-4)
+
+
+def test_the_layers_are_as_asked():
+    shape = [
+        "algo.policy_kwargs.net_arch=[32,24,8]",
+        "net.critic_arch=[20,10]",
+        "net.activation=elu",
+        "features=raw",
+    ]
+    model = build("ddpg", *shape, *BATCH_NORM, "net.norm_position=after", "net.init=fan_in")
+    assert kinds(model.actor.mu) == ["Linear", "ELU", "BatchNorm1d", *["Linear", "ELU"] * 2, "Linear", "Tanh"]
+    linears = [module for module in model.critic_target.modules() if isinstance(module, nn.Linear)]
+    assert [linear.weight.shape for linear in linears] == [(20, 33), (10, 24), (1, 10)]
+    assert (
+        0.9 * 33**-0.5 < linears[0].weight.abs().max() <= 33**-0.5 and linears[2].weight.abs().max() <= 3e-3
+    )
+    both = build("ppo", "net.norm=layer", "net.norm_in=critic").policy.mlp_extractor
+    assert (
+        kinds(both.policy_net) == ["Linear", "Tanh"] * 2
+        and kinds(both.value_net) == ["Linear", "LayerNorm", "Tanh"] * 2
+    )
+
+
+@pytest.mark.parametrize("algo", ["ddpg", "sac", "tqc"])
+def test_batch_norm_changes_in_updates_only_and_reaches_the_targets(algo):
+    model = build(algo, *BATCH_NORM, steps=90)
+    for source, target in zip(model.critic.named_buffers(), model.critic_target.buffers(), strict=True):
+        assert "running" not in source[0] or (source[1].ne(0).all() and torch.equal(source[1], target))
+    before = weights(model.policy)
+    assert model.predict(np.ones(45, np.float32))[0].shape == (4,)
+    model.gradient_steps = 0
+    model.learn(30, reset_num_timesteps=False)
+    assert torch.equal(before, weights(model.policy))
+
+
+@pytest.mark.parametrize("statistics", ["running", "batch"])
+def test_targets_normalise_as_asked(statistics):
+    model = build("ddpg", *BATCH_NORM, f"net.target_statistics={statistics}", steps=60)
+    assert model.actor_target.training == model.critic_target.training == (statistics == "batch")
+
+
+@pytest.mark.parametrize("algo", [*ALGOS, "tqc"])
+def test_actor_and_critic_keep_their_own_rates_on_the_schedule(algo):
+    rates = ["algo.learning_rate=4e-4", "optim.critic_learning_rate=4e-3", "optim.critic_weight_decay=0.1"]
+    model = build(algo, *rates, "optim.schedule={kind:linear,final:0,steps:96}", steps=48)
+    optimizers = (
+        [model.policy.optimizer]
+        if algo in ("ppo", "a2c")
+        else [model.actor.optimizer, model.critic.optimizer]
+    )
+    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+    assert [(group["lr"], group["weight_decay"]) for group in groups] == [(2e-4, 0), (2e-3, 0.1)]
+
+
+def test_schedules_end_at_their_horizon():
+    falling = Schedule(kind="exponential", final=0.01, steps=100)
+    assert [falling.factor(steps) for steps in (0, 50, 100, 900)] == pytest.approx([1, 0.1, 0.01, 0.01])
+    assert Schedule().factor(10**9) == 1
+
+
+def test_gradients_are_clipped():
+    model = build("sac", "optim.max_grad_norm=1e-3", steps=60)
+    for network in (model.actor, model.critic):
+        assert nn.utils.get_total_norm([p.grad for p in network.parameters()]) == pytest.approx(
+            1e-3, rel=0.01
+        )
+
+
+@pytest.mark.parametrize("algo", ["ddpg", "sac"])
+def test_targets_move_once_a_period(algo):
+    model, seen = build(algo, "algo.target_update_interval=5", steps=60), set()
+    for _ in range(20):
+        model.train(1, 8)
+        seen.add(weights(model.critic_target).sum().item())
+    assert len(seen) in (4, 5)
+
+
+def test_ou_noise_is_independent_per_agent_and_decays():
+    np.random.seed(0)
+    noise = BatchNoise(Noise(kind="ou", sigma=0.2, theta=0.15), 20, 4)
+    series = np.array([noise() for _ in range(5000)])[:, :, 0]
+    assert np.abs(np.corrcoef(series.T) - np.eye(20)).max() < 0.15
+    assert np.mean(series[1:] * series[:-1]) / series.var() == pytest.approx(0.85, abs=0.02)
+    noise.reset(indices=[3])
+    assert (noise.state == 0).all(axis=1).tolist() == [agent == 3 for agent in range(20)]
+    fading = BatchNoise(
+        Noise(kind="gaussian", sigma=1, schedule=Schedule(kind="linear", final=0.2, steps=4000)), 2000, 4
+    )
+    assert [fading().std() for _ in range(4)] == pytest.approx([1, 0.6, 0.2, 0.2], rel=0.05)
+
+
+def test_the_normaliser_equals_sb3s():
+    ours = Normalizer(
+        wrappers.SceneVecEnv(wrappers.ReacherScene(5, 20)), Normalize(obs=True, reward=True), 0.9
+    )
+    theirs = VecNormalize(wrappers.SceneVecEnv(wrappers.ReacherScene(5, 20)), gamma=0.9, epsilon=EPSILON)
+    for env in (ours, theirs):
+        env.seed(0), env.reset()
+    for action in np.random.default_rng(0).uniform(-1, 1, (50, 5, 4)):
+        for mine, reference in zip(ours.step(action)[:2], theirs.step(action)[:2], strict=True):
+            np.testing.assert_allclose(mine, reference, atol=2e-3)
+
+
+@pytest.mark.parametrize("algo", [*ALGOS, "tqc"])
+def test_a_saved_policy_acts_on_raw_observations_as_it_did_in_training(algo):
+    options = ["net.norm=layer"] if algo in ("ppo", "a2c") else BATCH_NORM
+    model = build(algo, *options, "normalize.obs=true", "net.activation=silu", steps=90)
+    frozen = agents.load_model(model.config, copy.deepcopy(agents.policy_state(model)))
+    expected = model.predict(model._last_obs, deterministic=True)[0]
+    np.testing.assert_allclose(
+        frozen.predict(model.env.unwrapped.last_step.obs, deterministic=True)[0], expected, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("algo", "override", "message"),
+    [
+        ("ddpg", "+algo.use_sde=true", "DDPG has no option algo.use_sde"),
+        ("ppo", "+algo.learning_rat=1", "Did you mean learning_rate"),
+        ("ppo", "+algo.policy_kwargs.n_critics=2", "no option algo.policy_kwargs.n_critics"),
+        ("ppo", "algo.batch_size=1", "refuses these settings"),
+        ("tqc", "replay.prioritized=true", "cannot honour replay.prioritized"),
+        ("tqc", "algo.target_update_interval=2", "only if it divides"),
+        ("sac", "algo._target_=pathlib.Path", "no on- or off-policy algorithm"),
+        ("sac", "device=cuda:99", "no device"),
+    ],
+)
+def test_what_an_algorithm_cannot_honour_is_refused(algo, override, message):
+    with pytest.raises(UserError, match=message):
+        build(algo, override)

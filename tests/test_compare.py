@@ -1,0 +1,93 @@
+import csv
+import html
+
+import pytest
+
+from sb3_control import compare
+from sb3_control.config import plain
+from sb3_control.errors import UserError
+from sb3_control.options import merged
+from sb3_control.runs import RunWriter
+from sb3_control.scoring import Episode
+from tests.helpers import configure
+
+BASE = plain(configure())
+
+
+def write_run(path, scores, backend="built-in", status="finished", **changes):
+    config = merged(BASE, {key.replace("__", "."): value for key, value in changes.items()})
+    with RunWriter(path, config, {"backend": backend}) as run:
+        run.write_scores(
+            [Episode(n, score, score, score, score, n, 10.0 * n) for n, score in enumerate(scores, 1)]
+        )
+        first = next((n for n, score in enumerate(scores, 1) if score >= 30), None)
+        run.update_summary(status=status, first_episode_at_threshold=first)
+
+
+def table(directory):
+    compare.main([f"runs={directory}"])
+    return list(csv.DictReader((directory / "comparison/table.csv").read_text().splitlines()))
+
+
+def test_seeds_are_pooled_and_only_differences_shown(tmp_path):
+    for seed, scores in enumerate([[30, 36], [0, 32], [0, 2]]):
+        write_run(tmp_path / f"a{seed}", scores, seed=seed, wandb__name=str(seed))
+    write_run(tmp_path / "deep/b", [1, 2], algo__tau=0.5, status="running")
+    best, other = table(tmp_path)
+    assert (best["runs"], best["settings"], other["settings"]) == (
+        "3",
+        f"algo.tau={BASE['algo']['tau']}",
+        "algo.tau=0.5",
+    )
+    assert [best[f"{what}_to_threshold"] for what in ("runs", "episodes", "seconds")] == ["2", "2", "20.0"]
+    assert 1 <= float(best["final_low"]) < float(best["final_score"]) == pytest.approx(50 / 3)
+    assert other["final_low"] == other["episodes_to_threshold"] == "" and other["statuses"] == "1 running"
+
+
+def test_backends_and_features_are_never_pooled(tmp_path):
+    write_run(tmp_path / "a", [1])
+    write_run(tmp_path / "b", [1], backend="Unity")
+    write_run(tmp_path / "c", [1], features="raw")
+    assert len({(row["backend"], row["features"]) for row in table(tmp_path)}) == 3
+
+
+def test_broken_runs_are_listed_with_what_is_left(tmp_path):
+    damage = {"summary.json": '{"stat', "config.yaml": "a: [", "scores.csv": "\0\0\n", "meta.json": "[]"}
+    for name, text in damage.items():
+        write_run(tmp_path / name, [5, 7])
+        (tmp_path / name / name).write_text(text)
+    write_run(tmp_path / "torn", [5, 7], seed=9)
+    with (tmp_path / "torn/scores.csv").open("a") as file:
+        file.write("3,99,99,99,99,3,3")
+    rows = table(tmp_path)
+    assert sum(int(row["runs"]) for row in rows) == 5 and {row["final_score"] for row in rows} == {"6.0"}
+
+
+@pytest.mark.parametrize(
+    "name", ["=1+1", "<img src=x onerror=alert(1)>", "[red]a|b[x](y)", "$\\nope{$", "@\x1b[2J"]
+)
+def test_names_stay_text(tmp_path, capsys, name):
+    write_run(tmp_path / name, [1, 2], env__name=name)
+    write_run(tmp_path / "other", [1, 2], env__name=name, init_from=name)
+    assert all(row["task"][0] not in "=+-@" for row in table(tmp_path))
+    page, markdown = ((tmp_path / "comparison" / file).read_text() for file in ("report.html", "table.md"))
+    shown = name.replace("\x1b", " ")
+    assert (
+        html.escape(shown) in page
+        and "<img src=x" not in page + markdown
+        and shown in capsys.readouterr().out
+    )
+    assert len({line.replace("\\|", "").count("|") for line in markdown.splitlines()}) == 1
+
+
+def test_a_single_runs_report_has_its_network_and_settings(trained, tmp_path):
+    compare.main([f"runs={trained().path}", f"out={tmp_path}"])
+    page = (tmp_path / "report.html").read_text()
+    assert "Linear(in_features=45" in page and "algo.batch_size" in page and "data:image/png" in page
+    assert "http://" not in page and "https://" not in page
+
+
+def test_no_runs_is_an_error_that_writes_nothing(tmp_path):
+    with pytest.raises(UserError, match="no runs"):
+        compare.main([f"runs={tmp_path}"])
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,184 @@
+import re
+
+import hydra
+import pytest
+from sb3_control.conf import job_name
+
+from sb3_control import cli, sizing
+from sb3_control.config import parse, plain
+from sb3_control.errors import UserError
+from sb3_control.options import flatten
+from tests.helpers import ALGOS, command, configure, shell
+
+
+@pytest.mark.parametrize("name", cli.choices("tuned"))
+def test_tuned_settings_are_picked_up_and_the_command_line_wins(name):
+    choice = [f"{group}={value}" for group, value in zip(("algo", "env"), name.split("-"), strict=True)]
+    tuned = configure(*choice)
+    assert tuned != configure(*choice, "experiment=none") and parse(plain(tuned)) == tuned
+    assert configure(*choice, "algo.gamma=0.5").algo.gamma == 0.5
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+def test_an_algo_file_is_plain_sb3(algo):
+    values = cli.compose("config", [f"algo={algo}", "experiment=none"])["algo"]
+    if algo in ("ddpg", "td3"):
+        del values["target_update_interval"]
+    assert type(hydra.utils.instantiate(values, env="Pendulum-v1", _convert_="all")).__name__ == algo.upper()
+
+
+@pytest.mark.parametrize("text", ["1e6", "1_000_000", "1000000"])
+def test_a_million_in_any_spelling(text):
+    assert repr(configure(f"algo.buffer_size={text}").algo.buffer_size) == "1000000"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("algo.buffer_size=1.5", "algo.buffer_size=1.5.*integer"),
+        ("algo.learning_rat=1", "Did you mean algo.learning_rate"),
+        ("learning_rate=1", "Did you mean algo.learning_rate"),
+        ("+net.nrom=layer", "Did you mean net.norm"),
+        ("algo=dppg", "Did you mean ddpg"),
+        ("algo.gamma=nan", "finite"),
+        ("algo.gamma=null", "needs a value"),
+        ("episodes=true", "should be a number"),
+        ("episodes=0", "greater than or equal to 1"),
+        ("algo.policy_kwargs.net_arch=[64,0]", "net_arch"),
+        ("seed=1,2", "Add -m"),
+        ("seed=((", "Cannot read the argument"),
+        ("seed=${nothing}", "nothing"),
+        ("algo.n_epochs=3", "no algo.n_epochs"),
+        ("+algo.seed=3", "Use seed"),
+        ("algo=ppo noise.kind=ou", "PPO cannot honour noise.kind"),
+        ("algo=ppo noise.sigma=0.3", "noise.sigma has no effect"),
+        ("algo=a2c replay.prioritized=true", "A2C cannot honour replay.prioritized"),
+        ("algo=ppo net.norm=batch", "cannot honour net.norm=batch"),
+        ("algo=ppo optim.max_grad_norm=1", "use algo.max_grad_norm"),
+        ("net.norm_layers=[3]", "has 2 hidden layers"),
+        ("net.action_layer=4", "has 2 hidden layers"),
+        ("algo.train_freq=[1,episode] env.executable=absent", "algo.train_freq=1001"),
+        ("env=pendulum features=derived", "Reacher only"),
+        ("env=pendulum env.goal_size=2", "Reacher's"),
+        ("env=pendulum env.max_episode_steps=10", "easier"),
+        ("env=unity", "env.executable=PATH"),
+        ("env.protocol=api4", "give env.executable"),
+        ("algo.buffer_size=1e12", "GB of memory"),
+        ("env.num_agents=1e10 algo=ppo", "GB of memory"),
+        ("env.executable=absent", "no Unity player"),
+        ("env=CartPole-v1", "continuous actions"),
+        ("resume=absent", "no directory"),
+        ("init_from=.", "not a run directory"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing_behind(overrides, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=message):
+        command(*overrides.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_mistake_needs_neither_torch_nor_a_traceback(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    status, output = shell("algo.tau=2", cwd=tmp_path)
+    assert status == 1 and not re.search(r"\| +(torch|numba|wandb)$", output, re.M)
+    said = [line for line in output.splitlines() if not line.startswith("import time")]
+    assert said == ["Error: algo.tau=2: should be less than or equal to 1."]
+
+
+@pytest.mark.parametrize(
+    "text", [b"a: [1", b"a: 1\na: 2", b"\xff\xfe#\x00", b"- 1", b"# @package _global_\nalgo: 3"]
+)
+def test_a_broken_yaml_file_is_a_short_error(text, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_bytes(text)
+    with pytest.raises(UserError) as error:
+        configure("--config-dir", str(tmp_path), "experiment=mine")
+    assert len(str(error.value)) < 500
+
+
+@pytest.mark.parametrize("name", ["007", "a b/c=d,(e)", "it's", "${oc.env:HOME}", "C:\\runs\\", "é"])
+def test_paths_and_names_stay_text(name):
+    assert configure(f"wandb.name={name}").wandb.name == name
+
+
+def test_job_names_are_readable_and_distinct():
+    assert job_name("+algo.x=[64,64],seed=1") == "algo.x-64_64_seed-1"
+    names = {job_name(f"env.executable={path}") for path in ("../a/b", "../a b", "x" * 300, "x" * 301)}
+    assert len(names) == 4 and all("/" not in name and len(name) < 120 for name in names)
+
+
+def test_threads_are_shared_between_jobs():
+    large = configure("experiment=ddpg_big_batch")
+    assert sizing.thread_count(configure()) == sizing.thread_count(large, 64) == 1
+    assert sizing.wants_gpu(large) and not sizing.wants_gpu(configure())
+
+
+PUBLISHED = {
+    "ddpg_paper": {
+        "algo": {"learning_rate": 4e-4, "batch_size": 128, "buffer_size": 10**6, "tau": 1e-3},
+        "algo.policy_kwargs.net_arch": [400, 300],
+        "net": {"norm": "batch", "norm_layers": [1], "action_layer": 2},
+        "optim.critic_learning_rate": 4e-3,
+    },
+    "ddpg_big_batch": {
+        "algo": {
+            "learning_rate": 1e-3,
+            "batch_size": 2560,
+            "buffer_size": 10**5,
+            "tau": 1e-3,
+            "train_freq": 1,
+        },
+        "algo.policy_kwargs.net_arch": [400, 300],
+        "net": {"norm": "batch", "norm_layers": [1], "norm_position": "after"},
+        "noise": {"kind": "ou", "sigma": 0.1},
+        "optim.critic_learning_rate": 1e-3,
+    },
+    "ddpg_sparse_updates": {
+        "algo": {
+            "learning_rate": 1e-3,
+            "batch_size": 1024,
+            "buffer_size": 10**6,
+            "tau": 1e-3,
+            "train_freq": 10,
+        },
+        "algo.policy_kwargs.net_arch": [128, 256],
+        "net": {"norm": "batch", "norm_position": "before"},
+        "optim.critic_learning_rate": 1e-4,
+    },
+    "ddpg_single_arm": {
+        "algo": {"learning_rate": 2e-3, "batch_size": 128, "tau": 1e-3, "target_update_interval": 20},
+        "algo.policy_kwargs.net_arch": [256, 128, 64],
+        "net": {"init": "fan_in", "last_layer_bound": 3e-3, "action_layer": 2, "norm": "none"},
+        "optim": {"critic_learning_rate": 1e-4, "critic_weight_decay": 1e-4},
+        "env.num_agents": 1,
+        "replay.agents_per_step": 10,
+    },
+    "ddpg_fast_targets": {
+        "algo": {
+            "learning_rate": 5e-4,
+            "batch_size": 64,
+            "buffer_size": 10**5,
+            "tau": 0.1,
+            "target_update_interval": 5,
+        },
+        "optim": {"critic_learning_rate": 5e-4, "critic_weight_decay": 1e-4},
+        "noise": {"kind": "ou", "theta": 0.15, "sigma": 0.1},
+        "net.action_layer": 2,
+    },
+    "a2c_gae": {
+        "algo": {"gae_lambda": 0.95, "n_steps": 5, "learning_rate": 3e-4, "ent_coef": 0.001, "vf_coef": 1},
+        "net.activation": "leaky_relu",
+        "env": {"name": "crawler", "max_episode_steps": 1000},
+    },
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_recipe_is_as_published_and_inherits_nothing_of_ours(name):
+    config = configure(f"experiment={name}")
+    untouched = {"features": "raw", "reward_scale": 1, "normalize.obs": False, "optim.plateau.score": None}
+    expected, actual = flatten(PUBLISHED[name]) | untouched | {"algo.gamma": 0.99}, flatten(plain(config))
+    assert {key: actual[key] for key in expected} == expected and config.algo.name == name.split("_")[0]
+    if decay := {"ddpg_big_batch": 0.99995, "ddpg_fast_targets": 0.9999}.get(name):
+        assert config.noise.schedule.factor(20 * 10_000) == pytest.approx(decay**10_000, rel=1e-4)

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from sb3_control.wrappers import CrawlerScene
+from tests.reference import first_lives, noisy, real_policy
+
+
+def test_the_first_observation_is_the_real_players(reference_data):
+    real = np.loadtxt(reference_data / "crawler/first_observation.txt")
+    np.testing.assert_allclose(CrawlerScene(2).reset(0), [real, real], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "noise", "real"), [("legalaspro_sac", 0.02, 2300), ("legalaspro_td3", 0.2, 1880)]
+)
+def test_policies_from_the_real_player_run_nearly_as_fast(reference_data, name, noise, real):
+    policy = noisy(real_policy(reference_data / "crawler", name), noise, np.random.default_rng(0))
+    assert first_lives(CrawlerScene(32), policy, 1001)[0].mean() == pytest.approx(real, rel=0.2)
+
+
+def test_a_random_policy_lives_as_long_as_on_the_real_player():
+    rng = np.random.default_rng(0)
+    _, lives = first_lives(CrawlerScene(160), lambda obs: rng.uniform(-1, 1, (160, 20)), 1001)
+    assert lives.mean() == pytest.approx(208, rel=0.25)
+
+
+def test_nothing_blows_up_in_a_million_steps():
+    scene, rng = CrawlerScene(96), np.random.default_rng(0)
+    scene.reset(0)
+    fastest = highest = 0
+    for number in range(10_500):
+        if number % 500 == 0:
+            constant = np.vstack([np.ones(20), -np.ones(20), np.zeros(20), rng.choice([-1, 0, 1], (29, 20))])
+        step = scene.step(
+            np.vstack([rng.uniform(-1, 1, (32, 20)), rng.choice([-1e9, 1e9], (32, 20)), constant])
+        )
+        assert np.isfinite(step.final_obs).all() and np.isfinite(step.reward).all()
+        fastest, highest = (
+            max(fastest, np.abs(step.final_obs).max()),
+            max(highest, step.final_obs[:, 3].max()),
+        )
+    assert fastest < 500 and highest < 30
+
+
+def test_a_crawler_does_not_depend_on_the_others():
+    alone, many, rng, falls = CrawlerScene(1), CrawlerScene(19), np.random.default_rng(0), np.zeros(19)
+    for _ in range(400):
+        actions = rng.uniform(-1, 1, (19, 20))
+        step = many.step(actions)
+        assert np.array_equal(alone.step(actions[17:18]).obs[0], step.obs[17])
+        falls += step.terminated
+    assert len(set(falls)) > 1
+
+
+def test_a_fall_costs_one_and_restores_the_pose_but_not_the_commands():
+    scene = CrawlerScene(1)
+    first, raised = scene.reset(0)[0], np.array([[-1, 0] * 4 + [-1] * 4 + [1] * 8])
+    step = next(step for step in (scene.step(raised) for _ in range(50)) if step.done)
+    assert step.terminated and not step.truncated and step.reward == pytest.approx(-1, abs=0.2)
+    assert np.array_equal(step.obs[0, 3:27], first[3:27]) and step.obs[0, 27:31].tolist() == [0, 0.5, 0, 1]
+
+
+def test_standing_still_earns_fifty_and_times_out_at_step_1001():
+    scene, stand = CrawlerScene(1), np.array([[1, 0] * 4 + [0.2] * 4 + [1] * 8])
+    steps = [scene.step(stand) for _ in range(1001)]
+    assert [step.done[0] for step in steps] == [False] * 1000 + [True] and steps[-1].truncated
+    assert sum(step.reward[0] for step in steps) == pytest.approx(50, abs=5)

@@ -1,0 +1,179 @@
+import errno
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from sb3_control import enjoy
+from sb3_control.errors import UserError
+from sb3_control.runs import Run, RunWriter
+from tests.helpers import ALGOS, command, episodes_done, start, stop_at, timeless, tiny, train_run, wait_for
+from tests.players import make_player
+from tests.wandb_file import logged
+
+SCHEDULE = "optim.schedule={kind:linear,steps:600}"
+EXTRAS = {
+    "ddpg": ["noise.kind=ou", "replay.prioritized=true", "replay.agents_per_step=2", "optim.plateau.score=0"],
+    "td3": ["algo.policy_delay=2", "net.norm=batch", "optim.max_grad_norm=0.1", "algo.train_freq=3"],
+    "sac": [
+        "algo.use_sde=true",
+        "algo.train_freq=4",
+        "normalize.reward=true",
+        "algo.target_update_interval=3",
+    ],
+    "ppo": ["algo.use_sde=true"],
+    "a2c": [],
+}
+
+
+def same_weights(first, second):
+    weights = [Run(run.path).policy("last")["weights"] for run in (first, second)]
+    return all(torch.equal(weights[0][name], weights[1][name]) for name in weights[0])
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("task", [[], ["env=crawler", "env.goal_size=null", "env.max_episode_steps=17"]])
+def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, algo, task):
+    settings = [*tiny(algo), *task, *EXTRAS[algo], SCHEDULE]
+    whole = train_run(tmp_path / "whole", *settings, "episodes=10")
+    cut = tmp_path / "cut"
+    stop_at(5, monkeypatch, *settings, "episodes=7", f"hydra.run.dir={cut}")  # in the warm-up
+    stop_at(62, monkeypatch, f"resume={cut}")
+    assert Run(cut).summary["status"] == "interrupted"
+    command(f"resume={cut}")
+    assert Run(cut).summary["episodes"] == 7
+    command(f"resume={cut}", "episodes=10")
+    assert timeless(Run(cut)) == timeless(whole) and same_weights(Run(cut), whole)
+    times = [row.wall_seconds for row in Run(cut).scores()]
+    assert times == sorted(times) and Run(cut).summary["updates"] == whole.summary["updates"]
+
+
+@pytest.mark.parametrize(
+    ("algo", "signum"), [("ddpg", signal.SIGKILL), ("ppo", signal.SIGKILL), ("sac", signal.SIGINT)]
+)
+def test_a_killed_process_resumes_exactly(tmp_path, algo, signum):
+    settings = [
+        *tiny(algo),
+        "checkpoint.steps=100",
+        "env=pendulum",
+        "env.goal_size=null",
+        "env.solve_score=null",
+    ]
+    process = start(*settings, "episodes=9999", f"hydra.run.dir={tmp_path / 'cut'}")
+    wait_for(lambda: episodes_done(tmp_path / "cut") >= 3)
+    with pytest.raises(UserError, match="Another process"):
+        command(f"resume={tmp_path / 'cut'}")
+    process.send_signal(signum)
+    output = process.communicate()[0]
+    assert signum == signal.SIGKILL or (
+        process.returncode == 130 and "resume=" in output and "Traceback" not in output
+    )
+    budget = f"episodes={episodes_done(tmp_path / 'cut') + 4}"
+    command(f"resume={tmp_path / 'cut'}", budget)
+    assert timeless(Run(tmp_path / "cut")) == timeless(train_run(tmp_path / "whole", *settings, budget))
+
+
+@pytest.mark.parametrize("name", ["state.pt", "replay.npz"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) // 2], lambda data: data[:999] + b"!!!!" + data[1003:]]
+)
+def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path, capsys, name, damage):
+    settings = [*tiny(), "checkpoint.steps=100"]
+    run = train_run(tmp_path / "cut", *settings, "episodes=3", "wandb.mode=offline", "wandb.video=false")
+    file = run.checkpoints()[0] / name
+    file.write_bytes(damage(file.read_bytes()))
+    command(f"resume={run.path}", "episodes=5")
+    assert "is damaged" in capsys.readouterr().out
+    assert timeless(run) == timeless(train_run(tmp_path / "whole", *settings, "episodes=5"))
+    sessions = logged(run.path)
+    steps = [row["env_steps"] for session in sessions for row in session.history]
+    assert len({session.run.run_id for session in sessions}) == 1 and steps[-4:] == [120, 180, 240, 300]
+
+
+def test_a_missing_buffer_is_refilled_before_any_update(tmp_path, capsys):
+    run = train_run(tmp_path, *tiny(), "episodes=2")
+    (run.checkpoints()[0] / "replay.npz").unlink()
+    command(f"resume={tmp_path}", "episodes=5")
+    assert (
+        "file is gone" in capsys.readouterr().out
+        and Run(tmp_path).summary["updates"] == run.summary["updates"]
+    )
+    command(f"resume={tmp_path}", "episodes=20")
+    assert Run(tmp_path).summary["updates"] > run.summary["updates"]
+
+
+def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch):
+    run = train_run(tmp_path / "cut", *tiny(), "episodes=2")
+    before = {path: path.read_bytes() for path in run.path.glob("checkpoints/step-*/*")}
+
+    def full(path, **_):
+        Path(path).write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left on device"):
+        patch.setattr("numpy.savez", full)
+        command(f"resume={run.path}", "episodes=4")
+    assert {path: path.read_bytes() for path in run.path.glob("checkpoints/*/*")} == before
+    command(f"resume={run.path}")
+    assert timeless(run) == timeless(train_run(tmp_path / "whole", *tiny(), "episodes=4"))
+
+
+def test_a_run_is_never_overwritten_or_turned_into_another(tmp_path, capsys):
+    run = train_run(tmp_path, *tiny(), "episodes=1")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    with pytest.raises(UserError, match="already holds a run"):
+        train_run(tmp_path, *tiny())
+    for change in ("seed=5", "algo=ppo", "algo.gamma=0.1", "env.num_agents=4", "env.executable=somewhere"):
+        with pytest.raises(UserError, match="resuming cannot change"):
+            command(f"resume={tmp_path}", change)
+    command(*tiny(), f"resume={tmp_path}")
+    assert "finished already" in capsys.readouterr().out
+    assert {path: path.read_bytes() for path in before} == before
+    with RunWriter(run.path) as writer:
+        writer.update_summary(format_version=99)
+    with pytest.raises(UserError, match="format 99"):
+        Run(tmp_path)
+
+
+def test_on_a_player_the_cut_episode_starts_again(tmp_path, monkeypatch):
+    task = [
+        "env=unity",
+        f"env.executable={make_player(tmp_path, 'mlagents', lives=[10] * 3)}",
+        "env.goal_size=null",
+    ]
+    stop_at(24, monkeypatch, *tiny(), *task, "episodes=4", f"hydra.run.dir={tmp_path / 'run'}")
+    command(f"resume={tmp_path / 'run'}")
+    assert [(row.score, row.env_steps) for row in Run(tmp_path / "run").scores()] == [
+        (10, n) for n in (30, 60, 102, 132)
+    ]
+
+
+def test_init_from_takes_weights_normaliser_and_shape_to_another_backend(trained, tmp_path):
+    source, player = trained("td3"), make_player(tmp_path, "api4", task="reacher", agents=2)
+    settings = [
+        f"env.executable={player}",
+        "env.num_agents=2",
+        "env.max_episode_steps=5",
+        "wandb.mode=disabled",
+    ]
+    run = train_run(
+        tmp_path / "run", f"init_from={source.path}", "init_checkpoint=last", *settings, "episodes=1"
+    )
+    assert same_weights(source, run) and (run.summary["algo"], run.summary["backend"]) == ("td3", "Unity")
+    assert (
+        run.policy("last")["normalizer"]["obs"]["count"] > source.policy("last")["normalizer"]["obs"]["count"]
+    )
+    with pytest.raises(UserError, match="do not fit"):
+        train_run(tmp_path / "other", f"init_from={source.path}", "features=raw")
+
+
+def test_a_run_of_format_1_opens_whole(tmp_path, capsys):
+    path = shutil.copytree(Path(__file__).parent / "fixtures/run_format_1", tmp_path / "run")
+    before = Run(path).scores()
+    enjoy.main([f"run_dir={path}", "episodes=1"])
+    command(f"resume={path}", "episodes=4")
+    output = capsys.readouterr().out
+    assert "Mean" in output and "Resuming in episode 3" in output and "Warning" not in output
+    assert Run(path).scores()[:2] == before and len(Run(path).scores()) == 4

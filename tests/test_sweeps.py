@@ -1,0 +1,156 @@
+import os
+import signal
+
+import optuna
+import psutil
+import pytest
+
+from sb3_control import cli, tune
+from sb3_control.errors import UserError
+from sb3_control.options import flatten
+from sb3_control.runs import Run
+from sb3_control.space import parse_space
+from tests.helpers import (
+    QUIET,
+    command,
+    configure,
+    episodes_done,
+    start,
+    stop_at,
+    timeless,
+    tiny,
+    train_run,
+    wait_for,
+)
+from tests.players import make_player
+from tests.wandb_file import logged
+
+SMALL = ["env.num_agents=3", "env.max_episode_steps=20", "episodes=2", "wandb.video=false"]
+
+
+def test_a_sweep_writes_readable_names_and_one_wandb_group(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command("-m", "algo=ddpg,ppo", "seed=1,2", *SMALL)
+    (sweep,) = tmp_path.glob("outputs/*")
+    sessions = {path.name: logged(path)[0] for path in sweep.iterdir() if path.is_dir()}
+    assert sorted(sessions) == [f"algo-{algo}_seed-{seed}" for algo in ("ddpg", "ppo") for seed in (1, 2)]
+    assert {session.run.run_group for session in sessions.values()} == {sweep.name}
+    assert (
+        len({session.run.run_id for session in sessions.values()}) == 4
+        and sessions["algo-ppo_seed-2"].config["seed"] == 2
+    )
+
+
+def test_two_commands_at_once_get_two_directories(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        command(*tiny(), "episodes=1")
+    assert len(list(tmp_path.glob("outputs/*/summary.json"))) == 2
+
+
+@pytest.mark.parametrize("swept", ["algo.gamma=0.9,7,0.95", "device=cpu,cuda:99,auto"])
+def test_a_failed_job_is_marked_and_the_rest_run(tmp_path, swept):
+    with pytest.raises(UserError, match="Not every job succeeded"):
+        command("-m", swept, *SMALL, f"hydra.sweep.dir={tmp_path}")
+    ends = sorted(
+        (Run(path).summary["status"], logged(path)[0].exit_code)
+        for path in tmp_path.iterdir()
+        if path.is_dir()
+    )
+    assert ends == [("failed", 1), ("finished", 0), ("finished", 0)]
+
+
+def test_a_repeated_sweep_skips_resumes_and_starts(tmp_path, monkeypatch, capsys):
+    sweep = ["-m", *tiny(), "seed=1,2,3,4,5,6", "episodes=2", f"hydra.sweep.dir={tmp_path}"]
+    stop_at(3 * 40 + 25, monkeypatch, *sweep)
+    capsys.readouterr()
+    command(*sweep)
+    output = capsys.readouterr().out
+    assert [output.count(words) for words in ("skipped", "Resuming", "Finished after 2")] == [3, 1, 3]
+
+
+def test_a_sweep_opens_and_closes_a_player_for_each_job(tmp_path):
+    before, task = (
+        set(psutil.Process().children()),
+        ["env=unity", f"env.executable={make_player(tmp_path, 'api4')}"],
+    )
+    command("-m", "seed=1,2,3", *task, *QUIET, "episodes=1", f"hydra.sweep.dir={tmp_path}")
+    assert ["asked to quit" in log.read_text() for log in tmp_path.glob("*/player.log")] == [True] * 3
+    assert set(psutil.Process().children()) <= before
+
+
+def test_stopping_a_parallel_sweep_checkpoints_every_worker(tmp_path):
+    launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"hydra.sweep.dir={tmp_path}"]
+    process = start("-m", *tiny(), "seed=1,2,3", "episodes=99999", *launcher)
+    jobs = [tmp_path / f"algo-ddpg_seed-{seed}" for seed in (1, 2)]
+    wait_for(lambda: all(map(episodes_done, jobs)))
+    process.terminate()
+    assert "Traceback" not in process.communicate(timeout=120)[0] and process.returncode == 143
+    for run in map(Run, jobs):
+        assert (
+            run.summary["status"] == "interrupted"
+            and run.policy("last")["env_steps"] == run.summary["env_steps"]
+        )
+
+
+def test_a_job_out_of_time_is_requeued_and_resumes(tmp_path):
+    launcher = ["hydra/launcher=submitit_local", f"hydra.sweep.dir={tmp_path}"]
+    settings = [*tiny(), "seed=1", "episodes=40"]
+    process, job = start("-m", *settings, *launcher), tmp_path / "algo-ddpg_seed-1"
+    wait_for(lambda: episodes_done(job) >= 1)
+    workers = [
+        p for p in psutil.Process(process.pid).children(True) if "submitit.core._submit" in p.cmdline()
+    ]
+    os.kill(workers[-1].pid, signal.SIGUSR2)
+    output = process.communicate(timeout=200)[0]
+    assert process.returncode == 0, output
+    assert "Resuming" in (job / "train.log").read_text()
+    assert timeless(Run(job)) == timeless(train_run(tmp_path / "whole", *settings))
+
+
+def search(directory, *arguments):
+    tune.main(cli.prepare([*tiny(), "episodes=2", "seeds=[1,2]", f"study={directory}", *arguments]))
+    return optuna.load_study(study_name="sb3_control", storage=f"sqlite:///{directory}/study.db")
+
+
+def test_a_study_restarts_and_its_winner_trains_as_it_is(tmp_path):
+    search(tmp_path, "trials=2")
+    study = search(tmp_path, "trials=2", "sampler=random")
+    assert len(study.trials) == 4 and "algo.batch_size" not in study.best_params
+    winner = train_run(
+        tmp_path / "run", "--config-dir", tmp_path, "experiment=winner", "seed=1", "episodes=2", *QUIET
+    )
+    assert timeless(winner) == timeless(Run(tmp_path / f"trial-{study.best_trial.number}/seed-1"))
+    assert configure("--config-dir", str(tmp_path), "experiment=winner").episodes == configure().episodes
+    with pytest.raises(UserError, match="has objective=score"):
+        search(tmp_path, "objective=time")
+
+
+def test_a_diverged_trial_is_recorded_and_the_grid_goes_on(tmp_path):
+    grid = ["search=none", "+search.algo.learning_rate=[1e30,1e-3]", "+search.net.norm_layers=[[1],[1,2]]"]
+    for _ in range(2):
+        study = search(tmp_path, *grid, "sampler=grid", "objective=time", "env.solve_score=0")
+    assert (
+        sorted(trial.user_attrs.get("status", "complete") for trial in study.trials)
+        == ["complete"] * 2 + ["diverged"] * 2
+    )
+    assert study.best_params["algo.learning_rate"] == 1e-3 and 0 < study.best_value < 1000
+
+
+def test_a_poor_trial_is_pruned(tmp_path):
+    space = ["search=none", "+search.algo.tau=[0.1]", "episodes=6", "seeds=[1]"]
+    study = search(tmp_path, *space, "trials=1")
+    good = {
+        "value": 99.0,
+        "intermediate_values": dict.fromkeys(range(7), 99.0),
+        "user_attrs": {"settings": {}},
+    }
+    study.add_trials([optuna.trial.create_trial(**good) for _ in range(5)])
+    assert search(tmp_path, *space, "trials=1").trials[-1].state.name == "PRUNED"
+    assert Run(tmp_path / "trial-6/seed-1").summary["episodes"] < 6
+
+
+@pytest.mark.parametrize("algo", cli.choices("algo"))
+def test_every_algorithm_has_a_space_of_its_own_options(algo):
+    values = cli.compose("tune", [f"algo={algo}"])
+    assert set() < set(parse_space(values.pop("search"))) <= set(flatten(values))

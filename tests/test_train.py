@@ -1,0 +1,220 @@
+import csv
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import wandb
+from gymnasium.envs.classic_control import PendulumEnv
+
+from sb3_control import dashboard, wrappers
+from sb3_control.errors import Diverged, UserError
+from sb3_control.runs import Run
+from sb3_control.schema import Wandb
+from sb3_control.tracking import WandbRun
+from tests.helpers import ALGOS, QUIET, timeless, tiny, train_run
+from tests.players import make_player
+from tests.wandb_file import logged
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+def test_a_run_directory_has_the_public_files(trained, algo):
+    path = trained(algo).path
+    rows = list(csv.DictReader((path / "scores.csv").read_text().splitlines()))
+    assert list(rows[0]) == ["episode", "score", "min", "max", "window_mean", "env_steps", "wall_seconds"]
+    assert [(row["episode"], row["env_steps"]) for row in rows] == [
+        (str(n), str(60 * n)) for n in range(1, 6)
+    ]
+    expected = {"format_version": 1, "status": "solved", "episodes": 5, "env_steps": 300, "solved_episode": 5}
+    expected |= {"backend": "built-in", "features": "derived", "window_mean": float(rows[-1]["window_mean"])}
+    assert expected.items() <= json.loads((path / "summary.json").read_text()).items()
+    assert (path / "curve.png").read_bytes()[:4] == b"\x89PNG" and "Solved at episode 5" in (
+        path / "train.log"
+    ).read_text()
+    assert "torch" in Run(path).meta["versions"] and "git_commit" in Run(path).meta
+
+
+def test_wandb_gets_config_scores_losses_video_and_the_best_model(trained):
+    run = trained()
+    (session,) = logged(run.path)
+    assert session.config["algo"]["batch_size"] == 16 and session.config["backend"] == "built-in"
+    rows = [row for row in session.history if "score/mean" in row]
+    assert [(row["env_steps"], row["score/mean"]) for row in rows] == [
+        (r.env_steps, r.score) for r in run.scores()
+    ]
+    assert {"train/critic_loss", "time/env_steps_per_second", "score/window_mean"} <= set(rows[-1])
+    assert any(metric.glob_name == "*" and metric.step_metric == "env_steps" for metric in session.metrics)
+    assert session.summary["solved_episode"] == 5 and session.exit_code == 0
+    assert "checkpoints/best.pt" in [entry.path for entry in session.artifacts[0].manifest.contents]
+    assert any(key.startswith("video") for row in session.history for key in row)
+
+
+def test_every_panel_of_the_dashboard_shows_something_that_we_log(trained):
+    sessions = [logged(trained(algo).path)[0] for algo in ALGOS]
+    known = {key for session in sessions for row in session.history for key in row}
+    panels = [
+        panel for section in dashboard.workspace("team", "project").sections for panel in section.panels
+    ]
+    assert len(panels) > 15
+    for panel in panels:
+        metrics = [*getattr(panel, "y", []), *getattr(panel, "metrics", []), getattr(panel, "x", "env_steps")]
+        assert {getattr(metric, "name", metric) for metric in metrics} <= known
+    assert dashboard.OUTCOME in known and "algorithm" in sessions[0].config
+    assert all(
+        key == "seed" or key.removeprefix("algo.") in sessions[0].config["algo"] for key in dashboard.SWEPT
+    )
+
+
+@pytest.mark.parametrize("broken", [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "log_artifact")])
+def test_a_wandb_outage_never_stops_training(tmp_path, monkeypatch, capsys, broken):
+    monkeypatch.setattr(*broken, lambda *_, **__: (_ for _ in ()).throw(ConnectionError("outage")))
+    run = train_run(tmp_path, *tiny(), "episodes=3", "wandb.mode=offline", "wandb.video=false")
+    assert run.summary["status"] == "finished" and capsys.readouterr().out.count("(outage)") == 1
+
+
+def test_auto_is_online_only_with_credentials(tmp_path, monkeypatch):
+    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert WandbRun.resolve_mode(Wandb()) == "offline"
+    with pytest.raises(UserError, match="wandb login"):
+        WandbRun.resolve_mode(Wandb(mode="online"))
+    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password made-up")
+    assert WandbRun.resolve_mode(Wandb()) == "online"
+
+
+def test_ppo_learns_reacher(tmp_path):
+    run = train_run(tmp_path, "algo=ppo", "episodes=15", "env.solve_window=1", *QUIET)
+    assert run.summary["status"] == "solved" and run.scores()[0].score < 10 < 30 <= run.scores()[-1].score
+
+
+def test_scores_are_raw_whatever_is_learnt_from(tmp_path):
+    scaling = ["reward_scale=1000", "normalize.reward=true", "env.goal_size=100"]
+    assert [
+        row.score for row in train_run(tmp_path, *tiny(), "episodes=2", *scaling).scores()
+    ] == pytest.approx([0.8] * 2)
+
+
+def test_solving_stops_the_run_unless_asked_not_to(tmp_path):
+    easy = [*tiny("ppo"), "episodes=4", "env.solve_score=0", "env.solve_window=2"]
+    short, long = train_run(tmp_path / "a", *easy), train_run(tmp_path / "b", *easy, "stop_on_solve=false")
+    assert [(run.summary["episodes"], run.summary["solved_episode"]) for run in (short, long)] == [
+        (2, 2),
+        (4, 2),
+    ]
+    assert timeless(short) == timeless(long)[:2]
+
+
+def test_the_summary_of_updates_matches_their_count(tmp_path, capsys):
+    pace = ["algo.train_freq=20", "algo.gradient_steps=10", "env.num_agents=20", "algo.learning_starts=0"]
+    run = train_run(tmp_path, *tiny(), *pace, "episodes=3")
+    output = capsys.readouterr().out
+    assert (
+        "0.025 updates per transition" in output
+        and run.summary["updates"] == 0.025 * run.summary["env_steps"]
+    )
+    assert "sb3_control.enjoy" in output and output.endswith("(backend: built-in, features: derived).\n")
+
+
+def test_updates_thin_out_only_while_the_score_holds(tmp_path):
+    base = [*tiny(), "episodes=5", "algo.learning_starts=0", "optim.plateau.share=0.25"]
+    updates = [
+        train_run(tmp_path / str(s), *base, f"optim.plateau.score={s}").summary["updates"] for s in (0, 99)
+    ]
+    assert updates == [19 + 81 // 4, 100]
+
+
+def test_a_rollout_longer_than_the_budget_gets_a_warning_and_is_not_waited_for(tmp_path, capsys):
+    run = train_run(tmp_path, *tiny("ppo"), "episodes=1", "algo.n_steps=500000")
+    assert "Warning: A rollout of 1,500,000 env steps is longer" in capsys.readouterr().out
+    assert run.summary["episodes"] == 1 and run.policy("last")["env_steps"] < 10_000
+
+
+def test_a_save_period_need_not_be_a_multiple_of_the_arms(tmp_path):
+    run = train_run(tmp_path, *tiny(), "episodes=3", "checkpoint.steps=50", "checkpoint.keep=4")
+    assert [int(path.name[5:]) for path in run.checkpoints()] == [180, 150, 102, 51]
+
+
+def test_the_best_policy_carries_the_normaliser_of_its_time(trained):
+    for policy in map(trained().policy, ("best", "last")):
+        assert policy["normalizer"]["obs"]["count"] == pytest.approx(policy["env_steps"] + 3, abs=0.01)
+
+
+@pytest.mark.parametrize("algo", ["ddpg", "ppo"])
+def test_non_finite_values_never_reach_the_learner(tmp_path, monkeypatch, algo):
+    real, rng = PendulumEnv.step, np.random.default_rng(0)
+
+    def step(self, action):
+        obs, reward, *rest = real(self, action)
+        return obs * (np.nan if rng.random() < 0.05 else 1), np.inf if rng.random() < 0.05 else reward, *rest
+
+    monkeypatch.setattr(PendulumEnv, "step", step)
+    task = ["env=pendulum", "env.goal_size=null", "env.solve_score=null", "normalize={obs:true,reward:true}"]
+    run = train_run(tmp_path, *tiny(algo), *task, "episodes=5")
+    assert (
+        run.summary["status"] == "finished"
+        and run.summary["non_finite_values"] > 10
+        and len(run.scores()) == 5
+    )
+    assert all(np.isfinite(moments["var"]).all() for moments in run.policy("last")["normalizer"].values())
+
+
+@pytest.mark.parametrize("algo", ["ddpg", "sac", "a2c"])
+def test_divergence_keeps_the_last_good_checkpoint(tmp_path, algo):
+    with pytest.raises(Diverged, match=r"lower algo\.learning_rate"):
+        train_run(tmp_path, *tiny(algo), "episodes=50", "algo.learning_rate=1e30", "checkpoint.steps=9")
+    assert Run(tmp_path).summary["status"] == "diverged"
+    assert all(weight.isfinite().all() for weight in Run(tmp_path).policy("last")["weights"].values())
+
+
+@pytest.mark.parametrize("task", ["lunar_lander", "bipedal_walker", "MountainCarContinuous-v0", "crawler"])
+def test_other_tasks_train(tmp_path, task):
+    if task in ("lunar_lander", "bipedal_walker"):
+        pytest.importorskip("Box2D")
+    run = train_run(tmp_path, f"env={task}", *tiny("tqc"), "env.goal_size=null", "episodes=2")
+    assert (run.summary["env"], run.summary["episodes"], run.summary["features"]) == (task, 2, "raw")
+
+
+def test_tensorboard_is_an_option(tmp_path):
+    train_run(tmp_path, *tiny(), "episodes=1", "tensorboard=true")
+    assert b"score/mean" in next(tmp_path.glob("tensorboard/events*")).read_bytes()
+
+
+def test_a_restarted_player_costs_only_the_broken_episode(tmp_path):
+    player = make_player(tmp_path, "api4", lives=[5] * 3, fault="exit", fault_at=13, fault_times=1)
+    task = ["env=unity", f"env.executable={player}", "env.goal_size=null"]
+    run = train_run(tmp_path / "run", *tiny(), *task, "episodes=5")
+    assert [row.score for row in run.scores()] == [5] * 5 and run.summary["backend"] == "Unity"
+    replay = np.load(run.checkpoints()[0] / "replay.npz")
+    ages = replay["next_observations"][..., 1] - replay["observations"][..., 1]
+    assert (~replay["valid"]).sum() == 3 and (ages[replay["dones"] == 0] == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("quirks", "message"), [({}, "4 observations"), ({"task": "reacher", "agents": 1}, "1 agent")]
+)
+def test_a_player_of_another_task_is_refused(tmp_path, quirks, message):
+    with pytest.raises(UserError, match=message):
+        train_run(tmp_path / "run", f"env.executable={make_player(tmp_path, 'api4', **quirks)}", *QUIET)
+    assert Run(tmp_path / "run").summary["status"] == "failed" and (tmp_path / "run/player.log").exists()
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path):
+    ours, theirs = pty.openpty()
+    arguments = [sys.executable, "-m", "sb3_control", *tiny(), "episodes=9", f"hydra.run.dir={tmp_path}"]
+    with subprocess.Popen(arguments, stdout=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}):
+        seen = b""
+        while b"backend: built-in, features" not in seen:
+            seen += os.read(ours, 4096)
+    os.close(ours), os.close(theirs)
+    assert b"episode 9/9  score" in seen and b" left" in seen and b"episode 3  score" not in seen
+
+
+def test_the_wrappers_work_with_plain_sb3():
+    from stable_baselines3 import PPO
+
+    model = PPO("MlpPolicy", wrappers.SceneVecEnv(wrappers.ReacherScene(4)), n_steps=16).learn(64)
+    assert model.num_timesteps == 64
