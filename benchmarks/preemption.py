@@ -29,9 +29,7 @@ def main():
     subprocess.run(["scancel", "--signal=USR2", job_id], check=True)
     print(sweep.communicate(timeout=600)[0])
     equal = timeless(Run(job)) == timeless(train_run(folder / "uninterrupted", *SETTINGS))
-    print(
-        f"Exit status {sweep.returncode}, {resumes()} resumes, scores equal to an uninterrupted run's: {equal}"
-    )
+    print(f"Exit status {sweep.returncode}, {resumes()} resumes, scores as if uninterrupted: {equal}")
     raise SystemExit(0 if equal and resumes() == 2 and not sweep.returncode else 1)
 
 

@@ -41,6 +41,7 @@ _TEXT_KEYS = (
     *("env.executable", "env.behavior", "env.name", "wandb.name", "wandb.group", "wandb.project"),
     *("hydra.run.dir", "hydra.sweep.dir"),
 )
+_NO_HEADER = "An experiment's file needs '# @package _global_' as its very first line, before any '---'."
 _CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError)
 
 
@@ -93,8 +94,15 @@ def literal(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
+def spelt(value: object) -> str:
+    """A value as it is written on the command line."""
+    return yaml.safe_dump([value], default_flow_style=True).strip()[1:-1].replace(", ", ",")
+
+
 def to_tree(composed: DictConfig) -> Tree:
     tree: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    if "experiment" in tree:
+        raise UserError(_NO_HEADER)
     return dict(tree)
 
 
@@ -125,7 +133,7 @@ def run(
     if usage and {"-h", "--help"} & set(sys.argv):
         print(usage.strip(), end="\n\n")
         for key, field in fields(schema):
-            setting = f"{key}={yaml.safe_dump([field.default], default_flow_style=True).strip()[1:-1]}"
+            setting = f"{key}={spelt(field.default)}"
             print(textwrap.fill(f"  {setting:24} {field.description}", 100, subsequent_indent=" " * 27))
         return
     try:
@@ -172,6 +180,8 @@ def _explain(error: BaseException, schema: type[BaseModel]) -> str:
         return f"There is no {group}={name}.{suggest(name, error.options)} Choose from: {listed}."
     if isinstance(error, OverrideParseException):
         return f"Cannot read the argument {error.override!r}. Write KEY=VALUE, and quote unusual values."
+    if "@experiment" in text:
+        return _NO_HEADER
     if match := re.match(r"Could not override '([^']+)'", text):
         key, known = match[1], [key for key, _ in fields(schema)]
         known += [

@@ -97,6 +97,14 @@ def test_a_broken_yaml_file_is_a_short_error(text, tmp_path):
     assert len(str(error.value)) < 500
 
 
+@pytest.mark.parametrize("body", ["seed: 3", "defaults: [override /algo: ppo]"])
+def test_an_experiment_without_its_header_is_told_so(body, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_text(f"---\n# @package _global_\n{body}")
+    with pytest.raises(UserError, match="very first line"):
+        configure("--config-dir", str(tmp_path), "experiment=mine")
+
+
 @pytest.mark.parametrize("name", ["007", "a b/c=d,(e)", "it's", "${oc.env:HOME}", "C:\\runs\\", "é"])
 def test_paths_and_names_stay_text(name):
     assert configure(f"wandb.name={name}").wandb.name == name

@@ -62,7 +62,7 @@ def test_a_policy_scores_the_same_in_a_player(trained, play, tmp_path, protocol)
 
 
 def test_a_policy_that_does_not_fit_the_task_is_refused(trained, play):
-    with pytest.raises(UserError, match="takes 33 inputs.*has 3 and 1"):
+    with pytest.raises(UserError, match=r"takes 33 inputs.*has 3 and 1"):
         play(f"run_dir={trained().path}", "env=pendulum")
 
 

@@ -71,7 +71,7 @@ class Api4Session(Session):
         reward, done, timed_out = self._slots.arrange(outcomes).T
         done, before, self._obs = (done > 0) | report.global_done, self._obs, self._observations(agents)
         truncated = done & (timed_out > 0)
-        # Beside done comes the next life's first observation. The last one is never sent: take the one before.
+        # With done comes the next life's first observation. The last is never sent: take the one before.
         final_obs = np.where(done[:, None], before, self._obs) if done.any() else self._obs
         return Step(self._obs, reward, done ^ truncated, truncated, final_obs)
 

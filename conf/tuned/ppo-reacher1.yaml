@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - ppo-reacher20
+  - _self_
+
+algo:
+  n_steps: 640

@@ -1,0 +1,90 @@
+"""The docs' commands run, and their list of options is the schema's. Run this module to rewrite that list."""
+
+import importlib
+import re
+import shlex
+
+import yaml
+
+from sb3_control import cli
+from sb3_control.options import fields
+from sb3_control.schema import Config
+from tests.helpers import ROOT, command, configure
+from tests.players import make_player
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+INTRO = """# Training options
+
+Set one as `KEY=VALUE`. A default here holds unless the `env`, tuned or experiment file says otherwise;
+those of `algo.*` are in the algorithm's own file. Any other argument of its constructor works as
+`+algo.NAME=VALUE`. The other commands list their options with `--help`.
+
+| Option | Default | Meaning |
+|---|---|---|
+"""
+TINY = {
+    "": ["max_env_steps=40"],
+    ".enjoy": ["episodes=1", "video_steps=2", "env.max_episode_steps=5"],
+    ".tune": ["trials=1", "episodes=1", "seeds=[1]", "env.max_episode_steps=5"],
+}
+
+
+def options_page():
+    rows = []
+    for key, field in fields(Config):
+        kinds = re.search(r"Literal\[(.*?)\]", str(field.annotation))
+        choices = (
+            f" One of {kinds[1].replace(chr(39), '`')}."
+            if kinds and "," in kinds[1] and key[:5] != "algo."
+            else ""
+        )
+        default = "" if key.startswith("algo.") else f"`{cli.spelt(field.default)}`"
+        rows.append(f"| `{key}` | {default} | {field.description}{choices} |\n")
+    return INTRO + "".join(rows)
+
+
+def blocks(language):
+    order = sorted(PAGES, key=lambda page: page.stem != "training")  # it makes the run that other pages use
+    return [
+        block for page in order for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+    ]
+
+
+def test_the_list_of_options_is_the_schemas():
+    assert (ROOT / "docs/options.md").read_text() == options_page()
+
+
+def test_links_lead_somewhere():
+    links = [
+        page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    ]
+    assert links and [link for link in links if not link.exists()] == []
+
+
+def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    make_player(tmp_path, "api4", "Reacher_Linux/Reacher.x86_64", task="reacher")
+    for line in "".join(blocks("sh")).splitlines():
+        if (match := re.search(r"python -m sb3_control(\S*)(.*)", line)) and "launcher=slurm" not in line:
+            arguments = [*shlex.split(match[2], comments=True), *TINY.get(match[1], [])]
+            arguments = [argument.replace("outputs/RUN", "outputs/first") for argument in arguments]
+            if match[1]:
+                importlib.import_module(f"sb3_control{match[1]}").main(cli.prepare(arguments))
+            else:
+                command(*arguments)
+    for example in blocks("python"):
+        exec(example, {})
+    assert {"arms.gif", "comparison", "policy.onnx", "report.json"} <= {
+        path.name for path in tmp_path.iterdir()
+    }
+
+
+def test_the_wandb_sweep_sets_options_that_exist():
+    sweep = yaml.safe_load(blocks("yaml")[0])
+    drawn = [f"{key}={span['min']}" for key, span in sweep["parameters"].items()]
+    assert configure(*sweep["command"][4:-1], *drawn).algo.gamma == sweep["parameters"]["algo.gamma"]["min"]
+
+
+if __name__ == "__main__":
+    (ROOT / "docs/options.md").write_text(options_page())
