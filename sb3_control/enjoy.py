@@ -10,9 +10,8 @@ import contextlib
 import json
 from pathlib import Path
 from statistics import fmean, pstdev
-from typing import TYPE_CHECKING
 
-from . import cli, files
+from . import cli, files, scenes, wrappers
 from .command_schema import Enjoy
 from .config import env_problems
 from .errors import UserError
@@ -22,9 +21,6 @@ from .runs import Run
 from .schema import Env
 from .scoring import Episode
 from .video import check_video, recording
-
-if TYPE_CHECKING:
-    from .wrappers import Scene
 
 
 def main(arguments: list[str]) -> None:
@@ -73,12 +69,13 @@ def _env(base: Tree, arguments: list[str], values: Tree, options: Enjoy) -> Env:
             )
     for problem in env_problems(env):
         raise UserError(problem)
+    scenes.check_scene(env)
     return env
 
 
 def evaluate(env: Env, policy: Policy, options: Enjoy) -> list[Episode]:
     """Play until the episodes are done or the user closes the window."""
-    from . import agents, scenes, wrappers
+    from . import agents
 
     shown = options.render and wrappers.Window.available()
     if options.render and not shown:
@@ -95,8 +92,8 @@ def evaluate(env: Env, policy: Policy, options: Enjoy) -> list[Episode]:
         raise UserError(str(error)) from error
 
 
-def _play(scene: "Scene", policy: Policy, options: Enjoy, shown: bool) -> list[Episode]:
-    from . import evaluation, wrappers
+def _play(scene: wrappers.Scene, policy: Policy, options: Enjoy, shown: bool) -> list[Episode]:
+    from . import evaluation
 
     episodes: list[Episode] = []
     with contextlib.ExitStack() as stack:

@@ -1,5 +1,6 @@
 """From ``env`` settings to a scene."""
 
+import re
 from pathlib import Path
 
 import gymnasium
@@ -10,9 +11,20 @@ from .schema import CRAWLER, REACHER, Env
 from .sizing import LIFE_STEPS, TASK_SIZES, check_agents
 
 
+def check_scene(env: Env) -> None:
+    """Refuse what is sure to fail, without loading a simulator or starting a player."""
+    check_agents(env)
+    try:
+        if env.executable:
+            wrappers.find_executable(env.executable)
+        elif env.backend == "gymnasium" and ":" not in str(env.id) and re.search(r"-v\d+$", str(env.id)):
+            gymnasium.spec(str(env.id))
+    except (wrappers.SceneError, gymnasium.error.Error) as error:
+        raise UserError(str(error)) from error
+
+
 def open_scene(env: Env, seed: int, player_log: Path | None = None, pictures: bool = False) -> wrappers.Scene:
     """The caller closes it. ``pictures`` prepares a Gymnasium task for ``render``."""
-    check_agents(env)
     goal = {name: value for name in ("goal_size", "goal_speed") if (value := getattr(env, name)) is not None}
     scene: wrappers.Scene
     try:

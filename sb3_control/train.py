@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import sizing
+from . import scenes, sizing
 from .config import changed, plain
 from .errors import Diverged, UserError
 from .options import Tree
@@ -67,7 +67,7 @@ def _learn(
     # These load torch, which a mistake in the config need not wait for.
     from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
-    from . import agents, callbacks, scenes, wrappers
+    from . import agents, callbacks, wrappers
 
     agents.check_algorithm(config)
     checkpoint = run.load_checkpoint()
@@ -109,7 +109,7 @@ def _learn(
 
 def _check_ahead(config: Config) -> None:
     """Refuse what is sure to fail, before any file is written."""
-    sizing.check_agents(config.env)
+    scenes.check_scene(config.env)
     if sizes := sizing.TASK_SIZES.get(config.env.id or ""):
         sizing.check_memory(config, config.env.num_agents or 1, *sizes)
     if config.tensorboard and not importlib.util.find_spec("tensorboard"):

@@ -14,6 +14,7 @@ from .gym_env import SceneEnv, SceneVectorEnv
 from .gym_scene import GymScene
 from .scene import Scene, SceneError, Step
 from .time_limit import TimeLimit
+from .unity.executable import find_executable
 
 if TYPE_CHECKING:
     from .canvas import captioned
@@ -56,6 +57,7 @@ __all__ = [
     "UnityScene",
     "Window",
     "captioned",
+    "find_executable",
 ]
 
 for _task in ("Reacher", "Crawler"):
