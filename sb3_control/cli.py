@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import re
 import sys
 import textwrap
@@ -77,7 +78,9 @@ def prepare(arguments: Sequence[str]) -> list[str]:
             and not grammar
             and not (sweeping and "," in value and key[:5] != "hydra")
         ):
-            prepared.append(f"{head}={quoted(value, interpolate=key.startswith('hydra.'))}")
+            directory = key.startswith("hydra.")
+            text = os.path.expanduser(value) if directory else value  # noqa: PTH111
+            prepared.append(f"{head}={quoted(text, interpolate=directory)}")
         elif key == "env" and re.fullmatch(r"[^,]+-v\d+", value):
             prepared += ["env=gym", f"env.id={quoted(value)}"]
         else:

@@ -158,6 +158,7 @@ def _net_problems(config: Config) -> Iterator[str]:
 
 def check_effective(config: Config, keys: Iterable[str]) -> None:
     """Refuse an option on the command line that another setting switches off."""
+    algo = config.algo
     switches = (
         (("noise.sigma", "noise.schedule"), config.noise.kind != "none", "noise.kind=gaussian or ou"),
         (("noise.theta",), config.noise.kind == "ou", "noise.kind=ou"),
@@ -169,6 +170,11 @@ def check_effective(config: Config, keys: Iterable[str]) -> None:
         (("net.norm_in", "net.norm_layers", "net.norm_position"), config.net.norm != "none", "a net.norm"),
         (("net.target_statistics",), config.net.norm == "batch", "net.norm=batch"),
         (("net.last_layer_bound",), config.net.init == "fan_in", "net.init=fan_in"),
+        (("normalize.clip",), config.normalize.obs or config.normalize.reward, "normalize.obs or .reward"),
+        (("algo.sde_sample_freq", "algo.use_sde_at_warmup"), algo.use_sde, "algo.use_sde=true"),
+        (("algo.policy_kwargs.log_std_init",), algo.use_sde or not algo.off_policy, "algo.use_sde=true"),
+        (("algo.target_entropy",), isinstance(algo.ent_coef, str), "algo.ent_coef=auto"),
+        (("algo.rms_prop_eps",), algo.use_rms_prop, "algo.use_rms_prop=true"),
         (("optim.plateau.share",), config.optim.plateau.score is not None, "optim.plateau.score"),
         *(
             (

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import pickle
+import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,12 +31,27 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
         if durable:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
         raise cannot_write(path, error) from error
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def _replace(partial: Path, path: Path) -> None:
+    for _ in range(20):
+        with contextlib.suppress(PermissionError):  # on Windows, while someone reads the file
+            partial.replace(path)
+            return
+        time.sleep(0.05)
+    partial.replace(path)
+
+
+def remove_partial(folder: Path) -> None:
+    """Delete what a killed writer left of its files. No other may be writing there."""
+    for path in folder.glob(".partial-*"):
+        path.unlink(missing_ok=True)
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:

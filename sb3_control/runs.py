@@ -138,6 +138,7 @@ class RunWriter(Run):
         self.path = path = Path(path).expanduser()
         if config is None:
             super().__init__(path)
+        self._unwritten: list[Episode] = []
         self._lock = filelock.FileLock(path / LOCK, timeout=0)
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -149,6 +150,9 @@ class RunWriter(Run):
         try:
             if config is not None:
                 self._create(config, meta or {})
+            else:
+                files.remove_partial(path)
+                files.remove_partial(path / CHECKPOINTS)
         except BaseException:
             self.close()
             raise
@@ -189,9 +193,14 @@ class RunWriter(Run):
         files.write_text(self.path / SCORES, "".join(map(_line, [Episode._fields, *rows])))
 
     def append_score(self, row: Episode) -> None:
+        self._unwritten.append(row)
         try:
             with (self.path / SCORES).open("a", encoding="utf-8", newline="") as file:
-                file.write(_line(row))
+                file.writelines(map(_line, self._unwritten))
+            self._unwritten.clear()
+        except PermissionError:  # on Windows, a spreadsheet locks the file that it shows
+            if len(self._unwritten) == 1:
+                log.warning("%s is locked. Close it, and the rows will follow with the next episode.", SCORES)
         except OSError as error:
             raise files.cannot_write(self.path / SCORES, error) from error
 

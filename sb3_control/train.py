@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from . import scenes, sizing
 from .config import changed, plain
-from .errors import Diverged, UserError
+from .errors import Diverged, Interrupted, UserError
 from .options import Tree
 from .provenance import provenance
 from .runs import Run, RunWriter
@@ -52,6 +52,8 @@ def train(
                 raise Diverged(f"Training diverged: {error} {_ADVICE}") from error
             raise
         _conclude(config, run, console, tracker, None)
+        if stop.signum:  # it came too late for this run, but a sweep must not go on
+            raise Interrupted(stop.signum)
         return run.summary
 
 

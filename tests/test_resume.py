@@ -1,4 +1,5 @@
 import errno
+import itertools
 import shutil
 import signal
 from pathlib import Path
@@ -118,6 +119,18 @@ def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch):
     assert {path: path.read_bytes() for path in run.path.glob("checkpoints/*/*")} == before
     command(f"resume={run.path}")
     assert timeless(run) == timeless(train_run(tmp_path / "whole", *tiny(), "episodes=4"))
+
+
+def test_a_locked_score_file_catches_up(tmp_path, monkeypatch):
+    real, appends = Path.open, itertools.count(1)
+
+    def locking(path, mode="r", *arguments, **options):
+        if path.name == "scores.csv" and mode == "a" and next(appends) in (2, 3):
+            raise PermissionError
+        return real(path, mode, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", locking)
+    assert [row.episode for row in train_run(tmp_path, *tiny(), "episodes=4").scores()] == [1, 2, 3, 4]
 
 
 def test_a_run_is_never_overwritten_or_turned_into_another(tmp_path, capsys):

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError
-from ..options import Tree, flatten, within
+from ..options import Tree, defaults, flatten, within
 from ..runs import Run
+from ..schema import Config
 from ..scoring import Episode
 
 FINAL_EPISODES = 10
+_DEFAULTS = flatten(defaults(Config))
 _INCIDENTAL = (
     *("seed", "resume", "console", "tensorboard", "checkpoint", "wandb"),
     *("env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
@@ -58,8 +60,9 @@ class Group:
     """Runs that differ in nothing but the seed."""
 
     records: list[Record]
+    number: int = 0
     settings: str = ""
-    """Those in which it differs from other groups of its task and algorithm."""
+    """Those in which it differs from other groups of its task and algorithm, most telling first."""
 
     @property
     def labels(self) -> tuple[str, str, str, str]:
@@ -102,7 +105,7 @@ def read(path: Path, name: str) -> Record:
     record = Record(name, str(summary.get("status", "no summary")), str(summary.get("error") or ""))
     record.scores, record.network = run.scores(), str(run.meta.get("network", ""))
     try:
-        record.config = flatten(run.config())
+        record.config = _DEFAULTS | flatten(run.config())  # an older run lacks the newer options
     except UserError as error:
         record.note = str(error)
     algo = str(record.config.get("algo._target_", summary.get("algo", "?"))).rpartition(".")[2].lower()
@@ -131,17 +134,20 @@ def group(records: Iterable[Record]) -> list[Group]:
         of_task = {key for key in _varying([values for _, values in task]) if key.startswith("env.")}
         for algo in {each.labels[1] for each, _ in task}:
             peers = [(each, values) for each, values in task if each.labels[1] == algo]
-            keys = sorted((of_task | _varying([values for _, values in peers])) - {"features"})
+            counts = _varying([values for _, values in peers])
+            keys = sorted({*of_task, *counts} - {"features"}, key=lambda key: (-counts.get(key, 0), key))
             for each, values in peers:
                 each.settings = " ".join(f"{key}={values[key]}" for key in keys if key in values)
-    return sorted(
-        groups, key=lambda each: (each.labels[0], -central(each.finals) if each.finals else math.inf)
-    )
+    groups.sort(key=lambda each: (each.labels[0], -central(each.finals) if each.finals else math.inf))
+    for number, each in enumerate(groups, 1):
+        each.number = number
+    return groups
 
 
-def _varying(settings: list[dict[str, str]]) -> set[str]:
+def _varying(settings: list[dict[str, str]]) -> dict[str, int]:
+    """The keys that take several values, and how many."""
     keys = {key for values in settings for key in values}
-    return {key for key in keys if len({values.get(key) for values in settings}) > 1}
+    return {key: count for key in keys if (count := len({values.get(key) for values in settings})) > 1}
 
 
 def central(values: Any, axis: int = -1) -> Any:

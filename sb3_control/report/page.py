@@ -6,7 +6,7 @@ from html import escape
 
 from .groups import FINAL_EPISODES, Group, show
 from .plots import MOST_CURVES
-from .tables import HEADER, RUN_HEADER, Rows, run_cells
+from .tables import HEADER, RUN_HEADER, Rows, brief, run_cells
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -19,6 +19,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1f2733; background: #fff; 
 div, pre { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid #dde2e8; max-width: 26rem; overflow-wrap: break-word }
+th, .short { white-space: nowrap }
 img { max-width: 100% }
 p { color: #556; font-size: 13px }
 </style>
@@ -31,9 +32,15 @@ _CURVES = f"""<p>Lines are means over seeds, bands run from the worst seed to th
 the threshold. At most the best {MOST_CURVES} rows are drawn.</p>"""
 
 
+def _cell(text: str) -> str:
+    if brief(text) == text:
+        return f"<td{' class=short' * (len(text) < 26)}>{escape(text)}</td>"
+    return f"<td><details><summary>{escape(brief(text))}</summary>{escape(text)}</details></td>"
+
+
 def _table(header: Sequence[str], rows: Rows) -> str:
     lines = ["".join(f"<th>{escape(cell)}</th>" for cell in header)]
-    lines += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows]
+    lines += ["".join(map(_cell, row)) for row in rows]
     return "<div><table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
 
 
@@ -44,7 +51,7 @@ def page(groups: list[Group], rows: Rows, pictures: Mapping[str, bytes]) -> str:
         parts += [f"<h2>{escape(task)}</h2>", f'<img alt="Learning curves" src="{source}">', _CURVES]
     parts += [
         "<h2>Runs</h2>",
-        _table(RUN_HEADER, [run_cells(record) for group in groups for record in group.records]),
+        _table(RUN_HEADER, [run_cells(group, record) for group in groups for record in group.records]),
     ]
     if len(groups) == 1:
         record = groups[0].records[0]

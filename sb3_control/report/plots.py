@@ -1,7 +1,6 @@
 """Learning curves of the groups of one task."""
 
 import io
-import textwrap
 import warnings
 from typing import Any
 
@@ -11,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .groups import Group
-from .tables import printable
+from .tables import brief, printable
 
 MOST_CURVES = 10
 
@@ -59,10 +58,11 @@ def curves(groups: list[Group]) -> bytes:
         panels[0].set_ylabel("score")
         panels[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         names = [
-            " ".join([group.labels[1], *(group.labels[i] for i in varying), group.settings])
-            for group in shown
+            printable(
+                " ".join([f"#{g.number}", g.labels[1], *(g.labels[i] for i in varying), brief(g.settings)])
+            )
+            for g in shown
         ]
-        names = [" " + textwrap.shorten(printable(name), 130, placeholder=" ...") for name in names]
         figure.legend(lines, names, loc="outside lower left", frameon=False)
         picture = io.BytesIO()
         figure.savefig(picture, format="png")

@@ -15,6 +15,7 @@ from .groups import Group, Record, central, interval
 
 Rows = Sequence[Sequence[str]]
 HEADER = (
+    "#",
     "Task",
     "Algo",
     "Backend",
@@ -25,12 +26,14 @@ HEADER = (
     "To solved",
     "Final score",
 )
-RUN_HEADER = ("Run", "Seed", "Status", "Episodes", "Final score", "Note")
+RUN_HEADER = ("#", "Run", "Seed", "Status", "Episodes", "Final score", "Note")
+SETTINGS, BRIEF = HEADER.index("Settings"), 80
 
 
 def figures(group: Group) -> Tree:
     """A row of the CSV file."""
-    row: Tree = dict(zip(("task", "algo", "backend", "features"), group.labels, strict=True))
+    row: Tree = {"number": group.number}
+    row |= zip(("task", "algo", "backend", "features"), group.labels, strict=True)
     row |= {"settings": group.settings, "runs": len(group.records), "statuses": group.statuses}
     for name, milestone in (("threshold", "first"), ("solved", "solved")):
         keys = (f"runs_to_{name}", f"episodes_to_{name}", f"seconds_to_{name}")
@@ -51,10 +54,10 @@ def readable(row: Tree) -> list[str]:
     if row["final_low"] is not None:
         score += f" ({row['final_low']:.2f} to {row['final_high']:.2f})"
     texts = [row[key] for key in ("task", "algo", "backend", "features", "settings", "statuses")]
-    return [*map(printable, texts), *reached, score]
+    return [str(row["number"]), *map(printable, texts), *reached, score]
 
 
-def run_cells(record: Record) -> list[str]:
+def run_cells(group: Group, record: Record) -> list[str]:
     score = "-" if record.final_score is None else f"{record.final_score:.2f}"
     cells = (
         record.name,
@@ -64,7 +67,16 @@ def run_cells(record: Record) -> list[str]:
         score,
         record.note,
     )
-    return [printable(str(cell)) for cell in cells]
+    return [printable(str(cell)) for cell in (group.number, *cells)]
+
+
+def brief(settings: str) -> str:
+    """Unrelated recipes differ in dozens of settings."""
+    return (
+        settings
+        if len(settings) <= BRIEF
+        else f"{settings[:BRIEF].rpartition(' ')[0] or settings[:BRIEF]} ..."
+    )
 
 
 def printable(text: str) -> str:
@@ -94,18 +106,18 @@ def as_markdown(rows: Rows) -> str:
 
 
 def print_table(rows: Rows) -> None:
-    """Labels that all rows share go above the table, to leave room for the rest."""
-    console, table = (
-        Console(highlight=False),
-        Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=False),
-    )
+    """Labels that all rows share go above the table, and settings that do not fit go below it."""
+    console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 240
-    shared = [index for index in range(HEADER.index("Runs")) if len({row[index] for row in rows}) == 1]
+    shared = [index for index in range(1, SETTINGS + 1) if len({row[index] for row in rows}) == 1]
     shown = [index for index in range(len(HEADER)) if index not in shared]
-    console.print(Text(", ".join(f"{HEADER[i].lower()}: {rows[0][i]}" for i in shared if rows[0][i])))
-    for index in shown:
-        table.add_column(HEADER[index], overflow="fold")
+    width = sum(3 + max(len(row[index]) for row in (HEADER, *rows)) for index in shown)
+    below = SETTINGS in shown and width > console.width
+    shown = [index for index in shown if not (below and index == SETTINGS)]
+    table = Table(*(HEADER[index] for index in shown), box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(row[index]) for index in shown))
-    console.print(table)
+        table.add_row(*(Text(row[index], overflow="fold") for index in shown))
+    console.print(Text(", ".join(f"{HEADER[i].lower()}: {rows[0][i]}" for i in shared if rows[0][i])), table)
+    for row in rows if below else ():
+        console.print(Text(f"#{row[0]} {row[SETTINGS]}"), soft_wrap=True)

@@ -24,9 +24,9 @@ def draw_reacher(limbs: Floats, goals: Floats, goal_size: float) -> Image:
     rows = math.ceil(count / columns)
     size, centre = (
         ARM_SPACING * max(columns, rows * 1.22, 1.9),
-        np.array([(columns - 1) / 2, -0.2, (rows - 1.3) / 2 + 0.02 * rows]) * ARM_SPACING,
+        np.array([(columns - 1) / 2, -0.2, (rows - 1.3) / 2 + 0.04 * rows]) * ARM_SPACING,
     )
-    canvas = Canvas(centre + size * np.array([0.0, 1.45, -1.75]), centre, zoom=3.45)
+    canvas = Canvas(centre + size * np.array([0.0, 1.45, -1.75]), centre, zoom=3.3)
     orbit = np.array([arm.goal_position(degrees) for degrees in range(0, 361, 10)])
     for index in range(count):
         base = np.array([index % columns, 0, index // columns]) * ARM_SPACING
