@@ -1,4 +1,4 @@
-"""The built-in Reacher against recordings and policies from the real one. Needs SB3_CONTROL_REFERENCE_DATA."""
+"""The built-in Reacher against data from the real one. Needs SB3_CONTROL_REFERENCE_DATA."""
 
 import json
 import os

@@ -119,5 +119,5 @@ def print_table(rows: Rows) -> None:
     for row in rows:
         table.add_row(*(Text(row[index], overflow="fold") for index in shown))
     console.print(Text(", ".join(f"{HEADER[i].lower()}: {rows[0][i]}" for i in shared if rows[0][i])), table)
-    for row in rows if below else ():
+    for row in (row for row in rows if below and row[SETTINGS]):
         console.print(Text(f"#{row[0]} {row[SETTINGS]}"), soft_wrap=True)
