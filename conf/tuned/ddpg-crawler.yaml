@@ -2,13 +2,13 @@
 normalize: { obs: true }
 algo:
   learning_rate: 2.0e-4
-  gamma: 0.97
-  tau: 0.02
+  gamma: 0.96
+  tau: 0.05
   n_steps: 3
   batch_size: 256
   buffer_size: 300_000
   learning_starts: 12_000
-  train_freq: 4
+  train_freq: 2
   policy_kwargs:
     net_arch: [128, 128]
 net: { critic_arch: [256, 128], norm: layer }
