@@ -1,4 +1,4 @@
-"""One Hydra job: a new run, a resumed one, or a member of a sweep."""
+"""One Hydra job, alone or in a sweep, under any launcher."""
 
 import contextlib
 import os
@@ -6,7 +6,6 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from . import cli, sizing
-from .config import POLICY_SHAPE, changed, check_effective, parse, plain, resumed
+from . import cli, sizing, starts
+from .config import changed, plain
 from .errors import Interrupted, UserError
-from .options import Tree, flatten, merged, validate, within
+from .options import Tree, flatten, validate
 from .runs import Run, RunWriter, holds_run
 from .schema import Config, Wandb
 from .tracking import WandbRun
@@ -51,11 +50,7 @@ def run_job(composed: DictConfig) -> None:
         if launch.mode == RunMode.MULTIRUN:
             _sweep_job(composed, directory, launch)
         else:
-            try:
-                with cli.explained():
-                    _single_job(cli.to_tree(composed), directory, launch.overrides.task)
-            except UserError as error:
-                raise Refused from error
+            _single_job(composed, directory, launch)
     finally:
         # Hydra makes the directory before the job can say whether it needs one.
         for folder in (directory, directory.parent) if directory.parent == Path("outputs") else (directory,):
@@ -64,62 +59,12 @@ def run_job(composed: DictConfig) -> None:
                     folder.rmdir()
 
 
-def _single_job(values: Tree, directory: Path, overrides: Sequence[str]) -> None:
-    if values.get("resume"):
-        saved = Run(str(values["resume"]))
-        _resume(saved, _wishes(values, overrides))
-    else:
-        config = _new_config(values, overrides)
-        check_effective(config, map(cli.key_of, overrides))  # not in a sweep, where another job may use it
-        train(config, directory)
-
-
-def _wishes(values: Tree, overrides: Sequence[str]) -> Tree:
-    """What the command line sets. Of a group it gives the identity only, as the saved run has the rest."""
-    keys = [{"algo": "algo._target_", "env": "env.id"}.get(key, key) for key in map(cli.key_of, overrides)]
-    wishes = cli.given(keys, values)
-    if values["env"].get("name") == "gym" and "env.id" not in map(cli.key_of, overrides):
-        wishes.pop("env.id", None)
-    return wishes
-
-
-def _resume(run: Run, wishes: Tree) -> None:
-    config, summary = resumed(parse(run.config()), wishes), run.summary
-    spent = summary.get("episodes", 0) >= config.episodes or (
-        summary.get("solved_episode") and config.stop_on_solve
-    )
-    spent = spent or summary.get("env_steps", 0) >= (config.max_env_steps or float("inf"))
-    if spent and summary.get("status") in ("solved", "finished"):
-        more = (
-            "stop_on_solve=false episodes=N"
-            if summary["status"] == "solved"
-            else "a larger budget (episodes=N)"
-        )
-        print(f"{run.path} is {summary['status']} already: skipped. To go on, give {more}.", flush=True)
-    else:
-        train(config, run.path, resume=True)
-
-
-def _new_config(values: Tree, overrides: Sequence[str]) -> Config:
-    if values.get("init_from"):
-        values = merged(values, _inherited(Run(str(values["init_from"])), values, overrides))
-    config = parse(values)
-    return changed(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
-
-
-def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
-    """The settings that the source's weights depend on, but for those that the command line sets."""
-    source.policy_path("last" if values.get("init_checkpoint") == "last" else "best")
-    saved, ours = flatten(source.config()), flatten(values)
-    same_algo = saved.get("algo._target_") == ours.get("algo._target_")
-    wanted = [key for key in POLICY_SHAPE if same_algo or not within(key, ("algo",))]
-    wanted.append("algo.policy_kwargs.net_arch")
-    if ours.get("env.name") == "gym" and ":" not in str(saved.get("env.id")):  # such an id imports a module
-        wanted.append("env.id")
-    typed = tuple(set(map(cli.key_of, overrides)) - {"algo", "env"})
-    return {
-        key: value for key, value in saved.items() if within(key, tuple(wanted)) and not within(key, typed)
-    }
+def _single_job(composed: DictConfig, directory: Path, launch: Any) -> None:
+    try:
+        with cli.explained():
+            starts.start(cli.to_tree(composed), directory, launch.overrides.task)
+    except UserError as error:
+        raise Refused from error
 
 
 def _sweep_job(composed: DictConfig, directory: Path, launch: Any) -> None:
@@ -130,10 +75,10 @@ def _sweep_job(composed: DictConfig, directory: Path, launch: Any) -> None:
         with cli.explained():
             values = cli.to_tree(composed)
         if values.get("resume"):
-            return _single_job(values, directory, launch.overrides.task)
-        config = _for_sweep(_new_config(values, launch.overrides.task), group, launch)
+            return starts.start(values, directory, launch.overrides.task)
+        config = _for_sweep(starts.new_config(values, launch.overrides.task), group, launch)
         if holds_run(directory):
-            _resume(Run(directory), flatten(plain(config)))
+            starts.resume(Run(directory), flatten(plain(config)))
         else:
             train(config, directory)
     except Interrupted as interrupt:

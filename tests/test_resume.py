@@ -138,7 +138,14 @@ def test_a_run_is_never_overwritten_or_turned_into_another(tmp_path, capsys):
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     with pytest.raises(UserError, match="already holds a run"):
         train_run(tmp_path, *tiny())
-    for change in ("seed=5", "algo=ppo", "algo.gamma=0.1", "env.num_agents=4", "env.executable=somewhere"):
+    for change in (
+        "seed=5",
+        "algo=ppo",
+        "algo.gamma=0.1",
+        "env=reacher1",
+        "experiment=ddpg_paper",
+        "env.executable=somewhere",
+    ):
         with pytest.raises(UserError, match="resuming cannot change"):
             command(f"resume={tmp_path}", change)
     command(*tiny(), f"resume={tmp_path}")
