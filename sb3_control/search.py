@@ -1,5 +1,6 @@
 """An Optuna study over training runs, stored so that it restarts and takes several workers."""
 
+import contextlib
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -28,13 +29,10 @@ NEVER = 1e6
 class Search:
     def __init__(self, base: Config, dimensions: space.Space, options: Tune, directory: Path) -> None:
         self.base, self.dimensions, self.options, self.directory = base, dimensions, options, directory
-        if options.trials:
-            with (
-                tempfile.TemporaryDirectory() as scratch
-            ):  # finds mistakes, and keeps start-up out of the first trial
-                train(
-                    changed(base, {"max_env_steps": 1, "wandb.mode": "disabled", "console": "quiet"}), scratch
-                )
+        if options.trials:  # one step finds mistakes, and keeps start-up out of the first trial's time
+            rehearsal = changed(base, {"max_env_steps": 1, "wandb.mode": "disabled", "console": "quiet"})
+            with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
+                train(rehearsal, scratch)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         directory.mkdir(parents=True, exist_ok=True)

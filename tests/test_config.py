@@ -11,7 +11,7 @@ from sb3_control.options import flatten
 from tests.helpers import ALGOS, command, configure, shell
 
 
-@pytest.mark.parametrize("name", cli.choices("tuned"))
+@pytest.mark.parametrize("name", [name for name in cli.choices("tuned") if "-" in name])
 def test_tuned_settings_are_picked_up_and_the_command_line_wins(name):
     choice = [f"{group}={value}" for group, value in zip(("algo", "env"), name.split("-"), strict=True)]
     tuned = configure(*choice)

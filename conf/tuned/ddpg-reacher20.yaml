@@ -2,18 +2,18 @@
 reward_scale: 25 # a step in the goal is worth 1
 normalize: { obs: true }
 algo:
-  learning_rate: 5.0e-4
+  learning_rate: 3.0e-4
   gamma: 0.93
-  tau: 0.15
+  tau: 0.05
   batch_size: 256
   buffer_size: 200_000
   learning_starts: 5000
   policy_kwargs:
-    net_arch: [64, 64]
-net: { critic_arch: [128, 128], norm: layer }
+    net_arch: [128, 128]
+net: { norm: layer }
 optim:
-  critic_learning_rate: 2.0e-3
-  schedule: { kind: exponential, final: 0.1, steps: 500_000 }
+  critic_learning_rate: 1.0e-3
+  schedule: { kind: exponential, final: 0.2, steps: 600_000 }
   plateau: { score: 38.5, share: 0.05 }
 noise:
   kind: gaussian

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - ddpg-reacher20
+  - _small_actor
   - _self_
 
 algo:
