@@ -41,7 +41,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, algo, 
     whole = train_run(tmp_path / "whole", *settings, "episodes=10")
     cut = tmp_path / "cut"
     stop_at(5, monkeypatch, *settings, "episodes=7", f"hydra.run.dir={cut}")  # in the warm-up
-    stop_at(62, monkeypatch, f"resume={cut}")
+    stop_at(37, monkeypatch, f"resume={cut}")
     assert Run(cut).summary["status"] == "interrupted"
     command(f"resume={cut}")
     assert Run(cut).summary["episodes"] == 7

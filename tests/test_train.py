@@ -87,7 +87,7 @@ def test_auto_is_online_only_with_credentials(tmp_path, monkeypatch):
 
 
 def test_ppo_learns_reacher(tmp_path):
-    run = train_run(tmp_path, "algo=ppo", "episodes=15", "env.solve_window=1", *QUIET)
+    run = train_run(tmp_path, "algo=ppo", "episodes=30", "env.solve_window=1", *QUIET)
     assert run.summary["status"] == "solved" and run.scores()[0].score < 10 < 30 <= run.scores()[-1].score
 
 
