@@ -150,7 +150,7 @@ class Scorekeeper(BaseCallback):
 
 
 class Pacer(BaseCallback):
-    """Sets the number of off-policy updates: none while the buffer refills, and fewer on the plateau."""
+    """Sets the number of updates: none while the replay buffer refills, and fewer on the plateau."""
 
     model: Any
 
@@ -164,18 +164,23 @@ class Pacer(BaseCallback):
 
     def _on_rollout_end(self) -> None:
         if not self.algo.off_policy:
-            return
-        updates = 1 if self.algo.gradient_steps is None else self.algo.gradient_steps
-        if updates < 0:
-            updates = self.locals["num_collected_steps"] * self.model.n_envs
+            self.model.update_due = bool(self._thinned(1))
+        elif self.num_timesteps < self.hold_until or not self.model.replay_buffer.tree.total:
+            self.model.gradient_steps = 0
+        else:
+            updates = 1 if self.algo.gradient_steps is None else self.algo.gradient_steps
+            if updates < 0:
+                updates = self.locals["num_collected_steps"] * self.model.n_envs
+            self.model.gradient_steps = self._thinned(updates)
+
+    def _thinned(self, updates: int) -> int:
         score = self.scores.board.recent_mean
-        if self.num_timesteps < self.hold_until or not self.model.replay_buffer.tree.total:
-            updates = 0
-        elif self.plateau.score is not None and score is not None and score >= self.plateau.score:
-            self.credit += updates * self.plateau.share
-            updates = int(self.credit + 1e-9)
-            self.credit -= updates
-        self.model.gradient_steps = updates
+        if self.plateau.score is None or score is None or score < self.plateau.score:
+            return updates
+        self.credit += updates * self.plateau.share
+        updates = int(self.credit + 1e-9)
+        self.credit -= updates
+        return updates
 
     def refill(self) -> None:
         steps = max(self.algo.learning_starts or 0, self.algo.batch_size or 0, 1000)

@@ -117,7 +117,6 @@ def _algo_problems(config: Config) -> Iterator[str]:
         "noise.kind": config.noise.kind != "none",
         "replay.prioritized": config.replay.prioritized,
         "replay.agents_per_step": config.replay.agents_per_step,
-        "optim.plateau.score": config.optim.plateau.score is not None,
         "net.action_layer": config.net.action_layer != 1,
         "net.norm=batch": config.net.norm == "batch",
     }

@@ -167,8 +167,10 @@ class Schedule(Section):
 
 
 class Plateau(Section):
-    score: Number | None = option(None, "Thin the updates while recent lives score this much (off-policy).")
-    share: Annotated[Share, Field(gt=0)] = option(0.1, "The share of updates that is kept meanwhile.")
+    score: Number | None = option(None, "Thin the updates while recent lives score this much.")
+    share: Annotated[Share, Field(gt=0)] = option(
+        0.1, "The share of updates (on-policy: of rollouts) kept meanwhile."
+    )
 
 
 class Optim(Section):

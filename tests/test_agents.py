@@ -58,6 +58,26 @@ def test_our_updates_equal_sb3s(algo, overrides):
         assert ours.logger.name_to_value[name] == pytest.approx(theirs.logger.name_to_value[name], rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("algo", "overrides"), [("ddpg", BATCH_NORM), ("sac", []), ("sac", ["algo.use_sde=true"])]
+)
+def test_our_actions_equal_sb3s(algo, overrides):
+    model, actions = build(algo, *overrides, steps=90), []
+    model.policy.set_training_mode(False)
+    for owner in (type(model), getattr(sb3, algo.upper())):
+        np.random.seed(1), torch.manual_seed(1)
+        actions.append(owner._sample_action(model, 0, model.action_noise, model.n_envs))
+    np.testing.assert_allclose(*actions, atol=1e-6)
+
+
+def test_our_gaussian_draws_equal_sb3s():
+    model, draws = build("ppo", "algo.policy_kwargs.log_std_init=-0.7", steps=90), []
+    for owner in (type(model.policy), sb3.ppo.MlpPolicy):
+        torch.manual_seed(1)
+        draws.append(owner.forward(model.policy, torch.as_tensor(model._last_obs)))
+    torch.testing.assert_close(*draws)
+
+
 @pytest.mark.parametrize("algo", ["ddpg", "td3", "sac"])
 def test_priorities_come_from_td_errors_and_weigh_the_loss(algo):
     model = build(algo, "replay.prioritized=true", "replay.alpha=1", "algo.n_steps=2", steps=90)

@@ -24,7 +24,7 @@ EXTRAS = {
         "normalize.reward=true",
         "algo.target_update_interval=3",
     ],
-    "ppo": ["algo.use_sde=true"],
+    "ppo": ["algo.use_sde=true", "optim.plateau={score:0,share:0.4}"],
     "a2c": [],
 }
 

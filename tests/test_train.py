@@ -127,6 +127,15 @@ def test_updates_thin_out_only_while_the_score_holds(tmp_path):
     assert updates == [19 + 81 // 4, 100]
 
 
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+def test_on_policy_rollouts_thin_out_too(algo, tmp_path):
+    base = [*tiny(algo), "episodes=5", "algo.n_steps=4", "optim.plateau.share=0.25"]
+    thinned, full = (
+        train_run(tmp_path / str(s), *base, f"optim.plateau.score={s}").summary["updates"] for s in (0, 99)
+    )
+    assert thinned * 25 == full * (4 + 21 // 4)
+
+
 def test_a_rollout_longer_than_the_budget_gets_a_warning_and_is_not_waited_for(tmp_path, capsys):
     run = train_run(tmp_path, *tiny("ppo"), "episodes=1", "algo.n_steps=500000")
     assert "Warning: A rollout of 1,500,000 env steps is longer" in capsys.readouterr().out

@@ -22,6 +22,7 @@ from .noise import BatchNoise
 from .normalize import Normalizer
 from .optim import SeparateRates
 from .replay import SceneReplayBuffer
+from .rollouts import DirectActions, OptionalUpdates
 from .updates import updates_for
 
 
@@ -123,9 +124,9 @@ def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
         if config.noise.kind != "none":
             values["action_noise"] = BatchNoise(config.noise, env.num_envs, *scene.action_space.shape)
     updates = updates_for(algorithm)
-    bases = [base for base in (SeparateRates, updates, algorithm) if base]
+    own = (DirectActions, updates) if updates else () if config.algo.off_policy else (OptionalUpdates,)
     with refusals(config):
-        extended = type(algorithm.__name__, tuple(bases), {"__module__": __name__})
+        extended = type(algorithm.__name__, (SeparateRates, *own, algorithm), {"__module__": __name__})
         model: Any = extended(
             env=env, seed=config.seed, device=device(config), _init_setup_model=False, **values
         )

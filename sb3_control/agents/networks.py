@@ -3,11 +3,12 @@
 from typing import Any, ClassVar
 
 import torch
-from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from torch import nn
 
 from ..errors import UserError
 from ..schema import Net
+from .rollouts import DirectGaussian
 
 ACTIVATIONS = {
     "relu": nn.ReLU,
@@ -124,4 +125,5 @@ class _Options:
 def policy_class(base: type[BasePolicy], net: Net) -> type[BasePolicy]:
     if not (hasattr(base, "make_critic") or hasattr(base, "_build_mlp_extractor")):
         raise UserError(f"{base.__name__} has no actor and critic of the kind that SB3's algorithms have.")
-    return type(base.__name__, (_Options, base), {"options": net.model_dump(), "__module__": __name__})
+    bases = _Options, DirectGaussian if base is ActorCriticPolicy else base
+    return type(base.__name__, bases, {"options": net.model_dump(), "__module__": __name__})
