@@ -3,7 +3,9 @@
 import argparse
 import time
 
-from .common import table, trained
+from sb3_control.runs import Run, holds_run
+
+from .common import OUTPUTS, table, trained
 
 RECIPES = {  # overrides, and whether to stop at the first 30
     "ddpg_paper": (["experiment=ddpg_paper"], True),
@@ -14,7 +16,8 @@ RECIPES = {  # overrides, and whether to stop at the first 30
 
 
 def measure(name, cap_minutes):
-    (overrides, until_30), began = RECIPES[name], time.process_time()
+    (overrides, until_30), directory = RECIPES[name], OUTPUTS / "recipes" / name
+    began = time.process_time() - (Run(directory).meta.get("cpu_seconds", 0) if holds_run(directory) else 0)
 
     def enough(row):
         return (until_30 and row.score >= 30) or time.process_time() - began > 60 * cap_minutes

@@ -1,6 +1,6 @@
 # @package _global_
 # DDPG as in its paper. Not published, so chosen here: 20 arms, one update per step, the noise,
-# the first weights and gradient clipping.
+# the first weights, gradient clipping and the activation: at this critic rate nearly all plain ReLUs die.
 defaults:
   - override /algo: ddpg
   - override /env: reacher20
@@ -15,6 +15,7 @@ algo:
   policy_kwargs:
     net_arch: [400, 300]
 net:
+  activation: leaky_relu
   norm: batch
   norm_layers: [1]
   norm_position: before

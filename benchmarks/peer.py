@@ -1,0 +1,120 @@
+"""One peer's training on our simulator: ``python -m benchmarks.peer NAME SEED EPISODES DIR``.
+
+``benchmarks.peers`` runs this in the peers' own environment. Scores go to DIR/scores.csv.
+"""
+
+import sys
+import time
+from functools import partial
+from importlib import import_module, resources
+from pathlib import Path
+from statistics import fmean
+
+import gymnasium
+import numpy as np
+import yaml
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
+
+from sb3_control import wrappers
+
+ENV_ID = "sb3_control/Reacher-v0"
+FOREVER = 10**9
+PLAIN = {
+    "ddpg": {"learning_starts": 1000, "batch_size": 256},
+    "sac": {"learning_starts": 1000, "batch_size": 256},
+    "ppo": {"n_steps": 128, "batch_size": 512, "n_epochs": 5},
+}
+"""With layers of 128 and 128, the settings that every library gets where only its speed is measured."""
+
+
+class Scores(BaseCallback):
+    """An episode is one life of each arm that the peer runs."""
+
+    def __init__(self, directory, episodes, reward_scale=1):
+        super().__init__()
+        self.path, self.left, self.scale = Path(directory, "scores.csv"), episodes, reward_scale
+        self.path.write_text("score,env_steps,wall_seconds\n")
+
+    def _on_step(self):
+        if self.locals["dones"][0]:
+            score = fmean(info["episode"]["r"] for info in self.locals["infos"]) / self.scale
+            with self.path.open("a") as file:
+                print(score, self.num_timesteps, time.perf_counter(), sep=",", file=file)
+            self.left -= 1
+        return self.left > 0
+
+
+def mujoco_settings(algo):
+    """RL Zoo gives its MuJoCo defaults to Ant."""
+    return yaml.safe_load((resources.files("rl_zoo3") / f"hyperparams/{algo}.yml").read_text())["Ant-v4"]
+
+
+def zoo(algo, seed, episodes, directory):
+    from rl_zoo3.train import train
+
+    callback = {"benchmarks.peer.Scores": {"directory": directory, "episodes": episodes}}
+    settings = Path(directory, "zoo.yml")
+    settings.write_text(yaml.safe_dump({ENV_ID: mujoco_settings(algo) | {"callback": [callback]}}))
+    options = {"algo": algo, "env": ENV_ID, "conf-file": settings, "log-folder": directory, "seed": seed}
+    options |= {"n-timesteps": FOREVER, "eval-freq": -1, "num-threads": 1, "device": "cpu"}
+    sys.argv[1:] = [f"--{name}={value}" for name, value in options.items()]
+    train()
+
+
+def sbx_mujoco(seed, episodes, directory):
+    from sbx import SAC
+
+    settings = mujoco_settings("sac")
+    del settings["n_timesteps"]
+    SAC(env=gymnasium.make(ENV_ID), seed=seed, **settings).learn(FOREVER, Scores(directory, episodes))
+
+
+def plain(library, algo, seed, episodes, directory):
+    settings = PLAIN[algo] | {"policy_kwargs": {"net_arch": [128, 128]}}
+    if algo == "ddpg":
+        settings["action_noise"] = NormalActionNoise(np.zeros(4), np.full(4, 0.1))
+    env = VecMonitor(wrappers.SceneVecEnv(wrappers.ReacherScene(20)))
+    model = getattr(import_module(library), algo.upper())("MlpPolicy", env, seed=seed, **settings)
+    model.learn(FOREVER, Scores(directory, episodes))
+
+
+def our_recipe(library, algo, seed, episodes, directory):
+    """Our features and tuned settings, as far as the library's arguments reach."""
+    from sb3_control.config import plain as as_tree
+
+    from .common import configure
+
+    config = configure(f"algo={algo}")
+    tree = as_tree(config)["algo"]
+    settings = {key: value for key, value in tree.items() if key not in ("_target_", "policy_kwargs")}
+    network = {"net_arch": list(config.widths[0])}
+    if library == "sbx":
+        del settings["target_update_interval"]
+        settings["qf_learning_rate"] = config.optim.critic_learning_rate
+        network["layer_norm"] = config.net.norm == "layer"
+    else:
+        rate, schedule = config.algo.learning_rate, config.optim.schedule
+        settings["learning_rate"] = lambda left: rate * schedule.factor(round((1 - left) * FOREVER))
+        network = tree["policy_kwargs"]
+    scene = wrappers.SceneVecEnv(wrappers.ReacherScene(20), wrappers.ReacherFeatures(), config.reward_scale)
+    env = VecNormalize(VecMonitor(scene), norm_reward=config.normalize.reward, gamma=config.algo.gamma)
+    algorithm = getattr(import_module(library), algo.upper())
+    model = algorithm(env=env, seed=seed, policy_kwargs=network, **settings)
+    model.learn(FOREVER, Scores(directory, episodes, config.reward_scale))
+
+
+PEERS = {
+    "zoo_ppo": partial(zoo, "ppo"),
+    "zoo_sac": partial(zoo, "sac"),
+    "sbx_sac_mujoco": sbx_mujoco,
+    "sbx_sac_our_recipe": partial(our_recipe, "sbx", "sac"),
+    "sb3_ppo_our_recipe": partial(our_recipe, "stable_baselines3", "ppo"),
+    **{f"sb3_{algo}": partial(plain, "stable_baselines3", algo) for algo in PLAIN},
+    **{f"sbx_{algo}": partial(plain, "sbx", algo) for algo in PLAIN},
+}
+
+if __name__ == "__main__":
+    name, seed, episodes, directory = sys.argv[1:]
+    PEERS[name](int(seed), int(episodes), directory)
