@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - _small_actor
+  - ddpg-reacher20
   - _self_
 
 algo:

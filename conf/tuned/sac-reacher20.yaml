@@ -1,9 +1,9 @@
 # @package _global_
 defaults:
-  - _small_actor
+  - ddpg-reacher20
   - _self_
 
 algo:
-  ent_coef: auto_0.05
+  ent_coef: auto_0.01
 noise:
   kind: none

@@ -1,8 +1,7 @@
 # @package _global_
 defaults:
-  - _small_actor
+  - ddpg-reacher20
   - _self_
 
 algo:
-  policy_delay: 1
   target_policy_noise: 0.1
