@@ -17,7 +17,7 @@ net:
 optim:
   critic_learning_rate: 1.0e-3
   schedule: { kind: exponential, final: 0.2, steps: 600_000 }
-  plateau: { score: 38.5, share: 0.05 }
+  plateau: { score: 38.0, share: 0.04 }
 noise:
   kind: gaussian
   sigma: 0.7 # wide at first, to find the goal

@@ -4,4 +4,4 @@ defaults:
   - _self_
 
 algo:
-  n_steps: 640
+  n_steps: 1280
