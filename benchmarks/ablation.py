@@ -5,10 +5,12 @@ from statistics import fmean
 from .common import table, trained
 
 SEEDS = (21, 22, 23)
-EPISODES = 6
+EPISODES = 4
 CHANGES = {
     "Nothing": [],
     "Derived features": ["features=raw"],
+    "Wide early noise": ["noise.sigma=0.2"],
+    "SiLU": ["net.activation=relu"],
     "Layer norm": ["net.norm=none"],
     "The normaliser": ["normalize.obs=false"],
     "Reward scaling": ["reward_scale=1"],

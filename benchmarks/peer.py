@@ -89,15 +89,19 @@ def our_recipe(library, algo, seed, episodes, directory):
     config = configure(f"algo={algo}")
     tree = as_tree(config)["algo"]
     settings = {key: value for key, value in tree.items() if key not in ("_target_", "policy_kwargs")}
-    network = {"net_arch": list(config.widths[0])}
+    actor, critic = map(list, config.widths)
     if library == "sbx":
         del settings["target_update_interval"]
         settings["qf_learning_rate"] = config.optim.critic_learning_rate
-        network["layer_norm"] = config.net.norm == "layer"
+        network = {
+            "net_arch": {"pi": actor, "qf": critic},
+            "layer_norm": config.net.norm == "layer",
+            "activation_fn": getattr(import_module("flax.linen"), config.net.activation),
+        }
     else:
         rate, schedule = config.algo.learning_rate, config.optim.schedule
         settings["learning_rate"] = lambda left: rate * schedule.factor(round((1 - left) * FOREVER))
-        network = tree["policy_kwargs"]
+        network = tree["policy_kwargs"] | {"net_arch": {"pi": actor, "vf": critic}}
     scene = wrappers.SceneVecEnv(wrappers.ReacherScene(20), wrappers.ReacherFeatures(), config.reward_scale)
     env = VecNormalize(VecMonitor(scene), norm_reward=config.normalize.reward, gamma=config.algo.gamma)
     algorithm = getattr(import_module(library), algo.upper())

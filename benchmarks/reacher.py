@@ -7,8 +7,12 @@ from statistics import fmean
 from .common import noise_free, table, trained
 
 
+def solved(overrides):
+    return trained("reacher/" + "_".join(overrides), *overrides)
+
+
 def measure(overrides):
-    run = trained("reacher/" + "_".join(overrides), *overrides)
+    run = solved(overrides)
     summary, mean = run.summary, fmean(row.score for row in run.scores()[:100])
     figures = [summary["solved_episode"], summary["first_episode_at_threshold"], f"{mean:.1f}"]
     figures += [f"{noise_free(run, 20):.2f}", f"{summary['updates']:,}", f"{run.meta['cpu_seconds']:.0f}"]
