@@ -6,9 +6,9 @@ import re
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
-from sb3_control.command_schema import Compare, Dashboard, Enjoy, Export, Tune
-from sb3_control.options import defaults
-from sb3_control.schema import Config, Env
+from sb3_control.config.commands import Compare, Dashboard, Enjoy, Export, Tune
+from sb3_control.config.schema import Config, Env
+from sb3_control.config.tree import defaults
 
 
 def job_name(overrides: str) -> str:

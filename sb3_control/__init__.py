@@ -1,6 +1,15 @@
-"""Stable-Baselines3, Hydra and Weights & Biases for Unity's Reacher and Crawler."""
+"""Stable-Baselines3, Hydra and Weights & Biases for Unity's Reacher and Crawler.
 
+Every name loads on first use, so that importing this package is quick.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from . import _compat
+from .errors import Diverged, Interrupted, UserError
 
 __version__ = "0.1.0"
 
@@ -8,3 +17,37 @@ __version__ = "0.1.0"
 _here = Path(__file__).resolve().parent
 if not (_here / "conf").is_dir():
     __path__.append(str(_here.parent))
+
+_compat.install()
+
+__all__ = [
+    "Config",
+    "Diverged",
+    "Evaluation",
+    "Interrupted",
+    "Policy",
+    "Run",
+    "UserError",
+    "configure",
+    "evaluate",
+    "fit",
+    "load_policy",
+    "make_env",
+    "open_run",
+]
+
+if TYPE_CHECKING:
+    from .api import Evaluation, Run, configure, evaluate, fit, load_policy, make_env, open_run
+    from .config.schema import Config
+    from .evaluation.policy import Policy
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            return getattr(import_module(".api", __name__), name)
+        if name.isidentifier() and not name.startswith("_") and find_spec(f".{name}", __name__):
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, "agents", "callbacks", "wrappers"})

@@ -3,69 +3,16 @@
 python -m sb3_control.dashboard entity=TEAM [project=sb3_control]
 """
 
-from typing import Any
-
-from . import cli
-from .command_schema import Dashboard
+from .cli import argv, entry
+from .config.commands import Dashboard
+from .config.schema import Wandb
 from .errors import UserError
-from .schema import Wandb
 from .tracking import WandbRun
-
-CURVES = {
-    "Scores": {
-        "Score": ["score/mean"],
-        "Window mean and threshold": ["score/window_mean", "solve/threshold"],
-        "Worst and best agent": ["score/min", "score/max"],
-        "Recent lives": ["score/recent_lives"],
-    },
-    "Losses": {
-        "Actor": ["train/actor_loss", "train/policy_gradient_loss", "train/policy_loss"],
-        "Critic": ["train/critic_loss", "train/value_loss"],
-        "Exploration": ["train/ent_coef", "train/std"],
-        "Learning rates": ["train/learning_rate", "train/critic_learning_rate"],
-    },
-    "Throughput": {
-        "Env steps per second": ["time/env_steps_per_second"],
-        "Updates": ["train/n_updates"],
-        "Non-finite values": ["env/non_finite_values"],
-    },
-}
-BARS = {
-    "First episode at the threshold": "solve/first_episode_at_threshold",
-    "Solved at episode": "solve/solved_episode",
-    "Seconds": "time/wall_seconds",
-}
-SWEPT, OUTCOME = ("algo.learning_rate", "algo.gamma", "algo.batch_size", "seed"), "score/window_mean"
-
-
-def workspace(entity: str, project: str) -> Any:
-    try:
-        import wandb_workspaces.reports.v2 as panels
-        import wandb_workspaces.workspaces as spaces
-    except ImportError:
-        raise UserError('The dashboard needs `pip install ".[dashboard]"`, run in the checkout.') from None
-    sections = {
-        name: [panels.LinePlot(title=title, x="env_steps", y=metrics) for title, metrics in plots.items()]
-        for name, plots in CURVES.items()
-    }
-    sections["Solve figures"] = [
-        panels.BarPlot(title=title, metrics=[metric]) for title, metric in BARS.items()
-    ]
-    columns = [*map(panels.Config, SWEPT), panels.SummaryMetric(OUTCOME)]
-    sections["Sweep comparison"] = [
-        panels.LinePlot(title="Score by algorithm", x="episode", y=["score/mean"], groupby="algorithm"),
-        panels.LinePlot(title="Score against time", x="time/wall_seconds", y=["score/mean"]),
-        panels.ParallelCoordinatesPlot(
-            columns=[panels.ParallelCoordinatesPlotColumn(metric) for metric in columns]
-        ),
-        panels.ParameterImportancePlot(with_respect_to=OUTCOME),
-    ]
-    made = [spaces.Section(name=name, panels=members, is_open=True) for name, members in sections.items()]
-    return spaces.Workspace(name="sb3_control", entity=entity, project=project, sections=made)
+from .tracking.workspace import workspace
 
 
 def main(arguments: list[str]) -> None:
-    options = cli.options("dashboard", Dashboard, arguments)
+    options = argv.options("dashboard", Dashboard, arguments)
     view = workspace(options.entity or "nobody", options.project)
     for section in view.sections:
         print(f"{section.name}: {len(section.panels)} panels")
@@ -81,4 +28,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(main, Dashboard, __doc__)
+    entry.run(main, Dashboard, __doc__)

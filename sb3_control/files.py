@@ -1,20 +1,12 @@
-"""Files that are whole or absent, and state that loads without running code."""
+"""Files that are whole or absent."""
 
 import contextlib
-import io
 import os
-import pickle
 import time
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from .errors import UserError
-
-_ARRAY = "__numpy__"
 
 
 class Damaged(UserError):
@@ -68,54 +60,3 @@ def check_writable(path: Path) -> None:
 def write_text(path: Path, text: str, durable: bool = True) -> None:
     with replacing(path, durable) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
-
-
-def save_state(path: Path, state: dict[str, Any]) -> None:
-    """Write tensors, arrays and plain values."""
-    import torch
-
-    def encode(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return {_ARRAY: torch.from_numpy(value.copy())}
-        if isinstance(value, dict):
-            return {key: encode(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return type(value)(map(encode, value))
-        return value.item() if isinstance(value, np.generic) else value
-
-    buffer = io.BytesIO()  # torch would report a full disk as a RuntimeError
-    torch.save(encode(state), buffer)
-    with replacing(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
-
-
-def load_state(path: Path) -> dict[str, Any]:
-    import torch
-
-    def decode(value: Any) -> Any:
-        if isinstance(value, dict):
-            return (
-                value[_ARRAY].numpy()
-                if _ARRAY in value
-                else {key: decode(item) for key, item in value.items()}
-            )
-        return type(value)(map(decode, value)) if isinstance(value, list | tuple) else value
-
-    check_archive(path)
-    try:
-        return dict(decode(torch.load(path, map_location="cpu", weights_only=True)))
-    except (pickle.UnpicklingError, RuntimeError, TypeError, ValueError, AttributeError, EOFError) as error:
-        raise Damaged(
-            f"{path} holds something other than tensors and plain values, so it stays shut."
-        ) from error
-
-
-def check_archive(path: Path) -> None:
-    """Verify the checksums of a .pt or .npz file. Torch itself would load flipped bits."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            intact = archive.testzip() is None
-    except (OSError, zipfile.BadZipFile, EOFError, ValueError, RuntimeError):
-        intact = False
-    if not intact:
-        raise Damaged(f"{path} is damaged.")

@@ -3,10 +3,12 @@
 from collections import deque
 from collections.abc import Sequence
 from math import fsum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .wrappers import Array, State
 
 
 class Episode(NamedTuple):
@@ -34,13 +36,14 @@ class Scoreboard:
         self.threshold, self.window = threshold, window
         self.episodes: list[Episode] = []
         self.solved_episode: int | None = None
+        self.first_at_threshold: int | None = None
         self.returns = np.zeros(num_agents)
         """Of the lives under way."""
         self.recent: deque[float] = deque(maxlen=recent_lives or max(num_agents, 10))
         """The returns of the lives that ended last, whichever episode they belong to."""
         self._waiting: list[deque[float]] = [deque() for _ in range(num_agents)]
 
-    def record(self, reward: NDArray[Any], done: NDArray[np.bool_], env_steps: int, seconds: float) -> bool:
+    def record(self, reward: Array, done: NDArray[np.bool_], env_steps: int, seconds: float) -> bool:
         """Take the raw rewards of one step. Return whether a life ended."""
         self.returns += reward
         if not done.any():
@@ -57,6 +60,8 @@ class Scoreboard:
             self.episodes.append(
                 Episode(number, score, min(lives), max(lives), window_mean, env_steps, seconds)
             )
+            if self.first_at_threshold is None and self._reaches(score):
+                self.first_at_threshold = number
             if self.solved_episode is None and number >= self.window and self._reaches(window_mean):
                 self.solved_episode = number
         return True
@@ -69,17 +74,15 @@ class Scoreboard:
     def recent_mean(self) -> float | None:
         return _mean(self.recent) if self.recent else None
 
-    def figures(self, count: int) -> dict[str, Any]:
+    def figures(self, count: int) -> dict[str, float | None]:
         """The solve figures of the first ``count`` episodes."""
-        rows = self.episodes[:count]
-        solved = self.solved_episode
+        count = min(count, len(self.episodes))
+        solved, first = self.solved_episode, self.first_at_threshold
         return {
-            "episodes": len(rows),
+            "episodes": count,
             "solved_episode": solved if solved and solved <= count else None,
-            "first_episode_at_threshold": next(
-                (row.episode for row in rows if self._reaches(row.score)), None
-            ),
-            "window_mean": rows[-1].window_mean if rows else None,
+            "first_episode_at_threshold": first if first and first <= count else None,
+            "window_mean": self.episodes[count - 1].window_mean if count else None,
         }
 
     def forecast(self) -> int | None:
@@ -97,7 +100,7 @@ class Scoreboard:
         # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
         return self.threshold is not None and score >= self.threshold - 1e-9
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {
             "episodes": [list(row) for row in self.episodes],
             "solved_episode": self.solved_episode,
@@ -106,9 +109,12 @@ class Scoreboard:
             "waiting": [list(lives) for lives in self._waiting],
         }
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         self.episodes = [Episode(*row) for row in state["episodes"]]
         self.solved_episode = state["solved_episode"]
+        self.first_at_threshold = next(
+            (row.episode for row in self.episodes if self._reaches(row.score)), None
+        )
         self.returns = np.array(state["returns"])
         self.recent = deque(state["recent"], self.recent.maxlen)
         self._waiting = [deque(lives) for lives in state["waiting"]]

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from .errors import Interrupted
 
@@ -28,14 +28,21 @@ class StopRequest:
 
 
 @contextlib.contextmanager
+def handling(signals: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Only the main thread gets signals, so in any other this does nothing."""
+    main = threading.current_thread() is threading.main_thread()
+    before = {signum: signal.signal(signum, handler) for signum in signals if main}
+    try:
+        yield
+    finally:
+        for signum, previous in before.items():
+            signal.signal(signum, signal.SIG_DFL if previous is None else previous)
+
+
+@contextlib.contextmanager
 def stop_requests() -> Iterator[StopRequest]:
     request = StopRequest()
-    main = threading.current_thread() is threading.main_thread()
     # Under nohup, a hang-up stays ignored.
-    wanted = [s for s in _SIGNALS if main and (s.name != "SIGHUP" or signal.getsignal(s) != signal.SIG_IGN)]
-    before = {signum: signal.signal(signum, request.handle) for signum in wanted}
-    try:
+    wanted = [s for s in _SIGNALS if s.name != "SIGHUP" or signal.getsignal(s) != signal.SIG_IGN]
+    with handling(wanted, request.handle):
         yield request
-    finally:
-        for signum, handler in before.items():
-            signal.signal(signum, handler)

@@ -5,28 +5,56 @@ python -m sb3_control.tune algo=ppo env=reacher20 trials=20 [episodes=10]
 Training options apply to every trial; one that is in the search space is taken out of it.
 """
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import yaml
-
-from . import cli, files
-from .command_schema import Tune
-from .config import OPERATIONAL, changed, parse, plain
+from . import files
+from .cli import argv, entry
+from .config.commands import Tune
+from .config.overrides import key_of
+from .config.resolve import changed
+from .config.schema import Config, plain
+from .config.tree import merged, validate, within
 from .errors import UserError
-from .options import Tree, flatten, merged, validate, within
-from .schema import Config
-from .space import parse_space, values_of
+from .search.space import Space, parse_space, values_of
+from .search.winner import write_winner
 from .tracking import shell_argument
+from .train import starts
 
 if TYPE_CHECKING:
     from optuna.trial import FrozenTrial
 
 
 def main(arguments: list[str]) -> None:
-    values = cli.compose("tune", arguments)
+    typed, _ = argv.split(arguments)
+    values = argv.compose("tune", [*starts.saved_choices(typed), *arguments])
     options = validate(Tune, {key: values.pop(key) for key in Tune.model_fields})
-    base, fixed = parse(values), tuple(set(map(cli.key_of, arguments)) - {"algo", "env"})
+    if values["resume"]:
+        raise UserError("A search starts new runs, so it takes no resume=. init_from= gives them weights.")
+    base = starts.new_config(values, typed)
+    space = _space(options, base, tuple(set(map(key_of, typed)) - {"algo", "env"}))
+    name = re.sub(r"[^\w.-]", "-", f"tune_{base.env.name}_{base.algo.name}")
+    directory = Path(options.study or f"outputs/{name}").expanduser()
+    files.check_writable(directory / "study.db")
+    from .search.study import Search
+
+    search = Search(base, space, options, directory)
+
+    def announce(trial: "FrozenTrial") -> None:
+        print(_describe(trial), flush=True)
+        if best := search.best:
+            write_winner(changed(base, best.user_attrs["settings"]), directory)
+
+    search.run(announce)
+    if not (best := search.best):
+        raise UserError(f"No trial of the study in {directory} is complete.")
+    write_winner(changed(base, best.user_attrs["settings"]), directory)
+    print(f"Best of {len(search.study.trials)}: {_describe(best)}")
+    print(f"Train it: python -m sb3_control --config-dir {shell_argument(directory)} experiment=winner")
+
+
+def _space(options: Tune, base: Config, fixed: tuple[str, ...]) -> Space:
     space = {
         key: dimension for key, dimension in parse_space(options.search).items() if not within(key, fixed)
     }
@@ -39,28 +67,7 @@ def main(arguments: list[str]) -> None:
     for key, dimension in space.items():
         for value in values_of(dimension):
             validate(Config, merged(plain(base), {key: value}))
-    directory = Path(options.study or f"outputs/tune_{base.env.name}_{base.algo.name}").expanduser()
-    files.check_writable(directory / "study.db")
-    from .search import Search
-
-    search = Search(base, space, options, directory)
-
-    def write_winner() -> None:
-        if best := search.best:
-            _write_experiment(
-                changed(base, best.user_attrs["settings"]), directory / "experiment/winner.yaml"
-            )
-
-    def announce(trial: "FrozenTrial") -> None:
-        print(_describe(trial), flush=True)
-        write_winner()
-
-    search.run(announce)
-    if not (best := search.best):
-        raise UserError(f"No trial of the study in {directory} is complete.")
-    write_winner()
-    print(f"Best of {len(search.study.trials)}: {_describe(best)}")
-    print(f"Train it: python -m sb3_control --config-dir {shell_argument(directory)} experiment=winner")
+    return space
 
 
 def _describe(trial: "FrozenTrial") -> str:
@@ -73,17 +80,5 @@ def _describe(trial: "FrozenTrial") -> str:
     return f"trial {trial.number}: {result}  {settings}"
 
 
-def _write_experiment(config: Config, path: Path) -> None:
-    """Every setting that shapes learning, since an experiment inherits none of the tuned ones."""
-    settings: Tree = {
-        key: cli.literal(value) if isinstance(value, str) else value
-        for key, value in flatten(plain(config)).items()
-        if not within(key, (*OPERATIONAL, "seed")) or (key == "env.executable" and value)
-    }
-    defaults = [{f"override /{group}": name} for group, name in cli.groups_of(plain(config)).items()]
-    text = yaml.safe_dump({"defaults": defaults, **merged({}, settings)}, sort_keys=False)
-    files.write_text(path, f"# @package _global_\n{text}")
-
-
 if __name__ == "__main__":
-    cli.run(main, Tune, __doc__)
+    entry.run(main, Tune, __doc__)

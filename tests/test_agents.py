@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
+from sb3_control.schema import Noise, Normalize, Schedule
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
@@ -13,7 +14,6 @@ from sb3_control.agents.noise import BatchNoise
 from sb3_control.agents.normalize import EPSILON, Normalizer
 from sb3_control.errors import UserError
 from sb3_control.scenes import open_scene
-from sb3_control.schema import Noise, Normalize, Schedule
 from tests.helpers import ALGOS, configure, tiny
 
 BATCH_NORM = ["net.norm=batch", "net.norm_layers=[1]", "net.action_layer=2"]

@@ -2,11 +2,11 @@ import csv
 import html
 
 import pytest
+from sb3_control.options import merged
 
 from sb3_control import compare
 from sb3_control.config import plain
 from sb3_control.errors import UserError
-from sb3_control.options import merged
 from sb3_control.runs import RunWriter
 from sb3_control.scoring import Episode
 from tests.helpers import configure

@@ -3,11 +3,11 @@ import re
 import hydra
 import pytest
 from sb3_control.conf import job_name
+from sb3_control.options import flatten
 
 from sb3_control import cli, sizing
 from sb3_control.config import parse, plain
 from sb3_control.errors import UserError
-from sb3_control.options import flatten
 from tests.helpers import ALGOS, command, configure, shell
 
 

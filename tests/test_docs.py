@@ -5,10 +5,10 @@ import re
 import shlex
 
 import yaml
-
-from sb3_control import cli
 from sb3_control.options import fields
 from sb3_control.schema import Config
+
+from sb3_control import cli
 from tests.helpers import ROOT, command, configure
 from tests.players import make_player
 

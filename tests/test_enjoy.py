@@ -10,13 +10,13 @@ import stable_baselines3
 import torch
 import yaml
 from PIL import Image
+from sb3_control.options import merged
+from sb3_control.policies import onnx_policy
+from sb3_control.video import recording
 
 from sb3_control import agents, cli, compare, enjoy, export
 from sb3_control.config import parse
 from sb3_control.errors import UserError
-from sb3_control.options import merged
-from sb3_control.policies import onnx_policy
-from sb3_control.video import recording
 from tests.helpers import ALGOS, tiny, train_run
 from tests.players import make_player
 

@@ -4,12 +4,12 @@ import signal
 import optuna
 import psutil
 import pytest
+from sb3_control.options import flatten
+from sb3_control.space import parse_space
 
 from sb3_control import cli, tune
 from sb3_control.errors import UserError
-from sb3_control.options import flatten
 from sb3_control.runs import Run
-from sb3_control.space import parse_space
 from tests.helpers import (
     QUIET,
     command,

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import wandb
 from gymnasium.envs.classic_control import PendulumEnv
+from sb3_control.schema import Wandb
 
 from sb3_control import dashboard, wrappers
 from sb3_control.errors import Diverged, UserError
 from sb3_control.runs import Run
-from sb3_control.schema import Wandb
 from sb3_control.tracking import WandbRun
 from tests.helpers import ALGOS, QUIET, timeless, tiny, train_run
 from tests.players import make_player

@@ -10,24 +10,27 @@ from typing import TYPE_CHECKING
 import gymnasium
 
 from .guard import FiniteGuard
-from .gym_env import SceneEnv, SceneVectorEnv
+from .gym_env import SceneEnv
 from .gym_scene import GymScene
-from .scene import Scene, SceneError, Step
+from .gym_vector_env import SceneVectorEnv
+from .scene import Array, Scene, SceneError, State, Step
+from .scene_wrapper import SceneWrapper
+from .shaping import Factory, freeze_wrappers, get_wrapper_state, set_wrapper_state, wrap_scene, wrap_task
+from .tasks import TASKS, Task
 from .time_limit import TimeLimit
 from .unity.executable import find_executable
 
 if TYPE_CHECKING:
     from .canvas import captioned
-    from .features import ReacherFeatures
     from .sim.crawler import CrawlerScene
-    from .sim.reacher import ReacherScene
+    from .sim.reacher import ReacherFeatures, ReacherScene
     from .unity.scene import UnityScene
     from .vec_env import SceneVecEnv
     from .window import Window
 else:
     _LAZY = {
         "CrawlerScene": ".sim.crawler",
-        "ReacherFeatures": ".features",
+        "ReacherFeatures": ".sim.reacher",
         "ReacherScene": ".sim.reacher",
         "SceneVecEnv": ".vec_env",
         "UnityScene": ".unity.scene",
@@ -42,7 +45,10 @@ else:
 
 
 __all__ = [
+    "TASKS",
+    "Array",
     "CrawlerScene",
+    "Factory",
     "FiniteGuard",
     "GymScene",
     "ReacherFeatures",
@@ -52,17 +58,25 @@ __all__ = [
     "SceneError",
     "SceneVecEnv",
     "SceneVectorEnv",
+    "SceneWrapper",
+    "State",
     "Step",
+    "Task",
     "TimeLimit",
     "UnityScene",
     "Window",
     "captioned",
     "find_executable",
+    "freeze_wrappers",
+    "get_wrapper_state",
+    "set_wrapper_state",
+    "wrap_scene",
+    "wrap_task",
 ]
 
-for _task in ("Reacher", "Crawler"):
+for _task in TASKS.values():
     gymnasium.register(
-        f"sb3_control/{_task}-v0",
-        entry_point=f"{__name__}.sim.{_task.lower()}:{_task}Env",
-        vector_entry_point=f"{__name__}.sim.{_task.lower()}:{_task}VectorEnv",
+        _task.id,
+        entry_point=f"{_task.package}:{_task.name}Env",
+        vector_entry_point=f"{_task.package}:{_task.name}VectorEnv",
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 from PIL import Image as Pillow
@@ -14,6 +13,7 @@ WIDTH, HEIGHT = 800, 480
 OVERSAMPLING = 2
 BACKGROUND = (243, 245, 248)
 Colour = tuple[int, ...]
+Pixel = tuple[float, float]
 Point = Sequence[float] | Floats
 
 
@@ -30,9 +30,9 @@ class Canvas:
         self._axes = np.array([right, np.cross(forward, right), forward])
         self._picture = Pillow.new("RGB", (WIDTH * OVERSAMPLING, HEIGHT * OVERSAMPLING), BACKGROUND)
         self._pen = ImageDraw.Draw(self._picture, "RGBA")
-        self._solids: list[tuple[float, Any, Any, float, Colour]] = []
+        self._solids: list[tuple[float, Pixel, Pixel, float, Colour]] = []
 
-    def _project(self, points: Sequence[Point] | Floats) -> tuple[list[tuple[float, float]], Floats]:
+    def _project(self, points: Sequence[Point] | Floats) -> tuple[list[Pixel], Floats]:
         x, y, depth = self._axes @ (np.array(points, float) - self._eye).T
         depth = np.maximum(depth, 0.1)
         across, down = (
@@ -58,7 +58,7 @@ class Canvas:
         """A colour with an alpha makes it see-through."""
         self.rod(centre, centre, radius, colour)
 
-    def _capsule(self, start: Any, end: Any, radius: float, colour: Colour) -> None:
+    def _capsule(self, start: Pixel, end: Pixel, radius: float, colour: Colour) -> None:
         for x, y in {start, end}:
             self._pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
         if start != end:
@@ -87,7 +87,7 @@ def captioned(frame: Image, text: str) -> Image:
 
 
 @cache
-def _font() -> Any:
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(18)
 
 

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from .scene import Flags, Floats, Step
+from .scene import Flags, Floats, State, Step
 
 log = logging.getLogger("sb3_control")
 
@@ -41,6 +41,12 @@ class FiniteGuard:
         )
         self.last_obs, self.stale = step.obs, bad_obs
         return step, invalid
+
+    def get_state(self) -> State:
+        return {"count": self.count, "last_obs": self.last_obs, "stale": self.stale}
+
+    def set_state(self, state: State) -> None:
+        self.count, self.last_obs, self.stale = state["count"], state["last_obs"], state["stale"]
 
     def _report(self, agents: Flags) -> None:
         before = self.count

@@ -1,12 +1,15 @@
 """Copies of any Gymnasium task as a scene."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from .scene import Flags, Floats, Image, Scene, SceneError, Step
+from .scene import Flags, Floats, Image, Info, Scene, SceneError, State, Step
+
+GymEnv = gymnasium.Env[Any, Any]
 
 
 class GymScene(Scene):
@@ -17,14 +20,8 @@ class GymScene(Scene):
 
     backend = "gymnasium"
 
-    def __init__(self, env_id: str, num_agents: int = 1, **kwargs: Any) -> None:
-        try:
-            self._envs = [gymnasium.make(env_id, **kwargs) for _ in range(num_agents)]
-        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-            extra = ' Run `pip install ".[box2d]"` in the checkout.' if "Box2D" in str(error) else ""
-            raise SceneError(f"{env_id} needs a package that is missing.{extra or f' {error}'}") from error
-        except (gymnasium.error.Error, TypeError) as error:
-            raise SceneError(f"Gymnasium cannot make {env_id}: {error}") from error
+    def __init__(self, env_id: str, num_agents: int = 1, **kwargs: object) -> None:
+        self._envs = [self._make(env_id, kwargs) for _ in range(num_agents)]
         seen, acted = self._envs[0].observation_space, self._envs[0].action_space
         if not (isinstance(acted, Box) and len(acted.shape) == 1 and acted.is_bounded()):
             raise SceneError(f"{env_id} has the actions {acted}; only bounded continuous actions work.")
@@ -38,6 +35,14 @@ class GymScene(Scene):
         self._obs = np.zeros((num_agents, *seen.shape), np.float32)
         self._seeds = [0] * num_agents
         self._actions: list[list[Floats]] = [[] for _ in range(num_agents)]
+
+    def _make(self, env_id: str, kwargs: Info) -> GymEnv:
+        try:
+            return gymnasium.make(env_id, **kwargs)
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            raise SceneError(f"{env_id} needs a package that is missing. {error}") from error
+        except (gymnasium.error.Error, TypeError) as error:
+            raise SceneError(f"Gymnasium cannot make {env_id}: {error}") from error
 
     def reset(self, seed: int | None = None) -> Floats:
         if seed is not None:
@@ -67,14 +72,14 @@ class GymScene(Scene):
         self._obs[agent], reward, terminated, truncated, _ = self._envs[agent].step(action)
         return float(reward), terminated, truncated
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {
             "rng": self._rng.bit_generator.state,
             "seeds": list(self._seeds),
             "actions": [np.array(life, np.float32) for life in self._actions],
         }
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         for agent, (seed, life) in enumerate(zip(state["seeds"], state["actions"], strict=True)):
             self._begin(agent, seed)
@@ -87,6 +92,17 @@ class GymScene(Scene):
             raise SceneError("This task draws no pictures (render_mode='rgb_array').")
         return frame
 
+    def owners(self, attribute: str) -> Sequence[object]:
+        if hasattr(self, attribute) or not self._envs[0].has_wrapper_attr(attribute):
+            return super().owners(attribute)
+        return [_layer_with(env, attribute) for env in self._envs]
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def _layer_with(env: GymEnv, attribute: str) -> GymEnv:
+    while not hasattr(env, attribute) and isinstance(env, gymnasium.Wrapper):
+        env = env.env
+    return env

@@ -1,15 +1,22 @@
 """The one interface behind which simulators, Unity players and Gymnasium tasks stand."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
+Array = NDArray[Any]
+Floats = NDArray[np.floating]
 Flags = NDArray[np.bool_]
 Image = NDArray[np.uint8]
+State = dict[str, Any]
+"""Arrays and plain values by name, as a checkpoint holds them."""
+Info = dict[str, Any]
+"""Gymnasium's ``info``, and its ``options``."""
 
 
 class SceneError(Exception):
@@ -36,6 +43,14 @@ class Step(NamedTuple):
         return self.terminated | self.truncated
 
 
+@dataclass(frozen=True)
+class Details:
+    """What some scenes know of their latest step, beyond ``Step``."""
+
+    task_reward: Floats | None = None
+    """The task's own rewards, where a wrapper may have changed those of the step."""
+
+
 class Scene(ABC):
     """Agents that act together. The spaces are those of one agent."""
 
@@ -45,6 +60,7 @@ class Scene(ABC):
     backend: str
     steps_per_second: float = 30.0
     """The pace of real time."""
+    details = Details()
 
     @abstractmethod
     def reset(self, seed: int | None = None) -> Floats:
@@ -61,16 +77,29 @@ class Scene(ABC):
         """
         return self.reset(), np.ones_like(agents)
 
-    def get_state(self) -> dict[str, Any] | None:
+    def get_state(self) -> State | None:
         """Arrays and plain values from which the scene can go on exactly, or None if it cannot."""
         return None
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         raise SceneError(f"The state of a {self.backend} scene cannot be restored.")
 
     def render(self) -> Image:
         """An RGB picture of the scene."""
         raise SceneError(f"A {self.backend} scene sends no pictures.")
+
+    def scored(self, step: Step) -> Step:
+        """The latest step with the rewards that count towards a score: the task's own."""
+        reward = self.details.task_reward
+        return step if reward is None else step._replace(reward=np.where(np.isfinite(reward), reward, 0.0))
+
+    def owners(self, attribute: str) -> Sequence[object]:
+        """For each agent, the object on which this attribute is read, set or called."""
+        return [self] * self.num_agents
+
+    def gym_wrappers(self) -> list[Sequence[object]]:
+        """The user's Gymnasium wrappers, from the innermost on, each as all its copies."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         """Release what the scene holds. It may be called twice."""

@@ -2,12 +2,16 @@
 
 import os
 import sys
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from .scene import Image, SceneError
 
+if TYPE_CHECKING:
+    from pygame import Surface
 
-def _pygame() -> Any:
+
+def _pygame() -> ModuleType:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     import pygame
@@ -21,7 +25,7 @@ class Window:
     def __init__(self, title: str, fps: float) -> None:
         self._pygame, self._title, self._fps = _pygame(), title, fps
         self._clock, self._paused = self._pygame.time.Clock(), False
-        self._screen: Any = None
+        self._screen: Surface | None = None
 
     @staticmethod
     def available() -> bool:

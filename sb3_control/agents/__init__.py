@@ -1,11 +1,19 @@
-"""From a config to an SB3 model, and from a saved policy to one that acts on raw observations."""
+"""Our algorithms; from a config to a model, and from a saved policy to one that acts on raw observations."""
 
-from .build import build_model, check_algorithm, torch_settings
+from .algorithms import A2C, DDPG, PPO, SAC, TD3
+from .build import build_model
+from .checks import check_algorithm
 from .frozen import load_model
 from .onnx import rounding_error, write_onnx
+from .process import torch_settings
 from .state import check_finite, policy_state, restore, snapshot, start_from
 
 __all__ = [
+    "A2C",
+    "DDPG",
+    "PPO",
+    "SAC",
+    "TD3",
     "build_model",
     "check_algorithm",
     "check_finite",

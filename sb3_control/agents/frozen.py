@@ -1,7 +1,5 @@
 """A saved policy as a plain SB3 model that takes the scene's raw observations."""
 
-from typing import Any
-
 import gymnasium
 import numpy as np
 import torch
@@ -9,12 +7,15 @@ from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from .. import sizing, wrappers
+from .. import wrappers
+from ..config import resources
+from ..config.schema import Config
+from ..config.tree import Tree
 from ..errors import UserError
-from ..options import Tree
-from ..schema import Config
-from .build import algorithm_class, arguments, refusals
+from .build import arguments, refusals, with_widths
+from .classes import algorithm_class
 from .normalize import EPSILON
+from .process import generators_kept
 from .state import load_weights
 
 
@@ -38,7 +39,22 @@ class Preprocess(BaseFeaturesExtractor):
         return ((obs - self.mean) * self.scale).clamp(-self.clip, self.clip) if len(self.mean) else obs
 
 
-class _Spaces(gymnasium.Env[Any, Any]):
+class PreprocessThen(Preprocess):
+    """The same, followed by the user's own extractor."""
+
+    def __init__(
+        self, space: Box, preprocess: Tree, kind: type[BaseFeaturesExtractor], arguments: Tree
+    ) -> None:
+        super().__init__(space, **preprocess)
+        self.inner = kind(Box(-np.inf, np.inf, (self.features_dim,), np.float32), **arguments)
+        self._features_dim = self.inner.features_dim
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        features: torch.Tensor = self.inner(super().forward(obs))
+        return features
+
+
+class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
     """Tells SB3 the sizes. It is never stepped."""
 
     def __init__(self, policy: Tree) -> None:
@@ -53,22 +69,39 @@ def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
         moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"The saved policy does not fit the run's config ({error!r}).") from None
+    config = with_widths(config, policy)
+    resources.check_network(config)
     values = arguments(config)
-    values["policy_kwargs"]["features_extractor_class"] = Preprocess
-    values["policy_kwargs"]["features_extractor_kwargs"] = {
+    preprocess = {
         "derived": config.features == "derived",
         "mean": [float(value) for value in moments["mean"]],
         "var": [float(value) for value in moments["var"]],
         "clip": config.normalize.clip,
     }
-    sizing.check_network(config)
+    values["policy_kwargs"] |= _first_layer(values["policy_kwargs"], preprocess)
+    if config.net.extractor:
+        weights = {
+            name.replace("features_extractor.", "features_extractor.inner.", 1): w
+            for name, w in weights.items()
+        }
     if config.algo.off_policy:
         values["buffer_size"] = min(values["buffer_size"], 100_000)
         values.pop("n_steps", None)  # SB3 would warn of it at every load
     else:
         values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
-    with refusals(config):
+    with refusals(config), generators_kept():
         model: BaseAlgorithm = algorithm_class(config)(env=spaces, device="cpu", **values)
     load_weights(model, weights)
     model.policy.eval()
     return model
+
+
+def _first_layer(policy_arguments: Tree, preprocess: Tree) -> Tree:
+    if "features_extractor_class" not in policy_arguments:
+        return {"features_extractor_class": Preprocess, "features_extractor_kwargs": preprocess}
+    chain = {
+        "preprocess": preprocess,
+        "kind": policy_arguments["features_extractor_class"],
+        "arguments": policy_arguments["features_extractor_kwargs"],
+    }
+    return {"features_extractor_class": PreprocessThen, "features_extractor_kwargs": chain}

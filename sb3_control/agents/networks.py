@@ -1,14 +1,19 @@
 """Normalisation layers, a late action and fan-in weights for any of SB3's MLP policies."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import torch
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
-from ..errors import UserError
-from ..schema import Net
-from .rollouts import DirectGaussian
+from ..config.schema import Net
+from ..config.tree import Tree
+
+if TYPE_CHECKING:
+    from typing import Any as _Policy  # the policies of SB3 share no type that has these methods
+else:
+    _Policy = object
 
 ACTIVATIONS = {
     "relu": nn.ReLU,
@@ -19,18 +24,26 @@ ACTIVATIONS = {
     "silu": nn.SiLU,
 }
 _NORMS = {"batch": nn.BatchNorm1d, "layer": nn.LayerNorm}
+_LIBRARIES = ("torch", "stable_baselines3", "sb3_contrib", "sb3_control")
 
 
 class LateAction(nn.Module):
     """A Q-network whose first layers see only the observation."""
 
-    def __init__(self, before: nn.Module, after: nn.Module, action_size: int) -> None:
+    def __init__(
+        self, before: nn.Module, after: nn.Module, action_size: int, learnt_input: bool = False
+    ) -> None:
         super().__init__()
-        self.before, self.after, self.action_size = before, after, action_size
+        self.before, self.after = before, after
+        self.action_size, self.learnt_input = action_size, learnt_input
 
-    def forward(self, inputs: torch.Tensor) -> Any:
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         obs, action = inputs[:, : -self.action_size], inputs[:, -self.action_size :]
-        return self.after(torch.cat([self.before(obs.detach()), action], dim=1))
+        hidden = self.before(
+            obs if self.learnt_input else obs.detach()
+        )  # spares the actor's update these layers
+        value: torch.Tensor = self.after(torch.cat([hidden, action], dim=1))
+        return value
 
 
 def _with_norm(mlp: nn.Sequential, net: Net, role: str, ends_in_output: bool) -> list[list[nn.Module]]:
@@ -54,14 +67,15 @@ def _join(layers: list[list[nn.Module]]) -> nn.Sequential:
     return nn.Sequential(*(module for layer in layers for module in layer))
 
 
-def _critic_network(mlp: nn.Sequential, net: Net, action_size: int) -> nn.Module:
+def _critic_network(mlp: nn.Sequential, net: Net, action_size: int, learnt_input: bool) -> nn.Module:
     layers, entry = _with_norm(mlp, net, "critic", ends_in_output=True), net.action_layer - 1
     if entry == 0:
         return _join(layers)
     for layer, change in ((layers[0], -action_size), (layers[entry], action_size)):
-        linear: Any = layer[0]
+        linear = layer[0]
+        assert isinstance(linear, nn.Linear)
         layer[0] = nn.Linear(linear.in_features + change, linear.out_features)
-    return LateAction(_join(layers[:entry]), _join(layers[entry:]), action_size)
+    return LateAction(_join(layers[:entry]), _join(layers[entry:]), action_size, learnt_input)
 
 
 def _initialise(body: nn.Module, output: nn.Module, net: Net) -> None:
@@ -73,16 +87,30 @@ def _initialise(body: nn.Module, output: nn.Module, net: Net) -> None:
             nn.init.uniform_(linear.bias, -bound, bound)
 
 
-class _Options:
-    """Goes before an SB3 policy class, and reshapes each network as SB3 makes it. Targets follow by that."""
+def is_foreign(module: nn.Module) -> bool:
+    """Whether its class is the user's own."""
+    return type(module).__module__.partition(".")[0] not in _LIBRARIES
 
-    options: ClassVar[dict[str, Any]]
-    action_space: Any
-    mlp_extractor: Any
-    training: bool
 
-    def make_actor(self, features_extractor: Any = None) -> Any:
-        net, actor = Net(**self.options), super().make_actor(features_extractor)  # type: ignore[misc]
+def _heeds_mode(module: nn.Module) -> bool:
+    """Whether it may act otherwise in training, as batch norm and dropout do."""
+    return is_foreign(module) or any(hasattr(module, name) for name in ("momentum", "p", "dropout"))
+
+
+class NetOptions(_Policy):  # type: ignore[misc]
+    """Goes before an SB3 policy class, and reshapes each network as SB3 makes it. Targets follow by that.
+
+    :param options: the config's ``net``, as a dict so that a saved model holds plain data
+    """
+
+    options: Tree = Net().model_dump()
+
+    def __init__(self, *args: object, options: Tree | None = None, **kwargs: object) -> None:
+        self.options = options or self.options
+        super().__init__(*args, **kwargs)
+
+    def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
+        net, actor = Net(**self.options), super().make_actor(features_extractor)
         if hasattr(actor, "latent_pi"):
             actor.latent_pi = _join(_with_norm(actor.latent_pi, net, "actor", ends_in_output=False))
             _initialise(actor.latent_pi, actor.mu, net)
@@ -91,39 +119,37 @@ class _Options:
             _initialise(actor.mu, actor.mu, net)
         return actor
 
-    def make_critic(self, features_extractor: Any = None) -> Any:
-        net, critic = Net(**self.options), super().make_critic(features_extractor)  # type: ignore[misc]
+    def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
+        net, critic = Net(**self.options), super().make_critic(features_extractor)
+        learnt_input = bool(list(critic.features_extractor.parameters()))
         for index, mlp in enumerate(critic.q_networks):
-            network = critic.q_networks[index] = _critic_network(mlp, net, self.action_space.shape[0])
+            network = _critic_network(mlp, net, self.action_space.shape[0], learnt_input)
+            critic.q_networks[index] = network
             critic.add_module(f"qf{index}", network)
             _initialise(network, network, net)
         return critic
 
     def _build_mlp_extractor(self) -> None:
-        super()._build_mlp_extractor()  # type: ignore[misc]
+        super()._build_mlp_extractor()
         net, both = Net(**self.options), self.mlp_extractor
         both.policy_net = _join(_with_norm(both.policy_net, net, "actor", ends_in_output=False))
         both.value_net = _join(_with_norm(both.value_net, net, "critic", ends_in_output=False))
 
-    def _build(self: Any, lr_schedule: Any) -> None:
-        super()._build(lr_schedule)  # type: ignore[misc]
+    def _build(self, lr_schedule: Schedule) -> None:
+        super()._build(lr_schedule)
         if hasattr(self, "mlp_extractor"):
             _initialise(self.mlp_extractor.policy_net, self.action_net, Net(**self.options))
             _initialise(self.mlp_extractor.value_net, self.value_net, Net(**self.options))
-        # Only batch norm and dropout heed the mode, and SB3 walks every module to set it thrice a step.
-        self.has_modes = any(isinstance(m, nn.Dropout) or hasattr(m, "momentum") for m in self.modules())
+        # SB3 walks every module thrice a step to set a mode that few of them heed.
+        self.has_modes = any(map(_heeds_mode, self.modules()))
 
-    def set_training_mode(self: Any, mode: bool) -> None:
+    def set_training_mode(self, mode: bool) -> None:
         if self.has_modes:
-            super().set_training_mode(mode)  # type: ignore[misc]
+            super().set_training_mode(mode)
             if self.options["target_statistics"] == "batch":
                 for name, network in self.named_children():
                     if name.endswith("_target"):
                         network.train(mode)
 
-
-def policy_class(base: type[BasePolicy], net: Net) -> type[BasePolicy]:
-    if not (hasattr(base, "make_critic") or hasattr(base, "_build_mlp_extractor")):
-        raise UserError(f"{base.__name__} has no actor and critic of the kind that SB3's algorithms have.")
-    bases = _Options, DirectGaussian if base is ActorCriticPolicy else base
-    return type(base.__name__, bases, {"options": net.model_dump(), "__module__": __name__})
+    def _get_constructor_parameters(self) -> Tree:
+        return {**super()._get_constructor_parameters(), "options": self.options}

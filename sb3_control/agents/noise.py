@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from stable_baselines3.common.noise import VectorizedActionNoise
 
-from ..schema import Noise
+from ..config.schema import Noise
 
 
 class BatchNoise(VectorizedActionNoise):

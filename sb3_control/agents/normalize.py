@@ -1,16 +1,13 @@
 """SB3's VecNormalize with compiled arithmetic: its own takes longer than a step of the simulator."""
 
-from typing import Any
-
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from ..schema import Normalize
+from ..config.schema import Normalize
+from ..wrappers import Array, State
 
-Array = NDArray[Any]
 EPSILON = 1e-6
 """Larger than SB3's, so that a player's rounding noise on a constant observation stays small."""
 
@@ -42,26 +39,27 @@ class _Moments(RunningMeanStd):
 
 
 class Normalizer(VecNormalize):
-    obs_rms: Any
+    obs_rms: RunningMeanStd  # type: ignore[assignment]
 
     def __init__(self, venv: VecEnv, settings: Normalize, gamma: float) -> None:
         clip = settings.clip
         super().__init__(venv, True, settings.obs, settings.reward, clip, clip, gamma, EPSILON)
         self.obs_rms, self.ret_rms = _Moments(shape=venv.observation_space.shape or ()), _Moments(shape=())
 
-    def normalize_obs(self, obs: Any) -> Any:
+    def normalize_obs(self, obs: Array) -> Array:  # type: ignore[override]
         if not self.norm_obs:
             return obs.copy()
         batch = obs.reshape(-1, obs.shape[-1])
-        return _standardise(batch, self.obs_rms.mean, self.obs_rms.var, self.clip_obs).reshape(obs.shape)
+        standard: Array = _standardise(batch, self.obs_rms.mean, self.obs_rms.var, self.clip_obs)
+        return standard.reshape(obs.shape)
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {
             name: {"mean": moments.mean.copy(), "var": moments.var.copy(), "count": moments.count}
             for name, moments in (("obs", self.obs_rms), ("returns", self.ret_rms))
         }
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         for name, moments in (("obs", self.obs_rms), ("returns", self.ret_rms)):
             moments.mean[...], moments.var[...] = state[name]["mean"], state[name]["var"]
             moments.count = state[name]["count"]

@@ -3,10 +3,13 @@
 import copy
 import warnings
 from pathlib import Path
-from typing import Any
 
 import torch
+from gymnasium.spaces import Box
+from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
+
+from ..wrappers import Array
 
 
 class _Actor(nn.Module):
@@ -15,8 +18,9 @@ class _Actor(nn.Module):
     low: torch.Tensor
     high: torch.Tensor
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: BaseAlgorithm) -> None:
         super().__init__()
+        assert isinstance(model.action_space, Box)
         self.policy = model.policy
         self.register_buffer("low", torch.tensor(model.action_space.low))
         self.register_buffer("high", torch.tensor(model.action_space.high))
@@ -28,8 +32,8 @@ class _Actor(nn.Module):
         return torch.minimum(torch.maximum(actions, self.low), self.high)
 
 
-def write_onnx(model: Any, path: Path) -> None:
-    example = torch.zeros(2, *model.observation_space.shape)
+def write_onnx(model: BaseAlgorithm, path: Path) -> None:
+    example = torch.zeros(2, *model.observation_space.shape or ())
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # the tracer's doubts; the caller checks the result instead
         torch.onnx.export(
@@ -44,7 +48,7 @@ def write_onnx(model: Any, path: Path) -> None:
         )
 
 
-def rounding_error(model: Any, obs: Any) -> float:
+def rounding_error(model: BaseAlgorithm, obs: Array) -> float:
     """How far the model's actions move when its inputs and weights move by float32's last bit.
 
     No float32 runtime can be held to less. It is large only for huge inputs without a normaliser.

@@ -1,47 +1,68 @@
 """Separate rates and weight decay for actor and critic, on a schedule in env steps."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from torch import nn
+from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from ..schema import Optim
+from ..config.schema import Optim
+from ..config.tree import Tree
+
+
+def actor_and_critic_weights(policy: ActorCriticPolicy) -> tuple[list[Tensor], list[Tensor]]:
+    """What the two share goes to the actor."""
+    owners: list[nn.Module] = [policy.mlp_extractor.value_net, policy.value_net]
+    if not policy.share_features_extractor:
+        owners.append(policy.vf_features_extractor)
+    critic: list[Tensor] = [weight for owner in owners for weight in owner.parameters()]
+    taken = set(map(id, critic))
+    return [weight for weight in policy.parameters() if id(weight) not in taken], critic
 
 
 class SeparateRates(BaseAlgorithm):
-    """Goes before an SB3 algorithm. Each parameter group remembers its own ``base_lr``."""
+    """Goes before an SB3 algorithm. Each parameter group remembers its first rate as ``base_lr``."""
 
-    optim: Optim
+    optim = Optim()
+    ent_coef_optimizer: Any
 
-    def _setup_model(self: Any) -> None:
+    @cached_property
+    def _first_rate(self) -> float:
+        return self.lr_schedule(1) or 1.0  # a warm-up starts from 0, of which no rate is a multiple
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_first_rate"]
+
+    def _setup_model(self) -> None:
         super()._setup_model()  # type: ignore[safe-super]
-        settings, policy = self.optim, self.policy
+        settings, policy, rate = self.optim, self.policy, self._first_rate
         policy.to(self.device)
-        actor = {"lr": self.learning_rate, "weight_decay": settings.actor_weight_decay}
-        critic = {
-            "lr": settings.critic_learning_rate or self.learning_rate,
+        actor: Tree = {"lr": rate, "weight_decay": settings.actor_weight_decay}
+        critic: Tree = {
+            "lr": settings.critic_learning_rate or rate,
             "weight_decay": settings.critic_weight_decay,
         }
         if hasattr(policy, "critic"):
-            for network, group in ((policy.actor, actor), (policy.critic, critic)):
-                network.optimizer = self._optimizer([group | {"params": list(network.parameters())}])
-            if getattr(self, "ent_coef_optimizer", None):
-                self.ent_coef_optimizer = self._optimizer(
-                    [{"params": [self.log_ent_coef], "lr": actor["lr"]}]
-                )
+            for name, group in (("actor", actor), ("critic", critic)):
+                network = getattr(policy, name)
+                weights = [weight for old in network.optimizer.param_groups for weight in old["params"]]
+                network.optimizer = self._optimizer([group | {"params": weights}])
         else:
-            values = [*policy.mlp_extractor.value_net.parameters(), *policy.value_net.parameters()]
-            others = [
-                weight for weight in policy.parameters() if all(weight is not value for value in values)
-            ]
-            policy.optimizer = self._optimizer([actor | {"params": others}, critic | {"params": values}])
+            actor["params"], critic["params"] = actor_and_critic_weights(policy)  # type: ignore[arg-type]
+            policy.optimizer = self._optimizer([actor, critic])
+        if entropy := getattr(self, "ent_coef_optimizer", None):
+            self.ent_coef_optimizer = self._optimizer(
+                [{"params": entropy.param_groups[0]["params"], "lr": rate}]
+            )
 
-    def _optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        kind: Any = self.policy.optimizer_class
-        batched = {"fused": True} if kind is torch.optim.Adam else {"foreach": True}
+    def _optimizer(self, groups: list[Tree]) -> Optimizer:
+        kind = self.policy.optimizer_class
+        batched = {torch.optim.Adam: {"fused": True}, torch.optim.RMSprop: {"foreach": True}}.get(kind, {})
         groups = [group | {"base_lr": group["lr"]} for group in groups]
-        optimizer: torch.optim.Optimizer = kind(groups, **(batched | self.policy.optimizer_kwargs))
+        optimizer = kind(groups, **(batched | self.policy.optimizer_kwargs))  # type: ignore[arg-type]
         if bound := self.optim.max_grad_norm:
             weights = [weight for group in groups for weight in group["params"]]
 
@@ -51,11 +72,13 @@ class SeparateRates(BaseAlgorithm):
             optimizer.register_step_pre_hook(clip)
         return optimizer
 
-    def _update_learning_rate(self, optimizers: list[torch.optim.Optimizer] | torch.optim.Optimizer) -> None:
-        factor = self.optim.schedule.factor(self.num_timesteps)
+    def _update_learning_rate(self, optimizers: list[Optimizer] | Optimizer) -> None:
+        first = self._first_rate
+        # SB3's own schedule is constant, unless a subclass or a callback has set another.
+        factor = self.lr_schedule(self._current_progress_remaining) / first
+        factor *= self.optim.schedule.factor(self.num_timesteps)
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             for group in optimizer.param_groups:
-                group["lr"] = group["base_lr"] * factor
-        rate = self.lr_schedule(1)
-        self.logger.record("train/learning_rate", rate * factor)
-        self.logger.record("train/critic_learning_rate", (self.optim.critic_learning_rate or rate) * factor)
+                group["lr"] = group.setdefault("base_lr", group["lr"]) * factor
+        self.logger.record("train/learning_rate", first * factor)
+        self.logger.record("train/critic_learning_rate", (self.optim.critic_learning_rate or first) * factor)

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 from numba import njit
-from numpy.typing import NDArray
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from ..schema import Replay
+from ..config.schema import Replay
+from ..wrappers import Array, State
 from .sum_tree import Indices, SumTree
 
-Array = NDArray[Any]
 MIN_PRIORITY = 1e-6
 _STORED = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts", "valid")
 
@@ -67,7 +66,7 @@ class SceneReplayBuffer(ReplayBuffer):
         action: Array,
         reward: Array,
         done: Array,
-        infos: list[dict[str, Any]],
+        infos: list[State],
     ) -> None:
         row = self.pos
         self.observations[row], self.next_observations[row] = obs, next_obs
@@ -140,7 +139,7 @@ class SceneReplayBuffer(ReplayBuffer):
         self.pos, self.full = int(state["position"]), rows == self.buffer_size
         self.max_priority = float(state["max_priority"])
 
-    def _tensor(self, array: Any) -> torch.Tensor:
+    def _tensor(self, array: Array | dict[str, Array]) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device)
 
 

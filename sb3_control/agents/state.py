@@ -1,33 +1,60 @@
-"""A model's state as tensors, arrays and plain values."""
+"""A model's state as tensors, arrays and plain values. The keys here are the checkpoint's format."""
 
 import copy
-import random
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 
+from .. import wrappers
 from ..errors import Diverged, UserError
-from ..options import Tree
+from ..wrappers import Array, SceneVecEnv, State
+from .noise import BatchNoise
+from .normalize import Normalizer
+from .process import get_generators, set_generators
+from .replay import SceneReplayBuffer
 
-_COUNTERS = ("num_timesteps", "_n_updates", "_episode_num")
-_LAST_STEP = ("_last_obs", "_last_original_obs", "_last_episode_starts")
+
+def scene_env(model: BaseAlgorithm) -> SceneVecEnv:
+    env = model.env and model.env.unwrapped
+    assert isinstance(env, SceneVecEnv)
+    return env
 
 
-def check_finite(model: Any) -> None:
+def replay_of(model: BaseAlgorithm) -> SceneReplayBuffer | None:
+    return getattr(model, "replay_buffer", None)
+
+
+def _normalizer(model: BaseAlgorithm) -> Normalizer | None:
+    normalizer = model.get_vec_normalize_env()
+    return normalizer if isinstance(normalizer, Normalizer) else None
+
+
+def _noise(model: BaseAlgorithm) -> BatchNoise | None:
+    return model.action_noise if isinstance(model.action_noise, BatchNoise) else None
+
+
+def _gsde(model: BaseAlgorithm) -> StateDependentNoiseDistribution | None:
+    distribution = getattr(getattr(model, "actor", model.policy), "action_dist", None)
+    return distribution if isinstance(distribution, StateDependentNoiseDistribution) else None
+
+
+def check_finite(model: BaseAlgorithm) -> None:
     if not all(weight.isfinite().all() for weight in model.policy.state_dict().values()):
         raise Diverged("The weights are no longer finite.")
 
 
-def policy_state(model: Any) -> Tree:
-    """What it takes to act: a copy of the weights, and the normaliser that goes with them."""
+def policy_state(model: BaseAlgorithm) -> State:
+    """What it takes to act: a copy of the weights, and the normaliser and wrappers that go with them."""
     check_finite(model)
-    normalizer, scene = model.get_vec_normalize_env(), model.env.unwrapped.scene
+    normalizer, scene = _normalizer(model), scene_env(model).scene
     return {
         "weights": {name: weight.to("cpu", copy=True) for name, weight in model.policy.state_dict().items()},
-        "normalizer": normalizer.get_state() if normalizer else None,
+        "net_arch": model.policy_kwargs["net_arch"],
+        "normalizer": normalizer and normalizer.get_state(),
+        "wrappers": wrappers.get_wrapper_state(scene),
         "observation_size": scene.observation_space.shape[0],
         "action_low": scene.action_space.low,
         "action_high": scene.action_space.high,
@@ -35,7 +62,7 @@ def policy_state(model: Any) -> Tree:
     }
 
 
-def load_weights(model: Any, weights: Mapping[str, torch.Tensor]) -> None:
+def load_weights(model: BaseAlgorithm, weights: Mapping[str, torch.Tensor]) -> None:
     ours = model.policy.state_dict()
     for name in sorted({*ours, *weights}):
         shapes = [tuple(side[name].shape) if name in side else "absent" for side in (weights, ours)]
@@ -47,84 +74,103 @@ def load_weights(model: Any, weights: Mapping[str, torch.Tensor]) -> None:
     model.policy.load_state_dict(weights)
 
 
-def start_from(model: Any, policy: Tree) -> None:
+def start_from(model: BaseAlgorithm, policy: State) -> None:
     load_weights(model, policy["weights"])
-    if (normalizer := model.get_vec_normalize_env()) and policy["normalizer"]:
+    if (normalizer := _normalizer(model)) and policy["normalizer"]:
         normalizer.set_state(policy["normalizer"])
 
 
-def _gsde(model: Any) -> StateDependentNoiseDistribution | None:
-    distribution = getattr(getattr(model, "actor", model.policy), "action_dist", None)
-    return distribution if isinstance(distribution, StateDependentNoiseDistribution) else None
-
-
-def snapshot(model: Any) -> Tree:
+def snapshot(model: BaseAlgorithm) -> State:
     """Everything but the replay buffer. It is exact only at the start of a rollout."""
-    env, normalizer, gsde = model.env.unwrapped, model.get_vec_normalize_env(), _gsde(model)
+    env, normalizer, noise, gsde = scene_env(model), _normalizer(model), _noise(model), _gsde(model)
     return {
         "parameters": model.get_parameters(),
         "tensors": {name: getattr(model, name).detach() for name in model._get_torch_save_params()[1]},
-        "attributes": {name: getattr(model, name) for name in _COUNTERS + _LAST_STEP},
+        "attributes": _get_progress(model),
+        "own": model.get_state() if hasattr(model, "get_state") else None,
         "normalizer": normalizer and {**normalizer.get_state(), "running_returns": normalizer.returns},
-        "noise": model.action_noise and model.action_noise.state,
+        "noise": noise and noise.state,
         "gsde": gsde and [gsde.exploration_mat.detach(), gsde.exploration_matrices.detach()],
         "scene": env.scene.get_state(),
-        "guard": dict(vars(env.guard)),
-        "random": {
-            "python": random.getstate(),
-            "numpy": np.random.get_state(legacy=False),
-            "torch": torch.get_rng_state(),
-            "cuda": torch.cuda.get_rng_state(model.device) if model.device.type == "cuda" else None,
-            "warm_up": model.action_space.np_random.bit_generator.state,
-        },
+        "wrappers": wrappers.get_wrapper_state(env.scene),
+        "guard": env.guard.get_state(),
+        "lives": env.get_state(),
+        "random": get_generators(model.device)
+        | {"warm_up": model.action_space.np_random.bit_generator.state},
     }
 
 
-def restore(model: Any, state: Tree, replay: Mapping[str, Any] | None) -> bool:
-    """Undo ``snapshot``, at the start of a rollout. Return whether the lives under way go on."""
-    env, normalizer, gsde = model.env.unwrapped, model.get_vec_normalize_env(), _gsde(model)
+def _get_progress(model: BaseAlgorithm) -> State:
+    return {
+        "num_timesteps": model.num_timesteps,
+        "_n_updates": model._n_updates,
+        "_episode_num": model._episode_num,
+        "_last_obs": model._last_obs,
+        "_last_original_obs": model._last_original_obs,
+        "_last_episode_starts": model._last_episode_starts,
+    }
+
+
+def _set_progress(model: BaseAlgorithm, state: State) -> None:
+    model.num_timesteps = state["num_timesteps"]
+    model._n_updates = state["_n_updates"]
+    model._episode_num = state["_episode_num"]
+    model._last_obs = state["_last_obs"]
+    model._last_original_obs = state["_last_original_obs"]
+    model._last_episode_starts = state["_last_episode_starts"]
+
+
+def restore(model: BaseAlgorithm, state: State, replay: Mapping[str, Array] | None) -> bool:
+    """Undo ``snapshot``, before a rollout. Return whether the lives under way go on."""
     model.set_parameters(copy.deepcopy(state["parameters"]), device=model.device)
     for name, value in state["tensors"].items():
         getattr(model, name).data.copy_(value)
-    for name in _COUNTERS + _LAST_STEP:
-        setattr(model, name, state["attributes"][name])
-    if normalizer:
+    _set_progress(model, state["attributes"])
+    if state.get("own") is not None and hasattr(model, "set_state"):
+        model.set_state(state["own"])
+    if normalizer := _normalizer(model):
         normalizer.set_state(state["normalizer"])
         normalizer.returns = state["normalizer"]["running_returns"]
-    if model.action_noise:
-        model.action_noise.state, model.action_noise.env_steps = state["noise"], model.num_timesteps
-    if gsde:
-        gsde.exploration_mat, gsde.exploration_matrices = (value.to(model.device) for value in state["gsde"])
-    if buffer := getattr(model, "replay_buffer", None):
+    if noise := _noise(model):
+        noise.state, noise.env_steps = state["noise"], model.num_timesteps
+    if buffer := replay_of(model):
         buffer.env_steps = model.num_timesteps
         if replay is not None:
             buffer.set_state(replay)
-    vars(env.guard).update(state["guard"])
-    _restore_random(model, state["random"])
-    if state["scene"] is None:
+    lives_go_on = _restore_scene(scene_env(model), state)
+    if not lives_go_on:
         _begin_anew(model)
-        return False
-    env.scene.set_state(state["scene"])
-    return True
+    restore_randomness(model, state)
+    return lives_go_on
 
 
-def _restore_random(model: Any, state: Tree) -> None:
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"])
-    if state["cuda"] is not None and model.device.type == "cuda":
-        torch.cuda.set_rng_state(state["cuda"], model.device)
-    model.action_space.np_random.bit_generator.state = state["warm_up"]
+def restore_randomness(model: BaseAlgorithm, state: State) -> None:
+    """SB3 draws gSDE's noise just before a rollout starts, so this part is needed again then."""
+    set_generators(state["random"], model.device)
+    model.action_space.np_random.bit_generator.state = state["random"]["warm_up"]
+    if gsde := _gsde(model):
+        gsde.exploration_mat, gsde.exploration_matrices = (value.to(model.device) for value in state["gsde"])
 
 
-def _begin_anew(model: Any) -> None:
+def _restore_scene(env: SceneVecEnv, state: State) -> bool:
+    env.guard.set_state(state["guard"])
+    if state["scene"] is not None:
+        env.scene.set_state(state["scene"])
+    if "lives" in state:
+        env.set_state(state["lives"])
+    wrappers.set_wrapper_state(env.scene, state.get("wrappers", []))
+    return state["scene"] is not None
+
+
+def _begin_anew(model: BaseAlgorithm) -> None:
     """Start new lives in a scene that keeps no state, on a seed that the run has not seen."""
-    model.env.seed((model.seed + model.num_timesteps) % 2**31)
-    model._last_obs = model.env.reset()
+    assert model.env is not None
+    model.env.seed(((model.seed or 0) + model.num_timesteps) % 2**31)
+    model._last_obs = np.asarray(model.env.reset())
     model._last_episode_starts = np.ones(model.n_envs, bool)
-    if normalizer := model.get_vec_normalize_env():
+    if normalizer := _normalizer(model):
         model._last_original_obs = normalizer.get_original_obs()
     if model.action_noise:
         model.action_noise.reset()
-    if buffer := getattr(model, "replay_buffer", None):
+    if buffer := replay_of(model):
         buffer.cut()

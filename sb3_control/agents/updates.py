@@ -7,7 +7,6 @@ leaves the critic's gradients alone, and each target moves in one call.
 from collections.abc import Sequence
 from functools import cached_property
 from statistics import fmean
-from typing import Any
 
 import torch
 from stable_baselines3 import SAC, TD3
@@ -53,7 +52,9 @@ class _Shared(OffPolicyAlgorithm):
         return batch.rewards + (1 - batch.dones) * discounts * next_value
 
     def _critic_loss(self, values: Sequence[Tensor], target: Tensor) -> Tensor:
-        importance = self.replay_buffer.importance
+        importance: Tensor | None = getattr(
+            self.replay_buffer, "importance", None
+        )  # SB3's own buffers have none
         if importance is None:
             losses = [mse_loss(value, target) for value in values]
             return sum(losses[1:], start=losses[0])
@@ -152,8 +153,3 @@ class SACUpdates(_Shared, SAC):
         loss = -(self.log_ent_coef * (log_prob.detach() + target_entropy)).mean()
         losses.append(_descend(self.ent_coef_optimizer, loss))
         return weight
-
-
-def updates_for(algorithm: Any) -> type | None:
-    """Our update for an algorithm that has not written its own."""
-    return {TD3.train: TD3Updates, SAC.train: SACUpdates}.get(algorithm.train)

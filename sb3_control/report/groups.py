@@ -7,20 +7,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 
+from ..config.schema import FUNCTIONS, Config
+from ..config.tree import Tree, defaults, flatten, within
 from ..errors import UserError
-from ..options import Tree, defaults, flatten, within
-from ..runs import Run
-from ..schema import Config
+from ..runs.directory import Run
 from ..scoring import Episode
+from ..wrappers import Array
 
 FINAL_EPISODES = 10
 _DEFAULTS = flatten(defaults(Config))
 _INCIDENTAL = (
-    *("seed", "resume", "console", "tensorboard", "checkpoint", "wandb"),
+    *("seed", "resume", "trust", "console", "tensorboard", "checkpoint", "wandb"),
     *("env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
 )
 
@@ -51,7 +51,11 @@ class Record:
 
     @property
     def settings(self) -> dict[str, str]:
-        ignored = (*_INCIDENTAL, "env.executable") if self.config.get("env.id") else _INCIDENTAL
+        ignored: tuple[str, ...] = _INCIDENTAL
+        if task := self.config.get("env.id"):
+            ignored += ("env.executable",)
+        if str(task).startswith(f"{FUNCTIONS}/"):  # such an id is new in every run
+            ignored += ("env.id",)
         return {key: show(value) for key, value in self.config.items() if not within(key, ignored)}
 
 
@@ -92,7 +96,7 @@ class Group:
         )
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
 
 
@@ -138,7 +142,7 @@ def group(records: Iterable[Record]) -> list[Group]:
             keys = sorted({*of_task, *counts} - {"features"}, key=lambda key: (-counts.get(key, 0), key))
             for each, values in peers:
                 each.settings = " ".join(f"{key}={values[key]}" for key in keys if key in values)
-    groups.sort(key=lambda each: (each.labels[0], -central(each.finals) if each.finals else math.inf))
+    groups.sort(key=lambda each: (each.labels[0], -float(central(each.finals)) if each.finals else math.inf))
     for number, each in enumerate(groups, 1):
         each.number = number
     return groups
@@ -150,11 +154,12 @@ def _varying(settings: list[dict[str, str]]) -> dict[str, int]:
     return {key: count for key in keys if (count := len({values.get(key) for values in settings})) > 1}
 
 
-def central(values: Any, axis: int = -1) -> Any:
+def central(values: ArrayLike, axis: int = -1) -> Array:
     """The interquartile mean, which is the mean for fewer than four values."""
-    ordered = np.sort(values, axis)
-    cut = ordered.shape[axis] // 4
-    return ordered.take(range(cut, ordered.shape[axis] - cut), axis).mean(axis)
+    from scipy import stats
+
+    mean: Array = stats.trim_mean(values, 0.25, axis)
+    return mean
 
 
 def interval(values: list[float]) -> tuple[float, float] | tuple[None, None]:

@@ -2,20 +2,21 @@
 
 import io
 import warnings
-from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from ..wrappers import Array
 from .groups import Group
 from .tables import brief, printable
 
 MOST_CURVES = 10
 
 
-def _by_episode(group: Group) -> tuple[Any, Any]:
+def _by_episode(group: Group) -> tuple[Array, Array]:
     runs = [record.scores for record in group.records if record.scores]
     scores = np.full((len(runs), max(map(len, runs))), np.nan)
     for line, rows in zip(scores, runs, strict=True):
@@ -23,7 +24,7 @@ def _by_episode(group: Group) -> tuple[Any, Any]:
     return np.arange(1, scores.shape[1] + 1), scores
 
 
-def _by_time(group: Group) -> tuple[Any, Any]:
+def _by_time(group: Group) -> tuple[Array, Array]:
     runs = [
         np.array([(row.wall_seconds, row.score) for row in r.scores]).T for r in group.records if r.scores
     ]
@@ -43,7 +44,7 @@ def curves(groups: list[Group]) -> bytes:
         for axes, arrange, unit in zip(
             panels, (_by_episode, _by_time), ("episode", "wall time (s)"), strict=True
         ):
-            lines: list[Any] = []
+            lines: list[Line2D] = []
             for index, group in enumerate(shown):
                 (x, scores), colour = arrange(group), f"C{index}"
                 axes.fill_between(

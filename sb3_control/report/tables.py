@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..options import Tree
+from ..config.tree import Tree
 from .groups import Group, Record, central, interval
 
 Rows = Sequence[Sequence[str]]

@@ -1,7 +1,8 @@
-"""Where a run's progress goes: the console, the log, a plot and W&B."""
+"""Where a run's progress goes: the console and its log, a plot, TensorBoard and W&B."""
 
+from .base import Tracker
 from .console import Console, shell_argument
 from .curve import plot_curve
 from .wandb_run import WandbRun
 
-__all__ = ["Console", "WandbRun", "plot_curve", "shell_argument"]
+__all__ = ["Console", "Tracker", "WandbRun", "plot_curve", "shell_argument"]

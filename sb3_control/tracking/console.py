@@ -6,17 +6,18 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 import time
 from datetime import timedelta
-from typing import Self
+from typing import NamedTuple, Self
 
-from rich.progress import BarColumn, Progress, TextColumn
-
-from .. import sizing
-from ..runs import Run, RunWriter
-from ..schema import Config
+from ..config.code import named_code
+from ..config.schema import Config
+from ..runs.directory import Run
+from ..runs.writer import RunWriter
 from ..scoring import Episode, Scoreboard
+from . import briefing
+from .base import Tracker
+from .progress import Bar, open_bar
 
 log = logging.getLogger("sb3_control")
 
@@ -40,7 +41,13 @@ class _LogFile(logging.FileHandler):
         """A full disk is reported by the next write that matters."""
 
 
-class Console:
+class _Moment(NamedTuple):
+    time: float
+    episodes: int
+    env_steps: int
+
+
+class Console(Tracker):
     """While open, sends the package's log to stdout and to the run's log file."""
 
     def __init__(self, config: Config, run: RunWriter) -> None:
@@ -49,9 +56,9 @@ class Console:
         file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
         file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._handlers = [printer, file]
-        self._bar: Progress | None = None
+        self._bar: Bar | None = None
         self._prefix = f"[{run.path.name}] " if config.wandb.group else ""
-        self._pace: tuple[float, int, int] | None = None
+        self._first_seen: _Moment | None = None
 
     def __enter__(self) -> Self:
         self._before = log.level, log.propagate
@@ -79,19 +86,15 @@ class Console:
             f"{config.algo.name.upper()} on {env.name}: {num_agents} agent(s), backend {env.backend}, "
             f"features {config.features}, seed {config.seed}, {device}, {config.threads} thread(s)."
         )
-        for line in sizing.explain(config, num_agents):
+        for line in briefing.explain(config, num_agents):
             log.info(line)
         rule = "No solve rule."
         if env.solve_score is not None:
             rule = f"Solved means an average of {env.solve_score:g} over {env.solve_window} episodes."
         log.info(f"{rule} The budget is {config.episodes:,} episode(s).\nRun directory: {self.run.path}")
-        for line in sizing.cautions(config, num_agents, life_steps):
+        for line in briefing.cautions(config, num_agents, life_steps):
             log.warning(line)
-        if config.console == "auto" and sys.stdout.isatty():
-            text = TextColumn("{task.description}", markup=False)
-            self._bar = Progress(BarColumn(20), text, refresh_per_second=2, transient=True)
-            self._task = self._bar.add_task("the first episode is under way", total=None)
-            self._bar.start()
+        self._bar = open_bar() if config.console == "auto" else None
 
     def episode(self, row: Episode, board: Scoreboard) -> None:
         log.log(
@@ -104,30 +107,34 @@ class Console:
     def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
         if not self._bar:
             return
-        done, now, config = len(board.episodes), time.perf_counter(), self.config
+        done, config = len(board.episodes), self.config
         total = min(config.episodes, (config.stop_on_solve and board.forecast()) or config.episodes)
         text = f"episode {min(done, total)}/{total}"
         if done:
             text += f"  score {board.episodes[-1].score:.2f}  window {board.episodes[-1].window_mean:.2f}"
         text += self._recent(board)
-        self._pace = self._pace or (now, done, env_steps)
-        if done > self._pace[1]:
-            # The pace of the last few episodes, since updates may thin out and lives grow longer.
-            first, last = board.episodes[max(done - 6, self._pace[1] - 1, 0)], board.episodes[-1]
-            left = (
-                (total - done)
-                * (last.wall_seconds - first.wall_seconds)
-                / max(last.episode - first.episode, 1)
-            )
-            if config.max_env_steps:
-                rate = (env_steps - self._pace[2]) / (now - self._pace[0])
-                left = min(left, (config.max_env_steps - env_steps) / rate)
-            text += f"  {_clock(max(left, 0))} left"
-        self._bar.update(self._task, description=text, completed=done, total=total)
+        self._first_seen = self._first_seen or _Moment(time.perf_counter(), done, env_steps)
+        if done > self._first_seen.episodes:
+            text += f"  {_clock(self._seconds_left(self._first_seen, board, env_steps, total))} left"
+        self._bar.update(text, done, total)
+
+    def _seconds_left(self, since: _Moment, board: Scoreboard, env_steps: int, total: int) -> float:
+        """At the pace of the last few episodes, since updates may thin out and lives grow longer."""
+        done = len(board.episodes)
+        first, last = board.episodes[max(done - 6, since.episodes - 1, 0)], board.episodes[-1]
+        pace = (last.wall_seconds - first.wall_seconds) / max(last.episode - first.episode, 1)
+        left = (total - done) * pace
+        if self.config.max_env_steps:
+            rate = (env_steps - since.env_steps) / (time.perf_counter() - since.time)
+            left = min(left, (self.config.max_env_steps - env_steps) / rate)
+        return max(left, 0)
 
     def _recent(self, board: Scoreboard) -> str:
         shown = self.config.env.recent_lives and board.recent
         return f"  last {len(board.recent)} lives {board.recent_mean:.1f}" if shown else ""
+
+    def finish(self) -> None:
+        self.conclude()
 
     def conclude(self) -> None:
         self._stop_bar()
@@ -136,7 +143,7 @@ class Console:
 
     def _stop_bar(self) -> None:
         if self._bar:
-            self._bar.stop()
+            self._bar.close()
         self._bar = None
 
 
@@ -146,7 +153,8 @@ def outcome(run: Run, prefix: str = "") -> str:
     if summary["status"] == "interrupted":
         lines = [f"Continue: python -m sb3_control {shell_argument(f'resume={path}')}"]
     else:
-        lines = [f"Next: python -m sb3_control.enjoy {shell_argument(f'run_dir={path}')}"]
+        trust = " trust=true" if named_code(run.config()) else ""
+        lines = [f"Next: python -m sb3_control.enjoy {shell_argument(f'run_dir={path}')}{trust}"]
     result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
     if summary["status"] == "solved":
         result = f"Solved at episode {summary['solved_episode']}"

@@ -7,26 +7,33 @@ import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
+from ..config.schema import Wandb
+from ..config.tree import Tree
 from ..errors import UserError
-from ..runs import RunWriter
-from ..schema import Wandb
+from ..runs.writer import RunWriter
+from .base import Tracker
 from .console import shell_argument
 
+if TYPE_CHECKING:
+    import wandb
+    from stable_baselines3.common.logger import KVWriter
+
+Mode = Literal["online", "offline", "disabled"]
 log = logging.getLogger("sb3_control")
 TIMEOUT = 15.0
 """Seconds that the start may wait for W&B's server. The end may wait four times as long."""
 
 
-class WandbRun:
+class WandbRun(Tracker):
     """The x axis is the metric ``env_steps``, so a resumed run can log steps again that W&B has seen."""
 
     def __init__(self, settings: Wandb, run: RunWriter) -> None:
         self.settings, self.run = settings, run
         self.started = False
-        self._client: Any = None
+        self._client: wandb.Run | None = None
         self._warned = False
 
     @property
@@ -34,10 +41,10 @@ class WandbRun:
         return self._client is not None
 
     @staticmethod
-    def resolve_mode(settings: Wandb) -> str:
-        mode: str = settings.mode
+    def resolve_mode(settings: Wandb) -> Mode:
+        mode = settings.mode
         if mode == "auto" and os.environ.get("WANDB_MODE") in ("offline", "dryrun", "disabled"):
-            return os.environ["WANDB_MODE"].replace("dryrun", "offline")
+            return "disabled" if os.environ["WANDB_MODE"] == "disabled" else "offline"
         if mode in ("auto", "online") and not _has_credentials():
             if mode == "online":
                 raise UserError(
@@ -53,7 +60,8 @@ class WandbRun:
         if "wandb_id" not in self.run.meta:  # a sweep's agent has chosen the id already
             given = "WANDB_SWEEP_ID" in os.environ and os.environ.get("WANDB_RUN_ID")
             self.run.update_meta(wandb_id=given or secrets.token_hex(6))
-        for attempt in dict.fromkeys([mode, "offline"]):
+        attempts: list[Mode] = [mode, "offline"]
+        for attempt in dict.fromkeys(attempts):
             with self._guarded("Logging offline instead." if attempt == "online" else "Going on without it."):
                 self._client = self._init(attempt)
                 self._client.define_metric("env_steps")
@@ -63,7 +71,7 @@ class WandbRun:
                 return
             self._warned = False
 
-    def _init(self, mode: Any) -> Any:
+    def _init(self, mode: Mode) -> "wandb.Run":
         import wandb
 
         settings, summary = self.settings, self.run.summary
@@ -89,23 +97,13 @@ class WandbRun:
             ),
         )
 
-    def start_writer(self) -> Any:
-        """Start the run, and return the writer through which SB3's logger reaches it."""
-        from stable_baselines3.common.logger import KVWriter
+    def start_writer(self) -> "KVWriter":
+        from .relay import Relay
 
         self.start()
-        send = self.log
+        return Relay("wandb", self.log)
 
-        class Writer(KVWriter):
-            def write(self, key_values: dict[str, Any], key_excluded: Any, step: int = 0) -> None:
-                send(dict(key_values))
-
-            def close(self) -> None:
-                pass
-
-        return Writer()
-
-    def log(self, metrics: dict[str, Any]) -> None:
+    def log(self, metrics: Tree) -> None:
         if self._client:
             with self._guarded("Training goes on; scores.csv has every episode."):
                 self._client.log(metrics)

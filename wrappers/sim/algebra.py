@@ -5,14 +5,16 @@ Numba's cache notices edits to a kernel's own file only: after changing this one
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from numba import njit
 from numba.extending import register_jitable
 
 Vec = tuple[float, float, float]
 Quat = tuple[float, float, float, float]
-F = TypeVar("F", bound=Callable[..., Any])
+Row: TypeAlias = Any
+"""Whatever an index turns into a number, or into a batch of numbers: an array, a tuple, torch's columns."""
+F = TypeVar("F", bound=Callable[..., object])
 
 ZERO, X, Y, Z = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 IDENTITY = (0.0, 0.0, 0.0, 1.0)
@@ -36,17 +38,17 @@ def subroutine(function: F) -> F:
 
 
 @inline
-def vec_at(values: Any, start: int) -> Vec:
+def vec_at(values: Row, start: int) -> Vec:
     return values[start], values[start + 1], values[start + 2]
 
 
 @inline
-def quat_at(values: Any, start: int) -> Quat:
+def quat_at(values: Row, start: int) -> Quat:
     return values[start], values[start + 1], values[start + 2], values[start + 3]
 
 
 @inline
-def put(values: Any, start: int, items: tuple[float, ...]) -> None:
+def put(values: Row, start: int, items: tuple[float, ...]) -> None:
     for offset in range(len(items)):
         values[start + offset] = items[offset]
 

@@ -1,18 +1,17 @@
 """What the built-in simulators share: lives, the time limit and a state made of arrays."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..scene import Flags, Floats, Scene, Step, vector_spaces
-
-EPISODE_STEPS = 1001
+from ..scene import Flags, Floats, Scene, State, Step, vector_spaces
+from ..tasks import LIFE_STEPS
 
 
 class Simulator(Scene):
     backend = "built-in"
+    state_fields: tuple[str, ...] = ("ages",)
+    """The arrays from which it goes on exactly, under their names in a checkpoint."""
 
     def __init__(self, num_agents: int, observation_size: int, action_size: int) -> None:
         if num_agents < 1:
@@ -50,18 +49,15 @@ class Simulator(Scene):
         reward, terminated = np.empty(self.num_agents), np.zeros(self.num_agents, bool)
         self._advance(self._clip(actions).astype(np.float64), reward, terminated)
         self.ages += 1
-        done = terminated | (self.ages >= EPISODE_STEPS)
+        done = terminated | (self.ages >= LIFE_STEPS)
         obs = final_obs = self.observe()
         if done.any():
             obs, _ = self.restart(done)
         return Step(obs, reward, terminated, done ^ terminated, final_obs)
 
-    def _arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+    def get_state(self) -> State:
+        return {name: getattr(self, name).copy() for name in self.state_fields}
 
-    def get_state(self) -> dict[str, Any]:
-        return {name: array.copy() for name, array in self._arrays().items()}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        for name, array in self._arrays().items():
-            array[...] = state[name]
+    def set_state(self, state: State) -> None:
+        for name in self.state_fields:
+            getattr(self, name)[...] = state[name]

@@ -4,13 +4,13 @@ Every possible row has a fixed slot, which sets its place in the sweep. A slot i
 needs it; for the others it holds zeros, and so changes nothing.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .algebra import Vec, add, dot, inline, scale, sub, subroutine
-from .lanes import LANES, clamp, read, spread, write
+from .lanes import LANES, Table, clamp, read, spread, write
 
 UNBOUNDED = 1e30
 FRICTION_COEFFICIENT = 0.6
@@ -63,13 +63,13 @@ def new_system(slots: int, inverse_masses: NDArray[np.float64]) -> System:
 
 
 @inline
-def put_lane(table: Any, row: int, field: int, lane: int, values: tuple[float, ...]) -> None:
+def put_lane(table: Table, row: int, field: int, lane: int, values: tuple[float, ...]) -> None:
     for offset in range(len(values)):
         table[row, field + offset, lane] = values[offset]
 
 
 @inline
-def lane_vec(table: Any, row: int, field: int, lane: int) -> Vec:
+def lane_vec(table: Table, row: int, field: int, lane: int) -> Vec:
     return table[row, field, lane] * 1.0, table[row, field + 1, lane] * 1.0, table[row, field + 2, lane] * 1.0
 
 
@@ -92,12 +92,12 @@ def add_row(system: System, slot: int, lane: int, kind: int, j: Jacobian, rule: 
 
 
 @inline
-def _vec(table: Any, row: int, field: int) -> Vec:
+def _vec(table: Table, row: int, field: int) -> Vec:
     return read(table, row, field), read(table, row, field + 1), read(table, row, field + 2)
 
 
 @inline
-def _put(table: Any, row: int, field: int, value: Vec) -> None:
+def _put(table: Table, row: int, field: int, value: Vec) -> None:
     write(table, row, field, value[0])
     write(table, row, field + 1, value[1])
     write(table, row, field + 2, value[2])

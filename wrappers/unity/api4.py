@@ -1,13 +1,12 @@
 """The 2018 protocol of the course's players."""
 
 import logging
-from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..scene import Floats, SceneError, Step
-from .api4_messages import CONTINUOUS, EXTERNAL, OK, RESET, Message
+from .api4_messages import CONTINUOUS, EXTERNAL, OK, RESET, Message, Proto
 from .channel import Channel, PlayerLost
 from .session import Session, Slots, Wishes, check_parameters, choose_behavior, unsupported
 
@@ -44,10 +43,10 @@ class Api4Session(Session):
         self._exchange(Message(header={"status": OK}, input={"setup": {"seed": seed}}))
         self._send_reset()  # the player ignores the parameters of its first reset
 
-    def _exchange(self, message: Any) -> Any:
+    def _exchange(self, message: Proto) -> Proto:
         return _parse(self._channel.exchange(message.SerializeToString())).output.report
 
-    def _send_reset(self) -> Any:
+    def _send_reset(self) -> Proto:
         entries = [{"name": name, "value": value} for name, value in self._wishes.reset_parameters.items()]
         command = {"kind": RESET, "is_training": self._fast, "parameters": {"entries": entries}}
         return self._exchange(Message(header={"status": OK}, input={"command": command}))
@@ -75,7 +74,7 @@ class Api4Session(Session):
         final_obs = np.where(done[:, None], before, self._obs) if done.any() else self._obs
         return Step(self._obs, reward, done ^ truncated, truncated, final_obs)
 
-    def _agents(self, report: Any) -> list[Any]:
+    def _agents(self, report: Proto) -> list[Proto]:
         """Ours, in the report's order, which the next command must follow."""
         by_brain = {brain.name: brain.infos.agents for brain in report.brains if brain.name in self._brains}
         if not by_brain:
@@ -96,7 +95,7 @@ class Api4Session(Session):
             if name == self._name:
                 self._actions = actions
 
-    def _observations(self, agents: list[Any]) -> Floats:
+    def _observations(self, agents: list[Proto]) -> Floats:
         chunks = [agent.floats for agent in agents]
         if set(map(len, chunks)) != {4 * self.observation_size}:
             raise PlayerLost(
@@ -105,7 +104,7 @@ class Api4Session(Session):
         return self._slots.arrange(np.frombuffer(b"".join(chunks), "<f4").reshape(len(chunks), -1))
 
 
-def _parse(report: bytes) -> Any:
+def _parse(report: bytes) -> Proto:
     try:
         message = Message.FromString(report)
     except DecodeError as error:

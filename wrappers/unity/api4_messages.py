@@ -3,9 +3,12 @@
 Packed floats are declared as bytes, which is the same on the wire, so that NumPy reads them in one go.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+Proto: TypeAlias = Any
+"""A protobuf message. Its class is made at run time, so its fields have no static types."""
 
 OK, RESET, CONTINUOUS, EXTERNAL = 200, 1, 1, 2
 
@@ -51,7 +54,7 @@ _MESSAGES = {
 }
 
 
-def _message_class() -> Any:
+def _message_class() -> Proto:
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="api4.proto", package="api4", syntax="proto3")
     for message_name, fields in _MESSAGES.items():
@@ -64,7 +67,7 @@ def _message_class() -> Any:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, f".api4.{kind}"
             else:
                 field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool: Any = descriptor_pool.DescriptorPool()
+    pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("api4.Message"))
 

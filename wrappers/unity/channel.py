@@ -6,10 +6,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, cast
+from typing import cast
 
 import grpc
 
@@ -33,11 +33,11 @@ class _Worker:
     """One daemon thread. The standard executor would hold up exit while a player awaits an answer."""
 
     def __init__(self) -> None:
-        self._work: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._work: SimpleQueue[tuple[Future[object], Callable[[], object]] | None] = SimpleQueue()
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        future: Future[Any] = Future()
+    def submit(self, function: Callable[..., object], *arguments: object) -> Future[object]:
+        future: Future[object] = Future()
         self._work.put((future, partial(function, *arguments)))
         return future
 
@@ -72,7 +72,7 @@ class Channel:
         # gRPC's own limit is higher than ours, because we never hear of a call that it refuses.
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4 * MAX_MESSAGE_BYTES)]
         self._worker = _Worker()
-        self._server = grpc.server(cast(Any, self._worker), handlers, options=options)
+        self._server = grpc.server(cast(ThreadPoolExecutor, self._worker), handlers, options=options)
         self.port = self._server.add_insecure_port(f"{HOST}:{port or 0}")
         self._server.start()
 

@@ -7,15 +7,20 @@ import re
 import time
 from collections.abc import Iterator
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..scene import Floats, Step
+from .api4_messages import Proto
 from .channel import Channel, PlayerLost
 from .mlagents_shim import environment_module
 from .session import Session, Slots, Wishes, choose_behavior, unsupported
+
+if TYPE_CHECKING:
+    from mlagents_envs.base_env import BehaviorMapping, DecisionSteps, TerminalSteps
+    from mlagents_envs.side_channel.side_channel import SideChannel
 
 OK = 200
 FAST = 20.0  # ML-Agents' own time scale for training
@@ -31,17 +36,17 @@ class _Communicator:
         ).UnityMessageProto
         self.greeting = self._parse(first_report)
 
-    def _parse(self, report: bytes) -> Any:
+    def _parse(self, report: bytes) -> Proto:
         message = self._message.FromString(report)
         if message.header.status != OK:
             raise PlayerLost(f"The player quit, with status {message.header.status}.")
         return message.unity_output
 
-    def initialize(self, inputs: Any, _poll: object = None) -> Any:
+    def initialize(self, inputs: Proto, _poll: object = None) -> Proto:
         self.exchange(inputs)
         return self.greeting
 
-    def exchange(self, inputs: Any, _poll: object = None) -> Any:
+    def exchange(self, inputs: Proto, _poll: object = None) -> Proto:
         command = self._message(header={"status": OK}, unity_input=inputs)
         return self._parse(self._channel.exchange(command.SerializeToString()))
 
@@ -65,14 +70,14 @@ class MlagentsSession(Session):
                 atexit.unregister(self._close)
                 return communicator
 
-            def _update_state(self, output: Any) -> None:
+            def _update_state(self, output: Proto) -> None:
                 session._inspect(self.behavior_specs)  # before the library tries to decode a camera's picture
                 super()._update_state(output)
 
         with _malformed():
             self._env = Environment(seed=seed, side_channels=_side_channels(wishes))
 
-    def _inspect(self, specs: Any) -> None:
+    def _inspect(self, specs: "BehaviorMapping") -> None:
         """A behaviour shows up only when its first agent asks for a decision."""
         if self._name or not specs:
             return
@@ -115,7 +120,7 @@ class MlagentsSession(Session):
                         )
             return step
 
-    def _await_decisions(self) -> tuple[Any, list[Any]]:
+    def _await_decisions(self) -> "tuple[DecisionSteps, list[TerminalSteps]]":
         """An agent reports its end at once, also between the ticks on which agents decide."""
         endings, deadline = [], time.monotonic() + self._timeout
         while time.monotonic() < deadline:
@@ -128,11 +133,11 @@ class MlagentsSession(Session):
         raise PlayerLost(f"No agent asked for a decision for {self._timeout:g} s (env.timeout).")
 
 
-def _observations(steps: Any) -> Floats:
+def _observations(steps: "DecisionSteps | TerminalSteps") -> Floats:
     return np.concatenate([sensor.reshape(len(steps), -1) for sensor in steps.obs], axis=1, dtype=np.float32)
 
 
-def _side_channels(wishes: Wishes) -> list[Any]:
+def _side_channels(wishes: Wishes) -> "list[SideChannel]":
     engine = import_module(
         "mlagents_envs.side_channel.engine_configuration_channel"
     ).EngineConfigurationChannel()

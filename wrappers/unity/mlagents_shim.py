@@ -17,12 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 
 class _Messages(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def __init__(self) -> None:
-        self._pool: Any = descriptor_pool.DescriptorPool()
+        self._pool = descriptor_pool.DescriptorPool()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if not (path and name.startswith("mlagents_envs.") and name.endswith("_pb2")):
@@ -44,7 +45,7 @@ class _Messages(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             )
 
 
-def _message_class(descriptor: Any, module: str) -> Any:
+def _message_class(descriptor: Descriptor, module: str) -> type:
     message = message_factory.GetMessageClass(descriptor)
     message.__module__ = module
     for nested in descriptor.nested_types:
@@ -60,7 +61,7 @@ class _StrictVersion:
 
 
 @cache
-def environment_module() -> Any:
+def environment_module() -> types.ModuleType:
     """``mlagents_envs.environment``, with the side channels loaded too."""
     sys.meta_path.insert(0, _Messages())
     stand_in: Any = types.ModuleType("distutils.version")

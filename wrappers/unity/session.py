@@ -4,12 +4,11 @@ import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..scene import Floats, SceneError, Step
+from ..scene import Array, Floats, SceneError, Step
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Slots:
         self.row_of = {agent: self.row_of[agent] if agent in self.row_of else next(free) for agent in ids}
         self._ids, self.rows = ids, np.array(list(self.row_of.values()))
 
-    def arrange(self, reported: NDArray[Any]) -> NDArray[Any]:
+    def arrange(self, reported: Array) -> Array:
         """From the report's order to ours."""
         arranged = np.empty_like(reported)
         arranged[self.rows] = reported

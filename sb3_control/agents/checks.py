@@ -1,0 +1,55 @@
+"""What can be known to fail before a scene is opened."""
+
+import inspect
+
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from ..config import resources
+from ..config.schema import Config, plain
+from ..errors import UserError, suggest
+from .classes import algorithm_class, extractor_class, parameters_of, uses_our_updates
+
+
+def check_algorithm(config: Config) -> None:
+    """Refuse what the algorithm would not take, or would take and ignore."""
+    algorithm, algo = algorithm_class(config), config.algo
+    name, given = algorithm.__name__, plain(config)["algo"]
+    ours = {"_target_", "target_update_interval"} if algo.off_policy else {"_target_"}
+    _check_arguments(name, "algo", algorithm, set(given) - ours)
+    policy = algorithm.policy_aliases[algo.policy]
+    _check_arguments(name, "algo.policy_kwargs", policy, set(given.get("policy_kwargs", ())))
+    if algo.off_policy and not uses_our_updates(algorithm):
+        _check_own_updates(config, algorithm)
+    if config.net.extractor:
+        extractor_class(config.net.extractor)
+    device(config)
+
+
+def _check_arguments(name: str, section: str, owner: type, keys: set[str]) -> None:
+    known = inspect.signature(owner).parameters
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in known.values()):
+        for key in sorted(keys - set(known)):
+            raise UserError(f"{name} has no option {section}.{key}.{suggest(key, known)}")
+
+
+def _check_own_updates(config: Config, algorithm: type[BaseAlgorithm]) -> None:
+    name, period = algorithm.__name__, config.algo.target_update_interval or 1
+    if config.replay.prioritized:
+        raise UserError(f"{name} cannot honour replay.prioritized, since it has a train() of its own.")
+    if period > 1 and "target_update_interval" not in parameters_of(algorithm):
+        raise UserError(
+            f"{name} cannot honour algo.target_update_interval, since it has a train() of its own."
+        )
+    if (config.algo.gradient_steps or 1) % period:
+        raise UserError(f"{name} honours algo.target_update_interval only if it divides algo.gradient_steps.")
+
+
+def device(config: Config) -> str:
+    if config.device == "auto":
+        return "cuda" if resources.wants_gpu(config) and torch.cuda.is_available() else "cpu"
+    wanted = torch.device(config.device)
+    count = {"cpu": lambda: 1, "cuda": torch.cuda.device_count, "mps": torch.mps.device_count}[wanted.type]()
+    if (wanted.index or 0) >= count:
+        raise UserError(f"Torch finds no device {config.device}. Use device=cpu.")
+    return config.device

@@ -1,0 +1,33 @@
+"""SB3's MLP policies with the options of ``net``."""
+
+from stable_baselines3.common import policies
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.sac import policies as sac
+from stable_baselines3.td3 import policies as td3
+
+from .networks import NetOptions
+from .optim import actor_and_critic_weights
+from .rollouts import DirectGaussian
+
+
+class TD3Policy(NetOptions, td3.TD3Policy):
+    pass
+
+
+class SACPolicy(NetOptions, sac.SACPolicy):
+    pass
+
+
+class ActorCriticPolicy(NetOptions, DirectGaussian):
+    def _build(self, lr_schedule: Schedule) -> None:
+        """The optimizer has the two groups of training, so that SB3's own ``load`` reads a saved model."""
+        super()._build(lr_schedule)
+        groups = [{"params": weights, "lr": lr_schedule(1)} for weights in actor_and_critic_weights(self)]
+        self.optimizer = self.optimizer_class(groups, **self.optimizer_kwargs)
+
+
+OURS: dict[type, type] = {
+    td3.TD3Policy: TD3Policy,
+    sac.SACPolicy: SACPolicy,
+    policies.ActorCriticPolicy: ActorCriticPolicy,
+}

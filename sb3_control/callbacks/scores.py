@@ -1,0 +1,112 @@
+"""The solve rule for a run: its budget, its score file and its best policy."""
+
+import math
+from collections.abc import Callable
+
+from .. import agents
+from ..agents.state import scene_env
+from ..config.schema import Config
+from ..runs.writer import RunWriter
+from ..scoring import Episode, Scoreboard
+from ..tracking import Tracker
+from ..wrappers import State
+from .solve import SolveCallback
+
+Watcher = Callable[[Episode], bool]
+"""Sees each episode, and returns True to end the run."""
+
+
+class Scorekeeper(SolveCallback):
+    """It says when the run is ``finished``, but leaves stopping to the ``Checkpointer``.
+
+    The steps that complete a rollout may end more episodes. A resumed run reports those.
+    """
+
+    def __init__(
+        self, config: Config, run: RunWriter, console: Tracker, started: float, watch: Watcher | None
+    ) -> None:
+        super().__init__(config.env.solve_score, config.env.solve_window, config.stop_on_solve)
+        self.config, self.run, self.console, self.started, self.watch = config, run, console, started, watch
+        self.best: State | None = None
+        self.called_off = False
+        """The user's code wants the run to end."""
+        self.closed = False
+        """The last checkpoint is written, and nothing counts any more."""
+        self._best_saved = True
+
+    def _begin(self, num_agents: int) -> None:
+        self.env = scene_env(self.model)
+        self.board = Scoreboard(num_agents, self.threshold, self.window, self.config.env.recent_lives)
+
+    @property
+    def limit(self) -> int:
+        """The last episode that this run reports."""
+        if self.called_off:
+            return self.reported
+        solved = self.solved_episode if self.stop else None
+        return max(min(self.config.episodes, solved or self.config.episodes), self.reported)
+
+    @property
+    def finished(self) -> bool:
+        out_of_steps = self.model.num_timesteps >= (self.config.max_env_steps or math.inf)
+        return self.reported >= self.limit or out_of_steps
+
+    def _on_step(self) -> bool:
+        if not self.closed and self._record():
+            self._consider_best()
+            self._report(self.limit)
+            self.console.lives_ended(self.board, self.num_timesteps)
+        return True
+
+    def _consider_best(self) -> None:
+        score, settled = self.board.recent_mean, len(self.board.recent) == self.board.recent.maxlen
+        if self.best is None or not self.best["settled"] or score > self.best["score"]:
+            self.best = {**agents.policy_state(self.model), "score": score, "settled": settled}
+            self._best_saved = False
+
+    def save_best(self) -> None:
+        if self.best and not self._best_saved:
+            self.run.save_policy("best", self.best)
+        self._best_saved = True
+
+    def _on_episode(self, row: Episode) -> None:
+        self.run.append_score(row)
+        self.save_best()
+        self.run.update_summary(**self.figures())
+        self.logger.record("env/non_finite_values", self.env.guard.count)
+        self._log(row)
+        self.console.episode(row, self.board)
+        self.called_off |= bool(self.watch and self.watch(row))
+
+    def figures(self) -> State:
+        """The summary's numbers. Steps that only complete a rollout after the last episode do not count."""
+        complete = self.reported >= self.limit and not self.called_off
+        return {
+            **self.board.figures(self.reported),
+            "env_steps": self.board.episodes[self.reported - 1].env_steps
+            if complete
+            else self.model.num_timesteps,
+            "wall_seconds": self.seconds,
+            "recent_mean": self.board.recent_mean,
+            "best_score": self.best and self.best["score"],
+            "updates": self.model._n_updates,
+            "non_finite_values": self.env.guard.count,
+        }
+
+    def get_state(self) -> State:
+        return {
+            "board": self.board.get_state(),
+            "reported": self.reported,
+            "best": self.best,
+            "seconds": self.seconds,
+        }
+
+    def set_state(self, state: State, lives_go_on: bool) -> None:
+        self.board.set_state(state["board"])
+        if not lives_go_on:
+            self.board.drop_lives()
+        self.reported, self.best, self._best_saved = state["reported"], state["best"], False
+        self.started -= state["seconds"]
+        self.run.write_scores(self.board.episodes[: self.reported])
+        self.save_best()
+        self._report(self.limit)

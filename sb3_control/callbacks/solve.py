@@ -1,0 +1,121 @@
+"""The solve rule as an SB3 callback."""
+
+import sys
+import time
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.monitor import Monitor
+
+from ..scoring import Episode, Scoreboard
+from ..wrappers import Array, SceneVecEnv
+
+Metrics = dict[str, float]
+
+
+class SolveCallback(BaseCallback):
+    """Scores episodes, and stops training once ``window`` of them average ``threshold``.
+
+    Episode k is the mean of every env's k-th return, in the task's own rewards: no normaliser or reward
+    scale changes it. Each goes to the model's logger, and to the active W&B run if there is one.
+
+    :param threshold: None only keeps the scores
+    :param stop: False trains on after the solve
+    """
+
+    def __init__(self, threshold: float | None = 30.0, window: int = 100, stop: bool = True) -> None:
+        super().__init__()
+        if window < 1:
+            raise ValueError(f"window must be 1 or more, not {window}.")
+        self.threshold, self.window, self.stop = threshold, window, stop
+        self.board = Scoreboard(1, threshold, window)
+        self.reported = 0
+        self.started = time.perf_counter()
+        self._scored: BaseAlgorithm | None = None
+
+    @property
+    def scores(self) -> list[float]:
+        """One for each episode so far."""
+        return [row.score for row in self.board.episodes[: self.reported]]
+
+    @property
+    def solved_episode(self) -> int | None:
+        return self.board.solved_episode
+
+    @property
+    def seconds(self) -> float:
+        return round(time.perf_counter() - self.started, 3)
+
+    def _init_callback(self) -> None:
+        env = self.training_env
+        self._inner, self._monitored = env.unwrapped, env.env_is_wrapped(Monitor)[0]
+        if self.model is not self._scored or env.num_envs != len(self.board.returns):
+            self._scored, self.reported = self.model, 0
+            self._begin(env.num_envs)
+        elif self.model.num_timesteps == 0:  # learn() has reset the env
+            self.board.drop_lives()
+
+    def _begin(self, num_agents: int) -> None:
+        self.board = Scoreboard(num_agents, self.threshold, self.window)
+        self.started = time.perf_counter()
+
+    def _on_step(self) -> bool:
+        if self._record():
+            self._report(len(self.board.episodes))
+        return not (self.stop and self.solved_episode)
+
+    def _record(self) -> bool:
+        """Score the latest step. Return whether a life ended."""
+        if not isinstance(self._inner, SceneVecEnv):
+            return self.board.record(*self._outcome(), self.num_timesteps, self.seconds)
+        step = self._inner.last_step
+        if step.broken:
+            self.board.drop_lives()
+            return False
+        return self.board.record(step.reward, step.done, self.num_timesteps, self.seconds)
+
+    def _outcome(self) -> tuple[Array, Array]:
+        """The rewards and ends in any VecEnv. A ``Monitor`` tells a life's whole return when it ends."""
+        if self._monitored:
+            lives = [info.get("episode") for info in self.locals["infos"]]
+            return np.array([life["r"] if life else 0.0 for life in lives]), np.array(list(map(bool, lives)))
+        normalizer = self.model.get_vec_normalize_env()
+        rewards = normalizer.get_original_reward() if normalizer else self.locals["rewards"]
+        return rewards, np.asarray(self.locals["dones"], bool)
+
+    def _report(self, until: int) -> None:
+        for row in self.board.episodes[self.reported : until]:
+            self.reported += 1
+            self._on_episode(row)
+
+    def _on_episode(self, row: Episode) -> None:
+        metrics = self._log(row)
+        if run := getattr(sys.modules.get("wandb"), "run", None):
+            run.log(metrics)
+
+    def _log(self, row: Episode) -> Metrics:
+        metrics = {name: value for name, value in self._metrics(row).items() if value is not None}
+        for name, value in metrics.items():
+            self.logger.record(name, value)
+        self.logger.dump(row.env_steps)
+        return metrics
+
+    def _metrics(self, row: Episode) -> dict[str, float | None]:
+        before = self.board.episodes[row.episode - 2] if row.episode > 1 else Episode(0, 0, 0, 0, 0, 0, 0)
+        seconds = max(row.wall_seconds - before.wall_seconds, 1e-3)
+        figures = self.board.figures(row.episode)
+        return {
+            "env_steps": row.env_steps,
+            "episode": row.episode,
+            "score/mean": row.score,
+            "score/min": row.min,
+            "score/max": row.max,
+            "score/window_mean": row.window_mean,
+            "score/recent_lives": self.board.recent_mean,
+            "solve/threshold": self.threshold,
+            "solve/first_episode_at_threshold": figures["first_episode_at_threshold"],
+            "solve/solved_episode": figures["solved_episode"],
+            "time/wall_seconds": row.wall_seconds,
+            "time/env_steps_per_second": (row.env_steps - before.env_steps) / seconds,
+        }

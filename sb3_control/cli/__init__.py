@@ -1,0 +1,1 @@
+"""All that knows a command line and Hydra's launchers."""

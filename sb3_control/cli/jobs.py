@@ -1,0 +1,130 @@
+"""One Hydra job, alone or in a sweep, under any launcher."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+import traceback
+from importlib import import_module
+from pathlib import Path
+
+from hydra.conf import HydraConf
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from .. import api
+from ..config import resources
+from ..config.complaints import explained
+from ..config.composition import CONF, to_tree
+from ..config.resolve import changed
+from ..config.schema import Config, Wandb
+from ..config.tree import Tree, validate
+from ..errors import Interrupted, UserError
+from ..runs.directory import holds_run
+from ..runs.writer import RunWriter
+from ..tracking import WandbRun
+from ..train import starts
+
+import_module(CONF)  # a worker needs its resolver before Hydra names the job
+
+
+class JobFailed(UserError):
+    """A job of a sweep failed, and has said why."""
+
+
+class Refused(BaseException):
+    """Carries a ``UserError``, its cause, past Hydra, which would add words of its own."""
+
+
+class JobStopped(Exception):
+    """A worker's job was interrupted. A ``KeyboardInterrupt`` would make joblib kill the other workers."""
+
+
+_stopped_by: list[int] = []
+
+
+def run_job(composed: DictConfig) -> None:
+    launch = HydraConfig.get()
+    directory = Path(launch.runtime.output_dir)
+    with contextlib.suppress(ValueError):
+        directory = directory.relative_to(Path.cwd())
+    try:
+        if launch.mode == RunMode.MULTIRUN:
+            _sweep_job(composed, directory, launch)
+        else:
+            _single_job(composed, directory, launch)
+    finally:
+        # Hydra makes the directory before the job can say whether it needs one.
+        for folder in (directory, directory.parent) if directory.parent == Path("outputs") else (directory,):
+            with contextlib.suppress(OSError):
+                if folder.resolve() != Path.cwd():
+                    folder.rmdir()
+
+
+def _single_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
+    try:
+        with explained():
+            config = starts.plan(to_tree(composed), launch.overrides.task)
+        api.fit(config, run_dir=directory)
+    except UserError as error:
+        raise Refused from error
+
+
+def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
+    launcher, group = launch.launcher._target_, Path(launch.sweep.dir).resolve().name
+    try:
+        if _stopped_by:
+            raise Interrupted(_stopped_by[0])
+        with explained():
+            values = to_tree(composed)
+        api.fit(_sweep_config(values, directory, group, launch), run_dir=directory)
+    except Interrupted as interrupt:
+        if "submitit" in launcher:
+            _await_requeue(interrupt.signum)
+        if "joblib" not in launcher:
+            raise
+        _stopped_by.append(interrupt.signum)
+        raise JobStopped(interrupt.signum) from None
+    except Exception as error:
+        message = f"Error: {error}" if isinstance(error, UserError) else traceback.format_exc()
+        print(f"[{directory.name}] {message}", file=sys.stderr, flush=True)
+        with contextlib.suppress(UserError):
+            _mark_failed(composed, directory, group, error)
+        raise JobFailed(f"Not every job succeeded; the first that failed is {directory}.") from None
+
+
+def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) -> Config:
+    if values.get("resume"):
+        return starts.plan(values, launch.overrides.task)
+    config = starts.new_config(
+        values, launch.overrides.task
+    )  # an option without effect here may have one in another job
+    changes: Tree = {"wandb.group": config.wandb.group or group}
+    if holds_run(directory):
+        changes["resume"] = str(directory)
+    if "joblib" in launch.launcher._target_:
+        jobs = launch.launcher.n_jobs if launch.launcher.n_jobs > 0 else os.cpu_count() or 1
+        changes["threads"] = resources.thread_count(config, jobs)
+        changes["console"] = "plain" if config.console == "auto" else config.console
+    return changed(config, changes)
+
+
+def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Exception) -> None:
+    """Leave a record of a job whose settings were refused before it had a run."""
+    if directory.exists() and any(directory.iterdir()):
+        return
+    with explained():
+        values = to_tree(composed)
+    with RunWriter(directory, values) as run:
+        run.update_summary(status="failed", error=str(error))
+        settings = validate(Wandb, values["wandb"])
+        WandbRun(settings.model_copy(update={"group": settings.group or group}), run).finish()
+
+
+def _await_requeue(signum: int) -> None:
+    """The checkpoint is written. Hand the signal to submitit, which requeues, or wait for Slurm to."""
+    if signum != signal.SIGINT:
+        signal.raise_signal(signum)
+        time.sleep(600)

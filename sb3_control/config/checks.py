@@ -1,0 +1,147 @@
+"""Settings that are each valid, but do not go together."""
+
+from collections.abc import Iterable, Iterator
+
+from ..errors import UserError
+from .schema import PLAYER_OPTIONS, Config, Env, Schedule, Widths, plain
+from .tree import flatten, within
+
+_OURS = {
+    "seed": "seed",
+    "device": "device",
+    "env": "env",
+    "verbose": "console",
+    "stats_window_size": "env.solve_window",
+    "tensorboard_log": "tensorboard=true",
+    "action_noise": "noise",
+    "replay_buffer_class": "replay",
+    "replay_buffer_kwargs": "replay",
+    "optimize_memory_usage": "algo.buffer_size",
+    "rollout_buffer_class": "algo.n_steps",
+    "policy_kwargs.activation_fn": "net.activation",
+    "policy_kwargs.optimizer_class": "optim",
+    "policy_kwargs.optimizer_kwargs.weight_decay": "optim.actor_weight_decay and optim.critic_weight_decay",
+    "policy_kwargs.features_extractor_class": "net.extractor",
+}
+
+
+def problems(config: Config) -> list[str]:
+    return [*env_problems(config.env), *_algo_problems(config), *_net_problems(config)]
+
+
+def env_problems(env: Env) -> Iterator[str]:
+    if env.backend == "Unity" and env.id and not env.task:
+        yield f"{env.id} does not run in a Unity player. Use env=unity for any build."
+    if env.backend != "Unity" and env.id is None:
+        needed = "env.id=ID" if env.name == "gym" else "env.executable=PATH or env.editor=true"
+        yield f"env={env.name} needs {needed}."
+    if env.executable and env.editor:
+        yield "Give env.executable or env.editor, not both."
+    if env.backend != "Unity":
+        for name in PLAYER_OPTIONS:
+            if getattr(env, name) != getattr(Env(), name):
+                yield f"env.{name} is for a Unity player: give env.executable too."
+    if (env.goal_size, env.goal_speed) != (None, None) and not (env.task and env.task.parameters):
+        yield "env.goal_size and env.goal_speed are Reacher's."
+    if env.kwargs and env.backend != "gymnasium":
+        yield "env.kwargs is for other Gymnasium tasks; a player takes env.reset_parameters."
+    if env.max_episode_steps and env.solve_score is not None and env.solve_score < 0:
+        yield "Shorter lives would make a negative env.solve_score easier. Set env.solve_score=null too."
+
+
+def _algo_problems(config: Config) -> Iterator[str]:
+    algo, name = config.algo, config.algo.name.upper()
+    given = flatten(plain(config)["algo"])
+    for key, ours in _OURS.items():
+        if any(within(other, (key,)) for other in given):
+            yield f"algo.{key} is not passed on to SB3. Use {ours}."
+    for key, value in given.items():
+        if value is None and key not in ("clip_range_vf", "target_kl") and "." not in key:
+            yield f"algo.{key} needs a value."
+    if config.features == "derived" and not config.env.has_features:
+        yield "features=derived exists for Reacher only."
+    for key, schedule in _schedules(config).items():
+        if schedule.kind == "exponential" and schedule.final == 0:
+            yield f"{key}.final must be above 0 for an exponential schedule."
+    if algo.off_policy:
+        yield from rollout_problems(config, config.env.num_agents or 1)
+        return
+    asked = {
+        "noise.kind": config.noise.kind != "none",
+        "replay.prioritized": config.replay.prioritized,
+        "replay.agents_per_step": config.replay.agents_per_step,
+        "net.action_layer": config.net.action_layer != 1,
+        "net.norm=batch": config.net.norm == "batch",
+    }
+    yield from (
+        f"{name} cannot honour {key}: it is for off-policy algorithms." for key in asked if asked[key]
+    )
+    if config.optim.max_grad_norm:
+        yield f"{name} clips gradients itself: use algo.max_grad_norm."
+    if isinstance(algo.ent_coef, str):
+        yield f"{name} needs a number for algo.ent_coef."
+
+
+def rollout_problems(config: Config, num_agents: int) -> Iterator[str]:
+    """What goes wrong with this many agents."""
+    algo = config.algo
+    if isinstance(algo.train_freq, tuple) and algo.train_freq[1] == "episode" and num_agents > 1:
+        yield (
+            f"SB3 cannot train once per episode with {num_agents} agents. "
+            "Give algo.train_freq in steps: an episode of Reacher is algo.train_freq=1001."
+        )
+    if algo.buffer_size and algo.buffer_size < num_agents * (algo.n_steps or 1):
+        yield f"algo.buffer_size={algo.buffer_size} cannot hold algo.n_steps steps of {num_agents} agents."
+
+
+def _net_problems(config: Config) -> Iterator[str]:
+    net, arch = config.net, config.algo.policy_kwargs.net_arch
+    depths = dict(zip(("actor", "critic"), map(len, config.widths), strict=True))
+    if isinstance(arch, Widths) and (arch.vf if config.algo.off_policy else arch.qf) is not None:
+        yield "In algo.policy_kwargs.net_arch, the critic is qf off-policy and vf on-policy."
+    for role, depth in depths.items():
+        if net.norm != "none" and net.norm_in in ("both", role) and max(net.norm_layers or [0]) > depth:
+            yield f"net.norm_layers={net.norm_layers}, but the {role} has {depth} hidden layers."
+    if net.action_layer > depths["critic"] + 1:
+        yield f"net.action_layer={net.action_layer}, but the critic has {depths['critic']} hidden layers."
+    if net.norm == "batch" and config.algo.batch_size == 1:
+        yield "net.norm=batch needs an algo.batch_size above 1."
+
+
+def check_effective(config: Config, keys: Iterable[str]) -> None:
+    """Refuse an option on the command line that another setting switches off."""
+    algo = config.algo
+    switches = (
+        (("noise.sigma", "noise.schedule"), config.noise.kind != "none", "noise.kind=gaussian or ou"),
+        (("noise.theta",), config.noise.kind == "ou", "noise.kind=ou"),
+        (
+            ("replay.alpha", "replay.beta", "replay.beta_steps"),
+            config.replay.prioritized,
+            "replay.prioritized=true",
+        ),
+        (("net.norm_in", "net.norm_layers", "net.norm_position"), config.net.norm != "none", "a net.norm"),
+        (("net.target_statistics",), config.net.norm == "batch", "net.norm=batch"),
+        (("net.last_layer_bound",), config.net.init == "fan_in", "net.init=fan_in"),
+        (("normalize.clip",), config.normalize.obs or config.normalize.reward, "normalize.obs or .reward"),
+        (("algo.sde_sample_freq", "algo.use_sde_at_warmup"), algo.use_sde, "algo.use_sde=true"),
+        (("algo.policy_kwargs.log_std_init",), algo.use_sde or not algo.off_policy, "algo.use_sde=true"),
+        (("algo.target_entropy",), isinstance(algo.ent_coef, str), "algo.ent_coef=auto"),
+        (("algo.rms_prop_eps",), algo.use_rms_prop, "algo.use_rms_prop=true"),
+        (("optim.plateau.share",), config.optim.plateau.score is not None, "optim.plateau.score"),
+        *(
+            (
+                (f"{name}.final", f"{name}.steps"),
+                schedule.kind != "constant",
+                f"{name}.kind=linear or exponential",
+            )
+            for name, schedule in _schedules(config).items()
+        ),
+    )
+    for key in keys:
+        for dependents, on, needed in switches:
+            if within(key, dependents) and not on:
+                raise UserError(f"{key} has no effect without {needed}.")
+
+
+def _schedules(config: Config) -> dict[str, Schedule]:
+    return {"optim.schedule": config.optim.schedule, "noise.schedule": config.noise.schedule}

@@ -1,0 +1,81 @@
+"""The code that a config names: whether there is any, and how it becomes objects."""
+
+import contextlib
+import functools
+import logging
+import re
+from collections.abc import Callable, Iterator
+
+from hydra.errors import InstantiationException
+from hydra.utils import get_class, get_method, instantiate
+
+from .. import extras
+from ..errors import UserError
+from .overrides import literally
+from .schema import Code, Config, plain
+from .tree import Tree, flatten
+
+_LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib)\.[A-Z][A-Za-z0-9]*"
+
+
+def named_code(values: Tree) -> dict[str, str]:
+    """The options of a config that name code to import, with the names. SB3's algorithms do not count."""
+    named = {}
+    for key, value in flatten(values).items():
+        if key == "algo._target_" and re.fullmatch(_LIBRARY_ALGORITHM, str(value)):
+            continue
+        if key.endswith("._target_") or (key == "env.id" and ":" in str(value)):
+            named[key] = str(value)
+        elif key in ("callbacks", "env.wrappers", "net.extractor") and value:
+            listed = value if isinstance(value, list) else [value]
+            named[key] = ", ".join(str(c.get("_target_") if isinstance(c, dict) else c) for c in listed)
+    return named
+
+
+def refuse_untrusted(named: dict[str, str]) -> None:
+    if named:
+        listed = "; ".join(f"{key}={name}" for key, name in named.items())
+        raise UserError(f"The run names code: {listed}. If you trust that code, add trust=true.")
+
+
+def check_trust(config: Config, trust: bool) -> None:
+    refuse_untrusted({} if trust else named_code(plain(config)))
+
+
+def class_named(target: str, option: str) -> type:
+    with _importing(target, option):
+        return get_class(target)
+
+
+def bound(code: Code, option: str) -> functools.partial[object]:
+    """What ``code`` names, with its arguments: calling the result makes a new object."""
+    with _importing(code.target, option):
+        target: Callable[..., object] = get_method(code.target)
+    try:
+        arguments = instantiate(literally(code.arguments), _convert_="all") if code.arguments else {}
+    except InstantiationException as error:
+        reason = " ".join(str(error).split()).partition(" full_key:")[0]
+        raise UserError(f"Cannot make the arguments of {code.target} in {option}: {reason}") from error
+    arguments.pop("_partial_", None)
+    return functools.partial(target, **arguments)
+
+
+@contextlib.contextmanager
+def _importing(target: str, option: str) -> Iterator[None]:
+    if target.startswith("sb3_contrib."):
+        extras.require("contrib", target)
+    hydra_log = logging.getLogger("hydra.utils")  # which would say the same in several lines
+    before, hydra_log.disabled = hydra_log.disabled, True
+    try:
+        yield
+    except (ImportError, ValueError) as error:
+        raise UserError(f"Cannot import {target}, which {option} names: {_reason(error)}.") from error
+    finally:
+        hydra_log.disabled = before
+
+
+def _reason(error: BaseException) -> str:
+    cause = error.__cause__ or error
+    if isinstance(cause, ModuleNotFoundError) and isinstance(cause.__context__, AttributeError):
+        cause = cause.__context__  # the module is there, but not the name
+    return " ".join(str(cause).split()).rstrip(".")

@@ -1,0 +1,51 @@
+"""The options of the commands other than training."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from .schema import Count, Natural, Section, Seed, Text, Which, option
+from .tree import Tree
+
+_TRUST = "Open a run that names code, and import that code."
+
+
+class Enjoy(Section):
+    run_dir: Text | None = option(None, "The run to evaluate.")
+    policy: Text | None = option(None, "An ONNX file to evaluate instead; it needs env=.")
+    checkpoint: Which = option("best", "best or last.")
+    episodes: Count = option(5, "Episodes to play, counted as in training.")
+    seed: Seed = option(1_000_003, "Seeds the scene; the default is far from the usual training seeds.")
+    deterministic: bool = option(True, "false samples the actions of SAC, PPO and A2C.")
+    render: bool = option(True, "Show a window in real time, if there is a display.")
+    video: Text | None = option(None, "A .gif or .mp4 file to record.")
+    video_steps: Count = option(500, "The most steps that the video shows.")
+    report: Text | None = option(None, "A JSON file for mean, std, episodes and scores.")
+    trust: bool = option(False, _TRUST)
+
+
+class Compare(Section):
+    runs: Text | list[Text] = option("outputs", "A directory, or a list of them, to search for runs.")
+    out: Text | None = option(None, "Where the report goes; null is comparison/ in the first of runs.")
+
+
+class Export(Section):
+    run_dir: Text | None = option(None, "The run to export.")
+    out: Text | None = option(None, "An .onnx or .zip file.")
+    checkpoint: Which = option("best", "best or last.")
+    trust: bool = option(False, _TRUST)
+
+
+class Tune(Section):
+    trials: Natural = option(20, "Trials that this command adds to the study.")
+    sampler: Literal["tpe", "random", "grid"] = option("tpe", "How settings are drawn.")
+    seeds: Annotated[list[Seed], Field(min_length=1)] = option([101, 102], "The seeds of every trial.")
+    objective: Literal["score", "time"] = option("score", "Mean score, or seconds to the threshold.")
+    prune: bool = option(True, "End a trial that is below the median of earlier ones.")
+    study: Text | None = option(None, "The study's directory; null is outputs/tune_ENV_ALGO.")
+    search: Tree = option({}, "The space: conf/search/ALGO.yaml, or search=NAME.")
+
+
+class Dashboard(Section):
+    entity: Text | None = option(None, "The W&B team or user; null only lists the panels.")
+    project: Text = option("sb3_control", "W&B project.")

@@ -1,0 +1,59 @@
+"""From composed values to a checked ``Config``, and from one ``Config`` to another."""
+
+from ..errors import UserError
+from .checks import problems
+from .schema import Config, plain
+from .tree import Tree, flatten, merged, validate, within
+
+OPERATIONAL = (
+    *("episodes", "max_env_steps", "stop_on_solve", "device", "threads", "console", "tensorboard", "resume"),
+    *("trust", "callbacks", "checkpoint", "wandb", "env.executable", "env.headless", "env.time_scale"),
+    *("env.timeout", "env.max_restarts", "env.port", "env.protocol"),
+)
+"""What may change when a run is resumed."""
+
+POLICY_SHAPE = ("features", "net", "normalize.obs", "normalize.clip", "algo.policy_kwargs", "algo.use_sde")
+"""What ``init_from`` takes over, since the weights fit nothing else."""
+
+
+def parse(values: Tree) -> Config:
+    """Check types, limits and combinations. Resolve ``features=auto``."""
+    config = validate(Config, values)
+    if config.features == "auto":
+        config = config.model_copy(update={"features": "derived" if config.env.has_features else "raw"})
+    if found := problems(config):
+        raise UserError("\n".join(found))
+    return config
+
+
+def changed(config: Config, changes: Tree) -> Config:
+    """``config`` with values set at dotted keys."""
+    return parse(merged(plain(config), changes))
+
+
+def resumed(saved: Config, wishes: Tree) -> Config:
+    """A saved run's config with the changes that leave it the same run."""
+    values = merged(
+        plain(saved), {key: value for key, value in wishes.items() if not _open(saved, key, value)}
+    )
+    config = validate(Config, values)
+    before, after = flatten(plain(saved)), flatten(plain(config))
+    fixed = [
+        key for key in after | before if after.get(key) != before.get(key) and not within(key, OPERATIONAL)
+    ]
+    if config.env.backend != saved.env.backend:
+        fixed.append("env.executable")
+    if fixed:
+        listed = ", ".join(f"{key}={before.get(key)}" for key in fixed[:5])
+        raise UserError(
+            f"The run has {listed}, which resuming cannot change. "
+            "Use init_from=DIR to start a new run from its weights."
+        )
+    return parse(values)
+
+
+def _open(saved: Config, key: str, value: object) -> bool:
+    """Whether a wish leaves open what the run settled when it began."""
+    if key == "features":  # a wrapper may have ruled out the derived ones
+        return value == "auto" or (value == "derived" and bool(saved.env.wrappers))
+    return key == "algo.policy_kwargs.net_arch" and value is None

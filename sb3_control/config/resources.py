@@ -1,0 +1,66 @@
+"""The memory, threads and device that a config calls for."""
+
+import contextlib
+import os
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from ..errors import UserError
+from .schema import Config, Env
+
+_GYM_AGENT_BYTES = 100_000
+_THREADED_WORK, _GPU_WORK = 3e7, 1e8  # weights times batch
+
+
+def check_agents(env: Env) -> None:
+    per_agent = env.task.agent_bytes if env.task else _GYM_AGENT_BYTES
+    _require((env.num_agents or 1) * per_agent, f"env.num_agents={env.num_agents}")
+
+
+def check_memory(config: Config, num_agents: int, observation_size: int, action_size: int) -> None:
+    algo = config.algo
+    row = 4 * (2 * observation_size + action_size + 12)
+    if algo.buffer_size:
+        _require(algo.buffer_size * row, f"algo.buffer_size={algo.buffer_size}")
+    else:
+        _require(
+            (algo.n_steps or 1) * num_agents * row, f"algo.n_steps={algo.n_steps} with {num_agents} agents"
+        )
+    check_network(config)
+    widths = observation_size + sum(map(sum, config.widths))
+    _require(16 * widths * (algo.batch_size or 1) * algo.off_policy, f"algo.batch_size={algo.batch_size}")
+
+
+def check_network(config: Config) -> None:
+    _require(32 * _weights(config), "A network of these widths")
+
+
+def _require(needed: int, what: str) -> None:
+    free = psutil.virtual_memory().available
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            free = min(free, int(Path(limit).read_text()))
+    if needed > free:
+        raise UserError(f"{what} needs {needed / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} GB are free.")
+
+
+def _weights(config: Config) -> int:
+    return sum(a * b for widths in config.widths for a, b in pairwise([64, *widths]))
+
+
+def _work(config: Config) -> int:
+    return _weights(config) * (config.algo.batch_size or 256)
+
+
+def wants_gpu(config: Config) -> bool:
+    """Small networks lose more in copies and kernel launches than a GPU gains."""
+    return _work(config) >= _GPU_WORK
+
+
+def thread_count(config: Config, parallel_jobs: int = 1) -> int:
+    if config.threads != "auto":
+        return config.threads
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores // parallel_jobs, 8, int(_work(config) / _THREADED_WORK)))

@@ -1,0 +1,311 @@
+"""Every training option: its type, limits, default and one line of help."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from ..wrappers import TASKS, Task
+from .tree import Tree
+
+FUNCTIONS = "python"
+"""The Gymnasium namespace of envs that were given as functions. Such an id holds in one process only."""
+PLAYER_OPTIONS = ("protocol", "behavior", "reset_parameters", "headless", "time_scale", "port")
+
+
+def _no_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_flag)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Whole = Annotated[int, BeforeValidator(_no_flag)]
+Count = Annotated[Whole, Field(ge=1)]
+Natural = Annotated[Whole, Field(ge=0)]
+Seed = Annotated[Natural, Field(lt=2**31)]
+Text = Annotated[str, Field(min_length=1)]
+Which = Literal["best", "last"]
+Activation = Literal["relu", "leaky_relu", "tanh", "elu", "gelu", "silu"]
+
+
+def option(default: object, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Code(Section):
+    """A class or function of the user's, by its dotted name, with its arguments beside it."""
+
+    model_config = ConfigDict(extra="allow", serialize_by_alias=True)
+
+    target: Text = Field(alias="_target_")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, value: object) -> object:
+        if isinstance(value, dict) and "_target_" not in value:
+            raise ValueError("each needs a _target_, as in {_target_: my_module.MyClass}")
+        return {"_target_": value} if isinstance(value, str) else value
+
+    @property
+    def arguments(self) -> Tree:
+        return self.model_extra or {}
+
+
+class Widths(Section):
+    """SB3's way to give actor and critic different widths."""
+
+    pi: list[Count]
+    qf: list[Count] | None = None
+    vf: list[Count] | None = None
+
+
+class PolicyArguments(Section):
+    model_config = ConfigDict(extra="allow")
+
+    net_arch: list[Count] | Widths | None = option(
+        None, "Widths of the hidden layers; null is the algorithm's own."
+    )
+    n_critics: Count | None = option(None, "Number of Q-networks (off-policy).")
+    log_std_init: Number | None = option(None, "First log of the action's spread (PPO, A2C, gSDE).")
+
+
+class Algo(Section):
+    """Arguments of the algorithm's constructor. Those not listed here are checked against its signature."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: Text = Field(alias="_target_", description="The algorithm's class.")
+    policy: Literal["MlpPolicy"] = option("MlpPolicy", "SB3's policy for vector observations.")
+    learning_rate: Positive | None = option(None, "The actor's rate, and by default the critic's.")
+    gamma: Share | None = option(None, "Discount.")
+    batch_size: Count | None = option(None, "Transitions per update.")
+    n_steps: Count | None = option(None, "Off-policy: steps of a return. On-policy: steps of a rollout.")
+    buffer_size: Count | None = option(None, "Transitions in the replay buffer, over all agents.")
+    learning_starts: Natural | None = option(None, "Env steps of random actions before the first update.")
+    train_freq: Count | tuple[Count, Literal["step", "episode"]] | None = option(
+        None, "Steps of the scene between rounds of updates; [1,episode] needs a single agent."
+    )
+    gradient_steps: Annotated[Whole, Field(ge=-1)] | None = option(
+        None, "Updates per round; -1 is one per transition."
+    )
+    tau: Annotated[Share, Field(gt=0)] | None = option(None, "How far a target network moves at a time.")
+    target_update_interval: Count | None = option(None, "Actor updates between moves of the targets.")
+    policy_delay: Count | None = option(None, "Critic updates per actor update (TD3).")
+    target_policy_noise: NonNegative | None = option(None, "Spread of the target action's noise (TD3).")
+    target_noise_clip: NonNegative | None = option(None, "Bound on that noise (TD3).")
+    ent_coef: NonNegative | Annotated[str, Field(pattern=r"^auto(_\d*\.?\d+(e-?\d+)?)?$")] | None = option(
+        None, "Entropy weight; for SAC also auto, or auto_0.1 to start from 0.1."
+    )
+    target_entropy: Number | Literal["auto"] | None = option(None, "The entropy that auto aims at (SAC).")
+    n_epochs: Count | None = option(None, "Passes over a rollout (PPO).")
+    clip_range: Positive | None = option(None, "Bound on the change of the policy (PPO).")
+    clip_range_vf: Positive | None = option(None, "Bound on the change of the value (PPO).")
+    target_kl: Positive | None = option(None, "KL divergence at which an update stops early (PPO).")
+    gae_lambda: Share | None = option(None, "Lambda of the advantage estimate (PPO, A2C).")
+    normalize_advantage: bool | None = option(None, "Standardise advantages (PPO, A2C).")
+    vf_coef: NonNegative | None = option(None, "Weight of the value loss (PPO, A2C).")
+    max_grad_norm: Positive | None = option(None, "Bound on the gradient's norm (PPO, A2C).")
+    use_rms_prop: bool | None = option(None, "RMSprop in place of Adam (A2C).")
+    rms_prop_eps: Positive | None = option(None, "RMSprop's epsilon (A2C).")
+    use_sde: bool | None = option(None, "Explore with gSDE (SAC, PPO, A2C).")
+    sde_sample_freq: Whole | None = option(None, "Steps between draws of gSDE's noise; -1 is each rollout.")
+    use_sde_at_warmup: bool | None = option(None, "gSDE in place of random actions at the start (SAC).")
+    policy_kwargs: PolicyArguments = PolicyArguments()
+
+    @property
+    def name(self) -> str:
+        return self.target.rpartition(".")[2].lower()
+
+    @property
+    def off_policy(self) -> bool:
+        return self.buffer_size is not None
+
+
+class Env(Section):
+    name: Text = option("env", "The task's name in directories and reports.")
+    id: Text | None = option(None, "Gymnasium id of the task; null for any Unity build.")
+    num_agents: Count | None = option(None, "Agents that act together; null is 1, or what the player has.")
+    solve_score: Number | None = option(None, "Solved once the window's mean reaches this.")
+    solve_window: Count = option(100, "Episodes in that window.")
+    recent_lives: Count | None = option(None, "Lives that choose the best policy; null is max(agents, 10).")
+    max_episode_steps: Count | None = option(None, "Truncate each life after this many steps.")
+    goal_size: Positive | None = option(None, "Diameter of Reacher's goal.")
+    goal_speed: Number | None = option(None, "Top speed of Reacher's goal, in degrees per tick.")
+    kwargs: Tree = option({}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.")
+    wrappers: list[Code] = option([], "Gymnasium wrappers, the first innermost. Scores stay the task's own.")
+    executable: Text | None = option(None, "A Unity player to run the task in.")
+    editor: bool = option(False, "Wait for the Unity Editor in place of a player.")
+    protocol: Literal["auto", "api4", "mlagents"] = option("auto", "What the player speaks.")
+    behavior: Text | None = option(None, "The behaviour or brain to control, if there are several.")
+    reset_parameters: dict[str, Number] = option({}, "For the player, as +env.reset_parameters.mass=2.")
+    headless: bool = option(True, "Run the player without a window.")
+    time_scale: Positive | None = option(None, "Multiple of real time; null is fast. API-4 knows 1 and fast.")
+    timeout: Positive = option(60.0, "Seconds to wait for the player.")
+    max_restarts: Natural = option(3, "Restarts of a player that dies or stalls.")
+    port: Annotated[Count, Field(le=65535)] | None = option(None, "Loopback port; null picks a free one.")
+
+    @property
+    def task(self) -> Task | None:
+        """The facts of a built-in task, wherever it runs."""
+        return TASKS.get(self.id or "")
+
+    @property
+    def has_features(self) -> bool:
+        return self.task is not None and self.task.has_features
+
+    @property
+    def is_function(self) -> bool:
+        return (self.id or "").startswith(f"{FUNCTIONS}/")
+
+    @property
+    def backend(self) -> str:
+        if self.executable or self.editor:
+            return "Unity"
+        return "built-in" if self.task else "gymnasium"
+
+    def without_player(self) -> "Env":
+        """The same task on the built-in simulator."""
+        defaults = {name: getattr(Env(), name) for name in ("executable", "editor", *PLAYER_OPTIONS)}
+        return self.model_copy(update=defaults)
+
+
+class Net(Section):
+    extractor: Code | None = option(None, "An SB3 features extractor, before the hidden layers.")
+    critic_arch: list[Count] | None = option(None, "The critic's widths; null is the actor's.")
+    activation: Activation | None = option(None, "Null is SB3's: relu off-policy, tanh on-policy.")
+    norm: Literal["none", "batch", "layer"] = option("none", "Normalisation of hidden layers.")
+    norm_in: Literal["both", "actor", "critic"] = option("both", "The networks that have it.")
+    norm_layers: list[Count] | None = option(None, "The layers that have it, from 1; null is all.")
+    norm_position: Literal["before", "after"] = option("before", "Before or after the activation.")
+    target_statistics: Literal["running", "batch"] = option(
+        "running", "What batch norm divides by in target networks: SB3's way, or that of most published code."
+    )
+    action_layer: Count = option(1, "The critic's layer that the action enters (off-policy).")
+    init: Literal["sb3", "fan_in"] = option(
+        "sb3", "fan_in: uniform in 1/sqrt(fan-in), with a small last layer."
+    )
+    last_layer_bound: Positive = option(3e-3, "Bound on the last layer's first weights under fan_in.")
+
+
+class Schedule(Section):
+    """A factor that goes from 1 to ``final`` and stays there."""
+
+    kind: Literal["constant", "linear", "exponential"] = option("constant", "How the factor falls from 1.")
+    final: NonNegative = option(0.1, "The factor at the end.")
+    steps: Count = option(1_000_000, "Env steps until the end, whatever the budget.")
+
+    def factor(self, env_steps: int) -> float:
+        progress = 0.0 if self.kind == "constant" else min(env_steps / self.steps, 1.0)
+        return float(self.final**progress) if self.kind == "exponential" else 1 + (self.final - 1) * progress
+
+
+class Plateau(Section):
+    score: Number | None = option(None, "Thin the updates while recent lives score this much.")
+    share: Annotated[Share, Field(gt=0)] = option(
+        0.1, "The share of updates (on-policy: of rollouts) kept meanwhile."
+    )
+
+
+class Optim(Section):
+    critic_learning_rate: Positive | None = option(None, "Null is algo.learning_rate.")
+    actor_weight_decay: NonNegative = option(0.0, "L2 penalty on the actor.")
+    critic_weight_decay: NonNegative = option(0.0, "L2 penalty on the critic.")
+    max_grad_norm: Positive | None = option(None, "Bound on each network's gradient norm (off-policy).")
+    schedule: Schedule = Schedule()
+    plateau: Plateau = Plateau()
+
+
+class Noise(Section):
+    kind: Literal["none", "gaussian", "ou"] = option("none", "Noise on each agent's action (off-policy).")
+    sigma: NonNegative = option(0.1, "Spread of each step's draw, for actions in [-1, 1].")
+    theta: Share = option(0.15, "The share by which OU noise returns to 0 each step.")
+    schedule: Schedule = Schedule()
+
+
+class Replay(Section):
+    prioritized: bool = option(False, "Sample by TD error (DDPG, TD3, SAC).")
+    alpha: Share = option(0.6, "Exponent of the priorities.")
+    beta: Share = option(0.4, "First exponent of the importance weights.")
+    beta_steps: Count = option(1_000_000, "Env steps in which beta rises to 1.")
+    agents_per_step: Count | None = option(None, "Learn from this many agents, drawn anew each step.")
+
+
+class Normalize(Section):
+    obs: bool = option(False, "Standardise observations by their running mean and variance.")
+    reward: bool = option(False, "Divide rewards by the running spread of returns.")
+    clip: Positive = option(10.0, "Bound on normalised values.")
+
+
+class Checkpoint(Section):
+    seconds: Positive | None = option(60.0, "Time between checkpoints; longer if writing would pass 4%.")
+    steps: Count | None = option(None, "Also write one every so many env steps.")
+    keep: Count = option(2, "Checkpoints to keep.")
+
+
+class Wandb(Section):
+    mode: Literal["auto", "online", "offline", "disabled"] = option(
+        "auto", "auto follows WANDB_MODE, else is online if there are credentials."
+    )
+    project: Text = option("sb3_control", "W&B project.", pattern=r"^[^/\\#?%:]{1,128}$")
+    entity: Text | None = option(None, "W&B team or user.")
+    name: Text | None = option(None, "Null is the run directory's name.")
+    group: Text | None = option(None, "Null is the sweep's name, if any.")
+    tags: list[Annotated[Text, Field(max_length=64)]] = option([], "W&B tags.")
+    video: bool = option(True, "Log a short video of the best policy at the end.")
+
+
+class Config(Section):
+    """One training run."""
+
+    seed: Seed = option(0, "Seeds the networks, the exploration and the scene.")
+    episodes: Count = option(1000, "The most episodes that the run may take.")
+    max_env_steps: Count | None = option(
+        None, "Also stop after the rollout that reaches this many env steps."
+    )
+    stop_on_solve: bool = option(True, "Stop once the task is solved.")
+    features: Literal["auto", "derived", "raw"] = option("auto", "auto is derived for Reacher, else raw.")
+    reward_scale: Positive = option(1.0, "Multiplies the rewards that are learnt from, never the scores.")
+    device: str = option("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    threads: Annotated[Count, Field(le=1024)] | Literal["auto"] = option(
+        "auto", "Torch's threads; auto is 1 unless the networks are large."
+    )
+    console: Literal["auto", "plain", "quiet"] = option("auto", "auto draws a progress bar on a terminal.")
+    tensorboard: bool = option(False, "Also write TensorBoard events into the run directory.")
+    resume: Text | None = option(None, "A run directory to continue in place.")
+    init_from: Text | None = option(None, "A run directory whose weights and normaliser start this run.")
+    init_checkpoint: Which = option("best", "Which of its policies init_from takes.")
+    trust: bool = option(False, "Let init_from take over the code that its run names.")
+    callbacks: list[Code] = option([], "SB3 callbacks.")
+    algo: Algo
+    env: Env
+    net: Net = Net()
+    optim: Optim = Optim()
+    noise: Noise = Noise()
+    replay: Replay = Replay()
+    normalize: Normalize = Normalize()
+    checkpoint: Checkpoint = Checkpoint()
+    wandb: Wandb = Wandb()
+
+    @property
+    def widths(self) -> tuple[list[int], list[int]]:
+        """Of the actor's and the critic's hidden layers. Without a ``net_arch``, it is a guess."""
+        arch = self.algo.policy_kwargs.net_arch
+        if isinstance(arch, Widths):
+            actor, critic = arch.pi, arch.qf if self.algo.off_policy else arch.vf
+        else:
+            actor, critic = [64, 64] if arch is None else arch, None
+        return actor, next(widths for widths in (self.net.critic_arch, critic, actor) if widths is not None)
+
+
+def plain(config: Config) -> Tree:
+    """``config`` as a run's ``config.yaml`` holds it."""
+    values = config.model_dump(mode="json")
+    values["algo"] = config.algo.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    return values

@@ -1,0 +1,78 @@
+"""Nested options as dotted keys, and their validation against a schema."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from ..errors import UserError, suggest
+
+Tree = dict[str, Any]
+"""Plain data by name, as YAML, JSON or a checkpoint holds it."""
+S = TypeVar("S", bound=BaseModel)
+
+
+def flatten(tree: Mapping[str, object], prefix: str = "") -> Tree:
+    flat: Tree = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def merged(tree: Tree, changes: Mapping[str, object]) -> Tree:
+    """A copy of ``tree`` with values set at dotted keys."""
+    result = copy.deepcopy(tree)
+    for key, value in changes.items():
+        *parents, leaf = key.split(".")
+        node = result
+        for parent in parents:
+            if not isinstance(node.get(parent), dict):
+                node[parent] = {}
+            node = node[parent]
+        node[leaf] = value
+    return result
+
+
+def within(key: str, sections: tuple[str, ...]) -> bool:
+    """Whether a dotted key is one of ``sections`` or lies below one."""
+    return any(key == section or key.startswith(f"{section}.") for section in sections)
+
+
+def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{field.alias or name}", field
+
+
+def defaults(schema: type[BaseModel]) -> Tree:
+    """The schema's defaults, but for the algorithm's, which its own file holds."""
+    return merged({}, {key: field.default for key, field in fields(schema) if not within(key, ("algo",))})
+
+
+def validate(schema: type[S], values: Tree, prefix: str = "") -> S:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        known = [key for key, _ in fields(schema)]
+        problems: dict[str, list[str]] = {}
+        for problem in error.errors():
+            path = [str(part) for part in problem["loc"]]
+            # Pydantic appends a list's index or a union's member to the key.
+            keys = [".".join(path[:end]) for end in range(1, len(path) + 1)]
+            key = next((key for key in keys if key in known), ".".join(path))
+            if problem["type"] == "extra_forbidden" and key not in known:
+                problems[f"There is no option {prefix}{key}.{suggest(key, known)}"] = []
+            elif problem["type"] == "missing" and keys[-1] == key:
+                problems[f"{key} is missing."] = []
+            else:
+                value = flatten(values).get(key, problem["input"])
+                reason = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+                problems.setdefault(f"{prefix}{key}={value!r:.80}", []).append(reason)
+        lines = [
+            f"{head}: {'; or '.join(dict.fromkeys(why))}." if why else head for head, why in problems.items()
+        ]
+        raise UserError("\n".join(lines)) from None

@@ -1,0 +1,1 @@
+"""Policies from any source; playing, recording and exporting them. Nothing here learns."""

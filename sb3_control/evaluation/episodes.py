@@ -1,0 +1,76 @@
+"""Plays a policy in a scene, step by step."""
+
+import contextlib
+from collections.abc import Iterator
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+
+from .. import wrappers
+from ..config.schema import Config, Env
+from ..config.tree import Tree
+from ..errors import UserError
+from ..scenes import open_scene
+from ..scoring import Scoreboard
+from .policies import saved_policy
+from .policy import Policy
+from .video import Frame, recording
+
+CLIP_FRAMES = 75
+
+
+@contextlib.contextmanager
+def stage(env: Env, policy: Policy, seed: int, pictures: bool) -> Iterator[wrappers.Scene]:
+    """A scene whose wrappers are as the policy knew them, and stay so."""
+    with open_scene(env, seed, pictures=pictures) as scene:
+        if policy.config and policy.config.env.wrappers == env.wrappers:
+            wrappers.set_wrapper_state(scene, policy.wrapper_state)
+            wrappers.freeze_wrappers(scene)
+        yield scene
+
+
+def play(scene: wrappers.Scene, policy: Policy, seed: int) -> Iterator[Scoreboard]:
+    """Yield the scores after every step, without end."""
+    policy.check_fit(*scene.observation_space.shape, *scene.action_space.shape)
+    board = Scoreboard(scene.num_agents)
+    guard = wrappers.FiniteGuard(scene.num_agents, *scene.observation_space.shape)
+    try:
+        obs = guard.reset(scene.reset(seed))
+        for steps in count(scene.num_agents, scene.num_agents):
+            actions = np.asarray(policy.act(obs.copy()))
+            if actions.shape != (scene.num_agents, *scene.action_space.shape):
+                raise UserError(
+                    f"The policy gives actions of shape {actions.shape} for observations of {obs.shape}."
+                )
+            step, _ = guard.check(scene.step(actions))
+            if step.broken:
+                board.drop_lives()
+            else:
+                board.record(scene.scored(step).reward, step.done, steps, 0.0)
+            obs = step.obs
+            yield board
+    except FloatingPointError as error:
+        raise UserError("The policy's actions are not finite.") from error
+
+
+def picture(scene: wrappers.Scene, board: Scoreboard) -> Frame:
+    """The scene with the live score."""
+    text = f"episode {len(board.episodes) + 1}    score {board.returns.mean():.2f}"
+    return wrappers.captioned(
+        scene.render(), text + (f"    last {board.episodes[-1].score:.2f}" if board.episodes else "")
+    )
+
+
+def record_clip(config: Config, saved: Tree, path: Path) -> None:
+    """A few seconds of a saved policy. A player sends no pictures, so its task is shown on the simulator."""
+    if config.env.id is None:
+        return
+    env = config.env.without_player().model_copy(update={"num_agents": min(config.env.num_agents or 1, 20)})
+    policy = saved_policy(config, saved)
+    with (
+        stage(env, policy, config.seed, pictures=True) as scene,
+        recording(path, scene.steps_per_second) as add,
+    ):
+        for board in islice(play(scene, policy, config.seed), CLIP_FRAMES):
+            add(picture(scene, board))

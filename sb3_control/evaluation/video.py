@@ -1,0 +1,84 @@
+"""Writes a video frame by frame, so that memory stays flat."""
+
+import contextlib
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import extras, files
+from ..config.tree import Tree
+from ..errors import UserError
+
+Frame = NDArray[np.uint8]
+AddFrame = Callable[[Frame], None]
+
+
+def check_video(path: Path) -> None:
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise UserError(f"video={path} must end in .gif or .mp4.")
+    if path.suffix.lower() == ".mp4":
+        extras.require("mp4", "A .gif needs nothing, but an .mp4")
+    files.check_writable(path)
+
+
+@contextlib.contextmanager
+def recording(path: Path, fps: float) -> Iterator[AddFrame]:
+    """The file appears when the block ends well."""
+    check_video(path)
+    writer = _gif if path.suffix.lower() == ".gif" else _mp4
+    with files.replacing(path, durable=False) as partial, writer(partial, fps) as add:
+        yield add
+
+
+@contextlib.contextmanager
+def _gif(path: Path, fps: float) -> Iterator[AddFrame]:
+    """Pillow's own writer keeps every frame. This one keeps the last, and stores what changed since."""
+    from PIL import GifImagePlugin, Image
+
+    clear, delay = 255, max(round(1000 / fps, -1), 20)  # viewers slow shorter delays down
+    last: list[Frame] = []
+    with path.open("wb") as file:
+
+        def add(frame: Frame) -> None:
+            picture = Image.fromarray(frame).quantize(clear, Image.Quantize.FASTOCTREE)
+            palette = picture.getpalette() or []
+            if last:
+                picture.paste(clear, mask=Image.fromarray((frame == last[0]).all(axis=2)))
+            picture.putpalette(palette + [0] * (768 - len(palette)))
+            if not last:
+                file.writelines(GifImagePlugin.getheader(picture, info={"loop": 0})[0])
+            options: Tree = {
+                "duration": delay,
+                "transparency": clear,
+                "disposal": 1,
+                "include_color_table": True,
+            }
+            file.writelines(GifImagePlugin.getdata(picture, **options))
+            last[:] = [frame]
+
+        yield add
+        file.write(b";")
+
+
+@contextlib.contextmanager
+def _mp4(path: Path, fps: float) -> Iterator[AddFrame]:
+    import imageio_ffmpeg
+
+    encoders: list[Generator[None, Frame | None, None]] = []
+
+    def add(frame: Frame) -> None:
+        if not encoders:
+            size = frame.shape[1::-1]
+            encoders.append(
+                imageio_ffmpeg.write_frames(str(path.absolute()), size, fps=fps, macro_block_size=2)
+            )
+            encoders[0].send(None)
+        encoders[0].send(np.ascontiguousarray(frame))
+
+    try:
+        yield add
+    finally:
+        for encoder in encoders:
+            encoder.close()

@@ -1,0 +1,88 @@
+"""Whole episodes of a policy, with a window or a video if wanted."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean, pstdev
+
+from .. import wrappers
+from ..config.commands import Enjoy
+from ..config.schema import Env
+from ..errors import UserError
+from ..scoring import Episode
+from .episodes import picture, play, stage
+from .policy import Policy
+from .video import recording
+
+OnEpisode = Callable[[Episode], object]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The scores of a policy's episodes, each the mean over the agents, with the labels of any result."""
+
+    scores: list[float]
+    backend: str
+    features: str
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.scores) if self.scores else float("nan")
+
+    @property
+    def std(self) -> float:
+        return pstdev(self.scores) if self.scores else float("nan")
+
+    def __repr__(self) -> str:
+        labels = f"backend: {self.backend}, features: {self.features}"
+        return f"Mean {self.mean:.2f}, std {self.std:.2f} over {len(self.scores)} episode(s) ({labels})."
+
+
+def watch(env: Env, policy: Policy, options: Enjoy, on_episode: OnEpisode | None = None) -> list[Episode]:
+    """Play until the episodes are done or the user closes the window."""
+    from ..agents import process
+
+    if not options.deterministic and policy.sample:
+        policy = replace(policy, act=policy.sample)
+    shown = options.render and wrappers.Window.available()
+    if options.render and not shown:
+        print("There is no display, so this evaluates without a window.")
+        env = env.model_copy(update={"headless": True, "time_scale": None}) if env.backend == "Unity" else env
+    shown = shown and env.backend != "Unity"
+    try:
+        with (
+            process.generators_kept(),
+            process.torch_settings(1, options.seed),
+            stage(env, policy, options.seed, pictures=shown or bool(options.video)) as scene,
+        ):
+            return _play(scene, policy, options, shown, on_episode)
+    except wrappers.SceneError as error:
+        raise UserError(str(error)) from error
+
+
+def _play(
+    scene: wrappers.Scene, policy: Policy, options: Enjoy, shown: bool, on_episode: OnEpisode | None
+) -> list[Episode]:
+    episodes: list[Episode] = []
+    with contextlib.ExitStack() as stack:
+        pace, window, add = scene.steps_per_second, None, None
+        if shown:
+            window = stack.enter_context(contextlib.closing(wrappers.Window("sb3_control", pace)))
+        if options.video:
+            add = stack.enter_context(recording(Path(options.video).expanduser(), pace))
+        for step, board in enumerate(play(scene, policy, options.seed)):
+            add = add if step < options.video_steps else None
+            if window or add:
+                frame = picture(scene, board)
+                if add:
+                    add(frame)
+                if window and not window.show(frame):
+                    break
+            for row in board.episodes[len(episodes) : options.episodes]:
+                if on_episode:
+                    on_episode(row)
+                episodes.append(row)
+            if len(episodes) >= options.episodes:
+                break
+    return episodes

@@ -1,0 +1,20 @@
+"""The optional dependencies, and the one message that asks for them."""
+
+from importlib.util import find_spec
+
+from .errors import UserError
+
+_MODULES = {
+    "box2d": ("Box2D",),
+    "contrib": ("sb3_contrib",),
+    "dashboard": ("wandb_workspaces",),
+    "mp4": ("imageio_ffmpeg",),
+    "onnx": ("onnx", "onnxruntime"),
+    "tensorboard": ("tensorboard",),
+}
+
+
+def require(extra: str, purpose: str) -> None:
+    """Refuse ``purpose`` unless this extra is installed. Nothing is imported."""
+    if not all(map(find_spec, _MODULES[extra])):
+        raise UserError(f'{purpose} needs `pip install ".[{extra}]"`, run in the checkout.')

@@ -1,0 +1,75 @@
+"""Tensors, arrays and plain values, in files that load without running code."""
+
+import io
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from ..config.tree import Tree
+from ..errors import UserError
+from ..files import Damaged, replacing
+
+_ARRAY = "__numpy__"
+
+
+def save_state(path: Path, state: Tree) -> None:
+    import torch
+
+    def encode(value: object) -> object:
+        if isinstance(value, np.ndarray):
+            return {_ARRAY: torch.from_numpy(value.copy())}
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, dict):
+            return {encode(key): encode(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(encode, value))
+        if isinstance(value, tuple):
+            return tuple(map(encode, value))
+        if isinstance(value, torch.Tensor | torch.dtype | int | float | str | bytes | None):
+            return value
+        raise UserError(
+            f"A checkpoint cannot hold a {type(value).__name__}. "
+            "get_state must give numbers, text, arrays, tensors, and lists and dicts of those."
+        )
+
+    buffer = io.BytesIO()  # torch would report a full disk as a RuntimeError
+    torch.save(encode(state), buffer)
+    with replacing(path) as partial:
+        partial.write_bytes(buffer.getbuffer())
+
+
+def load_state(path: Path) -> Tree:
+    import torch
+
+    check_archive(path)
+    try:
+        state = _decoded(torch.load(path, map_location="cpu", weights_only=True))
+    except (pickle.UnpicklingError, RuntimeError, TypeError, ValueError, AttributeError, EOFError):
+        state = None
+    if not isinstance(state, dict):
+        raise Damaged(f"{path} holds something other than tensors and plain values, so it stays shut.")
+    return state
+
+
+def _decoded(value: object) -> object:
+    if isinstance(value, dict) and _ARRAY in value:
+        return value[_ARRAY].numpy()
+    if isinstance(value, dict):
+        return {key: _decoded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_decoded, value))
+    return value
+
+
+def check_archive(path: Path) -> None:
+    """Verify the checksums of a .pt or .npz file. Torch itself would load flipped bits."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            intact = archive.testzip() is None
+    except (OSError, zipfile.BadZipFile, EOFError, ValueError, RuntimeError):
+        intact = False
+    if not intact:
+        raise Damaged(f"{path} is damaged.")

@@ -1,0 +1,1 @@
+"""Hyperparameter search: the space, the Optuna study and its winner."""

@@ -1,0 +1,48 @@
+"""The one interface of all that follows a run."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ..scoring import Episode, Scoreboard
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.logger import KVWriter
+
+
+class Tracker:
+    """A tracker overrides the events that it cares for. None may change the run."""
+
+    def start_writer(self) -> "KVWriter | None":
+        """Training begins. Return the writer, if any, through which SB3's logger reaches this tracker."""
+        return None
+
+    def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
+        """One or more lives have ended, whether or not that completes an episode."""
+
+    def episode(self, row: Episode, board: Scoreboard) -> None:
+        """An episode is complete."""
+
+    def finish(self) -> None:
+        """The run has ended, well or badly, and its summary says how."""
+
+
+class Trackers(Tracker):
+    """Several trackers, each told in turn."""
+
+    def __init__(self, members: Sequence[Tracker]) -> None:
+        self.members = members
+
+    def start_writers(self) -> list["KVWriter"]:
+        return [writer for member in self.members if (writer := member.start_writer())]
+
+    def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
+        for member in self.members:
+            member.lives_ended(board, env_steps)
+
+    def episode(self, row: Episode, board: Scoreboard) -> None:
+        for member in self.members:
+            member.episode(row, board)
+
+    def finish(self) -> None:
+        for member in self.members:
+            member.finish()

@@ -1,0 +1,55 @@
+"""What a config means for a scene of a given size, in words."""
+
+import math
+from collections.abc import Iterator
+
+from ..config.schema import Config
+
+
+def rollout_steps(config: Config) -> int | None:
+    """Steps of the scene between rounds of updates; None if that is an episode."""
+    if not config.algo.off_policy:
+        return config.algo.n_steps
+    period = config.algo.train_freq or 1
+    return period if isinstance(period, int) else period[0] if period[1] == "step" else None
+
+
+def updates_per_round(config: Config, transitions: int) -> int:
+    algo = config.algo
+    if not algo.off_policy:
+        return (algo.n_epochs or 1) * math.ceil(transitions / (algo.batch_size or transitions))
+    if algo.gradient_steps == -1:
+        return transitions
+    return 1 if algo.gradient_steps is None else algo.gradient_steps
+
+
+def explain(config: Config, num_agents: int) -> Iterator[str]:
+    """The settings in terms of transitions, of which every step of the scene gives one per agent."""
+    algo, steps = config.algo, rollout_steps(config)
+    if steps:
+        transitions = steps * num_agents
+        updates = updates_per_round(config, transitions)
+        yield (
+            f"Every {steps:,} step(s) give {transitions:,} transitions and {updates:,} update(s): "
+            f"{updates / transitions:.3g} updates per transition."
+        )
+    if algo.buffer_size:
+        yield (
+            f"The buffer holds the last {algo.buffer_size // num_agents:,} steps of each agent; "
+            f"learning starts after {(algo.learning_starts or 0) // num_agents:,} steps."
+        )
+    if (plateau := config.optim.plateau).score is not None:
+        yield f"While the score is {plateau.score:g} or more, {plateau.share:.0%} of the updates are made."
+
+
+def cautions(config: Config, num_agents: int, life_steps: int | None) -> Iterator[str]:
+    """Settings that work, but not as their user is likely to expect."""
+    budgets = [config.max_env_steps, life_steps and config.episodes * life_steps * num_agents]
+    budget = min(filter(None, budgets), default=None)
+    rollout = (rollout_steps(config) or 0) * num_agents
+    if budget and rollout > budget:
+        yield f"A rollout of {rollout:,} env steps is longer than the whole budget of {budget:,}."
+    if budget and (config.algo.learning_starts or 0) >= budget:
+        yield f"algo.learning_starts takes the whole budget of {budget:,} env steps: nothing will be learnt."
+    if config.algo.name in ("ddpg", "td3") and config.noise.kind == "none":
+        yield "With noise.kind=none this algorithm does not explore."

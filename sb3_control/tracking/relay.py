@@ -1,0 +1,26 @@
+"""From SB3's logger to a function."""
+
+from collections.abc import Callable
+
+from stable_baselines3.common import logger
+
+from ..config.tree import Tree
+
+_MEDIA = (logger.Video, logger.Figure, logger.Image, logger.HParam)
+
+
+class Relay(logger.KVWriter):
+    """Passes on each dump with its ``env_steps``, but for media and what was excluded from ``name``."""
+
+    def __init__(self, name: str, send: Callable[[Tree], None]) -> None:
+        self.name, self.send = name, send
+
+    def write(self, key_values: Tree, key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
+        wanted = logger.filter_excluded_keys(key_values, key_excluded, self.name)
+        self.send(
+            {"env_steps": step}
+            | {key: value for key, value in wanted.items() if not isinstance(value, _MEDIA)}
+        )
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""One training run: how it starts, the session itself, and how it ends."""

@@ -1,0 +1,53 @@
+"""All that comes before a run's first step."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from .. import extras, scenes, wrappers
+from ..config import resources
+from ..config.resolve import changed
+from ..config.schema import Config, plain
+from ..config.tree import flatten
+from ..runs.directory import Run
+from ..tracking import WandbRun
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
+
+log = logging.getLogger("sb3_control")
+
+
+def check_ahead(config: Config) -> None:
+    """Refuse what is sure to fail, before any file is written."""
+    scenes.check_scene(config.env)
+    if task := config.env.task:
+        resources.check_memory(config, config.env.num_agents or 1, *task.sizes)
+    if config.tensorboard:
+        extras.require("tensorboard", "tensorboard=true")
+    WandbRun.resolve_mode(config.wandb)
+
+
+def first_model(config: Config, scene: wrappers.Scene, resumed: Run | None) -> tuple[Config, "BaseAlgorithm"]:
+    """The model, and the config with what only the scene and the algorithm could settle."""
+    from .. import agents
+    from ..agents.build import with_widths
+
+    source = Run(config.init_from) if config.init_from and not resumed else None
+    first = source.policy(config.init_checkpoint) if source else None
+    if config.algo.policy_kwargs.net_arch is None:
+        config = with_widths(config, resumed.policy("last") if resumed else first)
+    config = _with_usable_features(config, scene)
+    model = agents.build_model(config, scene)
+    if source and first:
+        agents.start_from(model, first)
+        if flatten(source.config()).get("env.wrappers") == plain(config)["env"]["wrappers"]:
+            wrappers.set_wrapper_state(scene, first.get("wrappers", ()))
+    return config, model
+
+
+def _with_usable_features(config: Config, scene: wrappers.Scene) -> Config:
+    task = config.env.task
+    if task and config.features == "derived" and scene.observation_space.shape != (task.observation_size,):
+        log.warning("env.wrappers change the size of the observation, so this run has features=raw.")
+        return changed(config, {"features": "raw"})
+    return config

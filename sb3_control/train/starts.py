@@ -1,0 +1,126 @@
+"""What the overrides ask for: a new run, one from another's weights, or the rest of a saved one."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from ..config.checks import check_effective
+from ..config.code import named_code, refuse_untrusted
+from ..config.composition import groups_of
+from ..config.overrides import given, key_of
+from ..config.resolve import OPERATIONAL, POLICY_SHAPE, changed, parse, resumed
+from ..config.schema import Config, plain
+from ..config.tree import Tree, flatten, merged, within
+from ..errors import UserError
+from ..runs.directory import Run
+from .session import train
+
+
+def saved_choices(overrides: Sequence[str]) -> list[str]:
+    """The algorithm and task of the run to go on from, unless the overrides name others."""
+    by_key = {key_of(override): override for override in overrides}
+    source = by_key.get("resume", by_key.get("init_from"))
+    if not source or "experiment" in by_key:
+        return []
+    try:
+        saved = Run(str(OverridesParser.create().parse_override(source).value())).config()
+    except UserError:  # plan() reports it, unless this is a sweep over several
+        return []
+    return [f"{group}={name}" for group, name in groups_of(saved).items() if group not in by_key]
+
+
+def plan(values: Tree, overrides: Sequence[str]) -> Config:
+    """The config of the run that these composed values stand for."""
+    if values.get("resume"):
+        saved = Run(str(values["resume"])).config()
+        wishes = _wishes(values, _keys(overrides, saved))
+        return resumed(parse(saved), wishes | {"resume": values["resume"]})
+    config = new_config(values, overrides)
+    check_effective(config, map(key_of, overrides))
+    return config
+
+
+def launch(
+    config: Config, directory: Path, callback: object = None, arguments: Sequence[str] | None = None
+) -> Path:
+    """Train a planned config. Return the run's directory, which for a resumed run is its own."""
+    if not config.resume:
+        train(config, directory, callback=callback, arguments=arguments)
+        return directory
+    run = Run(config.resume)
+    resume(run, flatten(plain(config)), callback)
+    return run.path
+
+
+def _keys(overrides: Sequence[str], saved: Tree) -> set[str]:
+    """What the overrides set. A choice of the saved run's own ``algo`` or ``env`` file sets nothing."""
+    same = {f"{group}={name}" for group, name in groups_of(saved).items()}
+    return {key_of(override) for override in overrides if override not in same}
+
+
+def _wishes(values: Tree, keys: set[str]) -> Tree:
+    """What the overrides set. Of algo= and env= that is the identity only: the saved run has the rest."""
+    implied = ["algo._target_"] if "algo" in keys else []
+    if "env" in keys and values["env"]["id"]:
+        implied += ["env.id", "env.name"]
+    if "experiment" in keys:
+        implied += [key for key in flatten(values) if not within(key, OPERATIONAL)]
+    wishes = given([*(keys - {"algo", "env"}), *implied], values)
+    if wishes.get("env.name") == "gym":  # such a run is named after its id
+        del wishes["env.name"]
+    return wishes
+
+
+def resume(run: Run, wishes: Tree, callback: object = None) -> None:
+    config, status = resumed(parse(run.config()), wishes), run.summary.get("status")
+    if status in ("solved", "finished") and _spent(config, run.summary):
+        more = "stop_on_solve=false episodes=N" if status == "solved" else "a larger budget (episodes=N)"
+        print(f"{run.path} is {status} already: skipped. To go on, give {more}.", flush=True)
+    else:
+        train(config, run.path, resume=True, callback=callback)
+
+
+def _spent(config: Config, summary: Tree) -> bool:
+    return bool(
+        summary.get("episodes", 0) >= config.episodes
+        or summary.get("env_steps", 0) >= (config.max_env_steps or math.inf)
+        or (summary.get("solved_episode") and config.stop_on_solve)
+    )
+
+
+def new_config(values: Tree, overrides: Sequence[str]) -> Config:
+    if values.get("init_from"):
+        values = merged(values, _inherited(Run(str(values["init_from"])), values, overrides))
+    config = parse(values)
+    return changed(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
+
+
+def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
+    """The settings that the source's weights depend on, but for those that the overrides set."""
+    source.policy_path("last" if values.get("init_checkpoint") == "last" else "best")
+    saved, ours, trust = flatten(source.config()), flatten(values), values.get("trust") is True
+    keys = _keys(overrides, source.config())
+    wanted = ["algo.policy_kwargs.net_arch"]
+    if trust and not keys & {"algo", "experiment", "algo._target_"}:
+        wanted.append("algo._target_")
+    same_algo = "algo._target_" in wanted or saved.get("algo._target_") == ours.get("algo._target_")
+    wanted += [key for key in POLICY_SHAPE if same_algo or not within(key, ("algo",))]
+    if not ours.get("env.wrappers"):
+        wanted.append("env.wrappers")
+    if (
+        ours.get("env.name") == "gym"
+        and "env.id" not in keys
+        and (trust or ":" not in str(saved.get("env.id")))
+    ):
+        wanted += ["env.id", "env.name"]
+    typed = tuple(keys - {"algo", "env"})
+    taken = {
+        key: value for key, value in saved.items() if within(key, tuple(wanted)) and not within(key, typed)
+    }
+    if not trust:
+        refuse_untrusted(
+            {key: name for key, name in named_code(taken).items() if ours.get(key) != taken[key]}
+        )
+    return taken

@@ -1,0 +1,52 @@
+"""The base of every scene that wraps another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .scene import Flags, Floats, Image, Scene, State, Step
+
+
+class SceneWrapper(Scene):
+    """Forwards everything to ``scene``. A subclass overrides what it changes."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.num_agents = scene.num_agents
+        self.backend = scene.backend
+        self.observation_space = scene.observation_space
+        self.action_space = scene.action_space
+        self.steps_per_second = scene.steps_per_second
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "scene":
+            raise AttributeError(name)
+        return getattr(self.scene, name)
+
+    def reset(self, seed: int | None = None) -> Floats:
+        return self.scene.reset(seed)
+
+    def step(self, actions: Floats) -> Step:
+        step = self.scene.step(actions)
+        self.details = self.scene.details
+        return step
+
+    def restart(self, agents: Flags) -> tuple[Floats, Flags]:
+        return self.scene.restart(agents)
+
+    def get_state(self) -> State | None:
+        return self.scene.get_state()
+
+    def set_state(self, state: State) -> None:
+        self.scene.set_state(state)
+
+    def render(self) -> Image:
+        return self.scene.render()
+
+    def owners(self, attribute: str) -> Sequence[object]:
+        return super().owners(attribute) if attribute in dir(self) else self.scene.owners(attribute)
+
+    def gym_wrappers(self) -> list[Sequence[object]]:
+        return self.scene.gym_wrappers()
+
+    def close(self) -> None:
+        self.scene.close()

@@ -1,0 +1,5 @@
+"""The built-in Crawler."""
+
+from .scene import CrawlerEnv, CrawlerScene, CrawlerVectorEnv
+
+__all__ = ["CrawlerEnv", "CrawlerScene", "CrawlerVectorEnv"]

@@ -1,0 +1,6 @@
+"""The built-in Reacher."""
+
+from .features import ReacherFeatures
+from .scene import ReacherEnv, ReacherScene, ReacherVectorEnv
+
+__all__ = ["ReacherEnv", "ReacherFeatures", "ReacherScene", "ReacherVectorEnv"]

@@ -1,0 +1,44 @@
+"""A picture of the built-in Reacher."""
+
+import math
+
+import numpy as np
+
+from ...canvas import Canvas
+from ...scene import Floats, Image
+from ..algebra import Y, add, rotate, scale
+from ..drawing import DARK, GOAL, GOAL_LIT, GRID, HAND, LIMB
+from ..rigid import load
+from . import physics as arm
+
+ARM_SPACING, MOST_ARMS = 22.0, 100
+
+
+def draw_reacher(limbs: Floats, goals: Floats, goal_size: float) -> Image:
+    """The first hundred arms, on a grid. A goal lights up while it pays."""
+    count = min(len(limbs), MOST_ARMS)
+    columns = math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    size, centre = (
+        ARM_SPACING * max(columns, rows * 1.22, 1.9),
+        np.array([(columns - 1) / 2, -0.2, (rows - 1.3) / 2 + 0.04 * rows]) * ARM_SPACING,
+    )
+    canvas = Canvas(centre + size * np.array([0.0, 1.45, -1.75]), centre, zoom=3.3)
+    orbit = np.array([arm.goal_position(degrees) for degrees in range(0, 361, 10)])
+    for index in range(count):
+        base = np.array([index % columns, 0, index // columns]) * ARM_SPACING
+        upper, lower, degrees = (
+            load(limbs[index, arm.UPPER]),
+            load(limbs[index, arm.LOWER]),
+            goals[index, arm.ANGLE],
+        )
+        elbow = base + add(upper.position, scale(rotate(upper.rotation, Y), arm.ELBOW_ON_UPPER))
+        hand = base + arm.along_lower(lower, arm.HAND)
+        canvas.line(base + orbit, GRID)
+        canvas.ball(base, 0.9, DARK)
+        canvas.rod(base, elbow, 0.5, LIMB)
+        canvas.rod(elbow, hand, 0.5, LIMB)
+        canvas.ball(hand, arm.HAND_RADIUS, HAND)
+        lit = arm.in_goal(lower, degrees, goal_size)
+        canvas.ball(base + arm.goal_position(degrees), goal_size / 2, GOAL_LIT if lit else GOAL)
+    return canvas.finish()

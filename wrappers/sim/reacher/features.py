@@ -1,0 +1,48 @@
+"""Inputs derived from Reacher's observation, which does not hold the hand's position."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...scene import Floats
+from ..algebra import Row, Y, add, cross, inline, kernel, quat_at, rotate, scale, sub, vec_at
+from . import physics as arm
+
+COUNT = 12
+
+
+@inline
+def _derive(obs: Row) -> tuple[float, ...]:
+    """``obs[i]`` is a number under Numba, and a column of a batch under torch."""
+    axis = rotate(quat_at(obs, arm.OBS_LOWER + arm.OBS_ROTATION), Y)
+    hand = add(vec_at(obs, arm.OBS_LOWER), scale(axis, arm.HAND))
+    lever = scale(axis, arm.HAND - arm.LOWER_CENTRE)
+    spin = vec_at(obs, arm.OBS_LOWER + arm.OBS_SPIN)
+    hand_velocity = add(vec_at(obs, arm.OBS_LOWER + arm.OBS_VELOCITY), cross(spin, lever))
+    goal = vec_at(obs, arm.OBS_GOAL)
+    goal_velocity = cross(scale(Y, obs[arm.OBS_SPEED] * (math.pi / 180 / arm.TICK)), goal)
+    return axis + sub(goal, hand) + goal_velocity + sub(goal_velocity, hand_velocity)
+
+
+@kernel
+def _append(obs: Floats, out: Floats) -> None:
+    for agent in range(len(obs)):
+        for index in range(arm.OBSERVATION_SIZE):
+            out[agent, index] = obs[agent, index]
+        for index, value in enumerate(_derive(obs[agent])):
+            out[agent, arm.OBSERVATION_SIZE + index] = value
+
+
+class ReacherFeatures:
+    """Appends the lower limb's axis, goal minus hand, the goal's velocity, and that minus the hand's."""
+
+    count = COUNT
+    derive: Any = staticmethod(_derive)
+
+    def __call__(self, obs: Floats) -> Floats:
+        if obs.shape[1:] != (arm.OBSERVATION_SIZE,):
+            raise ValueError(f"Expected a batch of Reacher's observations, got the shape {obs.shape}.")
+        out = np.empty((len(obs), arm.OBSERVATION_SIZE + COUNT), np.float32)
+        _append(obs.astype(np.float64), out)
+        return out

@@ -1,0 +1,81 @@
+"""Reacher as a scene, and as Gymnasium's environments."""
+
+import math
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from ...gym_env import SceneEnv
+from ...gym_vector_env import SceneVectorEnv
+from ...scene import Flags, Floats, Image
+from ..rigid import BODY_SIZE
+from ..simulator import Simulator
+from . import physics
+
+_AT_REST = np.array([np.concatenate(physics.UPPER_AT_REST), np.concatenate(physics.LOWER_AT_REST)])
+
+
+class ReacherScene(Simulator):
+    """Arms that keep their hands in moving goals. An arm's goals depend on the seed and its index alone.
+
+    :param goal_size: the goal's diameter in metres
+    :param goal_speed: the most that a goal moves in a tick, in degrees
+    """
+
+    state_fields = (*Simulator.state_fields, "limbs", "goals", "lives", "key")
+    steps_per_second = 1 / (physics.TICK * physics.TICKS_PER_STEP)
+
+    def __init__(self, num_agents: int = 20, goal_size: float = 5.0, goal_speed: float = 1.0) -> None:
+        super().__init__(num_agents, physics.OBSERVATION_SIZE, physics.ACTION_SIZE)
+        if not (0 < goal_size < math.inf and math.isfinite(goal_speed)):
+            raise ValueError("goal_size must be positive and finite, and goal_speed finite.")
+        self.goal_size, self.goal_speed = float(goal_size), float(goal_speed)
+        self.limbs = np.zeros((num_agents, 2, BODY_SIZE))
+        self.goals = np.zeros((num_agents, 2))
+        self.lives = np.zeros(num_agents, np.int64)
+        self.key = np.random.SeedSequence().generate_state(2).astype(np.int64)
+        self.reset()
+
+    def reset(self, seed: int | None = None) -> Floats:
+        if seed is not None:
+            self.key[:] = np.random.SeedSequence(seed).generate_state(2)
+            self.lives[:] = 0
+        return super().reset()
+
+    def _begin(self, agents: Flags) -> None:
+        self.limbs[agents] = _AT_REST
+        self.lives[agents] += 1
+        for arm in np.flatnonzero(agents):
+            rng = np.random.default_rng([*self.key, arm, self.lives[arm]])
+            self.goals[arm] = rng.integers(360), rng.uniform(-1, 1) * self.goal_speed
+
+    def _advance(self, actions: Floats, reward: Floats, terminated: Flags) -> None:
+        physics.step(self.limbs, self.goals, actions, self.goal_size, reward)
+
+    def _observe(self, obs: Floats) -> None:
+        physics.observe(self.limbs, self.goals, obs)
+
+    def render(self) -> Image:
+        from .drawing import draw_reacher
+
+        return draw_reacher(self.limbs, self.goals, self.goal_size)
+
+
+class ReacherEnv(SceneEnv):
+    """``gymnasium.make("sb3_control/Reacher-v0")``."""
+
+    def __init__(self, render_mode: str | None = None, **goal: float) -> None:
+        super().__init__(ReacherScene(1, **goal), render_mode)
+
+
+class ReacherVectorEnv(SceneVectorEnv):
+    """``gymnasium.make_vec("sb3_control/Reacher-v0", num_envs=N)``."""
+
+    def __init__(
+        self,
+        num_envs: int = 20,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        **goal: float,
+    ) -> None:
+        super().__init__(ReacherScene(num_envs, **goal), render_mode, autoreset_mode)

@@ -1,0 +1,54 @@
+"""The facts of each built-in task. Reading them loads no simulator."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .scene import Scene
+
+if TYPE_CHECKING:
+    from .sim.reacher import ReacherFeatures
+
+LIFE_STEPS = 1001
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task of the course. Its simulator is the package ``sim.<name>``."""
+
+    name: str
+    observation_size: int
+    action_size: int
+    agent_bytes: int
+    """The memory that one simulated agent takes, roughly."""
+    parameters: tuple[str, ...] = ()
+    """What both the player and the simulator let a user set."""
+    has_features: bool = False
+    life_steps: int = LIFE_STEPS
+
+    @property
+    def id(self) -> str:
+        return f"sb3_control/{self.name}-v0"
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.observation_size, self.action_size
+
+    @property
+    def package(self) -> str:
+        return f"{__package__}.sim.{self.name.lower()}"
+
+    def simulator(self, num_agents: int, **parameters: float) -> Scene:
+        kind = getattr(import_module(self.package), f"{self.name}Scene")
+        scene: Scene = kind(num_agents, **parameters)
+        return scene
+
+    def features(self) -> "ReacherFeatures":
+        """The inputs derived from its observations, if it ``has_features``."""
+        features: ReacherFeatures = getattr(import_module(self.package), f"{self.name}Features")()
+        return features
+
+
+REACHER = Task("Reacher", 33, 4, agent_bytes=4_000, parameters=("goal_size", "goal_speed"), has_features=True)
+CRAWLER = Task("Crawler", 129, 20, agent_bytes=10_000)
+TASKS = {task.id: task for task in (REACHER, CRAWLER)}
