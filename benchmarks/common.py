@@ -1,56 +1,53 @@
 """Runs that the benchmarks share, and their tables."""
 
-import contextlib
-import json
+import math
 import os
 import time
 from pathlib import Path
 
-from sb3_control import cli, enjoy
-from sb3_control.config import parse, plain
-from sb3_control.runs import Run, RunWriter, holds_run
-from sb3_control.train import train
+import sb3_control
+from sb3_control.config.commands import Enjoy
+from sb3_control.config.resolve import parse
+from sb3_control.runs.directory import Run, holds_run
+from sb3_control.runs.writer import RunWriter
+from sb3_control.train.session import train
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 OUTPUTS = Path("outputs/benchmarks")
 
 
 def configure(*overrides):
-    return parse(cli.compose("config", ["threads=1", "console=quiet", "wandb.mode=disabled", *overrides]))
+    return sb3_control.configure("threads=1", "console=quiet", "wandb.mode=disabled", *overrides)
 
 
-def trained(name, *overrides, watch=None):
-    """The run of this name, trained now unless an earlier call finished it. Its meta has the CPU time."""
+def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf):
+    """The run of this name, trained now unless an earlier call finished it. Its meta has the CPU time.
+
+    It ends early after an episode for which ``until`` holds, or after ``cpu_seconds`` in all.
+    """
     directory, config = OUTPUTS / name, configure(*overrides)
-    exists = holds_run(directory)
-    if exists and plain(parse(Run(directory).config())) != plain(config):
+    earlier = Run(directory) if holds_run(directory) else None
+    if earlier and parse(earlier.config()) != config:
         raise SystemExit(f"{directory} was run with other settings. Delete it to measure again.")
-    if not exists or Run(directory).summary["status"] not in ("solved", "finished"):
-        began = time.process_time()
-        try:
-            train(config, directory, resume=exists, watch=watch)
-        finally:
-            with RunWriter(directory) as run:
-                run.update_meta(cpu_seconds=run.meta.get("cpu_seconds", 0) + time.process_time() - began)
+    if earlier and earlier.summary["status"] in ("solved", "finished"):
+        return earlier
+    began = time.process_time() - (earlier.meta.get("cpu_seconds", 0) if earlier else 0)
+
+    def enough(row):
+        return until(row) or time.process_time() - began > cpu_seconds
+
+    try:
+        train(config, directory, resume=bool(earlier), watch=enough)
+    finally:
+        with RunWriter(directory) as run:
+            run.update_meta(cpu_seconds=time.process_time() - began)
     return Run(directory)
 
 
 def noise_free(run, episodes, *overrides):
     """The mean score of the run's best policy, as ``enjoy`` reports it."""
-    report = run.path / "evaluation.json"
-    with contextlib.redirect_stdout(None):
-        enjoy.main(
-            cli.prepare(
-                [
-                    f"run_dir={run.path}",
-                    f"episodes={episodes}",
-                    f"report={report}",
-                    "render=false",
-                    *overrides,
-                ]
-            )
-        )
-    return json.loads(report.read_text())["mean"]
+    policy = sb3_control.load_policy(run.path)
+    return sb3_control.evaluate(policy, *overrides, episodes=episodes, seed=Enjoy().seed).mean
 
 
 def table(header, rows):

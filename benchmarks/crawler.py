@@ -5,7 +5,7 @@ ALGO may be ``a2c_gae``. A run ends early once its last 100 lives average 2000.
 
 import sys
 
-from sb3_control.runs import Run
+from sb3_control.runs.directory import Run
 
 from .common import OUTPUTS, table, trained
 
@@ -18,7 +18,7 @@ def measure(algo, steps, seed):
         return Run(OUTPUTS / name).summary["recent_mean"] >= 2000
 
     run = trained(
-        name, choice, "env=crawler", f"seed={seed}", f"max_env_steps={steps}", "episodes=99999", watch=enough
+        name, choice, "env=crawler", f"seed={seed}", f"max_env_steps={steps}", "episodes=99999", until=enough
     )
     summary = run.summary
     return (

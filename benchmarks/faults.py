@@ -9,7 +9,7 @@ import shutil
 import signal
 import time
 
-from sb3_control.runs import Run
+from sb3_control.runs.directory import Run
 from tests.helpers import ALGOS, command, episodes_done, start, timeless, tiny, train_run, wait_for
 
 from .common import OUTPUTS, table

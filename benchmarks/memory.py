@@ -6,7 +6,7 @@ from importlib import import_module
 
 import psutil
 
-from sb3_control.train import train
+from sb3_control.train.session import train
 
 from .common import configure, table
 

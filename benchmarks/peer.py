@@ -15,9 +15,10 @@ import numpy as np
 import yaml
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_control import wrappers
+from sb3_control import configure, wrappers
+from sb3_control.config.schema import plain
 
 ENV_ID = "sb3_control/Reacher-v0"
 FOREVER = 10**9
@@ -32,14 +33,14 @@ PLAIN = {
 class Scores(BaseCallback):
     """An episode is one life of each arm that the peer runs."""
 
-    def __init__(self, directory, episodes, reward_scale=1):
+    def __init__(self, directory, episodes):
         super().__init__()
-        self.path, self.left, self.scale = Path(directory, "scores.csv"), episodes, reward_scale
+        self.path, self.left = Path(directory, "scores.csv"), episodes
         self.path.write_text("score,env_steps,wall_seconds\n")
 
     def _on_step(self):
         if self.locals["dones"][0]:
-            score = fmean(info["episode"]["r"] for info in self.locals["infos"]) / self.scale
+            score = fmean(info["episode"]["r"] for info in self.locals["infos"])
             with self.path.open("a") as file:
                 print(score, self.num_timesteps, time.perf_counter(), sep=",", file=file)
             self.left -= 1
@@ -71,23 +72,19 @@ def sbx_mujoco(seed, episodes, directory):
     SAC(env=gymnasium.make(ENV_ID), seed=seed, **settings).learn(FOREVER, Scores(directory, episodes))
 
 
-def plain(library, algo, seed, episodes, directory):
+def equal_settings(library, algo, seed, episodes, directory):
     settings = PLAIN[algo] | {"policy_kwargs": {"net_arch": [128, 128]}}
     if algo == "ddpg":
         settings["action_noise"] = NormalActionNoise(np.zeros(4), np.full(4, 0.1))
-    env = VecMonitor(wrappers.SceneVecEnv(wrappers.ReacherScene(20)))
+    env = wrappers.SceneVecEnv(wrappers.ReacherScene(20))
     model = getattr(import_module(library), algo.upper())("MlpPolicy", env, seed=seed, **settings)
     model.learn(FOREVER, Scores(directory, episodes))
 
 
 def our_recipe(library, algo, seed, episodes, directory):
     """Our features and tuned settings, as far as the library's arguments reach."""
-    from sb3_control.config import plain as as_tree
-
-    from .common import configure
-
     config = configure(f"algo={algo}")
-    tree = as_tree(config)["algo"]
+    tree = plain(config)["algo"]
     settings = {key: value for key, value in tree.items() if key not in ("_target_", "policy_kwargs")}
     actor, critic = map(list, config.widths)
     if library == "sbx":
@@ -103,10 +100,10 @@ def our_recipe(library, algo, seed, episodes, directory):
         settings["learning_rate"] = lambda left: rate * schedule.factor(round((1 - left) * FOREVER))
         network = tree["policy_kwargs"] | {"net_arch": {"pi": actor, "vf": critic}}
     scene = wrappers.SceneVecEnv(wrappers.ReacherScene(20), wrappers.ReacherFeatures(), config.reward_scale)
-    env = VecNormalize(VecMonitor(scene), norm_reward=config.normalize.reward, gamma=config.algo.gamma)
+    env = VecNormalize(scene, norm_reward=config.normalize.reward, gamma=config.algo.gamma)
     algorithm = getattr(import_module(library), algo.upper())
     model = algorithm(env=env, seed=seed, policy_kwargs=network, **settings)
-    model.learn(FOREVER, Scores(directory, episodes, config.reward_scale))
+    model.learn(FOREVER, Scores(directory, episodes))
 
 
 PEERS = {
@@ -115,8 +112,8 @@ PEERS = {
     "sbx_sac_mujoco": sbx_mujoco,
     "sbx_sac_our_recipe": partial(our_recipe, "sbx", "sac"),
     "sb3_ppo_our_recipe": partial(our_recipe, "stable_baselines3", "ppo"),
-    **{f"sb3_{algo}": partial(plain, "stable_baselines3", algo) for algo in PLAIN},
-    **{f"sbx_{algo}": partial(plain, "sbx", algo) for algo in PLAIN},
+    **{f"sb3_{algo}": partial(equal_settings, "stable_baselines3", algo) for algo in PLAIN},
+    **{f"sbx_{algo}": partial(equal_settings, "sbx", algo) for algo in PLAIN},
 }
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from .common import OUTPUTS, table
@@ -50,20 +51,24 @@ def scores(directory):
     return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(lines)]
 
 
-def timed(contender, until=lambda outcome: False):
+def timed(contender, until=None):
     """Run to its end, or until the condition holds. The clock includes start-up."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
         began = time.perf_counter()
+
+        def outcome():
+            return Outcome(time.perf_counter() - began, scores(directory))
+
         environment = os.environ | {"OMP_NUM_THREADS": "1"}
         with subprocess.Popen(contender(directory), env=environment, stdout=subprocess.DEVNULL) as process:
-            while True:
-                time.sleep(0.1)
-                status, outcome = process.poll(), Outcome(time.perf_counter() - began, scores(directory))
-                if status:
-                    raise SystemExit(f"{process.args} failed.")
-                if status == 0 or until(outcome):
+            while until and process.poll() is None:  # only a race needs to look, at the contender's cost
+                if until(now := outcome()):
                     process.terminate()
-                    return outcome
+                    return now
+                time.sleep(0.1)
+        if process.returncode:
+            raise SystemExit(f"{process.args} failed.")
+        return outcome()
 
 
 def race(cap_minutes):
@@ -125,7 +130,7 @@ def whole():
 
     def measure(name, contender):
         seconds, rows = timed(contender)
-        return name, len(rows), f"{seconds:.0f}", f"{sum(row['score'] for row in rows) / len(rows):.1f}"
+        return name, len(rows), f"{seconds:.0f}", f"{fmean(row['score'] for row in rows):.1f}"
 
     contenders = {"Ours": ours(), "SB3 DDPG": peer("sb3_ddpg", 100)}
     table(["Contender", "Episodes", "Seconds", "Mean score"], map(measure, contenders, contenders.values()))

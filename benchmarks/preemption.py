@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-from sb3_control.runs import Run
+from sb3_control.runs.directory import Run
 from tests.helpers import episodes_done, start, timeless, tiny, train_run, wait_for
 
 from .common import OUTPUTS

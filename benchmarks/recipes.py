@@ -1,11 +1,8 @@
 """The published DDPG recipes on the built-in Reacher: ``python -m benchmarks.recipes [NAME ...]``."""
 
 import argparse
-import time
 
-from sb3_control.runs import Run, holds_run
-
-from .common import OUTPUTS, table, trained
+from .common import table, trained
 
 RECIPES = {  # overrides, and whether to stop at the first 30
     "ddpg_paper": (["experiment=ddpg_paper"], True),
@@ -16,13 +13,15 @@ RECIPES = {  # overrides, and whether to stop at the first 30
 
 
 def measure(name, cap_minutes):
-    (overrides, until_30), directory = RECIPES[name], OUTPUTS / "recipes" / name
-    began = time.process_time() - (Run(directory).meta.get("cpu_seconds", 0) if holds_run(directory) else 0)
-
-    def enough(row):
-        return (until_30 and row.score >= 30) or time.process_time() - began > 60 * cap_minutes
-
-    run = trained(f"recipes/{name}", *overrides, "seed=1", "episodes=1000", watch=enough)
+    overrides, until_30 = RECIPES[name]
+    run = trained(
+        f"recipes/{name}",
+        *overrides,
+        "seed=1",
+        "episodes=1000",
+        until=lambda row: until_30 and row.score >= 30,
+        cpu_seconds=60 * cap_minutes,
+    )
     summary = run.summary
     figures = [summary[key] for key in ("episodes", "first_episode_at_threshold", "solved_episode")]
     return name, *figures, f"{summary['window_mean']:.1f}", f"{run.meta['cpu_seconds'] / 60:.0f}"

@@ -6,8 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from sb3_control.runs import Run, find_runs
 from tests.test_compare import write_run
+
+from sb3_control.runs.directory import Run, find_runs
 
 from .common import table
 

@@ -54,12 +54,15 @@ def read(
 ) -> Request:
     first = arguments[0] if arguments and isinstance(arguments[0], Config) else None
     overrides = [override for argument in arguments[first is not None :] for override in _spelt(argument)]
-    if env is not None:
+    keys, group = set(map(key_of, overrides)), []
+    if env is not None and "resume" not in keys:  # a resumed run's task keeps its id
         overrides = _with_function(overrides, env, first)
+        group = [] if "env" in keys else ["env=gym"]
     with explained():
         if first:
             return Request(overridden(plain(first), overrides), overrides)
-        composed = compose("config", [*starts.saved_choices(overrides), *overrides], config_dir)
+        chosen = [*group, *overrides]
+        composed = compose("config", [*starts.saved_choices(chosen), *chosen], config_dir)
         return Request(to_tree(composed), overrides, directory=Path(composed.hydra.run.dir))
 
 
@@ -75,11 +78,9 @@ def _spelt(argument: object) -> list[str]:
 
 
 def _with_function(overrides: list[str], make: scenes.EnvFunction, first: Config | None) -> list[str]:
-    keys = set(map(key_of, overrides))
-    if "resume" in keys or (first and first.env.is_function):  # the task keeps its id
+    if first and first.env.is_function:
         return overrides
     if first and first.env.backend != "gymnasium":
         raise UserError(f"This Config is made for {first.env.name}. Give env= to configure() as well.")
     name, env_id = scenes.function_id(make)
-    group = [] if first or "env" in keys else ["env=gym"]
-    return [*group, *from_values({"env.name": name}), *overrides, *from_values({"env.id": env_id})]
+    return [*from_values({"env.name": name}), *overrides, *from_values({"env.id": env_id})]

@@ -1,4 +1,4 @@
-"""Short runs, in this process or as a user would start them."""
+"""Short runs: by the API, by a command in this process, or as a user would start them."""
 
 import itertools
 import json
@@ -7,16 +7,16 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
-from sb3_control import cli
-from sb3_control.__main__ import main
-from sb3_control.config import parse
+from sb3_control import fit
+from sb3_control.config.complaints import explained
+from sb3_control.config.overrides import prepare
 from sb3_control.errors import Interrupted
-from sb3_control.runs import Run
+from sb3_control.runs.directory import Run
 from sb3_control.wrappers import TimeLimit
 
 ROOT = Path(__file__).parents[1]
@@ -38,20 +38,18 @@ def tiny(algo="ddpg"):
     return [*common, *updates, "algo.learning_starts=30", "algo.batch_size=16", "algo.buffer_size=150"]
 
 
-def configure(*overrides):
-    with cli.explained():
-        return parse(cli.compose("config", cli.prepare(overrides)))
+def pendulum(algo):
+    return [*tiny(algo), "env=pendulum", "env.goal_size=null", "env.solve_score=null"]
 
 
-def command(*arguments):
-    """The training command, in this process."""
-    with mock.patch.object(sys, "argv", ["sb3_control"]), cli.explained():
-        main(cli.prepare([str(argument) for argument in arguments]))
+def command(*arguments, module="sb3_control.__main__"):
+    """A command, in this process. Its errors are raised as they are."""
+    with explained():
+        import_module(module).main(prepare([str(argument) for argument in arguments]))
 
 
-def train_run(directory, *overrides):
-    command(*overrides, f"hydra.run.dir={directory}")
-    return Run(directory)
+def train_run(directory, *overrides, **options):
+    return fit(*overrides, run_dir=directory, **options)
 
 
 def stop_at(step, monkeypatch, *arguments):
@@ -97,3 +95,12 @@ def episodes_done(directory):
 def timeless(run):
     """The rows of scores.csv without their wall time."""
     return [row[:-1] for row in Run(run.path).scores()]
+
+
+def contents(directory):
+    return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}
+
+
+def same_weights(first, second):
+    weights = [Run(run.path).policy("last")["weights"] for run in (first, second)]
+    return all(weights[0][name].equal(weights[1][name]) for name in weights[0])

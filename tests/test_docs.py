@@ -1,15 +1,17 @@
 """The docs' commands run, and their list of options is the schema's. Run this module to rewrite that list."""
 
-import importlib
 import re
 import shlex
+from importlib import import_module
 
 import yaml
-from sb3_control.options import fields
-from sb3_control.schema import Config
 
-from sb3_control import cli
-from tests.helpers import ROOT, command, configure
+import sb3_control
+from sb3_control import configure
+from sb3_control.config.overrides import spelt
+from sb3_control.config.schema import Config
+from sb3_control.config.tree import fields
+from tests.helpers import ROOT, command
 from tests.players import make_player
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,6 +24,7 @@ those of `algo.*` are in the algorithm's own file. Any other argument of its con
 | Option | Default | Meaning |
 |---|---|---|
 """
+SHORT = ["env.max_episode_steps=5"]
 TINY = {
     "": ["max_env_steps=40"],
     ".enjoy": ["episodes=1", "video_steps=2", "env.max_episode_steps=5"],
@@ -38,7 +41,7 @@ def options_page():
             if kinds and "," in kinds[1] and key[:5] != "algo."
             else ""
         )
-        default = "" if key.startswith("algo.") else f"`{cli.spelt(field.default)}`"
+        default = "" if key.startswith("algo.") else f"`{spelt(field.default)}`"
         rows.append(f"| `{key}` | {default} | {field.description}{choices} |\n")
     return INTRO + "".join(rows)
 
@@ -52,6 +55,21 @@ def blocks(language):
 
 def test_the_list_of_options_is_the_schemas():
     assert (ROOT / "docs/options.md").read_text() == options_page()
+
+
+def test_the_reference_lists_every_public_name():
+    page = (ROOT / "docs/python.md").read_text()
+    for package in ("", ".callbacks", ".agents", ".tracking", ".wrappers"):
+        names = import_module(f"sb3_control{package}").__all__
+        assert [name for name in names if not re.search(rf"`{name}[`(]", page)] == []
+
+
+def test_the_map_has_every_package():
+    page = (ROOT / "docs/development.md").read_text()
+    packages = [
+        path.parent for top in ("sb3_control", "wrappers") for path in (ROOT / top).glob("*/__init__.py")
+    ]
+    assert [package.name for package in packages if f"{package.name}/`" not in page] == []
 
 
 def test_links_lead_somewhere():
@@ -69,19 +87,22 @@ def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
         if (match := re.search(r"python -m sb3_control(\S*)(.*)", line)) and "launcher=slurm" not in line:
             arguments = [*shlex.split(match[2], comments=True), *TINY.get(match[1], [])]
             arguments = [argument.replace("outputs/RUN", "outputs/first") for argument in arguments]
-            if match[1]:
-                importlib.import_module(f"sb3_control{match[1]}").main(cli.prepare(arguments))
-            else:
-                command(*arguments)
-    for example in blocks("python"):
-        exec(example, {})
+            command(*arguments, module=f"sb3_control{match[1] or '.__main__'}")
+    fit = sb3_control.fit
+    monkeypatch.setattr(
+        sb3_control, "fit", lambda *given, **options: fit(*given, *SHORT, **options), raising=False
+    )
+    for page in PAGES:
+        names = {"__name__": "__main__"}
+        for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.S):
+            exec(example, names)
     assert {"arms.gif", "comparison", "policy.onnx", "report.json"} <= {
         path.name for path in tmp_path.iterdir()
     }
 
 
 def test_the_wandb_sweep_sets_options_that_exist():
-    sweep = yaml.safe_load(blocks("yaml")[0])
+    sweep = next(yaml.safe_load(block) for block in blocks("yaml") if block.startswith("method"))
     drawn = [f"{key}={span['min']}" for key, span in sweep["parameters"].items()]
     assert configure(*sweep["command"][4:-1], *drawn).algo.gamma == sweep["parameters"]["algo.gamma"]["min"]
 

@@ -4,13 +4,14 @@ import contextlib
 import functools
 import logging
 import re
+import sys
 from collections.abc import Callable, Iterator
 
 from hydra.errors import InstantiationException
 from hydra.utils import get_class, get_method, instantiate
 
 from .. import extras
-from ..errors import UserError
+from ..errors import UserError, suggest
 from .overrides import literally
 from .schema import Code, Config, plain
 from .tree import Tree, flatten
@@ -69,13 +70,13 @@ def _importing(target: str, option: str) -> Iterator[None]:
     try:
         yield
     except (ImportError, ValueError) as error:
-        raise UserError(f"Cannot import {target}, which {option} names: {_reason(error)}.") from error
+        raise UserError(f"Cannot import {target}, which {option} names: {_reason(error, target)}") from error
     finally:
         hydra_log.disabled = before
 
 
-def _reason(error: BaseException) -> str:
-    cause = error.__cause__ or error
-    if isinstance(cause, ModuleNotFoundError) and isinstance(cause.__context__, AttributeError):
-        cause = cause.__context__  # the module is there, but not the name
-    return " ".join(str(cause).split()).rstrip(".")
+def _reason(error: BaseException, target: str) -> str:
+    cause, (module, _, name) = error.__cause__ or error, target.rpartition(".")
+    if module in sys.modules and not hasattr(sys.modules[module], name):
+        return f"{module} has no {name}.{suggest(name, dir(sys.modules[module]))}"
+    return " ".join(str(cause).split()).rstrip(".") + "."

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from ..config.checks import env_problems
 from ..config.commands import Enjoy
-from ..config.schema import Env
+from ..config.schema import FUNCTIONS, Env
 from ..config.tree import Tree, flatten, merged, validate, within
 from ..errors import UserError
 from .policy import Policy
@@ -26,7 +26,9 @@ def _base(policy: Policy, composed: Tree, keys: Collection[str]) -> Tree:
     if policy.config is None:
         return composed
     own = policy.config.env
-    if "env" in keys or "experiment" in keys:  # the policy knows observations only as its wrappers give them
+    other_kind = own.backend != "gymnasium" and str(composed["id"]).startswith(f"{FUNCTIONS}/")
+    if "env" in keys or "experiment" in keys or other_kind:
+        # The policy knows observations only as its wrappers give them.
         return composed | {"wrappers": composed["wrappers"] or own.model_dump()["wrappers"]}
     if "env.executable" in keys:
         return own.model_dump() | {"editor": False}

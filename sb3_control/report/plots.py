@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Callable
 
 import matplotlib
 import numpy as np
@@ -33,8 +34,10 @@ def _by_time(group: Group) -> tuple[Array, Array]:
     return seconds, np.array([np.interp(seconds, times, scores, np.nan, np.nan) for times, scores in runs])
 
 
-def curves(groups: list[Group]) -> bytes:
-    """A PNG of the first groups: the mean of the seeds that got so far, and their range."""
+def curves(
+    groups: list[Group], middle: Callable[[Array, int], Array] = np.nanmean, scale: str = "linear"
+) -> bytes:
+    """A PNG of the first groups: the ``middle`` of the seeds that got so far, and their range."""
     shown = groups[:MOST_CURVES]
     varying = [index for index in (2, 3) if len({group.labels[index] for group in shown}) > 1]
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
@@ -50,14 +53,15 @@ def curves(groups: list[Group]) -> bytes:
                 axes.fill_between(
                     x, np.nanmin(scores, 0), np.nanmax(scores, 0), color=colour, alpha=0.18, linewidth=0
                 )
-                lines += axes.plot(x, np.nanmean(scores, 0), color=colour, marker="." if len(x) < 4 else None)
+                lines += axes.plot(x, middle(scores, 0), color=colour, marker="." if len(x) < 4 else None)
             for threshold in {group.records[0].threshold for group in shown} - {None}:
                 axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
-            axes.set_xlabel(unit)
+            axes.set(xlabel=unit, xscale=scale)
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
         panels[0].set_ylabel("score")
-        panels[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        if scale == "linear":
+            panels[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         names = [
             printable(
                 " ".join([f"#{g.number}", g.labels[1], *(g.labels[i] for i in varying), brief(g.settings)])

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from sb3_control.schema import Noise, Normalize, Schedule
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from sb3_control import agents, wrappers
+from sb3_control import agents, configure, wrappers
 from sb3_control.agents.noise import BatchNoise
 from sb3_control.agents.normalize import EPSILON, Normalizer
+from sb3_control.config.schema import Noise, Normalize, Schedule
 from sb3_control.errors import UserError
 from sb3_control.scenes import open_scene
-from tests.helpers import ALGOS, configure, tiny
+from tests.helpers import ALGOS, tiny
 
 BATCH_NORM = ["net.norm=batch", "net.norm_layers=[1]", "net.action_layer=2"]
 
@@ -49,6 +49,7 @@ def weights(module):
 def test_our_updates_equal_sb3s(algo, overrides):
     ours, theirs = (build(algo, *overrides, steps=90) for _ in range(2))
     before = weights(ours.policy)
+    assert type(ours).train is not getattr(sb3, algo.upper()).train
     for model, train in ((ours, type(ours).train), (theirs, getattr(sb3, algo.upper()).train)):
         np.random.seed(1), torch.manual_seed(1)
         train(model, 6, 32)
@@ -56,6 +57,23 @@ def test_our_updates_equal_sb3s(algo, overrides):
     assert (weights(ours.policy) - before).abs().max() > 1e-3
     for name in ("train/actor_loss", "train/critic_loss", "train/n_updates"):
         assert ours.logger.name_to_value[name] == pytest.approx(theirs.logger.name_to_value[name], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["DDPG", "TD3", "SAC", "PPO", "A2C"])
+def test_our_classes_alone_learn_as_sb3s_do(name, tmp_path):
+    settings = {"n_steps": 16} if name in ("PPO", "A2C") else {"learning_starts": 20, "batch_size": 8}
+    settings |= {"batch_size": 8} if name == "PPO" else {}
+
+    def learnt(library, steps):
+        shape = {"net_arch": [8, 8]}
+        model = getattr(library, name)("MlpPolicy", "Pendulum-v1", seed=3, policy_kwargs=shape, **settings)
+        return model.learn(steps)
+
+    ours, theirs = learnt(agents, 48), learnt(sb3, 48)
+    torch.testing.assert_close(weights(ours.policy), weights(theirs.policy), atol=2e-5, rtol=1e-3)
+    assert (weights(ours.policy) - weights(learnt(sb3, 0).policy)).abs().max() > 1e-3
+    ours.save(tmp_path / "model")
+    assert weights(type(ours).load(tmp_path / "model").policy).equal(weights(ours.policy))
 
 
 @pytest.mark.parametrize(

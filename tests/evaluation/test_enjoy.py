@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -6,32 +5,16 @@ import imageio_ffmpeg
 import numpy as np
 import onnx
 import pytest
-import stable_baselines3
 import torch
 import yaml
 from PIL import Image
-from sb3_control.options import merged
-from sb3_control.policies import onnx_policy
-from sb3_control.video import recording
 
-from sb3_control import agents, cli, compare, enjoy, export
-from sb3_control.config import parse
+from sb3_control import compare, enjoy, export
+from sb3_control.config.tree import merged
 from sb3_control.errors import UserError
-from tests.helpers import ALGOS, tiny, train_run
-from tests.players import make_player
-
-
-@pytest.fixture
-def play(tmp_path):
-    def report_of(*arguments):
-        enjoy.main(cli.prepare(["episodes=2", f"report={tmp_path / 'report.json'}", *arguments]))
-        return json.loads((tmp_path / "report.json").read_text())
-
-    return report_of
-
-
-def contents(directory):
-    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+from sb3_control.evaluation.onnx_file import onnx_policy
+from sb3_control.evaluation.video import recording
+from tests.helpers import ALGOS, contents, train_run
 
 
 @pytest.mark.parametrize("algo", ALGOS)
@@ -49,16 +32,6 @@ def test_a_moved_run_replays_and_stays_untouched(trained, play, tmp_path, monkey
         [np.mean(report["scores"]), np.std(report["scores"])]
     )
     assert contents(moved) == before and not (moved / "outputs").exists()
-
-
-@pytest.mark.parametrize("protocol", ["api4", "mlagents"])
-def test_a_policy_scores_the_same_in_a_player(trained, play, tmp_path, protocol):
-    player, run = make_player(tmp_path, protocol, task="reacher", agents=8), f"run_dir={trained().path}"
-    there = play(run, f"env.executable={player}", "render=false", "episodes=1", "env.goal_size=16")
-    assert there["backend"] == "Unity" and 0 < there["mean"] < 0.8
-    assert there["mean"] == pytest.approx(
-        play(run, "env.num_agents=8", "env.goal_size=16", "episodes=1")["mean"], abs=0.3
-    )
 
 
 def test_a_policy_that_does_not_fit_the_task_is_refused(trained, play):
@@ -88,45 +61,6 @@ def test_a_gif_shows_the_frames_that_it_was_given(tmp_path):
         for index, frame in enumerate(frames):
             gif.seek(index)
             assert np.array_equal(gif.convert("RGB"), frame) and gif.info["duration"] == 100
-
-
-@pytest.mark.parametrize("algo", [*ALGOS, "tqc"])
-def test_onnx_equals_the_deterministic_policy(trained, play, tmp_path, algo):
-    run, rng = trained(algo), np.random.default_rng(5)
-    export.main([f"run_dir={run.path}", f"out={tmp_path / 'p.onnx'}"])
-    obs = rng.normal(0, 5, (1000, 33)).astype(np.float32)
-    if algo != "tqc":  # which has no normaliser here to clip them
-        obs[:100] *= rng.choice([0, 1, 1e6], (100, 33))
-    expected = agents.load_model(parse(run.config()), run.policy("best")).predict(obs, deterministic=True)[0]
-    np.testing.assert_allclose(onnx_policy(tmp_path / "p.onnx").act(obs), expected, atol=1e-5)
-    task = ["env=reacher20", "env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22"]
-    assert play(f"policy={tmp_path / 'p.onnx'}", *task)["mean"] == pytest.approx(
-        play(f"run_dir={run.path}")["mean"], abs=0.01
-    )
-
-
-@pytest.mark.parametrize(
-    ("algo", "option"),
-    [("ppo", "algo.use_sde=true"), ("sac", "algo.use_sde=true"), ("ddpg", "net.norm=batch")],
-)
-def test_exports_respect_the_tasks_action_range(tmp_path, algo, option):
-    task = ["env=pendulum", "env.goal_size=null", "env.solve_score=null"]
-    run = train_run(tmp_path / "run", *tiny(algo), *task, option, "episodes=2")
-    for name in ("p.onnx", "p.zip"):
-        export.export(run, tmp_path / name)
-    obs = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
-    model = getattr(stable_baselines3, algo.upper()).load(tmp_path / "p.zip")
-    np.testing.assert_allclose(
-        onnx_policy(tmp_path / "p.onnx").act(obs), model.predict(obs, deterministic=True)[0], atol=1e-5
-    )
-    assert model.action_space.high == 2
-
-
-def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("sb3_control.agents.onnx._Actor.forward", lambda self, obs: obs[:, :4] * 0)
-    with pytest.raises(UserError, match="was not written"):
-        export.export(trained(), tmp_path / "p.onnx")
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("batch", [[], [1], [2], ["n"]])

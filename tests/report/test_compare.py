@@ -2,14 +2,13 @@ import csv
 import html
 
 import pytest
-from sb3_control.options import merged
 
-from sb3_control import compare
-from sb3_control.config import plain
+from sb3_control import compare, configure
+from sb3_control.config.schema import plain
+from sb3_control.config.tree import merged
 from sb3_control.errors import UserError
-from sb3_control.runs import RunWriter
+from sb3_control.runs.writer import RunWriter
 from sb3_control.scoring import Episode
-from tests.helpers import configure
 
 BASE = plain(configure())
 

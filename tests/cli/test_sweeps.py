@@ -1,19 +1,16 @@
 import os
 import signal
+from datetime import datetime
+from types import SimpleNamespace
 
-import optuna
 import psutil
 import pytest
-from sb3_control.options import flatten
-from sb3_control.space import parse_space
 
-from sb3_control import cli, tune
 from sb3_control.errors import UserError
-from sb3_control.runs import Run
+from sb3_control.runs.directory import Run
 from tests.helpers import (
     QUIET,
     command,
-    configure,
     episodes_done,
     start,
     stop_at,
@@ -41,11 +38,13 @@ def test_a_sweep_writes_readable_names_and_one_wandb_group(tmp_path, monkeypatch
     )
 
 
-def test_two_commands_at_once_get_two_directories(tmp_path, monkeypatch):
+def test_two_commands_in_one_second_get_two_directories(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for _ in range(2):
+    for microsecond in (1, 2):
+        moment = datetime(2030, 1, 1, microsecond=microsecond)
+        monkeypatch.setattr("hydra.core.utils.datetime", SimpleNamespace(now=lambda moment=moment: moment))
         command(*tiny(), "episodes=1")
-    assert len(list(tmp_path.glob("outputs/*/summary.json"))) == 2
+    assert len(list(tmp_path.glob("outputs/2030-01-01_00-00-00*/summary.json"))) == 2
 
 
 @pytest.mark.parametrize("swept", ["algo.gamma=0.9,7,0.95", "device=cpu,cuda:99,auto"])
@@ -106,51 +105,3 @@ def test_a_job_out_of_time_is_requeued_and_resumes(tmp_path):
     assert process.returncode == 0, output
     assert "Resuming" in (job / "train.log").read_text()
     assert timeless(Run(job)) == timeless(train_run(tmp_path / "whole", *settings))
-
-
-def search(directory, *arguments):
-    tune.main(cli.prepare([*tiny(), "episodes=2", "seeds=[1,2]", f"study={directory}", *arguments]))
-    return optuna.load_study(study_name="sb3_control", storage=f"sqlite:///{directory}/study.db")
-
-
-def test_a_study_restarts_and_its_winner_trains_as_it_is(tmp_path):
-    search(tmp_path, "trials=2")
-    study = search(tmp_path, "trials=2", "sampler=random")
-    assert len(study.trials) == 4 and "algo.batch_size" not in study.best_params
-    winner = train_run(
-        tmp_path / "run", "--config-dir", tmp_path, "experiment=winner", "seed=1", "episodes=2", *QUIET
-    )
-    assert timeless(winner) == timeless(Run(tmp_path / f"trial-{study.best_trial.number}/seed-1"))
-    assert configure("--config-dir", str(tmp_path), "experiment=winner").episodes == configure().episodes
-    with pytest.raises(UserError, match="has objective=score"):
-        search(tmp_path, "objective=time")
-
-
-def test_a_diverged_trial_is_recorded_and_the_grid_goes_on(tmp_path):
-    grid = ["search=none", "+search.algo.learning_rate=[1e30,1e-3]", "+search.net.norm_layers=[[1],[1,2]]"]
-    for _ in range(2):
-        study = search(tmp_path, *grid, "sampler=grid", "objective=time", "env.solve_score=0")
-    assert (
-        sorted(trial.user_attrs.get("status", "complete") for trial in study.trials)
-        == ["complete"] * 2 + ["diverged"] * 2
-    )
-    assert study.best_params["algo.learning_rate"] == 1e-3 and 0 < study.best_value < 1000
-
-
-def test_a_poor_trial_is_pruned(tmp_path):
-    space = ["search=none", "+search.algo.tau=[0.1]", "episodes=6", "seeds=[1]"]
-    study = search(tmp_path, *space, "trials=1")
-    good = {
-        "value": 99.0,
-        "intermediate_values": dict.fromkeys(range(7), 99.0),
-        "user_attrs": {"settings": {}},
-    }
-    study.add_trials([optuna.trial.create_trial(**good) for _ in range(5)])
-    assert search(tmp_path, *space, "trials=1").trials[-1].state.name == "PRUNED"
-    assert Run(tmp_path / "trial-6/seed-1").summary["episodes"] < 6
-
-
-@pytest.mark.parametrize("algo", cli.choices("algo"))
-def test_every_algorithm_has_a_space_of_its_own_options(algo):
-    values = cli.compose("tune", [f"algo={algo}"])
-    assert set() < set(parse_space(values.pop("search"))) <= set(flatten(values))

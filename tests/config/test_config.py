@@ -3,15 +3,19 @@ import re
 import hydra
 import pytest
 from sb3_control.conf import job_name
-from sb3_control.options import flatten
 
-from sb3_control import cli, sizing
-from sb3_control.config import parse, plain
+from sb3_control import configure, open_run
+from sb3_control.cli.argv import compose
+from sb3_control.config import resources
+from sb3_control.config.composition import choices
+from sb3_control.config.resolve import parse
+from sb3_control.config.schema import plain
+from sb3_control.config.tree import flatten
 from sb3_control.errors import UserError
-from tests.helpers import ALGOS, command, configure, shell
+from tests.helpers import ALGOS, command, shell, tiny
 
 
-@pytest.mark.parametrize("name", [name for name in cli.choices("tuned") if "-" in name])
+@pytest.mark.parametrize("name", [name for name in choices("tuned") if "-" in name])
 def test_tuned_settings_are_picked_up_and_the_command_line_wins(name):
     choice = [f"{group}={value}" for group, value in zip(("algo", "env"), name.split("-"), strict=True)]
     tuned = configure(*choice)
@@ -21,7 +25,7 @@ def test_tuned_settings_are_picked_up_and_the_command_line_wins(name):
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_an_algo_file_is_plain_sb3(algo):
-    values = cli.compose("config", [f"algo={algo}", "experiment=none"])["algo"]
+    values = compose("config", [f"algo={algo}", "experiment=none"])["algo"]
     if algo in ("ddpg", "td3"):
         del values["target_update_interval"]
     assert type(hydra.utils.instantiate(values, env="Pendulum-v1", _convert_="all")).__name__ == algo.upper()
@@ -93,7 +97,7 @@ def test_a_broken_yaml_file_is_a_short_error(text, tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/mine.yaml").write_bytes(text)
     with pytest.raises(UserError) as error:
-        configure("--config-dir", str(tmp_path), "experiment=mine")
+        configure("experiment=mine", config_dir=tmp_path)
     assert len(str(error.value)) < 500
 
 
@@ -102,7 +106,7 @@ def test_an_experiment_without_its_header_is_told_so(body, tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/mine.yaml").write_text(f"---\n# @package _global_\n{body}")
     with pytest.raises(UserError, match="very first line"):
-        configure("--config-dir", str(tmp_path), "experiment=mine")
+        configure("experiment=mine", config_dir=tmp_path)
 
 
 @pytest.mark.parametrize("name", ["007", "a b/c=d,(e)", "it's", "${oc.env:HOME}", "C:\\runs\\", "é"])
@@ -118,8 +122,8 @@ def test_job_names_are_readable_and_distinct():
 
 def test_threads_are_shared_between_jobs():
     large = configure("experiment=ddpg_big_batch")
-    assert sizing.thread_count(configure()) == sizing.thread_count(large, 64) == 1
-    assert sizing.wants_gpu(large) and not sizing.wants_gpu(configure())
+    assert resources.thread_count(configure()) == resources.thread_count(large, 64) == 1
+    assert resources.wants_gpu(large) and not resources.wants_gpu(configure())
 
 
 PUBLISHED = {
@@ -190,3 +194,17 @@ def test_a_published_recipe_is_as_published_and_inherits_nothing_of_ours(name):
     assert {key: actual[key] for key in expected} == expected and config.algo.name == name.split("_")[0]
     if decay := {"ddpg_big_batch": 0.99995, "ddpg_fast_targets": 0.9999}.get(name):
         assert config.noise.schedule.factor(20 * 10_000) == pytest.approx(decay**10_000, rel=1e-4)
+
+
+def test_a_config_directory_may_have_an_equals_sign(tmp_path):
+    folder = tmp_path / "seed=3"
+    (folder / "experiment").mkdir(parents=True)
+    (folder / "experiment/mine.yaml").write_text("# @package _global_\nseed: 7")
+    for index, flags in enumerate((["--config-dir", folder], [f"--config-dir={folder}"])):
+        run = tmp_path / str(index)
+        command(*tiny(), *flags, "experiment=mine", "episodes=1", f"hydra.run.dir={run}")
+        assert (
+            open_run(run).config()["seed"]
+            == compose("tune", [*map(str, flags), "experiment=mine"])["seed"]
+            == 7
+        )

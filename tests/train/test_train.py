@@ -1,23 +1,14 @@
 import csv
 import json
-import os
-import pty
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-import wandb
 from gymnasium.envs.classic_control import PendulumEnv
-from sb3_control.schema import Wandb
 
-from sb3_control import dashboard, wrappers
 from sb3_control.errors import Diverged, UserError
-from sb3_control.runs import Run
-from sb3_control.tracking import WandbRun
+from sb3_control.runs.directory import Run
 from tests.helpers import ALGOS, QUIET, timeless, tiny, train_run
 from tests.players import make_player
-from tests.wandb_file import logged
 
 
 @pytest.mark.parametrize("algo", ALGOS)
@@ -35,60 +26,6 @@ def test_a_run_directory_has_the_public_files(trained, algo):
         path / "train.log"
     ).read_text()
     assert "torch" in Run(path).meta["versions"] and "git_commit" in Run(path).meta
-
-
-def test_wandb_gets_config_scores_losses_video_and_the_best_model(trained):
-    run = trained()
-    (session,) = logged(run.path)
-    assert session.config["algo"]["batch_size"] == 16 and session.config["backend"] == "built-in"
-    rows = [row for row in session.history if "score/mean" in row]
-    assert [(row["env_steps"], row["score/mean"]) for row in rows] == [
-        (r.env_steps, r.score) for r in run.scores()
-    ]
-    assert {"train/critic_loss", "time/env_steps_per_second", "score/window_mean"} <= set(rows[-1])
-    assert any(metric.glob_name == "*" and metric.step_metric == "env_steps" for metric in session.metrics)
-    assert session.summary["solved_episode"] == 5 and session.exit_code == 0
-    assert "checkpoints/best.pt" in [entry.path for entry in session.artifacts[0].manifest.contents]
-    assert any(key.startswith("video") for row in session.history for key in row)
-
-
-def test_every_panel_of_the_dashboard_shows_something_that_we_log(trained):
-    sessions = [logged(trained(algo).path)[0] for algo in ALGOS]
-    known = {key for session in sessions for row in session.history for key in row}
-    panels = [
-        panel for section in dashboard.workspace("team", "project").sections for panel in section.panels
-    ]
-    assert len(panels) > 15
-    for panel in panels:
-        metrics = [*getattr(panel, "y", []), *getattr(panel, "metrics", []), getattr(panel, "x", "env_steps")]
-        assert {getattr(metric, "name", metric) for metric in metrics} <= known
-    assert dashboard.OUTCOME in known and "algorithm" in sessions[0].config
-    assert all(
-        key == "seed" or key.removeprefix("algo.") in sessions[0].config["algo"] for key in dashboard.SWEPT
-    )
-
-
-@pytest.mark.parametrize("broken", [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "log_artifact")])
-def test_a_wandb_outage_never_stops_training(tmp_path, monkeypatch, capsys, broken):
-    monkeypatch.setattr(*broken, lambda *_, **__: (_ for _ in ()).throw(ConnectionError("outage")))
-    run = train_run(tmp_path, *tiny(), "episodes=3", "wandb.mode=offline", "wandb.video=false")
-    assert run.summary["status"] == "finished" and capsys.readouterr().out.count("(outage)") == 1
-
-
-def test_auto_is_online_only_with_credentials(tmp_path, monkeypatch):
-    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert WandbRun.resolve_mode(Wandb()) == "offline"
-    with pytest.raises(UserError, match="wandb login"):
-        WandbRun.resolve_mode(Wandb(mode="online"))
-    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password made-up")
-    assert WandbRun.resolve_mode(Wandb()) == "online"
-
-
-def test_ppo_learns_reacher(tmp_path):
-    run = train_run(tmp_path, "algo=ppo", "episodes=30", "env.solve_window=1", *QUIET)
-    assert run.summary["status"] == "solved" and run.scores()[0].score < 10 < 30 <= run.scores()[-1].score
 
 
 def test_scores_are_raw_whatever_is_learnt_from(tmp_path):
@@ -209,21 +146,3 @@ def test_a_player_of_another_task_is_refused(tmp_path, quirks, message):
     with pytest.raises(UserError, match=message):
         train_run(tmp_path / "run", f"env.executable={make_player(tmp_path, 'api4', **quirks)}", *QUIET)
     assert Run(tmp_path / "run").summary["status"] == "failed" and (tmp_path / "run/player.log").exists()
-
-
-def test_a_terminal_gets_a_progress_bar(tmp_path):
-    ours, theirs = pty.openpty()
-    arguments = [sys.executable, "-m", "sb3_control", *tiny(), "episodes=9", f"hydra.run.dir={tmp_path}"]
-    with subprocess.Popen(arguments, stdout=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}):
-        seen = b""
-        while b"backend: built-in, features" not in seen:
-            seen += os.read(ours, 4096)
-    os.close(ours), os.close(theirs)
-    assert b"episode 9/9  score" in seen and b" left" in seen and b"episode 3  score" not in seen
-
-
-def test_the_wrappers_work_with_plain_sb3():
-    from stable_baselines3 import PPO
-
-    model = PPO("MlpPolicy", wrappers.SceneVecEnv(wrappers.ReacherScene(4)), n_steps=16).learn(64)
-    assert model.num_timesteps == 64

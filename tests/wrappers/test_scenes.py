@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import Logger
 
 from sb3_control import wrappers
 from tests.players import make_player
+from tests.plugins import ActionReward, Dumps
 
 AGENTS, LIFE = 3, 12
 IDS = ["sb3_control/Reacher-v0", "sb3_control/Crawler-v0"]
@@ -114,3 +117,52 @@ def test_the_window_pauses_and_quits():
 def test_other_gymnasium_tasks_are_refused_by_name(env_id, message):
     with pytest.raises(wrappers.SceneError, match=message):
         wrappers.GymScene(env_id)
+
+
+def test_attributes_reach_the_scene_through_its_wrappers():
+    inner = wrappers.ReacherScene(2)
+    env = wrappers.SceneVecEnv(wrappers.TimeLimit(inner, 5))
+    env.set_attr("goal_size", 9.0)
+    env.set_attr("max_steps", 3)
+    assert (inner.goal_size, env.scene.max_steps, env.get_attr("goal_size")) == (9, 3, [9, 9])
+    copies = wrappers.SceneVecEnv(wrappers.TimeLimit(wrappers.GymScene("Pendulum-v1", 2), 5))
+    copies.set_attr("g", 1.0, indices=[1])
+    assert copies.get_attr("g") == [10, 1]
+
+
+def test_bare_sb3_learns_on_a_scene_and_logs_its_returns():
+    scene = wrappers.TimeLimit(wrappers.ReacherScene(8), 20)
+    pushing = wrappers.wrap_scene(scene, [ActionReward])
+    model = PPO(
+        "MlpPolicy", wrappers.SceneVecEnv(pushing), n_steps=20, batch_size=80, learning_rate=3e-3, seed=0
+    )
+    dumps = Dumps()
+    model.set_logger(Logger(None, [dumps]))
+    model.learn(1600)
+    assert model.predict(scene.reset(1), deterministic=True)[0][:, 0].mean() > 0.5
+    assert dumps.rows[-1]["rollout/ep_len_mean"] == 20 and 0 <= dumps.rows[-1]["rollout/ep_rew_mean"] <= 0.8
+
+
+def test_next_step_mode_takes_gymnasiums_observation_wrappers():
+    made = gymnasium.make_vec(IDS[0], num_envs=2, autoreset_mode=AutoresetMode.NEXT_STEP)
+    assert gymnasium.wrappers.vector.NormalizeObservation(made).reset(seed=0)[0].shape == (2, 33)
+    same, later = (
+        wrappers.SceneVectorEnv(wrappers.TimeLimit(wrappers.ReacherScene(2), 1), autoreset_mode=mode)
+        for mode in (AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP)
+    )
+    same.reset(seed=0), later.reset(seed=0)
+    action = np.ones((2, 4))
+    first, *_, infos = same.step(action)
+    assert np.array_equal(later.step(action)[0], np.stack(infos["final_obs"]))
+    obs, reward, terminated, truncated, _ = later.step(action)
+    assert np.array_equal(obs, first) and not (reward.any() or terminated.any() or truncated.any())
+
+
+def test_a_reset_mask_restarts_only_its_agents_and_a_list_of_seeds_is_refused():
+    env = gymnasium.make_vec(IDS[0], num_envs=3, autoreset_mode=AutoresetMode.DISABLED)
+    env.reset(seed=0)
+    before = env.step(np.ones((3, 4)))[0]
+    after = env.reset(options={"reset_mask": np.array([False, True, False])})[0]
+    assert (before != after).any(axis=1).tolist() == [False, True, False]
+    with pytest.raises(ValueError, match="one seed"):
+        env.reset(seed=[1, 2, 3])

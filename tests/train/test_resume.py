@@ -1,16 +1,25 @@
 import errno
 import itertools
-import shutil
 import signal
 from pathlib import Path
 
 import pytest
-import torch
 
-from sb3_control import enjoy
 from sb3_control.errors import UserError
-from sb3_control.runs import Run, RunWriter
-from tests.helpers import ALGOS, command, episodes_done, start, stop_at, timeless, tiny, train_run, wait_for
+from sb3_control.runs.directory import Run
+from sb3_control.runs.writer import RunWriter
+from tests.helpers import (
+    ALGOS,
+    command,
+    episodes_done,
+    same_weights,
+    start,
+    stop_at,
+    timeless,
+    tiny,
+    train_run,
+    wait_for,
+)
 from tests.players import make_player
 from tests.wandb_file import logged
 
@@ -27,11 +36,6 @@ EXTRAS = {
     "ppo": ["algo.use_sde=true", "optim.plateau={score:0,share:0.4}"],
     "a2c": [],
 }
-
-
-def same_weights(first, second):
-    weights = [Run(run.path).policy("last")["weights"] for run in (first, second)]
-    return all(torch.equal(weights[0][name], weights[1][name]) for name in weights[0])
 
 
 @pytest.mark.parametrize("algo", ALGOS)
@@ -187,13 +191,3 @@ def test_init_from_takes_weights_normaliser_and_shape_to_another_backend(trained
     )
     with pytest.raises(UserError, match="do not fit"):
         train_run(tmp_path / "other", f"init_from={source.path}", "features=raw")
-
-
-def test_a_run_of_format_1_opens_whole(tmp_path, capsys):
-    path = shutil.copytree(Path(__file__).parent / "fixtures/run_format_1", tmp_path / "run")
-    before = Run(path).scores()
-    enjoy.main([f"run_dir={path}", "episodes=1"])
-    command(f"resume={path}", "episodes=4")
-    output = capsys.readouterr().out
-    assert "Mean" in output and "Resuming in episode 3" in output and "Warning" not in output
-    assert Run(path).scores()[:2] == before and len(Run(path).scores()) == 4

@@ -1,0 +1,15 @@
+import json
+
+import pytest
+
+from sb3_control import enjoy
+from sb3_control.config.overrides import prepare
+
+
+@pytest.fixture
+def play(tmp_path):
+    def report_of(*arguments):
+        enjoy.main(prepare(["episodes=2", f"report={tmp_path / 'report.json'}", *arguments]))
+        return json.loads((tmp_path / "report.json").read_text())
+
+    return report_of
