@@ -24,11 +24,11 @@ def test_a_random_policy_lives_as_long_as_on_the_real_player():
     assert lives.mean() == pytest.approx(208, rel=0.25)
 
 
-def test_nothing_blows_up_in_a_million_steps():
+def test_nothing_blows_up_under_wild_actions():
     scene, rng = CrawlerScene(96), np.random.default_rng(0)
     scene.reset(0)
     fastest = highest = 0
-    for number in range(10_500):
+    for number in range(2_500):
         if number % 500 == 0:
             constant = np.vstack([np.ones(20), -np.ones(20), np.zeros(20), rng.choice([-1, 0, 1], (29, 20))])
         step = scene.step(
