@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 import numpy as np
-from tests.test_reacher import POSITIONS, replay
 
 from sb3_control.wrappers import ReacherScene
 from tests.reference import play, real_policy
+from tests.wrappers.test_reacher import POSITIONS, replay
 
 from .common import table
 

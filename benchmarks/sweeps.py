@@ -6,9 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.test_compare import write_run
-
 from sb3_control.runs.directory import Run, find_runs
+from tests.report.test_compare import write_run
 
 from .common import table
 
