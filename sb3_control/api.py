@@ -63,7 +63,7 @@ def fit(
     :param env: a function that returns a Gymnasium env, to train on in place of a named task
     """
     asked = request.read(overrides, config_dir, env)
-    config = asked.config()
+    config = starts.with_account(asked.config(), asked.overrides)
     scenes.bind(config.env, env)
     path = asked.run_directory(config) if run_dir is None else Path(run_dir).expanduser()
     return Run(starts.launch(config, path, callback, asked.overrides or None))

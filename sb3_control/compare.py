@@ -5,11 +5,11 @@ python -m sb3_control.compare runs=DIR [out=DIR]
 
 from pathlib import Path
 
-from . import files
 from .cli import argv, entry
 from .config.commands import Compare
 from .report import groups, tables
 from .report.write import read_runs, write_report
+from .terminal import say
 
 
 def main(arguments: list[str]) -> None:
@@ -18,9 +18,10 @@ def main(arguments: list[str]) -> None:
     roots = [Path(root).expanduser() for root in named]
     records = read_runs(roots)
     out = Path(options.out).expanduser() if options.out else roots[0] / "comparison"
-    files.check_writable(out / "report.html")
     tables.print_table(write_report(groups.group(records), out))
-    print(f"{len(records)} run(s). Wrote {out / 'report.html'}, table.csv, table.md and the plots.")
+    for fault in (fault for record in records for fault in record.faults):
+        say(f"Warning: {fault}")
+    say(f"{len(records)} run(s). Wrote {out / 'report.html'}, table.csv, table.md and the plots.")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ from .config.overrides import key_of
 from .config.tree import validate, within
 from .errors import UserError
 from .evaluation.video import check_video
+from .runs.directory import check_output
 from .scoring import Episode
+from .terminal import say
 
 
 def main(arguments: list[str]) -> None:
@@ -41,7 +43,7 @@ def main(arguments: list[str]) -> None:
         config_dir=argv.config_dir(arguments),
     )
     if options.video:
-        print(f"Wrote {options.video}")
+        say(f"Wrote {options.video}")
     if options.report and result.scores:
         _write_report(result, Path(options.report).expanduser())
     print(result if result.scores else "Stopped before an episode ended.")
@@ -56,7 +58,7 @@ def _check(options: Enjoy, task_chosen: bool) -> None:
     if options.video:
         check_video(Path(options.video).expanduser())
     if options.report:
-        files.check_writable(Path(options.report).expanduser())
+        check_output(Path(options.report).expanduser())
 
 
 def print_episode(row: Episode) -> None:

@@ -12,6 +12,7 @@ from .config.commands import Export
 from .errors import UserError
 from .evaluation.export import PROBES, export
 from .evaluation.policies import trusted_config
+from .terminal import say
 
 
 def main(arguments: list[str]) -> None:
@@ -20,9 +21,9 @@ def main(arguments: list[str]) -> None:
         raise UserError("Give run_dir=DIR and out=FILE.onnx or out=FILE.zip.")
     run, out = open_run(options.run_dir), Path(options.out).expanduser()
     error = export(run, out, options.checkpoint, options.trust)
-    print(f"Wrote {out}. On {PROBES:,} observations, its actions are within {error:.1g} of the policy's.")
+    say(f"Wrote {out}. On {PROBES:,} observations, its actions are within {error:.1g} of the policy's.")
     if left_out := [code.target for code in trusted_config(run, options.trust).env.wrappers]:
-        print(
+        say(
             f"It leaves out the wrappers {', '.join(left_out)}. "
             "Whatever they do to observations or actions must be done around it."
         )

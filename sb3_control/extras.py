@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from .errors import UserError
+from .terminal import command
 
 _MODULES = {
     "box2d": ("Box2D",),
@@ -17,4 +18,4 @@ _MODULES = {
 def require(extra: str, purpose: str) -> None:
     """Refuse ``purpose`` unless this extra is installed. Nothing is imported."""
     if not all(map(find_spec, _MODULES[extra])):
-        raise UserError(f'{purpose} needs `pip install ".[{extra}]"`, run in the checkout.')
+        raise UserError(f'{purpose} needs `{command("pip", "install")} ".[{extra}]"`, run in the checkout.')

@@ -1,5 +1,6 @@
 """Lives, episodes and the solve rule."""
 
+from array import array
 from collections import deque
 from collections.abc import Sequence
 from math import fsum
@@ -22,6 +23,18 @@ class Episode(NamedTuple):
     env_steps: int
     wall_seconds: float
 
+    def metrics(self) -> dict[str, float]:
+        """Under the names that trackers show."""
+        return {
+            "env_steps": self.env_steps,
+            "episode": self.episode,
+            "score/mean": self.score,
+            "score/min": self.min,
+            "score/max": self.max,
+            "score/window_mean": self.window_mean,
+            "time/wall_seconds": self.wall_seconds,
+        }
+
 
 class Scoreboard:
     """Solved is the first episode at which a full window of scores averages at least ``threshold``."""
@@ -42,6 +55,8 @@ class Scoreboard:
         self.recent: deque[float] = deque(maxlen=recent_lives or max(num_agents, 10))
         """The returns of the lives that ended last, whichever episode they belong to."""
         self._waiting: list[deque[float]] = [deque() for _ in range(num_agents)]
+        self._packed = array("d")
+        """``episodes`` as a checkpoint holds them, lest each checkpoint convert them all."""
 
     def record(self, reward: Array, done: NDArray[np.bool_], env_steps: int, seconds: float) -> bool:
         """Take the raw rewards of one step. Return whether a life ended."""
@@ -101,8 +116,11 @@ class Scoreboard:
         return self.threshold is not None and score >= self.threshold - 1e-9
 
     def get_state(self) -> State:
+        columns = len(Episode._fields)
+        for row in self.episodes[len(self._packed) // columns :]:
+            self._packed.extend(row)
         return {
-            "episodes": [list(row) for row in self.episodes],
+            "episodes": np.array(self._packed).reshape(-1, columns),
             "solved_episode": self.solved_episode,
             "returns": self.returns.tolist(),
             "recent": list(self.recent),
@@ -110,7 +128,13 @@ class Scoreboard:
         }
 
     def set_state(self, state: State) -> None:
-        self.episodes = [Episode(*row) for row in state["episodes"]]
+        self.episodes = [
+            Episode(int(number), score, low, high, window_mean, int(env_steps), seconds)
+            for number, score, low, high, window_mean, env_steps, seconds in np.array(
+                state["episodes"]
+            ).tolist()
+        ]
+        self._packed = array("d")
         self.solved_episode = state["solved_episode"]
         self.first_at_threshold = next(
             (row.episode for row in self.episodes if self._reaches(row.score)), None

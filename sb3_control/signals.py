@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from .errors import Interrupted
 
-_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2") if hasattr(signal, name)
-]
+
+def known(*names: str) -> list[signal.Signals]:
+    """Those of these signals that this system has. SIGBREAK is Windows' Ctrl-Break."""
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 class StopRequest:
@@ -42,7 +43,6 @@ def handling(signals: Iterable[int], handler: Callable[[int, object], None]) -> 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[StopRequest]:
     request = StopRequest()
-    # Under nohup, a hang-up stays ignored.
-    wanted = [s for s in _SIGNALS if s.name != "SIGHUP" or signal.getsignal(s) != signal.SIG_IGN]
-    with handling(wanted, request.handle):
+    hang_up = [s for s in known("SIGHUP") if signal.getsignal(s) != signal.SIG_IGN]  # not under nohup
+    with handling([*known("SIGINT", "SIGTERM", "SIGBREAK", "SIGUSR2"), *hang_up], request.handle):
         yield request

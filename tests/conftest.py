@@ -1,11 +1,14 @@
 import functools
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", SDL_VIDEODRIVER="dummy")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+for name in ("PROJECT", "ENTITY", "NAME", "TAGS", "DIR", "RUN_GROUP", "RUN_ID", "SWEEP_ID"):
+    os.environ.pop(f"WANDB_{name}", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,6 +16,16 @@ def wandb_home(tmp_path_factory):
     """Keep W&B's staging area and cache out of the user's home."""
     home = str(tmp_path_factory.mktemp("wandb"))
     os.environ.update(WANDB_DATA_DIR=home, WANDB_CACHE_DIR=home, WANDB_CONFIG_DIR=home)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def real_curve():
+    """Drawing ``curve.png`` takes a fifth of a tiny run's time, so only the ``trained`` runs do."""
+    from sb3_control.tracking import curve
+
+    real = curve.curve_png
+    with mock.patch.object(curve, "curve_png", lambda *_: None):
+        yield lambda: mock.patch.object(curve, "curve_png", real)
 
 
 @pytest.fixture(scope="session")
@@ -24,15 +37,16 @@ def reference_data():
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
+def trained(tmp_path_factory, real_curve):
     """``trained(algo)`` is a finished tiny run that W&B logged. Tests share it, so they only read it."""
     from tests.helpers import tiny, train_run
 
     @functools.cache
     def run_of(algo="ddpg"):
         overrides = [*tiny(algo), "episodes=5", "wandb.mode=offline", f"wandb.video={algo == 'ddpg'}"]
-        return train_run(
-            tmp_path_factory.mktemp(algo), *overrides, "env.solve_score=0.01", "env.solve_window=5"
-        )
+        with real_curve():
+            return train_run(
+                tmp_path_factory.mktemp(algo), *overrides, "env.solve_score=0.01", "env.solve_window=5"
+            )
 
     return run_of

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from sb3_control.wrappers import TimeLimit
 
 ROOT = Path(__file__).parents[1]
 ALGOS = ["ddpg", "td3", "sac", "ppo", "a2c"]
+posix = pytest.mark.skipif(sys.platform == "win32", reason="It needs signals, terminals or modes of POSIX")
 QUIET = ["wandb.mode=disabled", "threads=1"]
 
 
@@ -58,7 +60,7 @@ def stop_at(step, monkeypatch, *arguments):
 
     def signalling(self, actions):
         if next(steps) == step:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
         return real(self, actions)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
@@ -78,6 +80,30 @@ def shell(*arguments, **options):
     process = start(*arguments, **options)
     output = process.communicate(timeout=300)[0]
     return process.returncode, output
+
+
+def printed(output, label):
+    """The command that follows the last ``label`` in this output."""
+    assert label in output
+    return output.rpartition(label)[2].splitlines()[0]
+
+
+def paste(line):
+    """Run a command as a shell does. W&B's would otherwise use this process's service."""
+    variables = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
+    subprocess.run(line, shell=True, executable=shutil.which("bash"), env=variables, check=True, timeout=200)
+
+
+def words(line):
+    """The arguments that a shell makes of a printed command."""
+    listing = subprocess.run(["bash", "-c", f"printf '%s\\0' {line}"], capture_output=True, check=True)
+    return os.fsdecode(listing.stdout).split("\0")[:-1]
+
+
+def follow(output, label, *more):
+    """Run a printed command of ours, in this process."""
+    _, _, module, *arguments = words(printed(output, label))
+    command(*arguments, *more, module="sb3_control.__main__" if module == "sb3_control" else module)
 
 
 def wait_for(condition, seconds=120):

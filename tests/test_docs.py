@@ -86,6 +86,7 @@ def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
     for line in "".join(blocks("sh")).splitlines():
         if (match := re.search(r"python -m sb3_control(\S*)(.*)", line)) and "launcher=slurm" not in line:
             arguments = [*shlex.split(match[2], comments=True), *TINY.get(match[1], [])]
+            arguments += ["algo.n_steps=16"] * ("algo=ppo" in arguments)  # a run waits for its rollout
             arguments = [argument.replace("outputs/RUN", "outputs/first") for argument in arguments]
             command(*arguments, module=f"sb3_control{match[1] or '.__main__'}")
     fit = sb3_control.fit

@@ -22,6 +22,7 @@ from .unity.executable import find_executable
 
 if TYPE_CHECKING:
     from .canvas import captioned
+    from .sim.compiled import compiled
     from .sim.crawler import CrawlerScene
     from .sim.reacher import ReacherFeatures, ReacherScene
     from .unity.scene import UnityScene
@@ -36,6 +37,7 @@ else:
         "UnityScene": ".unity.scene",
         "Window": ".window",
         "captioned": ".canvas",
+        "compiled": ".sim.compiled",
     }
 
     def __getattr__(name: str) -> object:
@@ -66,6 +68,7 @@ __all__ = [
     "UnityScene",
     "Window",
     "captioned",
+    "compiled",
     "find_executable",
     "freeze_wrappers",
     "get_wrapper_state",

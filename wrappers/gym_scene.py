@@ -1,6 +1,10 @@
 """Copies of any Gymnasium task as a scene."""
 
-from collections.abc import Sequence
+import contextlib
+import logging
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -10,6 +14,7 @@ from gymnasium.spaces import Box
 from .scene import Flags, Floats, Image, Info, Scene, SceneError, State, Step
 
 GymEnv = gymnasium.Env[Any, Any]
+log = logging.getLogger("sb3_control")
 
 
 class GymScene(Scene):
@@ -21,7 +26,10 @@ class GymScene(Scene):
     backend = "gymnasium"
 
     def __init__(self, env_id: str, num_agents: int = 1, **kwargs: object) -> None:
-        self._envs = [self._make(env_id, kwargs) for _ in range(num_agents)]
+        self._arguments = {name: value for name, value in kwargs.items() if name != "render_mode"}
+        self._name, self._proven = env_id, False
+        with self._on_trial():
+            self._envs = [self._make(env_id, kwargs) for _ in range(num_agents)]
         seen, acted = self._envs[0].observation_space, self._envs[0].action_space
         if not (isinstance(acted, Box) and len(acted.shape) == 1 and acted.is_bounded()):
             raise SceneError(f"{env_id} has the actions {acted}; only bounded continuous actions work.")
@@ -44,10 +52,27 @@ class GymScene(Scene):
         except (gymnasium.error.Error, TypeError) as error:
             raise SceneError(f"Gymnasium cannot make {env_id}: {error}") from error
 
+    @contextlib.contextmanager
+    def _on_trial(self) -> Iterator[None]:
+        """Until a step has worked, an error is most likely due to the task's arguments."""
+        try:
+            yield
+        except SceneError:
+            raise
+        except Exception as error:
+            if self._proven or not self._arguments:
+                raise
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise SceneError(
+                f"{self._name} fails with the arguments {self._arguments!r:.200}: "
+                f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})."
+            ) from error
+
     def reset(self, seed: int | None = None) -> Floats:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
-        return self.restart(np.ones(self.num_agents, bool))[0]
+        with self._on_trial():
+            return self.restart(np.ones(self.num_agents, bool))[0]
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
         for agent in np.flatnonzero(agents).tolist():
@@ -57,14 +82,18 @@ class GymScene(Scene):
     def step(self, actions: Floats) -> Step:
         reward = np.zeros(self.num_agents)
         terminated, truncated = np.zeros((2, self.num_agents), bool)
-        for agent, action in enumerate(self._clip(actions)):
-            reward[agent], terminated[agent], truncated[agent] = self._act(agent, action)
+        actions = self._clip(actions)
+        with self._on_trial():
+            for agent, action in enumerate(actions):
+                reward[agent], terminated[agent], truncated[agent] = self._act(agent, action)
+        self._proven = True
         final_obs = self._obs.copy()
         obs, _ = self.restart(terminated | truncated)
         return Step(obs, reward, terminated, truncated & ~terminated, final_obs)
 
     def _begin(self, agent: int, seed: int) -> None:
         self._seeds[agent], self._actions[agent] = seed, []
+        _renew_world(self._envs[agent].unwrapped)
         self._obs[agent] = self._envs[agent].reset(seed=seed)[0]
 
     def _act(self, agent: int, action: Floats) -> tuple[float, bool, bool]:
@@ -77,6 +106,7 @@ class GymScene(Scene):
             "rng": self._rng.bit_generator.state,
             "seeds": list(self._seeds),
             "actions": [np.array(life, np.float32) for life in self._actions],
+            "obs": self._obs.copy(),
         }
 
     def set_state(self, state: State) -> None:
@@ -85,6 +115,11 @@ class GymScene(Scene):
             self._begin(agent, seed)
             for action in life:
                 self._act(agent, action)
+        # A wrapper may have learnt since, and then shows the same steps differently.
+        if not (
+            self.gym_wrappers() or np.array_equal(self._obs, state.get("obs", self._obs), equal_nan=True)
+        ):
+            log.warning("%s does not repeat a life from its seed, so resuming cannot be exact.", self._name)
 
     def render(self) -> Image:
         frame: object = self._envs[0].render() if self._envs[0].render_mode == "rgb_array" else None
@@ -100,6 +135,14 @@ class GymScene(Scene):
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def _renew_world(env: Any) -> None:
+    """BipedalWalker's Box2D world remembers earlier lives. LunarLander makes a new one itself."""
+    if type(env).__module__.endswith(".box2d.bipedal_walker"):
+        gravity = tuple(env.world.gravity)
+        env._destroy()
+        env.world, env.terrain = type(env.world)(gravity), []
 
 
 def _layer_with(env: GymEnv, attribute: str) -> GymEnv:

@@ -36,6 +36,7 @@ MOVED = {
         "_compat.retired": "Policy onnx_policy saved_policy",
     },
     "provenance": {"runs.provenance": "provenance"},
+    "report.groups": {"report.reading": "read"},
     "runs": {
         "runs.directory": (
             "FORMAT_VERSION CONFIG SUMMARY SCORES META LOG PLAYER_LOG CURVE VIDEO LOCK CHECKPOINTS "
@@ -51,7 +52,7 @@ MOVED = {
         ),
         "_compat.retired": "CRAWLER REACHER",
     },
-    "search": {"search.study": "NEVER Search"},
+    "search": {"search.measure": "NEVER", "search.study": "Search"},
     "sizing": {
         "config.resources": "check_agents check_memory check_network thread_count wants_gpu",
         "tracking.briefing": "cautions explain rollout_steps updates_per_round",
@@ -60,6 +61,8 @@ MOVED = {
     },
     "space": {"search.space": "Range Space parse_space values_of grid draw"},
     "starts": {"train.starts": "new_config resume", "_compat.retired": "start"},
+    "tracking.console": {"terminal": "shell_argument"},
+    "tracking.wandb_run": {"tracking.wandb_client": "TIMEOUT", "terminal": "shell_argument"},
     "train": {"train.ending": "log", "train.session": "train"},
     "video": {"evaluation.video": "Frame AddFrame check_video recording"},
     "wrappers.features": {"wrappers.sim.reacher.features": "COUNT ReacherFeatures"},

@@ -1,18 +1,17 @@
 """SB3's VecNormalize with compiled arithmetic: its own takes longer than a step of the simulator."""
 
 import numpy as np
-from numba import njit
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from ..config.schema import Normalize
-from ..wrappers import Array, State
+from ..wrappers import Array, State, compiled
 
 EPSILON = 1e-6
 """Larger than SB3's, so that a player's rounding noise on a constant observation stays small."""
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled
 def _absorb(batch: Array, mean: Array, var: Array, count: float) -> None:
     """Welford's update, in place."""
     for row in batch:
@@ -23,7 +22,7 @@ def _absorb(batch: Array, mean: Array, var: Array, count: float) -> None:
             var[column] += (delta * (row[column] - mean[column]) - var[column]) / count
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled
 def _standardise(batch: Array, mean: Array, var: Array, clip: float) -> Array:
     scale, out = 1 / np.sqrt(var + EPSILON), np.empty(batch.shape, np.float32)
     for row in range(len(batch)):

@@ -67,7 +67,7 @@ class SeparateRates(BaseAlgorithm):
             weights = [weight for group in groups for weight in group["params"]]
 
             def clip(*_: object) -> None:
-                nn.utils.clip_grad_norm_(weights, bound, foreach=True)
+                nn.utils.clip_grad_norm_(weights, bound)
 
             optimizer.register_step_pre_hook(clip)
         return optimizer

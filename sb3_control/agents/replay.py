@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from ..config.schema import Replay
-from ..wrappers import Array, State
+from ..wrappers import Array, State, compiled
 from .sum_tree import Indices, SumTree
 
 MIN_PRIORITY = 1e-6
 _STORED = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts", "valid")
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled
 def _follow(
     starts: Indices, rewards: Array, dones: Array, valid: Array, newest: int, n_steps: int, gamma: float
 ) -> tuple[Indices, Array, Array]:

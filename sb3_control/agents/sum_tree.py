@@ -1,14 +1,15 @@
 """Draws indices in proportion to their weights, in logarithmic time."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from ..wrappers import compiled
 
 Indices = NDArray[np.int64]
 Weights = NDArray[np.float64]
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled
 def _assign(nodes: Weights, indices: Indices, weights: Weights) -> None:
     for item in range(len(indices)):
         node = len(nodes) // 2 + indices[item]
@@ -18,7 +19,7 @@ def _assign(nodes: Weights, indices: Indices, weights: Weights) -> None:
             nodes[node] = nodes[2 * node] + nodes[2 * node + 1]  # summed afresh, so no error builds up
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled
 def _descend(nodes: Weights, masses: Weights) -> Indices:
     found = np.ones(len(masses), np.int64)
     while found[0] < len(nodes) // 2:  # level by level, so that the cache misses of a batch overlap

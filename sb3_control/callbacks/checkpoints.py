@@ -8,7 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from .. import agents
 from ..agents.state import replay_of, restore_randomness
-from ..errors import Diverged
+from ..errors import Diverged, UserError
 from ..runs.directory import Snapshot
 from ..signals import StopRequest
 from .guests import Guests
@@ -75,6 +75,14 @@ class Checkpointer(BaseCallback):
             self.model.num_timesteps = self._closed_at
         self.scores.save_best()
 
+    def rescue(self) -> None:
+        """Save within a rollout, for a scene that is lost. Its lives would start anew in any case."""
+        if (
+            self._saved_at not in (None, self.model.num_timesteps)
+            and self.scores.env.scene.get_state() is None
+        ):
+            self._save()
+
     def _close(self) -> None:
         self.scores.closed, self._closed_at = True, self.model.num_timesteps
 
@@ -112,11 +120,18 @@ class Checkpointer(BaseCallback):
         log.debug("Checkpoint at %d env steps took %.2f s.", self._saved_at, now - began)
 
     def _restore(self, saved: Snapshot) -> None:
-        lives_go_on = agents.restore(self.model, saved.state["model"], saved.replay)
+        try:
+            lives_go_on = agents.restore(self.model, saved.state["model"], saved.replay)
+        except (LookupError, ValueError, TypeError, RuntimeError) as error:
+            raise UserError(
+                f"The checkpoint in {self.run.path} does not fit its config.yaml, or is another run's."
+            ) from error
         self._saved_at = self.model.num_timesteps
         self._due = time.perf_counter() + (self.settings.seconds or 0)
         episode = saved.state["scores"]["reported"] + 1
         log.info("Resuming in episode %d, at %s env steps.", episode, f"{self._saved_at:,}")
+        best = saved.state["scores"]["best"]
+        self.run.keep_policies_unlike({"last": self._saved_at, "best": best and best["env_steps"]})
         self.run.save_policy("last", agents.policy_state(self.model))
         self.scores.set_state(saved.state["scores"], lives_go_on)
         self.pacer.set_state(saved.state["pacer"])

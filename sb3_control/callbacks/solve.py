@@ -106,16 +106,10 @@ class SolveCallback(BaseCallback):
         seconds = max(row.wall_seconds - before.wall_seconds, 1e-3)
         figures = self.board.figures(row.episode)
         return {
-            "env_steps": row.env_steps,
-            "episode": row.episode,
-            "score/mean": row.score,
-            "score/min": row.min,
-            "score/max": row.max,
-            "score/window_mean": row.window_mean,
+            **row.metrics(),
             "score/recent_lives": self.board.recent_mean,
             "solve/threshold": self.threshold,
             "solve/first_episode_at_threshold": figures["first_episode_at_threshold"],
             "solve/solved_episode": figures["solved_episode"],
-            "time/wall_seconds": row.wall_seconds,
             "time/env_steps_per_second": (row.env_steps - before.env_steps) / seconds,
         }

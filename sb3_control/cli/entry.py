@@ -1,5 +1,6 @@
 """How every command starts and ends: help, and short messages in place of tracebacks."""
 
+import io
 import signal
 import sys
 import textwrap
@@ -12,6 +13,7 @@ from ..config.overrides import prepare, spelt
 from ..config.schema import Config
 from ..config.tree import fields
 from ..errors import UserError
+from ..terminal import harmless
 
 
 class Exit(SystemExit, UserError):
@@ -22,6 +24,8 @@ def run(
     work: Callable[[list[str]], object], schema: type[BaseModel] = Config, usage: str | None = None
 ) -> None:
     """Call ``work`` with the prepared command line, and exit with a message if it fails."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe has few characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     if usage and {"-h", "--help"} & set(sys.argv):
         _print_help(usage, schema)
         return
@@ -29,7 +33,7 @@ def run(
         with explained(schema):
             work(prepare(sys.argv[1:]))
     except UserError as error:
-        raise Exit(f"Error: {error}") from None
+        raise Exit(harmless(f"Error: {error}")) from None
     except KeyboardInterrupt as interrupt:
         sys.exit(128 + getattr(interrupt, "signum", signal.SIGINT))
 

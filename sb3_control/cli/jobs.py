@@ -14,18 +14,20 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from .. import api
 from ..config import resources
 from ..config.complaints import explained
 from ..config.composition import CONF, to_tree
+from ..config.overrides import key_of
 from ..config.resolve import changed
 from ..config.schema import Config, Wandb
 from ..config.tree import Tree, validate
 from ..errors import Interrupted, UserError
 from ..runs.directory import holds_run
 from ..runs.writer import RunWriter
-from ..tracking import WandbRun
+from ..terminal import harmless
+from ..tracking import WandbRun, wandb_account
 from ..train import starts
+from .earlier_jobs import earlier_job
 
 import_module(CONF)  # a worker needs its resolver before Hydra names the job
 
@@ -67,7 +69,7 @@ def _single_job(composed: DictConfig, directory: Path, launch: HydraConf) -> Non
     try:
         with explained():
             config = starts.plan(to_tree(composed), launch.overrides.task)
-        api.fit(config, run_dir=directory)
+        starts.launch(starts.with_account(config, launch.overrides.task), directory)
     except UserError as error:
         raise Refused from error
 
@@ -79,7 +81,7 @@ def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None
             raise Interrupted(_stopped_by[0])
         with explained():
             values = to_tree(composed)
-        api.fit(_sweep_config(values, directory, group, launch), run_dir=directory)
+        starts.launch(_sweep_config(values, directory, group, launch), directory)
     except Interrupted as interrupt:
         if "submitit" in launcher:
             _await_requeue(interrupt.signum)
@@ -89,7 +91,7 @@ def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None
         raise JobStopped(interrupt.signum) from None
     except Exception as error:
         message = f"Error: {error}" if isinstance(error, UserError) else traceback.format_exc()
-        print(f"[{directory.name}] {message}", file=sys.stderr, flush=True)
+        print(harmless(f"[{directory.name}] {message}"), file=sys.stderr, flush=True)
         with contextlib.suppress(UserError):
             _mark_failed(composed, directory, group, error)
         raise JobFailed(f"Not every job succeeded; the first that failed is {directory}.") from None
@@ -98,12 +100,14 @@ def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None
 def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) -> Config:
     if values.get("resume"):
         return starts.plan(values, launch.overrides.task)
-    config = starts.new_config(
-        values, launch.overrides.task
-    )  # an option without effect here may have one in another job
+    overrides = launch.overrides.task  # one without effect here may have one in another job
+    config = starts.with_account(starts.new_config(values, overrides), overrides)
+    swept = set(map(key_of, launch.job.override_dirname.split(",")))
     changes: Tree = {"wandb.group": config.wandb.group or group}
     if holds_run(directory):
         changes["resume"] = str(directory)
+    elif earlier := earlier_job(config, Path(launch.runtime.cwd, launch.sweep.dir), swept):
+        changes["resume"] = str(earlier)
     if "joblib" in launch.launcher._target_:
         jobs = launch.launcher.n_jobs if launch.launcher.n_jobs > 0 else os.cpu_count() or 1
         changes["threads"] = resources.thread_count(config, jobs)
@@ -119,7 +123,7 @@ def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Excep
         values = to_tree(composed)
     with RunWriter(directory, values) as run:
         run.update_summary(status="failed", error=str(error))
-        settings = validate(Wandb, values["wandb"])
+        settings = wandb_account.completed(validate(Wandb, values["wandb"]), ())
         WandbRun(settings.model_copy(update={"group": settings.group or group}), run).finish()
 
 

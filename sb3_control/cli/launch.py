@@ -2,19 +2,20 @@
 
 import argparse
 import contextlib
+import multiprocessing
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 
 import hydra
-import psutil
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from ..config.composition import CONF, VERSION_BASE
 from ..config.overrides import GROUPS, quoted
+from ..config.sources import our_sources
 from ..errors import Interrupted
-from ..signals import handling
+from ..signals import handling, known
 from ..train.starts import saved_choices
 from .argv import split
 from .jobs import JobStopped, Refused, run_job
@@ -27,7 +28,7 @@ def launch(arguments: Sequence[str]) -> None:
         overrides.append(_job_names(overrides))
     main = hydra.main(config_path=f"pkg://{CONF}", config_name="config", version_base=VERSION_BASE)(run_job)
     # Hydra's parser takes the overrides only as one unbroken run.
-    with _as_hydra_needs_it([*overrides, *flags]), _forwarding_signals():
+    with _as_hydra_needs_it([*overrides, *flags]), our_sources(), _forwarding_signals():
         try:
             main()
         except Refused as refused:
@@ -67,14 +68,12 @@ def _forwarding_signals() -> contextlib.AbstractContextManager[None]:
     seen: list[int] = []
 
     def forward(signum: int, _frame: object) -> None:
-        workers = []
-        for child in psutil.Process().children():
-            with contextlib.suppress(psutil.Error):
-                if "LokyProcess" in " ".join(child.cmdline()):
-                    child.terminate()
-                    workers.append(child)
+        workers = [child for child in multiprocessing.active_children() if "LokyProcess" in child.name]
+        if sys.platform != "win32":  # there, this would kill them, and the console has told them already
+            for worker in workers:
+                worker.terminate()
         if not workers or (signum == signal.SIGINT and signum in seen):
             raise Interrupted(signum)
         seen.append(signum)
 
-    return handling((signal.SIGINT, signal.SIGTERM), forward)
+    return handling(known("SIGINT", "SIGTERM", "SIGBREAK"), forward)

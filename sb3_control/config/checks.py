@@ -110,6 +110,13 @@ def _net_problems(config: Config) -> Iterator[str]:
 
 def check_effective(config: Config, keys: Iterable[str]) -> None:
     """Refuse an option on the command line that another setting switches off."""
+    for key in keys:
+        if needed := needed_for(config, key):
+            raise UserError(f"{key} has no effect without {needed}.")
+
+
+def needed_for(config: Config, key: str) -> str | None:
+    """The setting that would switch this option on; None if it is on."""
     algo = config.algo
     switches = (
         (("noise.sigma", "noise.schedule"), config.noise.kind != "none", "noise.kind=gaussian or ou"),
@@ -137,10 +144,7 @@ def check_effective(config: Config, keys: Iterable[str]) -> None:
             for name, schedule in _schedules(config).items()
         ),
     )
-    for key in keys:
-        for dependents, on, needed in switches:
-            if within(key, dependents) and not on:
-                raise UserError(f"{key} has no effect without {needed}.")
+    return next((needed for dependents, on, needed in switches if within(key, dependents) and not on), None)
 
 
 def _schedules(config: Config) -> dict[str, Schedule]:

@@ -37,10 +37,12 @@ class Export(Section):
 
 
 class Tune(Section):
-    trials: Natural = option(20, "Trials that this command adds to the study.")
+    trials: Natural = option(20, "Trials that this command adds; a study's first has the starting settings.")
     sampler: Literal["tpe", "random", "grid"] = option("tpe", "How settings are drawn.")
     seeds: Annotated[list[Seed], Field(min_length=1)] = option([101, 102], "The seeds of every trial.")
     objective: Literal["score", "time"] = option("score", "Mean score, or seconds to the threshold.")
+    finalists: Count = option(3, "The best trials that are run again beside the starting settings.")
+    fresh_seeds: Annotated[Count, Field(le=1000)] = option(5, "A winner beats those on so many new seeds.")
     prune: bool = option(True, "End a trial that is below the median of earlier ones.")
     study: Text | None = option(None, "The study's directory; null is outputs/tune_ENV_ALGO.")
     search: Tree = option({}, "The space: conf/search/ALGO.yaml, or search=NAME.")
@@ -48,4 +50,4 @@ class Tune(Section):
 
 class Dashboard(Section):
     entity: Text | None = option(None, "The W&B team or user; null only lists the panels.")
-    project: Text = option("sb3_control", "W&B project.")
+    project: Text = option("sb3_control", "W&B project; unless given, WANDB_PROJECT wins.")

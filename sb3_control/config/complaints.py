@@ -16,7 +16,6 @@ from .overrides import GROUPS
 from .schema import Config
 from .tree import fields, within
 
-NO_HEADER = "An experiment's file needs '# @package _global_' as its very first line, before any '---'."
 _CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError)
 
 
@@ -51,8 +50,6 @@ def _explain(error: BaseException, schema: type[BaseModel]) -> str:
         return f"There is no {group}={name}.{suggest(name, error.options)} Choose from: {listed}."
     if isinstance(error, OverrideParseException):
         return f"Cannot read the argument {error.override!r}. Write KEY=VALUE, and quote unusual values."
-    if "@experiment" in text:
-        return NO_HEADER
     if match := re.match(r"Could not override '([^']+)'", text):
         return _unknown(match[1], schema)
     if match := re.match(r"Ambiguous value for argument '(.*)'", text):

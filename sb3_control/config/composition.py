@@ -17,11 +17,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from ..errors import UserError
-from .complaints import NO_HEADER
 from .overrides import GROUPS
+from .sources import CONF as CONF
+from .sources import our_sources
 from .tree import Tree, flatten, merged
 
-CONF = "sb3_control.conf"
 VERSION_BASE = "1.3"
 _FAMILIES = {
     "algo.top_quantiles_to_drop_per_net": "tqc",
@@ -37,7 +37,7 @@ _composing = threading.RLock()
 
 def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None = None) -> DictConfig:
     """``conf/NAME.yaml``, with Hydra's own node. ``hydra.compose`` would need Hydra's one global instance."""
-    with _composing, _our_version_base():
+    with _composing, _our_version_base(), our_sources():
         import_module(CONF)
         setup_globals()
         search_path = create_config_search_path(f"pkg://{CONF}")
@@ -63,8 +63,6 @@ def _our_version_base() -> Iterator[None]:
 
 def to_tree(composed: DictConfig) -> Tree:
     """Our options as plain data."""
-    if "experiment" in composed:
-        raise UserError(NO_HEADER)
     ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     values = OmegaConf.to_container(ours, resolve=True, throw_on_missing=True)
     assert isinstance(values, dict)

@@ -1,5 +1,6 @@
 """Overrides as Hydra reads them, from what people type and from Python values."""
 
+import ast
 import functools
 import os
 import re
@@ -13,12 +14,14 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from ..errors import UserError
 from .schema import Config
 from .tree import Tree, fields, flatten, within
+from .yaml_file import TEXT_KEYS
 
 GROUPS = ("algo", "env", "experiment")
-_TEXT_KEYS = (
-    *("resume", "init_from", "run_dir", "policy", "video", "report", "runs", "out", "study", "entity"),
-    *("project", "env.executable", "env.behavior", "env.name", "wandb.name", "wandb.group", "wandb.project"),
-)
+_TEXT_KEYS = (*TEXT_KEYS, "run_dir", "policy", "video", "report", "runs", "out", "study", "entity", "project")
+_AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[\w.]+)?=)")
+"""A W&B agent writes ``--KEY=VALUE`` unless its sweep says otherwise."""
+_PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
+"""What Python prints and Hydra would refuse or misread: None, a tuple, a quoted key."""
 _DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 _WHOLE_KEYS = ("net.extractor", "algo.policy_kwargs.net_arch")
 """Options that a dict replaces. Hydra would merge it into what is there."""
@@ -37,7 +40,8 @@ def given(overrides: Sequence[str], values: Tree) -> Tree:
 def prepare(arguments: Sequence[str]) -> list[str]:
     """Keep paths and names as the text that was typed, and read ``env=Foo-v0`` as a Gymnasium id."""
     sweeping = bool({"-m", "--multirun"} & set(arguments))
-    return [prepared for argument in arguments for prepared in _prepared(argument, sweeping)]
+    bare = [_AS_FLAG.sub("", argument) for argument in arguments]
+    return [prepared for argument in bare for prepared in _prepared(argument, sweeping)]
 
 
 def _prepared(argument: str, sweeping: bool) -> list[str]:
@@ -45,6 +49,10 @@ def _prepared(argument: str, sweeping: bool) -> list[str]:
     key = key_of(head)
     if not equals or re.fullmatch(r"""'.*'|".*"|null""", value):
         return [argument]
+    if not sweeping and (printed := _as_python_prints(head, value)):
+        return printed
+    if key == "wandb.tags" and re.fullmatch(r"\[[\w .,:-]+\]", value):
+        return [f"{head}={_written([tag.strip() for tag in value[1:-1].split(',')])}"]
     if key == "env" and re.fullmatch(r"[^,]+-v\d+", value):
         return ["env=gym", f"env.id={quoted(value)}"]
     if key in _DIRECTORY_KEYS:
@@ -53,6 +61,24 @@ def _prepared(argument: str, sweeping: bool) -> list[str]:
         return [f"++{key}=null", f"++{key}={value}"] if not sweeping or "},{" not in value else [argument]
     several = (sweeping and "," in value) or (key == "runs" and re.fullmatch(r"\[.*\]", value))
     return [f"{head}={quoted(value)}"] if key in _TEXT_KEYS and not several else [argument]
+
+
+def _as_python_prints(head: str, value: str) -> list[str]:
+    """The overrides for a value in Python's spelling, which is that of a W&B sweep's agent; else none."""
+    by_agent, key = "WANDB_SWEEP_ID" in os.environ, key_of(head)
+    if key in _TEXT_KEYS:
+        wanted = by_agent and value == "None"
+    else:
+        wanted = bool(_PYTHON_ONLY.search(value)) or (by_agent and key.startswith("algo."))
+    if not wanted or "${" in value or head.startswith(("~", "-")) or key.startswith("hydra"):
+        return []
+    try:
+        meant = ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return []
+    return (
+        [] if key in (*GROUPS, "search") and not isinstance(meant, dict) else list(from_values({key: meant}))
+    )
 
 
 def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]:

@@ -34,7 +34,14 @@ def check_memory(config: Config, num_agents: int, observation_size: int, action_
 
 
 def check_network(config: Config) -> None:
-    _require(32 * _weights(config), "A network of these widths")
+    given = config.algo.policy_kwargs
+    quantiles = getattr(given, "n_quantiles", 1)  # TQC compares each with each
+    outputs = (given.n_critics or 1) * (quantiles if isinstance(quantiles, int) else 1)
+    _require(32 * _weights(config) * (given.n_critics or 1), "A network of these widths")
+    if outputs > (given.n_critics or 1):
+        _require(
+            16 * outputs**2 * (config.algo.batch_size or 1), f"algo.policy_kwargs.n_quantiles={quantiles}"
+        )
 
 
 def _require(needed: int, what: str) -> None:
@@ -43,7 +50,8 @@ def _require(needed: int, what: str) -> None:
         with contextlib.suppress(OSError, ValueError):
             free = min(free, int(Path(limit).read_text()))
     if needed > free:
-        raise UserError(f"{what} needs {needed / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} GB are free.")
+        gigabytes = min(needed, 10**30) / 1e9
+        raise UserError(f"{what} needs {gigabytes:,.1f} GB of memory, but {free / 1e9:,.1f} GB are free.")
 
 
 def _weights(config: Config) -> int:

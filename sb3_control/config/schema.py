@@ -22,9 +22,12 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_flag)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
+_FLOAT32 = Field(le=1e38)  # torch refuses a larger bound
 Whole = Annotated[int, BeforeValidator(_no_flag)]
 Count = Annotated[Whole, Field(ge=1)]
 Natural = Annotated[Whole, Field(ge=0)]
+Size = Annotated[Count, Field(lt=2**31)]
+Arch = Annotated[list[Count], Field(max_length=100)]
 Seed = Annotated[Natural, Field(lt=2**31)]
 Text = Annotated[str, Field(min_length=1)]
 Which = Literal["best", "last"]
@@ -61,18 +64,16 @@ class Code(Section):
 class Widths(Section):
     """SB3's way to give actor and critic different widths."""
 
-    pi: list[Count]
-    qf: list[Count] | None = None
-    vf: list[Count] | None = None
+    pi: Arch
+    qf: Arch | None = None
+    vf: Arch | None = None
 
 
 class PolicyArguments(Section):
     model_config = ConfigDict(extra="allow")
 
-    net_arch: list[Count] | Widths | None = option(
-        None, "Widths of the hidden layers; null is the algorithm's own."
-    )
-    n_critics: Count | None = option(None, "Number of Q-networks (off-policy).")
+    net_arch: Arch | Widths | None = option(None, "Widths of the hidden layers; null is the algorithm's own.")
+    n_critics: Annotated[Count, Field(le=1000)] | None = option(None, "Number of Q-networks (off-policy).")
     log_std_init: Number | None = option(None, "First log of the action's spread (PPO, A2C, gSDE).")
 
 
@@ -92,21 +93,25 @@ class Algo(Section):
     train_freq: Count | tuple[Count, Literal["step", "episode"]] | None = option(
         None, "Steps of the scene between rounds of updates; [1,episode] needs a single agent."
     )
-    gradient_steps: Annotated[Whole, Field(ge=-1)] | None = option(
+    gradient_steps: Annotated[Whole, Field(ge=-1, lt=2**31)] | None = option(
         None, "Updates per round; -1 is one per transition."
     )
     tau: Annotated[Share, Field(gt=0)] | None = option(None, "How far a target network moves at a time.")
     target_update_interval: Count | None = option(None, "Actor updates between moves of the targets.")
     policy_delay: Count | None = option(None, "Critic updates per actor update (TD3).")
     target_policy_noise: NonNegative | None = option(None, "Spread of the target action's noise (TD3).")
-    target_noise_clip: NonNegative | None = option(None, "Bound on that noise (TD3).")
+    target_noise_clip: Annotated[NonNegative, _FLOAT32] | None = option(None, "Bound on that noise (TD3).")
     ent_coef: NonNegative | Annotated[str, Field(pattern=r"^auto(_\d*\.?\d+(e-?\d+)?)?$")] | None = option(
         None, "Entropy weight; for SAC also auto, or auto_0.1 to start from 0.1."
     )
     target_entropy: Number | Literal["auto"] | None = option(None, "The entropy that auto aims at (SAC).")
-    n_epochs: Count | None = option(None, "Passes over a rollout (PPO).")
-    clip_range: Positive | None = option(None, "Bound on the change of the policy (PPO).")
-    clip_range_vf: Positive | None = option(None, "Bound on the change of the value (PPO).")
+    n_epochs: Size | None = option(None, "Passes over a rollout (PPO).")
+    clip_range: Annotated[Positive, _FLOAT32] | None = option(
+        None, "Bound on the change of the policy (PPO)."
+    )
+    clip_range_vf: Annotated[Positive, _FLOAT32] | None = option(
+        None, "Bound on the change of the value (PPO)."
+    )
     target_kl: Positive | None = option(None, "KL divergence at which an update stops early (PPO).")
     gae_lambda: Share | None = option(None, "Lambda of the advantage estimate (PPO, A2C).")
     normalize_advantage: bool | None = option(None, "Standardise advantages (PPO, A2C).")
@@ -134,7 +139,7 @@ class Env(Section):
     num_agents: Count | None = option(None, "Agents that act together; null is 1, or what the player has.")
     solve_score: Number | None = option(None, "Solved once the window's mean reaches this.")
     solve_window: Count = option(100, "Episodes in that window.")
-    recent_lives: Count | None = option(None, "Lives that choose the best policy; null is max(agents, 10).")
+    recent_lives: Size | None = option(None, "Lives that choose the best policy; null is max(agents, 10).")
     max_episode_steps: Count | None = option(None, "Truncate each life after this many steps.")
     goal_size: Positive | None = option(None, "Diameter of Reacher's goal.")
     goal_speed: Number | None = option(None, "Top speed of Reacher's goal, in degrees per tick.")
@@ -178,7 +183,7 @@ class Env(Section):
 
 class Net(Section):
     extractor: Code | None = option(None, "An SB3 features extractor, before the hidden layers.")
-    critic_arch: list[Count] | None = option(None, "The critic's widths; null is the actor's.")
+    critic_arch: Arch | None = option(None, "The critic's widths; null is the actor's.")
     activation: Activation | None = option(None, "Null is SB3's: relu off-policy, tanh on-policy.")
     norm: Literal["none", "batch", "layer"] = option("none", "Normalisation of hidden layers.")
     norm_in: Literal["both", "actor", "critic"] = option("both", "The networks that have it.")
@@ -191,7 +196,9 @@ class Net(Section):
     init: Literal["sb3", "fan_in"] = option(
         "sb3", "fan_in: uniform in 1/sqrt(fan-in), with a small last layer."
     )
-    last_layer_bound: Positive = option(3e-3, "Bound on the last layer's first weights under fan_in.")
+    last_layer_bound: Annotated[Positive, _FLOAT32] = option(
+        3e-3, "Bound on the last layer's first weights under fan_in."
+    )
 
 
 class Schedule(Section):
@@ -251,13 +258,15 @@ class Checkpoint(Section):
 
 class Wandb(Section):
     mode: Literal["auto", "online", "offline", "disabled"] = option(
-        "auto", "auto follows WANDB_MODE, else is online if there are credentials."
+        "auto", "auto follows WANDB_MODE and `wandb offline`, else is online if there are credentials."
     )
-    project: Text = option("sb3_control", "W&B project.", pattern=r"^[^/\\#?%:]{1,128}$")
-    entity: Text | None = option(None, "W&B team or user.")
-    name: Text | None = option(None, "Null is the run directory's name.")
-    group: Text | None = option(None, "Null is the sweep's name, if any.")
-    tags: list[Annotated[Text, Field(max_length=64)]] = option([], "W&B tags.")
+    project: Text = option(
+        "sb3_control", "W&B project; unless given, WANDB_PROJECT wins.", pattern=r"^[^/\\#?%:]{1,128}$"
+    )
+    entity: Text | None = option(None, "W&B team or user; null is WANDB_ENTITY.")
+    name: Text | None = option(None, "Null is WANDB_NAME, or the run directory's name.")
+    group: Text | None = option(None, "Null is WANDB_RUN_GROUP, or the sweep's name.")
+    tags: list[Annotated[Text, Field(max_length=64)]] = option([], "W&B tags; unless given, WANDB_TAGS.")
     video: bool = option(True, "Log a short video of the best policy at the end.")
 
 

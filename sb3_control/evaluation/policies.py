@@ -9,7 +9,6 @@ import numpy as np
 
 from .. import wrappers
 from ..config.code import check_trust
-from ..config.resolve import parse
 from ..config.schema import Config
 from ..config.tree import Tree
 from ..errors import UserError
@@ -30,7 +29,7 @@ def read_policy(path: Path, checkpoint: str, trust: bool) -> Policy:
 
 def trusted_config(run: Run, trust: bool = False) -> Config:
     """The run's config, unless it names code that the user has not vouched for."""
-    config = parse(run.config())
+    config = run.checked_config()
     check_trust(config, trust)
     return config
 

@@ -32,6 +32,8 @@ def _base(policy: Policy, composed: Tree, keys: Collection[str]) -> Tree:
         return composed | {"wrappers": composed["wrappers"] or own.model_dump()["wrappers"]}
     if "env.executable" in keys:
         return own.model_dump() | {"editor": False}
+    if "env.editor" in keys and composed["editor"]:
+        return own.model_dump() | {"executable": None}
     if own.backend == "Unity" and own.id:
         print("This run was trained in a Unity player. Add env.executable=PATH to play it there.")
     return own.without_player().model_dump()  # a saved executable is never started

@@ -28,7 +28,11 @@ def card(run: Run) -> str:
     head = "".join(f"<th>{label}</th>" for label in figures)
     cells = "".join(f"<td>{escape(_shown(value))}</td>" for value in figures.values())
     html = f"<p><code>{escape(str(run.path))}</code></p><table><tr>{head}</tr><tr>{cells}</tr></table>"
-    if picture := curve_png(run, _threshold(run)):
+    try:
+        picture = curve_png(run, _threshold(run))
+    except UserError as error:
+        return f"{html}<p>{escape(str(error))}</p>"
+    if picture:
         html += f'<img alt="Learning curve" src="data:image/png;base64,{base64.b64encode(picture).decode()}">'
     return html
 

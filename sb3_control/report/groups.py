@@ -5,22 +5,19 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import fmean, median
 
 from numpy.typing import ArrayLike
 
-from ..config.schema import FUNCTIONS, Config
-from ..config.tree import Tree, defaults, flatten, within
-from ..errors import UserError
-from ..runs.directory import Run
+from ..config.schema import FUNCTIONS
+from ..config.tree import Tree, within
 from ..scoring import Episode
 from ..wrappers import Array
 
 FINAL_EPISODES = 10
-_DEFAULTS = flatten(defaults(Config))
+"""The most episodes in a final score, which is the mean of a run's last tenth."""
 _INCIDENTAL = (
-    *("seed", "resume", "trust", "console", "tensorboard", "checkpoint", "wandb"),
+    *("seed", "resume", "trust", "console", "tensorboard", "checkpoint", "wandb", "threads", "device"),
     *("env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
 )
 
@@ -39,15 +36,17 @@ class Record:
     network: str = ""
     first: Episode | None = None
     solved: Episode | None = None
+    faults: list[str] = field(default_factory=list)
 
     @property
     def threshold(self) -> float | None:
         value = self.config.get("env.solve_score")
-        return value if isinstance(value, int | float) else None
+        return value if isinstance(value, int | float) and abs(value) < 1e150 else None
 
     @property
     def final_score(self) -> float | None:
-        return fmean(row.score for row in self.scores[-FINAL_EPISODES:]) if self.scores else None
+        count = min(max(len(self.scores) // 10, 1), FINAL_EPISODES)
+        return fmean(row.score for row in self.scores[-count:]) if self.scores else None
 
     @property
     def settings(self) -> dict[str, str]:
@@ -97,29 +96,9 @@ class Group:
 
 
 def show(value: object) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:  # 10 and 10.0 are one setting
+        value = int(value)
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
-
-
-def read(path: Path, name: str) -> Record:
-    try:
-        run = Run(path)
-    except UserError as error:
-        return Record(name, note=str(error))
-    summary = run.summary
-    record = Record(name, str(summary.get("status", "no summary")), str(summary.get("error") or ""))
-    record.scores, record.network = run.scores(), str(run.meta.get("network", ""))
-    try:
-        record.config = _DEFAULTS | flatten(run.config())  # an older run lacks the newer options
-    except UserError as error:
-        record.note = str(error)
-    algo = str(record.config.get("algo._target_", summary.get("algo", "?"))).rpartition(".")[2].lower()
-    backend, features = summary.get("backend") or run.meta.get("backend"), record.config.get("features")
-    task = record.config.get("env.name", summary.get("env", "?"))
-    record.labels = (str(task), algo, str(backend or "?"), str(summary.get("features") or features or "?"))
-    by_number = {str(row.episode): row for row in record.scores}
-    record.first = by_number.get(str(summary.get("first_episode_at_threshold")))
-    record.solved = by_number.get(str(summary.get("solved_episode")))
-    return record
 
 
 def group(records: Iterable[Record]) -> list[Group]:

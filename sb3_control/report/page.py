@@ -25,11 +25,12 @@ p { color: #556; font-size: 13px }
 </style>
 <h1>sb3_control report</h1>
 """  # noqa: E501
-_METHOD = f"""<p>A row pools runs that differ only in their seed. Episodes and seconds are medians; a run that
-never got there counts as never. A run's final score is the mean of its last {FINAL_EPISODES} episodes. A row
-gives the interquartile mean of those and a 95% bootstrap interval, which is too narrow with few seeds.</p>"""
-_CURVES = f"""<p>Lines are means over seeds, bands run from the worst seed to the best, and the dashed line is
-the threshold. At most the best {MOST_CURVES} rows are drawn.</p>"""
+_METHOD = f"""<p>A row pools runs that differ only in their seed, threads, device and logging. Episodes and
+seconds are medians; a run that never got there counts as never. A run's final score is the mean of the last
+tenth of its episodes: at least one, and at most {FINAL_EPISODES}. A row gives the interquartile mean of those
+and a 95% bootstrap interval, which is too narrow with few seeds.</p>"""
+_CURVES = f"""<p>Where all seeds have data, a line is their mean and a band runs from the worst to the best;
+elsewhere each is a thin line. The dashed line is the threshold. At most {MOST_CURVES} rows are drawn.</p>"""
 
 
 def _cell(text: str) -> str:

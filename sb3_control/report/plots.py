@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -15,6 +16,7 @@ from .groups import Group
 from .tables import brief, printable
 
 MOST_CURVES = 10
+Middle = Callable[[Array, int], Array]
 
 
 def _by_episode(group: Group) -> tuple[Array, Array]:
@@ -29,31 +31,35 @@ def _by_time(group: Group) -> tuple[Array, Array]:
     runs = [
         np.array([(row.wall_seconds, row.score) for row in r.scores]).T for r in group.records if r.scores
     ]
-    start, end = min(times[0] for times, _ in runs), max(times[-1] for times, _ in runs)
-    seconds = np.linspace(start, end, 400 if end > start else 1)
+    ends = [times[index] for times, _ in runs for index in (0, -1)]
+    seconds = np.union1d(np.linspace(min(ends), max(ends), 400), ends)
     return seconds, np.array([np.interp(seconds, times, scores, np.nan, np.nan) for times, scores in runs])
 
 
-def curves(
-    groups: list[Group], middle: Callable[[Array, int], Array] = np.nanmean, scale: str = "linear"
-) -> bytes:
-    """A PNG of the first groups: the ``middle`` of the seeds that got so far, and their range."""
+def _draw(axes: Axes, x: Array, scores: Array, middle: Middle, colour: str) -> Line2D:
+    """A mean over whichever seeds are there would jump as they come and go."""
+    shared = np.isfinite(scores.sum(axis=0))
+    if not shared.all():
+        inner = shared & np.r_[True, shared[:-1]] & np.r_[shared[1:], True]
+        marker = "." if np.isfinite(scores).sum(axis=1).min() < 2 else None
+        axes.plot(x, np.where(inner, np.nan, scores).T, color=colour, linewidth=0.6, alpha=0.6, marker=marker)
+    x, scores = x[shared], scores[:, shared]
+    axes.fill_between(x, scores.min(axis=0), scores.max(axis=0), color=colour, alpha=0.18, linewidth=0)
+    return axes.plot(x, middle(scores, 0), color=colour, marker="." if len(x) < 4 else None)[0]
+
+
+def curves(groups: list[Group], middle: Middle = np.nanmean, scale: str = "linear") -> bytes:
+    """A PNG of the first groups: the ``middle`` of the seeds and their range, where all have data."""
     shown = groups[:MOST_CURVES]
     varying = [index for index in (2, 3) if len({group.labels[index] for group in shown}) > 1]
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # times that no seed covers, and glyphs that the font lacks
+        warnings.simplefilter("ignore")  # glyphs that the font lacks
         figure = Figure(figsize=(11, 4.2 + 0.22 * len(shown)), dpi=120, layout="constrained")
         panels = figure.subplots(1, 2, sharey=True)
         for axes, arrange, unit in zip(
             panels, (_by_episode, _by_time), ("episode", "wall time (s)"), strict=True
         ):
-            lines: list[Line2D] = []
-            for index, group in enumerate(shown):
-                (x, scores), colour = arrange(group), f"C{index}"
-                axes.fill_between(
-                    x, np.nanmin(scores, 0), np.nanmax(scores, 0), color=colour, alpha=0.18, linewidth=0
-                )
-                lines += axes.plot(x, middle(scores, 0), color=colour, marker="." if len(x) < 4 else None)
+            lines = [_draw(axes, *arrange(group), middle, f"C{index}") for index, group in enumerate(shown)]
             for threshold in {group.records[0].threshold for group in shown} - {None}:
                 axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
             axes.set(xlabel=unit, xscale=scale)

@@ -1,29 +1,39 @@
 """What is in a run directory, and how it is read."""
 
 import contextlib
-import csv
-import json
 import logging
-import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import yaml
 from numpy.typing import NDArray
 
 from .. import files
-from ..config.tree import Tree
+from ..config.resolve import parse
+from ..config.schema import Config
+from ..config.tree import Tree, flatten
+from ..config.yaml_file import read_yaml
 from ..errors import UserError
 from ..scoring import Episode
+from .json_file import read_json
+from .score_file import check_complete, read_scores
 from .state import load_state
 
 FORMAT_VERSION = 1
 CONFIG, SUMMARY, SCORES, META = "config.yaml", "summary.json", "scores.csv", "meta.json"
 LOG, PLAYER_LOG, CURVE, VIDEO, LOCK = "train.log", "player.log", "curve.png", "best.gif", ".lock"
 CHECKPOINTS, TENSORBOARD, STATE, REPLAY = "checkpoints", "tensorboard", "state.pt", "replay.npz"
+WAITING = "scores.waiting.csv"
+"""The rows that came while another program held ``scores.csv``."""
+_OURS = (CONFIG, SUMMARY, SCORES, META, CHECKPOINTS, LOG, CURVE, VIDEO, WAITING)
+_IN_EVERY_CONFIG = (
+    *("features", "algo._target_", "env.solve_score", "net.activation", "optim.schedule.kind"),
+    *("noise.kind", "replay.prioritized", "normalize.obs", "normalize.clip"),
+)
+"""A file that was cut short lacks the last of these, and its defaults would make another run of it."""
 
 Arrays = Mapping[str, NDArray[np.generic]]
 log = logging.getLogger("sb3_control")
@@ -36,26 +46,38 @@ class Snapshot(NamedTuple):
 
 
 def find_runs(root: Path) -> Iterator[Path]:
-    for folder, folders, names in os.walk(root):
+    """Also the folders that cannot be listed, since they may be runs."""
+    shut: list[OSError] = []
+    for folder, folders, names in os.walk(root, onerror=shut.append):
         folders.sort()
+        if any(name.endswith(".wandb") for name in names):  # W&B's files hold a copy of the best model
+            folders.clear()
         if SUMMARY in names or SCORES in names:
             folders[:] = [name for name in folders if name not in (CHECKPOINTS, TENSORBOARD, "wandb")]
             yield Path(folder)
+    yield from (Path(error.filename) for error in shut if isinstance(error, PermissionError))
+
+
+def in_the_way(path: Path) -> list[str]:
+    """What a new run in ``path`` would overwrite. The files of a run that never began do not count."""
+    names = [name for name in _OURS if os.path.lexists(path / name)]
+    with contextlib.suppress(UserError):
+        run = Run(path)
+        aborted = run.summary.get("status") == "failed" or CONFIG not in names
+        if "format_version" in run.summary and aborted and not (CHECKPOINTS in names or run.has_results()):
+            return [name for name in names if name in (CURVE, VIDEO)]
+    return names
 
 
 def holds_run(path: Path) -> bool:
-    """Whether a new run in ``path`` would overwrite something. A run that never began does not count."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        summary = json.loads((path / SUMMARY).read_bytes())
-        aborted = summary["status"] == "failed" or not (path / CONFIG).exists()
-        if (
-            summary["format_version"]
-            and aborted
-            and not summary["episodes"]
-            and not (path / CHECKPOINTS).exists()
-        ):
-            return False
-    return any((path / name).exists() for name in (CONFIG, SUMMARY, SCORES, META, CHECKPOINTS, LOG))
+    return bool(in_the_way(path))
+
+
+def check_output(path: Path) -> None:
+    """Refuse, before the work that would fill it, a path that cannot be written or is part of a run."""
+    files.check_writable(path)
+    if path.name in (CONFIG, SUMMARY, SCORES, META, LOG) and os.path.lexists(path.with_name(CHECKPOINTS)):
+        raise UserError(f"{path} belongs to a run. Choose another name.")
 
 
 class Run:
@@ -63,61 +85,82 @@ class Run:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        if not self.path.is_dir():
-            raise UserError(f"There is no directory {self.path}.")
-        if not any((self.path / name).is_file() for name in (CONFIG, SUMMARY, SCORES)):
+        try:
+            if not self.path.is_dir():
+                raise UserError(f"There is no directory {self.path}.")
+            is_run = any((self.path / name).is_file() for name in (CONFIG, SUMMARY, SCORES))
+        except OSError as error:
+            raise files.cannot_read(self.path, error) from None
+        if not is_run:
             below = next(find_runs(self.path), None)
             raise UserError(f"{self.path} is not a run directory." + (f" {below} is one." if below else ""))
+        self.faults: dict[str, str] = {}
+        """Why ``summary.json`` or ``meta.json`` cannot be read, and so counts as empty."""
         self.summary, self.meta = self._json(SUMMARY), self._json(META)
         version = self.summary.get("format_version", self.meta.get("format_version", FORMAT_VERSION))
         if version != FORMAT_VERSION:
             raise UserError(
-                f"{self.path} has format {version}; this release reads {FORMAT_VERSION}. Upgrade it."
+                f"{self.path} has format {version!s:.40}; this release reads {FORMAT_VERSION}. Upgrade it."
             )
 
     def _json(self, name: str) -> Tree:
         try:
-            values = json.loads((self.path / name).read_bytes())
-        except (OSError, ValueError):
+            return read_json(self.path / name) if self._has(name) else {}
+        except files.Damaged as error:
+            self.faults[name] = str(error)
             return {}
-        return values if isinstance(values, dict) else {}
+
+    def _has(self, name: str) -> bool:
+        return os.path.lexists(self.path / name)
 
     def config(self) -> Tree:
         """The resolved config as plain data: ``${...}`` stays text."""
-        try:
-            text = (self.path / CONFIG).read_bytes()
-            values = yaml.load(text, yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader)
-        except (OSError, yaml.YAMLError) as error:
-            raise files.Damaged(f"Cannot read {self.path / CONFIG}: {' '.join(str(error).split())}") from None
+        values = read_yaml(self.path / CONFIG)
         if not isinstance(values, dict):
             raise files.Damaged(f"{self.path / CONFIG} holds no settings.")
         return values
 
+    def checked_config(self) -> Config:
+        values = self.config()
+        present = flatten(values)
+        for key in (key for key in _IN_EVERY_CONFIG if key not in present):
+            raise files.Damaged(f"{self.path / CONFIG} is incomplete: it lacks {key}.")
+        try:
+            return parse(values)
+        except UserError as error:
+            raise files.Damaged(f"In {self.path / CONFIG}: {str(error).splitlines()[0]}") from None
+
     def scores(self) -> list[Episode]:
-        """The rows up to the first that is torn."""
-        rows: list[Episode] = []
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, OverflowError, csv.Error):
-            lines = (self.path / SCORES).read_text("utf-8-sig", "replace").split("\n")[:-1]
-            for row in csv.DictReader(lines):
-                number, score, low, high, window, steps, seconds = (
-                    float(row[key]) for key in Episode._fields
-                )
-                if not math.isfinite(score + window + seconds):
-                    break
-                rows.append(Episode(int(number), score, low, high, window, int(steps), seconds))
+        """Every episode from the first. A file that could be misread is refused."""
+        rows = read_scores(self.path / SCORES) if self._has(SCORES) else []
+        if self._has(WAITING):
+            rows += [row for row in read_scores(self.path / WAITING) if row.episode > len(rows)]
+        check_complete(rows, self.path / SCORES)
         return rows
+
+    def has_results(self) -> bool:
+        """Whether training it from the start would overwrite weights or scores."""
+        try:
+            policies = any(self._has(f"{CHECKPOINTS}/{which}.pt") for which in ("best", "last"))
+            return bool(policies or self.checkpoints() or self.summary.get("episodes") or self.scores())
+        except files.Damaged:
+            return True
 
     def policy_path(self, which: str) -> Path:
         """``best`` is ``last`` until a life has ended."""
         for name in (which, "last"):
-            if (path := self.path / CHECKPOINTS / f"{name}.pt").is_file():
+            if self._has(f"{CHECKPOINTS}/{name}.pt"):
                 if name != which:
                     log.warning("%s has no best policy; taking the last.", self.path)
-                return path
+                return self.path / CHECKPOINTS / f"{name}.pt"
         raise UserError(f"{self.path} has no saved {which} policy.")
 
     def policy(self, which: str) -> Tree:
-        return load_state(self.policy_path(which))
+        path = self.policy_path(which)
+        policy = load_state(path)
+        if not isinstance(policy.get("weights"), dict):
+            raise files.Damaged(f"{path} is not a policy of sb3_control.")
+        return policy
 
     def best_model_files(self) -> list[Path]:
         """The files that make a directory in which ``enjoy`` finds the best policy; none if there is none."""
@@ -126,4 +169,14 @@ class Run:
 
     def checkpoints(self) -> list[Path]:
         """Newest first."""
-        return sorted((self.path / CHECKPOINTS).glob("step-*"), reverse=True)
+        named = (self.path / CHECKPOINTS).glob("step-*")
+        ours = (path for path in named if re.fullmatch(r"step-\d{12}", path.name))
+        whole_or_torn = (path for path in ours if any(os.path.lexists(path / n) for n in (STATE, REPLAY)))
+        return sorted(whole_or_torn, reverse=True)
+
+    def check_resumable(self) -> None:
+        if not self.checkpoints() and self.has_results():
+            raise self._no_checkpoint()
+
+    def _no_checkpoint(self) -> UserError:
+        return UserError(f"{self.path} has no intact checkpoint. init_from= can start from its policy.")

@@ -1,20 +1,22 @@
 """Writes a run directory, so that a kill at any moment leaves one that opens."""
 
+import contextlib
 import json
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 import filelock
-import numpy as np
-import yaml
 
 from .. import files
 from ..config.tree import Tree
+from ..config.yaml_file import as_yaml
 from ..errors import UserError
 from ..scoring import Episode
+from . import checkpoint_folder
 from .directory import (
     CHECKPOINTS,
     CONFIG,
@@ -24,30 +26,45 @@ from .directory import (
     LOG,
     META,
     PLAYER_LOG,
-    REPLAY,
     SCORES,
-    STATE,
     SUMMARY,
     TENSORBOARD,
     VIDEO,
+    WAITING,
     Run,
     Snapshot,
-    holds_run,
+    in_the_way,
 )
-from .state import check_archive, load_state, save_state
+from .score_writer import ScoreWriter
+from .state import load_state, save_state
 
 log = logging.getLogger("sb3_control")
+_FIRST_SUMMARY = {
+    "format_version": FORMAT_VERSION,
+    "status": "running",
+    "episodes": 0,
+    "env_steps": 0,
+    "wall_seconds": 0.0,
+    **dict.fromkeys(("solved_episode", "first_episode_at_threshold", "window_mean")),
+}
 
 
 class RunWriter(Run):
-    """A run directory that this process alone may write, until ``close``."""
+    """A run directory that this process alone may write, until ``close``.
+
+    What it must overwrite and cannot make again, it first copies to ``checkpoints/superseded``.
+    """
 
     def __init__(self, path: str | Path, config: Tree | None = None, meta: Tree | None = None) -> None:
         """Claim ``path`` for a new run with this config; without one, reopen the run in it."""
         self.path = path = Path(path).expanduser()
+        self.faults = {}
         if config is None:
             super().__init__(path)
-        self._unwritten: list[Episode] = []
+        else:
+            self._check_free()
+        self._scores = ScoreWriter(path / SCORES, path / WAITING, self._keep)
+        self._postponed: dict[str, Callable[[], None]] = {}
         self._lock = filelock.FileLock(path / LOCK, timeout=0)
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -60,113 +77,119 @@ class RunWriter(Run):
             if config is not None:
                 self._create(config, meta or {})
             else:
+                self.summary = _FIRST_SUMMARY | self.summary
                 files.remove_partial(path)
                 files.remove_partial(path / CHECKPOINTS)
         except BaseException:
             self.close()
             raise
         self.log_path, self.player_log_path = path / LOG, path / PLAYER_LOG
-        self.curve_path, self.video_path, self.tensorboard_path = (
-            path / CURVE,
-            path / VIDEO,
-            path / TENSORBOARD,
-        )
+        self.curve_path, self.video_path = path / CURVE, path / VIDEO
+        self.tensorboard_path = path / TENSORBOARD
 
-    def _create(self, config: Tree, meta: Tree) -> None:
-        if holds_run(self.path):
+    def _check_free(self) -> None:
+        names = in_the_way(self.path)
+        if SUMMARY in names:
             raise UserError(
                 f"{self.path} already holds a run. Continue it with resume=, or choose another directory."
             )
-        self.summary = {"format_version": FORMAT_VERSION, "status": "running"}
-        self.summary |= {"episodes": 0, "env_steps": 0, "wall_seconds": 0.0}
-        self.summary |= dict.fromkeys(("solved_episode", "first_episode_at_threshold", "window_mean"))
-        self.meta = {"format_version": FORMAT_VERSION}
+        if names:
+            raise UserError(f"{self.path} already holds a run's {names[0]}. Choose another directory.")
+
+    def _create(self, config: Tree, meta: Tree) -> None:
+        self._check_free()  # again, now that nobody else can begin one
+        self.summary, self.meta = dict(_FIRST_SUMMARY), {}
         self.update_summary(backend=meta.get("backend"), features=config.get("features"))
         self.update_meta(**meta)
-        self.write_config(config)
+        files.write_text(self.path / CONFIG, as_yaml(config))
         self.write_scores([])
 
     def write_config(self, config: Tree) -> None:
-        files.write_text(self.path / CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        text = as_yaml(config)
+        with contextlib.suppress(files.Damaged):
+            if self.config() == config:
+                return
+            if as_yaml(self.config()).encode() != (self.path / CONFIG).read_bytes():  # the user's comments
+                self._keep(self.path / CONFIG)
+        self._write(CONFIG, partial(files.write_text, text=text))
 
     def update_summary(self, **changes: object) -> None:
         self.summary |= changes
         text = json.dumps(self.summary, indent=2) + "\n"
-        files.write_text(self.path / SUMMARY, text, durable="status" in changes)
+        self._write(SUMMARY, partial(files.write_text, text=text, durable="status" in changes))
 
     def update_meta(self, **changes: object) -> None:
-        self.meta |= changes
-        files.write_text(self.path / META, json.dumps(self.meta, indent=2) + "\n")
+        self.meta = {"format_version": FORMAT_VERSION} | self.meta | changes
+        self._write(META, partial(files.write_text, text=json.dumps(self.meta, indent=2) + "\n"))
 
     def write_scores(self, rows: Sequence[Episode]) -> None:
-        files.write_text(self.path / SCORES, "".join(map(_line, [Episode._fields, *rows])))
+        self._scores.write(rows)
 
     def append_score(self, row: Episode) -> None:
-        self._unwritten.append(row)
-        try:
-            with (self.path / SCORES).open("a", encoding="utf-8", newline="") as file:
-                file.writelines(map(_line, self._unwritten))
-            self._unwritten.clear()
-        except PermissionError:  # on Windows, a spreadsheet locks the file that it shows
-            if len(self._unwritten) == 1:
-                log.warning("%s is locked. Close it, and the rows will follow with the next episode.", SCORES)
-        except OSError as error:
-            raise files.cannot_write(self.path / SCORES, error) from error
+        self._scores.append(row)
 
     def save_policy(self, which: str, policy: Tree) -> None:
-        save_state(self.path / CHECKPOINTS / f"{which}.pt", {"format_version": FORMAT_VERSION, **policy})
+        state = {"format_version": FORMAT_VERSION, **policy}
+        self._write(f"{CHECKPOINTS}/{which}.pt", partial(save_state, state=state))
+
+    def keep_policies_unlike(self, env_steps: dict[str, int | None]) -> None:
+        """Before a checkpoint's policies take their place. ``env_steps`` says when each of those was made."""
+        for which, steps in env_steps.items():
+            path = self.path / CHECKPOINTS / f"{which}.pt"
+            with contextlib.suppress(files.Damaged):
+                if not path.exists() or load_state(path).get("env_steps", -1) == steps:
+                    continue
+            self._keep(path)
+
+    def _write(self, name: str, write: Callable[[Path], None]) -> None:
+        """A file that another program holds is written when the run ends, if not before."""
+        if self.faults.pop(name, None):
+            self._keep(self.path / name)
+        try:
+            write(self.path / name)
+            self._postponed.pop(name, None)
+        except files.Locked as error:
+            if name not in self._postponed:
+                log.warning("%s Training goes on.", error)
+            self._postponed[name] = partial(write, self.path / name)
+
+    @cached_property
+    def _superseded(self) -> Path:
+        return files.unused(self.path / CHECKPOINTS / "superseded")
+
+    def _keep(self, path: Path) -> None:
+        copy = files.unused(self._superseded / path.name)
+        try:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+        except OSError as error:
+            raise UserError(f"Cannot keep a copy of {path}: {error.strerror or error}.") from None
+        log.info("The %s that was there is kept as %s.", path.name, copy)
 
     def save_checkpoint(self, env_steps: int, snapshot: Snapshot, keep: int) -> None:
-        """The checkpoint appears whole, by one rename. Older ones go only after that."""
-        folder = self.path / CHECKPOINTS
-        partial, final = folder / ".partial", folder / f"step-{env_steps:012d}"
-        try:
-            shutil.rmtree(partial, ignore_errors=True)
-            save_state(partial / STATE, {"format_version": FORMAT_VERSION, **snapshot.state})
-            if snapshot.replay is not None:
-                with files.replacing(partial / REPLAY) as path:
-                    np.savez(path, allow_pickle=False, **snapshot.replay)
-            partial.rename(final)
-            for old in self.checkpoints()[keep:]:
-                self._remove(old)
-        except OSError as error:
-            raise files.cannot_write(final, error) from error
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+        """Older ones go only once the new one is whole."""
+        checkpoint_folder.write(self.path / CHECKPOINTS / f"step-{env_steps:012d}", snapshot)
+        for old in self.checkpoints()[keep:]:
+            checkpoint_folder.remove(old)
 
     def drop_checkpoints(self) -> None:
         """Free the space that resuming needs. The policies stay."""
         for checkpoint in self.checkpoints():
-            self._remove(checkpoint)
-
-    def _remove(self, checkpoint: Path) -> None:
-        doomed = checkpoint.with_name(".doomed")
-        shutil.rmtree(doomed, ignore_errors=True)
-        shutil.rmtree(checkpoint.rename(doomed), ignore_errors=True)
+            checkpoint_folder.remove(checkpoint)
 
     def load_checkpoint(self) -> Snapshot | None:
         """The newest intact checkpoint; None if the run never wrote one. Torn ones are set aside."""
+        self.check_resumable()
         checkpoints = self.checkpoints()
         for index, folder in enumerate(checkpoints):
             try:
-                state, has_replay = load_state(folder / STATE), (folder / REPLAY).exists()
+                snapshot = checkpoint_folder.read(folder, has_fallback=index + 1 < len(checkpoints))
             except files.Damaged as error:
-                log.warning("%s Trying the checkpoint before it.", error)
-                continue
-            try:
-                if has_replay:
-                    check_archive(folder / REPLAY)
-            except files.Damaged as error:
-                log.warning("%s", error)
-                if index + 1 < len(checkpoints):
-                    continue
-                has_replay = False
-            for torn in checkpoints[:index]:
-                shutil.rmtree(torn.with_name("damaged"), ignore_errors=True)
-                torn.rename(torn.with_name("damaged"))
-            return Snapshot(state, np.load(folder / REPLAY) if has_replay else None)
-        if checkpoints or self.scores():
-            raise UserError(f"{self.path} has no intact checkpoint. init_from= can start from its policy.")
+                raise UserError(f"{error} {self._no_checkpoint()}") from None
+            if snapshot:
+                for torn in checkpoints[:index]:
+                    checkpoint_folder.set_aside(torn)
+                return snapshot
         return None
 
     def discard(self) -> None:
@@ -177,6 +200,12 @@ class RunWriter(Run):
         (self.path / LOCK).unlink(missing_ok=True)
 
     def close(self) -> None:
+        for write in [self._scores.close, *self._postponed.values()]:
+            try:
+                write()
+            except UserError as error:
+                log.warning("%s Then resume= brings it up to date.", error)
+        self._postponed.clear()
         self._lock.release()
 
     def __enter__(self) -> Self:
@@ -184,7 +213,3 @@ class RunWriter(Run):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _line(values: Sequence[object]) -> str:
-    return ",".join(map(str, values)) + "\n"

@@ -1,7 +1,8 @@
 """Where a run's progress goes: the console and its log, a plot, TensorBoard and W&B."""
 
+from ..terminal import shell_argument
 from .base import Tracker
-from .console import Console, shell_argument
+from .console import Console
 from .curve import plot_curve
 from .wandb_run import WandbRun
 

@@ -51,5 +51,30 @@ def cautions(config: Config, num_agents: int, life_steps: int | None) -> Iterato
         yield f"A rollout of {rollout:,} env steps is longer than the whole budget of {budget:,}."
     if budget and (config.algo.learning_starts or 0) >= budget:
         yield f"algo.learning_starts takes the whole budget of {budget:,} env steps: nothing will be learnt."
-    if config.algo.name in ("ddpg", "td3") and config.noise.kind == "none":
+    yield from _update_cautions(config, rollout)
+    yield from _idle_options(config, num_agents)
+
+
+def _update_cautions(config: Config, rollout: int) -> Iterator[str]:
+    algo, batch = config.algo, config.algo.batch_size or 1
+    if algo.gradient_steps == 0:
+        yield "With algo.gradient_steps=0 there are no updates: nothing will be learnt."
+    elif rollout and (updates := updates_per_round(config, rollout)) > 1000 * rollout:
+        yield f"Each round has {updates:,} updates, and a first Ctrl-C waits for it to end."
+    if algo.buffer_size and algo.buffer_size < batch:
+        yield f"algo.buffer_size={algo.buffer_size} is below algo.batch_size: each batch repeats a few steps."
+    if not algo.off_policy and batch > rollout > 0:
+        yield f"algo.batch_size={batch} is more than a rollout has, so each batch is its {rollout:,} steps."
+    if algo.name in ("ddpg", "td3") and config.noise.kind == "none":
         yield "With noise.kind=none this algorithm does not explore."
+    elif algo.name in ("ddpg", "td3") and config.noise.sigma == 0:
+        yield "With noise.sigma=0 this algorithm does not explore."
+
+
+def _idle_options(config: Config, num_agents: int) -> Iterator[str]:
+    if (drawn := config.replay.agents_per_step or 0) > num_agents:
+        yield f"replay.agents_per_step={drawn} has no effect with {num_agents} agent(s): all are learnt from."
+    if config.net.norm != "none" and (config.net.norm_layers == [] or not any(config.widths)):
+        yield f"net.norm={config.net.norm} has no effect, since no layer is given it (net.norm_layers)."
+    if config.checkpoint.seconds is None and config.checkpoint.steps is None:
+        yield "With no checkpoint.seconds or checkpoint.steps, a kill loses the whole run."

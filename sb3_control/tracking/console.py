@@ -2,29 +2,21 @@
 
 import contextlib
 import logging
-import os
-import re
-import shlex
-import subprocess
 import time
 from datetime import timedelta
 from typing import NamedTuple, Self
 
-from ..config.code import named_code
+from .. import files
 from ..config.schema import Config
 from ..runs.directory import Run
 from ..runs.writer import RunWriter
 from ..scoring import Episode, Scoreboard
-from . import briefing
+from ..terminal import say
+from . import briefing, hints
 from .base import Tracker
 from .progress import Bar, open_bar
 
 log = logging.getLogger("sb3_control")
-
-
-def shell_argument(text: object) -> str:
-    """``text`` as one word of a command that the user may paste."""
-    return subprocess.list2cmdline([str(text)]) if os.name == "nt" else shlex.quote(str(text))
 
 
 class _Printer(logging.Handler):
@@ -33,7 +25,7 @@ class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
         with contextlib.suppress(OSError, UnicodeError):  # a closed pipe or terminal does not end a run
-            print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "?", text), flush=True)
+            say(text)
 
 
 class _LogFile(logging.FileHandler):
@@ -53,7 +45,10 @@ class Console(Tracker):
     def __init__(self, config: Config, run: RunWriter) -> None:
         self.config, self.run = config, run
         printer = _Printer(logging.WARNING if config.console == "quiet" else logging.INFO)
-        file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
+        try:
+            file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
+        except OSError as error:
+            raise files.cannot_write(run.log_path, error) from None
         file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._handlers = [printer, file]
         self._bar: Bar | None = None
@@ -149,12 +144,11 @@ class Console(Tracker):
 
 def outcome(run: Run, prefix: str = "") -> str:
     """The next command to run, and then the result with its labels."""
-    summary, path = run.summary, run.path
+    summary, config = run.summary, run.checked_config()
     if summary["status"] == "interrupted":
-        lines = [f"Continue: python -m sb3_control {shell_argument(f'resume={path}')}"]
+        lines = [f"Continue: {hints.to_resume(config, run.path)}"]
     else:
-        trust = " trust=true" if named_code(run.config()) else ""
-        lines = [f"Next: python -m sb3_control.enjoy {shell_argument(f'run_dir={path}')}{trust}"]
+        lines = [f"Next: {hints.to_enjoy(config, run.path)}"]
     result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
     if summary["status"] == "solved":
         result = f"Solved at episode {summary['solved_episode']}"

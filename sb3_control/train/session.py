@@ -20,7 +20,7 @@ from ..runs.provenance import provenance
 from ..runs.writer import RunWriter
 from ..scoring import Episode
 from ..signals import StopRequest, stop_requests
-from ..tracking import Console, WandbRun
+from ..tracking import Console, WandbRun, hints
 from ..tracking.base import Tracker, Trackers
 from ..tracking.curve import Curve
 from ..tracking.tensorboard import TensorBoard
@@ -101,6 +101,7 @@ class _Session:
         ):
             self.config, model = preparation.first_model(self.config, scene, self.run if checkpoint else None)
             self._announce(model, scene)
+            self._mend(checkpoint)
             with contextlib.closing(Logger(None, self.trackers.start_writers())) as logger:
                 model.set_logger(logger)
                 callbacks = self._callbacks(guests, checkpoint)
@@ -113,8 +114,15 @@ class _Session:
         self.console.introduce(scene.num_agents, scenes.life_steps(config.env), str(model.device))
         run.write_config(plain(config))
         labels = {"algo": config.algo.name, "env": config.env.name, "features": config.features}
-        run.update_summary(status="running", error=None, **labels)
+        run.update_summary(status="running", error=None, backend=config.env.backend, **labels)
         run.update_meta(network=str(model.policy), num_agents=scene.num_agents)
+
+    def _mend(self, checkpoint: Snapshot | None) -> None:
+        """What a resumed run's files may have lost."""
+        if checkpoint is None:
+            self.run.write_scores([])
+        elif checkpoint.state.get("wandb_id") and "wandb_id" not in self.run.meta:
+            self.run.update_meta(wandb_id=checkpoint.state["wandb_id"])
 
     def _callbacks(self, users: list["BaseCallback"], checkpoint: Snapshot | None) -> list["BaseCallback"]:
         from ..callbacks.checkpoints import Checkpointer
@@ -124,7 +132,8 @@ class _Session:
 
         self.scores = Scorekeeper(self.config, self.run, self.trackers, self.started, self.watch)
         pacer, guests = Pacer(self.config, self.scores), Guests(users, self.scores, self.stop)
-        return [self.scores, pacer, Checkpointer(self.scores, pacer, self.stop, checkpoint, guests), guests]
+        self.checkpointer = Checkpointer(self.scores, pacer, self.stop, checkpoint, guests)
+        return [self.scores, pacer, self.checkpointer, guests]
 
     def _drive(self, model: "BaseAlgorithm", callbacks: list["BaseCallback"]) -> None:
         try:
@@ -133,7 +142,10 @@ class _Session:
         except FloatingPointError as error:
             raise Diverged("The policy's actions are no longer finite.") from error
         except wrappers.SceneError as error:
-            raise UserError(f"{error} Continue with resume={self.run.path}") from error
+            self.checkpointer.rescue()
+            lost = self.config.env.backend == "Unity"
+            hint = f" Continue: {hints.to_resume(self.config, self.run.path)}" if lost else ""
+            raise UserError(f"{error}{hint}") from error
         finally:
             if self.stop.deferred:
                 self.run.summary |= self.scores.figures()

@@ -15,6 +15,8 @@ from ..config.schema import Config, plain
 from ..config.tree import Tree, flatten, merged, within
 from ..errors import UserError
 from ..runs.directory import Run
+from ..terminal import say
+from ..tracking import wandb_account
 from .session import train
 
 
@@ -34,12 +36,20 @@ def saved_choices(overrides: Sequence[str]) -> list[str]:
 def plan(values: Tree, overrides: Sequence[str]) -> Config:
     """The config of the run that these composed values stand for."""
     if values.get("resume"):
-        saved = Run(str(values["resume"])).config()
-        wishes = _wishes(values, _keys(overrides, saved))
-        return resumed(parse(saved), wishes | {"resume": values["resume"]})
+        saved = Run(str(values["resume"])).checked_config()
+        wishes = _wishes(values, _keys(overrides, plain(saved)))
+        return resumed(saved, wishes | {"resume": values["resume"]})
     config = new_config(values, overrides)
     check_effective(config, map(key_of, overrides))
     return config
+
+
+def with_account(config: Config, overrides: Sequence[str]) -> Config:
+    """With what W&B's client knows of the project and the like, so that a resumed run finds its way back."""
+    if config.resume:
+        return config
+    typed = {key.removeprefix("wandb.") for key in map(key_of, overrides) if within(key, ("wandb",))}
+    return config.model_copy(update={"wandb": wandb_account.completed(config.wandb, typed)})
 
 
 def launch(
@@ -74,12 +84,14 @@ def _wishes(values: Tree, keys: set[str]) -> Tree:
 
 
 def resume(run: Run, wishes: Tree, callback: object = None) -> None:
-    config, status = resumed(parse(run.config()), wishes), run.summary.get("status")
+    config, status = resumed(run.checked_config(), wishes), run.summary.get("status")
     if status in ("solved", "finished") and _spent(config, run.summary):
         more = "stop_on_solve=false episodes=N" if status == "solved" else "a larger budget (episodes=N)"
-        print(f"{run.path} is {status} already: skipped. To go on, give {more}.", flush=True)
-    else:
-        train(config, run.path, resume=True, callback=callback)
+        advice = f"To go on, give {more}." if run.checkpoints() else "init_from= can start from its policy."
+        say(f"{run.path} is {status} already: skipped. {advice}")
+        return
+    run.check_resumable()
+    train(config, run.path, resume=True, callback=callback)
 
 
 def _spent(config: Config, summary: Tree) -> bool:
@@ -100,6 +112,7 @@ def new_config(values: Tree, overrides: Sequence[str]) -> Config:
 def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     """The settings that the source's weights depend on, but for those that the overrides set."""
     source.policy_path("last" if values.get("init_checkpoint") == "last" else "best")
+    source.checked_config()
     saved, ours, trust = flatten(source.config()), flatten(values), values.get("trust") is True
     keys = _keys(overrides, source.config())
     wanted = ["algo.policy_kwargs.net_arch"]

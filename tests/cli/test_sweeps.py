@@ -12,6 +12,7 @@ from tests.helpers import (
     QUIET,
     command,
     episodes_done,
+    posix,
     start,
     stop_at,
     timeless,
@@ -68,6 +69,16 @@ def test_a_repeated_sweep_skips_resumes_and_starts(tmp_path, monkeypatch, capsys
     assert [output.count(words) for words in ("skipped", "Resuming", "Finished after 2")] == [3, 1, 3]
 
 
+def test_a_job_is_found_again_when_other_options_vary(tmp_path, capsys):
+    sweep = ["-m", *tiny("a2c"), "episodes=1", f"hydra.sweep.dir={tmp_path}"]
+    command(*sweep, "algo.gamma=0.9,0.95")
+    command(*sweep, "algo.gamma=0.90")
+    command(*sweep, "algo.gamma=0.95", "seed=0,1", "episodes=2")
+    output = capsys.readouterr().out
+    assert [output.count(words) for words in ("skipped", "Resuming")] == [1, 1]
+    assert sorted(len(Run(path.parent).scores()) for path in tmp_path.glob("*/scores.csv")) == [1, 2, 2]
+
+
 def test_a_sweep_opens_and_closes_a_player_for_each_job(tmp_path):
     before, task = (
         set(psutil.Process().children()),
@@ -78,6 +89,7 @@ def test_a_sweep_opens_and_closes_a_player_for_each_job(tmp_path):
     assert set(psutil.Process().children()) <= before
 
 
+@posix
 def test_stopping_a_parallel_sweep_checkpoints_every_worker(tmp_path):
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"hydra.sweep.dir={tmp_path}"]
     process = start("-m", *tiny(), "seed=1,2,3", "episodes=99999", *launcher)
@@ -92,6 +104,7 @@ def test_stopping_a_parallel_sweep_checkpoints_every_worker(tmp_path):
         )
 
 
+@posix
 def test_a_job_out_of_time_is_requeued_and_resumes(tmp_path):
     launcher = ["hydra/launcher=submitit_local", f"hydra.sweep.dir={tmp_path}"]
     settings = [*tiny(), "seed=1", "episodes=40"]

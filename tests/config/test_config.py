@@ -69,6 +69,10 @@ def test_a_million_in_any_spelling(text):
         ("env.protocol=api4", "give env.executable"),
         ("algo.buffer_size=1e12", "GB of memory"),
         ("env.num_agents=1e10 algo=ppo", "GB of memory"),
+        ("algo.policy_kwargs.n_critics=100000", "n_critics"),
+        ("algo=tqc algo.policy_kwargs.n_quantiles=1000000", "GB of memory"),
+        ("env.recent_lives=99999999999999999999", "recent_lives"),
+        ("algo=ppo algo.clip_range=1e300", "clip_range"),
         ("env.executable=absent", "no Unity player"),
         ("env=CartPole-v1", "continuous actions"),
         ("resume=absent", "no directory"),
@@ -91,7 +95,7 @@ def test_a_mistake_needs_neither_torch_nor_a_traceback(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "text", [b"a: [1", b"a: 1\na: 2", b"\xff\xfe#\x00", b"- 1", b"# @package _global_\nalgo: 3"]
+    "text", [b"a: [1", b"a: 1\na: 2", b"# caf\xe9", b"- 1", b"# @package _global_\nalgo: 3"]
 )
 def test_a_broken_yaml_file_is_a_short_error(text, tmp_path):
     (tmp_path / "experiment").mkdir()
@@ -101,12 +105,59 @@ def test_a_broken_yaml_file_is_a_short_error(text, tmp_path):
     assert len(str(error.value)) < 500
 
 
-@pytest.mark.parametrize("body", ["seed: 3", "defaults: [override /algo: ppo]"])
-def test_an_experiment_without_its_header_is_told_so(body, tmp_path):
-    (tmp_path / "experiment").mkdir()
-    (tmp_path / "experiment/mine.yaml").write_text(f"---\n# @package _global_\n{body}")
-    with pytest.raises(UserError, match="very first line"):
-        configure("experiment=mine", config_dir=tmp_path)
+def experiment(folder, text, encoding="utf-8"):
+    (folder / "experiment").mkdir(exist_ok=True)
+    (folder / "experiment/mine.yaml").write_text(text, encoding)
+    return configure("experiment=mine", config_dir=folder)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (
+            "---\n# @package _global_\ndefaults: [override /algo: ppo]\nseed: 010\nalgo: {gamma: 5e-1}",
+            "utf-8",
+        ),
+        (
+            "defaults:\n- override /algo: ppo\nseed: 10\nalgo.gamma: .5\nalgo:\nwandb:\n  tags:\nnet:",
+            "utf-8-sig",
+        ),
+        ("# mine\r\ndefaults: [override /algo: ppo]\r\nseed: 10\r\nalgo:\r\n  gamma: 0.5\r\n", "utf-16"),
+    ],
+)
+def test_an_experiment_as_people_write_it(tmp_path, text, encoding):
+    expected = configure("experiment=none", "algo=ppo", "seed=10", "algo.gamma=0.5")
+    assert experiment(tmp_path, text, encoding) == expected
+
+
+@pytest.mark.parametrize("name", ["1.10", "12:30", "007", "no", "2024-02-30", "1e3"])
+def test_names_in_a_file_stay_text(tmp_path, name):
+    config = experiment(tmp_path, f"wandb:\n  name: {name}\n  tags:\n  - {name}\nenv.name: {name}")
+    assert (config.wandb.name, config.wandb.tags, config.env.name) == (name, [name], name)
+    assert configure(f"wandb.tags=[{name},b]").wandb.tags == [name, "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("algo: ppo", r"defaults: \[override /algo: ppo\]"),
+        ("algo.gamma: 0.5\nalgo: {gamma: 0.6}", "algo.gamma is given twice"),
+        ("algo:\n\tgamma: 0.5", "line 2.*not tabs"),
+        ("episodes: 12:30", "12:30"),
+        ("a: &a [*a]", "refers to itself"),
+    ],
+)
+def test_an_experiment_that_cannot_work_is_told_how_to_write_it(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        experiment(tmp_path, text)
+
+
+def test_values_as_python_prints_them():
+    typed = ["algo=ppo", "--algo.target_kl=None", "algo.policy_kwargs.net_arch={'pi': [8], 'vf': [4]}"]
+    config = configure(*typed, "wandb.name=None", "optim.plateau={'score': None}")
+    assert (config.algo.target_kl, config.widths[0], config.wandb.name) == (None, [8], "None")
+    assert config.optim.plateau.score is None
+    assert configure("algo.train_freq=(2, 'step')").algo.train_freq == (2, "step")
 
 
 @pytest.mark.parametrize("name", ["007", "a b/c=d,(e)", "it's", "${oc.env:HOME}", "C:\\runs\\", "é"])

@@ -1,12 +1,16 @@
 import csv
 import html
 
+import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from sb3_control import compare, configure
 from sb3_control.config.schema import plain
 from sb3_control.config.tree import merged
 from sb3_control.errors import UserError
+from sb3_control.report import groups, plots
+from sb3_control.report.reading import read
 from sb3_control.runs.writer import RunWriter
 from sb3_control.scoring import Episode
 
@@ -20,7 +24,7 @@ def write_run(path, scores, backend="built-in", status="finished", **changes):
             [Episode(n, score, score, score, score, n, 10.0 * n) for n, score in enumerate(scores, 1)]
         )
         first = next((n for n, score in enumerate(scores, 1) if score >= 30), None)
-        run.update_summary(status=status, first_episode_at_threshold=first)
+        run.update_summary(status=status, episodes=len(scores), first_episode_at_threshold=first)
 
 
 def table(directory):
@@ -30,7 +34,7 @@ def table(directory):
 
 def test_seeds_are_pooled_and_only_differences_shown(tmp_path):
     for seed, scores in enumerate([[30, 36], [0, 32], [0, 2]]):
-        write_run(tmp_path / f"a{seed}", scores, seed=seed, wandb__name=str(seed))
+        write_run(tmp_path / f"a{seed}", scores, seed=seed, wandb__name=str(seed), threads=seed + 1)
     write_run(tmp_path / "deep/b", [1, 2], algo__tau=0.5, status="running")
     best, other = table(tmp_path)
     assert (best["runs"], best["settings"], other["settings"]) == (
@@ -39,7 +43,7 @@ def test_seeds_are_pooled_and_only_differences_shown(tmp_path):
         "algo.tau=0.5",
     )
     assert [best[f"{what}_to_threshold"] for what in ("runs", "episodes", "seconds")] == ["2", "2", "20.0"]
-    assert 1 <= float(best["final_low"]) < float(best["final_score"]) == pytest.approx(50 / 3)
+    assert 1 <= float(best["final_low"]) < float(best["final_score"]) == pytest.approx(70 / 3)
     assert other["final_low"] == other["episodes_to_threshold"] == "" and other["statuses"] == "1 running"
 
 
@@ -59,7 +63,8 @@ def test_broken_runs_are_listed_with_what_is_left(tmp_path):
     with (tmp_path / "torn/scores.csv").open("a") as file:
         file.write("3,99,99,99,99,3,3")
     rows = table(tmp_path)
-    assert sum(int(row["runs"]) for row in rows) == 5 and {row["final_score"] for row in rows} == {"6.0"}
+    assert sum(int(row["runs"]) for row in rows) == 5 and {row["final_score"] for row in rows} <= {"7.0", ""}
+    assert "7.0" in [row["final_score"] for row in rows if "config.yaml" in row["directories"]]
 
 
 @pytest.mark.parametrize(
@@ -90,3 +95,32 @@ def test_no_runs_is_an_error_that_writes_nothing(tmp_path):
     with pytest.raises(UserError, match="no runs"):
         compare.main([f"runs={tmp_path}"])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("scores", "final"), [([1, 20, 39], 39), (range(30), 28), (range(500), 494.5)])
+def test_the_final_score_is_that_of_the_last_tenth(tmp_path, scores, final):
+    write_run(tmp_path, scores)
+    assert read(tmp_path, "run").final_score == final
+
+
+def test_milestones_come_from_the_scores_if_the_summary_is_gone(tmp_path):
+    write_run(tmp_path, [1, 31, 32], env__solve_window=3)
+    (tmp_path / "summary.json").unlink()
+    record = read(tmp_path, "run")
+    assert (record.first.episode, record.solved.episode) == (2, 3)
+
+
+def test_every_task_has_a_plot_of_its_own(tmp_path):
+    for index, name in enumerate(["机械臂", "爬行者", "Arm 1", "arm/1"]):
+        write_run(tmp_path / str(index), [1], env__name=name)
+    table(tmp_path)
+    assert len({path.name.casefold() for path in tmp_path.glob("comparison/curves-*.png")}) == 4
+
+
+def test_a_mean_is_drawn_only_where_every_seed_has_data():
+    def record(delay):
+        return groups.Record("", scores=[Episode(n, 10 * n, 0, 0, 0, n, n + delay) for n in range(1, 9)])
+
+    seconds, scores = plots._by_time(groups.Group([record(0), record(5)]))
+    x, mean = plots._draw(Figure().subplots(), seconds, scores, np.mean, "C0").get_data()
+    assert (x.min(), x.max()) == (6, 8) and (np.diff(mean) >= 0).all()

@@ -1,14 +1,14 @@
 import contextlib
 import os
-import pty
 import subprocess
 import sys
 
-from tests.helpers import tiny
+from tests.helpers import posix, tiny
 
 
+@posix
 def test_a_terminal_gets_a_progress_bar(tmp_path):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     arguments = [sys.executable, "-m", "sb3_control", *tiny(), "episodes=9", f"hydra.run.dir={tmp_path}"]
     terminal = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     with subprocess.Popen(arguments, stdout=theirs, env=terminal) as process:

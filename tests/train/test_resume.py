@@ -1,9 +1,10 @@
 import errno
-import itertools
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
 
 from sb3_control.errors import UserError
 from sb3_control.runs.directory import Run
@@ -12,6 +13,8 @@ from tests.helpers import (
     ALGOS,
     command,
     episodes_done,
+    pendulum,
+    posix,
     same_weights,
     start,
     stop_at,
@@ -55,10 +58,10 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, algo, 
     assert times == sorted(times) and Run(cut).summary["updates"] == whole.summary["updates"]
 
 
-@pytest.mark.parametrize(
-    ("algo", "signum"), [("ddpg", signal.SIGKILL), ("ppo", signal.SIGKILL), ("sac", signal.SIGINT)]
-)
-def test_a_killed_process_resumes_exactly(tmp_path, algo, signum):
+@posix
+@pytest.mark.parametrize(("algo", "name"), [("ddpg", "SIGKILL"), ("ppo", "SIGKILL"), ("sac", "SIGINT")])
+def test_a_killed_process_resumes_exactly(tmp_path, algo, name):
+    signum = signal.Signals[name]
     settings = [
         *tiny(algo),
         "checkpoint.steps=100",
@@ -94,7 +97,7 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path, capsys, name, 
     assert timeless(run) == timeless(train_run(tmp_path / "whole", *settings, "episodes=5"))
     sessions = logged(run.path)
     steps = [row["env_steps"] for session in sessions for row in session.history]
-    assert len({session.run.run_id for session in sessions}) == 1 and steps[-4:] == [120, 180, 240, 300]
+    assert len({session.run.run_id for session in sessions}) == 1 and steps == [60, 120, 180, 240, 300]
 
 
 def test_a_missing_buffer_is_refilled_before_any_update(tmp_path, capsys):
@@ -125,16 +128,19 @@ def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch):
     assert timeless(run) == timeless(train_run(tmp_path / "whole", *tiny(), "episodes=4"))
 
 
-def test_a_locked_score_file_catches_up(tmp_path, monkeypatch):
-    real, appends = Path.open, itertools.count(1)
+def test_the_walker_resumes_exactly(tmp_path):
+    pytest.importorskip("Box2D")
+    settings = [*tiny("a2c"), "env=bipedal_walker", "env.goal_size=null", "env.max_episode_steps=70"]
+    train_run(tmp_path / "cut", *settings, "episodes=2")
+    command(f"resume={tmp_path / 'cut'}", "episodes=4")
+    assert timeless(Run(tmp_path / "cut")) == timeless(train_run(tmp_path / "whole", *settings, "episodes=4"))
 
-    def locking(path, mode="r", *arguments, **options):
-        if path.name == "scores.csv" and mode == "a" and next(appends) in (2, 3):
-            raise PermissionError
-        return real(path, mode, *arguments, **options)
 
-    monkeypatch.setattr(Path, "open", locking)
-    assert [row.episode for row in train_run(tmp_path, *tiny(), "episodes=4").scores()] == [1, 2, 3, 4]
+def test_a_task_that_cannot_be_repeated_says_so(tmp_path, monkeypatch, capsys):
+    train_run(tmp_path, *pendulum("a2c"), "episodes=1")
+    monkeypatch.setattr(PendulumEnv, "_get_obs", lambda _: np.random.random(3).astype(np.float32))
+    command(f"resume={tmp_path}", "episodes=2")
+    assert "resuming cannot be exact" in capsys.readouterr().out
 
 
 def test_a_run_is_never_overwritten_or_turned_into_another(tmp_path, capsys):

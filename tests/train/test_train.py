@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import PendulumEnv
 
+from sb3_control import configure
 from sb3_control.errors import Diverged, UserError
 from sb3_control.runs.directory import Run
-from tests.helpers import ALGOS, QUIET, timeless, tiny, train_run
+from sb3_control.tracking.briefing import cautions
+from tests.helpers import ALGOS, QUIET, pendulum, timeless, tiny, train_run
 from tests.players import make_player
 
 
@@ -146,3 +148,27 @@ def test_a_player_of_another_task_is_refused(tmp_path, quirks, message):
     with pytest.raises(UserError, match=message):
         train_run(tmp_path / "run", f"env.executable={make_player(tmp_path, 'api4', **quirks)}", *QUIET)
     assert Run(tmp_path / "run").summary["status"] == "failed" and (tmp_path / "run/player.log").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        ("algo.gradient_steps=0", "nothing will be learnt"),
+        ("algo.buffer_size=1", "below algo.batch_size"),
+        ("replay.agents_per_step=5", "no effect with 1 agent"),
+        ("net.norm=layer net.norm_layers=[]", "no layer is given it"),
+        ("noise.sigma=0", "does not explore"),
+        ("algo=ppo algo.n_steps=8", "more than a rollout has"),
+        ("algo.gradient_steps=1e9", "Ctrl-C waits"),
+    ],
+)
+def test_settings_that_will_not_do_what_they_seem_to_get_a_warning(settings, warning):
+    config = configure("env.num_agents=1", *["algo.n_steps=1"] * ("ppo" not in settings), *settings.split())
+    assert [line for line in cautions(config, 1, 1000) if warning in line]
+    assert not list(cautions(configure(), 20, 1000))
+
+
+@pytest.mark.parametrize("argument", ["g=abc", "g=[1,2]"])
+def test_an_argument_that_breaks_the_task_is_named_in_one_line(tmp_path, argument):
+    with pytest.raises(UserError, match=r"^Pendulum-v1 fails with the arguments \{'g'.*line \d+\)\.$"):
+        train_run(tmp_path, *pendulum("a2c"), f"+env.kwargs.{argument}")

@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
-from numba import njit
 from numba.extending import register_jitable
+
+from .compiled import compiled
 
 Vec = tuple[float, float, float]
 Quat = tuple[float, float, float, float]
@@ -24,7 +25,7 @@ _OPTIONS = {"fastmath": True, "error_model": "numpy"}
 
 def kernel(function: F) -> F:
     """Compile an entry point, and cache it on disk."""
-    return cast(F, njit(cache=True, **_OPTIONS)(function))
+    return compiled(function, **_OPTIONS)
 
 
 def inline(function: F) -> F:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -75,4 +76,5 @@ def _keep_earlier(log_file: Path) -> None:
         number = 1
         while (earlier := log_file.with_stem(f"{log_file.stem}.{number}")).exists():
             number += 1
-        log_file.rename(earlier)
+        with contextlib.suppress(PermissionError):  # on Windows, a viewer may hold it: then it is copied
+            shutil.move(log_file, earlier)

@@ -1,0 +1,123 @@
+"""YAML from anyone: within limits, and with each value meaning what it would on the command line."""
+
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..files import Damaged, read_bytes
+from .tree import Tree
+
+MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 50_000, 32
+"""A value counts each time that an alias repeats it."""
+TEXT_KEYS = (
+    *("resume", "init_from", "env.executable", "env.behavior", "env.name"),
+    *("wandb.name", "wandb.group", "wandb.project", "wandb.entity"),
+)
+"""Training options whose value is kept as it was typed, even if it looks like a number."""
+
+_UNSEEN = {b"\t": "Indent with spaces, not tabs.", b"\xc2\xa0": "Retype its no-break spaces as plain ones."}
+_TAG = "tag:yaml.org,2002:"
+# YAML 1.1 would read 010 as 8, 12:30 as 750 and 2024-02-03 as a date, and 1e-3 as text.
+_INTEGER = re.compile(r"[-+]?(0|[1-9](_?\d){0,60}|0x[\da-fA-F]{1,16})$")
+_FLOAT = re.compile(
+    r"[-+]?((\d+(_\d+)*\.\d*|\.\d+)([eE][-+]?\d+)?|\d+(_\d+)*[eE][-+]?\d+|\.(inf|Inf|INF))$|\.(nan|NaN|NAN)$"
+)
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, form) for tag, form in forms if tag.endswith(("bool", "null", "merge"))]
+        for first, forms in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+    yaml_constructors = {  # noqa: RUF012
+        tag: make
+        for tag, make in yaml.SafeLoader.yaml_constructors.items()
+        if tag is None or tag.removeprefix(_TAG) in ("null", "bool", "str", "seq", "map")
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if key.tag == f"{_TAG}str" and key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is given twice", key.start_mark)
+            seen.add(key.value if isinstance(key, yaml.ScalarNode) else None)
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that ``_Loader``, or YAML 1.1, would take for a number."""
+
+
+_Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value[:200], 0))
+_Loader.add_constructor(f"{_TAG}float", lambda _, node: float(re.sub(r"\.(?=[iInN])", "", node.value)))
+for _kind in (_Loader, _Dumper):
+    _kind.add_implicit_resolver(f"{_TAG}int", _INTEGER, list("+-0123456789"))
+    _kind.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("+-0123456789."))
+
+
+def as_yaml(values: Tree) -> str:
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def read_yaml(path: Path, section: str = "") -> object:
+    """``section`` is where in a config the file's content goes, such as ``env``."""
+    data = read_bytes(path, MAX_BYTES)
+    try:
+        _check_limits(data)
+        loader = _Loader(data)
+        if (root := loader.get_single_node()) is None:
+            return None
+        _keep_text(root, section)
+        return loader.construct_document(root)
+    except yaml.reader.ReaderError:
+        raise Damaged(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        hints = "".join(f" {hint}" for unseen, hint in _UNSEEN.items() if unseen in data)
+        raise Damaged(f"Cannot read {path}{line}: {problem:.200}.{hints}") from None
+    except (ValueError, LookupError, TypeError) as error:
+        raise Damaged(f"Cannot read {path}: {error!s:.200}.") from None
+
+
+def _check_limits(data: bytes) -> None:
+    """On the parser's events, before anything is built of them."""
+    count = 0
+    opened: list[tuple[str | None, int]] = []
+    depths = [0]  # the deepest so far within each open collection
+    anchors: dict[str | None, tuple[int, int]] = {}
+    for event in yaml.parse(data, _Loader):
+        size, depth = 0, 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            depths.append(0)
+            size = 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, began), depth = opened.pop(), depths.pop() + 1
+            anchors[anchor] = (count - began, depth)
+        elif isinstance(event, yaml.ScalarEvent):
+            size = 1 + len(event.value) // 100
+            anchors[event.anchor] = (size, 0)
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise ValueError("it refers to itself")
+            size, depth = anchors.get(event.anchor, (1, 0))
+        count, depths[-1] = count + size, max(depths[-1], depth)
+        if count > MAX_VALUES:
+            raise ValueError(f"it has more than the limit of {MAX_VALUES:,} values, aliases included")
+        if len(opened) + depth > MAX_DEPTH:
+            raise ValueError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _keep_text(node: yaml.Node, key: str) -> None:
+    if isinstance(node, yaml.MappingNode):
+        for name, child in node.value:
+            if isinstance(name, yaml.ScalarNode):
+                _keep_text(child, f"{key}.{name.value}".removeprefix("."))
+    elif key in (*TEXT_KEYS, "wandb.tags"):
+        for scalar in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+            if isinstance(scalar, yaml.ScalarNode) and scalar.tag != f"{_TAG}null":
+                scalar.tag = f"{_TAG}str"

@@ -1,0 +1,29 @@
+"""The commands that a run suggests, ready to paste."""
+
+from pathlib import Path
+
+from ..config.code import named_code
+from ..config.schema import Config, plain
+from ..terminal import command, path_argument
+
+
+def to_resume(config: Config, run: Path) -> str:
+    if config.env.is_function:
+        return f"sb3_control.fit({f'resume={_place(run)}'!r}, env=...), with the same function"
+    return command("sb3_control", f"resume={_place(run)}")
+
+
+def to_enjoy(config: Config, run: Path) -> str:
+    trust = bool(named_code(plain(config)))
+    if config.env.is_function:
+        policy = f"sb3_control.load_policy({_place(run)!r}{', trust=True' * trust})"
+        return f"sb3_control.evaluate({policy}, env=...), with the same function"
+    options = [f"run_dir={_place(run)}", *["trust=true"] * trust, *["env.editor=true"] * config.env.editor]
+    if config.env.executable:
+        options.append(f"env.executable={config.env.executable}")
+    return command("sb3_control.enjoy", *options)
+
+
+def _place(run: Path) -> str:
+    """Under ``hydra.job.chdir``, the working directory is not the user's."""
+    return path_argument(run.absolute() if run == Path() else run)
