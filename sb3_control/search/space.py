@@ -1,12 +1,15 @@
 """A search space: the config's own nesting, with a list of choices or a range at each leaf."""
 
 import json
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+from pydantic import Field
 
-from ..config.schema import Count, Number, Section
-from ..config.tree import Tree, validate
+from ..config.checks import needed_for
+from ..config.schema import Config, Count, Number, Section, plain
+from ..config.tree import Tree, merged, validate
 from ..errors import UserError
 
 if TYPE_CHECKING:
@@ -18,8 +21,21 @@ class Range(Section):
     high: Number
     log: bool = False
     integer: bool = False
-    points: Count = 3
+    points: Annotated[Count, Field(le=1000)] = 3
     """How many values a grid takes from it."""
+
+    @property
+    def whole_bounds(self) -> tuple[int, int]:
+        return math.ceil(self.low), math.floor(self.high)
+
+    def rounded(self, value: float) -> float:
+        """To four digits, or to more where those would be coarse for the range."""
+        if self.integer:
+            low, high = self.whole_bounds
+            return min(max(round(value), low), high)
+        narrowness = abs(value) / (self.high - self.low or 1.0)
+        digits = 4 + int(math.log10(max(narrowness, 1.0)))
+        return min(max(float(f"{value:.{digits}g}"), self.low), self.high)
 
 
 Scalar = bool | int | float | str | None
@@ -34,6 +50,8 @@ def parse_space(tree: Tree, prefix: str = "") -> Space:
             space[key] = span = validate(Range, value, f"search.{key}.")
             if span.low > span.high or (span.log and span.low <= 0):
                 raise UserError(f"search.{key} needs low <= high, and low > 0 with log.")
+            if span.integer and span.whole_bounds[0] > span.whole_bounds[1]:
+                raise UserError(f"search.{key} holds no whole number.")
         elif isinstance(value, dict):
             space |= parse_space(value, f"{key}.")
         elif isinstance(value, list) and value:
@@ -48,7 +66,9 @@ def values_of(dimension: Range | list[object]) -> list[object]:
     if isinstance(dimension, list):
         return dimension
     points = (np.geomspace if dimension.log else np.linspace)(dimension.low, dimension.high, dimension.points)
-    return list(dict.fromkeys(round(point) if dimension.integer else point for point in points.tolist()))
+    return list(
+        dict.fromkeys(dimension.rounded(point) if dimension.integer else point for point in points.tolist())
+    )
 
 
 def grid(space: Space) -> dict[str, list[Scalar]]:
@@ -62,14 +82,32 @@ def draw(space: Space, trial: "Trial") -> Tree:
             choices = list(map(_storable, dimension))
             drawn[key] = dimension[choices.index(trial.suggest_categorical(key, choices))]
         elif dimension.integer:
-            drawn[key] = trial.suggest_int(
-                key, round(dimension.low), round(dimension.high), log=dimension.log
-            )
+            drawn[key] = trial.suggest_int(key, *dimension.whole_bounds, log=dimension.log)
         else:
-            drawn[key] = float(
-                f"{trial.suggest_float(key, dimension.low, dimension.high, log=dimension.log):.4g}"
-            )
+            exact = trial.suggest_float(key, dimension.low, dimension.high, log=dimension.log)
+            drawn[key] = dimension.rounded(exact)
     return drawn
+
+
+def as_params(space: Space, settings: Tree) -> dict[str, Scalar]:
+    """These settings as Optuna's parameters; none if one lies outside the space."""
+    inside = all(_contains(dimension, settings[key]) for key, dimension in space.items())
+    return {key: _storable(settings[key]) for key in space} if inside else {}
+
+
+def _contains(dimension: Range | list[object], value: object) -> bool:
+    if isinstance(dimension, list):
+        return _storable(value) in list(map(_storable, dimension))
+    kinds = int if dimension.integer else (int, float)
+    return isinstance(value, kinds) and dimension.low <= value <= dimension.high
+
+
+def switched_off(space: Space, base: Config) -> dict[str, str]:
+    """The keys that no value in the space brings into effect, each with the setting that would."""
+    changes = [{key: value} for key, dimension in space.items() for value in values_of(dimension)]
+    configs = [validate(Config, merged(plain(base), change)) for change in changes]
+    needs = {key: [needed_for(config, key) for config in configs] for key in space}
+    return {key: str(needed[0]) for key, needed in needs.items() if all(needed)}
 
 
 def _storable(value: object) -> Scalar:

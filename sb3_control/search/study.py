@@ -10,122 +10,166 @@ from statistics import fmean
 import filelock
 import optuna
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import URL
+from sqlalchemy import URL, exc
 
 from ..config.commands import Tune
-from ..config.resolve import OPERATIONAL, changed
+from ..config.resolve import changed
 from ..config.schema import Config, plain
-from ..config.tree import Tree, flatten, within
+from ..config.tree import Tree, flatten
 from ..errors import Diverged, UserError
-from ..runs.writer import RunWriter
-from ..scoring import Episode
+from ..terminal import say
 from ..train.session import train
-from . import space
+from . import space, terms
+from .measure import measure
 
-NEVER = 1e6
-"""The seconds of a run that misses the threshold, less its best score so that nearer misses rank higher."""
+
+def is_start(trial: FrozenTrial) -> bool:
+    """Whether it has the settings that the search started from."""
+    return bool(trial.user_attrs.get("start"))
+
+
+def _was_cut(trial: FrozenTrial) -> bool:
+    """By Ctrl-C, or by a kill, which leaves no status."""
+    return trial.state == TrialState.FAIL and trial.user_attrs.get("status", "interrupted") == "interrupted"
 
 
 class Search:
     def __init__(self, base: Config, dimensions: space.Space, options: Tune, directory: Path) -> None:
-        self.base, self.dimensions, self.options, self.directory = base, dimensions, options, directory
+        self.base, self.options, self.directory = base, options, directory
+        idle = space.switched_off(dimensions, base)
+        self.dimensions = {key: dimension for key, dimension in dimensions.items() if key not in idle}
+        settings = flatten(plain(base))
+        self.start = {key: settings.get(key) for key in self.dimensions}
         if options.trials:  # one step finds mistakes, and keeps start-up out of the first trial's time
             rehearsal = changed(base, {"max_env_steps": 1, "wandb.mode": "disabled", "console": "quiet"})
             with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
                 train(rehearsal, scratch)
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        optuna.logging.set_verbosity(optuna.logging.CRITICAL)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         directory.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(directory / ".lock"):
+        self.lock = filelock.FileLock(directory / ".lock")
+        with self.lock:
             self.study = self._open()
+            now = terms.terms_of(base, dimensions, options)
+            terms.check_same(self.study.user_attrs.get("terms", now), now, directory)
+            self.study.set_user_attr("terms", now)
 
     def _open(self) -> optuna.Study:
-        options = self.options
+        options, path = self.options, self.directory / "study.db"
         samplers = {
-            "tpe": lambda: optuna.samplers.TPESampler(multivariate=True, constant_liar=True),
+            # With groups, it learns from the other trials though the first may lie outside the space.
+            "tpe": lambda: optuna.samplers.TPESampler(multivariate=True, group=True, constant_liar=True),
             "random": optuna.samplers.RandomSampler,
             "grid": lambda: optuna.samplers.GridSampler(space.grid(self.dimensions)),
         }
-        url = URL.create("sqlite", database=str(self.directory / "study.db")).render_as_string()
-        # By its heartbeat, the trial of a worker that was killed is marked as failed.
-        storage = optuna.storages.RDBStorage(url, {"connect_args": {"timeout": 60}}, heartbeat_interval=60)
-        study = optuna.create_study(
+        pruner = (
+            optuna.pruners.MedianPruner(n_warmup_steps=3) if options.prune else optuna.pruners.NopPruner()
+        )
+        url = URL.create("sqlite", database=str(path)).render_as_string()
+        try:
+            # By its heartbeat, the trial of a worker that was killed is marked as failed.
+            storage = optuna.storages.RDBStorage(
+                url, {"connect_args": {"timeout": 60}}, heartbeat_interval=60
+            )
+        except exc.DatabaseError as error:
+            raise UserError(f"Cannot open {path}: {error.orig}. Choose another study=DIR.") from None
+        return optuna.create_study(
             storage=storage,
             study_name="sb3_control",
             load_if_exists=True,
             direction="maximize" if options.objective == "score" else "minimize",
             sampler=samplers[options.sampler](),  # type: ignore[operator]
-            pruner=optuna.pruners.MedianPruner(n_warmup_steps=3)
-            if options.prune
-            else optuna.pruners.NopPruner(),
+            pruner=pruner,
         )
-        settings = flatten(plain(self.base))
-        terms = {key: value for key, value in settings.items() if not within(key, (*OPERATIONAL, "seed"))}
-        terms |= {"episodes": self.base.episodes, "objective": options.objective, "seeds": options.seeds}
-        terms |= {f"search.{key}": repr(dimension) for key, dimension in self.dimensions.items()}
-        before = study.user_attrs.get("terms", terms)
-        for key in sorted(key for key in {*before, *terms} if key in before or key.startswith("search.")):
-            if before.get(key) != terms.get(key):
-                raise UserError(
-                    f"The study in {self.directory} has {key}={before.get(key)}. Choose another study=DIR."
-                )
-        study.set_user_attr("terms", terms)
-        return study
 
     def run(self, after_each: Callable[[FrozenTrial], None]) -> None:
         sampler = self.study.sampler
-        if isinstance(sampler, optuna.samplers.GridSampler) and sampler.is_exhausted(self.study):
-            print("The grid is complete.")
-            return
-        self.study.optimize(
-            self._trial, self.options.trials, catch=UserError, callbacks=[lambda _, done: after_each(done)]
-        )
+        for _ in range(self.options.trials):
+            with self.lock:
+                self._queue_what_is_owed()
+            waiting = self.study.get_trials(False, [TrialState.WAITING])
+            if (
+                isinstance(sampler, optuna.samplers.GridSampler)
+                and not waiting
+                and sampler.is_exhausted(self.study)
+            ):
+                say("The grid is complete.")
+                return
+            self.study.optimize(self._trial, 1, catch=UserError, callbacks=[lambda _, done: after_each(done)])
+
+    def _queue_what_is_owed(self) -> None:
+        """The starting settings, and the trials that were cut off."""
+        optuna.storages.fail_stale_trials(self.study)
+        trials = self.study.get_trials(False)
+        if not any(map(is_start, trials)):
+            self.study.enqueue_trial(space.as_params(self.dimensions, self.start), {"start": True})
+        repeated = {trial.user_attrs.get("repeats") for trial in trials}
+        for trial in trials:
+            drawn = is_start(trial) or trial.params.keys() >= self.dimensions.keys()
+            # Settings that a kill has cut off twice may be its cause, by using up the memory.
+            fatal = "repeats" in trial.user_attrs and "status" not in trial.user_attrs
+            if _was_cut(trial) and drawn and not fatal and trial.number not in repeated:
+                self.study.enqueue_trial(trial.params, {"start": is_start(trial), "repeats": trial.number})
 
     @property
     def best(self) -> FrozenTrial | None:
         return self.study.best_trial if self.study.get_trials(False, [TrialState.COMPLETE]) else None
 
+    def config(self, trial: FrozenTrial | None) -> Config:
+        """None stands for the starting settings."""
+        return (
+            self.base
+            if trial is None or is_start(trial)
+            else changed(self.base, trial.user_attrs["settings"])
+        )
+
+    def on_seed(self, config: Config, seed: int) -> Config:
+        return changed(
+            config, {"seed": seed, "wandb.group": config.wandb.group or self.directory.resolve().name}
+        )
+
     def _trial(self, trial: optuna.Trial) -> float:
-        settings = space.draw(self.dimensions, trial)
-        trial.set_user_attr("settings", settings)
         try:
-            value = fmean(self._seed(trial, settings, index) for index in range(len(self.options.seeds)))
-        except UserError as error:
-            trial.set_user_attr("status", "diverged" if isinstance(error, Diverged) else f"failed: {error}")
+            changes = self._draw(trial)
+            return fmean(self._seed(trial, changes, index) for index in range(len(self.options.seeds)))
+        except optuna.TrialPruned:
             raise
-        except KeyboardInterrupt:
-            trial.set_user_attr("status", "interrupted")
-            self.study.enqueue_trial(trial.params)
+        except BaseException as error:
+            trial.set_user_attr("status", _status(error))
             raise
-        return value
 
-    def _seed(self, trial: optuna.Trial, settings: Tree, index: int) -> float:
-        seed, by_time, rows = self.options.seeds[index], self.options.objective == "time", []
-        threshold, pruned = self.base.env.solve_score or 0.0, False
+    def _draw(self, trial: optuna.Trial) -> Tree:
+        """What the trial changes."""
+        start = trial.user_attrs.get("start")
+        drawn = (
+            space.draw(self.dimensions, trial)
+            if not start or space.as_params(self.dimensions, self.start)
+            else {}
+        )
+        trial.set_user_attr("settings", self.start if start else drawn)
+        return {} if start else drawn
 
-        def watch(row: Episode) -> bool:
+    def _seed(self, trial: optuna.Trial, changes: Tree, index: int) -> float:
+        seed, pruned = self.options.seeds[index], False
+
+        def referee(episode: int, mean: float) -> bool:
             nonlocal pruned
-            rows.append(row)
-            if by_time and row.score >= threshold:
-                return True
-            progress = fmean(row.score for row in rows)
-            trial.report(-progress if by_time else progress, index * self.base.episodes + row.episode)
-            pruned = trial.should_prune()
+            trial.report(
+                -mean if self.options.objective == "time" else mean, index * self.base.episodes + episode
+            )
+            pruned = bool(changes) and trial.should_prune()
             return pruned
 
         directory = self.directory / f"trial-{trial.number}" / f"seed-{seed}"
-        group = self.base.wandb.group or self.directory.name
-        train(changed(self.base, {**settings, "seed": seed, "wandb.group": group}), directory, watch=watch)
-        with RunWriter(directory) as run:
-            run.drop_checkpoints()
+        value = measure(
+            self.on_seed(changed(self.base, changes), seed), directory, self.options.objective, referee
+        )
         if pruned:
             raise optuna.TrialPruned
-        if not rows:
-            raise UserError("No episode ended within max_env_steps.")
-        if by_time:
-            return (
-                rows[-1].wall_seconds
-                if rows[-1].score >= threshold
-                else NEVER - max(row.score for row in rows)
-            )
-        return fmean(row.score for row in rows)
+        return value
+
+
+def _status(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    return "diverged" if isinstance(error, Diverged) else f"failed: {error}"

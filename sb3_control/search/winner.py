@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import yaml
-
 from .. import files
 from ..config.code import named_code
 from ..config.composition import groups_of
@@ -11,9 +9,20 @@ from ..config.overrides import literally
 from ..config.resolve import OPERATIONAL
 from ..config.schema import Config, plain
 from ..config.tree import Tree, flatten, merged, within
+from ..config.yaml_file import as_yaml
+from ..errors import UserError
 
 
-def write_winner(config: Config, study: Path) -> None:
+def check_room(study: Path) -> None:
+    """Refuse a directory, other than a study's, that has a file of one of our names."""
+    files.check_writable(study / "study.db")
+    ours = ("experiment/winner.yaml", "algo/winner.yaml", "trials.csv", "history.png", "importance.png")
+    for name in () if (study / "study.db").exists() else ours:
+        if (study / name).exists():
+            raise UserError(f"{study / name} is not from a study there. Choose another study=DIR.")
+
+
+def write_winner(config: Config, study: Path, origin: str = "The winner of this study.") -> None:
     """Every setting that shapes learning, since an experiment inherits none of the tuned ones."""
     values = plain(config)
     settings = {
@@ -27,15 +36,15 @@ def write_winner(config: Config, study: Path) -> None:
     _write(
         study / "experiment/winner.yaml",
         {"defaults": defaults, **merged({}, settings)},
-        "# @package _global_\n",
+        f"# @package _global_\n# {origin} Each tune command writes this file anew.\n",
     )
 
 
 def _shapes_learning(key: str, value: object) -> bool:
-    if key in ("env.executable", "callbacks"):
+    if key in ("env.executable", "env.time_scale", "callbacks"):
         return bool(value)
     return not within(key, (*OPERATIONAL, "seed"))
 
 
 def _write(path: Path, values: Tree, header: str = "") -> None:
-    files.write_text(path, header + yaml.safe_dump(values, sort_keys=False))
+    files.write_text(path, header + as_yaml(values))

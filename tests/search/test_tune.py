@@ -1,4 +1,6 @@
-import shlex
+import csv
+import random
+import shutil
 
 import optuna
 import pytest
@@ -8,56 +10,162 @@ from sb3_control.cli.argv import compose
 from sb3_control.config.composition import choices
 from sb3_control.config.overrides import prepare
 from sb3_control.config.tree import flatten
-from sb3_control.errors import UserError
+from sb3_control.errors import Interrupted, UserError
 from sb3_control.runs.directory import Run
-from sb3_control.search.space import parse_space
-from tests.helpers import (
-    QUIET,
-    command,
-    timeless,
-    tiny,
-    train_run,
-)
+from sb3_control.search import account, final, study
+from sb3_control.search.space import Range, parse_space
+from sb3_control.search.terms import check_same
+from tests.helpers import QUIET, ROOT, command, follow, posix, timeless, tiny, train_run
+
+BRIEF = ["episodes=2", "seeds=[1]", "fresh_seeds=1"]
+GAMMAS = ["search=none", "+search.algo.gamma=[0.5,0.6,0.7]", "sampler=grid"]
 
 
 def search(directory, *arguments):
-    tune.main(prepare([*tiny(), "episodes=2", "seeds=[1,2]", f"study={directory}", *arguments]))
+    tune.main(prepare([*tiny(), *BRIEF, f"study={directory}", *arguments]))
     return optuna.load_study(study_name="sb3_control", storage=f"sqlite:///{directory}/study.db")
 
 
-def test_a_study_restarts_and_its_winner_trains_as_it_is(tmp_path):
-    search(tmp_path, "trials=2")
-    study = search(tmp_path, "trials=2", "sampler=random")
-    assert len(study.trials) == 4 and "algo.batch_size" not in study.best_params
-    winner = train_run(
-        tmp_path / "run", "experiment=winner", "seed=1", "episodes=2", *QUIET, config_dir=tmp_path
-    )
-    assert timeless(winner) == timeless(Run(tmp_path / f"trial-{study.best_trial.number}/seed-1"))
+@pytest.fixture
+def pretend(monkeypatch):
+    """Give a function of gamma and the seed to stand for training, and get the list of its calls."""
+
+    def install(value):
+        calls = []
+
+        def measure(config, *_):
+            calls.append((config.algo.gamma, config.seed))
+            return value(*calls[-1])
+
+        for module in (study, final):
+            monkeypatch.setattr(module, "measure", measure)
+        monkeypatch.setattr(study, "train", lambda *_: None)
+        monkeypatch.setattr(account, "_save", lambda *_: None)
+        return calls
+
+    return install
+
+
+def winning_gamma(directory):
+    return configure("experiment=winner", config_dir=directory).algo.gamma
+
+
+def test_a_study_restarts_begins_with_the_defaults_and_writes_its_account(tmp_path, capsys):
+    search(tmp_path, "trials=1", "seeds=[1,2]")
+    found = search(tmp_path, "trials=2", "seeds=[1,2]", "finalists=1")
+    assert len(found.trials) == 3 and "algo.batch_size" not in found.trials[1].params
+    plain = train_run(tmp_path / "run", *tiny(), "seed=2", "episodes=2")
+    assert timeless(plain) == timeless(Run(tmp_path / "trial-0/seed-2"))
     assert configure("experiment=winner", config_dir=tmp_path).episodes == configure().episodes
-    with pytest.raises(UserError, match="has objective=score"):
-        search(tmp_path, "objective=time")
+    rows = list(csv.DictReader((tmp_path / "trials.csv").read_text().splitlines()))
+    assert [float(row["value"]) for row in rows] == sorted((t.value for t in found.trials), reverse=True)
+    assert {path.name for path in tmp_path.glob("*.png")} == {"history.png", "importance.png"}
+    assert "0 (start)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("value", "winner"),
+    [
+        (lambda gamma, seed: gamma, None),
+        (lambda gamma, seed: -gamma if seed == 1 else gamma, None),  # lucky in the search only
+        (lambda gamma, seed: -gamma if seed != 1003 else gamma, None),
+        (lambda gamma, seed: -gamma if seed == 1 else -abs(gamma - 0.6), 0.6),
+    ],
+)
+def test_a_winner_must_hold_up_on_fresh_seeds(tmp_path, pretend, capsys, value, winner):
+    calls = pretend(value)
+    search(tmp_path, *GAMMAS, "fresh_seeds=5")
+    output = capsys.readouterr().out
+    assert winning_gamma(tmp_path) == (winner or configure().algo.gamma)
+    assert ("Winner" in output, "The defaults stand" in output) == (bool(winner), not winner)
+    search(tmp_path, *GAMMAS, "fresh_seeds=5")
+    assert len(calls) == len(set(calls))
+
+
+def test_time_is_better_when_it_is_less(tmp_path, pretend):
+    pretend(lambda gamma, _: gamma)
+    search(tmp_path, *GAMMAS, "objective=time")
+    assert winning_gamma(tmp_path) == 0.5
+
+
+@pytest.mark.parametrize("cut", [1, 4])
+def test_an_interrupted_point_of_a_grid_is_run_again(tmp_path, pretend, cut):
+    def value(*_):
+        if len(calls) == cut:
+            raise Interrupted
+        return 0.0
+
+    calls = pretend(value)
+    with pytest.raises(Interrupted):
+        search(tmp_path, *GAMMAS)
+    done = [t.user_attrs["settings"]["algo.gamma"] for t in search(tmp_path, *GAMMAS).trials if t.value == 0]
+    assert sorted(done) == [0.5, 0.6, 0.7, configure().algo.gamma]
+
+
+def test_a_study_refuses_what_would_make_its_trials_incomparable(tmp_path, pretend):
+    pretend(lambda *_: 0.0)
+    search(tmp_path, *GAMMAS, "trials=1")
+    changes = ["max_env_steps=20", "objective=time", "stop_on_solve=true", "+algo.policy_kwargs.squash=true"]
+    for change in (*changes, "callbacks=[tests.plugins.Counter]", "seeds=[2]", "+search.algo.tau=[0.1]"):
+        with pytest.raises(UserError, match=f"has {change.lstrip('+').partition('=')[0]}="):
+            search(tmp_path, *GAMMAS, change)
+    assert len(search(tmp_path, *GAMMAS, "trials=1", "threads=2").trials) == 2
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ("replay.alpha=[0.1,0.9]", "no effect without replay.prioritized"),
+        ("checkpoint.keep=[1,9]", "cannot be compared"),
+        ("env.solve_window=[1,9]", "cannot be compared"),
+        ("algo.n_steps={low:1.2,high:1.8,integer:true}", "no whole number"),
+    ],
+)
+def test_a_space_that_cannot_mean_anything_is_refused(tmp_path, space, message):
+    with pytest.raises(UserError, match=message):
+        search(tmp_path, "search=none", "replay.prioritized=false", f"+search.{space}")
+
+
+def test_our_own_space_sheds_what_is_switched_off_and_a_searched_switch_counts(tmp_path, pretend):
+    pretend(lambda *_: 0.0)
+    switch = ["+search.replay.prioritized=[true,false]", "+search.replay.alpha=[0.1,0.9]"]
+    drawn = search(tmp_path, "noise.kind=none", *switch, "trials=2").trials[1].params
+    assert "replay.alpha" in drawn and "noise.sigma" not in drawn
+
+
+def test_rounding_stays_inside_a_range_and_keeps_its_values_apart():
+    rng = random.Random(0)
+    for low, high in [(0.99991, 0.99999), (1.23456e-5, 1.23466e-5), (-3.00001, -3.0), (0.0, 1.0)]:
+        values = {Range(low=low, high=high).rounded(rng.uniform(low, high)) for _ in range(50)}
+        assert len(values) > 40 and low <= min(values) and max(values) <= high
 
 
 def test_a_diverged_trial_is_recorded_and_the_grid_goes_on(tmp_path):
-    grid = ["search=none", "+search.algo.learning_rate=[1e30,1e-3]", "+search.net.norm_layers=[[1],[1,2]]"]
-    for _ in range(2):
-        study = search(tmp_path, *grid, "sampler=grid", "objective=time", "env.solve_score=0")
-    assert (
-        sorted(trial.user_attrs.get("status", "complete") for trial in study.trials)
-        == ["complete"] * 2 + ["diverged"] * 2
+    grid = ["search=none", "+search.algo.learning_rate=[1e30,1e-3]", "+search.net.critic_arch=[[4]]"]
+    settings = [argument for argument in tiny() if "critic_arch" not in argument]
+    command(
+        *settings,
+        *grid,
+        "sampler=grid",
+        "objective=time",
+        "env.solve_score=0",
+        *BRIEF,
+        f"study={tmp_path}",
+        module="sb3_control.tune",
     )
-    assert study.best_params["algo.learning_rate"] == 1e-3 and 0 < study.best_value < 1000
+    rows = list(csv.DictReader((tmp_path / "trials.csv").read_text().splitlines()))
+    assert [row["note"] for row in rows] == ["", "", "diverged"] and 0 < float(rows[0]["value"]) < 1000
 
 
 def test_a_poor_trial_is_pruned(tmp_path):
     space = ["search=none", "+search.algo.tau=[0.1]", "episodes=6", "seeds=[1]"]
-    study = search(tmp_path, *space, "trials=1")
+    found = search(tmp_path, *space, "trials=1")
     good = {
         "value": 99.0,
         "intermediate_values": dict.fromkeys(range(7), 99.0),
-        "user_attrs": {"settings": {}},
+        "user_attrs": {"settings": {}, "start": True},
     }
-    study.add_trials([optuna.trial.create_trial(**good) for _ in range(5)])
+    found.add_trials([optuna.trial.create_trial(**good) for _ in range(5)])
     assert search(tmp_path, *space, "trials=1").trials[-1].state.name == "PRUNED"
     assert Run(tmp_path / "trial-6/seed-1").summary["episodes"] < 6
 
@@ -80,16 +188,24 @@ SEAMS = [
 ]
 
 
+@posix
 @pytest.mark.parametrize("choice", [["algo=mine", "env=swing", *SEAMS], ["algo=bare", "env=swing"]])
 def test_the_winner_of_a_users_own_files_trains_by_the_printed_command(tmp_path, capsys, choice):
     for name, text in OWN_FILES.items():
         (tmp_path / "conf" / name).parent.mkdir(exist_ok=True, parents=True)
         (tmp_path / "conf" / name).write_text(text)
     study, space = tmp_path / "my study", ["search=none", "+search.algo.gamma=[0.5,0.6]"]
-    budget = ["episodes=3", "trials=2", "seeds=[1]", f"study={study}"]
+    budget = ["episodes=3", "trials=2", "seeds=[1]", "fresh_seeds=1", f"study={study}"]
     command("--config-dir", tmp_path / "conf", *choice, *space, *budget, module="sb3_control.tune")
-    printed = shlex.split(capsys.readouterr().out.partition("python -m sb3_control ")[2])
-    command(*printed, "seed=1", "episodes=3", *QUIET, f"hydra.run.dir={tmp_path / 'run'}")
+    output = capsys.readouterr().out
+    follow(
+        output,
+        "Train it: " if "Winner" in output else "Train them: ",
+        "seed=1",
+        "episodes=3",
+        *QUIET,
+        f"hydra.run.dir={tmp_path / 'run'}",
+    )
     winner = Run(tmp_path / "run")
     assert timeless(winner) in [timeless(Run(path)) for path in study.glob("trial-*/seed-1")]
     assert len(winner.config()["callbacks"]) == ("algo=mine" in choice)
@@ -101,3 +217,11 @@ def test_a_study_is_named_after_its_gymnasium_task(tmp_path, monkeypatch):
     for task in ("Pendulum-v1", "MountainCarContinuous-v0"):
         command(f"env={task}", *small, module="sb3_control.tune")
         assert Run(f"outputs/tune_{task}_a2c/trial-0/seed-1").summary["env"] == task
+
+
+def test_a_study_of_the_first_release_is_held_to_the_budget_of_its_runs(tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/run_format_1", tmp_path / "trial-0/seed-1")
+    now = {"objective": "score", "callbacks": [], "env.wrappers": [], "max_env_steps": None}
+    check_same({"objective": "score"}, now, tmp_path)
+    with pytest.raises(UserError, match="has max_env_steps=None"):
+        check_same({"objective": "score"}, now | {"max_env_steps": 20}, tmp_path)

@@ -1,0 +1,82 @@
+"""The best trials against the starting settings, on seeds that played no part in choosing them."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+import filelock
+from optuna.trial import FrozenTrial, TrialState
+
+from .. import files
+from ..errors import Diverged
+from .measure import measure
+from .study import Search, is_start
+
+
+class Duel(NamedTuple):
+    """A finalist's values and those of the starting settings, seed by seed up to its first loss."""
+
+    trial: FrozenTrial
+    values: list[float]
+    starting_values: list[float]
+    won: bool
+
+
+class Final:
+    def __init__(self, search: Search) -> None:
+        self.search, options = search, search.options
+        self._sign = 1 if options.objective == "score" else -1
+        after = ((max(options.seeds) + 1000 + step) % 2**31 for step in range(2**31))
+        unseen = (seed for seed in after if seed not in options.seeds)
+        self.seeds = [next(unseen) for _ in range(options.fresh_seeds)]
+
+    def finalists(self) -> list[FrozenTrial]:
+        """The best trials, of those that beat the starting settings in the search."""
+        complete = self.search.study.get_trials(False, [TrialState.COMPLETE])
+        bar = max(map(self._merit, filter(is_start, complete)), default=-math.inf)
+        ahead = sorted((t for t in complete if self._merit(t) > bar), key=self._merit, reverse=True)
+        distinct: dict[str, FrozenTrial] = {}
+        for trial in ahead:
+            if trial.user_attrs["settings"] != self.search.start:
+                distinct.setdefault(repr(trial.user_attrs["settings"]), trial)
+        return list(distinct.values())[: self.search.options.finalists]
+
+    def _merit(self, trial: FrozenTrial) -> float:
+        return self._sign * (trial.value or 0.0)
+
+    def duels(self) -> Iterator[Duel]:
+        with filelock.FileLock(self.search.directory / ".final.lock"):  # another worker may be at it
+            yield from map(self._duel, self.finalists())
+
+    def _duel(self, trial: FrozenTrial) -> Duel:
+        values, starting_values = [], []
+        for seed in self.seeds:
+            starting_values.append(self._value(None, seed))
+            values.append(self._value(trial, seed))
+            if self._sign * values[-1] <= self._sign * starting_values[-1]:
+                return Duel(trial, values, starting_values, won=False)
+        return Duel(trial, values, starting_values, won=True)
+
+    def winner(self, duels: list[Duel]) -> Duel | None:
+        return max(
+            (duel for duel in duels if duel.won), key=lambda d: self._sign * fmean(d.values), default=None
+        )
+
+    def _value(self, trial: FrozenTrial | None, seed: int) -> float:
+        """Measured once, and kept in the study. Diverging is the worst value."""
+        search, name = (
+            self.search,
+            f"final/{'start' if trial is None else f'trial-{trial.number}'}/seed-{seed}",
+        )
+        if name not in search.study.user_attrs:
+            config, directory = (
+                search.on_seed(search.config(trial), seed),
+                files.unused(search.directory / name),
+            )
+            try:
+                search.study.set_user_attr(name, measure(config, directory, search.options.objective))
+            except Diverged:
+                search.study.set_user_attr(name, None)
+        value: float | None = search.study.user_attrs[name]
+        return -self._sign * math.inf if value is None else value

@@ -1,0 +1,38 @@
+"""The value of some settings on one seed."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ..config.schema import Config
+from ..errors import UserError
+from ..runs.writer import RunWriter
+from ..scoring import Episode
+from ..train.session import train
+
+NEVER = 1e6
+"""The seconds of a run that misses the threshold, less its best score so that nearer misses rank higher."""
+Referee = Callable[[int, float], bool]
+"""Sees each episode's number and the mean score so far, and returns True to end the run."""
+
+
+def measure(config: Config, directory: Path, objective: str, referee: Referee | None = None) -> float:
+    by_time, threshold = objective == "time", config.env.solve_score or 0.0
+    rows: list[Episode] = []
+    total = 0.0
+
+    def watch(row: Episode) -> bool:
+        nonlocal total
+        rows.append(row)
+        total += row.score
+        if by_time and row.score >= threshold:
+            return True
+        return bool(referee and referee(row.episode, total / len(rows)))
+
+    train(config, directory, watch=watch)
+    with RunWriter(directory) as run:
+        run.drop_checkpoints()
+    if not rows:
+        raise UserError("No episode ended within max_env_steps.")
+    if not by_time:
+        return total / len(rows)
+    return rows[-1].wall_seconds if rows[-1].score >= threshold else NEVER - max(row.score for row in rows)
