@@ -5,21 +5,25 @@ python -m sb3_control.dashboard entity=TEAM [project=sb3_control]
 
 from .cli import argv, entry
 from .config.commands import Dashboard
+from .config.overrides import key_of
 from .config.schema import Wandb
 from .errors import UserError
-from .tracking import WandbRun
+from .tracking import wandb_account
 from .tracking.workspace import workspace
 
 
 def main(arguments: list[str]) -> None:
     options = argv.options("dashboard", Dashboard, arguments)
-    view = workspace(options.entity or "nobody", options.project)
+    project = options.project
+    if "project" not in map(key_of, arguments):
+        project = wandb_account.client_settings().project or project
+    view = workspace(options.entity or "nobody", project)
     for section in view.sections:
         print(f"{section.name}: {len(section.panels)} panels")
     if not options.entity:
         print("Nothing was saved. Add entity=TEAM to save it in W&B.")
         return
-    if WandbRun.resolve_mode(Wandb()) != "online":
+    if wandb_account.resolve_mode(Wandb()) != "online":
         raise UserError("Saving the dashboard needs W&B online: run `wandb login`, and unset WANDB_MODE.")
     try:
         print(f"Saved: {view.save().url}")

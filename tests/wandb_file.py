@@ -1,25 +1,11 @@
 """Reads back what W&B's client wrote offline."""
 
 import json
-import struct
 from types import SimpleNamespace
 
 from wandb.proto.wandb_internal_pb2 import Record
 
-BLOCK, HEADER, WHOLE, LAST = 32768, 7, 1, 4
-
-
-def _records(data):
-    at, parts = HEADER, b""
-    while at + HEADER <= len(data):
-        if BLOCK - at % BLOCK < HEADER:
-            at += BLOCK - at % BLOCK
-            continue
-        _, size, kind = struct.unpack_from("<IHB", data, at)
-        parts, at = parts + data[at + HEADER : at + HEADER + size], at + HEADER + size
-        if kind in (WHOLE, LAST):
-            yield Record.FromString(parts)
-            parts = b""
+from sb3_control.tracking.wandb_parts import read_log
 
 
 def _values(items):
@@ -30,7 +16,7 @@ def logged(directory):
     """One entry for each time that the run was started."""
     sessions = []
     for file in sorted(directory.glob("wandb/offline-run-*/*.wandb")):
-        records = list(_records(file.read_bytes()))
+        records = list(map(Record.FromString, read_log(file)[0]))
 
         def of(kind, records=records):
             return [getattr(record, kind) for record in records if record.HasField(kind)]

@@ -2,100 +2,94 @@
 
 import contextlib
 import logging
-import netrc
-import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING
 
 from ..config.schema import Wandb
 from ..config.tree import Tree
-from ..errors import UserError
+from ..files import Damaged
 from ..runs.writer import RunWriter
+from ..terminal import command, path_argument
+from . import wandb_account, wandb_parts
 from .base import Tracker
-from .console import shell_argument
+from .wandb_account import Mode
+from .wandb_client import log_model, open_run
 
 if TYPE_CHECKING:
     import wandb
     from stable_baselines3.common.logger import KVWriter
 
-Mode = Literal["online", "offline", "disabled"]
 log = logging.getLogger("sb3_control")
-TIMEOUT = 15.0
-"""Seconds that the start may wait for W&B's server. The end may wait four times as long."""
 
 
 class WandbRun(Tracker):
-    """The x axis is the metric ``env_steps``, so a resumed run can log steps again that W&B has seen."""
+    """Each start of a run is a part of the same W&B run. Steps only rise, and an episode is logged once."""
+
+    resolve_mode = staticmethod(wandb_account.resolve_mode)
 
     def __init__(self, settings: Wandb, run: RunWriter) -> None:
         self.settings, self.run = settings, run
         self.started = False
         self._client: wandb.Run | None = None
         self._warned = False
+        self._step, self._episode = -1, 0
+        """The last that W&B has, or will have after a sync."""
 
     @property
     def active(self) -> bool:
         return self._client is not None
 
-    @staticmethod
-    def resolve_mode(settings: Wandb) -> Mode:
-        mode = settings.mode
-        if mode == "auto" and os.environ.get("WANDB_MODE") in ("offline", "dryrun", "disabled"):
-            return "disabled" if os.environ["WANDB_MODE"] == "disabled" else "offline"
-        if mode in ("auto", "online") and not _has_credentials():
-            if mode == "online":
-                raise UserError(
-                    "wandb.mode=online needs credentials: run `wandb login`, or set WANDB_API_KEY."
-                )
-            return "offline"
-        return "online" if mode == "auto" else mode
-
     def start(self) -> None:
         self.started, mode = True, self.resolve_mode(self.settings)
         if mode == "disabled":
             return
-        if "wandb_id" not in self.run.meta:  # a sweep's agent has chosen the id already
-            given = "WANDB_SWEEP_ID" in os.environ and os.environ.get("WANDB_RUN_ID")
-            self.run.update_meta(wandb_id=given or secrets.token_hex(6))
+        resume = "wandb_id" in self.run.meta
+        if resume:
+            self._find_earlier_parts()
+        else:
+            self.run.update_meta(wandb_id=self._new_id())
+        if mode == "online" and wandb_parts.unsent(self.run):
+            log.warning(
+                "W&B lacks an earlier part of this run. To keep them in order, this one is offline too."
+            )
+            mode = "offline"
         attempts: list[Mode] = [mode, "offline"]
         for attempt in dict.fromkeys(attempts):
             with self._guarded("Logging offline instead." if attempt == "online" else "Going on without it."):
-                self._client = self._init(attempt)
-                self._client.define_metric("env_steps")
-                self._client.define_metric("*", step_metric="env_steps")
-                if attempt == "online":
-                    log.info("W&B: %s", self._client.url)
+                self._client = open_run(self.settings, self.run, attempt, resume)
+            if self._client:
+                self._catch_up(self._client)
                 return
             self._warned = False
 
-    def _init(self, mode: Mode) -> "wandb.Run":
-        import wandb
+    def _new_id(self) -> str:
+        """The client's, as a sweep's agent sets it, unless several of our jobs would share that."""
+        client = wandb_account.client_settings()
+        given = client.run_id if client.sweep_id or not self.settings.group else None
+        return given or secrets.token_hex(6)
 
-        settings, summary = self.settings, self.run.summary
-        return wandb.init(
-            mode=mode,
-            id=self.run.meta["wandb_id"],
-            resume="allow" if mode == "online" else None,
-            dir=self.run.path.resolve(),  # W&B's service has a working directory of its own
-            project=settings.project,
-            entity=settings.entity,
-            name=settings.name or self.run.path.resolve().name,
-            group=settings.group,
-            tags=settings.tags,
-            config={**self.run.config(), "backend": summary["backend"], "algorithm": summary.get("algo")},
-            allow_val_change=True,
-            reinit="create_new",
-            settings=wandb.Settings(
-                silent=True,
-                console="off",
-                init_timeout=TIMEOUT,
-                login_timeout=TIMEOUT,
-                finish_timeout=4 * TIMEOUT,
-            ),
-        )
+    def _find_earlier_parts(self) -> None:
+        """By their logs; by our own note, if the logs were deleted; or else by the summary."""
+        summary, meta = self.run.summary, self.run.meta
+        known: list[tuple[int, int]] = []
+        with self._guarded("Some episodes may be missing there."):
+            known += wandb_parts.mend(self.run)
+        if "wandb_step" in meta:
+            known.append((meta["wandb_step"], meta.get("wandb_episode", 0)))
+        steps, episodes = zip(*known or [(int(summary["env_steps"]), int(summary["episodes"]))], strict=True)
+        self._step, self._episode = max(steps), max(episodes)
+
+    def _catch_up(self, client: "wandb.Run") -> None:
+        """Log the episodes that the earlier parts lack. Online, the server knows best which those are."""
+        if not client.offline:
+            log.info("W&B: %s", client.url)
+            with self._guarded("Some episodes may be missing there."):
+                self._step, self._episode = client.summary.get("_step", -1), client.summary.get("episode", 0)
+        with contextlib.suppress(Damaged):
+            for row in self.run.scores()[self._episode :]:
+                self.log(row.metrics())
 
     def start_writer(self) -> "KVWriter":
         from .relay import Relay
@@ -104,9 +98,13 @@ class WandbRun(Tracker):
         return Relay("wandb", self.log)
 
     def log(self, metrics: Tree) -> None:
-        if self._client:
-            with self._guarded("Training goes on; scores.csv has every episode."):
-                self._client.log(metrics)
+        episode = metrics.get("episode") if "score/mean" in metrics else None
+        if not self._client or (episode and episode <= self._episode):
+            return
+        self._episode = episode or self._episode
+        self._step = max(self._step + 1, int(metrics.get("env_steps", 0)))
+        with self._guarded("Training goes on; scores.csv has every episode."):
+            self._client.log(metrics, step=self._step, commit=True)
 
     def finish(self) -> None:
         """Send the summary, the best model and its video. A sweep's job shows up even if it never began."""
@@ -114,47 +112,50 @@ class WandbRun(Tracker):
             self.start()
         if not (client := self._client):
             return
+        with self._guarded("The run directory has everything."):
+            self._log_video()
+            self.run.update_meta(wandb_step=self._step, wandb_episode=self._episode)
+        self._client, online, part = None, not client.offline, Path(client.dir).parent.name
+        if not self._close(client) and online:
+            with self._guarded("The run directory has everything."):
+                self.run.update_meta(wandb_unsent=[*self.run.meta.get("wandb_unsent", []), part])
+                self._close(open_run(self.settings, self.run, "offline", resume=True))
+        self._tell_how_to_sync()
+
+    def _log_video(self) -> None:
         import wandb
 
-        run, self._client = self.run, None
+        if self.run.video_path.is_file() and self.run.summary["status"] in ("solved", "finished"):
+            video = wandb.Video(str(self.run.video_path), format="gif")
+            self.log({"video": video, "env_steps": self.run.summary["env_steps"]})
+
+    def _close(self, client: "wandb.Run") -> bool:
+        """Return whether all went well."""
+        steps = 0
         with self._guarded("The run directory has everything."):
-            client.summary.update(run.summary)
-            if run.video_path.exists():
-                client.log(
-                    {
-                        "video": wandb.Video(str(run.video_path), format="gif"),
-                        "env_steps": run.summary["env_steps"],
-                    }
-                )
-            if files := run.best_model_files():
-                artifact = wandb.Artifact(f"model-{client.id}", type="model", metadata=run.summary)
-                for path in files:
-                    artifact.add_file(str(path), name=path.relative_to(run.path).as_posix())
-                client.log_artifact(artifact, aliases=["best"])
+            client.summary.update(self.run.summary)
+            log_model(client, self.run)
+            steps += 1
         with self._guarded("The run directory has everything."):
-            if client.offline:
-                folder = os.path.relpath(Path(client.dir).parent, run.path.resolve())
-                log.info("W&B logged offline. To upload: wandb sync %s", shell_argument(run.path / folder))
-            client.finish(exit_code=0 if run.summary["status"] in ("solved", "finished") else 1)
+            client.finish(exit_code=0 if self.run.summary["status"] in ("solved", "finished") else 1)
+            steps += 1
+        return steps == 2
+
+    def _tell_how_to_sync(self) -> None:
+        if not (parts := wandb_parts.unsent(self.run)):
+            return
+        outage = not all(map(wandb_parts.is_offline, parts))
+        sync = command("wandb", "sync", *["--include-online"] * outage, *map(path_argument, parts))
+        if outage:
+            log.warning("W&B did not get everything. To upload the rest: %s", sync)
+        else:
+            log.info("W&B logged offline. To upload: %s", sync)
 
     @contextlib.contextmanager
     def _guarded(self, consequence: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            log.log(
-                logging.DEBUG if self._warned else logging.WARNING, "W&B failed (%s). %s", error, consequence
-            )
+            level = logging.DEBUG if self._warned else logging.WARNING
+            log.log(level, "W&B failed (%s). %s", " ".join(str(error).split()), consequence)
             self._warned = True
-
-
-def _has_credentials() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    named = os.environ.get("NETRC")
-    for path in [named] if named else [Path.home() / ".netrc", Path.home() / "_netrc"]:
-        with contextlib.suppress(OSError, netrc.NetrcParseError, UnicodeError):
-            if host in netrc.netrc(path).hosts:
-                return True
-    return False

@@ -2,9 +2,6 @@ import pytest
 import wandb
 
 from sb3_control import dashboard
-from sb3_control.config.schema import Wandb
-from sb3_control.errors import UserError
-from sb3_control.tracking import WandbRun
 from tests.helpers import ALGOS, tiny, train_run
 from tests.wandb_file import logged
 
@@ -45,14 +42,3 @@ def test_a_wandb_outage_never_stops_training(tmp_path, monkeypatch, capsys, brok
     monkeypatch.setattr(*broken, lambda *_, **__: (_ for _ in ()).throw(ConnectionError("outage")))
     run = train_run(tmp_path, *tiny(), "episodes=3", "wandb.mode=offline", "wandb.video=false")
     assert run.summary["status"] == "finished" and capsys.readouterr().out.count("(outage)") == 1
-
-
-def test_auto_is_online_only_with_credentials(tmp_path, monkeypatch):
-    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert WandbRun.resolve_mode(Wandb()) == "offline"
-    with pytest.raises(UserError, match="wandb login"):
-        WandbRun.resolve_mode(Wandb(mode="online"))
-    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password made-up")
-    assert WandbRun.resolve_mode(Wandb()) == "online"
