@@ -36,6 +36,15 @@ class Episode(NamedTuple):
         }
 
 
+def reaches(score: float, threshold: float | None) -> bool:
+    # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
+    return threshold is not None and score >= threshold - 1e-9
+
+
+def solves(row: Episode, threshold: float | None, window: int) -> bool:
+    return row.episode >= window and reaches(row.window_mean, threshold)
+
+
 class Scoreboard:
     """Solved is the first episode at which a full window of scores averages at least ``threshold``."""
 
@@ -75,9 +84,9 @@ class Scoreboard:
             self.episodes.append(
                 Episode(number, score, min(lives), max(lives), window_mean, env_steps, seconds)
             )
-            if self.first_at_threshold is None and self._reaches(score):
+            if self.first_at_threshold is None and reaches(score, self.threshold):
                 self.first_at_threshold = number
-            if self.solved_episode is None and number >= self.window and self._reaches(window_mean):
+            if self.solved_episode is None and solves(self.episodes[-1], self.threshold, self.window):
                 self.solved_episode = number
         return True
 
@@ -103,17 +112,13 @@ class Scoreboard:
     def forecast(self) -> int | None:
         """The episode that solves the task if scores stay as they lately were."""
         level = self.recent_mean
-        if self.solved_episode or level is None or not self._reaches(level):
+        if self.solved_episode or level is None or not reaches(level, self.threshold):
             return self.solved_episode
         scores = [row.score for row in self.episodes[-self.window :]]
         for more in range(max(self.window - len(scores), 1), self.window):
-            if self._reaches((sum(scores[more - self.window :]) + more * level) / self.window):
+            if reaches((sum(scores[more - self.window :]) + more * level) / self.window, self.threshold):
                 return len(self.episodes) + more
         return len(self.episodes) + self.window
-
-    def _reaches(self, score: float) -> bool:
-        # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
-        return self.threshold is not None and score >= self.threshold - 1e-9
 
     def get_state(self) -> State:
         columns = len(Episode._fields)
@@ -128,16 +133,12 @@ class Scoreboard:
         }
 
     def set_state(self, state: State) -> None:
-        self.episodes = [
-            Episode(int(number), score, low, high, window_mean, int(env_steps), seconds)
-            for number, score, low, high, window_mean, env_steps, seconds in np.array(
-                state["episodes"]
-            ).tolist()
-        ]
+        rows = map(Episode._make, np.array(state["episodes"]).tolist())
+        self.episodes = [row._replace(episode=int(row.episode), env_steps=int(row.env_steps)) for row in rows]
         self._packed = array("d")
         self.solved_episode = state["solved_episode"]
         self.first_at_threshold = next(
-            (row.episode for row in self.episodes if self._reaches(row.score)), None
+            (row.episode for row in self.episodes if reaches(row.score, self.threshold)), None
         )
         self.returns = np.array(state["returns"])
         self.recent = deque(state["recent"], self.recent.maxlen)

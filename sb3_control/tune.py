@@ -14,6 +14,7 @@ from .cli import argv, entry
 from .config.commands import Tune
 from .config.composition import choices
 from .config.overrides import key_of
+from .config.resolve import changed
 from .config.schema import Config
 from .config.tree import validate, within
 from .errors import UserError
@@ -96,7 +97,8 @@ def _conclude(search: "Search") -> None:
         say(f"trial {duel.trial.number}: {figures}, {verdict}.")
     training = command("sb3_control", "--config-dir", path_argument(search.directory), "experiment=winner")
     if winner := final.winner(duels):
-        write_winner(search.config(winner.trial), search.directory, f"Trial {winner.trial.number}.")
+        config = changed(search.base, winner.trial.user_attrs["settings"])
+        write_winner(config, search.directory, f"Trial {winner.trial.number}.")
         say(f"Winner: {describe(winner.trial)}\nTrain it: {training}")
     else:
         write_winner(search.base, search.directory, "The starting settings, which no trial beat.")

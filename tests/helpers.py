@@ -88,10 +88,15 @@ def printed(output, label):
     return output.rpartition(label)[2].splitlines()[0]
 
 
-def paste(line):
-    """Run a command as a shell does. W&B's would otherwise use this process's service."""
+def run_apart(arguments, **options):
+    """Run a command of W&B's, which would otherwise use this process's service."""
     variables = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
-    subprocess.run(line, shell=True, executable=shutil.which("bash"), env=variables, check=True, timeout=200)
+    subprocess.run(arguments, env=variables, stdin=subprocess.DEVNULL, check=True, timeout=200, **options)
+
+
+def paste(line):
+    """Run a command as a shell does."""
+    run_apart(line, shell=True, executable=shutil.which("bash"))
 
 
 def words(line):

@@ -26,8 +26,8 @@ class GymScene(Scene):
     backend = "gymnasium"
 
     def __init__(self, env_id: str, num_agents: int = 1, **kwargs: object) -> None:
-        self._arguments = {name: value for name, value in kwargs.items() if name != "render_mode"}
-        self._name, self._proven = env_id, False
+        self._unproven = {name: value for name, value in kwargs.items() if name != "render_mode"}
+        self._name = env_id
         with self._on_trial():
             self._envs = [self._make(env_id, kwargs) for _ in range(num_agents)]
         seen, acted = self._envs[0].observation_space, self._envs[0].action_space
@@ -60,11 +60,11 @@ class GymScene(Scene):
         except SceneError:
             raise
         except Exception as error:
-            if self._proven or not self._arguments:
+            if not self._unproven:
                 raise
             place = traceback.extract_tb(error.__traceback__)[-1]
             raise SceneError(
-                f"{self._name} fails with the arguments {self._arguments!r:.200}: "
+                f"{self._name} fails with the arguments {self._unproven!r:.200}: "
                 f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})."
             ) from error
 
@@ -86,7 +86,7 @@ class GymScene(Scene):
         with self._on_trial():
             for agent, action in enumerate(actions):
                 reward[agent], terminated[agent], truncated[agent] = self._act(agent, action)
-        self._proven = True
+        self._unproven.clear()
         final_obs = self._obs.copy()
         obs, _ = self.restart(terminated | truncated)
         return Step(obs, reward, terminated, truncated & ~terminated, final_obs)

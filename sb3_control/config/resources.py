@@ -34,14 +34,12 @@ def check_memory(config: Config, num_agents: int, observation_size: int, action_
 
 
 def check_network(config: Config) -> None:
-    given = config.algo.policy_kwargs
-    quantiles = getattr(given, "n_quantiles", 1)  # TQC compares each with each
-    outputs = (given.n_critics or 1) * (quantiles if isinstance(quantiles, int) else 1)
-    _require(32 * _weights(config) * (given.n_critics or 1), "A network of these widths")
-    if outputs > (given.n_critics or 1):
-        _require(
-            16 * outputs**2 * (config.algo.batch_size or 1), f"algo.policy_kwargs.n_quantiles={quantiles}"
-        )
+    critics = config.algo.policy_kwargs.n_critics or 1
+    _require(32 * _weights(config) * critics, "A network of these widths")
+    quantiles = getattr(config.algo.policy_kwargs, "n_quantiles", 1)
+    if isinstance(quantiles, int) and quantiles > 1:
+        pairs = (critics * quantiles) ** 2  # TQC compares each with each
+        _require(16 * pairs * (config.algo.batch_size or 1), f"algo.policy_kwargs.n_quantiles={quantiles}")
 
 
 def _require(needed: int, what: str) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..config.schema import FUNCTIONS
 from ..config.tree import Tree, within
+from ..runs.score_file import LARGEST
 from ..scoring import Episode
 from ..wrappers import Array
 
@@ -41,7 +42,7 @@ class Record:
     @property
     def threshold(self) -> float | None:
         value = self.config.get("env.solve_score")
-        return value if isinstance(value, int | float) and abs(value) < 1e150 else None
+        return value if isinstance(value, int | float) and abs(value) < LARGEST else None
 
     @property
     def final_score(self) -> float | None:

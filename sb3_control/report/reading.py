@@ -6,7 +6,7 @@ from ..config.schema import Config
 from ..config.tree import Tree, defaults, flatten
 from ..errors import UserError
 from ..runs.directory import SCORES, Run
-from ..scoring import Episode
+from ..scoring import Episode, reaches, solves
 from .groups import Record
 
 _DEFAULTS = flatten(defaults(Config))
@@ -54,6 +54,6 @@ def _milestones(record: Record, summary: Tree) -> tuple[Episode | None, Episode 
         first, solved = (summary.get(key) or 0 for key in ("first_episode_at_threshold", "solved_episode"))
         return by_number.get(first), by_number.get(solved)
     return (
-        next((row for row in rows if row.score >= threshold), None),
-        next((row for row in rows if row.episode >= window and row.window_mean >= threshold), None),
+        next((row for row in rows if reaches(row.score, threshold)), None),
+        next((row for row in rows if solves(row, threshold, window)), None),
     )

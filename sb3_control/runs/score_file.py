@@ -13,7 +13,7 @@ MAX_BYTES = 256 * 2**20
 """Over two million episodes."""
 HEADER = ",".join(Episode._fields) + "\n"
 _COUNTS = ("episode", "env_steps")
-_LARGEST = 1e150  # so that sums and squares stay finite
+LARGEST = 1e150  # so that sums and squares stay finite
 
 
 def lines(rows: Iterable[Episode]) -> str:
@@ -85,7 +85,7 @@ def _number(column: str, cell: str) -> float:
     try:
         # A count of 20.000 may be twenty, or twenty thousand.
         value = int(cell.strip().removesuffix(".00").removesuffix(".0")) if column in _COUNTS else float(cell)
-        if abs(value) < _LARGEST:
+        if abs(value) < LARGEST:
             return value
     except ValueError:
         pass

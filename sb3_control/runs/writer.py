@@ -105,13 +105,13 @@ class RunWriter(Run):
         self.write_scores([])
 
     def write_config(self, config: Tree) -> None:
-        text = as_yaml(config)
         with contextlib.suppress(files.Damaged):
-            if self.config() == config:
+            there = self.config()
+            if there == config:
                 return
-            if as_yaml(self.config()).encode() != (self.path / CONFIG).read_bytes():  # the user's comments
+            if as_yaml(there).encode() != (self.path / CONFIG).read_bytes():  # the user's comments
                 self._keep(self.path / CONFIG)
-        self._write(CONFIG, partial(files.write_text, text=text))
+        self._write(CONFIG, partial(files.write_text, text=as_yaml(config)))
 
     def update_summary(self, **changes: object) -> None:
         self.summary |= changes

@@ -9,6 +9,7 @@ import filelock
 from optuna.trial import FrozenTrial, TrialState
 
 from .. import files
+from ..config.tree import Tree
 from ..errors import Diverged
 from .measure import measure
 from .study import Search, is_start
@@ -52,8 +53,8 @@ class Final:
     def _duel(self, trial: FrozenTrial) -> Duel:
         values, starting_values = [], []
         for seed in self.seeds:
-            starting_values.append(self._value(None, seed))
-            values.append(self._value(trial, seed))
+            starting_values.append(self._value("start", {}, seed))
+            values.append(self._value(f"trial-{trial.number}", trial.user_attrs["settings"], seed))
             if self._sign * values[-1] <= self._sign * starting_values[-1]:
                 return Duel(trial, values, starting_values, won=False)
         return Duel(trial, values, starting_values, won=True)
@@ -63,17 +64,11 @@ class Final:
             (duel for duel in duels if duel.won), key=lambda d: self._sign * fmean(d.values), default=None
         )
 
-    def _value(self, trial: FrozenTrial | None, seed: int) -> float:
+    def _value(self, who: str, changes: Tree, seed: int) -> float:
         """Measured once, and kept in the study. Diverging is the worst value."""
-        search, name = (
-            self.search,
-            f"final/{'start' if trial is None else f'trial-{trial.number}'}/seed-{seed}",
-        )
+        search, name = self.search, f"final/{who}/seed-{seed}"
         if name not in search.study.user_attrs:
-            config, directory = (
-                search.on_seed(search.config(trial), seed),
-                files.unused(search.directory / name),
-            )
+            config, directory = search.config(changes, seed), files.unused(search.directory / name)
             try:
                 search.study.set_user_attr(name, measure(config, directory, search.options.objective))
             except Diverged:

@@ -105,7 +105,8 @@ def _contains(dimension: Range | list[object], value: object) -> bool:
 def switched_off(space: Space, base: Config) -> dict[str, str]:
     """The keys that no value in the space brings into effect, each with the setting that would."""
     changes = [{key: value} for key, dimension in space.items() for value in values_of(dimension)]
-    configs = [validate(Config, merged(plain(base), change)) for change in changes]
+    values = plain(base)
+    configs = [validate(Config, merged(values, change)) for change in changes]
     needs = {key: [needed_for(config, key) for config in configs] for key in space}
     return {key: str(needed[0]) for key, needed in needs.items() if all(needed)}
 

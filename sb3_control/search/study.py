@@ -115,18 +115,9 @@ class Search:
     def best(self) -> FrozenTrial | None:
         return self.study.best_trial if self.study.get_trials(False, [TrialState.COMPLETE]) else None
 
-    def config(self, trial: FrozenTrial | None) -> Config:
-        """None stands for the starting settings."""
-        return (
-            self.base
-            if trial is None or is_start(trial)
-            else changed(self.base, trial.user_attrs["settings"])
-        )
-
-    def on_seed(self, config: Config, seed: int) -> Config:
-        return changed(
-            config, {"seed": seed, "wandb.group": config.wandb.group or self.directory.resolve().name}
-        )
+    def config(self, changes: Tree, seed: int) -> Config:
+        group = self.base.wandb.group or self.directory.resolve().name
+        return changed(self.base, {**changes, "seed": seed, "wandb.group": group})
 
     def _trial(self, trial: optuna.Trial) -> float:
         try:
@@ -140,14 +131,14 @@ class Search:
 
     def _draw(self, trial: optuna.Trial) -> Tree:
         """What the trial changes."""
-        start = trial.user_attrs.get("start")
-        drawn = (
+        if not trial.user_attrs.get("start"):
+            drawn = space.draw(self.dimensions, trial)
+            trial.set_user_attr("settings", drawn)
+            return drawn
+        if space.as_params(self.dimensions, self.start):  # drawing records them for the sampler
             space.draw(self.dimensions, trial)
-            if not start or space.as_params(self.dimensions, self.start)
-            else {}
-        )
-        trial.set_user_attr("settings", self.start if start else drawn)
-        return {} if start else drawn
+        trial.set_user_attr("settings", self.start)
+        return {}
 
     def _seed(self, trial: optuna.Trial, changes: Tree, index: int) -> float:
         seed, pruned = self.options.seeds[index], False
@@ -161,9 +152,7 @@ class Search:
             return pruned
 
         directory = self.directory / f"trial-{trial.number}" / f"seed-{seed}"
-        value = measure(
-            self.on_seed(changed(self.base, changes), seed), directory, self.options.objective, referee
-        )
+        value = measure(self.config(changes, seed), directory, self.options.objective, referee)
         if pruned:
             raise optuna.TrialPruned
         return value

@@ -22,7 +22,7 @@ def check_room(study: Path) -> None:
             raise UserError(f"{study / name} is not from a study there. Choose another study=DIR.")
 
 
-def write_winner(config: Config, study: Path, origin: str = "The winner of this study.") -> None:
+def write_winner(config: Config, study: Path, origin: str) -> None:
     """Every setting that shapes learning, since an experiment inherits none of the tuned ones."""
     values = plain(config)
     settings = {

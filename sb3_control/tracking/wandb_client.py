@@ -39,8 +39,7 @@ def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
     import wandb
 
     theirs, summary = client_settings(), run.summary
-    ours = {name: value for name, value in _UNLESS_CHOSEN.items() if name not in theirs.model_fields_set}
-    chosen = {name: getattr(theirs, name) for name in ("base_url", *_UNLESS_CHOSEN)}
+    chosen = {name: getattr(theirs, name) for name in _UNLESS_CHOSEN if name in theirs.model_fields_set}
     try:
         client = wandb.init(
             mode=mode,
@@ -55,7 +54,9 @@ def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
             config={**run.config(), "backend": summary["backend"], "algorithm": summary.get("algo")},
             allow_val_change=True,
             reinit="create_new",
-            settings=wandb.Settings(**chosen | ours, finish_timeout_raises=True),
+            settings=wandb.Settings(
+                **_UNLESS_CHOSEN | chosen, base_url=theirs.base_url, finish_timeout_raises=True
+            ),
         )
     except Exception:
         _free(run.meta["wandb_id"])

@@ -112,9 +112,8 @@ def new_config(values: Tree, overrides: Sequence[str]) -> Config:
 def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     """The settings that the source's weights depend on, but for those that the overrides set."""
     source.policy_path("last" if values.get("init_checkpoint") == "last" else "best")
-    source.checked_config()
+    keys = _keys(overrides, plain(source.checked_config()))
     saved, ours, trust = flatten(source.config()), flatten(values), values.get("trust") is True
-    keys = _keys(overrides, source.config())
     wanted = ["algo.policy_kwargs.net_arch"]
     if trust and not keys & {"algo", "experiment", "algo._target_"}:
         wanted.append("algo._target_")

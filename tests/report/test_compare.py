@@ -63,7 +63,7 @@ def test_broken_runs_are_listed_with_what_is_left(tmp_path):
     with (tmp_path / "torn/scores.csv").open("a") as file:
         file.write("3,99,99,99,99,3,3")
     rows = table(tmp_path)
-    assert sum(int(row["runs"]) for row in rows) == 5 and {row["final_score"] for row in rows} <= {"7.0", ""}
+    assert sum(int(row["runs"]) for row in rows) == 5 and {row["final_score"] for row in rows} == {"7.0"}
     assert "7.0" in [row["final_score"] for row in rows if "config.yaml" in row["directories"]]
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 
 import numpy as np
@@ -16,7 +15,7 @@ from sb3_control.config.tree import flatten
 from sb3_control.errors import UserError
 from sb3_control.tracking import WandbRun
 from sb3_control.train.starts import with_account
-from tests.helpers import ROOT, command, paste, printed, tiny, train_run
+from tests.helpers import ROOT, command, paste, printed, run_apart, tiny, train_run
 from tests.wandb_file import logged
 from tests.wandb_server import WandbServer
 
@@ -53,10 +52,7 @@ def impatient(monkeypatch):
 
 
 def client(*arguments, **options):
-    """W&B's own command, which must not share this process's service."""
-    variables = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
-    arguments = [sys.executable, "-m", "wandb", *arguments]
-    subprocess.run(arguments, env=variables, stdin=subprocess.DEVNULL, check=True, timeout=200, **options)
+    run_apart([sys.executable, "-m", "wandb", *arguments], **options)
 
 
 def test_a_run_logs_resumes_and_its_artifact_plays_and_starts_another(server, tmp_path, capsys):
@@ -164,9 +160,7 @@ def test_a_sweeps_agent_gives_every_kind_of_value_and_its_run_resumes(server, tm
     arguments = {key: {"value": value} for key, value in drawn.items()}
     server.orders = [{"type": "run", "run_id": "drawn", "program": "", "args": arguments}]
     hurried = "import wandb.wandb_agent as a, wandb.cli.cli as c; a.Agent.POLL_INTERVAL = 0.2; c.cli()"
-    subprocess.run(
-        [sys.executable, "-c", hurried, "agent", "--count=1", "team/swept/sweep"], check=True, timeout=200
-    )
+    run_apart([sys.executable, "-c", hurried, "agent", "--count=1", "team/swept/sweep"])
     run = fit(f"resume={tmp_path / 'run'}", "episodes=2")
     values = flatten(run.config()) | {
         "algo.policy_kwargs.net_arch": run.config()["algo"]["policy_kwargs"]["net_arch"]
