@@ -5,10 +5,13 @@ defaults:
   - algo: ddpg
   - env: reacher20
   - experiment: tuned
-  - optional tuned: ../${experiment}/${algo}-${env} # names a file only when experiment=tuned
+  - optional tuned: ../${experiment}/${algo}-${env} # a file, or untuned.yaml, if experiment=tuned
   - override hydra/job_logging: none
 
+recipe: defaults # a tuned or general file puts its own name here
+
 hydra:
+  searchpath: ["pkg://sb3_control.conf"] # which answers with untuned.yaml for a tuned file that is missing
   output_subdir: null
   job:
     chdir: false

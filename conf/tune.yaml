@@ -6,12 +6,15 @@ defaults:
   - algo: ddpg
   - env: reacher20
   - experiment: tuned
-  - optional tuned: ../${experiment}/${algo}-${env} # names a file only when experiment=tuned
+  - optional tuned: ../${experiment}/${algo}-${env} # a file, or untuned.yaml, if experiment=tuned
   - optional search: ${algo}
 
+recipe: defaults
 episodes: 10
 stop_on_solve: false
 console: quiet
 wandb:
   mode: disabled
   video: false
+hydra:
+  searchpath: ["pkg://sb3_control.conf"] # as in config.yaml

@@ -1,11 +1,11 @@
 """All that the commands do, as functions. ``sb3_control`` exports them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import request, scenes, wrappers
-from .config.commands import Enjoy
+from .config.commands import Enjoy, PolicyFile
 from .config.schema import Config
 from .config.tree import validate
 from .evaluation.policies import as_policy, read_policy
@@ -74,10 +74,27 @@ def open_run(path: str | Path | Run) -> Run:
     return Run(Path(path))
 
 
-def load_policy(path: str | Path | Run, *, checkpoint: str = "best", trust: bool = False) -> Policy:
-    """The policy of a run directory or an ONNX file. A run that names code needs ``trust``."""
-    options = validate(Enjoy, {"checkpoint": checkpoint, "trust": trust})
-    return read_policy(Path(path).expanduser(), options.checkpoint, options.trust)
+def load_policy(
+    path: str | Path | Run,
+    *,
+    checkpoint: str = "best",
+    trust: bool = False,
+    layers: str | Sequence[str] | None = None,
+    normalizer: str | Path | None = None,
+) -> Policy:
+    """The policy of a run directory, a course actor's ``state_dict``, an SB3 zip or an ONNX file.
+
+    :param trust: an SB3 zip needs it, and so does a run that names code
+    :param layers: what an actor runs, as in ``"fc1,relu,fc2,tanh"``; by default that is assumed and printed
+    :param normalizer: an SB3 zip's ``VecNormalize`` file, or ``"none"``; by default the one beside it
+    """
+    given = {
+        "checkpoint": checkpoint,
+        "trust": trust,
+        "layers": layers,
+        "normalizer": normalizer and str(normalizer),
+    }
+    return read_policy(Path(path).expanduser(), validate(PolicyFile, given))
 
 
 def evaluate(

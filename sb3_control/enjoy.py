@@ -1,7 +1,7 @@
 """Evaluate a trained policy, and watch or record it.
 
 python -m sb3_control.enjoy run_dir=DIR [env.executable=PATH]
-python -m sb3_control.enjoy policy=FILE.onnx env=reacher20
+python -m sb3_control.enjoy policy=FILE env=reacher20
 
 env=NAME and env.OPTION=VALUE change the task, as in training.
 """
@@ -28,7 +28,11 @@ def main(arguments: list[str]) -> None:
     task = [override for override in overrides if within(key_of(override), ("env",))]
     _check(options, "env" in map(key_of, task))
     policy = api.load_policy(
-        options.run_dir or str(options.policy), checkpoint=options.checkpoint, trust=options.trust
+        options.run_dir or str(options.policy),
+        checkpoint=options.checkpoint,
+        trust=options.trust,
+        layers=options.layers,
+        normalizer=options.normalizer,
     )
     result = api.evaluate(
         policy,
@@ -52,9 +56,9 @@ def main(arguments: list[str]) -> None:
 def _check(options: Enjoy, task_chosen: bool) -> None:
     """Before the seconds that loading a policy takes."""
     if bool(options.run_dir) == bool(options.policy):
-        raise UserError("Give run_dir=DIR, or policy=FILE.onnx with env=NAME.")
+        raise UserError("Give run_dir=DIR, or policy=FILE with env=NAME.")
     if options.policy and not task_chosen:
-        raise UserError("policy=FILE.onnx needs the task too, such as env=reacher20.")
+        raise UserError("policy=FILE needs the task too, such as env=reacher20.")
     if options.video:
         check_video(Path(options.video).expanduser())
     if options.report:

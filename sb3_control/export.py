@@ -2,31 +2,58 @@
 
 python -m sb3_control.export run_dir=DIR out=FILE.onnx
 python -m sb3_control.export run_dir=DIR out=FILE.zip
+python -m sb3_control.export policy=checkpoint_actor.pth out=FILE.onnx
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from .api import open_run
+from gymnasium.spaces import flatdim
+
 from .cli import argv, entry
 from .config.commands import Export
 from .errors import UserError
-from .evaluation.export import PROBES, export
-from .evaluation.policies import trusted_config
+from .evaluation.export import PROBES, Exported, export_policy
 from .terminal import say
+from .wrappers import Layout
 
 
 def main(arguments: list[str]) -> None:
     options = argv.options("export", Export, arguments)
-    if not (options.run_dir and options.out):
-        raise UserError("Give run_dir=DIR and out=FILE.onnx or out=FILE.zip.")
-    run, out = open_run(options.run_dir), Path(options.out).expanduser()
-    error = export(run, out, options.checkpoint, options.trust)
-    say(f"Wrote {out}. On {PROBES:,} observations, its actions are within {error:.1g} of the policy's.")
-    if left_out := [code.target for code in trusted_config(run, options.trust).env.wrappers]:
-        say(
+    if bool(options.run_dir) == bool(options.policy) or not options.out:
+        raise UserError("Give run_dir=DIR or policy=FILE, and out=FILE.onnx or out=FILE.zip.")
+    source, out = Path(options.run_dir or str(options.policy)).expanduser(), Path(options.out).expanduser()
+    for line in _account(export_policy(source, out, options), out):
+        say(line)
+
+
+def _account(exported: Exported, out: Path) -> Iterator[str]:
+    (policy, error), layout = exported, exported.policy.layout
+    if layout and layout.whole_actions:
+        yield f"Wrote {out}. On {PROBES:,} observations, {1 - error:.1%} of its actions are the policy's."
+    else:
+        yield f"Wrote {out}. On {PROBES:,} observations, its actions are within {error:.1g} of the policy's."
+    if layout:
+        yield from _usage(layout, out)
+    if policy.config and (left_out := [code.target for code in policy.config.env.wrappers]):
+        yield (
             f"It leaves out the wrappers {', '.join(left_out)}. "
             "Whatever they do to observations or actions must be done around it."
         )
+
+
+def _usage(layout: Layout, out: Path) -> Iterator[str]:
+    """What its caller has to do, where the task has more than plain vectors."""
+    if layout.observed.shape != (layout.frame_size,):
+        order = ", ".join(f"{name or part} ({flatdim(part)})" for name, part in layout.parts.items())
+        yield f"It takes an observation as gymnasium.spaces.flatten gives it: {order}."
+    if layout.frames > 1:
+        yield (
+            f"Each row holds the last {layout.frames} observations, the oldest first, "
+            "with zeros for those before a life began."
+        )
+    if out.suffix.lower() == ".zip" and layout.whole_actions and layout.acted != layout.action_space:
+        yield f"SB3's predict gives actions of {layout.action_space}. load_policy makes them {layout.acted}."
 
 
 if __name__ == "__main__":

@@ -107,3 +107,11 @@ def check_writable(path: Path) -> None:
 def write_text(path: Path, text: str, durable: bool = True) -> None:
     with replacing(path, durable) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def append_text(path: Path, text: str) -> None:
+    try:
+        with path.open("a", encoding="utf-8", newline="") as file:
+            file.write(text)
+    except OSError as error:
+        raise cannot_write(path, error) from error

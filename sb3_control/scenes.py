@@ -52,10 +52,10 @@ def check_scene(env: Env) -> None:
         if env.executable:
             wrappers.find_executable(env.executable)
         elif env.backend == "gymnasium" and re.fullmatch(r"[^:]+-v\d+", str(env.id)):
-            spec = gymnasium.spec(str(env.id))
+            spec = wrappers.find_task(str(env.id))
             if ".box2d." in str(spec.entry_point):
                 extras.require("box2d", spec.id)
-    except (wrappers.SceneError, gymnasium.error.Error) as error:
+    except wrappers.SceneError as error:
         raise UserError(str(error)) from error
 
 
@@ -73,14 +73,28 @@ def open_scene(env: Env, seed: int, player_log: Path | None = None, pictures: bo
             scene, factories = wrappers.wrap_task(str(env.id), env.num_agents or 1, factories, kwargs)
         if env.max_episode_steps:
             scene = wrappers.TimeLimit(scene, env.max_episode_steps)
-        return wrappers.wrap_scene(scene, factories)
+        scene = wrappers.wrap_scene(scene, factories)
+        return wrappers.FrameStack(scene, env.frame_stack) if env.frame_stack > 1 else scene
     except wrappers.SceneError as error:
         raise UserError(str(error)) from error
 
 
+def why_no_pictures(env: Env) -> str | None:
+    """None if the task can be drawn. A Gymnasium task does not always say, so one copy is tried."""
+    if env.backend != "gymnasium":
+        return None
+    try:
+        with wrappers.GymScene(str(env.id), 1, **env.kwargs | {"render_mode": "rgb_array"}) as scene:
+            scene.reset(0)
+            scene.render()
+    except wrappers.NoPictures as error:
+        return str(error)
+    return None
+
+
 def life_steps(env: Env) -> int | None:
     """The most steps that a life can take, if that is known."""
-    spec = gymnasium.registry.get(env.id or "")
+    spec = gymnasium.registry.get((env.id or "").rpartition(":")[2])
     limit = env.task.life_steps if env.task else getattr(spec, "max_episode_steps", None)
     return min(filter(None, (limit, env.max_episode_steps)), default=None)
 
@@ -105,7 +119,7 @@ def _open_player(env: Env, seed: int, log_file: Path | None) -> wrappers.Scene:
         port=env.port,
         log_file=log_file,
     )
-    sizes = (*scene.observation_space.shape, *scene.action_space.shape)
+    sizes = (*scene.observation_space.shape, scene.layout.action_size)
     expected = env.task.sizes if env.task else sizes
     if sizes != expected:
         problem = (

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from .wrappers import Array, State
 
+LONG_LIFE, ENDLESS_LIFE = 10_000, 100_000
+"""Steps without an episode, in a task of no known limit: for a warning, and for an evaluation to give up."""
+
 
 class Episode(NamedTuple):
     """Episode k is every agent's k-th life. This is a row of ``scores.csv``."""
@@ -36,6 +39,12 @@ class Episode(NamedTuple):
         }
 
 
+def no_end_yet(steps: int) -> str:
+    return (
+        f"No episode has ended in {steps:,} steps. If the task never ends one, set env.max_episode_steps=N."
+    )
+
+
 def reaches(score: float, threshold: float | None) -> bool:
     # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
     return threshold is not None and score >= threshold - 1e-9
@@ -59,6 +68,8 @@ class Scoreboard:
         self.episodes: list[Episode] = []
         self.solved_episode: int | None = None
         self.first_at_threshold: int | None = None
+        self.success_rate: float | None = None
+        """Of the episode reported last, if its task tells."""
         self.returns = np.zeros(num_agents)
         """Of the lives under way."""
         self.recent: deque[float] = deque(maxlen=recent_lives or max(num_agents, 10))
@@ -89,6 +100,10 @@ class Scoreboard:
             if self.solved_episode is None and solves(self.episodes[-1], self.threshold, self.window):
                 self.solved_episode = number
         return True
+
+    def episode_of(self, agent: int) -> int:
+        """The one that this agent's present life belongs to."""
+        return len(self.episodes) + len(self._waiting[agent]) + 1
 
     def drop_lives(self) -> None:
         """Forget the lives under way, which were cut."""

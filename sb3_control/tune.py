@@ -23,6 +23,7 @@ from .search.terms import check_searchable
 from .search.winner import check_room, write_winner
 from .terminal import command, path_argument, say
 from .train import starts
+from .train.earlier_runs import as_begun
 
 if TYPE_CHECKING:
     from .search.study import Search
@@ -35,9 +36,10 @@ def main(arguments: list[str]) -> None:
     if values["resume"]:
         raise UserError("A search starts new runs, so it takes no resume=. init_from= gives them weights.")
     base = starts.new_config(values, typed)
-    space = _space(options, base, typed)
     name = re.sub(r"[^\w.-]", "-", f"tune_{base.env.name}_{base.algo.name}")
     directory = Path(options.study or f"outputs/{name}").expanduser()
+    base = starts.new_config(as_begun(values, typed, directory), typed)
+    space = _space(options, base, typed)
     check_room(directory)
     from .search import account
     from .search.study import Search

@@ -4,14 +4,17 @@ import re
 import shlex
 from importlib import import_module
 
+import torch
 import yaml
+from stable_baselines3 import A2C
 
 import sb3_control
 from sb3_control import configure
 from sb3_control.config.overrides import spelt
 from sb3_control.config.schema import Config
 from sb3_control.config.tree import fields
-from tests.helpers import ROOT, command
+from tests.evaluation.test_foreign import USUAL, actor, saved_model
+from tests.helpers import ROOT, command, shell
 from tests.players import make_player
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,7 +62,7 @@ def test_the_list_of_options_is_the_schemas():
 
 def test_the_reference_lists_every_public_name():
     page = (ROOT / "docs/python.md").read_text()
-    for package in ("", ".callbacks", ".agents", ".tracking", ".wrappers"):
+    for package in ("", ".callbacks", ".agents", ".tracking", ".unityagents", ".wrappers"):
         names = import_module(f"sb3_control{package}").__all__
         assert [name for name in names if not re.search(rf"`{name}[`(]", page)] == []
 
@@ -79,12 +82,27 @@ def test_links_lead_somewhere():
     assert links and [link for link in links if not link.exists()] == []
 
 
+def bring_files(folder):
+    """What the pages say that their reader has."""
+    examples = blocks("python")
+    (folder / "task.py").write_text(next(block for block in examples if block.startswith("# task.py")))
+    course = next(block for block in examples if "UnityEnvironment(" in block)
+    (folder / "train.py").write_text(course.replace("sb3_control.", "").replace("_Linux/", "_Mac/"))
+    torch.save(actor(*USUAL)[0], folder / "checkpoint_actor.pth")
+    saved_model(folder, A2C, "Pendulum-v1")
+
+
 def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
     make_player(tmp_path, "api4", "Reacher_Linux/Reacher.x86_64", task="reacher")
+    bring_files(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     for line in "".join(blocks("sh")).splitlines():
         if (match := re.search(r"python -m sb3_control(\S*)(.*)", line)) and "launcher=slurm" not in line:
+            if match[1] == ".unityagents":
+                assert shell(*shlex.split(match[2]), module="sb3_control.unityagents", cwd=tmp_path)[0] == 0
+                continue
             arguments = [*shlex.split(match[2], comments=True), *TINY.get(match[1], [])]
             arguments += ["algo.n_steps=16"] * ("algo=ppo" in arguments)  # a run waits for its rollout
             arguments = [argument.replace("outputs/RUN", "outputs/first") for argument in arguments]
@@ -96,10 +114,17 @@ def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
     for page in PAGES:
         names = {"__name__": "__main__"}
         for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.S):
-            exec(example, names)
-    assert {"arms.gif", "comparison", "policy.onnx", "report.json"} <= {
-        path.name for path in tmp_path.iterdir()
-    }
+            if not example.startswith("# task.py"):  # the commands have imported it
+                exec(example, names)
+    assert {
+        "arms.gif",
+        "comparison",
+        "actor.onnx",
+        "dock.onnx",
+        "model.onnx",
+        "policy.onnx",
+        "report.json",
+    } <= {path.name for path in tmp_path.iterdir()}
 
 
 def test_the_wandb_sweep_sets_options_that_exist():

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING
 
 import gymnasium
 
+from .frame_stack import FrameStack
 from .guard import FiniteGuard
 from .gym_env import SceneEnv
 from .gym_scene import GymScene
+from .gym_task import find_task
 from .gym_vector_env import SceneVectorEnv
-from .scene import Array, Scene, SceneError, State, Step
+from .layout import Layout
+from .scene import Array, NoPictures, Scene, SceneError, State, Step
 from .scene_wrapper import SceneWrapper
 from .shaping import Factory, freeze_wrappers, get_wrapper_state, set_wrapper_state, wrap_scene, wrap_task
 from .tasks import TASKS, Task
@@ -52,7 +55,10 @@ __all__ = [
     "CrawlerScene",
     "Factory",
     "FiniteGuard",
+    "FrameStack",
     "GymScene",
+    "Layout",
+    "NoPictures",
     "ReacherFeatures",
     "ReacherScene",
     "Scene",
@@ -70,6 +76,7 @@ __all__ = [
     "captioned",
     "compiled",
     "find_executable",
+    "find_task",
     "freeze_wrappers",
     "get_wrapper_state",
     "set_wrapper_state",

@@ -1,6 +1,6 @@
 """A scene as a Gymnasium environment."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
@@ -39,7 +39,7 @@ class Viewer:
         self._window = None
 
 
-class SceneEnv(gymnasium.Env[Array, Array]):
+class SceneEnv(gymnasium.Env[Array, Any]):
     """A scene of one agent as a plain Gymnasium environment."""
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 30}  # noqa: RUF012
@@ -66,7 +66,7 @@ class SceneEnv(gymnasium.Env[Array, Array]):
         step = self.scene.step(np.asarray(action)[None])
         self._next_life = step.obs if step.done[0] else None
         self._viewer.refresh()
-        info = {"broken": True} if step.broken else {}
+        info = {"broken": True} if step.broken else dict(*self.scene.details.infos)
         return (
             step.final_obs[0],
             float(step.reward[0]),

@@ -9,16 +9,20 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
 
-from .scene import Flags, Floats, Image, Info, Scene, SceneError, State, Step
+from .contract import GymEnv as GymEnv
+from .contract import misfits
+from .dice import Dice
+from .gym_picture import picture_of
+from .gym_task import make_task, task_name
+from .layout import Layout
+from .scene import Array, Details, Flags, Floats, Image, Info, Scene, SceneError, State, Step
 
-GymEnv = gymnasium.Env[Any, Any]
 log = logging.getLogger("sb3_control")
 
 
 class GymScene(Scene):
-    """``num_agents`` copies of a task with vector observations and bounded continuous actions.
+    """``num_agents`` copies of a task. Its ``layout`` says how the task's spaces became the scene's.
 
     Its state is each life's seed and actions, which restores any deterministic task without pickle.
     """
@@ -27,30 +31,25 @@ class GymScene(Scene):
 
     def __init__(self, env_id: str, num_agents: int = 1, **kwargs: object) -> None:
         self._unproven = {name: value for name, value in kwargs.items() if name != "render_mode"}
-        self._name = env_id
+        self._name = task_name(env_id)
         with self._on_trial():
-            self._envs = [self._make(env_id, kwargs) for _ in range(num_agents)]
-        seen, acted = self._envs[0].observation_space, self._envs[0].action_space
-        if not (isinstance(acted, Box) and len(acted.shape) == 1 and acted.is_bounded()):
-            raise SceneError(f"{env_id} has the actions {acted}; only bounded continuous actions work.")
-        if not (isinstance(seen, Box) and len(seen.shape) == 1):
-            raise SceneError(f"{env_id} has the observations {seen}; only vector observations work.")
+            self._envs = [self._make(env_id, kwargs)]
+            first = self._envs[0]
+            self.layout = Layout(first.observation_space, first.action_space, owner=self._name)
+            self._envs += [self._make(env_id, kwargs) for _ in range(num_agents - 1)]
+        if len({id(env.unwrapped) for env in self._envs}) < num_agents:
+            raise SceneError(f"{self._name} gives the same env at every call, but each agent needs its own.")
         self.num_agents = num_agents
-        self.observation_space = Box(-np.inf, np.inf, seen.shape, np.float32)
-        self.action_space = Box(acted.low.astype(np.float32), acted.high.astype(np.float32))
-        self.steps_per_second = self._envs[0].metadata.get("render_fps", self.steps_per_second)
+        self.observation_space, self.action_space = self.layout.observation_space, self.layout.action_space
+        self.steps_per_second = first.metadata.get("render_fps") or self.steps_per_second
         self._rng = np.random.default_rng()
-        self._obs = np.zeros((num_agents, *seen.shape), np.float32)
+        self._dice, self._stepped = Dice(), False
+        self._obs = np.zeros((num_agents, self.layout.frame_size), np.float32)
         self._seeds = [0] * num_agents
-        self._actions: list[list[Floats]] = [[] for _ in range(num_agents)]
+        self._actions: list[list[Array]] = [[] for _ in range(num_agents)]
 
     def _make(self, env_id: str, kwargs: Info) -> GymEnv:
-        try:
-            return gymnasium.make(env_id, **kwargs)
-        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-            raise SceneError(f"{env_id} needs a package that is missing. {error}") from error
-        except (gymnasium.error.Error, TypeError) as error:
-            raise SceneError(f"Gymnasium cannot make {env_id}: {error}") from error
+        return make_task(env_id, kwargs)
 
     @contextlib.contextmanager
     def _on_trial(self) -> Iterator[None]:
@@ -80,41 +79,62 @@ class GymScene(Scene):
         return self._obs.copy(), agents
 
     def step(self, actions: Floats) -> Step:
-        reward = np.zeros(self.num_agents)
-        terminated, truncated = np.zeros((2, self.num_agents), bool)
         actions = self._clip(actions)
+        theirs = self.layout.task_actions(actions)
         with self._on_trial():
-            for agent, action in enumerate(actions):
-                reward[agent], terminated[agent], truncated[agent] = self._act(agent, action)
+            outcomes = [self._act(agent, actions[agent], theirs[agent, ...]) for agent in range(len(actions))]
         self._unproven.clear()
+        self._stepped = True
+        rewards, fell, timed_out, infos = zip(*outcomes, strict=True)
+        terminated, truncated = np.array(fell, bool), np.array(timed_out, bool)
+        self.details = Details(infos=infos)
         final_obs = self._obs.copy()
         obs, _ = self.restart(terminated | truncated)
-        return Step(obs, reward, terminated, truncated & ~terminated, final_obs)
+        return Step(obs, np.array(rewards, float), terminated, truncated & ~terminated, final_obs)
 
     def _begin(self, agent: int, seed: int) -> None:
         self._seeds[agent], self._actions[agent] = seed, []
         _renew_world(self._envs[agent].unwrapped)
-        self._obs[agent] = self._envs[agent].reset(seed=seed)[0]
+        with self._own_dice(agent):
+            self._see(agent, self._envs[agent].reset(seed=seed)[0])
 
-    def _act(self, agent: int, action: Floats) -> tuple[float, bool, bool]:
-        self._actions[agent].append(action)
-        self._obs[agent], reward, terminated, truncated, _ = self._envs[agent].step(action)
-        return float(reward), terminated, truncated
+    def _act(self, agent: int, ours: Array, theirs: Array) -> tuple[float, bool, bool, Info]:
+        self._actions[agent].append(ours)
+        action = theirs[()] if isinstance(self.action_space, gymnasium.spaces.Discrete) else theirs
+        with self._own_dice(agent):
+            obs, reward, terminated, truncated, info = self._envs[agent].step(action)
+        self._see(agent, obs)
+        return float(reward), terminated, truncated, info
+
+    def _own_dice(self, agent: int) -> contextlib.AbstractContextManager[None]:
+        if self._stepped and not self._dice.needed:
+            return contextlib.nullcontext()
+        return self._dice.thrown(self._seeds[agent], len(self._actions[agent]))
+
+    def _see(self, agent: int, obs: object) -> None:
+        try:
+            self._obs[agent] = self.layout.vector(obs).reshape(self.layout.frame_size)
+        except (LookupError, TypeError, ValueError) as error:
+            misfit = next(misfits(self.layout.observed, obs), error)
+            raise SceneError(f"{self._name} breaks Gymnasium's contract: {misfit}.") from error
 
     def get_state(self) -> State:
         return {
             "rng": self._rng.bit_generator.state,
             "seeds": list(self._seeds),
-            "actions": [np.array(life, np.float32) for life in self._actions],
+            "actions": [np.array(life, self.action_space.dtype) for life in self._actions],
             "obs": self._obs.copy(),
+            "dice": [self._dice.needed, self._stepped],
         }
 
     def set_state(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
+        self._dice.needed, self._stepped = state.get("dice", (False, True))
         for agent, (seed, life) in enumerate(zip(state["seeds"], state["actions"], strict=True)):
             self._begin(agent, seed)
-            for action in life:
-                self._act(agent, action)
+            theirs = self.layout.task_actions(life)
+            for age, action in enumerate(life):
+                self._act(agent, action, theirs[age, ...])
         # A wrapper may have learnt since, and then shows the same steps differently.
         if not (
             self.gym_wrappers() or np.array_equal(self._obs, state.get("obs", self._obs), equal_nan=True)
@@ -122,10 +142,7 @@ class GymScene(Scene):
             log.warning("%s does not repeat a life from its seed, so resuming cannot be exact.", self._name)
 
     def render(self) -> Image:
-        frame: object = self._envs[0].render() if self._envs[0].render_mode == "rgb_array" else None
-        if not isinstance(frame, np.ndarray):
-            raise SceneError("This task draws no pictures (render_mode='rgb_array').")
-        return frame
+        return picture_of(self._envs[0], self._name)
 
     def owners(self, attribute: str) -> Sequence[object]:
         if hasattr(self, attribute) or not self._envs[0].has_wrapper_attr(attribute):

@@ -88,7 +88,9 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
             )
         if ended.all() and self._latest:
             return self._stand(self._latest.obs)
-        step = self.scene.step(np.where(ended[:, None], 0, actions))
+        actions = np.array(actions)
+        actions[ended] = 0
+        step = self.scene.step(actions)
         return step._replace(
             obs=self._restart(ended),
             reward=np.where(ended, 0.0, step.reward),

@@ -3,16 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from .layout import Layout
 
 Array = NDArray[Any]
 Floats = NDArray[np.floating]
 Flags = NDArray[np.bool_]
 Image = NDArray[np.uint8]
+Actions = Box | Discrete | MultiDiscrete
+"""The action space of a scene: a bounded vector, or choices that count from 0."""
 State = dict[str, Any]
 """Arrays and plain values by name, as a checkpoint holds them."""
 Info = dict[str, Any]
@@ -21,6 +27,10 @@ Info = dict[str, Any]
 
 class SceneError(Exception):
     """A scene cannot start or go on. The message is written for the user."""
+
+
+class NoPictures(SceneError):
+    """A scene works, but cannot be drawn."""
 
 
 class Step(NamedTuple):
@@ -49,6 +59,8 @@ class Details:
 
     task_reward: Floats | None = None
     """The task's own rewards, where a wrapper may have changed those of the step."""
+    infos: Sequence[Info] = ()
+    """Each agent's ``info``."""
 
 
 class Scene(ABC):
@@ -56,11 +68,18 @@ class Scene(ABC):
 
     num_agents: int
     observation_space: Box
-    action_space: Box
+    action_space: Actions
     backend: str
     steps_per_second: float = 30.0
     """The pace of real time."""
     details = Details()
+
+    @cached_property
+    def layout(self) -> "Layout":
+        """The task's own spaces, which may be richer than the scene's."""
+        from .layout import Layout
+
+        return Layout(self.observation_space, self.action_space)
 
     @abstractmethod
     def reset(self, seed: int | None = None) -> Floats:
@@ -86,7 +105,7 @@ class Scene(ABC):
 
     def render(self) -> Image:
         """An RGB picture of the scene."""
-        raise SceneError(f"A {self.backend} scene sends no pictures.")
+        raise NoPictures(f"A {self.backend} scene sends no pictures.")
 
     def scored(self, step: Step) -> Step:
         """The latest step with the rewards that count towards a score: the task's own."""
@@ -113,12 +132,18 @@ class Scene(ABC):
     def _clip(self, actions: Floats) -> Floats:
         """Check the actions' shape and values, and bring them into the action space."""
         actions = np.asarray(actions, dtype=np.float32)
-        expected = (self.num_agents, *self.action_space.shape)
+        expected = (self.num_agents, *(self.action_space.shape or ()))
         if actions.shape != expected:
             raise ValueError(f"Expected actions of shape {expected}, got {actions.shape}.")
         if np.isnan(actions).any():
             raise FloatingPointError("An action is NaN.")
-        return np.minimum(np.maximum(actions, self.action_space.low), self.action_space.high, order="C")
+        space = self.action_space
+        if isinstance(space, Box):
+            return np.minimum(np.maximum(actions, space.low), space.high, order="C")
+        count = space.n if isinstance(space, Discrete) else space.nvec
+        if ((actions < 0) | (actions >= count) | (actions % 1 != 0)).any():
+            raise SceneError(f"An action is none of the choices of {self.layout.acted}.")
+        return actions.astype(np.int64)
 
 
 def vector_spaces(observation_size: int, action_size: int) -> tuple[Box, Box]:

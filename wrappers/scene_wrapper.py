@@ -1,8 +1,10 @@
 """The base of every scene that wraps another."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
+from .layout import Layout
 from .scene import Flags, Floats, Image, Scene, State, Step
 
 
@@ -21,6 +23,12 @@ class SceneWrapper(Scene):
         if name.startswith("_") or name == "scene":
             raise AttributeError(name)
         return getattr(self.scene, name)
+
+    @cached_property
+    def layout(self) -> Layout:
+        spaces = self.observation_space, self.action_space
+        unchanged = spaces == (self.scene.observation_space, self.scene.action_space)
+        return self.scene.layout if unchanged else Layout(*spaces)
 
     def reset(self, seed: int | None = None) -> Floats:
         return self.scene.reset(seed)

@@ -12,6 +12,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 from .guard import FiniteGuard
 from .scene import Flags, Floats, Info, Scene, State, Step
 
+_OUR_KEYS = frozenset({"terminal_observation", "TimeLimit.truncated", "invalid", "episode"})
+
 
 class SceneVecEnv(VecEnv):
     """One SB3 environment per agent of the scene. It does the work of SB3's ``Monitor`` too.
@@ -54,7 +56,7 @@ class SceneVecEnv(VecEnv):
         self._returns += self.last_step.reward
         self._lengths += 1
         reward, done = (step.reward * self.reward_scale).astype(np.float32), step.done
-        infos: list[Info] = [{} for _ in range(self.num_envs)]
+        infos: list[Info] = list(map(_passed_on, self.scene.details.infos or [{}] * self.num_envs))
         if invalid is not None:
             done |= invalid
             reward[invalid] = 0
@@ -66,7 +68,7 @@ class SceneVecEnv(VecEnv):
         final_obs, life_over = self.features(step.final_obs), step.done
         for agent in np.flatnonzero(done):
             void = invalid is not None and bool(invalid[agent])
-            infos[agent] = {
+            infos[agent] |= {
                 "terminal_observation": final_obs[agent],
                 "TimeLimit.truncated": void or not step.terminated[agent],
                 "invalid": void,
@@ -114,3 +116,12 @@ class SceneVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+
+def _passed_on(info: Info) -> Info:
+    """A task's ``info``, but for the keys that SB3 and our buffer would take for ours."""
+    return {
+        key: value.copy() if isinstance(value, np.ndarray) else value
+        for key, value in info.items()
+        if key not in _OUR_KEYS
+    }

@@ -19,6 +19,10 @@ def _pygame() -> ModuleType:
     return pygame
 
 
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
 class Window:
     """Space pauses; Q, Escape or closing the window quits."""
 
@@ -29,7 +33,7 @@ class Window:
 
     @staticmethod
     def available() -> bool:
-        if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        if not has_display():
             return False
         pygame = _pygame()
         try:

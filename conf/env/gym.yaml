@@ -1,2 +1,2 @@
-# Any Gymnasium task with continuous actions: env=gym env.id=ID, or just env=ID.
+# Any Gymnasium task: env=gym env.id=ID, or just env=ID or env=MODULE:ID.
 name: gym

@@ -1,3 +1,3 @@
 # @package _global_
-# The default, under which conf/tuned/ALGO-ENV.yaml applies if it exists.
+# The default, under which conf/tuned/ALGO-ENV.yaml applies, or else conf/general/ALGO.yaml.
 {}

@@ -26,7 +26,7 @@ MOVED = {
     "dashboard": {"tracking.workspace": "BARS CURVES OUTCOME SWEPT"},
     "enjoy": {"_compat.retired": "evaluate"},
     "evaluation": {"evaluation.episodes": "CLIP_FRAMES play picture record_clip"},
-    "export": {"evaluation.export": "TOLERANCE"},
+    "export": {"evaluation.export": "TOLERANCE", "_compat.retired": "export"},
     "files": {"runs.state": "check_archive load_state save_state"},
     "jobs": {"cli.jobs": "JobFailed Refused JobStopped run_job"},
     "options": {"config.tree": "Tree S flatten merged within fields defaults validate"},

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import enjoy
-from ..config.commands import Enjoy
+from ..config.commands import Enjoy, PolicyFile
 from ..config.schema import Config, Env
-from ..config.tree import Tree
+from ..config.tree import Tree, validate
 from ..evaluation import onnx_file, policies, policy, watch
+from ..evaluation.export import export_policy
+from ..runs.directory import Run
 from ..scoring import Episode
 from ..train import starts
 from ..wrappers import TASKS
@@ -43,6 +45,12 @@ def _current(old: Policy) -> policy.Policy:
 
 def evaluate(env: Env, policy: Policy, options: Enjoy) -> list[Episode]:
     return watch.watch(env, _current(policy), options, enjoy.print_episode)
+
+
+def export(run: Run, out: Path, checkpoint: str = "best", trust: bool = False) -> float:
+    return export_policy(
+        run.path, out, validate(PolicyFile, {"checkpoint": checkpoint, "trust": trust})
+    ).error
 
 
 def start(values: Tree, directory: Path, overrides: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, flatdim
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -13,10 +13,11 @@ from .. import wrappers
 from ..config import resources
 from ..config.checks import rollout_problems
 from ..config.resolve import changed
+from ..config.scaling import scaled
 from ..config.schema import Config, plain
 from ..config.tree import Tree
 from ..errors import UserError
-from .checks import device
+from .checks import check_actions, device
 from .classes import algorithm_class, extractor_class, parameters_of, policy_with_options, with_options
 from .networks import ACTIVATIONS
 from .noise import BatchNoise
@@ -36,6 +37,12 @@ def with_widths(config: Config, saved: Tree | None = None) -> Config:
         policy = algorithm_class(config).policy_aliases[config.algo.policy]
         widths = policy(space, space, lambda _: 0.0).net_arch
     return changed(config, {"algo.policy_kwargs.net_arch": widths})
+
+
+def with_scale(config: Config, num_agents: int) -> Config:
+    """``config`` with the settings that waited for a player to tell its number of agents."""
+    settings = scaled(config.algo, num_agents)
+    return changed(config, settings) if settings else config
 
 
 def arguments(config: Config) -> Tree:
@@ -77,9 +84,10 @@ def refusals(config: Config) -> Iterator[None]:
 
 
 def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
+    config = with_widths(with_scale(config, scene.num_agents))
     for problem in rollout_problems(config, scene.num_agents):
         raise UserError(problem)
-    config = with_widths(config)
+    check_actions(config, scene.layout)
     gamma = 0.99 if config.algo.gamma is None else config.algo.gamma
     env, values = _vec_env(config, scene, gamma), arguments(config)
     if config.algo.off_policy:
@@ -87,7 +95,7 @@ def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
         values["replay_buffer_class"] = SceneReplayBuffer
         values["replay_buffer_kwargs"] = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay}
         if config.noise.kind != "none":
-            values["action_noise"] = BatchNoise(config.noise, env.num_envs, *scene.action_space.shape)
+            values["action_noise"] = BatchNoise(config.noise, env.num_envs, scene.layout.action_size)
     algorithm = with_options(algorithm_class(config))
     # The constructor makes the optimizers, and that of a user's subclass takes no argument of ours.
     model = algorithm.__new__(algorithm)
@@ -103,9 +111,7 @@ def _vec_env(config: Config, scene: wrappers.Scene, gamma: float) -> VecEnv:
     task = config.env.task
     features = task.features() if task and config.features == "derived" else None
     env = wrappers.SceneVecEnv(scene, features, config.reward_scale)
-    resources.check_memory(
-        config, env.num_envs, *env.observation_space.shape or (), *scene.action_space.shape
-    )
+    resources.check_memory(config, env.num_envs, flatdim(env.observation_space), scene.layout.action_size)
     return (
         Normalizer(env, config.normalize, gamma) if config.normalize.obs or config.normalize.reward else env
     )

@@ -1,13 +1,15 @@
-"""What can be known to fail before a scene is opened."""
+"""What can be known to fail before a model is built."""
 
 import inspect
 
 import torch
+from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from ..config import resources
 from ..config.schema import Config, plain
 from ..errors import UserError, suggest
+from ..wrappers import Layout
 from .classes import algorithm_class, extractor_class, parameters_of, uses_our_updates
 
 
@@ -43,6 +45,21 @@ def _check_own_updates(config: Config, algorithm: type[BaseAlgorithm]) -> None:
         )
     if (config.algo.gradient_steps or 1) % period:
         raise UserError(f"{name} honours algo.target_update_interval only if it divides algo.gradient_steps.")
+
+
+def check_actions(config: Config, layout: Layout) -> None:
+    name, space = config.algo.name.upper(), layout.action_space
+    if not config.algo.off_policy:
+        return
+    if not isinstance(space, Box):
+        raise UserError(
+            f"{name} needs continuous actions, but {config.env.name} has {layout.acted}. "
+            "PPO, A2C and TRPO take those: algo=ppo, algo=a2c or algo=trpo."
+        )
+    if (space.low == space.high).any():
+        raise UserError(
+            f"{name} cannot scale an action whose low equals its high. Widen it, or use algo=ppo."
+        )
 
 
 def device(config: Config) -> str:

@@ -1,5 +1,7 @@
 """A saved policy as a plain SB3 model that takes the scene's raw observations."""
 
+from typing import Any
+
 import gymnasium
 import numpy as np
 import torch
@@ -16,7 +18,7 @@ from .build import arguments, refusals, with_widths
 from .classes import algorithm_class
 from .normalize import EPSILON
 from .process import generators_kept
-from .state import load_weights
+from .state import layout_of, load_weights
 
 
 class Preprocess(BaseFeaturesExtractor):
@@ -35,7 +37,8 @@ class Preprocess(BaseFeaturesExtractor):
 
     def forward(self, obs: torch.Tensor) -> torch.Tensor:
         if self.derived:
-            obs = torch.cat([obs, torch.stack(wrappers.ReacherFeatures.derive(obs.unbind(1)), dim=1)], dim=1)
+            newest = obs.unbind(1)[-wrappers.ReacherFeatures.frame_size :]
+            obs = torch.cat([obs, torch.stack(wrappers.ReacherFeatures.derive(newest), dim=1)], dim=1)
         return ((obs - self.mean) * self.scale).clamp(-self.clip, self.clip) if len(self.mean) else obs
 
 
@@ -57,17 +60,20 @@ class PreprocessThen(Preprocess):
 class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
     """Tells SB3 the sizes. It is never stepped."""
 
-    def __init__(self, policy: Tree) -> None:
-        self.observation_space = Box(-np.inf, np.inf, (policy["observation_size"],), np.float32)
-        self.action_space = Box(policy["action_low"], policy["action_high"])
+    def __init__(self, layout: wrappers.Layout) -> None:
+        self.observation_space, acted = layout.observation_space, layout.action_space
+        if isinstance(acted, Box):
+            shape = layout.acted.shape or (1,)  # so that predict gives a matrix where the task takes one
+            acted = Box(acted.low.reshape(shape), acted.high.reshape(shape))
+        self.action_space: gymnasium.Space[Any] = acted
 
 
 def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
     """``policy`` is what ``policy_state`` gave. ``model.predict`` then takes raw observations."""
     try:
-        spaces, weights = _Spaces(policy), dict(policy["weights"])
+        layout, weights = layout_of(policy), dict(policy["weights"])
         moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, wrappers.SceneError) as error:
         raise UserError(f"The saved policy does not fit the run's config ({error!r}).") from None
     config = with_widths(config, policy)
     resources.check_network(config)
@@ -90,9 +96,10 @@ def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
     else:
         values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
     with refusals(config), generators_kept():
-        model: BaseAlgorithm = algorithm_class(config)(env=spaces, device="cpu", **values)
+        model: BaseAlgorithm = algorithm_class(config)(env=_Spaces(layout), device="cpu", **values)
     load_weights(model, weights)
     model.policy.eval()
+    setattr(model, wrappers.Layout.KEY, layout.get_state())
     return model
 
 

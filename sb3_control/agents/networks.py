@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
+from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
@@ -123,7 +124,7 @@ class NetOptions(_Policy):  # type: ignore[misc]
         net, critic = Net(**self.options), super().make_critic(features_extractor)
         learnt_input = bool(list(critic.features_extractor.parameters()))
         for index, mlp in enumerate(critic.q_networks):
-            network = _critic_network(mlp, net, self.action_space.shape[0], learnt_input)
+            network = _critic_network(mlp, net, get_action_dim(self.action_space), learnt_input)
             critic.q_networks[index] = network
             critic.add_module(f"qf{index}", network)
             _initialise(network, network, net)

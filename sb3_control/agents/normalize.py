@@ -43,6 +43,7 @@ class Normalizer(VecNormalize):
     def __init__(self, venv: VecEnv, settings: Normalize, gamma: float) -> None:
         clip = settings.clip
         super().__init__(venv, True, settings.obs, settings.reward, clip, clip, gamma, EPSILON)
+        self.return_spread = settings.return_spread if settings.reward else 1.0
         self.obs_rms, self.ret_rms = _Moments(shape=venv.observation_space.shape or ()), _Moments(shape=())
 
     def normalize_obs(self, obs: Array) -> Array:  # type: ignore[override]
@@ -51,6 +52,9 @@ class Normalizer(VecNormalize):
         batch = obs.reshape(-1, obs.shape[-1])
         standard: Array = _standardise(batch, self.obs_rms.mean, self.obs_rms.var, self.clip_obs)
         return standard.reshape(obs.shape)
+
+    def normalize_reward(self, reward: Array) -> Array:
+        return np.asarray(super().normalize_reward(reward) * self.return_spread)
 
     def get_state(self) -> State:
         return {

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 
@@ -56,10 +57,19 @@ def policy_state(model: BaseAlgorithm) -> State:
         "normalizer": normalizer and normalizer.get_state(),
         "wrappers": wrappers.get_wrapper_state(scene),
         "observation_size": scene.observation_space.shape[0],
-        "action_low": scene.action_space.low,
-        "action_high": scene.action_space.high,
+        "action_low": getattr(scene.action_space, "low", None),
+        "action_high": getattr(scene.action_space, "high", None),
+        "layout": scene.layout.get_state(),
         "env_steps": model.num_timesteps,
     }
+
+
+def layout_of(policy: State) -> wrappers.Layout:
+    """Of a saved policy. One that does not say has plain vectors."""
+    if "layout" in policy:
+        return wrappers.Layout.from_state(policy["layout"])
+    observed = Box(-np.inf, np.inf, (policy["observation_size"],), np.float32)
+    return wrappers.Layout(observed, Box(policy["action_low"], policy["action_high"]))
 
 
 def load_weights(model: BaseAlgorithm, weights: Mapping[str, torch.Tensor]) -> None:

@@ -77,10 +77,9 @@ class Checkpointer(BaseCallback):
 
     def rescue(self) -> None:
         """Save within a rollout, for a scene that is lost. Its lives would start anew in any case."""
-        if (
-            self._saved_at not in (None, self.model.num_timesteps)
-            and self.scores.env.scene.get_state() is None
-        ):
+        if self._saved_at is None or self._saved_at == self.model.num_timesteps:
+            return
+        if self.scores.env.scene.get_state() is None:
             self._save()
 
     def _close(self) -> None:

@@ -1,17 +1,20 @@
 """The solve rule for a run: its budget, its score file and its best policy."""
 
+import logging
 import math
 from collections.abc import Callable
 
-from .. import agents
+from .. import agents, scenes
 from ..agents.state import scene_env
 from ..config.schema import Config
 from ..runs.writer import RunWriter
-from ..scoring import Episode, Scoreboard
+from ..scoring import LONG_LIFE, Episode, Scoreboard, no_end_yet
 from ..tracking import Tracker
 from ..wrappers import State
+from .infos import SUCCESS_RATE, InfoLedger
 from .solve import SolveCallback
 
+log = logging.getLogger("sb3_control")
 Watcher = Callable[[Episode], bool]
 """Sees each episode, and returns True to end the run."""
 
@@ -37,6 +40,8 @@ class Scorekeeper(SolveCallback):
     def _begin(self, num_agents: int) -> None:
         self.env = scene_env(self.model)
         self.board = Scoreboard(num_agents, self.threshold, self.window, self.config.env.recent_lives)
+        self.infos = InfoLedger(num_agents)
+        self._may_never_end = scenes.life_steps(self.config.env) is None
 
     @property
     def limit(self) -> int:
@@ -56,7 +61,19 @@ class Scorekeeper(SolveCallback):
             self._consider_best()
             self._report(self.limit)
             self.console.lives_ended(self.board, self.num_timesteps)
+        if self._may_never_end:
+            self._warn_of_long_lives()
         return True
+
+    def _record(self) -> bool:
+        self.infos.record(self.env.scene.details.infos, self.env.last_step.done, self.board)
+        return super()._record()
+
+    def _warn_of_long_lives(self) -> None:
+        since = self.board.episodes[-1].env_steps if self.board.episodes else 0
+        if (self.num_timesteps - since) // self.env.num_envs == LONG_LIFE:
+            log.warning(no_end_yet(LONG_LIFE))
+            self._may_never_end = False
 
     def _consider_best(self) -> None:
         score, settled = self.board.recent_mean, len(self.board.recent) == self.board.recent.maxlen
@@ -71,6 +88,11 @@ class Scorekeeper(SolveCallback):
 
     def _on_episode(self, row: Episode) -> None:
         self.run.append_score(row)
+        if numbers := self.infos.take(row.episode):
+            self.run.append_info(row.episode, numbers)
+        for name, value in numbers.items():
+            self.logger.record(name, value)
+        self.board.success_rate = numbers.get(SUCCESS_RATE)
         self.save_best()
         self.run.update_summary(**self.figures())
         self.logger.record("env/non_finite_values", self.env.guard.count)
@@ -96,6 +118,7 @@ class Scorekeeper(SolveCallback):
     def get_state(self) -> State:
         return {
             "board": self.board.get_state(),
+            "infos": self.infos.get_state(),
             "reported": self.reported,
             "best": self.best,
             "seconds": self.seconds,
@@ -103,6 +126,8 @@ class Scorekeeper(SolveCallback):
 
     def set_state(self, state: State, lives_go_on: bool) -> None:
         self.board.set_state(state["board"])
+        if "infos" in state:
+            self.infos.set_state(state["infos"])
         if not lives_go_on:
             self.board.drop_lives()
         self.reported, self.best, self._best_saved = state["reported"], state["best"], False

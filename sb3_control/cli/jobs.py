@@ -27,6 +27,7 @@ from ..runs.writer import RunWriter
 from ..terminal import harmless
 from ..tracking import WandbRun, wandb_account
 from ..train import starts
+from ..train.earlier_runs import as_begun
 from .earlier_jobs import earlier_job
 
 import_module(CONF)  # a worker needs its resolver before Hydra names the job
@@ -101,12 +102,13 @@ def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) 
     if values.get("resume"):
         return starts.plan(values, launch.overrides.task)
     overrides = launch.overrides.task  # one without effect here may have one in another job
-    config = starts.with_account(starts.new_config(values, overrides), overrides)
+    sweep = Path(launch.runtime.cwd, launch.sweep.dir)
+    config = starts.with_account(starts.new_config(as_begun(values, overrides, sweep), overrides), overrides)
     swept = set(map(key_of, launch.job.override_dirname.split(",")))
     changes: Tree = {"wandb.group": config.wandb.group or group}
     if holds_run(directory):
         changes["resume"] = str(directory)
-    elif earlier := earlier_job(config, Path(launch.runtime.cwd, launch.sweep.dir), swept):
+    elif earlier := earlier_job(config, sweep, swept):
         changes["resume"] = str(earlier)
     if "joblib" in launch.launcher._target_:
         jobs = launch.launcher.n_jobs if launch.launcher.n_jobs > 0 else os.cpu_count() or 1

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ..errors import UserError
+from .scaling import SCALED
 from .schema import PLAYER_OPTIONS, Config, Env, Schedule, Widths, plain
 from .tree import flatten, within
 
@@ -23,6 +24,7 @@ _OURS = {
     "policy_kwargs.optimizer_kwargs.weight_decay": "optim.actor_weight_decay and optim.critic_weight_decay",
     "policy_kwargs.features_extractor_class": "net.extractor",
 }
+_NULLABLE = ("algo.clip_range_vf", "algo.target_kl", *SCALED)
 
 
 def problems(config: Config) -> list[str]:
@@ -56,7 +58,7 @@ def _algo_problems(config: Config) -> Iterator[str]:
         if any(within(other, (key,)) for other in given):
             yield f"algo.{key} is not passed on to SB3. Use {ours}."
     for key, value in given.items():
-        if value is None and key not in ("clip_range_vf", "target_kl") and "." not in key:
+        if value is None and f"algo.{key}" not in _NULLABLE and "." not in key:
             yield f"algo.{key} needs a value."
     if config.features == "derived" and not config.env.has_features:
         yield "features=derived exists for Reacher only."
@@ -130,6 +132,7 @@ def needed_for(config: Config, key: str) -> str | None:
         (("net.target_statistics",), config.net.norm == "batch", "net.norm=batch"),
         (("net.last_layer_bound",), config.net.init == "fan_in", "net.init=fan_in"),
         (("normalize.clip",), config.normalize.obs or config.normalize.reward, "normalize.obs or .reward"),
+        (("normalize.return_spread",), config.normalize.reward, "normalize.reward=true"),
         (("algo.sde_sample_freq", "algo.use_sde_at_warmup"), algo.use_sde, "algo.use_sde=true"),
         (("algo.policy_kwargs.log_std_init",), algo.use_sde or not algo.off_policy, "algo.use_sde=true"),
         (("algo.target_entropy",), isinstance(algo.ent_coef, str), "algo.ent_coef=auto"),

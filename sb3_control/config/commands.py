@@ -7,13 +7,23 @@ from pydantic import Field
 from .schema import Count, Natural, Section, Seed, Text, Which, option
 from .tree import Tree
 
-_TRUST = "Open a run that names code, and import that code."
+
+class PolicyFile(Section):
+    """Where a policy is, and how it is read."""
+
+    run_dir: Text | None = option(None, "The run that has the policy.")
+    policy: Text | None = option(None, "Or a file: a course actor (.pth, .pt), an SB3 .zip, or ONNX.")
+    checkpoint: Which = option("best", "A run's best or last.")
+    layers: Text | list[Text] | None = option(
+        None, "What an actor runs, as in fc1,relu,fc2,tanh; null assumes."
+    )
+    normalizer: Text | None = option(
+        None, "An SB3 zip's VecNormalize file, or none; null looks beside the zip."
+    )
+    trust: bool = option(False, "Open an SB3 zip, or a run that names code. Either runs that code.")
 
 
-class Enjoy(Section):
-    run_dir: Text | None = option(None, "The run to evaluate.")
-    policy: Text | None = option(None, "An ONNX file to evaluate instead; it needs env=.")
-    checkpoint: Which = option("best", "best or last.")
+class Enjoy(PolicyFile):
     episodes: Count = option(5, "Episodes to play, counted as in training.")
     seed: Seed = option(1_000_003, "Seeds the scene; the default is far from the usual training seeds.")
     deterministic: bool = option(True, "false samples the actions of SAC, PPO and A2C.")
@@ -21,7 +31,6 @@ class Enjoy(Section):
     video: Text | None = option(None, "A .gif or .mp4 file to record.")
     video_steps: Count = option(500, "The most steps that the video shows.")
     report: Text | None = option(None, "A JSON file for mean, std, episodes and scores.")
-    trust: bool = option(False, _TRUST)
 
 
 class Compare(Section):
@@ -29,11 +38,8 @@ class Compare(Section):
     out: Text | None = option(None, "Where the report goes; null is comparison/ in the first of runs.")
 
 
-class Export(Section):
-    run_dir: Text | None = option(None, "The run to export.")
-    out: Text | None = option(None, "An .onnx or .zip file.")
-    checkpoint: Which = option("best", "best or last.")
-    trust: bool = option(False, _TRUST)
+class Export(PolicyFile):
+    out: Text | None = option(None, "An .onnx file; for a run also a .zip.")
 
 
 class Tune(Section):

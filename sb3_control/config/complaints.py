@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from ..errors import UserError, suggest
 from .commands import Enjoy, Tune
+from .dialects import our_name
 from .overrides import GROUPS
 from .schema import Config
 from .tree import fields, within
@@ -72,4 +73,6 @@ def _unknown(key: str, schema: type[BaseModel]) -> str:
         known += [option for option in training if option.startswith("env.")]
     if within(key, tuple(known)):
         return f"The chosen configs have no {key}. If it applies to them, add it with +{key}=VALUE."
+    if advice := our_name(key.removeprefix("algo.")):
+        return f"There is no option {key}. {advice}"
     return f"There is no option {key}.{suggest(key, [*known, *GROUPS])}"

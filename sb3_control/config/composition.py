@@ -29,6 +29,7 @@ _FAMILIES = {
     "algo.target_entropy": "sac",
     "algo.buffer_size": "ddpg",
     "algo.n_epochs": "ppo",
+    "algo.cg_max_steps": "trpo",
     "algo.use_rms_prop": "a2c",
 }
 """The first of these keys that a config has tells which of our files its algorithm's came from."""

@@ -17,7 +17,20 @@ from .tree import Tree, fields, flatten, within
 from .yaml_file import TEXT_KEYS
 
 GROUPS = ("algo", "env", "experiment")
-_TEXT_KEYS = (*TEXT_KEYS, "run_dir", "policy", "video", "report", "runs", "out", "study", "entity", "project")
+_TEXT_KEYS = (
+    *TEXT_KEYS,
+    "run_dir",
+    "policy",
+    "video",
+    "report",
+    "runs",
+    "out",
+    "study",
+    "entity",
+    "project",
+    "layers",
+    "normalizer",
+)
 _AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[\w.]+)?=)")
 """A W&B agent writes ``--KEY=VALUE`` unless its sweep says otherwise."""
 _PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
@@ -53,8 +66,10 @@ def _prepared(argument: str, sweeping: bool) -> list[str]:
         return printed
     if key == "wandb.tags" and re.fullmatch(r"\[[\w .,:-]+\]", value):
         return [f"{head}={_written([tag.strip() for tag in value[1:-1].split(',')])}"]
-    if key == "env" and re.fullmatch(r"[^,]+-v\d+", value):
+    if key == "env" and re.fullmatch(r"[^,]+-v\d+|[^,:${]+:[^,]+", value):
         return ["env=gym", f"env.id={quoted(value)}"]
+    if key == "hydra.searchpath" and re.fullmatch(r"\[.+\]", value):  # ours must stay at its end
+        return [f"hydra.searchpath={value[:-1]},pkg://sb3_control.conf]"]
     if key in _DIRECTORY_KEYS:
         return [f"{head}={quoted(os.path.expanduser(value), interpolate=True)}"]  # noqa: PTH111
     if key in _WHOLE_KEYS and value.startswith("{") and not head.startswith(("++", "~")):

@@ -2,6 +2,7 @@
 
 from ..errors import UserError
 from .checks import problems
+from .scaling import SCALED, scaled
 from .schema import Config, plain
 from .tree import Tree, flatten, merged, validate, within
 
@@ -12,13 +13,24 @@ OPERATIONAL = (
 )
 """What may change when a run is resumed."""
 
-POLICY_SHAPE = ("features", "net", "normalize.obs", "normalize.clip", "algo.policy_kwargs", "algo.use_sde")
+POLICY_SHAPE = (
+    "features",
+    "net",
+    "normalize.obs",
+    "normalize.clip",
+    "algo.policy_kwargs",
+    "algo.use_sde",
+    "env.frame_stack",
+)
 """What ``init_from`` takes over, since the weights fit nothing else."""
 
 
 def parse(values: Tree) -> Config:
-    """Check types, limits and combinations. Resolve ``features=auto``."""
+    """Check types, limits and combinations. Resolve ``features=auto`` and what scales with the agents."""
     config = validate(Config, values)
+    is_known = config.env.num_agents or config.env.backend != "Unity"
+    if is_known and (settings := scaled(config.algo, config.env.num_agents or 1)):
+        config = validate(Config, merged(values, settings))
     if config.features == "auto":
         config = config.model_copy(update={"features": "derived" if config.env.has_features else "raw"})
     if found := problems(config):
@@ -56,4 +68,4 @@ def _open(saved: Config, key: str, value: object) -> bool:
     """Whether a wish leaves open what the run settled when it began."""
     if key == "features":  # a wrapper may have ruled out the derived ones
         return value == "auto" or (value == "derived" and bool(saved.env.wrappers))
-    return key == "algo.policy_kwargs.net_arch" and value is None
+    return key == "recipe" or (key in ("algo.policy_kwargs.net_arch", *SCALED) and value is None)

@@ -2,9 +2,18 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from ..wrappers import TASKS, Task
+from .dialects import zoo_value
 from .tree import Tree
 
 FUNCTIONS = "python"
@@ -124,6 +133,13 @@ class Algo(Section):
     use_sde_at_warmup: bool | None = option(None, "gSDE in place of random actions at the start (SAC).")
     policy_kwargs: PolicyArguments = PolicyArguments()
 
+    @field_validator("learning_rate", "clip_range", "policy_kwargs", mode="before")
+    @classmethod
+    def _not_the_zoos(cls, value: object, field: ValidationInfo) -> object:
+        if advice := zoo_value(str(field.field_name), value):
+            raise ValueError(advice)
+        return value
+
     @property
     def name(self) -> str:
         return self.target.rpartition(".")[2].lower()
@@ -141,6 +157,7 @@ class Env(Section):
     solve_window: Count = option(100, "Episodes in that window.")
     recent_lives: Size | None = option(None, "Lives that choose the best policy; null is max(agents, 10).")
     max_episode_steps: Count | None = option(None, "Truncate each life after this many steps.")
+    frame_stack: Annotated[Count, Field(le=1000)] = option(1, "The policy sees so many last observations.")
     goal_size: Positive | None = option(None, "Diameter of Reacher's goal.")
     goal_speed: Number | None = option(None, "Top speed of Reacher's goal, in degrees per tick.")
     kwargs: Tree = option({}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.")
@@ -248,6 +265,7 @@ class Normalize(Section):
     obs: bool = option(False, "Standardise observations by their running mean and variance.")
     reward: bool = option(False, "Divide rewards by the running spread of returns.")
     clip: Positive = option(10.0, "Bound on normalised values.")
+    return_spread: Positive = option(1.0, "Multiplies the normalised rewards, so that returns spread so far.")
 
 
 class Checkpoint(Section):
@@ -287,6 +305,7 @@ class Config(Section):
     )
     console: Literal["auto", "plain", "quiet"] = option("auto", "auto draws a progress bar on a terminal.")
     tensorboard: bool = option(False, "Also write TensorBoard events into the run directory.")
+    recipe: Text | None = option(None, "A label: the tuned or general file in use, or defaults.")
     resume: Text | None = option(None, "A run directory to continue in place.")
     init_from: Text | None = option(None, "A run directory whose weights and normaliser start this run.")
     init_checkpoint: Which = option("best", "Which of its policies init_from takes.")

@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from hydra._internal.core_plugins import file_config_source, importlib_resources_config_source
+from hydra._internal.core_plugins import (
+    file_config_source,
+    importlib_resources_config_source,
+)
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
@@ -14,12 +17,15 @@ from omegaconf import OmegaConf
 
 from ..errors import UserError
 from ..files import read_bytes
+from .dialects import foreign_file
+from .overrides import literal
 from .schema import Config
 from .tree import Tree, fields, within
 from .yaml_file import MAX_BYTES, read_yaml
 
 CONF = "sb3_control.conf"
-_WHOLE_CONFIGS = ("experiment", "tuned")
+_RECIPES = ("general", "tuned")
+_WHOLE_CONFIGS = ("experiment", *_RECIPES)
 """Groups whose files set any option, with or without Hydra's header."""
 _FREE = ("hydra", "env.kwargs", "env.reset_parameters")
 """Sections whose keys may have dots of their own."""
@@ -35,10 +41,22 @@ class FileConfigSource(file_config_source.FileConfigSource):
 
 
 class ImportlibResourcesConfigSource(importlib_resources_config_source.ImportlibResourcesConfigSource):
+    """Our folder is in the search path twice. At its end, it stands in for a tuned file that nobody has."""
+
+    @property
+    def _is_last_resort(self) -> bool:
+        return self.path == CONF and self.provider.startswith("hydra.searchpath")
+
+    def is_config(self, config_path: str) -> bool:
+        if self._is_last_resort:
+            return config_path.startswith("tuned/../tuned/")
+        return super().is_config(config_path)
+
     def load_config(self, config_path: str) -> ConfigResult:
         if self.path != CONF:
             return super().load_config(config_path)
-        return _load(self, Path(str(files(CONF))), self._normalize_file_name(config_path))
+        name = "untuned.yaml" if self._is_last_resort else self._normalize_file_name(config_path)
+        return _load(self, Path(str(files(CONF))), name)
 
 
 @contextlib.contextmanager
@@ -61,7 +79,11 @@ def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
     package = (header["package"] or group).replace("/", ".").removeprefix("_global_").removeprefix(".")
     values = read_yaml(path, package)
     if isinstance(values, dict):
+        if verdict := foreign_file(values):
+            raise UserError(f"{path} is {verdict}")
         values = _tidy(values, package, path)
+        if values and not package and group in _RECIPES:
+            values["recipe"] = literal(f"{group}/{path.stem}")
     elif values is not None and not (isinstance(values, list) and package not in ("", "algo", "env")):
         raise UserError(f"{path} should hold options, as NAME: VALUE.")
     config = OmegaConf.create({} if values is None else values)

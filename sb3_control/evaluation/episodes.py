@@ -32,18 +32,13 @@ def stage(env: Env, policy: Policy, seed: int, pictures: bool) -> Iterator[wrapp
 
 def play(scene: wrappers.Scene, policy: Policy, seed: int) -> Iterator[Scoreboard]:
     """Yield the scores after every step, without end."""
-    policy.check_fit(*scene.observation_space.shape, *scene.action_space.shape)
+    _check_fit(policy, scene.layout)
     board = Scoreboard(scene.num_agents)
     guard = wrappers.FiniteGuard(scene.num_agents, *scene.observation_space.shape)
     try:
         obs = guard.reset(scene.reset(seed))
         for steps in count(scene.num_agents, scene.num_agents):
-            actions = np.asarray(policy.act(obs.copy()))
-            if actions.shape != (scene.num_agents, *scene.action_space.shape):
-                raise UserError(
-                    f"The policy gives actions of shape {actions.shape} for observations of {obs.shape}."
-                )
-            step, _ = guard.check(scene.step(actions))
+            step, _ = guard.check(scene.step(_actions(policy, obs, scene.layout)))
             if step.broken:
                 board.drop_lives()
             else:
@@ -52,6 +47,19 @@ def play(scene: wrappers.Scene, policy: Policy, seed: int) -> Iterator[Scoreboar
             yield board
     except FloatingPointError as error:
         raise UserError("The policy's actions are not finite.") from error
+
+
+def _check_fit(policy: Policy, task: wrappers.Layout) -> None:
+    policy.check_fit(task.observation_space.shape[0], task.action_size)
+    if policy.layout and type(policy.layout.action_space) is not type(task.action_space):
+        raise UserError(f"The policy gives actions of {policy.layout.acted}, but the env takes {task.acted}.")
+
+
+def _actions(policy: Policy, obs: wrappers.Array, task: wrappers.Layout) -> wrappers.Array:
+    actions = np.asarray(policy.act(obs.copy()))
+    if actions.shape not in ((len(obs), *(task.acted.shape or ())), (len(obs), task.action_size)):
+        raise UserError(f"The policy gives actions of shape {actions.shape} for observations of {obs.shape}.")
+    return task.scene_actions(actions)
 
 
 def picture(scene: wrappers.Scene, board: Scoreboard) -> Frame:

@@ -1,63 +1,114 @@
 """Writes a policy as one file that takes raw observations, and checks that it acts as the policy does."""
 
 import contextlib
+import copy
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from .. import extras, files
+from ..config.commands import PolicyFile
 from ..config.tree import Tree
 from ..errors import UserError
 from ..runs.directory import Run
 from ..wrappers import Array
 from .onnx_file import onnx_policy
-from .policies import trusted_config
+from .policies import kind_of, read_policy, trusted_config
+from .policy import Policy
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
 TOLERANCE = 1e-5
 PROBES = 1000
+TIES = 0.005
+"""The share of whole-number actions that rounding may tip the other way."""
+
+Write = Callable[[Path], Policy]
+"""Writes a file, and reads it back."""
 
 
-def export(run: Run, out: Path, checkpoint: str = "best", trust: bool = False) -> float:
-    """Write ``out`` only if it acts as the policy does. Return the largest difference found."""
-    write = {".onnx": _as_onnx, ".zip": _as_zip}.get(out.suffix.lower())
-    if write is None:
+class Exported(NamedTuple):
+    policy: Policy
+    error: float
+    """The largest difference from the file's actions; for whole numbers, the share that differs."""
+
+
+def export_policy(source: Path, out: Path, options: PolicyFile) -> Exported:
+    """Write ``out`` only if it acts as the policy in ``source`` does."""
+    suffix, kind = out.suffix.lower(), kind_of(source)
+    if suffix not in (".onnx", ".zip"):
         raise UserError(f"out={out} must end in .onnx or .zip.")
-    if write is _as_onnx:
+    if suffix == ".zip" and kind != "run":
+        raise UserError(f"Only a run becomes a .zip. Give {source} an out=FILE.onnx.")
+    if suffix == ".onnx":
         extras.require("onnx", "ONNX")
     files.check_writable(out)
-    config, saved = trusted_config(run, trust), run.policy(checkpoint)
-    from .. import agents
+    if kind == "run" and not (options.layers or options.normalizer):
+        return _export_run(Run(source), out, options)
+    policy = read_policy(source, options)
+    write = partial(_as_onnx, policy) if policy.actor else partial(_copied, source)
+    return _checked(policy, write, out, _probes(policy, None))
 
-    model, obs = agents.load_model(config, saved), _probes(saved)
-    with files.replacing(out) as partial:
-        actions = write(model, partial, obs)
-        error = float(np.abs(actions - model.predict(obs, deterministic=True)[0]).max())
-        if not error <= agents.rounding_error(model, obs) * 4 + TOLERANCE:
+
+def _export_run(run: Run, out: Path, options: PolicyFile) -> Exported:
+    config, saved = trusted_config(run, options.trust), run.policy(options.checkpoint)
+    from ..agents import load_model
+    from ..agents.onnx import actor_of
+    from .sb3_model import model_policy
+
+    model = load_model(config, saved)
+    policy = replace(model_policy(model), config=config, actor=actor_of(model))
+    write = partial(_as_zip, model) if out.suffix.lower() == ".zip" else partial(_as_onnx, policy)
+    return _checked(policy, write, out, _probes(policy, saved["normalizer"] and saved["normalizer"]["obs"]))
+
+
+def _checked(policy: Policy, write: Write, out: Path, obs: Array) -> Exported:
+    from ..agents import rounding_error
+
+    with files.replacing(out) as unfinished:
+        written = write(unfinished)
+        ours, theirs = policy.act(obs), np.concatenate([written.act(obs[:1]), written.act(obs[1:])])
+        if policy.layout and policy.layout.whole_actions:
+            error, allowed = float((ours != theirs).mean()), TIES
+        else:
+            error = float(np.abs(ours - theirs).max())
+            allowed = TOLERANCE + (4 * rounding_error(policy.actor, obs) if policy.actor else 0)
+        if not error <= allowed:
             raise UserError(
                 f"The exported actions differ from the policy's by {error:.2g}, so {out} was not written."
             )
-    return error
+    return Exported(policy, error)
 
 
-def _as_onnx(model: "BaseAlgorithm", path: Path, obs: Array) -> Array:
-    """Write the file, and return its actions for ``obs``."""
+def _as_onnx(policy: Policy, path: Path) -> Policy:
     from ..agents import write_onnx
 
-    write_onnx(model, path)
-    exported = onnx_policy(path)
-    return np.concatenate([exported(obs[:1]), exported(obs[1:])])
+    assert policy.actor
+    write_onnx(policy.actor, path)
+    return onnx_policy(path)
 
 
-def _as_zip(model: "BaseAlgorithm", path: Path, obs: Array) -> Array:
+def _copied(source: Path, path: Path) -> Policy:
+    """As one file, though the source may keep its weights in a second."""
+    import onnx
+
+    onnx.save(onnx.load(source, format="protobuf"), path, format="protobuf")
+    return onnx_policy(path)
+
+
+def _as_zip(model: "BaseAlgorithm", path: Path) -> Policy:
+    from .sb3_model import model_policy
+
     with _own_code_included(model):
         model.save(path)
-    return type(model).load(path, device="cpu").predict(obs, deterministic=True)[0]
+    return model_policy(type(model).load(path, device="cpu"))
 
 
 @contextlib.contextmanager
@@ -78,13 +129,22 @@ def _own_code_included(model: "BaseAlgorithm") -> Iterator[None]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _probes(saved: Tree) -> Array:
+def _probes(policy: Policy, moments: Tree | None) -> Array:
     """Observations of the usual size, and a tenth of them far beyond it."""
-    size, rng = saved["observation_size"], np.random.default_rng(0)
-    moments = (
-        saved["normalizer"]["obs"] if saved["normalizer"] else {"mean": np.zeros(size), "var": np.ones(size)}
-    )
-    obs = moments["mean"][:size] + np.sqrt(moments["var"][:size]) * rng.normal(size=(PROBES, size))
+    size, rng = policy.observation_size, np.random.default_rng(0)
+    if size is None:
+        raise UserError(
+            "The model does not say how many observations it takes, so its export cannot be checked."
+        )
+    obs = rng.normal(size=(PROBES, size))
+    if moments:
+        obs = moments["mean"][:size] + np.sqrt(moments["var"][:size]) * obs
     obs[::10] *= 10 ** rng.uniform(0, 4, (PROBES // 10, 1))
     obs[-1] = 0
+    start = 0
+    for part in copy.deepcopy(policy.layout.parts).values() if policy.layout else ():
+        start, columns = start + spaces.flatdim(part), slice(start, start + spaces.flatdim(part))
+        if np.dtype(part.dtype).kind != "f":  # only its own values have a meaning
+            part.seed(0)
+            obs[:, columns] = np.array([spaces.flatten(part, part.sample()) for _ in range(PROBES)])
     return np.asarray(obs, np.float32)

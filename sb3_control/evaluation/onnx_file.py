@@ -1,12 +1,13 @@
 """Anybody's ONNX model as a policy."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 
 from .. import extras
 from ..errors import UserError
-from ..wrappers import Array
+from ..wrappers import Array, Layout
 from .policy import Policy
 
 
@@ -48,4 +49,14 @@ def onnx_policy(path: Path) -> Policy:
     sizes = [
         shape[-1] if shape and isinstance(shape[-1], int) else None for shape in (source.shape, result.shape)
     ]
-    return Policy(act, sizes[0], sizes[1], features="inside the file")
+    layout = _layout(session.get_modelmeta().custom_metadata_map, path)
+    action_size = layout.action_size if layout else sizes[1]
+    return Policy(act, sizes[0], action_size, features="inside the file", layout=layout)
+
+
+def _layout(metadata: dict[str, str], path: Path) -> Layout | None:
+    """Our own exports describe their task."""
+    try:
+        return Layout.from_state(json.loads(metadata[Layout.KEY])) if Layout.KEY in metadata else None
+    except ValueError as error:
+        raise UserError(f"{path} is damaged. {error}") from None

@@ -1,14 +1,12 @@
-"""Policies from a run directory that may be someone else's, from an SB3 model or from a function."""
+"""Policies from a run directory or a file that may be someone else's, from an SB3 model or a function."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Literal
 
-import numpy as np
-
-from .. import wrappers
+from .. import files
 from ..config.code import check_trust
+from ..config.commands import PolicyFile
 from ..config.schema import Config
 from ..config.tree import Tree
 from ..errors import UserError
@@ -16,15 +14,43 @@ from ..runs.directory import Run
 from .onnx_file import onnx_policy
 from .policy import Policy
 
-if TYPE_CHECKING:
-    from stable_baselines3.common.base_class import BaseAlgorithm
+Kind = Literal["run", "ONNX", "SB3 zip", "actor"]
+_BY_SUFFIX: dict[str, Kind] = {".onnx": "ONNX", ".zip": "SB3 zip", ".pth": "actor", ".pt": "actor"}
+_TORCH_STARTS = (b"PK", b"\x80\x02")
 
 
-def read_policy(path: Path, checkpoint: str, trust: bool) -> Policy:
-    if path.is_file() or (path.suffix.lower() == ".onnx" and not path.is_dir()):
+def kind_of(path: Path) -> Kind:
+    by_suffix = _BY_SUFFIX.get(path.suffix.lower())
+    if path.is_dir() or not (by_suffix or path.is_file()):
+        return "run"
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    try:
+        with path.open("rb") as file:
+            return by_suffix or ("actor" if file.read(2) in _TORCH_STARTS else "ONNX")
+    except OSError as error:
+        raise files.cannot_read(path, error) from None
+
+
+def read_policy(path: Path, options: PolicyFile) -> Policy:
+    kind = kind_of(path)
+    for option, owner in (("layers", "actor"), ("normalizer", "SB3 zip")):
+        if getattr(options, option) and kind != owner:
+            raise UserError(f"{option}= is for an {owner}, which {path} is not.")
+    if kind == "ONNX":
         return onnx_policy(path)
+    if kind == "actor":
+        from .foreign.actor_file import actor_policy
+
+        return actor_policy(path, options.layers)
+    if kind == "SB3 zip":
+        if not options.trust:
+            raise UserError(f"An SB3 zip runs code when it is opened. If you trust {path}, add trust=true.")
+        from .foreign.sb3_file import zip_policy
+
+        return zip_policy(path, options.normalizer)
     run = Run(path)
-    return saved_policy(trusted_config(run, trust), run.policy(checkpoint))
+    return saved_policy(trusted_config(run, options.trust), run.policy(options.checkpoint))
 
 
 def trusted_config(run: Run, trust: bool = False) -> Config:
@@ -36,31 +62,17 @@ def trusted_config(run: Run, trust: bool = False) -> Config:
 
 def saved_policy(config: Config, saved: Tree) -> Policy:
     from ..agents import load_model
+    from .sb3_model import model_policy
 
     policy = model_policy(load_model(config, saved))
     return replace(policy, features=config.features, config=config, wrapper_state=saved.get("wrappers", ()))
 
 
-def model_policy(model: "BaseAlgorithm") -> Policy:
-    """The model sees observations as its own env would give them: with its features, and normalised."""
-    env, normalizer = model.env and model.env.unwrapped, model.get_vec_normalize_env()
-    scene_env = env if isinstance(env, wrappers.SceneVecEnv) else None
-    features = scene_env.features if scene_env else np.asarray
-
-    def act(obs: wrappers.Array, deterministic: bool) -> wrappers.Array:
-        seen = normalizer.normalize_obs(features(obs)) if normalizer else features(obs)
-        return model.predict(seen, deterministic=deterministic)[0]
-
-    shapes = ((scene_env.scene if scene_env else model).observation_space.shape, model.action_space.shape)
-    observation_size, action_size = (shape[0] if shape else None for shape in shapes)
-    label = "raw" if features is np.asarray else "derived"
-    sample = partial(act, deterministic=False)
-    return Policy(partial(act, deterministic=True), observation_size, action_size, sample, label)
-
-
 def as_policy(actor: object) -> Policy:
     """Whatever ``evaluate`` takes."""
     from stable_baselines3.common.base_class import BaseAlgorithm
+
+    from .sb3_model import model_policy
 
     if isinstance(actor, Policy):
         return actor

@@ -14,6 +14,8 @@ def choose_env(policy: Policy, composed: Tree, keys: Collection[str], options: E
     """The task of the policy's own run, or the composed one; ``keys`` are the options that the user set."""
     typed = tuple(key for key in keys if key.startswith("env."))
     changes = {key: value for key, value in flatten(composed, "env.").items() if within(key, typed)}
+    if policy.frames > 1:
+        changes.setdefault("env.frame_stack", policy.frames)
     env = validate(Env, merged({"env": _base(policy, composed, keys)}, changes)["env"], "env.")
     if env.backend == "Unity":
         env = _for_watching(env, keys, options)

@@ -1,16 +1,17 @@
 """Whole episodes of a policy, with a window or a video if wanted."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, pstdev
 
-from .. import wrappers
+from .. import scenes, wrappers
 from ..config.commands import Enjoy
 from ..config.schema import Env
 from ..errors import UserError
-from ..scoring import Episode
+from ..scoring import ENDLESS_LIFE, LONG_LIFE, Episode, Scoreboard, no_end_yet
+from ..terminal import say
 from .episodes import picture, play, stage
 from .policy import Policy
 from .video import recording
@@ -49,20 +50,44 @@ def watch(env: Env, policy: Policy, options: Enjoy, on_episode: OnEpisode | None
     if options.render and not shown:
         print("There is no display, so this evaluates without a window.")
         env = env.model_copy(update={"headless": True, "time_scale": None}) if env.backend == "Unity" else env
-    shown = shown and env.backend != "Unity"
     try:
-        with (
-            process.generators_kept(),
-            process.torch_settings(1, options.seed),
-            stage(env, policy, options.seed, pictures=shown or bool(options.video)) as scene,
-        ):
-            return _play(scene, policy, options, shown, on_episode)
+        with process.generators_kept():
+            shown = shown and env.backend != "Unity" and _can_show(env)
+            with (
+                process.torch_settings(1, options.seed),
+                stage(env, policy, options.seed, pictures=shown or bool(options.video)) as scene,
+            ):
+                boards = play(scene, policy, options.seed)
+                boards = boards if scenes.life_steps(env) else _while_lives_end(boards)
+                return _play(scene, boards, options, shown, on_episode)
     except wrappers.SceneError as error:
         raise UserError(str(error)) from error
 
 
+def _can_show(env: Env) -> bool:
+    if reason := scenes.why_no_pictures(env):
+        say(f"{reason} So this evaluates without a window.")
+    return not reason
+
+
+def _while_lives_end(boards: Iterator[Scoreboard]) -> Iterator[Scoreboard]:
+    """For a task with no known limit, whose episode may never come."""
+    episodes = waited = 0
+    for board in boards:
+        episodes, waited = len(board.episodes), 0 if len(board.episodes) > episodes else waited + 1
+        if waited == LONG_LIFE:
+            say(f"Warning: {no_end_yet(waited)}")
+        if waited == ENDLESS_LIFE:
+            raise UserError(no_end_yet(waited))
+        yield board
+
+
 def _play(
-    scene: wrappers.Scene, policy: Policy, options: Enjoy, shown: bool, on_episode: OnEpisode | None
+    scene: wrappers.Scene,
+    boards: Iterator[Scoreboard],
+    options: Enjoy,
+    shown: bool,
+    on_episode: OnEpisode | None,
 ) -> list[Episode]:
     episodes: list[Episode] = []
     with contextlib.ExitStack() as stack:
@@ -71,7 +96,7 @@ def _play(
             window = stack.enter_context(contextlib.closing(wrappers.Window("sb3_control", pace)))
         if options.video:
             add = stack.enter_context(recording(Path(options.video).expanduser(), pace))
-        for step, board in enumerate(play(scene, policy, options.seed)):
+        for step, board in enumerate(boards):
             add = add if step < options.video_steps else None
             if window or add:
                 frame = picture(scene, board)

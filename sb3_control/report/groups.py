@@ -19,7 +19,7 @@ FINAL_EPISODES = 10
 """The most episodes in a final score, which is the mean of a run's last tenth."""
 _INCIDENTAL = (
     *("seed", "resume", "trust", "console", "tensorboard", "checkpoint", "wandb", "threads", "device"),
-    *("env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
+    *("recipe", "env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
 )
 
 

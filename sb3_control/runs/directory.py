@@ -18,6 +18,7 @@ from ..config.tree import Tree, flatten
 from ..config.yaml_file import read_yaml
 from ..errors import UserError
 from ..scoring import Episode
+from .info_file import read_info
 from .json_file import read_json
 from .score_file import check_complete, read_scores
 from .state import load_state
@@ -26,9 +27,10 @@ FORMAT_VERSION = 1
 CONFIG, SUMMARY, SCORES, META = "config.yaml", "summary.json", "scores.csv", "meta.json"
 LOG, PLAYER_LOG, CURVE, VIDEO, LOCK = "train.log", "player.log", "curve.png", "best.gif", ".lock"
 CHECKPOINTS, TENSORBOARD, STATE, REPLAY = "checkpoints", "tensorboard", "state.pt", "replay.npz"
+INFO = "info.jsonl"
 WAITING = "scores.waiting.csv"
 """The rows that came while another program held ``scores.csv``."""
-_OURS = (CONFIG, SUMMARY, SCORES, META, CHECKPOINTS, LOG, CURVE, VIDEO, WAITING)
+_OURS = (CONFIG, SUMMARY, SCORES, META, CHECKPOINTS, LOG, CURVE, VIDEO, WAITING, INFO)
 _IN_EVERY_CONFIG = (
     *("features", "algo._target_", "env.solve_score", "net.activation", "optim.schedule.kind"),
     *("noise.kind", "replay.prioritized", "normalize.obs", "normalize.clip"),
@@ -137,6 +139,10 @@ class Run:
             rows += [row for row in read_scores(self.path / WAITING) if row.episode > len(rows)]
         check_complete(rows, self.path / SCORES)
         return rows
+
+    def info(self) -> list[dict[str, float]]:
+        """The numbers in the task's ``info``, for each episode that had any."""
+        return list(read_info(self.path / INFO))
 
     def has_results(self) -> bool:
         """Whether training it from the start would overwrite weights or scores."""

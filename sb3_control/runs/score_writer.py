@@ -50,15 +50,15 @@ class ScoreWriter:
                 log.warning(
                     "%s is locked. Until it is closed, rows go to %s.", self.path.name, self.waiting.name
                 )
-            _append(self.waiting, HEADER * (not self.waiting.exists()) + lines([row]))
+            files.append_text(self.waiting, HEADER * (not self.waiting.exists()) + lines([row]))
 
     def _flush(self) -> None:
         if self._size is not None and self._size != (self.path.stat().st_size if self.path.exists() else 0):
-            _append(self.path, "")  # while it is still locked, there is no use in keeping copies
+            files.append_text(self.path, "")  # while it is still locked, there is no use in keeping copies
             self.write(self._rows)
             return
         text = lines(self._rows[self._written :])
-        _append(self.path, text)
+        files.append_text(self.path, text)
         self.waiting.unlink(missing_ok=True)
         self._written, self._size = len(self._rows), self._size and self._size + len(text)
 
@@ -66,11 +66,3 @@ class ScoreWriter:
         if self._written < len(self._rows) and self.waiting.exists():
             with contextlib.suppress(files.Locked):
                 self._flush()
-
-
-def _append(path: Path, text: str) -> None:
-    try:
-        with path.open("a", encoding="utf-8", newline="") as file:
-            file.write(text)
-    except OSError as error:
-        raise files.cannot_write(path, error) from error

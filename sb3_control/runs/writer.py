@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
@@ -22,6 +22,7 @@ from .directory import (
     CONFIG,
     CURVE,
     FORMAT_VERSION,
+    INFO,
     LOCK,
     LOG,
     META,
@@ -35,6 +36,7 @@ from .directory import (
     Snapshot,
     in_the_way,
 )
+from .info_file import append_info, cut_info
 from .score_writer import ScoreWriter
 from .state import load_state, save_state
 
@@ -124,9 +126,13 @@ class RunWriter(Run):
 
     def write_scores(self, rows: Sequence[Episode]) -> None:
         self._scores.write(rows)
+        cut_info(self.path / INFO, len(rows))
 
     def append_score(self, row: Episode) -> None:
         self._scores.append(row)
+
+    def append_info(self, episode: int, numbers: Mapping[str, float]) -> None:
+        append_info(self.path / INFO, episode, numbers)
 
     def save_policy(self, which: str, policy: Tree) -> None:
         state = {"format_version": FORMAT_VERSION, **policy}

@@ -32,7 +32,7 @@ def terms_of(base: Config, space: Space, options: Tune) -> Tree:
     terms = {
         key: value
         for key, value in flatten(plain(base)).items()
-        if key in bearing or not within(key, (*OPERATIONAL, "seed"))
+        if key in bearing or not within(key, (*OPERATIONAL, "seed", "recipe"))
     }
     terms |= {"objective": options.objective, "seeds": options.seeds}
     return terms | {f"search.{key}": repr(dimension) for key, dimension in space.items()}

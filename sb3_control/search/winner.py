@@ -43,7 +43,7 @@ def write_winner(config: Config, study: Path, origin: str) -> None:
 def _shapes_learning(key: str, value: object) -> bool:
     if key in ("env.executable", "env.time_scale", "callbacks"):
         return bool(value)
-    return not within(key, (*OPERATIONAL, "seed"))
+    return not within(key, (*OPERATIONAL, "seed", "recipe"))
 
 
 def _write(path: Path, values: Tree, header: str = "") -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from ..config.scaling import ENOUGH_AGENTS
 from ..config.schema import Config
 
 
@@ -23,6 +24,18 @@ def updates_per_round(config: Config, transitions: int) -> int:
     return 1 if algo.gradient_steps is None else algo.gradient_steps
 
 
+def recipe(config: Config) -> str:
+    group, _, name = str(config.recipe).partition("/")
+    if group == "general":
+        return (
+            f"Settings: the general recipe for {name.upper()}, since this task has no tuned file. "
+            "experiment=none gives SB3's defaults."
+        )
+    if group == "tuned":
+        return f"Settings: tuned for this task, in tuned/{name}.yaml."
+    return "Settings: SB3's defaults, but for what the experiment and the command line set."
+
+
 def explain(config: Config, num_agents: int) -> Iterator[str]:
     """The settings in terms of transitions, of which every step of the scene gives one per agent."""
     algo, steps = config.algo, rollout_steps(config)
@@ -40,6 +53,10 @@ def explain(config: Config, num_agents: int) -> Iterator[str]:
         )
     if (plateau := config.optim.plateau).score is not None:
         yield f"While the score is {plateau.score:g} or more, {plateau.share:.0%} of the updates are made."
+    if config.env.backend == "gymnasium" and str(config.recipe).startswith("general/"):
+        wanted = ENOUGH_AGENTS if algo.off_policy else 2 * ENOUGH_AGENTS
+        if num_agents < ENOUGH_AGENTS:
+            yield f"More copies of the task would learn faster: try env.num_agents={wanted}."
 
 
 def cautions(config: Config, num_agents: int, life_steps: int | None) -> Iterator[str]:
@@ -76,5 +93,7 @@ def _idle_options(config: Config, num_agents: int) -> Iterator[str]:
         yield f"replay.agents_per_step={drawn} has no effect with {num_agents} agent(s): all are learnt from."
     if config.net.norm != "none" and (config.net.norm_layers == [] or not any(config.widths)):
         yield f"net.norm={config.net.norm} has no effect, since no layer is given it (net.norm_layers)."
+    if config.normalize.reward and config.reward_scale != 1:
+        yield "reward_scale has next to no effect with normalize.reward=true."
     if config.checkpoint.seconds is None and config.checkpoint.steps is None:
         yield "With no checkpoint.seconds or checkpoint.steps, a kill loses the whole run."

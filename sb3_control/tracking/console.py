@@ -6,11 +6,11 @@ import time
 from datetime import timedelta
 from typing import NamedTuple, Self
 
-from .. import files
+from .. import files, scenes
 from ..config.schema import Config
 from ..runs.directory import Run
 from ..runs.writer import RunWriter
-from ..scoring import Episode, Scoreboard
+from ..scoring import Episode, Scoreboard, no_end_yet
 from ..terminal import say
 from . import briefing, hints
 from .base import Tracker
@@ -81,6 +81,8 @@ class Console(Tracker):
             f"{config.algo.name.upper()} on {env.name}: {num_agents} agent(s), backend {env.backend}, "
             f"features {config.features}, seed {config.seed}, {device}, {config.threads} thread(s)."
         )
+        if config.recipe:
+            log.info(briefing.recipe(config))
         for line in briefing.explain(config, num_agents):
             log.info(line)
         rule = "No solve rule."
@@ -126,7 +128,8 @@ class Console(Tracker):
 
     def _recent(self, board: Scoreboard) -> str:
         shown = self.config.env.recent_lives and board.recent
-        return f"  last {len(board.recent)} lives {board.recent_mean:.1f}" if shown else ""
+        text = f"  last {len(board.recent)} lives {board.recent_mean:.1f}" if shown else ""
+        return text if board.success_rate is None else f"{text}  success {board.success_rate:.0%}"
 
     def finish(self) -> None:
         self.conclude()
@@ -149,6 +152,8 @@ def outcome(run: Run, prefix: str = "") -> str:
         lines = [f"Continue: {hints.to_resume(config, run.path)}"]
     else:
         lines = [f"Next: {hints.to_enjoy(config, run.path)}"]
+    if summary["status"] == "finished" and not summary["episodes"] and not scenes.life_steps(config.env):
+        lines.insert(0, no_end_yet(summary["env_steps"] // run.meta.get("num_agents", 1)))
     result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
     if summary["status"] == "solved":
         result = f"Solved at episode {summary['solved_episode']}"

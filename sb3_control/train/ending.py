@@ -7,6 +7,7 @@ from ..config.schema import Config
 from ..errors import Diverged, UserError
 from ..evaluation.episodes import record_clip
 from ..runs.writer import RunWriter
+from ..wrappers import NoPictures
 
 log = logging.getLogger("sb3_control")
 
@@ -34,4 +35,5 @@ def film(config: Config, run: RunWriter) -> None:
     try:
         record_clip(config, run.policy("best"), run.video_path)
     except Exception as error:  # a renderer's fault must not spoil a finished run
-        log.warning("No video of the best policy: %s", error)
+        is_usual = isinstance(error.__cause__, NoPictures) or isinstance(error, NoPictures)
+        log.log(logging.INFO if is_usual else logging.WARNING, "No video of the best policy: %s", error)

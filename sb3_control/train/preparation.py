@@ -30,13 +30,13 @@ def check_ahead(config: Config) -> None:
 def first_model(config: Config, scene: wrappers.Scene, resumed: Run | None) -> tuple[Config, "BaseAlgorithm"]:
     """The model, and the config with what only the scene and the algorithm could settle."""
     from .. import agents
-    from ..agents.build import with_widths
+    from ..agents.build import with_scale, with_widths
 
     source = Run(config.init_from) if config.init_from and not resumed else None
     first = source.policy(config.init_checkpoint) if source else None
     if config.algo.policy_kwargs.net_arch is None:
         config = with_widths(config, resumed.policy("last") if resumed else first)
-    config = _with_usable_features(config, scene)
+    config = _with_usable_features(with_scale(config, scene.num_agents), scene)
     model = agents.build_model(config, scene)
     if source and first:
         agents.start_from(model, first)
@@ -47,7 +47,7 @@ def first_model(config: Config, scene: wrappers.Scene, resumed: Run | None) -> t
 
 def _with_usable_features(config: Config, scene: wrappers.Scene) -> Config:
     task = config.env.task
-    if task and config.features == "derived" and scene.observation_space.shape != (task.observation_size,):
+    if task and config.features == "derived" and scene.layout.frame_size != task.observation_size:
         log.warning("env.wrappers change the size of the observation, so this run has features=raw.")
         return changed(config, {"features": "raw"})
     return config

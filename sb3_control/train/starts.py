@@ -17,6 +17,7 @@ from ..errors import UserError
 from ..runs.directory import Run
 from ..terminal import say
 from ..tracking import wandb_account
+from .earlier_runs import as_begun
 from .session import train
 
 
@@ -36,7 +37,8 @@ def saved_choices(overrides: Sequence[str]) -> list[str]:
 def plan(values: Tree, overrides: Sequence[str]) -> Config:
     """The config of the run that these composed values stand for."""
     if values.get("resume"):
-        saved = Run(str(values["resume"])).checked_config()
+        run = Run(str(values["resume"]))
+        saved, values = run.checked_config(), as_begun(values, overrides, run.path)
         wishes = _wishes(values, _keys(overrides, plain(saved)))
         return resumed(saved, wishes | {"resume": values["resume"]})
     config = new_config(values, overrides)

@@ -41,6 +41,7 @@ def main():
     }
     seed = at(world.call({2: greeting}), 2, 1, default=0)
     command, resets = at(world.call(), 1), 0
+    sent = [{1: bytes(4 * world.sizes[1])}] * world.count
     reward, done, timed_out = np.zeros((3, world.count))
     while (kind := at(command, 4, default=STEP)) in (STEP, RESET):
         if kind == RESET:  # the rewards and flags of the step before stay in the report
@@ -54,6 +55,10 @@ def main():
         else:
             actions = {at(entry, 1).decode(): decode(at(entry, 2))[1] for entry in decode(command)[1]}
             assert sorted(actions) == sorted(names)
+            by_agent = dict(zip(world.order, actions[names[0]], strict=False))
+            sent = [
+                {field: at(by_agent[i], field, default=b"") for field in (1, 2, 3)} for i in sorted(by_agent)
+            ]
             step = world.advance([at(action, 1) for action in actions[names[0]]])
             obs, reward, done, timed_out = (
                 step.obs,
@@ -64,6 +69,9 @@ def main():
         agents = [
             {
                 1: world.floats(obs[i]),
+                4: sent[i][1],
+                5: sent[i].get(2, b""),
+                6: sent[i].get(3, b""),
                 7: float(reward[i]),
                 8: int(done[i]),
                 9: int(timed_out[i]),

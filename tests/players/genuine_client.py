@@ -1,6 +1,7 @@
-"""Drives a player with the genuine ``unityagents`` 0.4.0, and prints what it saw."""
+"""Drives a player, or runs a script, with the genuine ``unityagents`` 0.4.0, and prints what it saw."""
 
 import json
+import runpy
 import sys
 
 import grpc
@@ -23,7 +24,6 @@ class LoopbackServer:
 
 
 def main(executable, port, steps):
-    grpc.server = LoopbackServer
     from unityagents import UnityEnvironment
 
     env = UnityEnvironment(executable, base_port=int(port), seed=7, no_graphics=True)
@@ -42,4 +42,9 @@ def main(executable, port, steps):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    grpc.server = LoopbackServer
+    if sys.argv[1].endswith(".py"):
+        del sys.argv[0]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    else:
+        main(*sys.argv[1:])

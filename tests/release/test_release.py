@@ -15,7 +15,7 @@ import pytest
 from sb3_control import configure, evaluate, fit, load_policy, open_run
 from sb3_control.agents.classes import algorithm_class
 from sb3_control.config.resolve import parse
-from sb3_control.evaluation.export import export
+from sb3_control.export import export
 from tests.helpers import ROOT, timeless, tiny
 from tests.release.pin import RUNS, arguments
 

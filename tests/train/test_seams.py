@@ -12,7 +12,7 @@ import stable_baselines3 as sb3
 from stable_baselines3.common.callbacks import CheckpointCallback
 
 from sb3_control import UserError, configure, evaluate, fit, load_policy, make_env, open_run
-from sb3_control.evaluation.export import export
+from sb3_control.export import export
 from tests import plugins
 from tests.helpers import QUIET, command, pendulum, same_weights, timeless, tiny
 from tests.players import make_player

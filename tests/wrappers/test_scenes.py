@@ -112,11 +112,11 @@ def test_the_window_pauses_and_quits():
 
 
 @pytest.mark.parametrize(
-    ("env_id", "message"), [("CartPole-v1", "continuous actions"), ("Pendulm-v1", "Pendulum")]
+    ("env_id", "message"), [("tests.tasks:OldGym-v0", "def reset"), ("Pendulm-v1", "Pendulum")]
 )
 def test_other_gymnasium_tasks_are_refused_by_name(env_id, message):
     with pytest.raises(wrappers.SceneError, match=message):
-        wrappers.GymScene(env_id)
+        wrappers.GymScene(env_id).reset()
 
 
 def test_attributes_reach_the_scene_through_its_wrappers():

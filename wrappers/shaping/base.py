@@ -1,12 +1,15 @@
 """What every way of wrapping a scene shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Space
 
+from ..contract import misfits
+from ..layout import Layout
 from ..scene import Flags, Floats, Scene, SceneError, Step
 from ..scene_wrapper import SceneWrapper
 
@@ -36,28 +39,21 @@ def apply(factory: Factory, env: object) -> object:
 class Shaped(SceneWrapper):
     """A scene under one Gymnasium wrapper, of which there may be a copy per agent."""
 
-    def __init__(self, scene: Scene, copies: Sequence[object], seen: object, acted: object) -> None:
+    def __init__(self, scene: Scene, copies: Sequence[object], seen: Space[Any], acted: Space[Any]) -> None:
         super().__init__(scene)
-        self._copies = copies
-        name = type(copies[0]).__name__
-        if not (isinstance(seen, Box) and len(seen.shape) == 1):
-            raise SceneError(f"The wrapper {name} gives the observations {seen}; only vectors work.")
-        if not (isinstance(acted, Box) and len(acted.shape) == 1 and acted.is_bounded()):
-            raise SceneError(f"The wrapper {name} takes the actions {acted}; only bounded vectors work.")
-        self.observation_space = Box(-np.inf, np.inf, seen.shape, np.float32)
-        self.action_space = Box(acted.low.astype(np.float32), acted.high.astype(np.float32))
+        self._copies, self._name = copies, f"The wrapper {type(copies[0]).__name__}"
+        self.layout = Layout(seen, acted, owner=self._name)
+        self.observation_space, self.action_space = self.layout.observation_space, self.layout.action_space
 
     def _keep_task_reward(self, inner: Step) -> None:
         self.details = replace(self.scene.details, task_reward=self.scene.scored(inner).reward)
 
-    def _observations(self, rows: object) -> Floats:
-        obs = np.array(rows, np.float32)
-        if obs.shape[1:] != self.observation_space.shape:
-            raise SceneError(
-                f"The wrapper {type(self._copies[0]).__name__} gives observations of shape {obs.shape[1:]}, "
-                f"but its observation_space has {self.observation_space.shape}."
-            )
-        return obs
+    def _observations(self, given: Iterable[object]) -> Floats:
+        """From each agent's observation as the wrapper gives it."""
+        rows = list(given)
+        for misfit in misfits(self.layout.observed, rows[0]):
+            raise SceneError(f"{self._name} breaks Gymnasium's contract: {misfit}.")
+        return np.array([self.layout.vector(row) for row in rows])
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
         return self.reset(), np.ones_like(agents)

@@ -7,8 +7,9 @@ from typing import SupportsFloat
 import gymnasium
 import numpy as np
 
-from ..gym_scene import GymEnv, GymScene
-from ..scene import Floats, Info, SceneError, State, Step
+from ..contract import Contract, GymEnv
+from ..gym_scene import GymScene
+from ..scene import Array, Floats, Info, SceneError, State, Step
 from .base import Factory, apply, name_of
 
 
@@ -44,12 +45,12 @@ class WrappedGymScene(GymScene):
                 raise SceneError(
                     f"The wrapper {name_of(factory)} gives no Gymnasium env, but {wrapped!r:.60}."
                 )
+            layer.append(wrapped)
             env = wrapped
-            layer.append(env)
-        return env
+        return Contract(env, f"The wrapper {name_of(self._factories[-1])}")
 
-    def _act(self, agent: int, action: Floats) -> tuple[float, bool, bool]:
-        outcome = super()._act(agent, action)
+    def _act(self, agent: int, ours: Array, theirs: Array) -> tuple[float, bool, bool, Info]:
+        outcome = super()._act(agent, ours, theirs)
         self._earned[agent] = self._tallies[agent].take()
         return outcome
 

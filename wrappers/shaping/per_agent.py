@@ -4,13 +4,13 @@ import gymnasium
 import numpy as np
 
 from ..gym_scene import GymEnv
-from ..scene import Array, Floats, Info, Scene, SceneError, State, Step
+from ..scene import Floats, Info, Scene, SceneError, State, Step
 from .base import Factory, Shaped, apply, class_of, name_of
 
 _KINDS = (gymnasium.ObservationWrapper, gymnasium.RewardWrapper, gymnasium.ActionWrapper)
 
 
-class _Agent(gymnasium.Env[Array, Array]):
+class _Agent(GymEnv):
     """Tells its wrapper what the scene has done already."""
 
     obs: Floats
@@ -40,7 +40,7 @@ class PerAgent(Shaped):
         return self._observations([self._begin(agent, obs, seed) for agent, seed in enumerate(seeds)])
 
     def step(self, actions: Floats) -> Step:
-        actions = self._clip(actions)
+        actions = self.layout.task_actions(self._clip(actions))
         acting = [wrapper for wrapper in self._wrappers if isinstance(wrapper, gymnasium.ActionWrapper)]
         sent = [wrapper.action(action) for wrapper, action in zip(acting, actions, strict=False)]
         inner = self.scene.step(np.array(sent) if acting else actions)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorObservationWrapper, VectorWrapper
+from gymnasium.vector.utils import iterate
 
 from ..gym_vector_env import SceneVectorEnv
 from ..scene import Flags, Floats, Info, Scene, SceneError, State, Step
@@ -36,11 +37,13 @@ class VectorWrapped(Shaped):
         super().__init__(scene, [wrapper], wrapper.single_observation_space, wrapper.single_action_space)
 
     def reset(self, seed: int | None = None) -> Floats:
-        self._obs = self._observations(self._wrapper.reset(seed=seed)[0])
+        self._obs = self._batch(self._wrapper.reset(seed=seed)[0])
         return self._obs
 
     def step(self, actions: Floats) -> Step:
-        obs, reward, terminated, truncated, infos = self._wrapper.step(self._clip(actions))
+        obs, reward, terminated, truncated, infos = self._wrapper.step(
+            self.layout.task_actions(self._clip(actions))
+        )
         inner = self._source.latest
         self._keep_task_reward(inner)
         if not np.array_equal(terminated | truncated, inner.done):
@@ -48,7 +51,7 @@ class VectorWrapped(Shaped):
                 f"The wrapper {type(self._wrapper).__name__} changes when lives end, and so the scores. "
                 "Use env.max_episode_steps for shorter lives."
             )
-        obs = self._observations(obs)
+        obs = self._batch(obs)
         final_obs = obs.copy()
         if inner.done.any():
             final_obs[inner.done] = self._final_observations(inner, obs, infos)
@@ -57,9 +60,12 @@ class VectorWrapped(Shaped):
             obs, np.array(reward, float), terminated, truncated & ~terminated, final_obs, inner.broken
         )
 
+    def _batch(self, obs: object) -> Floats:
+        return self._observations(iterate(self._wrapper.observation_space, obs))
+
     def _final_observations(self, inner: Step, obs: Floats, infos: Info) -> Floats:
         if isinstance(self._wrapper, VectorObservationWrapper):
-            return self._observations(self._wrapper.observations(inner.final_obs.copy()))[inner.done]
+            return self._batch(self._wrapper.observations(inner.final_obs.copy()))[inner.done]
         given = (
             np.stack(infos["final_obs"][inner.done]) if "final_obs" in infos else inner.final_obs[inner.done]
         )

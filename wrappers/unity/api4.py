@@ -16,7 +16,7 @@ log = logging.getLogger("sb3_control")
 class Api4Session(Session):
     def __init__(self, channel: Channel, first_report: bytes, seed: int, wishes: Wishes) -> None:
         self._channel, self._wishes = channel, wishes
-        greeting = _parse(first_report).output.greeting
+        greeting = parse(first_report).output.greeting
         if greeting.version != "API-4":
             raise PlayerLost(f"The player speaks version {greeting.version!r}, not API-4 or ML-Agents 1.x.")
         self._brains = {brain.name: brain for brain in greeting.brains if brain.kind == EXTERNAL}
@@ -44,7 +44,7 @@ class Api4Session(Session):
         self._send_reset()  # the player ignores the parameters of its first reset
 
     def _exchange(self, message: Proto) -> Proto:
-        return _parse(self._channel.exchange(message.SerializeToString())).output.report
+        return parse(self._channel.exchange(message.SerializeToString())).output.report
 
     def _send_reset(self) -> Proto:
         entries = [{"name": name, "value": value} for name, value in self._wishes.reset_parameters.items()]
@@ -104,7 +104,7 @@ class Api4Session(Session):
         return self._slots.arrange(np.frombuffer(b"".join(chunks), "<f4").reshape(len(chunks), -1))
 
 
-def _parse(report: bytes) -> Proto:
+def parse(report: bytes) -> Proto:
     try:
         message = Message.FromString(report)
     except DecodeError as error:

@@ -1,4 +1,4 @@
-"""The part of API-4's messages that vector control needs, in a private pool: modern ones reuse some names.
+"""The part of API-4's messages that is not about pictures, in a private pool: modern ones reuse some names.
 
 Packed floats are declared as bytes, which is the same on the wire, so that NumPy reads them in one go.
 """
@@ -19,12 +19,19 @@ _MESSAGES = {
     "Output": [(1, "report", "Report"), (2, "greeting", "Greeting")],
     "Input": [(1, "command", "Command"), (2, "setup", "Setup")],
     "Setup": [(1, "seed", "int32")],
-    "Greeting": [(2, "version", "string"), (5, "brains", "Brain[]"), (6, "parameters", "Parameters")],
+    "Greeting": [
+        (1, "name", "string"),
+        (2, "version", "string"),
+        (3, "log_path", "string"),
+        (5, "brains", "Brain[]"),
+        (6, "parameters", "Parameters"),
+    ],
     "Brain": [
         (1, "observation_size", "int32"),
         (2, "stacked", "int32"),
         (3, "action_size", "int32"),
         (4, "cameras", "bytes[]"),
+        (5, "action_names", "string[]"),
         (6, "action_space", "int32"),
         (7, "observation_space", "int32"),
         (8, "name", "string"),
@@ -40,12 +47,16 @@ _MESSAGES = {
     ],
     "BrainActions": [(1, "name", "string"), (2, "actions", "Actions")],
     "Actions": [(1, "agents", "Action[]")],
-    "Action": [(1, "floats", "bytes")],
+    "Action": [(1, "floats", "bytes"), (2, "text", "string"), (3, "memories", "bytes")],
     "Report": [(1, "global_done", "bool"), (2, "brains", "BrainInfos[]")],
     "BrainInfos": [(1, "name", "string"), (2, "infos", "Infos")],
     "Infos": [(1, "agents", "Info[]")],
     "Info": [
         (1, "floats", "bytes"),
+        (3, "text", "string"),
+        (4, "last_action", "bytes"),
+        (5, "last_text", "string"),
+        (6, "memories", "bytes"),
         (7, "reward", "float"),
         (8, "done", "bool"),
         (9, "max_step_reached", "bool"),

@@ -11,18 +11,22 @@ _SUFFIXES = {"Linux": (".x86_64", ".x86"), "macOS": (".app",), "Windows": (".exe
 _THIS_SYSTEM = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, "Linux")
 
 
+class NoPlayer(SceneError):
+    """Nothing at this path is a build for this system."""
+
+
 def find_executable(given: str | Path, system: str = _THIS_SYSTEM) -> Path:
     """Accepts the file with or without its suffix, a macOS bundle, or a folder that holds one build."""
     path = Path(given).expanduser().absolute()
     if path.suffix.lower() == ".zip":
-        raise SceneError(f"{path} is a zip archive. Unpack it, and give the folder that comes out.")
+        raise NoPlayer(f"{path} is a zip archive. Unpack it, and give the folder that comes out.")
     found = _builds(path, system)
     if not found:
         for other in _SUFFIXES:
             if _builds(path, other):
-                raise SceneError(f"{path} is a build for {other}. Get the one for {system}.")
+                raise NoPlayer(f"{path} is a build for {other}. Get the one for {system}.")
         if not path.is_file():
-            raise SceneError(f"There is no Unity player {'in' if path.is_dir() else 'at'} {path}.")
+            raise NoPlayer(f"There is no Unity player {'in' if path.is_dir() else 'at'} {path}.")
     if len({build.with_suffix("") for build in found}) > 1:
         raise SceneError(
             f"{path} holds several players: {', '.join(build.name for build in found)}. Name one."

@@ -38,11 +38,16 @@ class ReacherFeatures:
     """Appends the lower limb's axis, goal minus hand, the goal's velocity, and that minus the hand's."""
 
     count = COUNT
+    frame_size = arm.OBSERVATION_SIZE
     derive: Any = staticmethod(_derive)
 
     def __call__(self, obs: Floats) -> Floats:
-        if obs.shape[1:] != (arm.OBSERVATION_SIZE,):
+        """A row may be a stack of observations. The features are then those of the newest, its last."""
+        size = self.frame_size
+        if obs.ndim != 2 or obs.shape[1] < size or obs.shape[1] % size:
             raise ValueError(f"Expected a batch of Reacher's observations, got the shape {obs.shape}.")
-        out = np.empty((len(obs), arm.OBSERVATION_SIZE + COUNT), np.float32)
+        if obs.shape[1] > size:
+            return np.concatenate([obs[:, :-size], self(obs[:, -size:])], axis=1, dtype=np.float32)
+        out = np.empty((len(obs), size + COUNT), np.float32)
         _append(obs.astype(np.float64), out)
         return out

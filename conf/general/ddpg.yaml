@@ -1,0 +1,18 @@
+# @package _global_
+normalize:
+  obs: true
+  reward: true
+  return_spread: 10 # at 3 or less, SAC often stayed with falling forwards on Hopper
+algo:
+  learning_rate: 1.0e-3
+  tau: 0.05
+  batch_size: 128
+  # These follow the number of agents.
+  n_steps: null
+  learning_starts: null
+  train_freq: null
+  gradient_steps: null
+  policy_kwargs:
+    net_arch: [128, 128]
+net: { norm: layer }
+noise: { sigma: 0.2 }

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - ddpg
+  - _self_
+
+algo:
+  target_policy_noise: 0.1

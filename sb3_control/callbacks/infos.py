@@ -1,0 +1,72 @@
+"""The numbers in a task's ``info``, gathered per episode."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ..scoring import Scoreboard
+from ..wrappers import Array, State
+
+SUCCESS_RATE = "score/success_rate"
+_SUCCESS_NAMES = ("is_success", "success")
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+MOST_NAMES = 200
+"""Of a life. Further ones are dropped, lest a task that invents a name at each step fill the memory."""
+
+Tally = dict[str, list[float]]
+"""By name: a sum, how many values went into it, and for a life the latest of them."""
+
+
+class InfoLedger:
+    """``info/NAME`` is the value at the end of a life and ``info_mean/NAME`` the mean over its steps.
+
+    Each is then averaged over the episode's lives that gave it.
+    """
+
+    def __init__(self, num_agents: int) -> None:
+        self._lives: list[Tally] = [{} for _ in range(num_agents)]
+        self._episodes: dict[int, Tally] = {}
+
+    def record(self, infos: Sequence[Mapping[str, object]], done: Array, board: Scoreboard) -> None:
+        """One step, before ``board`` has it."""
+        for life, info in zip(self._lives, infos, strict=False):
+            _add(life, info)
+        for agent in np.flatnonzero(done).tolist() if infos else ():
+            episode = self._episodes.setdefault(board.episode_of(agent), {})
+            for name, value in _figures(self._lives[agent]):
+                total, count = episode.get(name, (0.0, 0))
+                episode[name] = [total + value, count + 1]
+            self._lives[agent] = {}
+
+    def take(self, episode: int) -> dict[str, float]:
+        means = {name: total / count for name, (total, count) in self._episodes.pop(episode, {}).items()}
+        return {name: mean for name, mean in means.items() if math.isfinite(mean)}
+
+    def get_state(self) -> State:
+        return {"lives": self._lives, "episodes": self._episodes}
+
+    def set_state(self, state: State) -> None:
+        self._lives, self._episodes = state["lives"], state["episodes"]
+
+
+def _add(life: Tally, info: Mapping[str, object], prefix: str = "") -> None:
+    for key, value in info.items():
+        if isinstance(value, np.ndarray) and value.size == 1:
+            value = value.item()
+        if isinstance(value, _NUMBERS):
+            name, number = f"{prefix}{key}", float(value)
+            if math.isfinite(number) and (name in life or len(life) < MOST_NAMES):
+                total, count, _ = life.get(name, (0.0, 0, 0.0))
+                life[name] = [total + number, count + 1, number]
+        elif isinstance(value, Mapping) and prefix.count(".") < 3:
+            _add(life, value, f"{prefix}{key}.")
+
+
+def _figures(life: Tally) -> Iterator[tuple[str, float]]:
+    for name, (total, count, last) in life.items():
+        yield f"info/{name}", last
+        yield f"info_mean/{name}", total / count
+    successes = [life[name][-1] for name in _SUCCESS_NAMES if name in life]
+    if successes:
+        yield SUCCESS_RATE, float(bool(successes[0]))

@@ -1,0 +1,1 @@
+"""Policies that other code saved. These modules load torch."""

@@ -1,0 +1,1 @@
+"""A folder for ``sys.path``, in which ``import unityagents`` finds our client."""

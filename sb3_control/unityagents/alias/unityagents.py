@@ -1,0 +1,7 @@
+"""Puts our client in its own place."""
+
+import sys
+from importlib import import_module
+
+for _part in ("", ".brain", ".environment", ".exception"):
+    sys.modules[f"unityagents{_part}"] = import_module(f"sb3_control.wrappers.course{_part}")

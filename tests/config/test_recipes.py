@@ -1,0 +1,158 @@
+"""Which settings apply to a task, and other tools' spellings of them."""
+
+import re
+
+import pytest
+import yaml
+
+from sb3_control import UserError, configure
+from sb3_control.config import dialects
+from sb3_control.config.schema import plain
+from sb3_control.config.tree import flatten
+from sb3_control.tracking import briefing
+from tests.helpers import QUIET, ROOT, command, train_run
+from tests.players import make_player
+
+TASK = "env=Pendulum-v1"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "recipe", "said"),
+    [
+        (["algo=sac", TASK], "general/sac", "the general recipe for SAC"),
+        (["algo=ppo", "env=pendulum"], "general/ppo", "experiment=none gives SB3's defaults"),
+        (["algo=td3", "env=reacher1"], "tuned/td3-reacher1", "tuned for this task"),
+        (["algo=sac", TASK, "experiment=none"], "defaults", "SB3's defaults"),
+        (["algo=a2c", TASK], "defaults", "SB3's defaults"),
+        (["experiment=ddpg_paper", TASK], "defaults", "what the experiment"),
+    ],
+)
+def test_the_general_recipe_applies_only_where_nothing_else_does(overrides, recipe, said):
+    config = configure(*overrides)
+    assert config.recipe == recipe and said in briefing.recipe(config)
+    assert config.normalize.obs == recipe.startswith(("general", "tuned"))
+    assert config.env.num_agents in (None, 1)
+
+
+def test_the_users_own_files_win_over_it(tmp_path):
+    for name, text in {
+        "env/mine.yaml": "# @package _global_\nenv: {name: mine, id: Pendulum-v1}\nalgo: {tau: 0.5}",
+        "tuned/td3-mine.yaml": "algo: {gamma: 0.5}",
+        "algo/sac-big.yaml": "defaults: [sac]",
+    }.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    sac, td3, big = (
+        configure(f"algo={name}", "env=mine", config_dir=tmp_path) for name in ("sac", "td3", "sac-big")
+    )
+    assert (sac.recipe, sac.algo.tau) == ("general/sac", 0.5)
+    assert (td3.recipe, td3.normalize.obs, big.normalize.obs) == ("tuned/td3-mine", False, False)
+
+
+@pytest.mark.parametrize("algo", ["ddpg", "td3", "sac", "ppo"])
+def test_learning_per_transition_is_alike_for_any_number_of_agents(algo):
+    rates = []
+    for agents in (1, 12, 100):
+        config = configure(f"algo={algo}", TASK, f"env.num_agents={agents}")
+        transitions = briefing.rollout_steps(config) * agents
+        rates.append(briefing.updates_per_round(config, transitions) / transitions)
+        assert ("More copies" in " ".join(briefing.explain(config, agents))) == (agents == 1)
+    assert max(rates) < 1.5 * min(rates)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "algo=sac algo.buffer_size=50 env.num_agents=50",
+        "algo=sac algo.train_freq=[1,episode] algo.target_entropy=-2",
+        "algo=sac algo.policy_kwargs.net_arch={pi:[16],qf:[32,32]}",
+        "algo=td3 net.norm=batch noise.sigma=0.3 algo.gradient_steps=-1",
+        "algo=ppo algo._target_=sb3_contrib.TRPO ~algo.n_epochs ~algo.clip_range algo.n_steps=7",
+    ],
+)
+def test_what_is_typed_is_kept(overrides):
+    ours, theirs = (
+        flatten(plain(configure(TASK, *overrides.split(), *more))) for more in ([], ["experiment=none"])
+    )
+    typed = [key.lstrip("~") for key in re.findall(r"(?:^| )([\w.~]+)", overrides)]
+    assert [ours.get(key) for key in typed] == [theirs.get(key) for key in typed]
+
+
+def test_it_scales_to_the_agents_that_a_player_turns_out_to_have(tmp_path):
+    player = make_player(tmp_path, "api4", lives=[3] * 16)
+    overrides = ["algo=ddpg", "env=unity", f"env.executable={player}", *QUIET]
+    run = train_run(tmp_path / "run", *overrides, "episodes=1")
+    known = configure("algo=ddpg", TASK, "env.num_agents=16")
+    assert run.checked_config().algo == known.algo and known.algo.gradient_steps > 1
+
+
+def test_a_sweep_from_before_the_recipe_goes_on_without_it(tmp_path):
+    sweep = ["-m", TASK, "algo=ppo", "algo.n_steps=8", "env.max_episode_steps=4", *QUIET]
+    sweep.append(f"hydra.sweep.dir={tmp_path}")
+    command(*sweep, "seed=1", "episodes=1", "~tuned")
+    (saved,) = tmp_path.glob("*/config.yaml")
+    saved.write_text(re.sub(r"recipe: .*\n", "", saved.read_text()))
+    command(*sweep, "seed=1,2", "episodes=2")
+    command(f"resume={saved.parent}", "experiment=tuned", *sweep[1:-1], "seed=1", "episodes=3")
+    configs = [yaml.safe_load(path.read_text()) for path in sorted(tmp_path.glob("*/config.yaml"))]
+    assert [(config["episodes"], config["normalize"]["obs"]) for config in configs] == [
+        (3, False),
+        (2, False),
+    ]
+
+
+ZOO = """
+Pendulum-v1: &base
+  n_envs: 4
+  n_timesteps: !!float 1e5
+  policy: 'MlpPolicy'
+  normalize: "{'norm_obs': True, 'norm_reward': False}"
+  learning_rate: lin_1e-3
+  clip_range: lin_0.1
+  policy_kwargs: "dict(log_std_init=-2, net_arch=[32, 16])"
+Ant-v4:
+  <<: *base
+"""
+ML_AGENTS = """
+behaviors:
+  Reacher:
+    trainer_type: ppo
+    hyperparameters: {buffer_size: 20240, learning_rate: 0.001, epsilon: 0.1, learning_rate_schedule: linear}
+    network_settings: {normalize: true, hidden_units: 32, num_layers: 1}
+    reward_signals: {extrinsic: {gamma: 0.995}, curiosity: {gamma: 0.5}}
+    max_steps: 1.0e5
+"""
+
+
+@pytest.mark.parametrize(("text", "tool"), [(ZOO, "RL Zoo"), (ML_AGENTS, "mlagents-learn")])
+def test_another_tools_file_is_named_with_overrides_that_work(text, tool, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/theirs.yaml").write_text(text)
+    with pytest.raises(UserError, match=tool) as refusal:
+        configure("experiment=theirs", config_dir=tmp_path)
+    config = configure(
+        "algo=ppo", TASK, *str(refusal.value).partition(": ")[2].partition(". docs")[0].split()
+    )
+    assert (config.max_env_steps, config.optim.schedule.steps) == (100_000, 100_000)
+    assert (config.algo.learning_rate, config.algo.clip_range, config.widths[0][0]) == (1e-3, 0.1, 32)
+    assert config.algo.gamma > 0.9 and config.normalize.reward == (tool != "RL Zoo")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("algo.learning_rate=lin_3e-4", "RL Zoo's.* algo.learning_rate=3e-4 optim.schedule.kind=linear"),
+        ("algo.clip_range=lin_0.2", "algo.clip_range=0.2"),
+        ("algo.policy_kwargs='dict(net_arch=[8])'", "algo.policy_kwargs.net_arch"),
+        ("n_envs=8", "RL Zoo's name for env.num_agents"),
+        ("algo.lambd=0.9", "mlagents-learn's name for algo.gae_lambda"),
+    ],
+)
+def test_another_tools_spelling_gets_ours(override, message):
+    with pytest.raises(UserError, match=message):
+        configure("algo=ppo", override)
+
+
+def test_the_page_for_newcomers_has_every_name():
+    page = (ROOT / "docs/coming-from.md").read_text()
+    assert [name for name in (*dialects.ZOO, *dialects.ML_AGENTS) if f"`{name}`" not in page] == []

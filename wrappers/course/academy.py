@@ -1,0 +1,36 @@
+"""What stands behind the client: a player, or a simulator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..scene import Array
+from .brain import AllBrainInfo, BrainParameters
+
+
+class Orders(NamedTuple):
+    """For the agents of one brain, a row or an entry each."""
+
+    actions: Array
+    memories: Array
+    texts: list[str]
+
+
+class Academy(ABC):
+    name = "Academy"
+    log_path = ""
+    brains: dict[str, BrainParameters]
+    external: list[str]
+    """The brains that take their actions from Python."""
+    parameters: dict[str, float]
+    all_done = False
+    """The scene's own episode ended with the latest report."""
+
+    @abstractmethod
+    def reset(self, train_mode: bool, parameters: Mapping[str, float]) -> AllBrainInfo: ...
+
+    @abstractmethod
+    def step(self, orders: Mapping[str, Orders]) -> AllBrainInfo: ...
+
+    @abstractmethod
+    def close(self) -> None: ...

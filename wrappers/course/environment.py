@@ -1,0 +1,152 @@
+"""``UnityEnvironment``: it checks what course code passes, and hands it to a player or a simulator."""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from numbers import Real
+
+import numpy as np
+
+from ..scene import Array, SceneError
+from .academy import Orders
+from .brain import AllBrainInfo
+from .exception import UnityActionException, UnityEnvironmentException
+from .opening import open_academy
+
+
+class UnityEnvironment:
+    """The build at ``file_name``; if there is none, the simulator of the task that it names.
+
+    :param file_name: None waits for the Unity Editor
+    :param curriculum: not supported: give each lesson's parameters to ``reset``
+    :param docker_training: the same as ``no_graphics``
+    :param num_agents: of the simulator. A build has its own number
+    """
+
+    def __init__(
+        self,
+        file_name: str | os.PathLike[str] | None = None,
+        worker_id: int = 0,
+        base_port: int = 5005,
+        curriculum: str | None = None,
+        seed: int = 0,
+        docker_training: bool = False,
+        no_graphics: bool = False,
+        *,
+        num_agents: int | None = None,
+    ) -> None:
+        if curriculum is not None:
+            raise UnityEnvironmentException(
+                "curriculum= is not supported. Use reset(config=...) for each lesson."
+            )
+        path = None if file_name is None else os.fspath(file_name).strip()
+        self.port = base_port + worker_id
+        with _as_the_course_expects():
+            academy = open_academy(path, self.port, int(seed), no_graphics or docker_training, num_agents)
+        self._academy, self._close = academy, weakref.finalize(self, academy.close)
+        self._counts: dict[str, int] = {}
+        self.academy_name, self.logfile_path, self.brains = academy.name, academy.log_path, academy.brains
+        self.brain_names, self.external_brain_names = list(academy.brains), list(academy.external)
+        self.number_brains, self.number_external_brains = len(academy.brains), len(academy.external)
+        self.global_done: bool | None = None
+        """None before the first reset."""
+
+    def reset(
+        self, train_mode: bool = True, config: Mapping[str, float] | None = None, lesson: int | None = None
+    ) -> AllBrainInfo:
+        """Start a new life for every agent. ``train_mode=False`` shows them in real time."""
+        self._check_open()
+        known = self._academy.parameters
+        for name, value in (config or {}).items():
+            if name not in known:
+                listed = ", ".join(known) or "none"
+                raise UnityEnvironmentException(
+                    f"There is no reset parameter {name}. The scene has: {listed}."
+                )
+            if not isinstance(value, Real):
+                raise UnityEnvironmentException(
+                    f"The reset parameter {name} must be a number, not {value!r}."
+                )
+        known.update(config or {})
+        with _as_the_course_expects():
+            return self._noted(self._academy.reset(bool(train_mode), config or {}))
+
+    def step(
+        self, vector_action: object = None, memory: object = None, text_action: object = None
+    ) -> AllBrainInfo:
+        """Each argument is flat or has a row per agent, and may be in a dict by brain name."""
+        self._check_open()
+        if self.global_done is not False:
+            reason = "The scene's episode has ended" if self.global_done else "The scene has not begun"
+            raise UnityActionException(f"{reason}: call reset() before step().")
+        actions, memories, texts = map(self._by_brain, (vector_action, memory, text_action))
+        orders = {
+            name: self._orders(name, actions.get(name), memories.get(name), texts.get(name))
+            for name in self._academy.external
+        }
+        with _as_the_course_expects():
+            return self._noted(self._academy.step(orders))
+
+    def close(self) -> None:
+        self._check_open()
+        self._close()
+
+    def __str__(self) -> str:
+        parameters = [f"{name} = {value}" for name, value in self._academy.parameters.items()]
+        return "\n".join([self.academy_name, *map(str, self.brains.values()), *parameters])
+
+    def _check_open(self) -> None:
+        if not self._close.alive:
+            raise UnityEnvironmentException("This UnityEnvironment is closed. Make a new one.")
+
+    def _noted(self, infos: AllBrainInfo) -> AllBrainInfo:
+        self.global_done = self._academy.all_done
+        self._counts = {name: len(info.agents) for name, info in infos.items()}
+        return infos
+
+    def _by_brain(self, given: object) -> Mapping[str, object]:
+        external = self._academy.external
+        if given is None:
+            return {}
+        if not isinstance(given, Mapping):
+            if len(external) != 1:
+                raise UnityActionException(
+                    f"The scene has the brains {external}: give a dict by their names."
+                )
+            return {external[0]: given}
+        for name in set(given) - set(external):
+            raise UnityActionException(f"There is no brain {name}. The scene has {external}.")
+        return given
+
+    def _orders(self, name: str, action: object, memory: object, text: object) -> Orders:
+        brain, count = self.brains[name], self._counts.get(name, 0)
+        size = brain.vector_action_space_size if brain.vector_action_space_type == "continuous" else 1
+        actions = np.zeros(count * size) if action is None else _flat(action)
+        if len(actions) != count * size:
+            raise UnityActionException(
+                f"{name} takes {size} values for each of {count} agent(s), but got {len(actions)} in all."
+            )
+        texts = list(text) if isinstance(text, list | np.ndarray) and len(text) else [str(text or "")] * count
+        if len(texts) != count:
+            raise UnityActionException(f"{name} takes {count} texts, but got {len(texts)}.")
+        memories = _flat([] if memory is None else memory)
+        each = len(memories) // max(count, 1)
+        return Orders(actions.reshape(count, size), memories[: count * each].reshape(count, each), texts)
+
+
+def _flat(values: object) -> Array:
+    try:
+        return np.asarray(values, np.float64).ravel()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UnityActionException(f"Actions must be numbers, in an array or in lists. {error}") from None
+
+
+@contextlib.contextmanager
+def _as_the_course_expects() -> Iterator[None]:
+    try:
+        yield
+    except FloatingPointError as error:
+        raise UnityActionException(str(error)) from None
+    except SceneError as error:
+        raise UnityEnvironmentException(str(error)) from None

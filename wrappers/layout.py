@@ -1,0 +1,185 @@
+"""A task's own spaces, and the flat ones that a scene shows in their place."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from .scene import Actions, Array, Floats, SceneError, State
+
+_MOST_INPUTS = 10**7
+_NUMERIC = (Box, Discrete, MultiDiscrete, MultiBinary)
+
+
+class Layout:
+    """Observations become one vector, by Gymnasium's ``flatten``. Actions become a vector, or choices from 0.
+
+    :param frames: how many observations a policy sees at once, the oldest first
+    :param owner: what has these spaces, for a refusal
+    """
+
+    KEY = "sb3_control_layout"
+    """The attribute of an exported model, and the metadata of an ONNX file, that holds ``get_state()``."""
+
+    def __init__(self, observed: Space[Any], acted: Space[Any], frames: int = 1, owner: str = "The task"):
+        self.parts = dict(_parts(observed))
+        """The spaces within a ``Dict`` or ``Tuple`` by name, in the order in which they are flattened."""
+        for name, part in self.parts.items():
+            _check_observed(part, f"{owner} observes {part}{f' as {name}' if name else ''}")
+        self.observed, self.acted, self.frames = observed, acted, frames
+        self.frame_size = spaces.flatdim(observed)
+        if self.frame_size == 0:
+            raise SceneError(f"{owner} observes nothing: {observed}.")
+        self.observation_space = Box(-np.inf, np.inf, (frames * self.frame_size,), np.float32)
+        self.action_space = _flat_actions(acted, f"{owner} has the actions {acted}")
+        self.first_choice: Array = np.asarray(getattr(acted, "start", 0))
+
+    @property
+    def action_size(self) -> int:
+        return math.prod(self.action_space.shape or ())
+
+    @property
+    def whole_actions(self) -> bool:
+        return np.dtype(self.acted.dtype).kind != "f"
+
+    def stacked(self, frames: int) -> Self:
+        return type(self)(self.observed, self.acted, frames)
+
+    def vector(self, obs: object) -> Floats:
+        """One observation of the task, copied."""
+        return np.array(spaces.flatten(self.observed, obs), np.float32)
+
+    def is_own(self, obs: object) -> bool:
+        """Whether this observation, or batch, is in the task's own form and not flat already."""
+        if isinstance(self.observed, Dict | Tuple):
+            return isinstance(obs, Mapping | tuple)
+        array, shape = np.asarray(obs), self.observed.shape or ()
+        if isinstance(self.observed, Discrete | MultiDiscrete):
+            return array.dtype.kind in "iu"
+        return len(shape) != 1 and array.shape in (shape, array.shape[:1] + shape)
+
+    def vectors(self, obs: Any) -> Floats:
+        """One observation of the task, or a batch as Gymnasium and SB3 make them: a vector, or rows."""
+        columns = [(part, np.asarray(value)) for part, value in _paired(self.observed, obs)]
+        part, value = columns[0]
+        if value.ndim <= len(part.shape or ()):
+            return self.vector(obs)
+        rows = [np.array([spaces.flatten(part, row) for row in value]) for part, value in columns]
+        return np.concatenate(rows, axis=1, dtype=np.float32)
+
+    def task_observations(self, rows: Floats) -> Any:
+        """The other way, for a batch."""
+        space = self.observed
+        each = [spaces.unflatten(space, row) for row in rows]
+        batch: Any = create_empty_array(space, len(rows))
+        return concatenate(space, each, batch)
+
+    def task_actions(self, rows: Array) -> Array:
+        """From a scene's actions to a new array of the task's, each of which its space contains."""
+        acted = self.acted
+        rows = rows.reshape(len(rows), *acted.shape or ())
+        if not isinstance(acted, Box):
+            return np.array(rows + self.first_choice, acted.dtype)
+        rows = np.rint(rows) if self.whole_actions else rows
+        return np.array(np.minimum(np.maximum(rows, acted.low), acted.high), acted.dtype)
+
+    def scene_actions(self, batch: Array) -> Array:
+        """The other way."""
+        shifted = batch.reshape(len(batch), -1) - self.first_choice.ravel()
+        return np.asarray(shifted, np.float32).reshape(len(batch), *self.action_space.shape or ())
+
+    def get_state(self) -> State:
+        """Plain values, which JSON takes too."""
+        return {"observed": _described(self.observed), "acted": _described(self.acted), "frames": self.frames}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        try:
+            observed, acted, frames = _space(state["observed"]), _space(state["acted"]), int(state["frames"])
+            if frames * spaces.flatdim(observed) > _MOST_INPUTS:
+                raise ValueError(f"more than the limit of {_MOST_INPUTS:,} inputs")
+            return cls(observed, acted, frames)
+        except (AssertionError, AttributeError, LookupError, RecursionError, SceneError, TypeError) as error:
+            raise ValueError(f"Its spaces cannot be read: {error!r:.100}") from error
+
+
+def _parts(space: Space[Any], name: str = "") -> Iterator[tuple[str, Space[Any]]]:
+    if isinstance(space, Dict | Tuple):
+        members = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
+        for key, member in members:
+            yield from _parts(member, f"{name}.{key}".removeprefix("."))
+    else:
+        yield name, space
+
+
+def _paired(space: Space[Any], value: Any) -> Iterator[tuple[Space[Any], object]]:
+    if isinstance(space, Dict | Tuple):
+        for key in space.spaces if isinstance(space, Dict) else range(len(space)):
+            yield from _paired(space[key], value[key])  # type: ignore[index]
+    else:
+        yield space, value
+
+
+def _check_observed(space: Space[Any], claim: str) -> None:
+    if not isinstance(space, _NUMERIC):
+        raise SceneError(f"{claim}. Only a fixed count of numbers works, in a Dict or Tuple if need be.")
+    if isinstance(space, Box) and _is_picture(space):
+        raise SceneError(
+            f"{claim}, a picture. Pictures are out of scope: use SB3's CnnPolicy. "
+            "To learn from it as plain numbers, wrap the task in gymnasium.wrappers.FlattenObservation."
+        )
+
+
+def _is_picture(space: Box) -> bool:
+    if len(space.shape) < 2:
+        return False
+    has_pixels = space.dtype == np.uint8 and bool((space.high == 255).all())
+    return has_pixels or sorted(space.shape)[-2] >= (64 if len(space.shape) == 2 else 16)
+
+
+def _flat_actions(space: Space[Any], claim: str) -> Actions:
+    if isinstance(space, Discrete):
+        return Discrete(int(space.n))
+    if isinstance(space, MultiDiscrete):
+        return MultiDiscrete(space.nvec.ravel())
+    if isinstance(space, MultiBinary):
+        return MultiDiscrete([2] * math.prod(space.shape))
+    if not isinstance(space, Box):
+        raise SceneError(f"{claim}. Only a Box, Discrete, MultiDiscrete or MultiBinary works, as in SB3.")
+    if max(np.abs(space.low).max(), np.abs(space.high).max()).item() > np.finfo(np.float32).max.item():
+        raise SceneError(f"{claim}. SB3 needs finite bounds: give the Box a low and a high.")
+    return Box(space.low.astype(np.float32).ravel(), space.high.astype(np.float32).ravel())
+
+
+def _described(space: Any) -> State:
+    if isinstance(space, Dict):
+        return {"Dict": [[key, _described(member)] for key, member in space.spaces.items()]}
+    if isinstance(space, Tuple):
+        return {"Tuple": list(map(_described, space.spaces))}
+    if isinstance(space, Box):
+        return {"Box": [space.low.tolist(), space.high.tolist(), str(space.dtype)]}
+    if isinstance(space, MultiBinary):
+        return {"MultiBinary": list(map(int, space.shape))}
+    if isinstance(space, Discrete):
+        return {"Discrete": [int(space.n), int(space.start)]}
+    return {"MultiDiscrete": [space.nvec.tolist(), space.start.tolist(), str(space.dtype)]}
+
+
+def _space(described: Mapping[str, Any]) -> Space[Any]:
+    ((kind, values),) = described.items()
+    if kind == "Dict":
+        return Dict([(key, _space(member)) for key, member in values])
+    if kind == "Tuple":
+        return Tuple(map(_space, values))
+    if kind == "Box":
+        low, high, dtype = values
+        return Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+    if kind == "MultiBinary":
+        return MultiBinary(values)
+    if kind == "Discrete":
+        return Discrete(values[0], start=values[1])
+    return MultiDiscrete(values[0], values[2], start=values[1])
