@@ -5,6 +5,7 @@ It needs ``pip install "gymnasium[mujoco]"``. Start it twice to share the runs b
 
 import argparse
 import json
+import re
 import tempfile
 import time
 from itertools import product
@@ -44,7 +45,7 @@ class Lives(BaseCallback):
 
 def lives(seconds, *overrides, wait):
     """Of this run, measured now unless it was before. None if another process is at it, and not ``wait``."""
-    path = OUTPUTS / "general" / f"{'_'.join(overrides)}_{seconds:g}s.json".replace("=", "-")
+    path = OUTPUTS / "general" / re.sub("[=/:]", "-", f"{'_'.join(overrides)}_{seconds:g}s.json")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(path.with_suffix(".lock"), timeout=-1 if wait else 0):

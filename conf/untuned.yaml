@@ -3,4 +3,4 @@
 defaults:
   - optional /general: ${algo}
   # Again, so that what a task's own file sets wins. Hydra drops one slash as it fills in the name.
-  - //env/${env}
+  - //env/../env/${env}

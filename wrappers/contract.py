@@ -60,7 +60,7 @@ class Contract(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._check_observation(obs, "step")
             self._stepped = True
         ends = bool(self._one(terminated, "terminated")), bool(self._one(truncated, "truncated"))
-        return obs, float(self._one(reward, "the reward")), *ends, dict(info)
+        return obs, float(self._one(reward, "the reward")), *ends, _copied(info)
 
     def _one(self, value: object, name: str) -> float:
         if isinstance(value, int | float):
@@ -101,6 +101,17 @@ def misfits(space: Space[Any], value: Any, name: str = "the observation") -> Ite
         yield f"{name} is {_kind(value)}, but observation_space declares the shape {space.shape}"
     elif isinstance(space, Discrete | MultiDiscrete) and not _is_choice(space, array):
         yield f"{name} is {array.tolist()}, but observation_space declares {space}"
+
+
+def _copied(info: Mapping[str, object], depth: int = 4) -> Info:
+    """The env may write into its arrays and dicts again, as early as in the reset that follows."""
+    copy: Info = dict(info)
+    for key, value in info.items():
+        if isinstance(value, np.ndarray):
+            copy[key] = value.copy()
+        elif depth and isinstance(value, dict):
+            copy[key] = _copied(value, depth - 1)
+    return copy
 
 
 def _is_choice(space: Discrete | MultiDiscrete, value: np.ndarray[Any, Any]) -> bool:

@@ -21,7 +21,7 @@ def make_task(env_id: str, kwargs: Info) -> GymEnv:
     except gymnasium.error.UnregisteredEnv as error:
         raise SceneError(_unregistered(env_id, error)) from error
     except (gymnasium.error.Error, TypeError) as error:
-        if "argument 'render_mode'" in str(error):
+        if "render_mode" in kwargs and re.search("argument 'render_mode'|takes no arguments", str(error)):
             raise NoPictures(f"{env_id} draws no pictures: it takes no render_mode.") from error
         raise SceneError(f"Gymnasium cannot make {env_id}: {error}") from error
     return under_contract(env, task_name(env_id))

@@ -71,6 +71,15 @@ class Layout:
         rows = [np.array([spaces.flatten(part, row) for row in value]) for part, value in columns]
         return np.concatenate(rows, axis=1, dtype=np.float32)
 
+    def columns_for(self, other: "Layout") -> Array:
+        """Which of our columns to take for ``other``'s, which may list the same keys in another order."""
+        columns = np.arange(self.frames * self.frame_size).reshape(self.frames, -1)
+        if set(self.parts) != set(other.parts):
+            return columns.ravel()
+        ends = np.cumsum(list(map(spaces.flatdim, self.parts.values())))
+        by_name = dict(zip(self.parts, np.split(columns, ends[:-1], axis=1), strict=True))
+        return np.concatenate([by_name[name] for name in other.parts], axis=1).ravel()
+
     def task_observations(self, rows: Floats) -> Any:
         """The other way, for a batch."""
         space = self.observed

@@ -120,8 +120,4 @@ class SceneVecEnv(VecEnv):
 
 def _passed_on(info: Info) -> Info:
     """A task's ``info``, but for the keys that SB3 and our buffer would take for ours."""
-    return {
-        key: value.copy() if isinstance(value, np.ndarray) else value
-        for key, value in info.items()
-        if key not in _OUR_KEYS
-    }
+    return {key: value for key, value in info.items() if key not in _OUR_KEYS}

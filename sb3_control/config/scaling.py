@@ -11,8 +11,8 @@ SHORTEST_ROLLOUT = 32
 TRANSITIONS_PER_UPDATE = 8
 RETURN_STEPS = 3
 """Of an off-policy return, if the buffer holds so many for each agent."""
-WARM_UP = 100
-"""Steps of each agent with random actions."""
+WARM_UP, LONGEST_WARM_UP = 100, 2000
+"""Steps with random actions: of each agent, and of all together."""
 ENOUGH_AGENTS = 8
 """With fewer, much of a run's time goes into asking the policy for a handful of actions."""
 
@@ -27,7 +27,7 @@ def scaled(algo: Algo, num_agents: int) -> Tree:
             "n_steps": max(min(RETURN_STEPS, (algo.buffer_size or 0) // num_agents), 1),
             "train_freq": period,
             "gradient_steps": updates or 1,
-            "learning_starts": WARM_UP * num_agents,
+            "learning_starts": min(WARM_UP * num_agents, LONGEST_WARM_UP),
         }
     else:
         values = {"n_steps": max(round(ROLLOUT / num_agents), SHORTEST_ROLLOUT)}

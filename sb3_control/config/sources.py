@@ -27,6 +27,8 @@ CONF = "sb3_control.conf"
 _RECIPES = ("general", "tuned")
 _WHOLE_CONFIGS = ("experiment", *_RECIPES)
 """Groups whose files set any option, with or without Hydra's header."""
+_ENV_AGAIN = "env/../env/"
+"""How ``untuned.yaml`` names the env's file."""
 _FREE = ("hydra", "env.kwargs", "env.reset_parameters")
 """Sections whose keys may have dots of their own."""
 _COLLECTIONS = {key.rpartition(".")[0] for key, _ in fields(Config)} | {
@@ -76,12 +78,17 @@ def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
     header = ConfigSource._get_header_dict(read_bytes(path, MAX_BYTES)[:512].decode("utf-8-sig", "replace"))
     if not header["package"] and group.partition("/")[0] in _WHOLE_CONFIGS:
         header["package"] = "_global_"
+    is_repeated = name.startswith(_ENV_AGAIN)
+    if not header["package"] and is_repeated:
+        header["package"] = "env"
     package = (header["package"] or group).replace("/", ".").removeprefix("_global_").removeprefix(".")
     values = read_yaml(path, package)
     if isinstance(values, dict):
         if verdict := foreign_file(values):
             raise UserError(f"{path} is {verdict}")
         values = _tidy(values, package, path)
+        if is_repeated:  # its choices of other groups have been made, and Hydra refuses a second
+            values["defaults"] = [entry for entry in values.get("defaults", ()) if isinstance(entry, str)]
         if values and not package and group in _RECIPES:
             values["recipe"] = literal(f"{group}/{path.stem}")
     elif values is not None and not (isinstance(values, list) and package not in ("", "algo", "env")):

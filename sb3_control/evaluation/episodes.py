@@ -33,12 +33,13 @@ def stage(env: Env, policy: Policy, seed: int, pictures: bool) -> Iterator[wrapp
 def play(scene: wrappers.Scene, policy: Policy, seed: int) -> Iterator[Scoreboard]:
     """Yield the scores after every step, without end."""
     _check_fit(policy, scene.layout)
+    columns = scene.layout.columns_for(policy.layout or scene.layout)
     board = Scoreboard(scene.num_agents)
     guard = wrappers.FiniteGuard(scene.num_agents, *scene.observation_space.shape)
     try:
         obs = guard.reset(scene.reset(seed))
         for steps in count(scene.num_agents, scene.num_agents):
-            step, _ = guard.check(scene.step(_actions(policy, obs, scene.layout)))
+            step, _ = guard.check(scene.step(_actions(policy, obs.take(columns, axis=1), scene.layout)))
             if step.broken:
                 board.drop_lives()
             else:
@@ -56,7 +57,7 @@ def _check_fit(policy: Policy, task: wrappers.Layout) -> None:
 
 
 def _actions(policy: Policy, obs: wrappers.Array, task: wrappers.Layout) -> wrappers.Array:
-    actions = np.asarray(policy.act(obs.copy()))
+    actions = np.asarray(policy.act(obs))
     if actions.shape not in ((len(obs), *(task.acted.shape or ())), (len(obs), task.action_size)):
         raise UserError(f"The policy gives actions of shape {actions.shape} for observations of {obs.shape}.")
     return task.scene_actions(actions)

@@ -37,14 +37,17 @@ def test_the_general_recipe_applies_only_where_nothing_else_does(overrides, reci
 def test_the_users_own_files_win_over_it(tmp_path):
     for name, text in {
         "env/mine.yaml": "# @package _global_\nenv: {name: mine, id: Pendulum-v1}\nalgo: {tau: 0.5}",
+        "env/chooser.yaml": "# @package _global_\ndefaults: [mine, _self_, override /algo: ppo]",
         "tuned/td3-mine.yaml": "algo: {gamma: 0.5}",
         "algo/sac-big.yaml": "defaults: [sac]",
     }.items():
-        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     sac, td3, big = (
         configure(f"algo={name}", "env=mine", config_dir=tmp_path) for name in ("sac", "td3", "sac-big")
     )
+    chosen = configure("env=chooser", "~algo.tau", config_dir=tmp_path)
+    assert (chosen.recipe, chosen.env.name) == ("general/ppo", "mine")
     assert (sac.recipe, sac.algo.tau) == ("general/sac", 0.5)
     assert (td3.recipe, td3.normalize.obs, big.normalize.obs) == ("tuned/td3-mine", False, False)
 

@@ -236,3 +236,18 @@ def test_a_zip_from_the_days_of_gym_opens_without_gym(tmp_path):
         old.writestr("policy.pth", new.read("policy.pth"))
     obs = np.ones(3, np.float32)
     assert load_policy(tmp_path / "old.zip", trust=True)(obs) == model.predict(obs)[0]
+
+
+def test_a_model_finds_its_keys_in_a_task_that_lists_them_in_another_order():
+    class Listed(tasks.Broken):
+        def __init__(self, *names):
+            values = {"a": np.float32([1]), "b": np.float32([-1, 0.5])}
+            space = Dict([(name, Box(-1, 1, values[name].shape)) for name in names])
+            super().__init__((values, {}), observation_space=space)
+
+        def step(self, action):
+            return self.first[0], float(action[0]), True, False, {}
+
+    model = sb3.A2C("MultiInputPolicy", Listed("a", "b"), seed=0)
+    expected = model.predict(Listed("a", "b").first[0], deterministic=True)[0][0]
+    assert evaluate(model, env=lambda: Listed("b", "a"), episodes=1).mean == pytest.approx(expected)

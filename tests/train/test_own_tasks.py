@@ -215,6 +215,7 @@ def test_a_task_that_draws_nothing_plays_without_a_window(monkeypatch, capsys):
     monkeypatch.setattr(wrappers.Window, "available", lambda: True)
     result = evaluate(lambda obs: obs[:, :2], "env=tests.tasks:Kinds-v0", render=True, episodes=1)
     assert len(result.scores) == 1 and "draws no pictures" in capsys.readouterr().out
+    assert evaluate(lambda obs: obs[:, :2], "env=tests.tasks:Gambler-v0", render=True).scores
 
 
 @pytest.mark.parametrize("backend", ["", "egl"])

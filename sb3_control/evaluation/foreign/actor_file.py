@@ -31,7 +31,10 @@ _STEPS = (*ACTIVATIONS, HALF)
 
 def actor_policy(path: Path, given: str | Sequence[str] | None) -> Policy:
     """The file holds neither activations nor the order of its layers: ``given`` says, or we assume."""
-    layers = layers_in(dict(_tensors(_load(path), "", set())))
+    tensors = dict(_tensors(_load(path), "", set()))
+    if sum(tensor.nbytes for tensor in tensors.values()) > MAX_BYTES:  # a view can be larger than its file
+        raise UserError(f"{path} holds more than the limit of {MAX_BYTES >> 30} GB of tensors.")
+    layers = layers_in(tensors)
     if not any(layer.is_linear for layer in layers.values()):
         raise UserError(
             f"{path} holds no linear layer. Save the actor with torch.save(actor.state_dict(), FILE)."

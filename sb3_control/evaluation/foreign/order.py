@@ -9,7 +9,7 @@ from .layers import HALF, Layer
 
 Layers = Mapping[str, Layer]
 Chain = tuple[str, ...]
-_NOT_THE_ACTOR = re.compile(r"critic|value|target|std|sigma|logvar|(^|[._])(q|qf|v|vf|var)\d*($|[._])", re.I)
+_NOT_THE_ACTOR = re.compile(r"critic|value|target|(^|[._])(log)?(std|sigma|(q|qf|v|vf|var)\d*($|[._]))", re.I)
 _MOST_LAYERS, _MOST_CHAINS = 100, 5000
 
 
