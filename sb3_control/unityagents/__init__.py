@@ -4,17 +4,17 @@ Change one line, to ``from sb3_control.unityagents import UnityEnvironment``, or
 ``python -m sb3_control.unityagents SCRIPT``.
 """
 
-from ..wrappers.course import (  # type: ignore[import-not-found]  # in a checkout, it lies beside this package
-    AGENTS_VARIABLE,
-    AllBrainInfo,
-    BrainInfo,
-    BrainParameters,
+# mypy: disable-error-code="import-not-found"
+# In a checkout, wrappers/ lies beside this package, where mypy does not look for its parts.
+from ..wrappers.course.brain import AllBrainInfo, BrainInfo, BrainParameters
+from ..wrappers.course.environment import UnityEnvironment
+from ..wrappers.course.exception import (
     UnityActionException,
-    UnityEnvironment,
     UnityEnvironmentException,
     UnityException,
     UnityTimeOutException,
 )
+from ..wrappers.course.simulator import AGENTS_VARIABLE
 
 __all__ = [
     "AGENTS_VARIABLE",
