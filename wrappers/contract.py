@@ -28,17 +28,14 @@ class Contract(gymnasium.Wrapper[Any, Any, Any, Any]):
         for attribute in ("observation_space", "action_space"):
             if not isinstance(space := getattr(env, attribute, None), Space):
                 found = "nothing" if space is None else f"a {type(space).__module__}.{type(space).__name__}"
-                raise self._breach(f"its {attribute} is {found}, not one of gymnasium.spaces")
-
-    def _breach(self, what: str) -> SceneError:
-        return SceneError(f"{self._name} breaks Gymnasium's contract: {what}.")
+                raise breach(self._name, f"its {attribute} is {found}, not one of gymnasium.spaces")
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         if not self._stepped:
             self._check_signature()
         result: object = self.env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise self._breach(f"reset must return (observation, info), but returns {_kind(result)}")
+            raise breach(self._name, f"reset must return (observation, info), but returns {_kind(result)}")
         if not self._stepped:
             self._check_observation(result[0], "reset")
         return result[0], dict(result[1])
@@ -47,15 +44,17 @@ class Contract(gymnasium.Wrapper[Any, Any, Any, Any]):
         try:
             inspect.signature(self.env.reset).bind(seed=0, options=None)
         except TypeError:
-            raise self._breach("its reset must be `def reset(self, *, seed=None, options=None)`") from None
+            raise breach(
+                self._name, "its reset must be `def reset(self, *, seed=None, options=None)`"
+            ) from None
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         result: object = self.env.step(action)
         if not (isinstance(result, tuple | list) and len(result) == 5):
-            raise self._breach(f"step must return {_STEP}, but returns {_kind(result)}")
+            raise breach(self._name, f"step must return {_STEP}, but returns {_kind(result)}")
         obs, reward, terminated, truncated, info = result
         if not isinstance(info, Mapping):
-            raise self._breach(f"the info of step must be a dict, but is {_kind(info)}")
+            raise breach(self._name, f"the info of step must be a dict, but is {_kind(info)}")
         if not self._stepped:
             self._check_observation(obs, "step")
             self._stepped = True
@@ -67,12 +66,16 @@ class Contract(gymnasium.Wrapper[Any, Any, Any, Any]):
             return value
         array = _numbers(value)
         if array is None or array.size != 1:
-            raise self._breach(f"{name} must be one value, but is {_kind(value)}")
+            raise breach(self._name, f"{name} must be one value, but is {_kind(value)}")
         return float(array.item())
 
     def _check_observation(self, obs: object, method: str) -> None:
         for misfit in misfits(self.observation_space, obs):
-            raise self._breach(f"in {method}, {misfit}")
+            raise breach(self._name, f"in {method}, {misfit}")
+
+
+def breach(name: str, what: object) -> SceneError:
+    return SceneError(f"{name} breaks Gymnasium's contract: {what}.")
 
 
 def under_contract(env: GymEnv, name: str) -> GymEnv:

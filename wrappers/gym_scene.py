@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from .contract import GymEnv as GymEnv
-from .contract import misfits
+from .contract import breach, misfits
 from .dice import Dice
 from .gym_picture import picture_of
 from .gym_task import make_task, task_name
@@ -116,7 +116,7 @@ class GymScene(Scene):
             self._obs[agent] = self.layout.vector(obs).reshape(self.layout.frame_size)
         except (LookupError, TypeError, ValueError) as error:
             misfit = next(misfits(self.layout.observed, obs), error)
-            raise SceneError(f"{self._name} breaks Gymnasium's contract: {misfit}.") from error
+            raise breach(self._name, misfit) from error
 
     def get_state(self) -> State:
         return {

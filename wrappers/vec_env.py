@@ -56,7 +56,9 @@ class SceneVecEnv(VecEnv):
         self._returns += self.last_step.reward
         self._lengths += 1
         reward, done = (step.reward * self.reward_scale).astype(np.float32), step.done
-        infos: list[Info] = list(map(_passed_on, self.scene.details.infos or [{}] * self.num_envs))
+        infos: list[Info] = list(map(_passed_on, self.scene.details.infos)) or [
+            {} for _ in range(self.num_envs)
+        ]
         if invalid is not None:
             done |= invalid
             reward[invalid] = 0

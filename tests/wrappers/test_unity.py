@@ -122,7 +122,7 @@ def test_agents_that_decide_apart_are_refused(launch, protocol):
 @both
 @pytest.mark.parametrize("fault", ["exit", "stall", "garbage", "short"])
 def test_a_lost_player_is_replaced_without_a_false_transition(launch, protocol, fault, tmp_path, monkeypatch):
-    monkeypatch.setattr("sb3_control.wrappers.unity.scene.QUIT_SECONDS", 0.1)
+    monkeypatch.setattr("sb3_control.wrappers.unity.process.QUIT_SECONDS", 0.1)
     scene = launch(protocol, {"fault": fault, "fault_at": 2, "fault_times": 1})
     env = SceneVecEnv(scene)
     env.reset()

@@ -12,8 +12,7 @@ from ..scene import Array, SceneError
 from ..unity.api4 import parse
 from ..unity.api4_messages import CONTINUOUS, EXTERNAL, OK, RESET, Message, Proto
 from ..unity.channel import Channel, PlayerLost
-from ..unity.process import PlayerProcess
-from ..unity.scene import QUIT_SECONDS
+from ..unity.process import start_player
 from .academy import Academy, Orders
 from .brain import AllBrainInfo, BrainInfo, BrainParameters
 from .exception import UnityEnvironmentException, UnityTimeOutException
@@ -49,10 +48,7 @@ class Player(Academy):
             print(f"Waiting for the Unity Editor on port {port}: press Play.")
             return
         self._log = Path(tempfile.mkdtemp(prefix="sb3_control_"), "player.log")
-        process = PlayerProcess(executable, self._channel.port, headless, self._log)
-        self._channel.exit_code = process.exit_code
-        self._resources.callback(lambda: process.close(QUIT_SECONDS if self._channel.protocol else 0))
-        self._resources.callback(self._channel.close)  # asks it to quit, so it comes before the wait
+        start_player(executable, self._channel, headless, self._log, self._resources)
 
     def _greet(self, seed: int) -> None:
         report = self._channel.receive()

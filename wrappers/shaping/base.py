@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Space
 
-from ..contract import misfits
+from ..contract import breach, misfits
 from ..layout import Layout
 from ..scene import Flags, Floats, Scene, SceneError, Step
 from ..scene_wrapper import SceneWrapper
@@ -52,7 +52,7 @@ class Shaped(SceneWrapper):
         """From each agent's observation as the wrapper gives it."""
         rows = list(given)
         for misfit in misfits(self.layout.observed, rows[0]):
-            raise SceneError(f"{self._name} breaks Gymnasium's contract: {misfit}.")
+            raise breach(self._name, misfit)
         return np.array([self.layout.vector(row) for row in rows])
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:

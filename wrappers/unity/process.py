@@ -9,6 +9,9 @@ import sys
 from pathlib import Path
 
 from ..scene import SceneError
+from .channel import Channel
+
+QUIT_SECONDS = 3.0
 
 # The pipe closes when we end, even by SIGKILL, when no code of ours can run.
 _WATCHDOG = """
@@ -54,6 +57,16 @@ class PlayerProcess:
             for process in (self._player, self._watchdog):
                 process.kill()
                 process.communicate()
+
+
+def start_player(
+    executable: Path, channel: Channel, headless: bool, log_file: Path, resources: contextlib.ExitStack
+) -> None:
+    """Start a player that calls ``channel``, and ends when ``resources`` close."""
+    process = PlayerProcess(executable, channel.port, headless, log_file)
+    channel.exit_code = process.exit_code
+    resources.callback(lambda: process.close(QUIT_SECONDS if channel.protocol else 0))
+    resources.callback(channel.close)  # asks the player to quit, so it must come before the wait
 
 
 def _spawn(command: list[str], stdin: int, output: int, folder: Path | None) -> subprocess.Popen[bytes]:

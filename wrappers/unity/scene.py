@@ -15,12 +15,12 @@ from .api4 import Api4Session
 from .channel import SERVICES, Channel, PlayerLost
 from .executable import find_executable
 from .mlagents import MlagentsSession
-from .process import PlayerProcess
+from .process import QUIT_SECONDS as QUIT_SECONDS
+from .process import start_player
 from .session import Session, Wishes
 
 log = logging.getLogger("sb3_control")
 EDITOR_PORTS = {"api4": 5005, "mlagents": 5004, "auto": 5004}
-QUIT_SECONDS = 3.0
 
 
 class UnityScene(Scene):
@@ -92,12 +92,7 @@ class UnityScene(Scene):
         self._resources.callback(channel.close)
         self.channel, self.port = channel, channel.port
         if self.executable:
-            process = PlayerProcess(self.executable, channel.port, self.headless, self.log_file)
-            channel.exit_code = process.exit_code
-            self._resources.callback(lambda: process.close(QUIT_SECONDS if channel.protocol else 0))
-            self._resources.callback(
-                channel.close
-            )  # asks the player to quit, so it must come before the wait
+            start_player(self.executable, channel, self.headless, self.log_file, self._resources)
         else:
             log.warning("Waiting for the Unity Editor on port %d: press Play.", channel.port)
         greeting = channel.receive()
