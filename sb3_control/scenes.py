@@ -12,6 +12,7 @@ from .config.code import bound
 from .config.resources import check_agents
 from .config.schema import FUNCTIONS, Env
 from .errors import UserError
+from .players import open_players
 
 EnvFunction = Callable[[], object]
 
@@ -59,18 +60,35 @@ def check_scene(env: Env) -> None:
         raise UserError(str(error)) from error
 
 
-def open_scene(env: Env, seed: int, player_log: Path | None = None, pictures: bool = False) -> wrappers.Scene:
-    """The caller closes it. ``pictures`` prepares a Gymnasium task for ``render``."""
+def open_scene(
+    env: Env,
+    seed: int,
+    player_log: Path | None = None,
+    pictures: bool = False,
+    apart: bool = False,
+    stage: int | None = None,
+) -> wrappers.Scene:
+    """The caller closes it.
+
+    :param pictures: prepare a Gymnasium task for ``render``
+    :param apart: the caller can serve agents that decide apart
+    :param stage: where the curriculum begins; None is the task itself
+    """
     factories: Sequence[wrappers.Factory] = [bound(code, "env.wrappers") for code in env.wrappers]
+    parameters = env.stages[-1 if stage is None else stage]
     scene: wrappers.Scene
     try:
         if env.backend == "Unity":
-            scene = _open_player(env, seed, player_log)
+            scene = open_players(env, seed, parameters, player_log, apart)
         elif env.task:
-            scene = env.task.simulator(env.num_agents or 1, **_parameters(env))
+            scene = env.task.simulator(env.num_agents or 1)
+            if parameters:
+                scene.configure(parameters)
         else:
             kwargs = env.kwargs | ({"render_mode": "rgb_array"} if pictures else {})
             scene, factories = wrappers.wrap_task(str(env.id), env.num_agents or 1, factories, kwargs)
+        if env.curriculum and stage is not None:
+            scene = wrappers.Staged(scene, env.stages, stage)
         if env.max_episode_steps:
             scene = wrappers.TimeLimit(scene, env.max_episode_steps)
         scene = wrappers.wrap_scene(scene, factories)
@@ -97,41 +115,3 @@ def life_steps(env: Env) -> int | None:
     spec = gymnasium.registry.get((env.id or "").rpartition(":")[2])
     limit = env.task.life_steps if env.task else getattr(spec, "max_episode_steps", None)
     return min(filter(None, (limit, env.max_episode_steps)), default=None)
-
-
-def _parameters(env: Env) -> dict[str, float]:
-    """The options that a built-in task takes, as a simulator or in a player."""
-    values = {name: getattr(env, name) for name in (env.task.parameters if env.task else ())}
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _open_player(env: Env, seed: int, log_file: Path | None) -> wrappers.Scene:
-    scene = wrappers.UnityScene(
-        env.executable,
-        protocol=env.protocol,
-        behavior=env.behavior,
-        seed=seed,
-        reset_parameters=_parameters(env) | env.reset_parameters,
-        headless=env.headless,
-        time_scale=env.time_scale,
-        timeout=env.timeout,
-        max_restarts=env.max_restarts,
-        port=env.port,
-        log_file=log_file,
-    )
-    sizes = (*scene.observation_space.shape, scene.layout.action_size)
-    expected = env.task.sizes if env.task else sizes
-    if sizes != expected:
-        problem = (
-            f"The player has {sizes[0]} observations and {sizes[1]} actions, but env={env.name} has "
-            f"{expected[0]} and {expected[1]}. Use env=unity for another task."
-        )
-    elif env.num_agents not in (None, scene.num_agents):
-        problem = (
-            f"The player has {scene.num_agents} agent(s), but env={env.name} has {env.num_agents}. "
-            f"Choose the env that fits, or set env.num_agents={scene.num_agents}."
-        )
-    else:
-        return scene
-    scene.close()
-    raise UserError(problem)

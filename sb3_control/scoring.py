@@ -3,13 +3,12 @@
 from array import array
 from collections import deque
 from collections.abc import Sequence
-from math import fsum
+from math import fsum, inf
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .wrappers import Array, State
+from .wrappers import Array, Flags, Scene, State, Step
 
 LONG_LIFE, ENDLESS_LIFE = 10_000, 100_000
 """Steps without an episode, in a task of no known limit: for a warning, and for an evaluation to give up."""
@@ -50,8 +49,8 @@ def reaches(score: float, threshold: float | None) -> bool:
     return threshold is not None and score >= threshold - 1e-9
 
 
-def solves(row: Episode, threshold: float | None, window: int) -> bool:
-    return row.episode >= window and reaches(row.window_mean, threshold)
+def solves(row: Episode, threshold: float | None, window: int, easier: float = 0) -> bool:
+    return row.episode >= easier + window and reaches(row.window_mean, threshold)
 
 
 class Scoreboard:
@@ -66,6 +65,8 @@ class Scoreboard:
     ) -> None:
         self.threshold, self.window = threshold, window
         self.episodes: list[Episode] = []
+        self.easier: float = 0
+        """How many of the first episodes were of a curriculum's earlier stages. They solve nothing."""
         self.solved_episode: int | None = None
         self.first_at_threshold: int | None = None
         self.success_rate: float | None = None
@@ -78,8 +79,18 @@ class Scoreboard:
         self._packed = array("d")
         """``episodes`` as a checkpoint holds them, lest each checkpoint convert them all."""
 
-    def record(self, reward: Array, done: NDArray[np.bool_], env_steps: int, seconds: float) -> bool:
-        """Take the raw rewards of one step. Return whether a life ended."""
+    def follow(self, scene: Scene, step: Step, env_steps: int, seconds: float) -> bool:
+        """``record`` a scene's latest step, but for the lives that it made void."""
+        reward, done, turns = step.reward, step.done, scene.turns()
+        if (lost := scene.lost(step)) is not None:
+            self.returns[lost] = 0
+            reward, done = np.where(lost, 0.0, reward), done & ~lost
+        return self.record(reward, done, env_steps, seconds, None if turns is None else turns.vacant)
+
+    def record(
+        self, reward: Array, done: Flags, env_steps: int, seconds: float, vacant: Flags | None = None
+    ) -> bool:
+        """Take one step's raw rewards. Return whether a life ended. No episode waits for a vacant row."""
         self.returns += reward
         if not done.any():
             return False
@@ -87,19 +98,29 @@ class Scoreboard:
             self._waiting[agent].append(float(self.returns[agent]))
             self.recent.append(float(self.returns[agent]))
         self.returns[done] = 0
-        while all(self._waiting):
-            lives = [waiting.popleft() for waiting in self._waiting]
-            score, number = _mean(lives), len(self.episodes) + 1
-            earlier = [row.score for row in self.episodes[max(number - self.window, 0) :]]
-            window_mean = _mean([*earlier, score])
-            self.episodes.append(
-                Episode(number, score, min(lives), max(lives), window_mean, env_steps, seconds)
-            )
-            if self.first_at_threshold is None and reaches(score, self.threshold):
-                self.first_at_threshold = number
-            if self.solved_episode is None and solves(self.episodes[-1], self.threshold, self.window):
-                self.solved_episode = number
+        present = range(len(done)) if vacant is None else np.flatnonzero(~vacant).tolist()
+        while any(self._waiting) and all(self._waiting[agent] for agent in present):
+            self._add_episode([lives.popleft() for lives in self._waiting if lives], env_steps, seconds)
         return True
+
+    def _add_episode(self, lives: list[float], env_steps: int, seconds: float) -> None:
+        score, number = _mean(lives), len(self.episodes) + 1
+        earlier = [row.score for row in self.episodes[max(number - self.window, 0) :]]
+        row = Episode(number, score, min(lives), max(lives), _mean([*earlier, score]), env_steps, seconds)
+        self.episodes.append(row)
+        if self.first_at_threshold is None and self._reaches(row):
+            self.first_at_threshold = number
+        if self.solved_episode is None and solves(row, self.threshold, self.window, self.easier):
+            self.solved_episode = number
+
+    def _reaches(self, row: Episode) -> bool:
+        return row.episode > self.easier and reaches(row.score, self.threshold)
+
+    def change_task(self) -> None:
+        """Forget the lives that no episode holds yet, and which were recent."""
+        self.recent.clear()
+        for lives in self._waiting:
+            lives.clear()
 
     def episode_of(self, agent: int) -> int:
         """The one that this agent's present life belongs to."""
@@ -127,9 +148,9 @@ class Scoreboard:
     def forecast(self) -> int | None:
         """The episode that solves the task if scores stay as they lately were."""
         level = self.recent_mean
-        if self.solved_episode or level is None or not reaches(level, self.threshold):
+        if self.solved_episode or level is None or not reaches(level, self.threshold) or self.easier == inf:
             return self.solved_episode
-        scores = [row.score for row in self.episodes[-self.window :]]
+        scores = [row.score for row in self.episodes[-self.window :] if row.episode > self.easier]
         for more in range(max(self.window - len(scores), 1), self.window):
             if reaches((sum(scores[more - self.window :]) + more * level) / self.window, self.threshold):
                 return len(self.episodes) + more
@@ -152,9 +173,7 @@ class Scoreboard:
         self.episodes = [row._replace(episode=int(row.episode), env_steps=int(row.env_steps)) for row in rows]
         self._packed = array("d")
         self.solved_episode = state["solved_episode"]
-        self.first_at_threshold = next(
-            (row.episode for row in self.episodes if reaches(row.score, self.threshold)), None
-        )
+        self.first_at_threshold = next((row.episode for row in self.episodes if self._reaches(row)), None)
         self.returns = np.array(state["returns"])
         self.recent = deque(state["recent"], self.recent.maxlen)
         self._waiting = [deque(lives) for lives in state["waiting"]]

@@ -16,24 +16,31 @@ from .gym_scene import GymScene
 from .gym_task import find_task
 from .gym_vector_env import SceneVectorEnv
 from .layout import Layout
-from .scene import Array, NoPictures, Scene, SceneError, State, Step
-from .scene_wrapper import SceneWrapper
+from .scene import Array, Flags, NoPictures, Parameters, Scene, SceneError, State, Step
+from .scene_wrapper import SceneWrapper, layers
 from .shaping import Factory, freeze_wrappers, get_wrapper_state, set_wrapper_state, wrap_scene, wrap_task
+from .staged import Staged
 from .tasks import TASKS, Task
 from .time_limit import TimeLimit
 from .unity.executable import find_executable
+from .unity.remote import Remote
+from .unity.statistics import Statistics
 
 if TYPE_CHECKING:
     from .canvas import captioned
     from .sim.compiled import compiled
     from .sim.crawler import CrawlerScene
     from .sim.reacher import ReacherFeatures, ReacherScene
+    from .unity.mlagents_shim import environment_module
+    from .unity.players import Players
     from .unity.scene import UnityScene
     from .vec_env import SceneVecEnv
     from .window import Window
 else:
     _LAZY = {
         "CrawlerScene": ".sim.crawler",
+        "Players": ".unity.players",
+        "environment_module": ".unity.mlagents_shim",
         "ReacherFeatures": ".sim.reacher",
         "ReacherScene": ".sim.reacher",
         "SceneVecEnv": ".vec_env",
@@ -55,19 +62,25 @@ __all__ = [
     "CrawlerScene",
     "Factory",
     "FiniteGuard",
+    "Flags",
     "FrameStack",
     "GymScene",
     "Layout",
     "NoPictures",
+    "Parameters",
+    "Players",
     "ReacherFeatures",
     "ReacherScene",
+    "Remote",
     "Scene",
     "SceneEnv",
     "SceneError",
     "SceneVecEnv",
     "SceneVectorEnv",
     "SceneWrapper",
+    "Staged",
     "State",
+    "Statistics",
     "Step",
     "Task",
     "TimeLimit",
@@ -75,10 +88,12 @@ __all__ = [
     "Window",
     "captioned",
     "compiled",
+    "environment_module",
     "find_executable",
     "find_task",
     "freeze_wrappers",
     "get_wrapper_state",
+    "layers",
     "set_wrapper_state",
     "wrap_scene",
     "wrap_task",

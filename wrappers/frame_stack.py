@@ -36,7 +36,10 @@ class FrameStack(SceneWrapper):
     def step(self, actions: Floats) -> Step:
         step = super().step(actions)
         final_obs = self.pushed(self._stacks, step.final_obs)
-        self._stacks = self.pushed(self._stacks, step.obs, step.done)
+        idle, turns = self.details.idle, self.turns()
+        # An idle agent that asks has just begun a life.
+        stacks = self.pushed(self._stacks, step.obs, step.done if idle is None else step.done | idle)
+        self._stacks = stacks if turns is None else np.where(turns.asking[:, None], stacks, self._stacks)
         return step._replace(obs=self._stacks.copy(), final_obs=final_obs)
 
     def get_state(self) -> State | None:

@@ -24,16 +24,17 @@ class FiniteGuard:
         self._report(self.stale)
         return self.last_obs
 
-    def check(self, step: Step) -> tuple[Step, Flags | None]:
+    def check(self, step: Step, lost: Flags | None = None) -> tuple[Step, Flags | None]:
         """Return a finite step, and the agents that cannot learn from it (None if all can)."""
         all_finite = np.isfinite(step.obs).all() and np.isfinite(step.reward).all()
-        if all_finite and not (step.broken or self.stale.any()) and np.isfinite(step.final_obs).all():
+        void = step.broken if lost is None else lost
+        if all_finite and not (self.stale | void).any() and np.isfinite(step.final_obs).all():
             self.last_obs = step.obs
             return step, None
         bad_obs, good_reward = ~_finite_rows(step.obs), np.isfinite(step.reward)
         spoilt = ~good_reward | ~_finite_rows(step.final_obs)
         self._report(spoilt | bad_obs)
-        invalid = spoilt | self.stale | step.broken
+        invalid = spoilt | self.stale | void
         step = step._replace(
             obs=np.where(bad_obs[:, None], self.last_obs, step.obs),
             final_obs=np.where(invalid[:, None], self.last_obs, step.final_obs),

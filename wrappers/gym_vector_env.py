@@ -113,8 +113,9 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
 
     def _infos(self, step: Step) -> Info:
         infos: Info = {}
+        lost = self.scene.lost(step)
         for agent in np.flatnonzero(step.done).tolist():
-            info: Info = {"broken": True} if step.broken else {}
+            info: Info = {"broken": True} if lost is not None and lost[agent] else {}
             if self.autoreset_mode is AutoresetMode.SAME_STEP:
                 info |= {"final_obs": step.final_obs[agent], "final_info": {}}
             infos = self._add_info(infos, info, agent)

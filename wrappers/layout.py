@@ -1,7 +1,7 @@
 """A task's own spaces, and the flat ones that a scene shows in their place."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from .scene import Actions, Array, Floats, SceneError, State
 
+Shapes = Sequence[Sequence[int]]
 _MOST_INPUTS = 10**7
 _NUMERIC = (Box, Discrete, MultiDiscrete, MultiBinary)
 
@@ -20,17 +21,28 @@ class Layout:
 
     :param frames: how many observations a policy sees at once, the oldest first
     :param owner: what has these spaces, for a refusal
+    :param sensors: the shapes of the Unity sensors that an observation joins, if they are known
+    :param masked: whether the task may forbid some of its choices at a step
     """
 
     KEY = "sb3_control_layout"
     """The attribute of an exported model, and the metadata of an ONNX file, that holds ``get_state()``."""
 
-    def __init__(self, observed: Space[Any], acted: Space[Any], frames: int = 1, owner: str = "The task"):
+    def __init__(
+        self,
+        observed: Space[Any],
+        acted: Space[Any],
+        frames: int = 1,
+        owner: str = "The task",
+        sensors: Shapes = (),
+        masked: bool = False,
+    ) -> None:
         self.parts = dict(_parts(observed))
         """The spaces within a ``Dict`` or ``Tuple`` by name, in the order in which they are flattened."""
         for name, part in self.parts.items():
             _check_observed(part, f"{owner} observes {part}{f' as {name}' if name else ''}")
         self.observed, self.acted, self.frames = observed, acted, frames
+        self.sensors, self.masked = [tuple(map(int, shape)) for shape in sensors], masked
         self.frame_size = spaces.flatdim(observed)
         if self.frame_size == 0:
             raise SceneError(f"{owner} observes nothing: {observed}.")
@@ -43,11 +55,25 @@ class Layout:
         return math.prod(self.action_space.shape or ())
 
     @property
+    def branches(self) -> list[int]:
+        """The number of choices in each part of an action; none if it is continuous."""
+        space = self.action_space
+        if isinstance(space, Box):
+            return []
+        return [int(space.n)] if isinstance(space, Discrete) else space.nvec.tolist()
+
+    @property
     def whole_actions(self) -> bool:
         return np.dtype(self.acted.dtype).kind != "f"
 
     def stacked(self, frames: int) -> Self:
-        return type(self)(self.observed, self.acted, frames)
+        return type(self)(self.observed, self.acted, frames, sensors=self.sensors, masked=self.masked)
+
+    def reshaped(self, observed: Space[Any], acted: Space[Any], owner: str) -> Self:
+        """What a wrapper makes of it. Sensors and masks hold as long as their space does."""
+        sensors = self.sensors if observed.shape == self.observation_space.shape else ()
+        masked = self.masked and acted == self.action_space
+        return type(self)(observed, acted, 1, owner, sensors, masked)
 
     def vector(self, obs: object) -> Floats:
         """One observation of the task, copied."""
@@ -103,7 +129,13 @@ class Layout:
 
     def get_state(self) -> State:
         """Plain values, which JSON takes too."""
-        return {"observed": _described(self.observed), "acted": _described(self.acted), "frames": self.frames}
+        return {
+            "observed": _described(self.observed),
+            "acted": _described(self.acted),
+            "frames": self.frames,
+            "sensors": list(map(list, self.sensors)),
+            "masked": self.masked,
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -111,7 +143,9 @@ class Layout:
             observed, acted, frames = _space(state["observed"]), _space(state["acted"]), int(state["frames"])
             if frames * spaces.flatdim(observed) > _MOST_INPUTS:
                 raise ValueError(f"more than the limit of {_MOST_INPUTS:,} inputs")
-            return cls(observed, acted, frames)
+            return cls(
+                observed, acted, frames, sensors=state.get("sensors", ()), masked=bool(state.get("masked"))
+            )
         except (AssertionError, AttributeError, LookupError, RecursionError, SceneError, TypeError) as error:
             raise ValueError(f"Its spaces cannot be read: {error!r:.100}") from error
 

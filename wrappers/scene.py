@@ -1,7 +1,7 @@
 """The one interface behind which simulators, Unity players and Gymnasium tasks stand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -23,6 +23,8 @@ State = dict[str, Any]
 """Arrays and plain values by name, as a checkpoint holds them."""
 Info = dict[str, Any]
 """Gymnasium's ``info``, and its ``options``."""
+Parameters = Mapping[str, float | tuple[float, float]]
+"""What a task lets a user set: a value, or a range from which values are drawn uniformly."""
 
 
 class SceneError(Exception):
@@ -52,6 +54,13 @@ class Step(NamedTuple):
     def done(self) -> Flags:
         return self.terminated | self.truncated
 
+    @classmethod
+    def broken_off(cls, obs: Floats, final_obs: Floats | None = None) -> Self:
+        """The step in which a scene starts over with ``obs``."""
+        everyone = np.ones(len(obs), bool)
+        final_obs = obs if final_obs is None else final_obs
+        return cls(obs, np.zeros(len(obs)), ~everyone, everyone, final_obs, broken=True)
+
 
 @dataclass(frozen=True)
 class Details:
@@ -61,6 +70,19 @@ class Details:
     """The task's own rewards, where a wrapper may have changed those of the step."""
     infos: Sequence[Info] = ()
     """Each agent's ``info``."""
+    lost: Flags | None = None
+    """The agents for which alone the step is ``broken``."""
+    idle: Flags | None = None
+    """The agents for which the step ends no transition, if they decide apart."""
+
+
+class Turns(NamedTuple):
+    """Where the agents of a scene stand, if they decide apart. One that waits keeps its observation."""
+
+    asking: Flags
+    """Those whose observation is new. The next step sends their actions, and no others."""
+    vacant: Flags
+    """The rows that hold no life at present."""
 
 
 class Scene(ABC):
@@ -112,6 +134,22 @@ class Scene(ABC):
         reward = self.details.task_reward
         return step if reward is None else step._replace(reward=np.where(np.isfinite(reward), reward, 0.0))
 
+    def lost(self, step: Step) -> Flags | None:
+        """The agents whose lives the latest step made void; None if there are none."""
+        return np.ones(self.num_agents, bool) if step.broken else self.details.lost
+
+    def turns(self) -> Turns | None:
+        """None while every agent asks for a decision."""
+        return None
+
+    def allowed(self) -> Flags | None:
+        """The choices that each agent may make next, branch after branch, if ``layout.masked``."""
+        return None
+
+    def configure(self, parameters: Parameters) -> None:
+        """Replace the task's parameters, from the next ``reset`` on."""
+        raise SceneError(f"This {self.backend} scene has no parameters.")
+
     def owners(self, attribute: str) -> Sequence[object]:
         """For each agent, the object on which this attribute is read, set or called."""
         return [self] * self.num_agents
@@ -144,6 +182,17 @@ class Scene(ABC):
         if ((actions < 0) | (actions >= count) | (actions % 1 != 0)).any():
             raise SceneError(f"An action is none of the choices of {self.layout.acted}.")
         return actions.astype(np.int64)
+
+
+def drawn(parameters: Parameters, rng: np.random.Generator) -> dict[str, float]:
+    return {
+        name: rng.uniform(*value) if isinstance(value, tuple) else value
+        for name, value in sorted(parameters.items())
+    }
+
+
+def has_ranges(parameters: Parameters) -> bool:
+    return any(isinstance(value, tuple) for value in parameters.values())
 
 
 def vector_spaces(observation_size: int, action_size: int) -> tuple[Box, Box]:

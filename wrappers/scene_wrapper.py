@@ -1,11 +1,11 @@
 """The base of every scene that wraps another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 from .layout import Layout
-from .scene import Flags, Floats, Image, Scene, State, Step
+from .scene import Flags, Floats, Image, Parameters, Scene, State, Step, Turns
 
 
 class SceneWrapper(Scene):
@@ -41,6 +41,15 @@ class SceneWrapper(Scene):
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
         return self.scene.restart(agents)
 
+    def turns(self) -> Turns | None:
+        return self.scene.turns()
+
+    def allowed(self) -> Flags | None:
+        return self.scene.allowed() if self.layout.masked else None
+
+    def configure(self, parameters: Parameters) -> None:
+        self.scene.configure(parameters)
+
     def get_state(self) -> State | None:
         return self.scene.get_state()
 
@@ -58,3 +67,10 @@ class SceneWrapper(Scene):
 
     def close(self) -> None:
         self.scene.close()
+
+
+def layers(scene: Scene) -> Iterator[Scene]:
+    """``scene``, and each that it wraps."""
+    yield scene
+    if isinstance(scene, SceneWrapper):
+        yield from layers(scene.scene)

@@ -25,11 +25,14 @@ class TimeLimit(SceneWrapper):
 
     def step(self, actions: Floats) -> Step:
         step = super().step(actions)
-        self._ages = np.where(step.done, 0, self._ages + 1)
+        idle = self.details.idle
+        self._ages = np.where(step.done, 0, self._ages + (1 if idle is None else ~idle))
         overdue = self._ages >= self.max_steps
         if not overdue.any():
             return step
+        turns = self.turns()
         obs, cut = self.restart(overdue)
+        cut = cut if turns is None else cut & ~turns.vacant
         return step._replace(obs=obs, truncated=step.truncated | (cut & ~step.terminated))
 
     def get_state(self) -> State | None:

@@ -21,6 +21,9 @@ class SceneVecEnv(VecEnv):
     A step that cannot be learnt from (a non-finite value, a restarted player) truncates that agent
     at its last finite observation, and its info has ``invalid``.
 
+    Where agents decide apart, an info has ``idle`` if the step ends no transition of that agent,
+    and ``unsent`` if the agent had not asked for this step's action.
+
     :param features: maps a batch of observations to what the policy sees
     :param reward_scale: multiplies the rewards handed to SB3; ``last_step`` and ``info["episode"]`` keep
         the task's own
@@ -51,14 +54,21 @@ class SceneVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        step, invalid = self.guard.check(self.scene.step(self._actions))
+        turns = self.scene.turns()
+        step = self.scene.step(self._actions)
+        lost, idle = self.scene.lost(step), self.scene.details.idle
+        step, invalid = self.guard.check(step, lost)
         self.last_step = self.scene.scored(step)
         self._returns += self.last_step.reward
-        self._lengths += 1
+        self._lengths += 1 if idle is None else ~idle
         reward, done = (step.reward * self.reward_scale).astype(np.float32), step.done
         infos: list[Info] = list(map(_passed_on, self.scene.details.infos)) or [
             {} for _ in range(self.num_envs)
         ]
+        if idle is not None:
+            _mark(infos, "idle", idle)
+        if turns is not None:
+            _mark(infos, "unsent", ~turns.asking)
         if invalid is not None:
             done |= invalid
             reward[invalid] = 0
@@ -68,6 +78,7 @@ class SceneVecEnv(VecEnv):
 
     def _describe_ends(self, infos: list[Info], step: Step, done: Flags, invalid: Flags | None) -> None:
         final_obs, life_over = self.features(step.final_obs), step.done
+        lost = self.scene.lost(step)
         for agent in np.flatnonzero(done):
             void = invalid is not None and bool(invalid[agent])
             infos[agent] |= {
@@ -75,7 +86,7 @@ class SceneVecEnv(VecEnv):
                 "TimeLimit.truncated": void or not step.terminated[agent],
                 "invalid": void,
             }
-            if life_over[agent] and not step.broken:
+            if life_over[agent] and (lost is None or not lost[agent]):
                 infos[agent]["episode"] = {
                     "r": float(self._returns[agent]),
                     "l": int(self._lengths[agent]),
@@ -118,6 +129,11 @@ class SceneVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+
+def _mark(infos: list[Info], key: str, agents: Flags) -> None:
+    for agent in np.flatnonzero(agents):
+        infos[agent][key] = True
 
 
 def _passed_on(info: Info) -> Info:

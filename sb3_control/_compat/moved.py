@@ -111,4 +111,5 @@ MOVED = {
         )
     },
     "wrappers.sim.simulator": {"wrappers.tasks": "EPISODE_STEPS=LIFE_STEPS"},
+    "wrappers.unity.session": {"_compat.retired": "Slots"},
 }

@@ -19,10 +19,12 @@ from ..config.tree import Tree
 from ..errors import UserError
 from .checks import check_actions, device
 from .classes import algorithm_class, extractor_class, parameters_of, policy_with_options, with_options
+from .masked import MaskedPolicy, MaskedVecEnv, takes_masks
 from .networks import ACTIVATIONS
 from .noise import BatchNoise
-from .normalize import Normalizer
+from .normalize import ApartNormalizer, Normalizer
 from .replay import SceneReplayBuffer
+from .replay_apart import ApartReplayBuffer
 from .updates import TD3Updates
 
 
@@ -90,9 +92,11 @@ def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
     check_actions(config, scene.layout)
     gamma = 0.99 if config.algo.gamma is None else config.algo.gamma
     env, values = _vec_env(config, scene, gamma), arguments(config)
+    if takes_masks(values["policy"], scene.layout):
+        env, values["policy"] = MaskedVecEnv(env, scene), MaskedPolicy
     if config.algo.off_policy:
         n_steps = values.pop("n_steps", 1)
-        values["replay_buffer_class"] = SceneReplayBuffer
+        values["replay_buffer_class"] = ApartReplayBuffer if _may_be_apart(config) else SceneReplayBuffer
         values["replay_buffer_kwargs"] = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay}
         if config.noise.kind != "none":
             values["action_noise"] = BatchNoise(config.noise, env.num_envs, scene.layout.action_size)
@@ -112,6 +116,10 @@ def _vec_env(config: Config, scene: wrappers.Scene, gamma: float) -> VecEnv:
     features = task.features() if task and config.features == "derived" else None
     env = wrappers.SceneVecEnv(scene, features, config.reward_scale)
     resources.check_memory(config, env.num_envs, flatdim(env.observation_space), scene.layout.action_size)
-    return (
-        Normalizer(env, config.normalize, gamma) if config.normalize.obs or config.normalize.reward else env
-    )
+    if not (config.normalize.obs or config.normalize.reward):
+        return env
+    return (ApartNormalizer if _may_be_apart(config) else Normalizer)(env, config.normalize, gamma)
+
+
+def _may_be_apart(config: Config) -> bool:
+    return config.env.id is None and config.algo.off_policy

@@ -16,6 +16,7 @@ from ..config.tree import Tree
 from ..errors import UserError
 from .build import arguments, refusals, with_widths
 from .classes import algorithm_class
+from .masked import MaskedPolicy, takes_masks, with_masks
 from .normalize import EPSILON
 from .process import generators_kept
 from .state import layout_of, load_weights
@@ -60,8 +61,9 @@ class PreprocessThen(Preprocess):
 class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
     """Tells SB3 the sizes. It is never stepped."""
 
-    def __init__(self, layout: wrappers.Layout) -> None:
-        self.observation_space, acted = layout.observation_space, layout.action_space
+    def __init__(self, layout: wrappers.Layout, masks: bool) -> None:
+        observed, acted = layout.observation_space, layout.action_space
+        self.observation_space = with_masks(observed, layout) if masks else observed
         if isinstance(acted, Box):
             shape = layout.acted.shape or (1,)  # so that predict gives a matrix where the task takes one
             acted = Box(acted.low.reshape(shape), acted.high.reshape(shape))
@@ -69,7 +71,7 @@ class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
 
 
 def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
-    """``policy`` is what ``policy_state`` gave. ``model.predict`` then takes raw observations."""
+    """``policy`` is what ``policy_state`` gave. ``model.predict`` takes raw observations, then any masks."""
     try:
         layout, weights = layout_of(policy), dict(policy["weights"])
         moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
@@ -85,6 +87,8 @@ def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
         "clip": config.normalize.clip,
     }
     values["policy_kwargs"] |= _first_layer(values["policy_kwargs"], preprocess)
+    if masks := takes_masks(values["policy"], layout):
+        values["policy"] = MaskedPolicy
     if config.net.extractor:
         weights = {
             name.replace("features_extractor.", "features_extractor.inner.", 1): w
@@ -96,7 +100,7 @@ def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
     else:
         values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
     with refusals(config), generators_kept():
-        model: BaseAlgorithm = algorithm_class(config)(env=_Spaces(layout), device="cpu", **values)
+        model: BaseAlgorithm = algorithm_class(config)(env=_Spaces(layout, masks), device="cpu", **values)
     load_weights(model, weights)
     model.policy.eval()
     setattr(model, wrappers.Layout.KEY, layout.get_state())

@@ -2,10 +2,11 @@
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from ..config.schema import Normalize
-from ..wrappers import Array, State, compiled
+from ..wrappers import Array, Flags, SceneVecEnv, State, compiled
 
 EPSILON = 1e-6
 """Larger than SB3's, so that a player's rounding noise on a constant observation stays small."""
@@ -32,9 +33,15 @@ def _standardise(batch: Array, mean: Array, var: Array, clip: float) -> Array:
 
 
 class _Moments(RunningMeanStd):
+    counted: Flags | None = None
+    """The rows of the next batch that count; None is all."""
+
     def update(self, arr: Array) -> None:
-        _absorb(arr.reshape(len(arr), -1), self.mean.reshape(-1), self.var.reshape(-1), self.count)
-        self.count += len(arr)
+        rows = arr if self.counted is None else arr[self.counted]
+        _absorb(
+            rows.reshape(len(rows), self.mean.size), self.mean.reshape(-1), self.var.reshape(-1), self.count
+        )
+        self.count += len(rows)
 
 
 class Normalizer(VecNormalize):
@@ -66,3 +73,42 @@ class Normalizer(VecNormalize):
         for name, moments in (("obs", self.obs_rms), ("returns", self.ret_rms)):
             moments.mean[...], moments.var[...] = state[name]["mean"], state[name]["var"]
             moments.count = state[name]["count"]
+
+
+class ApartNormalizer(Normalizer):
+    """Counts an observation once, however long its agent waits, and a return only when it moves."""
+
+    def __init__(self, venv: SceneVecEnv, settings: Normalize, gamma: float) -> None:
+        super().__init__(venv, settings, gamma)
+        assert isinstance(self.obs_rms, _Moments)
+        self.venv = _Asking(venv, self.obs_rms)  # which SB3 leaves out of a saved normaliser
+
+    def _update_reward(self, reward: Array) -> None:
+        idle = self.get_attr("details", 0)[0].idle
+        moved = slice(None) if idle is None else ~idle
+        self.returns[moved] = self.returns[moved] * self.gamma + reward[moved]
+        self.ret_rms.update(self.returns[moved])
+
+
+class _Asking(VecEnvWrapper):
+    """Tells ``moments`` whose observations are new."""
+
+    venv: SceneVecEnv
+
+    def __init__(self, venv: SceneVecEnv, moments: _Moments) -> None:
+        super().__init__(venv)
+        self._moments = moments
+
+    def reset(self) -> Array:
+        obs = self.venv.reset()
+        self._tell()
+        return obs
+
+    def step_wait(self) -> VecEnvStepReturn:
+        outcome = self.venv.step_wait()
+        self._tell()
+        return outcome
+
+    def _tell(self) -> None:
+        turns = self.venv.scene.turns()
+        self._moments.counted = None if turns is None else turns.asking

@@ -1,9 +1,12 @@
 """A network's deterministic actions as ONNX."""
 
 import copy
+import io
 import json
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,17 +16,53 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
 from ..wrappers import Array, Layout
+from .masked import masked_logits
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+MASKS = "action_masks"
 
 
 class Predict(nn.Module):
-    """What an SB3 policy's ``predict`` does once it has a tensor: act, and rescale what was squashed."""
+    """What an SB3 policy's ``predict`` does once it has a tensor: act, and rescale what was squashed.
 
-    def __init__(self, policy: BasePolicy) -> None:
+    :param inputs: goes before the policy
+    """
+
+    def __init__(self, policy: BasePolicy, inputs: nn.Module | None = None) -> None:
         super().__init__()
-        self.policy = policy
+        self.policy, self.inputs = policy, inputs or nn.Identity()
 
     def forward(self, obs: Tensor) -> Tensor:
-        actions, space = self.policy._predict(obs, deterministic=True), self.policy.action_space
+        return self._rescaled(self.policy._predict(self.inputs(obs), deterministic=True))
+
+    def means(self, obs: Tensor) -> Tensor:
+        """The same for continuous actions, without the operators that building a distribution leaves."""
+        policy: Any = self.policy
+        if hasattr(policy, "action_net"):
+            means = self._head(obs)
+        elif hasattr(getattr(policy, "actor", None), "get_action_dist_params"):
+            means = policy.actor.get_action_dist_params(self.inputs(obs))[0]
+        else:
+            return self.forward(obs)
+        return self._rescaled(means.tanh() if policy.squash_output else means)
+
+    def choices(self, obs: Tensor, allowed: Tensor, branches: list[int]) -> Tensor:
+        """The likeliest choice of each branch among those that are ``allowed``."""
+        policy: Any = self.policy
+        logits = self._head(obs) if hasattr(policy, "action_net") else policy.q_net(self.inputs(obs))
+        parts = masked_logits(logits, allowed).split(branches, dim=1)
+        return torch.cat([part.argmax(dim=1, keepdim=True) for part in parts], dim=1)
+
+    def _head(self, obs: Tensor) -> Tensor:
+        policy: Any = self.policy
+        features = BasePolicy.extract_features(policy, self.inputs(obs), policy.pi_features_extractor)
+        head: Tensor = policy.action_net(policy.mlp_extractor.forward_actor(features))
+        return head
+
+    def _rescaled(self, actions: Tensor) -> Tensor:
+        space = self.policy.action_space
         if not (isinstance(space, Box) and self.policy.squash_output):
             return actions
         low, high = (torch.tensor(bound.ravel(), dtype=torch.float32) for bound in (space.low, space.high))
@@ -37,13 +76,15 @@ class Actor(nn.Module):
         super().__init__()
         self.network, self.layout = network, layout
 
-    def forward(self, obs: Tensor) -> Tensor:
+    def forward(self, obs: Tensor, allowed: Tensor | None = None) -> Tensor:
         layout, acted = self.layout, self.layout.acted
+        if allowed is not None and isinstance(self.network, Predict):
+            return self.network.choices(obs, allowed, layout.branches)
         actions: Tensor = self.network(obs)
         if len(acted.shape or ()) != 1:
             actions = actions.reshape(-1, *acted.shape or ())
         if isinstance(acted, Box):
-            low, high = _inner_bounds(acted)
+            low, high = inner_bounds(acted)
             actions = torch.minimum(torch.maximum(actions, low), high)
         else:
             actions = actions + torch.tensor(layout.first_choice, dtype=actions.dtype)
@@ -53,7 +94,7 @@ class Actor(nn.Module):
         return whole.to(torch.from_numpy(np.empty(0, acted.dtype)).dtype)
 
 
-def _inner_bounds(space: Box) -> tuple[Tensor, Tensor]:
+def inner_bounds(space: Box) -> tuple[Tensor, Tensor]:
     """In float32, whose nearest value may lie outside a float64 space."""
     low, high = space.low.astype(np.float32), space.high.astype(np.float32)
     inner_low = np.where(low < space.low, np.nextafter(low, high), low)
@@ -70,24 +111,36 @@ def actor_of(model: BaseAlgorithm | Actor) -> Actor:
 
 
 def write_onnx(model: BaseAlgorithm | Actor, path: Path) -> None:
+    actor = actor_of(model)
+    shapes = {"observations": actor.layout.observation_space.shape}
+    if actor.layout.masked:
+        shapes[MASKS] = (sum(actor.layout.branches),)
+    save(traced(actor, shapes, "actions", opset=17), actor.layout, path)
+
+
+def traced(module: nn.Module, shapes: Mapping[str, tuple[int, ...]], output: str, opset: int) -> "ModelProto":
+    """``shapes`` are those of a row of each input."""
     import onnx
 
-    actor = actor_of(model).eval()
+    file = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # the tracer's doubts; the caller checks the result instead
         torch.onnx.export(
-            actor,
-            (torch.zeros(2, *actor.layout.observation_space.shape),),
-            str(path),
-            input_names=["observations"],
-            output_names=["actions"],
-            dynamic_axes={"observations": {0: "batch"}, "actions": {0: "batch"}},
-            opset_version=17,
+            module.eval(),
+            tuple(torch.ones(2, *shape) for shape in shapes.values()),
+            file,  # type: ignore[arg-type]
+            input_names=list(shapes),
+            output_names=[output],
+            dynamic_axes={name: {0: "batch"} for name in (*shapes, output)},
+            opset_version=opset,
             dynamo=False,
         )
-    graph = onnx.load(path, format="protobuf")
-    graph.metadata_props.add(key=Layout.KEY, value=json.dumps(actor.layout.get_state()))
-    onnx.save(graph, path, format="protobuf")
+    return onnx.load_model_from_string(file.getvalue())
+
+
+def save(model: "ModelProto", layout: Layout, path: Path) -> None:
+    model.metadata_props.add(key=Layout.KEY, value=json.dumps(layout.get_state()))
+    path.write_bytes(model.SerializeToString())
 
 
 def rounding_error(model: BaseAlgorithm | Actor, obs: Array) -> float:

@@ -19,7 +19,7 @@ _STORED = ("observations", "next_observations", "actions", "rewards", "dones", "
 
 @compiled
 def _follow(
-    starts: Indices, rewards: Array, dones: Array, valid: Array, newest: int, n_steps: int, gamma: float
+    starts: Indices, rewards: Array, dones: Array, valid: Array, newest: Indices, n_steps: int, gamma: float
 ) -> tuple[Indices, Array, Array]:
     """Sum up to ``n_steps`` rewards from each start. Return the last transitions, sums and discounts."""
     rows, agents = rewards.shape
@@ -29,7 +29,7 @@ def _follow(
         row, agent = divmod(start, agents)
         total, discount = rewards[row, agent] * 1.0, gamma
         for _ in range(n_steps - 1):
-            if dones[row, agent] or row == newest or not valid[(row + 1) % rows, agent]:
+            if dones[row, agent] or row == newest[agent] or not valid[(row + 1) % rows, agent]:
                 break
             row = (row + 1) % rows
             total += discount * rewards[row, agent]
@@ -74,19 +74,22 @@ class SceneReplayBuffer(ReplayBuffer):
         for agent in np.flatnonzero(done):
             self.timeouts[row, agent] = infos[agent].get("TimeLimit.truncated", False)
             self.valid[row, agent] = not infos[agent].get("invalid", False)
-        weights = self.valid[row] * self.max_priority**self.settings.alpha
-        if self.settings.agents_per_step:
-            weights[np.random.permutation(self.n_envs)[self.settings.agents_per_step :]] = 0
-        self.tree.assign(np.arange(row * self.n_envs, (row + 1) * self.n_envs), weights)
-        self.env_steps += self.n_envs
+        self._weigh(np.arange(row * self.n_envs, (row + 1) * self.n_envs), self.valid[row])
         self.pos = (row + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
 
+    def _weigh(self, indices: Indices, valid: Array) -> None:
+        """Enter the transitions of one step."""
+        weights = valid * self.max_priority**self.settings.alpha
+        if self.settings.agents_per_step:
+            weights[np.random.permutation(len(weights))[self.settings.agents_per_step :]] = 0
+        self.tree.assign(indices, weights)
+        self.env_steps += len(weights)
+
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         starts = self.sampled = self.tree.sample(batch_size)
-        newest = (self.pos - 1) % self.buffer_size
         ends, returns, discounts = _follow(
-            starts, self.rewards, self.dones, self.valid, newest, self.n_steps, float(self.gamma)
+            starts, self.rewards, self.dones, self.valid, self._newest(), self.n_steps, float(self.gamma)
         )
         if self.settings.prioritized:
             weights = self.tree.weights[starts]
@@ -101,6 +104,10 @@ class SceneReplayBuffer(ReplayBuffer):
             rewards=self._tensor(self._normalize_reward(returns, env)),
             discounts=self._tensor(discounts),
         )
+
+    def _newest(self) -> Indices:
+        """The row of each agent's latest transition."""
+        return np.full(self.n_envs, (self.pos - 1) % self.buffer_size)
 
     @property
     def beta(self) -> float:
@@ -117,8 +124,12 @@ class SceneReplayBuffer(ReplayBuffer):
 
     def cut(self) -> None:
         """Truncate every life at the newest transition: what comes next does not follow from it."""
-        running = self.dones[self.pos - 1] == 0
-        self.dones[self.pos - 1, running] = self.timeouts[self.pos - 1, running] = 1
+        self._truncate(np.arange(self.n_envs))
+
+    def _truncate(self, agents: Indices) -> None:
+        cells = self._newest()[agents], agents
+        self.timeouts[cells] = np.where(self.dones[cells] == 0, 1, self.timeouts[cells])
+        self.dones[cells] = 1
 
     def get_state(self) -> dict[str, Array]:
         """Views, not copies, of the part that is filled."""

@@ -1,7 +1,8 @@
 """A model's state as tensors, arrays and plain values. The keys here are the checkpoint's format."""
 
+import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -24,6 +25,11 @@ def scene_env(model: BaseAlgorithm) -> SceneVecEnv:
     return env
 
 
+def remote_of(model: BaseAlgorithm) -> wrappers.Remote | None:
+    *_, innermost = wrappers.layers(scene_env(model).scene)
+    return innermost if isinstance(innermost, wrappers.Remote) else None
+
+
 def replay_of(model: BaseAlgorithm) -> SceneReplayBuffer | None:
     return getattr(model, "replay_buffer", None)
 
@@ -40,6 +46,16 @@ def _noise(model: BaseAlgorithm) -> BatchNoise | None:
 def _gsde(model: BaseAlgorithm) -> StateDependentNoiseDistribution | None:
     distribution = getattr(getattr(model, "actor", model.policy), "action_dist", None)
     return distribution if isinstance(distribution, StateDependentNoiseDistribution) else None
+
+
+@contextlib.contextmanager
+def gsde_kept(model: BaseAlgorithm) -> Iterator[None]:
+    """An update draws gSDE's noise anew, and one for all agents."""
+    gsde = _gsde(model)
+    noise = gsde and (gsde.exploration_mat, gsde.exploration_matrices)
+    yield
+    if gsde and noise:
+        gsde.exploration_mat, gsde.exploration_matrices = noise
 
 
 def check_finite(model: BaseAlgorithm) -> None:

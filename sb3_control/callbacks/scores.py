@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable
 
 from .. import agents, scenes
-from ..agents.state import scene_env
+from ..agents.state import remote_of, scene_env
 from ..config.schema import Config
 from ..runs.writer import RunWriter
 from ..scoring import LONG_LIFE, Episode, Scoreboard, no_end_yet
 from ..tracking import Tracker
 from ..wrappers import State
+from .curriculum import Curriculum
 from .infos import SUCCESS_RATE, InfoLedger
 from .solve import SolveCallback
 
@@ -41,6 +42,7 @@ class Scorekeeper(SolveCallback):
         self.env = scene_env(self.model)
         self.board = Scoreboard(num_agents, self.threshold, self.window, self.config.env.recent_lives)
         self.infos = InfoLedger(num_agents)
+        self.curriculum = Curriculum(self.config.env.curriculum, self.env.scene, self.board)
         self._may_never_end = scenes.life_steps(self.config.env) is None
 
     @property
@@ -57,10 +59,13 @@ class Scorekeeper(SolveCallback):
         return self.reported >= self.limit or out_of_steps
 
     def _on_step(self) -> bool:
+        episodes = len(self.board.episodes)
         if not self.closed and self._record():
             self._consider_best()
             self._report(self.limit)
             self.console.lives_ended(self.board, self.num_timesteps)
+            if len(self.board.episodes) > episodes and self.curriculum.review() and self.best:
+                self.best["settled"] = False  # the next stage's first life replaces it
         if self._may_never_end:
             self._warn_of_long_lives()
         return True
@@ -88,7 +93,11 @@ class Scorekeeper(SolveCallback):
 
     def _on_episode(self, row: Episode) -> None:
         self.run.append_score(row)
-        if numbers := self.infos.take(row.episode):
+        if (
+            numbers := self.infos.take(row.episode)
+            | self.curriculum.figures(row.episode)
+            | self._statistics()
+        ):
             self.run.append_info(row.episode, numbers)
         for name, value in numbers.items():
             self.logger.record(name, value)
@@ -99,6 +108,10 @@ class Scorekeeper(SolveCallback):
         self._log(row)
         self.console.episode(row, self.board)
         self.called_off |= bool(self.watch and self.watch(row))
+
+    def _statistics(self) -> dict[str, float]:
+        remote = remote_of(self.model)
+        return {f"player/{name}": value for name, value in remote.statistics.take().items()} if remote else {}
 
     def figures(self) -> State:
         """The summary's numbers. Steps that only complete a rollout after the last episode do not count."""
@@ -119,12 +132,14 @@ class Scorekeeper(SolveCallback):
         return {
             "board": self.board.get_state(),
             "infos": self.infos.get_state(),
+            "curriculum": self.curriculum.get_state(),
             "reported": self.reported,
             "best": self.best,
             "seconds": self.seconds,
         }
 
     def set_state(self, state: State, lives_go_on: bool) -> None:
+        self.curriculum.set_state(state.get("curriculum", []))
         self.board.set_state(state["board"])
         if "infos" in state:
             self.infos.set_state(state["infos"])

@@ -69,11 +69,7 @@ class SolveCallback(BaseCallback):
         """Score the latest step. Return whether a life ended."""
         if not isinstance(self._inner, SceneVecEnv):
             return self.board.record(*self._outcome(), self.num_timesteps, self.seconds)
-        step = self._inner.last_step
-        if step.broken:
-            self.board.drop_lives()
-            return False
-        return self.board.record(step.reward, step.done, self.num_timesteps, self.seconds)
+        return self.board.follow(self._inner.scene, self._inner.last_step, self.num_timesteps, self.seconds)
 
     def _outcome(self) -> tuple[Array, Array]:
         """The rewards and ends in any VecEnv. A ``Monitor`` tells a life's whole return when it ends."""

@@ -45,10 +45,31 @@ def env_problems(env: Env) -> Iterator[str]:
                 yield f"env.{name} is for a Unity player: give env.executable too."
     if (env.goal_size, env.goal_speed) != (None, None) and not (env.task and env.task.parameters):
         yield "env.goal_size and env.goal_speed are Reacher's."
+    if env.players > 1 and env.editor:
+        yield "The Editor is one player: env.players needs a build, as env.executable=PATH."
+    if env.port and env.port + env.players > 65536:
+        yield f"env.port={env.port} leaves no room for the ports of {env.players} players."
+    yield from _curriculum_problems(env)
     if env.kwargs and env.backend != "gymnasium":
         yield "env.kwargs is for other Gymnasium tasks; a player takes env.reset_parameters."
     if env.max_episode_steps and env.solve_score is not None and env.solve_score < 0:
         yield "Shorter lives would make a negative env.solve_score easier. Set env.solve_score=null too."
+
+
+def _curriculum_problems(env: Env) -> Iterator[str]:
+    known = env.task.parameters if env.task else ()
+    if env.curriculum and env.backend != "Unity" and not known:
+        yield "env.curriculum needs a task with parameters: Reacher, or a Unity player."
+        return
+    for number, stage in enumerate(env.curriculum, start=1):
+        where = f"Stage {number} of env.curriculum"
+        if stage.until is None and number < len(env.curriculum):
+            yield f"{where} needs the score that ends it, as until: 20."
+        for name, value in stage.parameters.items():
+            if env.backend != "Unity" and name not in known:
+                yield f"{where} sets {name}, but the task has {' and '.join(known)}."
+            if known and name == "goal_size" and (value[0] if isinstance(value, tuple) else value) <= 0:
+                yield f"{where} needs a goal_size above 0."
 
 
 def _algo_problems(config: Config) -> Iterator[str]:
@@ -66,7 +87,7 @@ def _algo_problems(config: Config) -> Iterator[str]:
         if schedule.kind == "exponential" and schedule.final == 0:
             yield f"{key}.final must be above 0 for an exponential schedule."
     if algo.off_policy:
-        yield from rollout_problems(config, config.env.num_agents or 1)
+        yield from rollout_problems(config, config.env.all_agents)
         return
     asked = {
         "noise.kind": config.noise.kind != "none",

@@ -27,7 +27,7 @@ def named_code(values: Tree) -> dict[str, str]:
             continue
         if key.endswith("._target_") or (key == "env.id" and ":" in str(value)):
             named[key] = str(value)
-        elif key in ("callbacks", "env.wrappers", "net.extractor") and value:
+        elif key in ("callbacks", "env.wrappers", "env.side_channels", "net.extractor") and value:
             listed = value if isinstance(value, list) else [value]
             named[key] = ", ".join(str(c.get("_target_") if isinstance(c, dict) else c) for c in listed)
     return named

@@ -7,6 +7,8 @@ from pydantic import Field
 from .schema import Count, Natural, Section, Seed, Text, Which, option
 from .tree import Tree
 
+_Shape = Annotated[list[Count], Field(min_length=1, max_length=2)]
+
 
 class PolicyFile(Section):
     """Where a policy is, and how it is read."""
@@ -40,6 +42,10 @@ class Compare(Section):
 
 class Export(PolicyFile):
     out: Text | None = option(None, "An .onnx file; for a run also a .zip.")
+    format: Literal["plain", "mlagents"] = option("plain", "mlagents is the .onnx that Unity runs.")
+    sensors: Annotated[list[Count | _Shape], Field(min_length=1)] | None = option(
+        None, "For mlagents, their sizes in Unity's order, as [8,[10,4]]; null is the run's."
+    )
 
 
 class Tune(Section):

@@ -9,7 +9,7 @@ from .tree import Tree, flatten, merged, validate, within
 OPERATIONAL = (
     *("episodes", "max_env_steps", "stop_on_solve", "device", "threads", "console", "tensorboard", "resume"),
     *("trust", "callbacks", "checkpoint", "wandb", "env.executable", "env.headless", "env.time_scale"),
-    *("env.timeout", "env.max_restarts", "env.port", "env.protocol"),
+    *("env.timeout", "env.max_restarts", "env.port", "env.protocol", "env.side_channels", "env.overlap"),
 )
 """What may change when a run is resumed."""
 
@@ -29,7 +29,7 @@ def parse(values: Tree) -> Config:
     """Check types, limits and combinations. Resolve ``features=auto`` and what scales with the agents."""
     config = validate(Config, values)
     is_known = config.env.num_agents or config.env.backend != "Unity"
-    if is_known and (settings := scaled(config.algo, config.env.num_agents or 1)):
+    if is_known and (settings := scaled(config.algo, config.env.all_agents)):
         config = validate(Config, merged(values, settings))
     if config.features == "auto":
         config = config.model_copy(update={"features": "derived" if config.env.has_features else "raw"})

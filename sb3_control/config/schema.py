@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -12,13 +13,16 @@ from pydantic import (
     model_validator,
 )
 
-from ..wrappers import TASKS, Task
+from ..wrappers import TASKS, Parameters, Task
 from .dialects import zoo_value
 from .tree import Tree
 
 FUNCTIONS = "python"
 """The Gymnasium namespace of envs that were given as functions. Such an id holds in one process only."""
-PLAYER_OPTIONS = ("protocol", "behavior", "reset_parameters", "headless", "time_scale", "port")
+PLAYER_OPTIONS = (
+    *("protocol", "behavior", "reset_parameters", "headless", "time_scale", "port"),
+    *("players", "num_areas", "group_reward", "side_channels", "overlap"),
+)
 
 
 def _no_flag(value: object) -> object:
@@ -27,10 +31,18 @@ def _no_flag(value: object) -> object:
     return value
 
 
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("should be a range [low,high]")
+    return bounds
+
+
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_flag)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
+Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
+PositiveRange = Annotated[tuple[Positive, Positive], AfterValidator(_ordered)]
 _FLOAT32 = Field(le=1e38)  # torch refuses a larger bound
 Whole = Annotated[int, BeforeValidator(_no_flag)]
 Count = Annotated[Whole, Field(ge=1)]
@@ -149,34 +161,77 @@ class Algo(Section):
         return self.buffer_size is not None
 
 
+class Stage(Section):
+    """Of a curriculum: values or ranges of the task's parameters, beside the score that ends it."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Number | Range]
+
+    until: Number | None = None
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.__pydantic_extra__
+
+
 class Env(Section):
     name: Text = option("env", "The task's name in directories and reports.")
     id: Text | None = option(None, "Gymnasium id of the task; null for any Unity build.")
-    num_agents: Count | None = option(None, "Agents that act together; null is 1, or what the player has.")
+    num_agents: Count | None = option(
+        None, "Agents that act together, in each player; null is 1, or what it has."
+    )
     solve_score: Number | None = option(None, "Solved once the window's mean reaches this.")
     solve_window: Count = option(100, "Episodes in that window.")
     recent_lives: Size | None = option(None, "Lives that choose the best policy; null is max(agents, 10).")
     max_episode_steps: Count | None = option(None, "Truncate each life after this many steps.")
     frame_stack: Annotated[Count, Field(le=1000)] = option(1, "The policy sees so many last observations.")
-    goal_size: Positive | None = option(None, "Diameter of Reacher's goal.")
-    goal_speed: Number | None = option(None, "Top speed of Reacher's goal, in degrees per tick.")
+    goal_size: Positive | PositiveRange | None = option(None, "Diameter of Reacher's goal, or [low,high].")
+    goal_speed: Number | Range | None = option(None, "Its top speed in degrees per tick, or [low,high].")
+    curriculum: list[Stage] = option([], "Stages before the task itself, as [{goal_size:9,until:20}].")
     kwargs: Tree = option({}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.")
     wrappers: list[Code] = option([], "Gymnasium wrappers, the first innermost. Scores stay the task's own.")
     executable: Text | None = option(None, "A Unity player to run the task in.")
     editor: bool = option(False, "Wait for the Unity Editor in place of a player.")
     protocol: Literal["auto", "api4", "mlagents"] = option("auto", "What the player speaks.")
     behavior: Text | None = option(None, "The behaviour or brain to control, if there are several.")
-    reset_parameters: dict[str, Number] = option({}, "For the player, as +env.reset_parameters.mass=2.")
+    reset_parameters: dict[str, Number | Range] = option(
+        {}, "For the player, as +env.reset_parameters.mass=2, or [low,high]."
+    )
+    players: Annotated[Count, Field(le=128)] = option(1, "Copies of the player, which run as one scene.")
+    num_areas: Annotated[Count, Field(le=10_000)] = option(1, "Copies that a TrainingAreaReplicator makes.")
+    group_reward: bool = option(False, "Add the reward of an agent's group to its own.")
+    side_channels: list[Code] = option([], "The project's own, as SideChannel classes of mlagents_envs.")
+    overlap: bool = option(True, "Make off-policy updates while the player computes.")
     headless: bool = option(True, "Run the player without a window.")
     time_scale: Positive | None = option(None, "Multiple of real time; null is fast. API-4 knows 1 and fast.")
     timeout: Positive = option(60.0, "Seconds to wait for the player.")
     max_restarts: Natural = option(3, "Restarts of a player that dies or stalls.")
-    port: Annotated[Count, Field(le=65535)] | None = option(None, "Loopback port; null picks a free one.")
+    port: Annotated[Count, Field(le=65535)] | None = option(
+        None, "Loopback port of the first player; null picks free ones."
+    )
 
     @property
     def task(self) -> Task | None:
         """The facts of a built-in task, wherever it runs."""
         return TASKS.get(self.id or "")
+
+    @property
+    def all_agents(self) -> int:
+        """Of all players together. Until a player has told its own number, it is a guess."""
+        return (self.num_agents or 1) * self.players
+
+    @property
+    def stages(self) -> list[Parameters]:
+        """Each stage's parameters; the last are the task's own. One that only stages set keeps its value."""
+        built_in = {name: getattr(self, name) for name in (self.task.parameters if self.task else ())}
+        own = {name: value for name, value in built_in.items() if value is not None} | self.reset_parameters
+        so_far: Parameters = {}
+        stages: list[Parameters] = []
+        for stage in self.curriculum:
+            so_far = {**so_far, **stage.parameters}
+            stages.append({**so_far, **own, **stage.parameters})
+        is_open = self.curriculum and self.curriculum[-1].until is None
+        return stages if is_open else [*stages, {**so_far, **own}]
 
     @property
     def has_features(self) -> bool:

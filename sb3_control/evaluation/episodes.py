@@ -23,7 +23,7 @@ CLIP_FRAMES = 75
 @contextlib.contextmanager
 def stage(env: Env, policy: Policy, seed: int, pictures: bool) -> Iterator[wrappers.Scene]:
     """A scene whose wrappers are as the policy knew them, and stay so."""
-    with open_scene(env, seed, pictures=pictures) as scene:
+    with open_scene(env, seed, pictures=pictures, apart=True) as scene:
         if policy.config and policy.config.env.wrappers == env.wrappers:
             wrappers.set_wrapper_state(scene, policy.wrapper_state)
             wrappers.freeze_wrappers(scene)
@@ -39,11 +39,9 @@ def play(scene: wrappers.Scene, policy: Policy, seed: int) -> Iterator[Scoreboar
     try:
         obs = guard.reset(scene.reset(seed))
         for steps in count(scene.num_agents, scene.num_agents):
-            step, _ = guard.check(scene.step(_actions(policy, obs.take(columns, axis=1), scene.layout)))
-            if step.broken:
-                board.drop_lives()
-            else:
-                board.record(scene.scored(step).reward, step.done, steps, 0.0)
+            step = scene.step(_actions(policy, obs.take(columns, axis=1), scene))
+            step, _ = guard.check(step, scene.lost(step))
+            board.follow(scene, scene.scored(step), steps, 0.0)
             obs = step.obs
             yield board
     except FloatingPointError as error:
@@ -52,12 +50,15 @@ def play(scene: wrappers.Scene, policy: Policy, seed: int) -> Iterator[Scoreboar
 
 def _check_fit(policy: Policy, task: wrappers.Layout) -> None:
     policy.check_fit(task.observation_space.shape[0], task.action_size)
-    if policy.layout and type(policy.layout.action_space) is not type(task.action_space):
-        raise UserError(f"The policy gives actions of {policy.layout.acted}, but the env takes {task.acted}.")
+    own = policy.layout or task
+    exact = task.masked and policy.takes_masks
+    if own.branches != task.branches and (exact or not (own.branches and task.branches)):
+        raise UserError(f"The policy gives actions of {own.acted}, but the env takes {task.acted}.")
 
 
-def _actions(policy: Policy, obs: wrappers.Array, task: wrappers.Layout) -> wrappers.Array:
-    actions = np.asarray(policy.act(obs))
+def _actions(policy: Policy, obs: wrappers.Array, scene: wrappers.Scene) -> wrappers.Array:
+    task, allowed = scene.layout, scene.allowed() if policy.takes_masks else None
+    actions = np.asarray(policy.act(obs) if allowed is None else policy.act(obs, allowed))
     if actions.shape not in ((len(obs), *(task.acted.shape or ())), (len(obs), task.action_size)):
         raise UserError(f"The policy gives actions of shape {actions.shape} for observations of {obs.shape}.")
     return task.scene_actions(actions)

@@ -13,14 +13,15 @@ import numpy as np
 from gymnasium import spaces
 
 from .. import extras, files
-from ..config.commands import PolicyFile
+from ..config.commands import Export, PolicyFile
 from ..config.tree import Tree
 from ..errors import UserError
 from ..runs.directory import Run
-from ..wrappers import Array
+from ..wrappers import Array, Layout
 from .onnx_file import onnx_policy
 from .policies import kind_of, read_policy, trusted_config
 from .policy import Policy
+from .unity_export import Sensors, check_for_unity, sensors_of
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
@@ -42,22 +43,35 @@ class Exported(NamedTuple):
 
 def export_policy(source: Path, out: Path, options: PolicyFile) -> Exported:
     """Write ``out`` only if it acts as the policy in ``source`` does."""
-    suffix, kind = out.suffix.lower(), kind_of(source)
-    if suffix not in (".onnx", ".zip"):
-        raise UserError(f"out={out} must end in .onnx or .zip.")
-    if suffix == ".zip" and kind != "run":
+    suffix, kind = _check_request(source, out, options), kind_of(source)
+    if kind != "run" or options.layers or options.normalizer:
+        policy, moments = read_policy(source, options), None
+        write: Write = partial(_as_onnx, policy) if policy.actor else partial(_copied, source)
+    else:
+        policy, model, moments = _run_policy(Run(source), options)
+        write = partial(_as_zip, model) if suffix == ".zip" else partial(_as_onnx, policy)
+    if isinstance(options, Export) and options.format == "mlagents":
+        check_for_unity(policy)
+        write = partial(_for_unity, policy, sensors_of(policy, options.sensors))
+    return _checked(policy, write, out, _probes(policy, moments))
+
+
+def _check_request(source: Path, out: Path, options: PolicyFile) -> str:
+    suffix, for_unity = out.suffix.lower(), getattr(options, "format", None) == "mlagents"
+    if suffix != ".onnx" and (suffix != ".zip" or for_unity):
+        raise UserError(f"out={out} must end in .onnx{'' if for_unity else ' or .zip'}.")
+    if getattr(options, "sensors", None) and not for_unity:
+        raise UserError("sensors= is for format=mlagents.")
+    if suffix == ".zip" and kind_of(source) != "run":
         raise UserError(f"Only a run becomes a .zip. Give {source} an out=FILE.onnx.")
     if suffix == ".onnx":
         extras.require("onnx", "ONNX")
     files.check_writable(out)
-    if kind == "run" and not (options.layers or options.normalizer):
-        return _export_run(Run(source), out, options)
-    policy = read_policy(source, options)
-    write = partial(_as_onnx, policy) if policy.actor else partial(_copied, source)
-    return _checked(policy, write, out, _probes(policy, None))
+    return suffix
 
 
-def _export_run(run: Run, out: Path, options: PolicyFile) -> Exported:
+def _run_policy(run: Run, options: PolicyFile) -> tuple[Policy, "BaseAlgorithm", Tree | None]:
+    """With its model, and the moments of its observations."""
     config, saved = trusted_config(run, options.trust), run.policy(options.checkpoint)
     from ..agents import load_model
     from ..agents.onnx import actor_of
@@ -65,8 +79,7 @@ def _export_run(run: Run, out: Path, options: PolicyFile) -> Exported:
 
     model = load_model(config, saved)
     policy = replace(model_policy(model), config=config, actor=actor_of(model))
-    write = partial(_as_zip, model) if out.suffix.lower() == ".zip" else partial(_as_onnx, policy)
-    return _checked(policy, write, out, _probes(policy, saved["normalizer"] and saved["normalizer"]["obs"]))
+    return policy, model, saved["normalizer"] and saved["normalizer"]["obs"]
 
 
 def _checked(policy: Policy, write: Write, out: Path, obs: Array) -> Exported:
@@ -74,7 +87,10 @@ def _checked(policy: Policy, write: Write, out: Path, obs: Array) -> Exported:
 
     with files.replacing(out) as unfinished:
         written = write(unfinished)
-        ours, theirs = policy.act(obs), np.concatenate([written.act(obs[:1]), written.act(obs[1:])])
+        inputs = [obs, _masks(policy.layout)] if policy.takes_masks and policy.layout else [obs]
+        batches = (slice(1), slice(1, None))
+        theirs = np.concatenate([written.act(*(values[rows] for values in inputs)) for rows in batches])
+        ours = policy.act(*inputs)
         if policy.layout and policy.layout.whole_actions:
             error, allowed = float((ours != theirs).mean()), TIES
         else:
@@ -92,6 +108,18 @@ def _as_onnx(policy: Policy, path: Path) -> Policy:
 
     assert policy.actor
     write_onnx(policy.actor, path)
+    return onnx_policy(path)
+
+
+def _for_unity(policy: Policy, sensors: Sensors, path: Path) -> Policy:
+    from ..agents.unity_onnx import write_unity_onnx
+
+    assert policy.actor
+    try:
+        write_unity_onnx(policy.actor, sensors, path)
+    except (RuntimeError, AttributeError) as error:  # torch's, for an operator that opset 9 lacks
+        reason = " ".join(str(error).split())
+        raise UserError(f"This network cannot be written for Unity: {reason:.300}") from error
     return onnx_policy(path)
 
 
@@ -148,3 +176,10 @@ def _probes(policy: Policy, moments: Tree | None) -> Array:
             part.seed(0)
             obs[:, columns] = np.array([spaces.flatten(part, part.sample()) for _ in range(PROBES)])
     return np.asarray(obs, np.float32)
+
+
+def _masks(layout: Layout) -> Array:
+    """For each probe. About half of the choices are allowed, and at least one in each branch."""
+    rng = np.random.default_rng(1)
+    draws = [rng.random((PROBES, size)) for size in layout.branches]
+    return np.hstack([(draw > 0.5) | (draw == draw.max(axis=1, keepdims=True)) for draw in draws])

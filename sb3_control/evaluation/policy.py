@@ -14,7 +14,8 @@ from ..wrappers import Array, FrameStack, Layout, State
 if TYPE_CHECKING:
     from ..agents.onnx import Actor
 
-Act = Callable[[Array], Array]
+Act = Callable[..., Array]
+"""Takes a batch of flat observations and, if the policy ``takes_masks``, perhaps the choices allowed."""
 Memory = tuple[Array, ...] | None
 """The frames that each agent has seen, in the form of SB3's recurrent state."""
 
@@ -38,6 +39,7 @@ class Policy:
     """The spaces of the task that it was trained on, if it knows them."""
     actor: "Actor | None" = field(default=None, repr=False)
     """``act`` as a torch module, for an export."""
+    takes_masks: bool = False
 
     def __call__(self, observations: object) -> Array:
         actions, memory = self.predict(observations, deterministic=True)
@@ -58,10 +60,12 @@ class Policy:
         state: Memory = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
+        action_masks: ArrayLike | None = None,
     ) -> tuple[Array, Memory]:
         """As an SB3 model's, so that ``evaluate_policy`` and the like take this policy.
 
         One that stacks frames keeps them in ``state``, and forgets them where ``episode_start`` is set.
+        ``action_masks`` are as ``MaskablePPO``'s: a column for each choice, which is True if it is allowed.
         """
         obs = self._flat(observation)
         rows = np.atleast_2d(obs)
@@ -76,8 +80,18 @@ class Policy:
                 f"The policy takes rows of {self.observation_size} values, not the shape {obs.shape}."
             )
         act = self.act if deterministic else self.sample or self.act
-        actions = np.asarray(act(rows))
+        actions = np.asarray(
+            act(rows) if action_masks is None else act(rows, self._masks(action_masks, len(rows)))
+        )
         return actions[0] if obs.ndim == 1 else actions, state
+
+    def _masks(self, given: ArrayLike, count: int) -> Array:
+        if not (self.takes_masks and self.layout):
+            raise UserError("This policy takes no masks.")
+        allowed, shape = np.array(given, bool, ndmin=2), (count, sum(self.layout.branches))
+        if allowed.shape != shape:
+            raise UserError(f"The policy takes masks of shape {shape}, not {allowed.shape}.")
+        return allowed
 
     def _flat(self, observation: object) -> Array:
         try:
@@ -98,3 +112,12 @@ class Policy:
             f"The policy takes {self.observation_size} inputs and gives {self.action_size} actions, "
             f"but the env has {observation_size} and {action_size}.{hint * (fits[1] and not rest)}"
         )
+
+
+def mask_input(allowed: Array | None, obs: Array, layout: Layout) -> Array:
+    """As a network takes it. None allows every choice."""
+    return (
+        np.ones((len(obs), sum(layout.branches)), np.float32)
+        if allowed is None
+        else allowed.astype(np.float32)
+    )

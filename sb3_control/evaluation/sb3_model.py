@@ -1,15 +1,19 @@
 """An SB3 model, or its policy alone, as a ``Policy``."""
 
+import inspect
 from functools import partial
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
+from ..agents.masked import MaskedPolicy
+from ..config.tree import Tree
 from ..errors import UserError
 from ..wrappers import Array, Layout, SceneError, SceneVecEnv
-from .policy import Act, Policy
+from .policy import Act, Policy, mask_input
 
 
 def model_policy(model: BaseAlgorithm) -> Policy:
@@ -36,11 +40,15 @@ def predicting(
 ) -> Policy:
     own = spaces_of(model)
     is_flat = len(own.observed.shape or ()) == 1 and own.observed.shape == own.observation_space.shape
+    masks_within = task.masked and isinstance(getattr(model, "policy", model), MaskedPolicy)
+    masks_apart = task.masked and "action_masks" in inspect.signature(model.predict).parameters
 
-    def act(obs: Array, deterministic: bool) -> Array:
-        seen = features(obs) if is_flat else own.task_observations(obs)
+    def act(obs: Array, allowed: Array | None = None, *, deterministic: bool) -> Array:
+        seen: Any = features(obs) if is_flat else own.task_observations(obs)
         seen = normalizer.normalize_obs(seen) if normalizer else seen
-        return task.task_actions(model.predict(seen, deterministic=deterministic)[0])
+        seen = np.hstack([seen, mask_input(allowed, obs, task)]) if masks_within else seen
+        masks: Tree = {"action_masks": allowed} if masks_apart else {}
+        return task.task_actions(model.predict(seen, deterministic=deterministic, **masks)[0])
 
     return Policy(
         partial(act, deterministic=True),
@@ -49,4 +57,5 @@ def predicting(
         sample=partial(act, deterministic=False),
         features="raw" if features is np.asarray else "derived",
         layout=task,
+        takes_masks=masks_within or masks_apart,
     )

@@ -50,5 +50,6 @@ def _for_watching(env: Env, keys: Collection[str], options: Enjoy) -> Env:
         "headless": not options.render,
         "time_scale": 1.0 if options.render else None,
         "num_agents": None,  # a policy does not depend on it
+        "players": 1,
     }
     return env.model_copy(update={key: value for key, value in watching.items() if f"env.{key}" not in keys})

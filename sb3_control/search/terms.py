@@ -18,12 +18,13 @@ _OF_THE_RESULT = (
     "callbacks",
     "env.executable",
     "env.time_scale",
+    "env.overlap",
 )
 """These may change when a run resumes, but they bear on a trial's value."""
 _OF_THE_TIME = ("threads", "device")
 _OF_THE_TASK = (
     *("env.id", "env.name", "env.solve_score", "env.solve_window", "env.max_episode_steps"),
-    *("env.goal_size", "env.goal_speed"),
+    *("env.goal_size", "env.goal_speed", "env.curriculum", "env.group_reward"),
 )
 
 

@@ -21,7 +21,7 @@ def check_ahead(config: Config) -> None:
     """Refuse what is sure to fail, before any file is written."""
     scenes.check_scene(config.env)
     if task := config.env.task:
-        resources.check_memory(config, config.env.num_agents or 1, *task.sizes)
+        resources.check_memory(config, config.env.all_agents, *task.sizes)
     if config.tensorboard:
         extras.require("tensorboard", "tensorboard=true")
     WandbRun.resolve_mode(config.wandb)

@@ -97,7 +97,7 @@ class _Session:
         checkpoint = self.run.load_checkpoint()
         with (
             agents.torch_settings(resources.thread_count(self.config), self.config.seed),
-            scenes.open_scene(self.config.env, self.config.seed, self.run.player_log_path) as scene,
+            self._open_scene(checkpoint) as scene,
         ):
             self.config, model = preparation.first_model(self.config, scene, self.run if checkpoint else None)
             self._announce(model, scene)
@@ -107,6 +107,13 @@ class _Session:
                 callbacks = self._callbacks(guests, checkpoint)
                 del checkpoint  # its replay buffer is large
                 self._drive(model, callbacks)
+
+    def _open_scene(self, checkpoint: Snapshot | None) -> wrappers.Scene:
+        config = self.config
+        stage = len(checkpoint.state["scores"].get("curriculum", ())) if checkpoint else 0
+        return scenes.open_scene(
+            config.env, config.seed, self.run.player_log_path, apart=config.algo.off_policy, stage=stage
+        )
 
     def _announce(self, model: "BaseAlgorithm", scene: wrappers.Scene) -> None:
         config, run = self.config, self.run
@@ -129,11 +136,14 @@ class _Session:
         from ..callbacks.guests import Guests
         from ..callbacks.pacer import Pacer
         from ..callbacks.scores import Scorekeeper
+        from ..callbacks.turnout import Turnout
 
         self.scores = Scorekeeper(self.config, self.run, self.trackers, self.started, self.watch)
         pacer, guests = Pacer(self.config, self.scores), Guests(users, self.scores, self.stop)
         self.checkpointer = Checkpointer(self.scores, pacer, self.stop, checkpoint, guests)
-        return [self.scores, pacer, self.checkpointer, guests]
+        if self.config.env.backend != "Unity":
+            return [self.scores, pacer, self.checkpointer, guests]
+        return [Turnout(), self.scores, pacer, self.checkpointer, guests, pacer.overlap]
 
     def _drive(self, model: "BaseAlgorithm", callbacks: list["BaseCallback"]) -> None:
         try:

@@ -39,8 +39,7 @@ def main():
         5: [brain(world, name) for name in names],
         6: {1: [{1: name, 2: value} for name, value in parameters.items()]},
     }
-    seed = at(world.call({2: greeting}), 2, 1, default=0)
-    command, resets = at(world.call(), 1), 0
+    (seed, command), resets = world.greet(greeting), 0
     sent = [{1: bytes(4 * world.sizes[1])}] * world.count
     reward, done, timed_out = np.zeros((3, world.count))
     while (kind := at(command, 4, default=STEP)) in (STEP, RESET):

@@ -19,7 +19,12 @@ def read_side_channels(world, data):
         channel, size = uuid.UUID(bytes_le=data[:16]), struct.unpack_from("<i", data, 16)[0]
         message, data = data[20 : 20 + size], data[20 + size :]
         if channel == PARAMETERS:
-            parameters[message[4:-8].decode()] = struct.unpack("<f", message[-4:])[0]
+            end = 4 + struct.unpack_from("<i", message)[0]
+            name, is_sampler = message[4:end].decode(), struct.unpack_from("<i", message, end)[0]
+            if is_sampler:
+                print("sampler", name, *struct.unpack_from("<iff", message, end + 8))
+            else:
+                parameters[name] = struct.unpack_from("<f", message, end + 4)[0]
         elif channel == ENGINE and struct.unpack_from("<i", message)[0] == TIME_SCALE:
             print("time_scale", struct.unpack_from("<f", message, 4)[0])
     if parameters:
@@ -38,10 +43,9 @@ def main():
     world = World("UnityToExternalProto", "--mlagents-port")
     quirks = world.quirks
     names = ["Reacher?team=0", "Other?team=0"][: 1 + bool(quirks.get("second_brain"))]
-    spec = {2: 1, 3: varint(3)} if quirks.get("discrete") else {1: world.sizes[1]}
+    spec = {1: world.sizes[1]} | ({2: 1, 3: varint(3)} if quirks.get("hybrid") else {})
     greeting = {1: "Academy", 2: quirks.get("version", "1.5.0"), 7: "2.3.0", 8: {1: 1, 4: 1}}
-    seed = at(world.call({2: greeting}), 2, 1, default=0)
-    command, resets = at(world.call(), 1), 0
+    (seed, command), resets = world.greet(greeting), 0
 
     def report(agents, brains=None):
         return at(world.call({1: {2: [{1: name, 2: {1: agents}} for name in names]}} | (brains or {})), 1)

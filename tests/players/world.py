@@ -47,9 +47,11 @@ class Counter:
 class World:
     """The quirks, as JSON in the first argument:
 
-    task (counter, reacher, crawler), agents, lives; version, camera, discrete, second_brain; shuffle (the
+    task (counter, reacher, crawler), agents, lives; version, camera, discrete, hybrid,
+    second_brain; shuffle (the
     report's order), new_ids (for each life), partial (one agent skips a decision); nan_at (step); and
-    fault (exit, stall, garbage, huge, short) with fault_at (step; 0 is at launch) and fault_times (launches).
+    fault (exit, stall, garbage, huge, short) with fault_at (step; 0 is at launch) and fault_times (launches);
+    sleep (seconds a step takes), and only_seed (of the one player that is faulty).
     """
 
     def __init__(self, service, port_flag):
@@ -74,7 +76,8 @@ class World:
         self.ids = [-7 - 13 * agent if agent % 2 else 900 - agent for agent in range(self.count)]
         self.order = list(range(self.count))
         port = sys.argv[sys.argv.index(port_flag) + 1]
-        channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
+        channel = grpc.insecure_channel(f"localhost:{port}")  # through http_proxy, unless it is exempt
+        self.calls = 0
         self._exchange = channel.unary_unary(f"/communicator_objects.{service}/Exchange")
 
     def spoil(self, message):
@@ -90,15 +93,29 @@ class World:
         return b"\xff\xfe\xfd" if fault == "garbage" else message
 
     def call(self, output=None):
-        """Report, and return the command's body. As in a real player, a failed call or a goodbye ends it."""
+        """Report, and return the command's body."""
+        self.calls += 1
         try:
             answer = self._exchange(self.spoil(wire.encode({1: {1: 200}} | ({2: output} if output else {}))))
         except grpc.RpcError:
-            sys.exit(1)
+            self.quit(1)
         if wire.at(answer, 1, 1) != 200:
             print("asked to quit")
-            sys.exit(0)
+            self.quit(0)
         return wire.at(answer, 3)
+
+    def quit(self, code):
+        """A real player whose handshake fails keeps running."""
+        time.sleep(600 if self.calls <= 2 else 0)
+        sys.exit(code)
+
+    def greet(self, greeting):
+        """Return the seed, and the first command."""
+        answer = self.call({2: greeting})
+        seed = wire.at(answer, 2, 1, default=0)
+        print("seed", seed, "num_areas", wire.at(answer, 2, 5, default=0))
+        self.faulty &= self.quirks.get("only_seed", seed) == seed
+        return seed, wire.at(self.call(), 1)
 
     def advance(self, floats):
         """``floats`` are the actions in the order of the latest report."""
@@ -106,6 +123,7 @@ class World:
         actions[self.order] = [np.frombuffer(action, "<f4") for action in floats]
         step = self.scene.step(actions)
         self.steps += 1
+        time.sleep(self.quirks.get("sleep", 0))
         if self.steps == self.quirks.get("nan_at"):
             step.reward[3] = step.obs[2, 0] = np.nan
         if self.quirks.get("shuffle"):

@@ -83,7 +83,6 @@ def test_settings_reach_the_player(launch, protocol, tmp_path):
         ({"fault": "garbage"}, {}, "malformed"),
         ({"fault": "huge"}, {}, "40 MiB"),
         ({"camera": True}, {}, "cameras"),
-        ({"discrete": True}, {}, "discrete actions"),
         ({"second_brain": True}, {}, "several behaviours.*Other"),
         ({}, {"behavior": "Walker"}, "no behaviour Walker.*Reacher"),
     ],

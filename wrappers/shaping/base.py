@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from ..contract import breach, misfits
-from ..layout import Layout
 from ..scene import Flags, Floats, Scene, SceneError, Step
 from ..scene_wrapper import SceneWrapper
 
@@ -42,7 +41,7 @@ class Shaped(SceneWrapper):
     def __init__(self, scene: Scene, copies: Sequence[object], seen: Space[Any], acted: Space[Any]) -> None:
         super().__init__(scene)
         self._copies, self._name = copies, f"The wrapper {type(copies[0]).__name__}"
-        self.layout = Layout(seen, acted, owner=self._name)
+        self.layout = scene.layout.reshaped(seen, acted, self._name)
         self.observation_space, self.action_space = self.layout.observation_space, self.layout.action_space
 
     def _keep_task_reward(self, inner: Step) -> None:

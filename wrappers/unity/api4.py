@@ -5,80 +5,104 @@ import logging
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ..scene import Floats, SceneError, Step
+from ..scene import Array, Floats, SceneError, Step, drawn, has_ranges
 from .api4_messages import CONTINUOUS, EXTERNAL, OK, RESET, Message, Proto
 from .channel import Channel, PlayerLost
-from .session import Session, Slots, Wishes, check_parameters, choose_behavior, unsupported
+from .conversation import Conversation, Report, floats, malformed
+from .roster import Decisions, Ending
+from .session import Wishes, check_parameters, choose_behavior, unsupported
 
 log = logging.getLogger("sb3_control")
 
 
-class Api4Session(Session):
+class Api4Session(Conversation):
     def __init__(self, channel: Channel, first_report: bytes, seed: int, wishes: Wishes) -> None:
-        self._channel, self._wishes = channel, wishes
+        super().__init__(channel, wishes)
         greeting = parse(first_report).output.greeting
         if greeting.version != "API-4":
             raise PlayerLost(f"The player speaks version {greeting.version!r}, not API-4 or ML-Agents 1.x.")
         self._brains = {brain.name: brain for brain in greeting.brains if brain.kind == EXTERNAL}
         self._name = choose_behavior(self._brains, wishes.behavior)
-        brain = self._brains[self._name]
+        self._inspect(self._brains[self._name])
+        self._parameters = [entry.name for entry in greeting.parameters.entries]
+        self.wish(wishes)
+        self._rng = np.random.default_rng(seed)
+        self._counts: dict[str, int] = {}
+        parse(
+            channel.exchange(
+                Message(header={"status": OK}, input={"setup": {"seed": seed}}).SerializeToString()
+            )
+        )
+        parse(channel.exchange(self._reset_command()))  # the player ignores the parameters of its first reset
+
+    def _inspect(self, brain: Proto) -> None:
         if brain.cameras:
             raise unsupported(self._name, "cameras")
-        if brain.action_space != CONTINUOUS:
-            raise unsupported(self._name, "discrete actions")
         if brain.observation_space != CONTINUOUS:
             raise unsupported(self._name, "discrete observations")
-        check_parameters(wishes.reset_parameters, [entry.name for entry in greeting.parameters.entries])
-        self.observation_size, self.action_size = (
-            brain.observation_size * max(brain.stacked, 1),
-            brain.action_size,
-        )
+        sensors = [(brain.observation_size * max(brain.stacked, 1),)]
+        continuous = brain.action_size if brain.action_space == CONTINUOUS else 0
+        self._describe(sensors, continuous, [] if continuous else [brain.action_size], masked=False)
+
+    def check(self, wishes: Wishes) -> None:
+        check_parameters(wishes.reset_parameters, self._parameters)
+
+    def wish(self, wishes: Wishes) -> None:
+        self.check(wishes)
+        if wishes.num_areas > 1 or wishes.group_reward or wishes.side_channels:
+            raise SceneError("An API-4 player knows no env.num_areas, env.group_reward or env.side_channels.")
         self._fast = wishes.time_scale is None or wishes.time_scale > 1
         if wishes.time_scale not in (None, 1):
-            log.warning(
-                "API-4 has two speeds only; it runs %s.",
-                "fast" if self._fast else "in real time",
-            )
-        self._counts: dict[str, int] = {}
-        self._exchange(Message(header={"status": OK}, input={"setup": {"seed": seed}}))
-        self._send_reset()  # the player ignores the parameters of its first reset
+            self.warn_once(f"API-4 has two speeds only; it runs {'fast' if self._fast else 'in real time'}.")
+        super().wish(wishes)
 
-    def _exchange(self, message: Proto) -> Proto:
-        return parse(self._channel.exchange(message.SerializeToString())).output.report
-
-    def _send_reset(self) -> Proto:
-        entries = [{"name": name, "value": value} for name, value in self._wishes.reset_parameters.items()]
+    def _reset_command(self) -> bytes:
+        self._after_reset = True
+        values = drawn(self.wishes.reset_parameters, self._rng)
+        entries = [{"name": name, "value": value} for name, value in values.items()]
         command = {"kind": RESET, "is_training": self._fast, "parameters": {"entries": entries}}
-        return self._exchange(Message(header={"status": OK}, input={"command": command}))
+        return bytes(Message(header={"status": OK}, input={"command": command}).SerializeToString())
 
-    def reset(self) -> Floats:
-        agents = self._agents(self._send_reset())  # their rewards and flags are left over from before
+    def _step_command(self, actions: Array | None) -> bytes:
+        if actions is not None:
+            packed, size = actions.astype("<f4").tobytes(), 4 * self.action_size
+            for index, action in enumerate(self._actions):
+                action.floats = packed[index * size : (index + 1) * size]
+        return bytes(self._command.SerializeToString())
+
+    def collect(self) -> Step | None:
+        """Parameters go only with a reset, so ranges are drawn anew when all lives end together."""
+        step = super().collect()
+        if step and has_ranges(self.wishes.reset_parameters) and step.done.all():
+            step = step._replace(obs=self.reset())
+            self.roster.idle = None
+        return step
+
+    def _read(self, message: bytes) -> Report:
+        report = parse(message).output.report
+        agents, after_reset, self._after_reset = self._agents(report), self._after_reset, False
         if not agents:
-            raise SceneError(f"No agent of {self._name} asked for a decision after the reset.")
-        self._slots = Slots([agent.id for agent in agents])
-        self._obs = self._observations(agents)
-        return self._obs
-
-    def step(self, actions: Floats) -> Step:
-        floats, size = actions[self._slots.rows].astype("<f4").tobytes(), 4 * self.action_size
-        for index, action in enumerate(self._actions):
-            action.floats = floats[index * size : (index + 1) * size]
-        report = self._exchange(self._command)
-        agents = self._agents(report)
-        self._slots.update([agent.id for agent in agents])
-        outcomes = np.array([(agent.reward, agent.done, agent.max_step_reached) for agent in agents], float)
-        reward, done, timed_out = self._slots.arrange(outcomes).T
-        done, before, self._obs = (done > 0) | report.global_done, self._obs, self._observations(agents)
-        truncated = done & (timed_out > 0)
-        # With done comes the next life's first observation. The last is never sent: take the one before.
-        final_obs = np.where(done[:, None], before, self._obs) if done.any() else self._obs
-        return Step(self._obs, reward, done ^ truncated, truncated, final_obs)
+            return Report()
+        ids, obs = (
+            [agent.id for agent in agents],
+            floats([agent.floats for agent in agents], self.observation_size),
+        )
+        if after_reset:  # the rewards and flags are left over from before
+            return Report((), Decisions(ids, obs, np.zeros(len(ids))))
+        # With done comes the next life's first observation, and the reward of the life that ended.
+        everyone, endings = report.global_done, []
+        reward: Floats = np.array([agent.reward for agent in agents])
+        for index, agent in enumerate(agents):
+            if agent.done or everyone:
+                endings.append(Ending(agent.id, None, agent.reward, agent.max_step_reached))
+                reward[index] = 0
+        return Report(endings, Decisions(ids, obs, reward))
 
     def _agents(self, report: Proto) -> list[Proto]:
         """Ours, in the report's order, which the next command must follow."""
         by_brain = {brain.name: brain.infos.agents for brain in report.brains if brain.name in self._brains}
         if not by_brain:
-            raise PlayerLost("The player sent a malformed message: a report without agents.")
+            raise malformed("a report without agents")
         counts = {name: len(agents) for name, agents in by_brain.items()}
         if counts != self._counts:
             self._counts = counts
@@ -94,14 +118,6 @@ class Api4Session(Session):
             actions = [entry.actions.agents.add(floats=zeros) for _ in range(count)]
             if name == self._name:
                 self._actions = actions
-
-    def _observations(self, agents: list[Proto]) -> Floats:
-        chunks = [agent.floats for agent in agents]
-        if set(map(len, chunks)) != {4 * self.observation_size}:
-            raise PlayerLost(
-                f"The player sent a malformed message: not {self.observation_size} values per agent."
-            )
-        return self._slots.arrange(np.frombuffer(b"".join(chunks), "<f4").reshape(len(chunks), -1))
 
 
 def parse(report: bytes) -> Proto:

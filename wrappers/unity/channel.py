@@ -57,6 +57,7 @@ class Channel:
         self.protocol: str | None = None
         """Known from the first call on."""
         self.exit_code: Callable[[], int | None] = lambda: None
+        self.commands_sent = 0
         self._reports: SimpleQueue[bytes] = SimpleQueue()
         self._commands: SimpleQueue[bytes] = SimpleQueue()
         self._peer: str | None = None
@@ -102,8 +103,12 @@ class Channel:
                 silence = "stopped answering for" if self.protocol else "did not connect within"
                 raise PlayerLost(f"The player {silence} {self.timeout:g} s (env.timeout).")
 
-    def exchange(self, command: bytes) -> bytes:
+    def send(self, command: bytes) -> None:
+        self.commands_sent += 1
         self._commands.put(command)
+
+    def exchange(self, command: bytes) -> bytes:
+        self.send(command)
         return self.receive()
 
     def close(self) -> None:

@@ -1,159 +1,144 @@
-"""Current ML-Agents players, through Unity's ``mlagents-envs`` on our own channel."""
+"""Current ML-Agents players, with the messages and side channels of Unity's ``mlagents-envs``.
 
-import atexit
+The library's own environment would listen on every interface, wait for each reply at once, and decode
+the cameras of behaviours that we do not control.
+"""
+
 import contextlib
-import math
 import re
-import time
+import struct
 from collections.abc import Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
-from ..scene import Floats, Step
+from ..scene import Array, SceneError
 from .api4_messages import Proto
+from .behavior import Behavior
 from .channel import Channel, PlayerLost
+from .conversation import Conversation, Report, malformed
 from .mlagents_shim import environment_module
-from .session import Session, Slots, Wishes, choose_behavior, unsupported
+from .session import Wishes, choose_behavior, matching, unsupported
+from .side_channels import FAST as FAST
+from .side_channels import SideChannels
 
-if TYPE_CHECKING:
-    from mlagents_envs.base_env import BehaviorMapping, DecisionSteps, TerminalSteps
-    from mlagents_envs.side_channel.side_channel import SideChannel
-
-OK = 200
-FAST = 20.0  # ML-Agents' own time scale for training
+OK, RESET = 200, 1
+PATIENCE = 1000
+"""Exchanges for which other behaviours may report before the wanted one counts as missing."""
 
 
-class _Communicator:
-    """Takes the place of the library's server, which would listen on every interface."""
-
-    def __init__(self, channel: Channel, first_report: bytes) -> None:
-        self._channel = channel
+class MlagentsSession(Conversation):
+    def __init__(self, channel: Channel, first_report: bytes, seed: int, wishes: Wishes) -> None:
+        super().__init__(channel, wishes)
+        library = environment_module().UnityEnvironment
         self._message = import_module(
             "mlagents_envs.communicator_objects.unity_message_pb2"
         ).UnityMessageProto
-        self.greeting = self._parse(first_report)
+        version = self._parse(first_report).rl_initialization_output.communication_version
+        if not re.fullmatch(r"1(\.\d+){1,2}", version):
+            raise PlayerLost(f"The player speaks version {version!r}, not API-4 or ML-Agents 1.x.")
+        self._behaviors: dict[str, Behavior] = {}
+        self._others: dict[str, list[Proto]] = {}
+        """The rows of other behaviours that wait for an action."""
+        self._name, self._waited = "", 0
+        self._side_channels = SideChannels(wishes, seed)
+        self.wish(wishes)
+        setup = {
+            "seed": seed,
+            "communication_version": library.API_VERSION,
+            "package_version": import_module("mlagents_envs").__version__,
+            "capabilities": library._get_capabilities_proto(),
+            "num_areas": wishes.num_areas,
+        }
+        answer = self._message(header={"status": OK}, unity_input={"rl_initialization_input": setup})
+        self._parse(channel.exchange(answer.SerializeToString()))
+
+    def wish(self, wishes: Wishes) -> None:
+        if (wishes.time_scale or 1) < 1:
+            self.warn_once("ML-Agents has no time scale under 1, so the player runs in real time.")
+        self._side_channels.queue(wishes)
+        super().wish(wishes)
 
     def _parse(self, report: bytes) -> Proto:
-        message = self._message.FromString(report)
+        with _malformed():
+            message = self._message.FromString(report)
         if message.header.status != OK:
             raise PlayerLost(f"The player quit, with status {message.header.status}.")
         return message.unity_output
 
-    def initialize(self, inputs: Proto, _poll: object = None) -> Proto:
-        self.exchange(inputs)
-        return self.greeting
+    def _command(self, **fields: int) -> Proto:
+        body = {"side_channel": self._side_channels.outgoing(), **fields}
+        return self._message(header={"status": OK}, unity_input={"rl_input": body})
 
-    def exchange(self, inputs: Proto, _poll: object = None) -> Proto:
-        command = self._message(header={"status": OK}, unity_input=inputs)
-        return self._parse(self._channel.exchange(command.SerializeToString()))
+    def _reset_command(self) -> bytes:
+        return bytes(self._command(command=RESET).SerializeToString())
 
-    def close(self) -> None:
-        """The channel's owner closes it."""
+    def _step_command(self, actions: Array | None) -> bytes:
+        message = self._command()
+        by_behavior = message.unity_input.rl_input.agent_actions
+        if actions is not None:
+            self._behaviors[self._name].write(actions, by_behavior[self._name].value)
+        for name, rows in self._others.items():
+            self._behaviors[name].write_zeros(rows, by_behavior[name].value)
+        return bytes(message.SerializeToString())
 
-
-class MlagentsSession(Session):
-    def __init__(self, channel: Channel, first_report: bytes, seed: int, wishes: Wishes) -> None:
-        library, self._wishes, self._timeout = environment_module(), wishes, channel.timeout
-        self._action_tuple, self._name = library.ActionTuple, ""
+    def _read(self, message: bytes) -> Report:
+        output = self._parse(message)
+        rows = {name: infos.value for name, infos in output.rl_output.agentInfos.items() if infos.value}
         with _malformed():
-            communicator = _Communicator(channel, first_report)
-        version = communicator.greeting.rl_initialization_output.communication_version
-        if not re.fullmatch(r"1(\.\d+){1,2}", version):
-            raise PlayerLost(f"The player speaks version {version!r}, not API-4 or ML-Agents 1.x.")
-        session = self
+            if data := output.rl_output.side_channel:
+                self._side_channels.receive(data)
+            for brain in output.rl_initialization_output.brain_parameters:
+                if brain.brain_name in rows:
+                    self._behaviors[brain.brain_name] = Behavior(brain, rows[brain.brain_name][0])
+            self._choose()
+            ours = rows.pop(self._name, ())
+            self._others = {name: _asking(rows[name]) for name in rows if name in self._behaviors}
+            return self._report(ours) if ours else Report()
 
-        class Environment(library.UnityEnvironment):  # type: ignore[misc, name-defined]
-            def _get_communicator(self, *_: object) -> _Communicator:
-                atexit.unregister(self._close)
-                return communicator
-
-            def _update_state(self, output: Proto) -> None:
-                session._inspect(self.behavior_specs)  # before the library tries to decode a camera's picture
-                super()._update_state(output)
-
-        with _malformed():
-            self._env = Environment(seed=seed, side_channels=_side_channels(wishes))
-
-    def _inspect(self, specs: "BehaviorMapping") -> None:
-        """A behaviour shows up only when its first agent asks for a decision."""
-        if self._name or not specs:
+    def _choose(self) -> None:
+        """A behaviour shows up only with its first row, which may come long after another's."""
+        matches = matching(self._behaviors, self.wishes.behavior)
+        if self._name:
+            for name in (name for name in matches if name != self._name):
+                self.warn_once(f"{name} came after {self._name}, and gets zeros. env.behavior chooses.")
             return
-        name = choose_behavior(list(specs), self._wishes.behavior)
-        shapes = [observation.shape for observation in specs[name].observation_specs]
-        if any(len(shape) > 2 for shape in shapes):
-            raise unsupported(name, "cameras")
-        if specs[name].action_spec.discrete_size:
-            raise unsupported(name, "discrete actions")
-        self._name, self.observation_size = name, sum(map(math.prod, shapes))
-        self.action_size = specs[name].action_spec.continuous_size
+        self._waited += bool(self._behaviors)
+        if matches or self._waited > PATIENCE:
+            self._name = choose_behavior(self._behaviors, self.wishes.behavior)
+            self._inspect(self._behaviors[self._name])
 
-    def reset(self) -> Floats:
-        with _malformed():
-            self._env.reset()
-            decisions, _ = self._await_decisions()
-            self._slots = Slots(decisions.agent_id.tolist())
-            return _observations(decisions)
-
-    def step(self, actions: Floats) -> Step:
-        with _malformed():
-            self._env.set_actions(self._name, self._action_tuple(continuous=actions[self._slots.rows]))
-            self._env.step()
-            decisions, endings = self._await_decisions()
-            row_of = self._slots.row_of
-            self._slots.update(decisions.agent_id.tolist())
-            obs, reward = self._slots.arrange(_observations(decisions)), self._slots.arrange(decisions.reward)
-            step = Step(
-                obs, reward.astype(float), np.zeros(len(obs), bool), np.zeros(len(obs), bool), obs.copy()
+    def _inspect(self, behavior: Behavior) -> None:
+        if any(len(shape) > 2 for shape in behavior.sensors):
+            raise unsupported(self._name, "cameras or grid sensors")
+        if behavior.continuous and behavior.branches:
+            raise SceneError(
+                f"{self._name} has hybrid actions: {behavior.continuous} continuous, and the discrete "
+                f"branches {behavior.branches}. No algorithm of SB3 takes both. Make them all of one kind."
             )
-            for ending in reversed(
-                endings
-            ):  # of two ends between decisions, the first is that of the life we saw
-                for index, final_obs in enumerate(_observations(ending)):
-                    if (row := row_of.get(int(ending.agent_id[index]))) is not None:
-                        step.final_obs[row], step.reward[row] = final_obs, ending.reward[index]
-                        step.truncated[row], step.terminated[row] = (
-                            ending.interrupted[index],
-                            not ending.interrupted[index],
-                        )
-            return step
+        self._describe(
+            behavior.sensors, behavior.continuous, behavior.branches, masked=bool(behavior.branches)
+        )
 
-    def _await_decisions(self) -> "tuple[DecisionSteps, list[TerminalSteps]]":
-        """An agent reports its end at once, also between the ticks on which agents decide."""
-        endings, deadline = [], time.monotonic() + self._timeout
-        while time.monotonic() < deadline:
-            if self._name:
-                decisions, ending = self._env.get_steps(self._name)
-                endings += [ending] if len(ending) else []
-                if len(decisions):
-                    return decisions, endings
-            self._env.step()
-        raise PlayerLost(f"No agent asked for a decision for {self._timeout:g} s (env.timeout).")
+    def _silence(self) -> SceneError:
+        if self._behaviors and not self._name:
+            choose_behavior(self._behaviors, self.wishes.behavior)
+        return super()._silence()
+
+    def _report(self, rows: list[Proto]) -> Report:
+        behavior, shared = self._behaviors[self._name], self.wishes.group_reward
+        if not shared and any(row.group_reward for row in rows):
+            self.warn_once(
+                "The player pays group rewards, which are left out. env.group_reward=true adds them."
+            )
+        return Report(
+            behavior.endings([row for row in rows if row.done], shared),
+            behavior.decisions(asking, shared) if (asking := _asking(rows)) else None,
+        )
 
 
-def _observations(steps: "DecisionSteps | TerminalSteps") -> Floats:
-    return np.concatenate([sensor.reshape(len(steps), -1) for sensor in steps.obs], axis=1, dtype=np.float32)
-
-
-def _side_channels(wishes: Wishes) -> "list[SideChannel]":
-    engine = import_module(
-        "mlagents_envs.side_channel.engine_configuration_channel"
-    ).EngineConfigurationChannel()
-    parameters = import_module(
-        "mlagents_envs.side_channel.environment_parameters_channel"
-    ).EnvironmentParametersChannel()
-    fast = (wishes.time_scale or FAST) > 1
-    # A capture rate unties game time from the clock, as ML-Agents' trainer does.
-    engine.set_configuration_parameters(
-        time_scale=wishes.time_scale or FAST,
-        target_frame_rate=-1 if fast else 60,
-        capture_frame_rate=60 * fast,
-    )
-    for name, value in wishes.reset_parameters.items():
-        parameters.set_float_parameter(name, value)
-    return [engine, parameters]
+def _asking(rows: list[Proto]) -> list[Proto]:
+    return [row for row in rows if not row.done]
 
 
 @contextlib.contextmanager
@@ -164,6 +149,7 @@ def _malformed() -> Iterator[None]:
         DecodeError,
         ValueError,
         IndexError,
+        struct.error,
         import_module("mlagents_envs.exception").UnityException,
     ) as error:
-        raise PlayerLost(f"The player sent a malformed message: {str(error).rstrip('.')}.") from error
+        raise malformed(str(error).rstrip(".")) from error

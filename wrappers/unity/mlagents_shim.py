@@ -9,6 +9,7 @@ import importlib
 import importlib.abc
 import importlib.util
 import sys
+import threading
 import types
 from collections.abc import Sequence
 from functools import cache
@@ -60,9 +61,17 @@ class _StrictVersion:
         self.version = tuple(map(int, text.split(".")))
 
 
-@cache
+_loading = threading.Lock()
+
+
 def environment_module() -> types.ModuleType:
     """``mlagents_envs.environment``, with the side channels loaded too."""
+    with _loading:  # players are launched side by side
+        return _loaded()
+
+
+@cache
+def _loaded() -> types.ModuleType:
     sys.meta_path.insert(0, _Messages())
     stand_in: Any = types.ModuleType("distutils.version")
     stand_in.StrictVersion = _StrictVersion
@@ -72,6 +81,4 @@ def environment_module() -> types.ModuleType:
     finally:
         if lent:
             del sys.modules["distutils.version"]
-    # The library would end the run at one agent's NaN. Our guard skips that agent's step.
-    vars(sys.modules["mlagents_envs.rpc_utils"])["_raise_on_nan_and_inf"] = lambda data, source: data
     return module

@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 
 from ..scene import SceneError
-from .channel import Channel
+from .channel import HOST, Channel
 
 QUIT_SECONDS = 3.0
+_HANDSHAKE = 2
+"""Commands. A player that is dismissed before it has had these logs an error, and keeps running."""
 
 # The pipe closes when we end, even by SIGKILL, when no code of ours can run.
 _WATCHDOG = """
@@ -65,7 +67,7 @@ def start_player(
     """Start a player that calls ``channel``, and ends when ``resources`` close."""
     process = PlayerProcess(executable, channel.port, headless, log_file)
     channel.exit_code = process.exit_code
-    resources.callback(lambda: process.close(QUIT_SECONDS if channel.protocol else 0))
+    resources.callback(lambda: process.close(QUIT_SECONDS if channel.commands_sent >= _HANDSHAKE else 0))
     resources.callback(channel.close)  # asks the player to quit, so it must come before the wait
 
 
@@ -77,9 +79,19 @@ def _spawn(command: list[str], stdin: int, output: int, folder: Path | None) -> 
         stdout=output,
         stderr=output,
         cwd=folder,
+        env=_without_proxy(),
         start_new_session=True,
         creationflags=group,
     )
+
+
+def _without_proxy() -> dict[str, str]:
+    """Our variables, with localhost exempt from ``http_proxy``. gRPC heeds the second if it is set."""
+    variables = dict(os.environ)
+    for name in ("no_proxy", "no_grpc_proxy"):
+        exempt = variables.get(name) or variables.get("no_proxy") or variables.get("NO_PROXY")
+        variables[name] = ",".join(filter(None, [exempt, "localhost", HOST]))
+    return variables
 
 
 def _keep_earlier(log_file: Path) -> None:

@@ -5,28 +5,34 @@ import logging
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from ..scene import Floats, Scene, SceneError, Step, vector_spaces
+from ..masks import permitted
+from ..scene import Details, Flags, Floats, Parameters, SceneError, Step, Turns
 from .api4 import Api4Session
+from .census import Census
 from .channel import SERVICES, Channel, PlayerLost
+from .conversation import Conversation
 from .executable import find_executable
 from .mlagents import MlagentsSession
 from .process import QUIT_SECONDS as QUIT_SECONDS
 from .process import start_player
-from .session import Session, Wishes
+from .remote import Remote
+from .roster import out_of_step
+from .session import Wishes
+from .statistics import Statistics
 
 log = logging.getLogger("sb3_control")
 EDITOR_PORTS = {"api4": 5005, "mlagents": 5004, "auto": 5004}
 
 
-class UnityScene(Scene):
+class UnityScene(Remote):
     """The agents of one behaviour in a player, or in the Editor if ``executable`` is None.
 
-    Actions are within [-1, 1]. A player takes its seed at launch, so a reset with another seed relaunches it.
+    Continuous actions are within [-1, 1]. A player takes its seed at launch, so a reset with another seed
+    relaunches it.
 
     :param protocol: ``api4``, ``mlagents``, or ``auto`` for whichever the player speaks
     :param time_scale: a multiple of real time; None is as fast as training allows
@@ -34,9 +40,13 @@ class UnityScene(Scene):
     :param max_restarts: how often a player that dies or stalls is replaced; that step is ``broken``
     :param port: on loopback; None picks a free one, or the Editor's own
     :param log_file: the player's log; None is a temporary file, which is kept after an error
+    :param num_areas: the copies that the scene's ``TrainingAreaReplicator`` makes
+    :param group_reward: add the reward of an agent's group to its own
+    :param side_channels: each makes one of the project's own, at every launch
+    :param statistics: takes those that the player sends
+    :param apart: the caller heeds ``turns`` and ``details.idle``, so agents may decide apart, or come and go
+    :param room: the rows for such agents; None counts them first, in a few steps without actions
     """
-
-    backend = "Unity"
 
     def __init__(
         self,
@@ -45,13 +55,19 @@ class UnityScene(Scene):
         protocol: str = "auto",
         behavior: str | None = None,
         seed: int = 0,
-        reset_parameters: Mapping[str, float] | None = None,
+        reset_parameters: Parameters | None = None,
         headless: bool = True,
         time_scale: float | None = None,
         timeout: float = 60.0,
         max_restarts: int = 3,
         port: int | None = None,
         log_file: str | Path | None = None,
+        num_areas: int = 1,
+        group_reward: bool = False,
+        side_channels: Sequence[Callable[[], object]] = (),
+        statistics: Statistics | None = None,
+        apart: bool = False,
+        room: int | None = None,
     ) -> None:
         if protocol not in ("auto", *SERVICES):
             raise ValueError(f"protocol must be auto, api4 or mlagents, not {protocol!r}.")
@@ -59,7 +75,17 @@ class UnityScene(Scene):
         self.protocol, self.headless, self.timeout = protocol, headless, timeout
         self.max_restarts, self.restarts = max_restarts if self.executable else 0, 0
         self._port = port if self.executable else port or EDITOR_PORTS[protocol]
-        self._wishes = Wishes(behavior, dict(reset_parameters or {}), time_scale)
+        self.statistics, self.apart = statistics or Statistics(), apart
+        self._wishes = Wishes(
+            behavior,
+            dict(reset_parameters or {}),
+            time_scale,
+            num_areas,
+            group_reward,
+            side_channels,
+            self.statistics,
+            room if apart else None,
+        )
         self._temporary_log = log_file is None
         self.log_file = Path(
             log_file or Path(tempfile.mkdtemp(prefix="sb3_control_"), "player.log")
@@ -67,14 +93,27 @@ class UnityScene(Scene):
         self._resources = contextlib.ExitStack()
         weakref.finalize(self, self._resources.close)
         self._seed = seed
+        if apart and room is None:
+            self._launch_and_count()
+        else:
+            self._launch()
+        self.num_agents, self.layout = len(self._obs), self._session.layout
+        self.observation_space, self.action_space = self.layout.observation_space, self.layout.action_space
+
+    def _launch_and_count(self) -> None:
+        wishes, self._wishes = self._wishes, replace(self._wishes, time_scale=None)
         self._launch()
-        self.num_agents, sizes = len(self._obs), (self._session.observation_size, self._session.action_size)
-        if min(sizes) < 1:
-            self.close()
-            raise SceneError(
-                f"The player has {sizes[0]} vector observations and {sizes[1]} continuous actions."
-            )
-        self.observation_space, self.action_space = vector_spaces(*sizes)
+        census = Census(self._session)
+        try:
+            try:
+                census.take()
+            finally:
+                self._wishes = replace(wishes, room=census.room)
+            self.statistics.take()
+            self._session.wish(self._wishes)
+            self._obs = self._session.reset()
+        except PlayerLost as error:
+            self._recover(error)
 
     def _launch(self) -> None:
         self._resources.close()
@@ -87,7 +126,7 @@ class UnityScene(Scene):
             self._resources.close()
             raise
 
-    def _connect(self) -> Session:
+    def _connect(self) -> Conversation:
         channel = Channel(self._port, self.timeout)  # first: a player does not try twice to connect
         self._resources.callback(channel.close)
         self.channel, self.port = channel, channel.port
@@ -110,14 +149,15 @@ class UnityScene(Scene):
         return PlayerLost(f"{error} Its log: {self.log_file}." if self.executable else str(error))
 
     def _recover(self, error: PlayerLost) -> None:
-        error, shape = self._fail(error), self._obs.shape
+        error = self._fail(error)
+        shape = self._wishes.room or len(self._obs), self._obs.shape[1]
         while self.restarts < self.max_restarts:
             self.restarts, self._seed = (
                 self.restarts + 1,
                 self._seed + 1_000_003,
             )  # lest it repeat its episodes
             log.warning(
-                "%s Restart %d of %d; the episode is dropped.", error, self.restarts, self.max_restarts
+                "%s Restart %d of %d; its lives are dropped.", error, self.restarts, self.max_restarts
             )
             try:
                 self._launch()
@@ -144,16 +184,57 @@ class UnityScene(Scene):
         self._fresh = False
         return self._obs
 
-    def step(self, actions: Floats) -> Step:
+    def check(self, parameters: Parameters) -> None:
+        """Refuse now what ``configure`` would refuse later."""
+        self._session.check(replace(self._wishes, reset_parameters=parameters))
+
+    def configure(self, parameters: Parameters) -> None:
+        self._wishes, self._fresh = replace(self._wishes, reset_parameters=parameters), False
+        self._session.wish(self._wishes)
+
+    def send(self, actions: Floats) -> None:
         self._check_open()
+        actions, allowed, turns = self._clip(actions), self.allowed(), self.turns()
+        if allowed is not None:
+            changed = (permitted(actions, allowed, self.layout.branches) != actions).any(axis=1)
+            if changed[slice(None) if turns is None else turns.asking].any():
+                self._session.warn_once("The policy makes masked choices. The first allowed ones go instead.")
+        self._session.send(actions)
+
+    def collect(self) -> Step | None:
         try:
-            step = self._session.step(self._clip(actions))
+            step = self._session.collect()
         except PlayerLost as error:
-            before, everyone = self._obs, np.ones(self.num_agents, bool)
+            before = self._obs
             self._recover(error)
-            step = Step(self._obs, np.zeros(self.num_agents), ~everyone, everyone, before, broken=True)
-        self._obs, self._fresh = step.obs, False
+            self.details, self._fresh = Details(), False
+            return Step.broken_off(self._obs, before)
+        if step:
+            self._check_agents()
+            self.details = Details(idle=self._session.roster.idle)
+            self._obs, self._fresh = step.obs, False
         return step
+
+    def _check_agents(self) -> None:
+        roster = self._session.roster
+        if not (self.apart or roster.in_step):
+            raise out_of_step(roster, discrete=bool(self.layout.branches))
+        if roster.outside:
+            self._session.warn_once(
+                f"More agents live than the scene's {roster.size} rows hold. Those without one get zeros, "
+                f"and are neither learnt from nor scored. Make room, as in env.num_agents={2 * roster.size}."
+            )
+
+    @property
+    def living(self) -> int:
+        """The agents that are known to live at present."""
+        return self._session.roster.living
+
+    def turns(self) -> Turns | None:
+        return self._session.roster.turns
+
+    def allowed(self) -> Flags | None:
+        return self._session.roster.allowed
 
     def _check_open(self) -> None:
         if not self._open:

@@ -2,13 +2,11 @@
 
 import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..scene import Array, Floats, SceneError, Step
+from ..scene import Floats, Parameters, SceneError, Step
+from .statistics import Statistics
 
 
 @dataclass(frozen=True)
@@ -16,8 +14,16 @@ class Wishes:
     """What a session asks of its player."""
 
     behavior: str | None
-    reset_parameters: Mapping[str, float]
+    reset_parameters: Parameters
     time_scale: float | None
+    num_areas: int = 1
+    group_reward: bool = False
+    side_channels: Sequence[Callable[[], object]] = ()
+    """Each makes a ``SideChannel`` of ``mlagents-envs``."""
+    statistics: Statistics = field(default_factory=Statistics, compare=False)
+    """Takes those that the player sends."""
+    room: int | None = None
+    """The rows for agents; None is as many as ask first."""
 
 
 class Session(ABC):
@@ -33,38 +39,13 @@ class Session(ABC):
     def step(self, actions: Floats) -> Step: ...
 
 
-class Slots:
-    """Gives each agent a fixed row, whatever the order of a report. A new id takes a vanished one's row."""
-
-    def __init__(self, ids: Sequence[int]) -> None:
-        self.row_of = {agent: row for row, agent in enumerate(ids)}
-        self._ids = list(ids)
-        self.rows: NDArray[np.intp] = np.arange(len(ids))
-        """The row of each agent in the latest report."""
-
-    def update(self, ids: list[int]) -> None:
-        if ids == self._ids:
-            return
-        if len(ids) != len(self.row_of) or len(set(ids)) != len(ids):
-            raise SceneError(
-                f"{len(set(ids))} of the scene's {len(self.row_of)} agents asked for a decision. "
-                "A vectorized env needs a fixed number of agents that decide together."
-            )
-        present = set(ids)
-        free = iter(sorted(row for agent, row in self.row_of.items() if agent not in present))
-        self.row_of = {agent: self.row_of[agent] if agent in self.row_of else next(free) for agent in ids}
-        self._ids, self.rows = ids, np.array(list(self.row_of.values()))
-
-    def arrange(self, reported: Array) -> Array:
-        """From the report's order to ours."""
-        arranged = np.empty_like(reported)
-        arranged[self.rows] = reported
-        return arranged
+def matching(names: Collection[str], wanted: str | None) -> list[str]:
+    """``Name`` also matches ML-Agents' ``Name?team=0``."""
+    return [name for name in names if wanted in (None, name, name.partition("?")[0])]
 
 
 def choose_behavior(names: Collection[str], wanted: str | None) -> str:
-    """``Name`` also matches ML-Agents' ``Name?team=0``."""
-    matches = [name for name in names if wanted in (None, name, name.partition("?")[0])]
+    matches = matching(names, wanted)
     if len(matches) == 1:
         return matches[0]
     if not names:
@@ -82,4 +63,4 @@ def check_parameters(given: Collection[str], known: Collection[str]) -> None:
 
 
 def unsupported(behavior: str, what: str) -> SceneError:
-    return SceneError(f"{behavior} uses {what}. Only vector observations and continuous actions work.")
+    return SceneError(f"{behavior} uses {what}. Only vector observations work.")

@@ -13,6 +13,7 @@ import torch
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 
 from ... import extras, files
+from ...agents.masked import MaskedPolicy
 from ...agents.onnx import Actor, Predict
 from ...agents.process import generators_kept
 from ...config.tree import Tree
@@ -43,7 +44,8 @@ def zip_policy(path: Path, normalizer_file: str | None) -> Policy:
     # SB3 keeps the raw observation only under VecNormalize, and only once it has learnt.
     was_normalised = bool(data.get("_last_original_obs")) if data.get("_last_obs") or is_ours else None
     normalizer = read_normalizer(path, normalizer_file, was_normalised, own)
-    actor = Actor(torch.nn.Sequential(AsTrained(own, normalizer), Predict(network)), task)
+    inputs = None if isinstance(network, MaskedPolicy) else AsTrained(own, normalizer)
+    actor = Actor(Predict(network, inputs), task)
     label = "inside the file" if is_ours else "raw"
     return replace(predicting(network, normalizer, task), actor=actor, features=label)
 

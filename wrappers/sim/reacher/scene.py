@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode
 
 from ...gym_env import SceneEnv
 from ...gym_vector_env import SceneVectorEnv
-from ...scene import Flags, Floats, Image
+from ...scene import Flags, Floats, Image, Parameters, State, drawn
 from ..rigid import BODY_SIZE
 from ..simulator import Simulator
 from . import physics
@@ -30,6 +30,7 @@ class ReacherScene(Simulator):
         if not (0 < goal_size < math.inf and math.isfinite(goal_speed)):
             raise ValueError("goal_size must be positive and finite, and goal_speed finite.")
         self.goal_size, self.goal_speed = float(goal_size), float(goal_speed)
+        self._ranges: Parameters = {}
         self.limbs = np.zeros((num_agents, 2, BODY_SIZE))
         self.goals = np.zeros((num_agents, 2))
         self.lives = np.zeros(num_agents, np.int64)
@@ -42,9 +43,25 @@ class ReacherScene(Simulator):
             self.lives[:] = 0
         return super().reset()
 
+    def configure(self, parameters: Parameters) -> None:
+        """A range gives all arms one value, drawn anew when each has begun another life."""
+        self._ranges = {name: value for name, value in parameters.items() if isinstance(value, tuple)}
+        self._adopt(parameters)
+
+    def _adopt(self, parameters: Parameters) -> None:
+        rng = np.random.default_rng([*self.key, self.num_agents, self.lives.min()])
+        values = drawn(parameters, rng)
+        self.goal_size = float(values.get("goal_size", self.goal_size))
+        self.goal_speed = float(values.get("goal_speed", self.goal_speed))
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self._adopt(self._ranges)
+
     def _begin(self, agents: Flags) -> None:
         self.limbs[agents] = _AT_REST
         self.lives[agents] += 1
+        self._adopt(self._ranges)
         for arm in np.flatnonzero(agents):
             rng = np.random.default_rng([*self.key, arm, self.lives[arm]])
             self.goals[arm] = rng.integers(360), rng.uniform(-1, 1) * self.goal_speed

@@ -1,0 +1,88 @@
+"""Masks for any on-policy algorithm. They travel as the last columns of an observation, 1 for allowed.
+
+So they reach the rollout buffer and each update as they are. sb3-contrib has masks for PPO alone.
+"""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, MultiDiscrete
+from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+from torch import Tensor
+
+from ..wrappers import Array, Layout, Scene
+from .policies import ActorCriticPolicy
+
+FORBIDDEN = -1e9
+"""The logit of a forbidden choice. It is finite, so that entropies and divergences are too."""
+
+
+def with_masks(space: Box, layout: Layout) -> Box:
+    return Box(-np.inf, np.inf, (space.shape[0] + sum(layout.branches),), np.float32)
+
+
+def masked_logits(logits: Tensor, allowed: Tensor) -> Tensor:
+    return logits * allowed + (1 - allowed) * FORBIDDEN
+
+
+class MaskedVecEnv(VecEnvWrapper):
+    """Goes around the normaliser."""
+
+    def __init__(self, venv: VecEnv, scene: Scene) -> None:
+        assert isinstance(venv.observation_space, Box)
+        super().__init__(venv, with_masks(venv.observation_space, scene.layout))
+        self._scene, self._no_masks = scene, np.ones(sum(scene.layout.branches), np.float32)
+
+    def reset(self) -> Array:
+        return self._widened(self.venv.reset())
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, reward, done, infos = self.venv.step_wait()
+        for agent in np.flatnonzero(done):
+            infos[agent]["terminal_observation"] = np.append(
+                infos[agent]["terminal_observation"], self._no_masks
+            )
+        return self._widened(obs), reward, done, infos
+
+    def _widened(self, obs: Any) -> Array:
+        allowed = self._scene.allowed()
+        assert allowed is not None
+        return np.concatenate([obs, allowed], axis=1, dtype=np.float32)
+
+
+class MaskedPolicy(ActorCriticPolicy):
+    """Its networks never see the masks, so its weights are those of a plain policy."""
+
+    def __init__(
+        self, observation_space: Box, action_space: MultiDiscrete, *args: Any, **kwargs: Any
+    ) -> None:
+        self.choices = int(action_space.nvec.sum())
+        seen = Box(-np.inf, np.inf, (observation_space.shape[0] - self.choices,), np.float32)
+        super().__init__(seen, action_space, *args, **kwargs)
+        self.observation_space = observation_space
+
+    def _seen(self, obs: Tensor) -> Tensor:
+        self._allowed = obs[:, -self.choices :]
+        return obs[:, : -self.choices]
+
+    def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        return super().forward(self._seen(obs), deterministic)
+
+    def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        return super().evaluate_actions(self._seen(obs), actions)
+
+    def get_distribution(self, obs: Any) -> Distribution:
+        return super().get_distribution(self._seen(obs))
+
+    def predict_values(self, obs: Any) -> Tensor:
+        return super().predict_values(self._seen(obs))
+
+    def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
+        return self.action_dist.proba_distribution(masked_logits(self.action_net(latent_pi), self._allowed))
+
+
+def takes_masks(policy: type, layout: Layout) -> bool:
+    """Whether ``MaskedPolicy`` takes this class's place. ``MaskablePPO``'s asks the env for masks itself."""
+    return layout.masked and policy is ActorCriticPolicy

@@ -1,0 +1,66 @@
+"""An ONNX file, opened for running."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from .. import extras
+from ..errors import UserError
+from ..wrappers import Array, Layout
+
+MASKS = "action_masks"
+_TYPES = {"tensor(double)": np.float64, "tensor(float16)": np.float16}
+
+
+class OnnxModel:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise UserError(f"There is no file {path}.")
+        extras.require("onnx", "ONNX")
+        import onnxruntime
+
+        self.path, settings = path, onnxruntime.SessionOptions()
+        settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+        try:
+            self._session = onnxruntime.InferenceSession(
+                _mended(path), settings, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise UserError(f"{path} is no usable ONNX model: {error}") from None
+        self.inputs = {entry.name: entry for entry in self._session.get_inputs()}
+        self.outputs = {entry.name: entry for entry in self._session.get_outputs()}
+        self.layout = self._layout()
+        """Our own exports describe their task."""
+
+    def run(self, output: str, inputs: Mapping[str, Array]) -> Array:
+        typed = {
+            name: values.astype(_TYPES.get(self.inputs[name].type, np.float32))
+            for name, values in inputs.items()
+        }
+        try:
+            return np.asarray(self._session.run([output], typed)[0])
+        except Exception as error:
+            raise UserError(f"{self.path} fails on these observations: {error}") from None
+
+    def _layout(self) -> Layout | None:
+        described = self._session.get_modelmeta().custom_metadata_map.get(Layout.KEY)
+        try:
+            return None if described is None else Layout.from_state(json.loads(described))
+        except ValueError as error:
+            raise UserError(f"{self.path} is damaged. {error}") from None
+
+
+def _mended(path: Path) -> str | bytes:
+    """Under torch 1.7 and 1.8, ML-Agents declared constants as outputs that nothing produces."""
+    import onnx
+
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    graph = model.graph
+    produced = {name for node in graph.node for name in node.output}
+    produced |= {weight.name for weight in graph.initializer} | {entry.name for entry in graph.input}
+    orphans = [output for output in graph.output if output.name not in produced]
+    for output in orphans:
+        graph.output.remove(output)
+    return bytes(model.SerializeToString()) if orphans else str(path)

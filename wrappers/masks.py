@@ -1,0 +1,27 @@
+"""Choices that a task forbids. A mask has a column per choice, branch after branch; True allows it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from .scene import Array, Flags
+
+
+def columns(branches: Sequence[int]) -> Iterator[slice]:
+    return (slice(end - size, end) for size, end in zip(branches, accumulate(branches), strict=True))
+
+
+def usable(allowed: Flags, branches: Sequence[int]) -> Flags:
+    """A branch with no choice left allows them all, since an action must be sent."""
+    parts = [allowed[:, branch] for branch in columns(branches)]
+    return np.hstack([part | ~part.any(axis=1, keepdims=True) for part in parts])
+
+
+def permitted(choices: Array, allowed: Flags, branches: Sequence[int]) -> Array:
+    """``choices``, with the first that is allowed in the place of each that is not."""
+    result, rows = np.array(choices, np.int64), np.arange(len(choices))
+    for index, branch in enumerate(columns(branches)):
+        part = allowed[:, branch]
+        result[:, index] = np.where(part[rows, result[:, index]], result[:, index], part.argmax(axis=1))
+    return result

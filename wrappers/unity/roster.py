@@ -1,0 +1,143 @@
+"""From the rows that a player reports, by id and in any order, to a fixed row per life."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..scene import Array, Flags, Floats, SceneError, Step, Turns
+
+NO_ROW = -1
+
+
+class Decisions(NamedTuple):
+    """The agents that ask for an action, in the order in which the player wants them."""
+
+    ids: list[int]
+    obs: Floats
+    reward: Floats
+    """All that each has earned since it last reported."""
+    allowed: Flags | None = None
+
+
+class Ending(NamedTuple):
+    id: int
+    obs: Floats | None
+    """API-4 does not send it. There the agent always asks once more, even if it is about to leave."""
+    reward: float
+    interrupted: bool
+
+
+class Roster:
+    """A life keeps its row until it ends: an agent that is absent without an end is merely waiting.
+
+    :param room: the number of rows; None is one for each agent in ``first``
+    """
+
+    def __init__(self, first: Decisions, room: int | None = None) -> None:
+        self.size = room or len(first.ids)
+        self.obs: Floats = np.zeros((self.size, first.obs.shape[1]), np.float32)
+        self.allowed = None if first.allowed is None else np.ones((self.size, first.allowed.shape[1]), bool)
+        self.row_of: dict[int, int] = {}
+        self.outside: set[int] = set()
+        """The agents whose life began while no row was free."""
+        self._last_id: list[int | None] = [None] * self.size
+        self._may_have_left: set[int] = set()
+        self._advance_reward = np.zeros(self.size)
+        """What came with a life's first decision. It counts with the first step of that life."""
+        self.advance([], first)
+
+    @property
+    def living(self) -> int:
+        return len(self.row_of) + len(self.outside)
+
+    def advance(self, endings: Sequence[Ending], decisions: Decisions) -> Step:
+        """One step: the ends since the last decisions, and then these."""
+        step = Step(self.obs.copy(), np.zeros(self.size), self._nobody(), self._nobody(), self.obs.copy())
+        for ending in endings:
+            self._end(ending, step)
+        going_on = np.array([agent in self.row_of for agent in decisions.ids])
+        if not going_on.all():
+            self._seat(decisions.ids)
+        self._may_have_left.difference_update(decisions.ids)
+        self._may_have_left.update(ending.id for ending in endings if ending.obs is None)
+        self.decisions = decisions
+        self.rows: Array = np.array([self.row_of.get(agent, NO_ROW) for agent in decisions.ids])
+        """For each of the ``decisions``."""
+        self._take(decisions, going_on, step)
+        self.obs = step.obs
+        return step
+
+    def _end(self, ending: Ending, step: Step) -> None:
+        self.outside.discard(ending.id)
+        row = self.row_of.pop(ending.id, None)
+        if row is None:  # a life that never asked for a decision
+            return
+        step.reward[row] = ending.reward
+        (step.truncated if ending.interrupted else step.terminated)[row] = True
+        if ending.obs is not None:
+            step.final_obs[row] = ending.obs
+
+    def _seat(self, ids: list[int]) -> None:
+        """An agent gets the row of its last life if it can, and else the lowest that is free."""
+        newcomers = [agent for agent in ids if agent not in self.row_of and agent not in self.outside]
+        free = sorted({*range(self.size)} - {*self.row_of.values()})
+        for row in list(free):
+            if (agent := self._last_id[row]) is not None and agent in newcomers:
+                self.row_of[agent] = row
+                free.remove(row)
+        for agent in (agent for agent in newcomers if agent not in self.row_of):
+            row = free.pop(0) if free else self._evict(ids)
+            if row == NO_ROW:
+                self.outside.add(agent)
+            else:
+                self._last_id = [None if last == agent else last for last in self._last_id]
+                self.row_of[agent], self._last_id[row] = row, agent
+
+    def _evict(self, present: list[int]) -> int:
+        silent = self._may_have_left.intersection(self.row_of).difference(present)
+        return self.row_of.pop(min(silent, key=self.row_of.__getitem__)) if silent else NO_ROW
+
+    def _take(self, decisions: Decisions, going_on: Flags, step: Step) -> None:
+        seated = self.rows != NO_ROW
+        asking, old, new = self.rows[seated], self.rows[going_on], self.rows[seated & ~going_on]
+        step.obs[asking] = decisions.obs[seated]
+        step.final_obs[old], step.reward[old] = decisions.obs[going_on], decisions.reward[going_on]
+        if self.allowed is not None and decisions.allowed is not None:
+            self.allowed = self.allowed.copy()
+            self.allowed[asking] = decisions.allowed[seated]
+        moved = step.done
+        moved[old] = True
+        step.reward[moved] += self._advance_reward[moved]
+        self._advance_reward[moved] = 0
+        self._advance_reward[new] = decisions.reward[seated & ~going_on]
+        self.idle = None if moved.all() else ~moved
+        self.turns = None if len(asking) == self.size else self._turns(asking)
+
+    def _turns(self, asking: Array) -> Turns:
+        turns = Turns(self._nobody(), ~self._nobody())
+        turns.asking[asking] = True
+        turns.vacant[[row for agent, row in self.row_of.items() if agent not in self._may_have_left]] = False
+        turns.vacant[asking] = False
+        return turns
+
+    def _nobody(self) -> Flags:
+        return np.zeros(self.size, bool)
+
+    @property
+    def in_step(self) -> bool:
+        """Whether the latest step was one of all agents, and all ask again."""
+        return self.idle is None and self.turns is None and not self.outside
+
+
+def out_of_step(roster: Roster, discrete: bool) -> SceneError:
+    """For a caller that needs a step of every agent each time."""
+    known = int((roster.rows != NO_ROW).sum())
+    newcomers = f", and so did {len(roster.rows) - known} more" if roster.outside else ""
+    remedy = "Use env=unity with algo=sac, algo=td3 or algo=ddpg, and without env.wrappers."
+    if discrete:
+        remedy = "Only SAC, TD3 and DDPG learn from such agents, and they need continuous actions."
+    return SceneError(
+        f"{known} of the scene's {roster.size} agents asked for a decision{newcomers}: "
+        f"its agents decide apart, or come and go. {remedy}"
+    )
