@@ -19,6 +19,7 @@ from sb3_control.config.overrides import prepare
 from sb3_control.errors import Interrupted
 from sb3_control.runs.directory import Run
 from sb3_control.wrappers import TimeLimit
+from tests.players import make_player
 
 ROOT = Path(__file__).parents[1]
 ALGOS = ["ddpg", "td3", "sac", "ppo", "a2c"]
@@ -135,3 +136,9 @@ def contents(directory):
 def same_weights(first, second):
     weights = [Run(run.path).policy("last")["weights"] for run in (first, second)]
     return all(weights[0][name].equal(weights[1][name]) for name in weights[0])
+
+
+def in_player(folder, algo, protocol="ticks", **quirks):
+    """A tiny run on a stand-in player, of which nothing is known beforehand."""
+    task = ["env=unity", f"env.executable={make_player(folder, protocol, **quirks)}"]
+    return [*(override for override in tiny(algo) if not override.startswith("env.")), *task]

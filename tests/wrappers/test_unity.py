@@ -15,25 +15,10 @@ from sb3_control.wrappers.unity.executable import find_executable
 from sb3_control.wrappers import SceneEnv, SceneError, SceneVecEnv, UnityScene
 from tests.helpers import wait_for
 from tests.players import ROOT, make_player
+from tests.players.ticks import length
 
 both = pytest.mark.parametrize("protocol", ["api4", "mlagents"])
 STILL = np.zeros((4, 2))
-
-
-@pytest.fixture
-def launch(tmp_path):
-    """Opens scenes on stand-ins, and checks that none of their processes is left."""
-    scenes, before = [], set(psutil.Process().children())
-
-    def open_scene(kind, quirks=None, **options):
-        player = make_player(tmp_path, kind, **quirks or {})
-        scenes.append(UnityScene(player, log_file=tmp_path / "player.log", **options))
-        return scenes[-1]
-
-    yield open_scene
-    for scene in scenes:
-        scene.close()
-    assert set(psutil.Process().children()) <= before
 
 
 def free_port():
@@ -258,3 +243,72 @@ def test_the_genuine_client_sees_what_we_see(launch, tmp_path):
         theirs["local_done"][1:] == theirs["max_reached"][1:] == [step.truncated.tolist() for step in steps]
     )
     assert theirs["local_done"][1001] == [True] * 3
+
+
+@both
+def test_a_proxy_does_not_come_between_us_and_the_player(launch, protocol, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_grpc_proxy", "example.org")
+    assert launch(protocol).num_agents == 4
+
+
+def test_the_stand_in_heeds_a_proxy_and_survives_a_failed_handshake(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        proxy.settimeout(60)
+        variables = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+        variables["http_proxy"] = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        command = [make_player(tmp_path, "api4"), "--port", "5005"]
+        with subprocess.Popen(command, cwd=tmp_path, env=variables) as player:
+            with proxy.accept()[0] as call:
+                request = call.recv(100)
+            with pytest.raises(subprocess.TimeoutExpired):
+                player.wait(0.5)
+            player.kill()
+    assert request.startswith(b"CONNECT localhost:5005")
+
+
+def test_hybrid_actions_are_refused(launch):
+    with pytest.raises(SceneError, match=r"hybrid actions: 2 continuous.*\[3\]"):
+        launch("mlagents", {"hybrid": True})
+
+
+def test_a_slow_time_scale_is_said_and_areas_are_asked_for(launch, caplog, tmp_path):
+    launch("mlagents", time_scale=0.5, num_areas=6, reset_parameters={"mass": (1, 2)})
+    log = (tmp_path / "player.log").read_text()
+    assert "no time scale under 1" in caplog.text and "num_areas 6" in log and "sampler mass 0 1.0 2.0" in log
+    with pytest.raises(SceneError, match=r"API-4.*num_areas"):
+        launch("api4", num_areas=2)
+
+
+def test_an_api4_range_is_drawn_anew_for_each_episode(launch, tmp_path):
+    scene = launch("api4", {"lives": [2, 2]}, reset_parameters={"goal_size": (3, 4)})
+    assert [scene.step(np.zeros((2, 2))).done.all() for _ in range(4)] == [False, True] * 2
+    lines = (tmp_path / "player.log").read_text().splitlines()
+    sizes = [json.loads(line[11:])["goal_size"] for line in lines if line.startswith("parameters")]
+    assert len(set(sizes)) == 3 and all(3 <= size <= 4 for size in sizes)
+
+
+def test_a_late_behaviour_is_found_beside_one_with_a_camera(launch):
+    scene = launch("ticks", {"late": 30}, behavior="Ticks")
+    assert scene.layout.sensors == [(2,), (2, 2)] and scene.reset()[:, 0].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_life_counts_its_first_reward_and_on_request_its_groups(launch, caplog, shared):
+    env = SceneVecEnv(launch("ticks", {"agents": [[5]], "bonus": 0.5, "grouped": True}, group_reward=shared))
+    env.reset()
+    lives = [info["episode"] for _ in range(12) for info in env.step(np.zeros((1, 2)))[3] if info]
+    assert [life["r"] for life in lives] == [shared * (0.5 + life * length(life)) for life in (1, 2, 3)]
+    assert caplog.text.count("env.group_reward=true") == (not shared)
+
+
+def test_two_equal_groups_that_take_turns_do_not_pass_for_one(launch):
+    scene = launch("ticks", {"agents": [[2, 0], [2, 0], [2, 1], [2, 1]]})
+    with pytest.raises(SceneError, match=r"0 of the scene's 2 agents.*2 more.*algo=sac"):
+        scene.step(np.zeros((2, 2)))
+
+
+def test_a_masked_choice_is_never_sent_whoever_makes_it(launch, caplog):
+    scene = launch("ticks", {"branches": [3, 2]})
+    rewards = np.concatenate([scene.step(np.array([[2, 1]] * 3)).reward for _ in range(20)])
+    assert set(rewards) == {0, 1, 2} and not scene.restarts and caplog.text.count("masked choices") == 1

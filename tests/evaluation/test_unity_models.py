@@ -1,0 +1,228 @@
+"""The file that Unity runs, held to the rules of ML-Agents' loader; and those that its trainer writes."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from onnx import TensorProto, helper
+
+from sb3_control import evaluate, export, load_policy
+from sb3_control.errors import UserError
+from sb3_control.runs.state import save_state
+from tests.evaluation.test_foreign import USUAL, actor, saved_model
+from tests.helpers import ALGOS, ROOT, in_player, pendulum, tiny, train_run
+
+IN_EVERY_RUNTIME = """Gemm MatMul Add Sub Mul Div Pow Sqrt Exp Neg Min Max Clip Concat Slice Split Gather
+Squeeze Unsqueeze Reshape Cast Identity ReduceMean BatchNormalization Relu LeakyRelu Elu Sigmoid Tanh
+ArgMax Flatten"""
+
+
+def for_unity(source, folder, *more):
+    export.main([f"policy={source}", f"out={folder / 'unity.onnx'}", "format=mlagents", *more])
+    return folder / "unity.onnx"
+
+
+def shape(value):
+    return [(dim.dim_param and "batch") or dim.dim_value for dim in value.type.tensor_type.shape.dim]
+
+
+def as_unity_runs(path, sensors, size, obs, allowed=None):
+    """Check every rule, and return the actions. ``size`` is a count, or a list of branches."""
+    model = onnx.load(path)
+    onnx.checker.check_model(model, full_check=True)
+    graph, kind = model.graph, "continuous" if allowed is None else "discrete"
+    assert [(each.domain, each.version) for each in model.opset_import] == [("", 9)]
+    assert {node.op_type for node in graph.node} <= set(IN_EVERY_RUNTIME.split())
+    assert all(len(node.input) == 1 for node in graph.node if node.op_type == "Clip")
+    feed = dict(
+        zip(
+            sensors,
+            np.split(obs, np.cumsum([np.prod(s) for s in sensors.values()])[:-1], axis=1),
+            strict=True,
+        )
+    )
+    feed = {name: values.reshape(-1, *sensors[name]) for name, values in feed.items()}
+    feed |= {} if allowed is None else {"action_masks": allowed.astype(np.float32)}
+    assert {each.name: shape(each) for each in graph.input} == {
+        name: ["batch", *values.shape[1:]] for name, values in feed.items()
+    }
+    assert {each.type.tensor_type.elem_type for each in graph.input} == {TensorProto.FLOAT}
+    version = 2 if "vector_observation" in sensors else 3
+    constants = {"version_number": [version], "memory_size": [0], f"{kind}_action_output_shape": [size]}
+    actions = [f"{kind}_actions", f"deterministic_{kind}_actions"]
+    assert {each.name for each in graph.output} == {*constants, *actions}
+    assert [shape(each) for each in graph.output if each.name in actions] == [
+        ["batch", np.size(size) if allowed is not None else size]
+    ] * 2
+    weights = {weight.name: onnx.numpy_helper.to_array(weight) for weight in graph.initializer}
+    stored = {node.output[0]: weights.get(node.input[0]) for node in graph.node if node.op_type == "Identity"}
+    session = onnxruntime.InferenceSession(path)
+    on_zeros = session.run(list(constants), {name: 0 * values[:1] for name, values in feed.items()})
+    for (name, value), computed in zip(constants.items(), on_zeros, strict=True):
+        assert computed.tolist() == stored[name].tolist() == value and computed.dtype == np.float32
+    usual, noiseless = session.run(actions, feed)
+    assert np.array_equal(usual, noiseless) and usual.dtype == (np.float32 if allowed is None else np.int64)
+    return usual
+
+
+def probes(size):
+    return np.random.default_rng(3).normal(0, 5, (200, size)).astype(np.float32)
+
+
+def check_continuous(source, path, sensors, size=4, **options):
+    obs = probes(sum(np.prod(each) for each in sensors.values()))
+    np.testing.assert_allclose(
+        as_unity_runs(path, sensors, size, obs), load_policy(source, **options)(obs), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("algo", [*ALGOS, "tqc"])
+def test_every_algorithm_becomes_a_model_for_unity(trained, tmp_path, algo):
+    run = trained(algo)
+    check_continuous(run, for_unity(run.path, tmp_path), {"obs_0": (33,)})
+
+
+@pytest.mark.parametrize(
+    ("algo", "options"),
+    [
+        ("trpo", ["net.norm=layer", "net.activation=silu"]),
+        ("ppo", ["algo.use_sde=true", "+algo.policy_kwargs.squash_output=true", "net.activation=leaky_relu"]),
+        ("sac", ["algo.use_sde=true", "net.norm=batch"]),
+    ],
+)
+def test_so_does_any_network_with_its_action_range(tmp_path, algo, options):
+    settings = [*pendulum("a2c" if algo == "trpo" else algo), f"algo={algo}", *options, "episodes=1"]
+    run = train_run(tmp_path / "run", *settings)
+    check_continuous(
+        run, for_unity(run.path, tmp_path, "sensors=[2,[1,1]]"), {"obs_0": (2,), "obs_1": (1, 1)}, 1
+    )
+
+
+def test_so_do_a_released_run_a_course_actor_and_a_zip(tmp_path):
+    from stable_baselines3 import A2C
+
+    old = ROOT / "tests/fixtures/run_format_1"
+    check_continuous(old, for_unity(old, tmp_path), {"obs_0": (33,)})
+    torch.save(actor(*USUAL)[0], course := tmp_path / "actor.pth")
+    check_continuous(course, for_unity(course, tmp_path), {"obs_0": (33,)})
+    saved_model(tmp_path, A2C, "Pendulum-v1")
+    check_continuous(
+        tmp_path / "model.zip",
+        for_unity(tmp_path / "model.zip", tmp_path, "trust=true"),
+        {"obs_0": (3,)},
+        1,
+        trust=True,
+    )
+
+
+def test_a_run_has_an_input_per_sensor_and_one_that_stored_none_has_version_2(tmp_path, capsys):
+    settings = in_player(tmp_path, "a2c")
+    run = train_run(tmp_path / "run", *settings, "episodes=2")
+    check_continuous(run, for_unity(run.path, tmp_path), {"obs_0": (2,), "obs_1": (2, 2)}, 2)
+    assert "sensors of 2, 2x2 values, and 2 continuous" in capsys.readouterr().out
+    saved = run.policy("best")
+    del saved["layout"]
+    save_state(run.policy_path("best"), saved)
+    check_continuous(run, for_unity(run.path, tmp_path), {"vector_observation": (6,)}, 2)
+    assert evaluate(load_policy(tmp_path / "unity.onnx"), *settings[-2:], episodes=1).scores == [23 / 3]
+
+
+def test_no_export_makes_a_masked_choice(tmp_path, caplog):
+    settings = in_player(tmp_path, "ppo", branches=[3, 2])
+    run, obs = train_run(tmp_path / "run", *settings, "episodes=2"), probes(6)
+    wanted = np.random.default_rng(0).integers([3, 2], size=(len(obs), 2))
+    only = np.hstack([np.eye(3)[wanted[:, 0]], np.eye(2)[wanted[:, 1]]])
+    path = for_unity(run.path, tmp_path)
+    assert np.array_equal(as_unity_runs(path, {"obs_0": (2,), "obs_1": (2, 2)}, [3, 2], obs, only), wanted)
+    for name in ("plain.onnx", "plain.zip"):
+        export.main([f"run_dir={run.path}", f"out={tmp_path / name}"])
+    for source in (run, path, tmp_path / "plain.onnx", tmp_path / "plain.zip"):
+        policy = load_policy(source, trust=True)
+        assert np.array_equal(policy.predict(obs, action_masks=only)[0], wanted)
+        assert np.array_equal(policy(obs), load_policy(run)(obs))
+    assert evaluate(load_policy(path), *settings[-2:], episodes=2).scores and "masked" not in caplog.text
+
+
+def test_a_gymnasium_tasks_choices_get_masks_too(tmp_path):
+    run = train_run(tmp_path / "run", *tiny("a2c"), "env=CartPole-v1", "env.goal_size=null", "episodes=1")
+    path, obs = for_unity(run.path, tmp_path), probes(4)
+    actions = as_unity_runs(path, {"obs_0": (4,)}, [2], obs, np.ones((len(obs), 2)))
+    assert np.array_equal(actions[:, 0], load_policy(run)(obs))
+
+
+@pytest.mark.parametrize(
+    ("option", "more", "message"),
+    [
+        ("env.frame_stack=3", [], "Stacked Vectors to 3"),
+        ("env.wrappers=[gymnasium.wrappers.vector.NormalizeObservation]", ["trust=true"], "Unity cannot run"),
+        ("seed=1", ["sensors=[30,2]"], "hold 32 values.*takes 33"),
+    ],
+)
+def test_what_unity_cannot_supply_is_refused_with_the_remedy(tmp_path, option, more, message):
+    run = train_run(tmp_path / "run", *tiny("a2c"), option, "episodes=1")
+    with pytest.raises(UserError, match=message):
+        for_unity(run.path, tmp_path, *more)
+    assert not (tmp_path / "unity.onnx").exists()
+
+
+def trainers_model(path, discrete=False, more_inputs=(), orphan=False):
+    """As ``mlagents-learn`` names things. It repeats its cue, or makes the last choice that is allowed."""
+    inputs = {"obs_1": [2, 2], "obs_0": [2], **dict(more_inputs)} | (
+        {"action_masks": [5]} if discrete else {}
+    )
+    weights = {
+        "rows": np.array([-1, 4]),
+        "rank": np.arange(1, 6, dtype="f"),
+        "sizes": np.array([[3, 2]], "f"),
+    }
+    if discrete:
+        nodes = [
+            helper.make_node("Mul", ["action_masks", "rank"], ["ranks"]),
+            helper.make_node("Split", ["ranks"], ["a", "b"], axis=1, split=[3, 2]),
+            *(helper.make_node("ArgMax", [name], [name * 2], axis=1) for name in "ab"),
+            helper.make_node("Concat", ["aa", "bb"], ["discrete_actions"], axis=1),
+            helper.make_node("Identity", ["sizes"], ["discrete_action_output_shape"]),
+        ]
+        outputs = {"discrete_actions": TensorProto.INT64, "discrete_action_output_shape": TensorProto.FLOAT}
+    else:
+        nodes = [
+            helper.make_node("Reshape", ["obs_1", "rows"], ["flat"]),
+            helper.make_node(
+                "Slice", ["flat"], ["deterministic_continuous_actions"], starts=[2], ends=[4], axes=[1]
+            ),
+            helper.make_node("Neg", ["obs_0"], ["continuous_actions"]),
+        ]
+        outputs = dict.fromkeys(["continuous_actions", "deterministic_continuous_actions"], TensorProto.FLOAT)
+    outputs |= {"memory_size": TensorProto.FLOAT} if orphan else {}
+    graph = helper.make_graph(
+        nodes,
+        "trainer",
+        [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *dims])
+            for name, dims in inputs.items()
+        ],
+        [helper.make_tensor_value_info(name, kind, None) for name, kind in outputs.items()],
+        [onnx.numpy_helper.from_array(value, name) for name, value in weights.items()],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 9)], ir_version=4), path)
+    return path
+
+
+def test_the_trainers_models_play_with_sensors_and_masks(tmp_path, caplog):
+    policy, obs = load_policy(trainers_model(tmp_path / "a.onnx", orphan=True)), probes(6)
+    assert np.array_equal(policy(obs), obs[:, 4:]) and np.array_equal(policy.predict(obs)[0], -obs[:, :2])
+    policy = load_policy(trainers_model(tmp_path / "b.onnx", discrete=True))
+    played = evaluate(policy, *in_player(tmp_path, "ppo", branches=[3, 2])[-2:], episodes=10)
+    assert played.mean == pytest.approx(5, abs=0.7) and "masked" not in caplog.text
+    with pytest.raises(UserError, match="gives actions of MultiDiscrete"):
+        evaluate(policy, *in_player(tmp_path, "ppo", branches=[2, 3])[-2:])
+
+
+@pytest.mark.parametrize(
+    ("more_inputs", "message"),
+    [({"recurrent_in": [1, 8]}, "has a memory"), ({"obs_2": [3, 8, 8]}, "Only vector")],
+)
+def test_one_with_a_memory_or_a_camera_is_refused(tmp_path, more_inputs, message):
+    with pytest.raises(UserError, match=message):
+        load_policy(trainers_model(tmp_path / "a.onnx", more_inputs=more_inputs))

@@ -1,0 +1,199 @@
+"""Training in stand-in players: several at once, agents that decide apart, masks and statistics."""
+
+import json
+import os
+
+import numpy as np
+import psutil
+import pytest
+from sb3_control.wrappers.unity.channel import Channel
+
+from sb3_control import configure, evaluate, fit, load_policy, make_env
+from sb3_control.errors import UserError
+from tests.helpers import follow, in_player, same_weights, timeless, train_run
+from tests.players.ticks import length
+
+IN_TURN = [[2, 0], [2, 0], [2, 1], [2, 1]]
+COME_AND_GO = [[1, 0, 0, 2], [3, 1], [2, 0, 30, 4], [5, 2, 40], [1, 0, 45, 3], [2, 1, 50]]
+
+
+def transitions(run):
+    """Those that can be drawn."""
+    replay = np.load(run.checkpoints()[0] / "replay.npz")
+    drawn = replay["weights"].reshape(replay["valid"].shape) > 0
+    return {name: replay[name][drawn] for name in replay if replay[name].shape[:2] == drawn.shape}
+
+
+@pytest.mark.parametrize(
+    ("algo", "agents", "more"),
+    [
+        ("ddpg", IN_TURN, []),
+        ("sac", COME_AND_GO, ["env.frame_stack=2", "env.players=2"]),
+        ("td3", COME_AND_GO, ["env.max_episode_steps=4", "env.num_agents=6"]),
+    ],
+)
+def test_agents_that_decide_apart_are_never_mixed(tmp_path, capsys, algo, agents, more):
+    settings = [
+        *in_player(tmp_path, algo, agents=agents),
+        "algo.buffer_size=3000",
+        "normalize.obs=false",
+        *more,
+    ]
+    run = train_run(tmp_path / "run", *settings, "episodes=12", "algo.n_steps=3")
+    seen = transitions(run)
+    before, after = seen["observations"][:, -6:], seen["next_observations"][:, -6:]
+    life = before[:, 0]
+    assert (after[:, 0] == life).all() and (after[:, 1] == before[:, 1] + 1).all()
+    assert (after[:, 3] == before[:, 3]).all() and (seen["rewards"] == life).all()
+    np.testing.assert_allclose(after[:, 2], seen["actions"][:, 0], atol=1e-6)
+    assert len(life) == int(run.checkpoints()[0].name.rpartition("-")[2]) > 50
+    assert run.summary["updates"] < 0.75 * len(life) and "Warning" not in capsys.readouterr().out
+    if "env.frame_stack=2" in more:
+        older, is_first = seen["observations"][:, :6], before[:, 1] == 0
+        assert not older[is_first].any() and (older[~is_first, :2] == before[~is_first, :2] - [0, 1]).all()
+    if "env.max_episode_steps=4" in more:
+        # A life that is cut while it waits must end its column's return too.
+        replay = np.load(run.checkpoints()[0] / "replay.npz")
+        goes_on = (replay["dones"][:-1] == 0) & replay["valid"][:-1] & replay["valid"][1:]
+        assert (replay["next_observations"][:-1][goes_on] == replay["observations"][1:][goes_on]).all()
+    else:
+        returns = {life * length(life) for life in range(1000)}
+        assert all({row.min, row.max} <= returns for row in run.scores()) and len(run.scores()) == 12
+
+
+def test_such_a_run_resumes_plays_and_warns_when_it_has_no_room(tmp_path, capsys):
+    settings = in_player(tmp_path, "sac", agents=IN_TURN)
+    run = train_run(tmp_path / "run", *settings, "episodes=2", "normalize.obs=true")
+    follow(capsys.readouterr().out, "Next: ", "episodes=1", "render=false")
+    assert "episode 1  score 9.75 (4.00 to 16.00)" in capsys.readouterr().out
+    run = fit(f"resume={run.path}", "episodes=4")
+    assert run.meta["num_agents"] == 4 and len(run.scores()) == 4
+    assert run.policy("last")["normalizer"]["obs"]["count"] < 1.5 * run.summary["env_steps"] + 10
+    train_run(tmp_path / "tight", *settings, "episodes=2", "env.num_agents=2")
+    assert capsys.readouterr().out.count("Make room") == 1
+
+
+def test_on_policy_refuses_them_and_names_what_works(tmp_path):
+    with pytest.raises(UserError, match=r"decide apart.*algo=sac"):
+        train_run(tmp_path / "run", *in_player(tmp_path, "ppo", agents=IN_TURN))
+
+
+def test_players_get_all_commands_first_and_one_that_dies_costs_only_its_own_lives(tmp_path, monkeypatch):
+    fault = {"fault": "exit", "fault_at": 7, "only_seed": 11}
+    settings = [*in_player(tmp_path, "ppo", "mlagents", lives=[5, 5], **fault), "seed=10", "env.players=3"]
+    events, before = [], set(psutil.Process().children())
+    for name in ("send", "receive"):
+        real = getattr(Channel, name)
+        monkeypatch.setattr(
+            Channel, name, lambda *args, real=real: events.append(real.__name__[0]) or real(*args)
+        )
+    ages = []
+    run = train_run(
+        tmp_path / "run",
+        *settings,
+        "episodes=3",
+        "normalize.obs=false",
+        callback=lambda seen, _: ages.append(seen["new_obs"][::2, 1].tolist()) or True,
+    )
+    assert ages[5:8] == [[1, 1, 1], [2, 0, 2], [3, 1, 3]] and "".join(events).count("sss") >= len(ages)
+    assert [row[1:4] for row in run.scores()] == [(5, 5, 5)] * 3 and run.meta["num_agents"] == 6
+    logs = {log.name: log.read_text().splitlines() for log in run.path.glob("player*.log")}
+    seeds = {name: lines[1].split()[1] for name, lines in logs.items()}
+    assert seeds == {
+        "player.log": "10",
+        "player-2.1.log": "11",
+        "player-2.log": "1000014",
+        "player-3.log": "12",
+    }
+    assert len({lines[0].split()[3] for lines in logs.values()}) == 4
+    assert set(psutil.Process().children()) <= before
+
+
+def test_if_one_player_cannot_start_none_is_left(tmp_path):
+    before = set(psutil.Process().children())
+    settings = in_player(tmp_path, "ppo", "api4", fault="exit", fault_times=1)
+    with pytest.raises(UserError, match="exited with code 3"):
+        train_run(tmp_path / "run", *settings, "env.players=3")
+    assert set(psutil.Process().children()) <= before
+
+
+def test_updates_fall_within_the_players_step_and_a_seed_gives_one_result(tmp_path, monkeypatch):
+    from sb3_control.agents import SAC
+
+    events, settings = [], ["algo.train_freq=2", "algo.gradient_steps=4", "algo.use_sde=true", "episodes=6"]
+    for owner, name in ((Channel, "send"), (Channel, "receive"), (SAC, "_sample")):
+        real = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *args, real=real: events.append(real.__name__[0]) or real(*args)
+        )
+    runs = [
+        train_run(
+            tmp_path / f"run{index}",
+            *in_player(tmp_path, "sac", "api4", sleep=sleep),
+            *settings,
+            "env.num_agents=4",
+        )
+        for index, sleep in enumerate([0, 0.003])
+    ]
+    assert same_weights(*runs) and timeless(runs[0]) == timeless(runs[1])
+    assert "".join(events).count("s__r") == runs[0].summary["updates"] > 20
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+def test_discrete_branches_are_learnt_and_no_masked_choice_is_made(tmp_path, capsys, caplog, algo):
+    settings = in_player(tmp_path, algo, branches=[3, 2], agents=[[1]] * 16)
+    run = train_run(
+        tmp_path / "run", *settings, "episodes=40", "algo.learning_rate=0.01", "algo.ent_coef=0.01"
+    )
+    late = np.mean([row.score for row in run.scores()[-15:]])
+    assert run.scores()[0].score < 4 and late > 4.8  # chance gives 2.8, and the best policy 6
+    for deterministic in (False, True):
+        assert evaluate(load_policy(run), settings[-1], episodes=3, deterministic=deterministic).mean > 3.5
+    assert "masked choices" not in capsys.readouterr().out + caplog.text
+
+
+def test_maskable_ppo_finds_the_masks_and_off_policy_names_ppo(tmp_path, caplog):
+    from sb3_contrib import MaskablePPO
+
+    settings = in_player(tmp_path, "sac", branches=[3, 2])
+    env = make_env(*settings)
+    model = MaskablePPO("MlpPolicy", env, n_steps=8, batch_size=24, n_epochs=1).learn(48)
+    played = evaluate(model, *settings[-2:], episodes=1)
+    env.close()
+    assert played.scores and "masked choices" not in caplog.text
+    with pytest.raises(UserError, match="algo=ppo"):
+        train_run(tmp_path / "run", *settings)
+
+
+def test_statistics_are_logged_and_a_projects_own_channel_is_heard(tmp_path, capfd, monkeypatch):
+    (tmp_path / "own_channel.py").write_text(
+        "import uuid\nfrom mlagents_envs.side_channel import SideChannel\n"
+        "class Own(SideChannel):\n    heard = []\n"
+        "    def __init__(self): super().__init__(uuid.UUID(int=7))\n"
+        "    def on_message_received(self, message): self.heard.append(message.read_int32())\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = [
+        *in_player(tmp_path, "a2c", agents=[[1]], statistics=True),
+        "env.side_channels=[own_channel.Own]",
+    ]
+    run = train_run(tmp_path / "run", *settings, "episodes=2")
+    second = json.loads((run.path / "info.jsonl").read_text().splitlines()[1])
+    assert second == {"episode": 2, "player/Goal/Mean": 3, "player/Tick": 10, "player/Count": 5}
+    assert __import__("own_channel").Own.heard[:3] == [1, 2, 3] and "channel" not in capfd.readouterr().err
+    with pytest.raises(UserError, match="trust=true"):
+        load_policy(run)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["env.players=2"], "for a Unity player"),
+        (["env=unity", "env.editor=true", "env.players=2"], "Editor is one player"),
+        (["env=unity", f"env.executable={os.devnull}", "env.players=2", "env.port=65535"], "no room"),
+        (["env=unity", "env.editor=true", "+env.reset_parameters.mass=[3,1]"], r"\[low,high\]"),
+    ],
+)
+def test_what_cannot_work_is_refused(overrides, message):
+    with pytest.raises(UserError, match=message):
+        configure(*overrides)
