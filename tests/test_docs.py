@@ -96,6 +96,7 @@ def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
     make_player(tmp_path, "api4", "Reacher_Linux/Reacher.x86_64", task="reacher")
+    editor = f"env.executable={make_player(tmp_path, 'ticks')}"
     bring_files(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     for line in "".join(blocks("sh")).splitlines():
@@ -103,7 +104,8 @@ def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
             if match[1] == ".unityagents":
                 assert shell(*shlex.split(match[2]), module="sb3_control.unityagents", cwd=tmp_path)[0] == 0
                 continue
-            arguments = [*shlex.split(match[2], comments=True), *TINY.get(match[1], [])]
+            typed = match[2].replace("env.editor=true", editor)
+            arguments = [*shlex.split(typed, comments=True), *TINY.get(match[1], [])]
             arguments += ["algo.n_steps=16"] * ("algo=ppo" in arguments)  # a run waits for its rollout
             arguments = [argument.replace("outputs/RUN", "outputs/first") for argument in arguments]
             command(*arguments, module=f"sb3_control{match[1] or '.__main__'}")
@@ -120,6 +122,7 @@ def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
         "arms.gif",
         "comparison",
         "actor.onnx",
+        "Ball.onnx",
         "dock.onnx",
         "model.onnx",
         "policy.onnx",
