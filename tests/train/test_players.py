@@ -197,3 +197,9 @@ def test_statistics_are_logged_and_a_projects_own_channel_is_heard(tmp_path, cap
 def test_what_cannot_work_is_refused(overrides, message):
     with pytest.raises(UserError, match=message):
         configure(*overrides)
+
+
+def test_an_unknown_channel_is_mentioned_once_with_the_remedy(tmp_path, capfd):
+    train_run(tmp_path / "run", *in_player(tmp_path, "a2c", statistics=True), "episodes=2")
+    printed = "".join(capfd.readouterr())
+    assert printed.count("Unknown side channel") == printed.count("env.side_channels registers") == 1

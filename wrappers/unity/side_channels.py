@@ -59,7 +59,8 @@ _logged: set[str] = set()
 
 
 def _once_each(record: logging.LogRecord) -> bool:
-    """The library warns of an unknown channel at each of its messages."""
-    is_new = record.getMessage() not in _logged
-    _logged.add(record.getMessage())
-    return is_new
+    """The library warns of an unknown channel at each of its messages. We say it once, in its place."""
+    if (message := record.getMessage()) not in _logged:
+        _logged.add(message)
+        logging.getLogger("sb3_control").warning("%s env.side_channels registers one.", message)
+    return False
