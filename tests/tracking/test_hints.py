@@ -38,5 +38,7 @@ def test_a_lost_player_leaves_a_checkpoint_and_commands_that_work(tmp_path, caps
     assert run.policy("last")["env_steps"] >= run.scores()[-1].env_steps == 30
     follow(str(error.value), "Continue: ")
     assert [row.score for row in run.scores()] == [5] * 4
-    follow(capsys.readouterr().out, "Next: ", "episodes=1", "render=false", f"report={tmp_path}/report.json")
+    more = ["episodes=1", "render=false", f"report={tmp_path}/report.json"]
+    # In its new working directory it dies once more, while its agents are being counted.
+    follow(capsys.readouterr().out, "Next: ", *more, "env.max_restarts=1")
     assert '"Unity"' in (tmp_path / "report.json").read_text()
