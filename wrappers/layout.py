@@ -27,6 +27,8 @@ class Layout:
 
     KEY = "sb3_control_layout"
     """The attribute of an exported model, and the metadata of an ONNX file, that holds ``get_state()``."""
+    MASKS = "action_masks"
+    """The input of an ONNX file that takes the choices allowed."""
 
     def __init__(
         self,

@@ -73,12 +73,13 @@ class SceneVecEnv(VecEnv):
             done |= invalid
             reward[invalid] = 0
         if done.any():
-            self._describe_ends(infos, step, done, invalid)
+            self._describe_ends(infos, step, done, invalid, lost)
         return self.features(step.obs), reward, done, infos
 
-    def _describe_ends(self, infos: list[Info], step: Step, done: Flags, invalid: Flags | None) -> None:
+    def _describe_ends(
+        self, infos: list[Info], step: Step, done: Flags, invalid: Flags | None, lost: Flags | None
+    ) -> None:
         final_obs, life_over = self.features(step.final_obs), step.done
-        lost = self.scene.lost(step)
         for agent in np.flatnonzero(done):
             void = invalid is not None and bool(invalid[agent])
             infos[agent] |= {

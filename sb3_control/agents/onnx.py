@@ -21,8 +21,6 @@ from .masked import masked_logits
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-MASKS = "action_masks"
-
 
 class Predict(nn.Module):
     """What an SB3 policy's ``predict`` does once it has a tensor: act, and rescale what was squashed.
@@ -114,7 +112,7 @@ def write_onnx(model: BaseAlgorithm | Actor, path: Path) -> None:
     actor = actor_of(model)
     shapes = {"observations": actor.layout.observation_space.shape}
     if actor.layout.masked:
-        shapes[MASKS] = (sum(actor.layout.branches),)
+        shapes[Layout.MASKS] = (sum(actor.layout.branches),)
     save(traced(actor, shapes, "actions", opset=17), actor.layout, path)
 
 

@@ -11,7 +11,8 @@ from gymnasium.spaces import Box
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from .onnx import MASKS, Actor, Predict, inner_bounds, save, traced
+from ..wrappers import Layout
+from .onnx import Actor, Predict, inner_bounds, save, traced
 
 OPSET = 9
 """Barracuda's choice, which Sentis and the Inference Engine take too."""
@@ -51,7 +52,7 @@ def write_unity_onnx(actor: Actor, sensors: Sequence[tuple[int, ...]], path: Pat
     shapes = {f"obs_{index}": shape for index, shape in enumerate(sensors)}
     shapes = shapes or {"vector_observation": layout.observation_space.shape}
     kind = "discrete" if branches else "continuous"
-    masks = {MASKS: (sum(branches),)} if branches else {}
+    masks = {Layout.MASKS: (sum(branches),)} if branches else {}
     model = traced(_Agent(actor, list(shapes.values())), shapes | masks, f"{kind}_actions", OPSET)
     graph = model.graph
     _store_constants(graph)

@@ -19,7 +19,7 @@ from ..errors import UserError
 from ..runs.directory import Run
 from ..wrappers import Array, Layout
 from .onnx_file import onnx_policy
-from .policies import kind_of, read_policy, trusted_config
+from .policies import Kind, kind_of, read_policy, trusted_config
 from .policy import Policy
 from .unity_export import Sensors, check_for_unity, sensors_of
 
@@ -43,7 +43,8 @@ class Exported(NamedTuple):
 
 def export_policy(source: Path, out: Path, options: PolicyFile) -> Exported:
     """Write ``out`` only if it acts as the policy in ``source`` does."""
-    suffix, kind = _check_request(source, out, options), kind_of(source)
+    suffix, kind = out.suffix.lower(), kind_of(source)
+    _check_request(source, kind, out, options)
     if kind != "run" or options.layers or options.normalizer:
         policy, moments = read_policy(source, options), None
         write: Write = partial(_as_onnx, policy) if policy.actor else partial(_copied, source)
@@ -56,18 +57,17 @@ def export_policy(source: Path, out: Path, options: PolicyFile) -> Exported:
     return _checked(policy, write, out, _probes(policy, moments))
 
 
-def _check_request(source: Path, out: Path, options: PolicyFile) -> str:
+def _check_request(source: Path, kind: Kind, out: Path, options: PolicyFile) -> None:
     suffix, for_unity = out.suffix.lower(), getattr(options, "format", None) == "mlagents"
     if suffix != ".onnx" and (suffix != ".zip" or for_unity):
         raise UserError(f"out={out} must end in .onnx{'' if for_unity else ' or .zip'}.")
     if getattr(options, "sensors", None) and not for_unity:
         raise UserError("sensors= is for format=mlagents.")
-    if suffix == ".zip" and kind_of(source) != "run":
+    if suffix == ".zip" and kind != "run":
         raise UserError(f"Only a run becomes a .zip. Give {source} an out=FILE.onnx.")
     if suffix == ".onnx":
         extras.require("onnx", "ONNX")
     files.check_writable(out)
-    return suffix
 
 
 def _run_policy(run: Run, options: PolicyFile) -> tuple[Policy, "BaseAlgorithm", Tree | None]:

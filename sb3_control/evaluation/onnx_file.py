@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError
-from ..wrappers import Array
-from .onnx_model import MASKS, OnnxModel
+from ..wrappers import Array, Layout
+from .onnx_model import OnnxModel
 from .policy import Policy, mask_input
 from .unity_file import is_unitys, unity_policy
 
@@ -17,7 +17,7 @@ def onnx_policy(path: Path) -> Policy:
     if is_unitys(model):
         return unity_policy(model)
     layout, inputs, outputs = model.layout, dict(model.inputs), model.outputs
-    takes_masks = bool(layout and inputs.pop(MASKS, None))
+    takes_masks = bool(layout and inputs.pop(Layout.MASKS, None))
     if [len(entry.shape) for entry in inputs.values()] not in ([1], [2]):
         found = ", ".join(f"{entry.name} {entry.shape}" for entry in inputs.values())
         raise UserError(f"{path} must have one input of shape (batch, observations), but has: {found}.")
@@ -29,7 +29,7 @@ def onnx_policy(path: Path) -> Policy:
 
     def act(obs: Array, allowed: Array | None = None) -> Array:
         if takes_masks and layout:
-            return model.run(result.name, {source.name: obs, MASKS: mask_input(allowed, obs, layout)})
+            return model.run(result.name, {source.name: obs, Layout.MASKS: mask_input(allowed, obs, layout)})
         if len(source.shape) == 1:
             return np.stack([run(row) for row in obs])
         if isinstance(batch := source.shape[0], int) and batch > 0:  # exported for one batch size

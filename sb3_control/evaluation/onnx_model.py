@@ -10,7 +10,6 @@ from .. import extras
 from ..errors import UserError
 from ..wrappers import Array, Layout
 
-MASKS = "action_masks"
 _TYPES = {"tensor(double)": np.float64, "tensor(float16)": np.float16}
 
 

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, MultiDiscrete
 
 from ..errors import UserError
 from ..wrappers import Array, Layout, SceneError
-from .onnx_model import MASKS, OnnxModel
+from .onnx_model import OnnxModel
 from .policy import Policy, mask_input
 
 _SENSOR = re.compile(r"obs_(\d+)|vector_observation")
@@ -32,8 +32,8 @@ def unity_policy(model: OnnxModel) -> Policy:
 
     def act(output: str, obs: Array, allowed: Array | None = None) -> Array:
         inputs = _split(obs, sensors)
-        if MASKS in model.inputs:
-            inputs[MASKS] = mask_input(allowed, obs, layout)
+        if Layout.MASKS in model.inputs:
+            inputs[Layout.MASKS] = mask_input(allowed, obs, layout)
         return layout.task_actions(model.run(output, inputs))
 
     return Policy(
@@ -43,7 +43,7 @@ def unity_policy(model: OnnxModel) -> Policy:
         sample=partial(act, sampled),
         features="inside the file",
         layout=layout,
-        takes_masks=kind == "discrete" and MASKS in model.inputs,
+        takes_masks=kind == "discrete" and Layout.MASKS in model.inputs,
     )
 
 
@@ -56,7 +56,7 @@ def _sensors(model: OnnxModel) -> dict[str, tuple[int, ...]]:
         shape, match = tuple(entry.shape[1:]), _SENSOR.fullmatch(name)
         if match and len(shape) in (1, 2) and all(isinstance(size, int) for size in shape):
             numbered[int(match[1] or 0)] = name, shape
-        elif name != MASKS:
+        elif name != Layout.MASKS:
             raise UserError(f"{model.path} takes {name} {entry.shape}. Only vector sensors and masks work.")
     return dict(numbered[number] for number in sorted(numbered))
 
@@ -71,8 +71,8 @@ def _layout(model: OnnxModel, sensors: dict[str, tuple[int, ...]], kind: str) ->
     """From one run on zeros, as Unity finds the sizes."""
     size = sum(map(math.prod, sensors.values()))
     inputs = _split(np.zeros((1, size)), sensors)
-    if MASKS in model.inputs:
-        inputs[MASKS] = np.ones((1, model.inputs[MASKS].shape[1]))
+    if Layout.MASKS in model.inputs:
+        inputs[Layout.MASKS] = np.ones((1, model.inputs[Layout.MASKS].shape[1]))
     count = model.run(f"{kind}_actions", inputs).size
     acted = (
         Box(-np.finfo("f").max, np.finfo("f").max, (count,))

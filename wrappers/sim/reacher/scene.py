@@ -61,7 +61,8 @@ class ReacherScene(Simulator):
     def _begin(self, agents: Flags) -> None:
         self.limbs[agents] = _AT_REST
         self.lives[agents] += 1
-        self._adopt(self._ranges)
+        if self._ranges:
+            self._adopt(self._ranges)
         for arm in np.flatnonzero(agents):
             rng = np.random.default_rng([*self.key, arm, self.lives[arm]])
             self.goals[arm] = rng.integers(360), rng.uniform(-1, 1) * self.goal_speed
