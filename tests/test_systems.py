@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -9,8 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 from numba.core import caching
+from sb3_control.wrappers.sim.compiled import _Herald
+from sb3_control.wrappers.sim.reacher import physics
 
 from sb3_control import files, fit, open_run, terminal, wrappers
+from sb3_control.agents import normalize
 from sb3_control.cli import launch
 from sb3_control.errors import Interrupted
 from tests.helpers import posix, tiny, train_run
@@ -122,3 +126,10 @@ def test_a_command_names_this_python_when_its_environment_is_not_active(monkeypa
     assert terminal.command("x") == "python -m x"
     monkeypatch.setenv("PATH", os.devnull)
     assert Path(terminal.command("x").removesuffix(" -m x").strip("'")).samefile(sys.executable)
+
+
+def test_compiling_a_simulator_is_announced_once(capsys):
+    herald = _Herald()
+    for kernel in (normalize._absorb, physics.step, physics.observe):
+        herald.on_start(SimpleNamespace(data={"dispatcher": kernel}))
+    assert re.fullmatch(r"Compiling the Reacher simulator once, for about \d+ s.\n", capsys.readouterr().err)

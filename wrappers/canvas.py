@@ -2,30 +2,35 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import product
 
 import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageDraw, ImageFont
 
 from .scene import Floats, Image
+from .view import View
 
 WIDTH, HEIGHT = 800, 480
 OVERSAMPLING = 2
 BACKGROUND = (243, 245, 248)
+TILES = ((232, 236, 241), (225, 230, 237))
 Colour = tuple[int, ...]
 Pixel = tuple[float, float]
 Point = Sequence[float] | Floats
 
 
 class Canvas:
-    """Unity's axes. ``line`` and ``shadow`` paint at once; solids are painted over them from far to near.
+    """Unity's axes. ``floor``, ``line`` and ``shadow`` paint at once; solids follow, from far to near.
 
     :param zoom: the focal length, in picture heights
     """
 
-    def __init__(self, eye: Point, target: Point, zoom: float) -> None:
-        self._eye, self._focus = np.array(eye, float), zoom * HEIGHT * OVERSAMPLING
-        forward = _unit(np.subtract(target, eye))
+    def __init__(self, eye: Point, target: Point, zoom: float, view: View | None = None) -> None:
+        view = view or View()
+        offset = view.turned(np.subtract(eye, target))
+        self._eye, self._focus = np.add(target, offset), view.zoom * zoom * HEIGHT * OVERSAMPLING
+        forward = _unit(-offset)
         right = _unit(np.cross((0, 1, 0), forward))
         self._axes = np.array([right, np.cross(forward, right), forward])
         self._picture = Pillow.new("RGB", (WIDTH * OVERSAMPLING, HEIGHT * OVERSAMPLING), BACKGROUND)
@@ -40,6 +45,14 @@ class Canvas:
             self._picture.height / 2 - self._focus * y / depth,
         )
         return list(zip(across.tolist(), down.tolist(), strict=True)), depth
+
+    def floor(self, height: float, size: float, across: range, along: range) -> None:
+        """Chequered tiles, of which (0, 0) lies around the origin."""
+        tiles = list(product(across, along))
+        corners = (np.array(tiles)[:, None] + [(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)]) * size
+        pixels, depths = self._project(np.insert(corners.reshape(-1, 2), 1, height, axis=1))
+        for index in np.flatnonzero(depths.reshape(-1, 4).min(axis=1) > 0.5):  # the others reach behind us
+            self._pen.polygon(pixels[4 * index : 4 * index + 4], TILES[sum(tiles[index]) % 2])
 
     def line(self, points: Sequence[Point] | Floats, colour: Colour) -> None:
         self._pen.line(self._project(points)[0], colour, OVERSAMPLING)

@@ -24,10 +24,10 @@ class Viewer:
         if mode == "human":
             from . import window
 
-            self._window = window.Window("sb3_control", scene.steps_per_second)
+            self._window = window.Window.onto(scene)
 
     def refresh(self) -> None:
-        if self._window and not self._window.show(self._scene.render()):
+        if self._window and not self._window.follow(self._scene.render):
             self.close()
 
     def render(self) -> Image | None:

@@ -25,6 +25,8 @@ class Task:
     """What both the player and the simulator let a user set."""
     has_features: bool = False
     life_steps: int = LIFE_STEPS
+    compile_seconds: int = 6
+    """On one core, roughly."""
 
     @property
     def id(self) -> str:
@@ -50,5 +52,5 @@ class Task:
 
 
 REACHER = Task("Reacher", 33, 4, agent_bytes=4_000, parameters=("goal_size", "goal_speed"), has_features=True)
-CRAWLER = Task("Crawler", 129, 20, agent_bytes=10_000)
+CRAWLER = Task("Crawler", 129, 20, agent_bytes=10_000, compile_seconds=15)
 TASKS = {task.id: task for task in (REACHER, CRAWLER)}

@@ -58,7 +58,7 @@ class Simulator(Academy):
         if train_mode:
             self.close()
         elif not (self._headless or self._window) and Window.available():
-            self._window = Window("sb3_control", scene.steps_per_second)
+            self._window = Window.onto(scene)
         nobody = np.zeros(scene.num_agents, bool)
         no_actions = np.zeros((scene.num_agents, scene.layout.action_size))
         return self._report(Step(obs, np.zeros(scene.num_agents), nobody, nobody, obs), no_actions)
@@ -68,7 +68,7 @@ class Simulator(Academy):
         return self._report(self._scene.step(actions), actions)
 
     def _report(self, step: Step, actions: Array) -> AllBrainInfo:
-        if self._window and not self._window.show(self._scene.render()):
+        if self._window and not self._window.follow(self._scene.render):
             self.close()  # the user has quit watching; the script goes on
         count = self._scene.num_agents
         info = BrainInfo(

@@ -2,10 +2,14 @@
 
 import functools
 import logging
+import sys
 from collections.abc import Callable
 from typing import TypeVar, cast
 
 from numba import njit
+from numba.core import event
+
+from ..tasks import TASKS
 
 F = TypeVar("F", bound=Callable[..., object])
 log = logging.getLogger("sb3_control")
@@ -24,3 +28,25 @@ def _warn_once() -> None:
     log.warning(
         "Numba has nowhere to cache, so every start compiles. Set NUMBA_CACHE_DIR to a writable folder."
     )
+
+
+class _Herald(event.Listener):  # type: ignore[misc]
+    """Says that a simulator is being compiled. Loading one from the cache is no such event."""
+
+    def __init__(self) -> None:
+        self._unsaid = {task.package: task for task in TASKS.values()}
+
+    def on_start(self, compilation: event.Event) -> None:
+        package = compilation.data["dispatcher"].py_func.__module__.rpartition(".")[0]
+        if task := self._unsaid.pop(package, None):
+            news = f"Compiling the {task.name} simulator once, for about {task.compile_seconds} s."
+            if log.isEnabledFor(logging.INFO):  # as in training; elsewhere nobody shows the log
+                log.info(news)
+            else:
+                print(news, file=sys.stderr, flush=True)
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Herald())

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..scene import Flags, Floats, Scene, State, Step, vector_spaces
 from ..tasks import LIFE_STEPS
+from ..view import View
 
 
 class Simulator(Scene):
@@ -19,6 +20,7 @@ class Simulator(Scene):
         self.num_agents = num_agents
         self.observation_space, self.action_space = vector_spaces(observation_size, action_size)
         self.ages = np.zeros(num_agents, np.int64)
+        self.view = View()
 
     @abstractmethod
     def _begin(self, agents: Flags) -> None:

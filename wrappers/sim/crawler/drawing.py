@@ -1,24 +1,23 @@
 """A picture of the built-in Crawler."""
 
-import math
-
 from ...canvas import Canvas
 from ...scene import Flags, Floats, Image
+from ...view import View
 from ..algebra import Z, add, rotate, scale
-from ..drawing import DARK, FOOT_DOWN, GRID, HAND, LIMB, SHADOW
+from ..drawing import DARK, FOOT_DOWN, HAND, LIMB, SHADOW
 from ..rigid import load
 from . import body as crawler
 
+TILE, REACH = 3.0, 12
 
-def draw_crawler(bodies: Floats, touching: Flags) -> Image:
+
+def draw_crawler(bodies: Floats, touching: Flags, view: View | None = None) -> Image:
     """One crawler, from a camera that follows it. A part changes colour while it touches the ground."""
     torso, floor = load(bodies[crawler.TORSO]), crawler.GROUND_HEIGHT
     x, _, z = torso.position
-    canvas = Canvas((x + 3.0, floor + 4.2, z - 8.5), (x, floor + 0.9, z), zoom=1.5)
-    left, near = 2 * math.floor(x / 2) - 30, 2 * math.floor(z / 2) - 4
-    for offset in range(0, 52, 2):
-        canvas.line([(left + offset, floor, near), (left + offset, floor, near + 50)], GRID)
-        canvas.line([(left, floor, near + offset), (x + 9 + offset, floor, near + offset)], GRID)
+    canvas = Canvas((x + 3.0, floor + 4.2, z - 8.5), (x, floor + 0.9, z), zoom=1.5, view=view)
+    left, near = round(x / TILE) - REACH, round(z / TILE) - REACH
+    canvas.floor(floor, TILE, range(left, left + 2 * REACH + 1), range(near, near + 2 * REACH + 1))
     for part in range(crawler.PARTS):
         body, half, radius = load(bodies[part]), crawler.HALF_LENGTH[part], crawler.RADIUS[part]
         start, end = crawler.along(body, -half), crawler.along(body, half)

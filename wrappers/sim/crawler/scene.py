@@ -55,7 +55,7 @@ class CrawlerScene(Simulator):
     def render(self) -> Image:
         from .drawing import draw_crawler
 
-        return draw_crawler(self.bodies[0], self.touching[0])
+        return draw_crawler(self.bodies[0], self.touching[0], self.view)
 
 
 class CrawlerEnv(SceneEnv):

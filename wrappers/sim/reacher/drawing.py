@@ -6,15 +6,18 @@ import numpy as np
 
 from ...canvas import Canvas
 from ...scene import Floats, Image
+from ...view import View
 from ..algebra import Y, add, rotate, scale
-from ..drawing import DARK, GOAL, GOAL_LIT, GRID, HAND, LIMB
+from ..drawing import DARK, GOAL, GOAL_LIT, GRID, HAND, LIMB, SHADOW
 from ..rigid import load
 from . import physics as arm
 
 ARM_SPACING, MOST_ARMS = 22.0, 100
+FLOOR = -12.0
+"""Just below a hand that hangs. The physics has none."""
 
 
-def draw_reacher(limbs: Floats, goals: Floats, goal_size: float) -> Image:
+def draw_reacher(limbs: Floats, goals: Floats, goal_size: float, view: View | None = None) -> Image:
     """The first hundred arms, on a grid. A goal lights up while it pays."""
     count = min(len(limbs), MOST_ARMS)
     columns = math.ceil(math.sqrt(count))
@@ -23,7 +26,8 @@ def draw_reacher(limbs: Floats, goals: Floats, goal_size: float) -> Image:
         ARM_SPACING * max(columns, rows * 1.22, 1.9),
         np.array([(columns - 1) / 2, -0.2, (rows - 1.3) / 2 + 0.04 * rows]) * ARM_SPACING,
     )
-    canvas = Canvas(centre + size * np.array([0.0, 1.45, -1.75]), centre, zoom=3.3)
+    canvas = Canvas(centre + size * np.array([0.0, 1.45, -1.75]), centre, zoom=3.3, view=view)
+    canvas.floor(FLOOR, ARM_SPACING, range(-1, columns + 1), range(-1, rows + 1))
     orbit = np.array([arm.goal_position(degrees) for degrees in range(0, 361, 10)])
     for index in range(count):
         base = np.array([index % columns, 0, index // columns]) * ARM_SPACING
@@ -34,6 +38,8 @@ def draw_reacher(limbs: Floats, goals: Floats, goal_size: float) -> Image:
         )
         elbow = base + add(upper.position, scale(rotate(upper.rotation, Y), arm.ELBOW_ON_UPPER))
         hand = base + arm.along_lower(lower, arm.HAND)
+        for start, end, radius in ((base, elbow, 0.5), (elbow, hand, 0.5), (hand, hand, arm.HAND_RADIUS)):
+            canvas.shadow((start[0], FLOOR, start[2]), (end[0], FLOOR, end[2]), radius, SHADOW)
         canvas.line(base + orbit, GRID)
         canvas.ball(base, 0.9, DARK)
         canvas.rod(base, elbow, 0.5, LIMB)

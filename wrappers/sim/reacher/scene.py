@@ -76,7 +76,7 @@ class ReacherScene(Simulator):
     def render(self) -> Image:
         from .drawing import draw_reacher
 
-        return draw_reacher(self.limbs, self.goals, self.goal_size)
+        return draw_reacher(self.limbs, self.goals, self.goal_size, self.view)
 
 
 class ReacherEnv(SceneEnv):

@@ -1,0 +1,42 @@
+import contextlib
+
+import numpy as np
+import pygame
+import pytest
+
+from sb3_control.wrappers import CrawlerScene, ReacherScene, Window
+
+
+@pytest.fixture(params=[ReacherScene, CrawlerScene])
+def watched(request):
+    """A window, and a function that shows a step after some events and gives the pictures that it drew."""
+    scene = request.param(2)
+    scene.reset(0)
+
+    def show(kind=None, steps=1, **event):
+        pictures = []
+        if kind:
+            pygame.event.post(pygame.event.Event(kind, **event))
+            window.follow(scene.render)
+        for _ in range(steps):
+            assert window.follow(lambda: pictures.append(scene.render()) or pictures[-1])
+        return pictures
+
+    with contextlib.closing(Window("test", 1000, scene.view)) as window:
+        yield window, show
+
+
+def test_dragging_orbits_and_the_wheel_zooms(watched):
+    _, show = watched
+    [first], [hovered] = show(), show(pygame.MOUSEMOTION, rel=(80, 20), buttons=(0, 0, 0))
+    [dragged], [zoomed] = (
+        show(pygame.MOUSEMOTION, rel=(80, 9999), buttons=(1, 0, 0)),
+        show(pygame.MOUSEWHEEL, y=2),
+    )
+    assert np.array_equal(first, hovered) and (first != dragged).any() and (dragged != zoomed).any()
+
+
+def test_the_speed_key_skips_pictures_and_is_listed(watched):
+    window, show = watched
+    assert len(show(steps=4)) == 4 and len(show(pygame.KEYDOWN, 4, key=pygame.K_s)) == 2
+    assert all(word in window.keys for word in ("drag", "wheel", "space", "speed (2x)", "quit"))
