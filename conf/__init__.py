@@ -6,7 +6,7 @@ import re
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
-from sb3_control.config.commands import Compare, Dashboard, Enjoy, Export, Tune
+from sb3_control.config.commands import Compare, Dashboard, Diagnose, Enjoy, Export, Tune
 from sb3_control.config.schema import Config, Env
 from sb3_control.config.tree import defaults
 
@@ -19,7 +19,7 @@ def job_name(overrides: str) -> str:
 
 
 OmegaConf.register_new_resolver("sb3_control.job_name", job_name, replace=True)
-for _schema in (Config, Env, Enjoy, Compare, Export, Tune, Dashboard):
+for _schema in (Config, Env, Enjoy, Diagnose, Compare, Export, Tune, Dashboard):
     ConfigStore.instance().store(
         _schema.__name__.lower(), defaults(_schema), "schema", "env" if _schema is Env else "_global_"
     )

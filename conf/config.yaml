@@ -28,7 +28,7 @@ hydra:
         python -m sb3_control -m algo=ddpg,ppo seed=1,2
         python -m sb3_control resume=DIR
 
-      Other commands: sb3_control.enjoy, .compare, .export, .tune, .dashboard. Hydra's flags: --hydra-help.
+      Other commands: sb3_control.enjoy, .diagnose, .compare, .export, .tune, .dashboard. Hydra's flags: --hydra-help.
 
       Groups, chosen as GROUP=NAME:
 

@@ -22,6 +22,7 @@ _compat.install()
 
 __all__ = [
     "Config",
+    "Diagnosis",
     "Diverged",
     "Evaluation",
     "Interrupted",
@@ -29,6 +30,7 @@ __all__ = [
     "Run",
     "UserError",
     "configure",
+    "diagnose_run",
     "evaluate",
     "fit",
     "load_policy",
@@ -37,7 +39,18 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from .api import Evaluation, Run, configure, evaluate, fit, load_policy, make_env, open_run
+    from .api import (
+        Diagnosis,
+        Evaluation,
+        Run,
+        configure,
+        diagnose_run,
+        evaluate,
+        fit,
+        load_policy,
+        make_env,
+        open_run,
+    )
     from .config.schema import Config
     from .evaluation.policy import Policy
 else:

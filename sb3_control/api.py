@@ -8,6 +8,7 @@ from . import request, scenes, wrappers
 from .config.commands import Enjoy, PolicyFile
 from .config.schema import Config
 from .config.tree import validate
+from .diagnosis.afterwards import Diagnosis, diagnosis_of
 from .evaluation.policies import as_policy, read_policy
 from .evaluation.policy import Policy
 from .evaluation.task import choose_env
@@ -22,7 +23,18 @@ if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
     from stable_baselines3.common.type_aliases import MaybeCallback
 
-__all__ = ["Evaluation", "Run", "configure", "evaluate", "fit", "load_policy", "make_env", "open_run"]
+__all__ = [
+    "Diagnosis",
+    "Evaluation",
+    "Run",
+    "configure",
+    "diagnose_run",
+    "evaluate",
+    "fit",
+    "load_policy",
+    "make_env",
+    "open_run",
+]
 
 
 class Run(directory.Run):
@@ -74,6 +86,14 @@ def open_run(path: str | Path | Run) -> Run:
     return Run(Path(path))
 
 
+def diagnose_run(path: str | Path | Run, *, trust: bool = False) -> Diagnosis:
+    """Why a run does not learn. It changes nothing in the run.
+
+    :param trust: a run without findings of its own is played, which needs this if it names code
+    """
+    return diagnosis_of(directory.Run(Path(path)), trust)
+
+
 def load_policy(
     path: str | Path | Run,
     *,
@@ -105,7 +125,7 @@ def evaluate(
     deterministic: bool = True,
     render: bool = False,
     video: str | Path | None = None,
-    video_steps: int = 500,
+    video_steps: int | None = None,
     on_episode: OnEpisode | None = None,
     env: EnvFunction | None = None,
     config_dir: str | Path | None = None,
@@ -114,7 +134,7 @@ def evaluate(
 
     :param policy: a ``Policy``, an SB3 model, or a function from a batch of raw observations to actions
     :param render: show a window in real time
-    :param video: a .gif or .mp4 file for the first ``video_steps`` steps
+    :param video: a .gif or .mp4 file for the first ``video_steps`` steps; by default, for up to 500 and 2 MB
     """
     settings = {"episodes": episodes, "seed": seed, "deterministic": deterministic, "render": render}
     options = validate(Enjoy, settings | {"video": video and str(video), "video_steps": video_steps})

@@ -1,4 +1,5 @@
 import functools
+import logging
 import os
 from pathlib import Path
 from unittest import mock
@@ -26,6 +27,17 @@ def real_curve():
     real = curve.curve_png
     with mock.patch.object(curve, "curve_png", lambda *_: None):
         yield lambda: mock.patch.object(curve, "curve_png", real)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def whole_readings():
+    """Training shrugs off an error in its diagnosis. A test must not."""
+
+    def refuse(record):
+        assert "is incomplete" not in str(record.msg)
+        return True
+
+    logging.getLogger("sb3_control").addFilter(refuse)
 
 
 @pytest.fixture(scope="session")

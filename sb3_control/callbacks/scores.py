@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from itertools import product
 
 from .. import agents, scenes
 from ..agents.state import remote_of, scene_env
@@ -12,6 +13,7 @@ from ..scoring import LONG_LIFE, Episode, Scoreboard, no_end_yet
 from ..tracking import Tracker
 from ..wrappers import State
 from .curriculum import Curriculum
+from .examiner import Examiner
 from .infos import SUCCESS_RATE, InfoLedger
 from .solve import SolveCallback
 
@@ -36,6 +38,8 @@ class Scorekeeper(SolveCallback):
         """The user's code wants the run to end."""
         self.closed = False
         """The last checkpoint is written, and nothing counts any more."""
+        self.examiners: dict[str, Examiner] = {}
+        """By their keys in a checkpoint."""
         self._best_saved = True
 
     def _begin(self, num_agents: int) -> None:
@@ -44,6 +48,8 @@ class Scorekeeper(SolveCallback):
         self.infos = InfoLedger(num_agents)
         self.curriculum = Curriculum(self.config.env.curriculum, self.env.scene, self.board)
         self._may_never_end = scenes.life_steps(self.config.env) is None
+        for examiner in self.examiners.values():
+            examiner.begin()
 
     @property
     def limit(self) -> int:
@@ -62,6 +68,8 @@ class Scorekeeper(SolveCallback):
         episodes = len(self.board.episodes)
         if not self.closed and self._record():
             self._consider_best()
+            for row, examiner in product(self.board.episodes[episodes:], self.examiners.values()):
+                examiner.examine(row)
             self._report(self.limit)
             self.console.lives_ended(self.board, self.num_timesteps)
             if len(self.board.episodes) > episodes and self.curriculum.review() and self.best:
@@ -70,7 +78,13 @@ class Scorekeeper(SolveCallback):
             self._warn_of_long_lives()
         return True
 
+    def _on_training_end(self) -> None:
+        for examiner in self.examiners.values():
+            examiner.end()
+
     def _record(self) -> bool:
+        for examiner in self.examiners.values():
+            examiner.step(self.locals)
         self.infos.record(self.env.scene.details.infos, self.env.last_step.done, self.board)
         return super()._record()
 
@@ -82,9 +96,13 @@ class Scorekeeper(SolveCallback):
 
     def _consider_best(self) -> None:
         score, settled = self.board.recent_mean, len(self.board.recent) == self.board.recent.maxlen
+        if self.best and self.best.get("evaluated") and self.config.eval.choose_best:
+            return
         if self.best is None or not self.best["settled"] or score > self.best["score"]:
-            self.best = {**agents.policy_state(self.model), "score": score, "settled": settled}
-            self._best_saved = False
+            self.choose({**agents.policy_state(self.model), "score": score, "settled": settled})
+
+    def choose(self, best: State) -> None:
+        self.best, self._best_saved = best, False
 
     def save_best(self) -> None:
         if self.best and not self._best_saved:
@@ -93,20 +111,19 @@ class Scorekeeper(SolveCallback):
 
     def _on_episode(self, row: Episode) -> None:
         self.run.append_score(row)
-        if (
-            numbers := self.infos.take(row.episode)
-            | self.curriculum.figures(row.episode)
-            | self._statistics()
-        ):
+        numbers = self.infos.take(row.episode) | self.curriculum.figures(row.episode) | self._statistics()
+        if numbers:
             self.run.append_info(row.episode, numbers)
+        self.board.success_rate = numbers.get(SUCCESS_RATE)
+        self.console.episode(row, self.board)
+        for examiner in self.examiners.values():
+            numbers |= examiner.report(row.episode)
         for name, value in numbers.items():
             self.logger.record(name, value)
-        self.board.success_rate = numbers.get(SUCCESS_RATE)
         self.save_best()
         self.run.update_summary(**self.figures())
         self.logger.record("env/non_finite_values", self.env.guard.count)
         self._log(row)
-        self.console.episode(row, self.board)
         self.called_off |= bool(self.watch and self.watch(row))
 
     def _statistics(self) -> dict[str, float]:
@@ -136,6 +153,7 @@ class Scorekeeper(SolveCallback):
             "reported": self.reported,
             "best": self.best,
             "seconds": self.seconds,
+            **{name: examiner.get_state() for name, examiner in self.examiners.items()},
         }
 
     def set_state(self, state: State, lives_go_on: bool) -> None:
@@ -148,5 +166,7 @@ class Scorekeeper(SolveCallback):
         self.reported, self.best, self._best_saved = state["reported"], state["best"], False
         self.started -= state["seconds"]
         self.run.write_scores(self.board.episodes[: self.reported])
+        for name in self.examiners.keys() & state.keys():
+            self.examiners[name].set_state(state[name])
         self.save_best()
         self._report(self.limit)

@@ -81,6 +81,8 @@ def _algo_problems(config: Config) -> Iterator[str]:
     for key, value in given.items():
         if value is None and f"algo.{key}" not in _NULLABLE and "." not in key:
             yield f"algo.{key} needs a value."
+    if config.eval.every and config.env.editor:
+        yield "eval.every needs a second player, and the Editor is one. Use a build, as env.executable=PATH."
     if config.features == "derived" and not config.env.has_features:
         yield "features=derived exists for Reacher only."
     for key, schedule in _schedules(config).items():
@@ -158,6 +160,7 @@ def needed_for(config: Config, key: str) -> str | None:
         (("algo.policy_kwargs.log_std_init",), algo.use_sde or not algo.off_policy, "algo.use_sde=true"),
         (("algo.target_entropy",), isinstance(algo.ent_coef, str), "algo.ent_coef=auto"),
         (("algo.rms_prop_eps",), algo.use_rms_prop, "algo.use_rms_prop=true"),
+        (("eval.episodes", "eval.choose_best"), config.eval.every, "eval.every"),
         (("optim.plateau.share",), config.optim.plateau.score is not None, "optim.plateau.score"),
         *(
             (

@@ -31,13 +31,20 @@ class Enjoy(PolicyFile):
     deterministic: bool = option(True, "false samples the actions of SAC, PPO and A2C.")
     render: bool = option(True, "Show a window in real time, if there is a display.")
     video: Text | None = option(None, "A .gif or .mp4 file to record.")
-    video_steps: Count = option(500, "The most steps that the video shows.")
+    video_steps: Count | None = option(None, "The steps that the video shows; null is up to 500 and 2 MB.")
     report: Text | None = option(None, "A JSON file for mean, std, episodes and scores.")
 
 
 class Compare(Section):
     runs: Text | list[Text] = option("outputs", "A directory, or a list of them, to search for runs.")
     out: Text | None = option(None, "Where the report goes; null is comparison/ in the first of runs.")
+    episodes: Natural = option(5, "Noise-free episodes that a report on one group plays for each seed.")
+    trust: bool = option(False, "Also play a run that names code, which runs that code.")
+
+
+class Diagnose(Section):
+    run_dir: Text | None = option(None, "The run.")
+    trust: bool = option(False, "Play a run that has no findings of its own, even if it names code.")
 
 
 class Export(PolicyFile):

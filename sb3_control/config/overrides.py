@@ -36,7 +36,7 @@ _AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[
 _PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
 """What Python prints and Hydra would refuse or misread: None, a tuple, a quoted key."""
 _DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-_WHOLE_KEYS = ("net.extractor", "algo.policy_kwargs.net_arch")
+WHOLE_KEYS = ("net.extractor", "algo.policy_kwargs.net_arch")
 """Options that a dict replaces. Hydra would merge it into what is there."""
 
 
@@ -65,14 +65,14 @@ def _prepared(argument: str, sweeping: bool) -> list[str]:
     if not sweeping and (printed := _as_python_prints(head, value)):
         return printed
     if key == "wandb.tags" and re.fullmatch(r"\[[\w .,:-]+\]", value):
-        return [f"{head}={_written([tag.strip() for tag in value[1:-1].split(',')])}"]
+        return [f"{head}={written([tag.strip() for tag in value[1:-1].split(',')])}"]
     if key == "env" and re.fullmatch(r"[^,]+-v\d+|[^,:${]+:[^,]+", value):
         return ["env=gym", f"env.id={quoted(value)}"]
     if key == "hydra.searchpath" and re.fullmatch(r"\[.+\]", value):  # ours must stay at its end
         return [f"hydra.searchpath={value[:-1]},pkg://sb3_control.conf]"]
     if key in _DIRECTORY_KEYS:
         return [f"{head}={quoted(os.path.expanduser(value), interpolate=True)}"]  # noqa: PTH111
-    if key in _WHOLE_KEYS and value.startswith("{") and not head.startswith(("++", "~")):
+    if key in WHOLE_KEYS and value.startswith("{") and not head.startswith(("++", "~")):
         return [f"++{key}=null", f"++{key}={value}"] if not sweeping or "},{" not in value else [argument]
     several = (sweeping and "," in value) or (key == "runs" and re.fullmatch(r"\[.*\]", value))
     return [f"{head}={quoted(value)}"] if key in _TEXT_KEYS and not several else [argument]
@@ -104,15 +104,15 @@ def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]
             key = "algo._target_"
         if key in GROUPS and isinstance(value, str):
             yield from prepare([f"{key}={value}"])
-        elif key in _WHOLE_KEYS:
+        elif key in WHOLE_KEYS:
             yield f"++{key}=null"
-            yield f"++{key}={_written(value, named=key == 'net.extractor')}"
+            yield f"++{key}={written(value, named=key == 'net.extractor')}"
         elif isinstance(value, Mapping) and value:
             yield from from_values(value, f"{key}.")
         elif key.endswith("._target_") and callable(value):
             yield f"++{key}={quoted(_name_of(value))}"
         else:
-            yield f"{_head(key)}={_written(value, named=key in ('callbacks', 'env.wrappers'))}"
+            yield f"{_head(key)}={written(value, named=key in ('callbacks', 'env.wrappers'))}"
 
 
 def _head(key: str) -> str:
@@ -122,7 +122,7 @@ def _head(key: str) -> str:
     return key if slip or key.startswith(("+", "~")) else f"++{key}"
 
 
-def _written(value: object, named: bool = False) -> str:
+def written(value: object, named: bool = False) -> str:
     """``value`` in Hydra's grammar. ``named`` marks an option that takes code by its ``_target_``."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -133,11 +133,11 @@ def _written(value: object, named: bool = False) -> str:
     if isinstance(value, str | os.PathLike):
         return quoted(os.fspath(value))
     if isinstance(value, list | tuple):
-        return f"[{','.join(_written(item, named) for item in value)}]"
+        return f"[{','.join(written(item, named) for item in value)}]"
     if isinstance(value, Mapping):
         named_here = {k: _name_of(v) if k == "_target_" and callable(v) else v for k, v in value.items()}
-        return "{" + ",".join(f"{key}:{_written(item)}" for key, item in named_here.items()) + "}"
-    return _written(_as_code(value, named))
+        return "{" + ",".join(f"{key}:{written(item)}" for key, item in named_here.items()) + "}"
+    return written(_as_code(value, named))
 
 
 def _as_code(value: object, named: bool) -> Tree:

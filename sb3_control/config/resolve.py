@@ -10,6 +10,7 @@ OPERATIONAL = (
     *("episodes", "max_env_steps", "stop_on_solve", "device", "threads", "console", "tensorboard", "resume"),
     *("trust", "callbacks", "checkpoint", "wandb", "env.executable", "env.headless", "env.time_scale"),
     *("env.timeout", "env.max_restarts", "env.port", "env.protocol", "env.side_channels", "env.overlap"),
+    *("eval", "note"),
 )
 """What may change when a run is resumed."""
 

@@ -329,6 +329,12 @@ class Checkpoint(Section):
     keep: Count = option(2, "Checkpoints to keep.")
 
 
+class Eval(Section):
+    every: Count | None = option(None, "Play without noise, on a scene of its own, every so many episodes.")
+    episodes: Count = option(1, "Episodes of each such evaluation.")
+    choose_best: bool = option(False, "Let those evaluations choose the best policy.")
+
+
 class Wandb(Section):
     mode: Literal["auto", "online", "offline", "disabled"] = option(
         "auto", "auto follows WANDB_MODE and `wandb offline`, else is online if there are credentials."
@@ -360,6 +366,7 @@ class Config(Section):
     )
     console: Literal["auto", "plain", "quiet"] = option("auto", "auto draws a progress bar on a terminal.")
     tensorboard: bool = option(False, "Also write TensorBoard events into the run directory.")
+    note: Annotated[str, Field(max_length=2000)] | None = option(None, "Your own words, for reports and W&B.")
     recipe: Text | None = option(None, "A label: the tuned or general file in use, or defaults.")
     resume: Text | None = option(None, "A run directory to continue in place.")
     init_from: Text | None = option(None, "A run directory whose weights and normaliser start this run.")
@@ -373,6 +380,7 @@ class Config(Section):
     noise: Noise = Noise()
     replay: Replay = Replay()
     normalize: Normalize = Normalize()
+    eval: Eval = Eval()
     checkpoint: Checkpoint = Checkpoint()
     wandb: Wandb = Wandb()
 

@@ -13,7 +13,7 @@ from .tree import Tree
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 50_000, 32
 """A value counts each time that an alias repeats it."""
 TEXT_KEYS = (
-    *("resume", "init_from", "env.executable", "env.behavior", "env.name"),
+    *("resume", "init_from", "env.executable", "env.behavior", "env.name", "note"),
     *("wandb.name", "wandb.group", "wandb.project", "wandb.entity"),
 )
 """Training options whose value is kept as it was typed, even if it looks like a number."""

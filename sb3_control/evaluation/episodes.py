@@ -1,7 +1,7 @@
 """Plays a policy in a scene, step by step."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, islice
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from ..scenes import open_scene
 from ..scoring import Scoreboard
 from .policies import saved_policy
 from .policy import Policy
-from .video import Frame, recording
+from .video import CLIP_BYTES, VIDEO_STEPS, Frame, recording
 
 CLIP_FRAMES = 75
 
@@ -72,6 +72,24 @@ def picture(scene: wrappers.Scene, board: Scoreboard) -> Frame:
     )
 
 
+@contextlib.contextmanager
+def filming(
+    scene: wrappers.Scene, video: str | Path | None, steps: int | None
+) -> Iterator[Callable[[Scoreboard], None]]:
+    """Yield a function that is called after each step. Without ``steps``, the file stays a small one."""
+    if video is None:
+        yield lambda _: None
+        return
+    left = steps or VIDEO_STEPS
+    with recording(Path(video).expanduser(), scene.steps_per_second, None if steps else CLIP_BYTES) as add:
+
+        def film(board: Scoreboard) -> None:
+            nonlocal left
+            left = left - 1 if left and add(picture(scene, board)) else 0
+
+        yield film
+
+
 def record_clip(config: Config, saved: Tree, path: Path) -> None:
     """A few seconds of a saved policy. A player sends no pictures, so its task is shown on the simulator."""
     if config.env.id is None:
@@ -80,7 +98,7 @@ def record_clip(config: Config, saved: Tree, path: Path) -> None:
     policy = saved_policy(config, saved)
     with (
         stage(env, policy, config.seed, pictures=True) as scene,
-        recording(path, scene.steps_per_second) as add,
+        filming(scene, path, None) as film,
     ):
         for board in islice(play(scene, policy, config.seed), CLIP_FRAMES):
-            add(picture(scene, board))
+            film(board)

@@ -1,6 +1,7 @@
 """Writes a video frame by frame, so that memory stays flat."""
 
 import contextlib
+import math
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
@@ -12,7 +13,10 @@ from ..config.tree import Tree
 from ..errors import UserError
 
 Frame = NDArray[np.uint8]
-AddFrame = Callable[[Frame], None]
+AddFrame = Callable[[Frame], bool]
+"""Returns False, and adds nothing, once the file is full."""
+CLIP_BYTES, VIDEO_STEPS = 2_000_000, 500
+"""The limits of a video whose length the user has not given."""
 
 
 def check_video(path: Path) -> None:
@@ -24,16 +28,16 @@ def check_video(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def recording(path: Path, fps: float) -> Iterator[AddFrame]:
+def recording(path: Path, fps: float, most_bytes: int | None = None) -> Iterator[AddFrame]:
     """The file appears when the block ends well."""
     check_video(path)
     writer = _gif if path.suffix.lower() == ".gif" else _mp4
-    with files.replacing(path, durable=False) as partial, writer(partial, fps) as add:
+    with files.replacing(path, durable=False) as partial, writer(partial, fps, most_bytes or math.inf) as add:
         yield add
 
 
 @contextlib.contextmanager
-def _gif(path: Path, fps: float) -> Iterator[AddFrame]:
+def _gif(path: Path, fps: float, most_bytes: float) -> Iterator[AddFrame]:
     """Pillow's own writer keeps every frame. This one keeps the last, and stores what changed since."""
     from PIL import GifImagePlugin, Image
 
@@ -41,7 +45,7 @@ def _gif(path: Path, fps: float) -> Iterator[AddFrame]:
     last: list[Frame] = []
     with path.open("wb") as file:
 
-        def add(frame: Frame) -> None:
+        def add(frame: Frame) -> bool:
             picture = Image.fromarray(frame).quantize(clear, Image.Quantize.FASTOCTREE)
             palette = picture.getpalette() or []
             if last:
@@ -55,27 +59,36 @@ def _gif(path: Path, fps: float) -> Iterator[AddFrame]:
                 "disposal": 1,
                 "include_color_table": True,
             }
-            file.writelines(GifImagePlugin.getdata(picture, **options))
-            last[:] = [frame]
+            data = b"".join(GifImagePlugin.getdata(picture, **options))
+            if has_room := file.tell() + len(data) + 1 < most_bytes:
+                file.write(data)
+                last[:] = [frame]
+            return has_room
 
         yield add
         file.write(b";")
 
 
 @contextlib.contextmanager
-def _mp4(path: Path, fps: float) -> Iterator[AddFrame]:
+def _mp4(path: Path, fps: float, most_bytes: float) -> Iterator[AddFrame]:
     import imageio_ffmpeg
 
+    # Bits per second at which the longest default video fits, with a second's worth in the encoder's buffer.
+    rate = f"{0.9 * 8 * most_bytes / (VIDEO_STEPS / fps + 1):.0f}"
+    cap = ["-maxrate", rate, "-bufsize", rate] if most_bytes < math.inf else []
     encoders: list[Generator[None, Frame | None, None]] = []
 
-    def add(frame: Frame) -> None:
+    def add(frame: Frame) -> bool:
         if not encoders:
             size = frame.shape[1::-1]
             encoders.append(
-                imageio_ffmpeg.write_frames(str(path.absolute()), size, fps=fps, macro_block_size=2)
+                imageio_ffmpeg.write_frames(
+                    str(path.absolute()), size, fps=fps, macro_block_size=2, output_params=cap
+                )
             )
             encoders[0].send(None)
         encoders[0].send(np.ascontiguousarray(frame))
+        return True
 
     try:
         yield add

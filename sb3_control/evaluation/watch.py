@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from statistics import fmean, pstdev
 
 from .. import scenes, wrappers
@@ -12,9 +12,8 @@ from ..config.schema import Env
 from ..errors import UserError
 from ..scoring import ENDLESS_LIFE, LONG_LIFE, Episode, Scoreboard, no_end_yet
 from ..terminal import say
-from .episodes import picture, play, stage
+from .episodes import filming, picture, play, stage
 from .policy import Policy
-from .video import recording
 
 OnEpisode = Callable[[Episode], object]
 
@@ -91,19 +90,12 @@ def _play(
 ) -> list[Episode]:
     episodes: list[Episode] = []
     with contextlib.ExitStack() as stack:
-        pace, window, add = scene.steps_per_second, None, None
-        if shown:
-            window = stack.enter_context(contextlib.closing(wrappers.Window("sb3_control", pace)))
-        if options.video:
-            add = stack.enter_context(recording(Path(options.video).expanduser(), pace))
-        for step, board in enumerate(boards):
-            add = add if step < options.video_steps else None
-            if window or add:
-                frame = picture(scene, board)
-                if add:
-                    add(frame)
-                if window and not window.show(frame):
-                    break
+        window = stack.enter_context(contextlib.closing(wrappers.Window.onto(scene))) if shown else None
+        film = stack.enter_context(filming(scene, options.video, options.video_steps))
+        for board in boards:
+            film(board)
+            if window and not window.follow(partial(picture, scene, board)):
+                break
             for row in board.episodes[len(episodes) : options.episodes]:
                 if on_episode:
                     on_episode(row)

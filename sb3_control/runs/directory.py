@@ -22,15 +22,16 @@ from .info_file import read_info
 from .json_file import read_json
 from .score_file import check_complete, read_scores
 from .state import load_state
+from .table_file import read_table
 
 FORMAT_VERSION = 1
 CONFIG, SUMMARY, SCORES, META = "config.yaml", "summary.json", "scores.csv", "meta.json"
 LOG, PLAYER_LOG, CURVE, VIDEO, LOCK = "train.log", "player.log", "curve.png", "best.gif", ".lock"
 CHECKPOINTS, TENSORBOARD, STATE, REPLAY = "checkpoints", "tensorboard", "state.pt", "replay.npz"
-INFO = "info.jsonl"
+INFO, METRICS, EVALUATIONS = "info.jsonl", "metrics.csv", "evaluations.csv"
 WAITING = "scores.waiting.csv"
 """The rows that came while another program held ``scores.csv``."""
-_OURS = (CONFIG, SUMMARY, SCORES, META, CHECKPOINTS, LOG, CURVE, VIDEO, WAITING, INFO)
+_OURS = (CONFIG, SUMMARY, SCORES, META, CHECKPOINTS, LOG, CURVE, VIDEO, WAITING, INFO, METRICS, EVALUATIONS)
 _IN_EVERY_CONFIG = (
     *("features", "algo._target_", "env.solve_score", "net.activation", "optim.schedule.kind"),
     *("noise.kind", "replay.prioritized", "normalize.obs", "normalize.clip"),
@@ -78,7 +79,9 @@ def holds_run(path: Path) -> bool:
 def check_output(path: Path) -> None:
     """Refuse, before the work that would fill it, a path that cannot be written or is part of a run."""
     files.check_writable(path)
-    if path.name in (CONFIG, SUMMARY, SCORES, META, LOG) and os.path.lexists(path.with_name(CHECKPOINTS)):
+    if path.name in (CONFIG, SUMMARY, SCORES, META, LOG, METRICS, EVALUATIONS) and os.path.lexists(
+        path.with_name(CHECKPOINTS)
+    ):
         raise UserError(f"{path} belongs to a run. Choose another name.")
 
 
@@ -143,6 +146,14 @@ class Run:
     def info(self) -> list[dict[str, float]]:
         """The numbers in the task's ``info``, for each episode that had any."""
         return list(read_info(self.path / INFO))
+
+    def metrics(self) -> list[dict[str, float]]:
+        """Losses and the figures of the diagnosis, for the episodes at which they were taken."""
+        return read_table(self.path / METRICS)
+
+    def evaluations(self) -> list[dict[str, float]]:
+        """Those of ``eval.every``."""
+        return read_table(self.path / EVALUATIONS)
 
     def has_results(self) -> bool:
         """Whether training it from the start would overwrite weights or scores."""

@@ -14,7 +14,7 @@ _KINDS: dict[str, type | tuple[type, ...]] = {
         ("solved_episode", "first_episode_at_threshold", "window_mean"), (int, float, type(None))
     ),
     **dict.fromkeys(("wandb_step", "wandb_episode"), int),
-    "wandb_unsent": list,
+    **dict.fromkeys(("wandb_unsent", "findings"), list),
 }
 """Of the entries that we compute with."""
 

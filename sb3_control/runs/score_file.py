@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..files import Damaged, read_bytes
@@ -16,8 +16,13 @@ _COUNTS = ("episode", "env_steps")
 LARGEST = 1e150  # so that sums and squares stay finite
 
 
-def lines(rows: Iterable[Episode]) -> str:
-    return "".join(",".join(map(str, row)) + "\n" for row in rows)
+def digits(value: float, significant: int = 7) -> str:
+    """Rewards are float32, so further digits are noise. Whole numbers keep all of theirs."""
+    return str(value if isinstance(value, int) else float(f"{value:.{significant}g}"))
+
+
+def lines(rows: Iterable[Episode], spelling: Callable[[float], str] = digits) -> str:
+    return "".join(",".join(map(spelling, row)) + "\n" for row in rows)
 
 
 def read_scores(path: Path) -> list[Episode]:

@@ -27,7 +27,8 @@ class ScoreWriter:
 
     def write(self, rows: Sequence[Episode]) -> None:
         text, there = HEADER + lines(rows), self._text()
-        if there is None or not text.startswith(there):
+        in_full = HEADER + lines(rows, str)  # as release 0.1 spells them
+        if there is None or not (text.startswith(there) or in_full.startswith(there)):
             self.keep(self.path)
         if there != text:
             files.write_text(self.path, text)

@@ -21,11 +21,13 @@ from .directory import (
     CHECKPOINTS,
     CONFIG,
     CURVE,
+    EVALUATIONS,
     FORMAT_VERSION,
     INFO,
     LOCK,
     LOG,
     META,
+    METRICS,
     PLAYER_LOG,
     SCORES,
     SUMMARY,
@@ -39,9 +41,10 @@ from .directory import (
 from .info_file import append_info, cut_info
 from .score_writer import ScoreWriter
 from .state import load_state, save_state
+from .table_file import TableWriter
 
 log = logging.getLogger("sb3_control")
-_FIRST_SUMMARY = {
+_FIRST_SUMMARY: Tree = {
     "format_version": FORMAT_VERSION,
     "status": "running",
     "episodes": 0,
@@ -66,6 +69,8 @@ class RunWriter(Run):
         else:
             self._check_free()
         self._scores = ScoreWriter(path / SCORES, path / WAITING, self._keep)
+        self.metric_table = TableWriter(path / METRICS, self._keep)
+        self.evaluation_table = TableWriter(path / EVALUATIONS, self._keep)
         self._postponed: dict[str, Callable[[], None]] = {}
         self._lock = filelock.FileLock(path / LOCK, timeout=0)
         try:
@@ -100,7 +105,7 @@ class RunWriter(Run):
 
     def _create(self, config: Tree, meta: Tree) -> None:
         self._check_free()  # again, now that nobody else can begin one
-        self.summary, self.meta = dict(_FIRST_SUMMARY), {}
+        self.summary, self.meta = {**_FIRST_SUMMARY, "findings": []}, {}
         self.update_summary(backend=meta.get("backend"), features=config.get("features"))
         self.update_meta(**meta)
         files.write_text(self.path / CONFIG, as_yaml(config))
@@ -206,7 +211,8 @@ class RunWriter(Run):
         (self.path / LOCK).unlink(missing_ok=True)
 
     def close(self) -> None:
-        for write in [self._scores.close, *self._postponed.values()]:
+        tables = [self._scores.close, self.metric_table.flush, self.evaluation_table.flush]
+        for write in [*tables, *self._postponed.values()]:
             try:
                 write()
             except UserError as error:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from .. import files, scenes
 from ..config.schema import Config
 from ..runs.directory import Run
+from ..runs.findings import findings_in
 from ..runs.writer import RunWriter
 from ..scoring import Episode, Scoreboard, no_end_yet
 from ..terminal import say
@@ -154,10 +155,12 @@ def outcome(run: Run, prefix: str = "") -> str:
         lines = [f"Next: {hints.to_enjoy(config, run.path)}"]
     if summary["status"] == "finished" and not summary["episodes"] and not scenes.life_steps(config.env):
         lines.insert(0, no_end_yet(summary["env_steps"] // run.meta.get("num_agents", 1)))
+    if codes := [finding.code for finding in findings_in(summary)]:
+        lines.insert(0, f"To see its {len(codes)} finding(s) again: {hints.to_diagnose(run.path)}")
     result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
     if summary["status"] == "solved":
         result = f"Solved at episode {summary['solved_episode']}"
-    elif summary["status"] == "finished":
+    elif summary["status"] == "finished" and config.env.solve_score is not None:
         result += ", not solved"
     if summary["window_mean"] is not None:
         result += f": window mean {summary['window_mean']:.2f}"

@@ -24,6 +24,10 @@ def to_enjoy(config: Config, run: Path) -> str:
     return command("sb3_control.enjoy", *options)
 
 
+def to_diagnose(run: Path) -> str:
+    return command("sb3_control.diagnose", f"run_dir={_place(run)}")
+
+
 def _place(run: Path) -> str:
     """Under ``hydra.job.chdir``, the working directory is not the user's."""
     return path_argument(run.absolute() if run == Path() else run)

@@ -50,6 +50,7 @@ def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
             entity=options.entity,
             name=_shortened(options.name or run.path.resolve().name),
             group=options.group and _shortened(options.group),
+            notes=run.config().get("note"),
             tags=options.tags or None,
             config={**run.config(), "backend": summary["backend"], "algorithm": summary.get("algo")},
             allow_val_change=True,

@@ -12,13 +12,21 @@ CURVES = {
         "Score": ["score/mean"],
         "Window mean and threshold": ["score/window_mean", "solve/threshold"],
         "Worst and best agent": ["score/min", "score/max"],
-        "Recent lives": ["score/recent_lives"],
+        "Recent lives and a random policy": ["score/recent_lives", "score/random"],
+        "Without noise": ["eval/mean"],
     },
     "Losses": {
         "Actor": ["train/actor_loss", "train/policy_gradient_loss", "train/policy_loss"],
         "Critic": ["train/critic_loss", "train/value_loss"],
         "Exploration": ["train/ent_coef", "train/std"],
         "Learning rates": ["train/learning_rate", "train/critic_learning_rate"],
+    },
+    "Diagnosis": {
+        "Actions": ["actions/at_bounds", "actions/spread", "actions/noise"],
+        "Dead units": ["dead/actor_1", "dead/actor_2", "dead/critic_1", "dead/critic_2"],
+        "Predicted value and return": ["value/predicted", "value/returned"],
+        "Gradient norms": ["gradient/actor", "gradient/critic"],
+        "Size of updates": ["train/approx_kl", "train/clip_fraction"],
     },
     "Throughput": {
         "Env steps per second": ["time/env_steps_per_second"],

@@ -6,6 +6,7 @@ import logging
 from ..config.schema import Config
 from ..errors import Diverged, UserError
 from ..evaluation.episodes import record_clip
+from ..runs.findings import Finding
 from ..runs.writer import RunWriter
 from ..wrappers import NoPictures
 
@@ -26,6 +27,9 @@ def record(run: RunWriter, error: BaseException | None) -> None:
     else:
         status = "diverged" if isinstance(error, Diverged) else "failed"
         log.debug("The run failed.", exc_info=error)
+    if status == "diverged":
+        finding = Finding("diverged", run.summary["episodes"] + 1, f"{error} {DIVERGENCE_ADVICE}")
+        run.summary["findings"] = [*run.summary.get("findings", ()), finding._asdict()]
     # After an error, a second one here (the disk is still full) must not hide the first.
     with contextlib.suppress(*([UserError] if error else [])):
         run.update_summary(status=status, error=str(error) if isinstance(error, Exception) else None)

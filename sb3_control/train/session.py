@@ -133,12 +133,18 @@ class _Session:
 
     def _callbacks(self, users: list["BaseCallback"], checkpoint: Snapshot | None) -> list["BaseCallback"]:
         from ..callbacks.checkpoints import Checkpointer
+        from ..callbacks.evaluator import Evaluator
         from ..callbacks.guests import Guests
         from ..callbacks.pacer import Pacer
         from ..callbacks.scores import Scorekeeper
         from ..callbacks.turnout import Turnout
+        from ..callbacks.vitals import Vitals
 
         self.scores = Scorekeeper(self.config, self.run, self.trackers, self.started, self.watch)
+        self.scores.examiners = {
+            "evaluator": Evaluator(self.scores, self.run.evaluation_table),
+            "vitals": Vitals(self.scores, self.run.metric_table),
+        }
         pacer, guests = Pacer(self.config, self.scores), Guests(users, self.scores, self.stop)
         self.checkpointer = Checkpointer(self.scores, pacer, self.stop, checkpoint, guests)
         if self.config.env.backend != "Unity":

@@ -50,6 +50,14 @@ def test_videos_need_no_display(trained, play, tmp_path, capsys):
     )
 
 
+def test_a_clip_stays_small_unless_its_length_is_given(trained, play, tmp_path, monkeypatch):
+    monkeypatch.setattr("sb3_control.evaluation.episodes.CLIP_BYTES", 60_000)
+    play(f"run_dir={trained().path}", f"video={tmp_path / 'a.gif'}")
+    play(f"run_dir={trained().path}", f"video={tmp_path / 'b.gif'}", "video_steps=30")
+    assert (tmp_path / "a.gif").stat().st_size < 60_000 < (tmp_path / "b.gif").stat().st_size
+    assert 1 < Image.open(tmp_path / "a.gif").n_frames < Image.open(tmp_path / "b.gif").n_frames == 30
+
+
 def test_a_gif_shows_the_frames_that_it_was_given(tmp_path):
     frames = np.zeros((4, 20, 30, 3), np.uint8)
     for index, frame in enumerate(frames):

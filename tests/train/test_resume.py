@@ -44,7 +44,7 @@ EXTRAS = {
 @pytest.mark.parametrize("algo", ALGOS)
 @pytest.mark.parametrize("task", [[], ["env=crawler", "env.goal_size=null", "env.max_episode_steps=17"]])
 def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, algo, task):
-    settings = [*tiny(algo), *task, *EXTRAS[algo], SCHEDULE]
+    settings = [*tiny(algo), *task, *EXTRAS[algo], SCHEDULE, "eval.every=4", "eval.choose_best=true"]
     whole = train_run(tmp_path / "whole", *settings, "episodes=10")
     cut = tmp_path / "cut"
     stop_at(5, monkeypatch, *settings, "episodes=7", f"hydra.run.dir={cut}")  # in the warm-up
@@ -54,6 +54,8 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, algo, 
     assert Run(cut).summary["episodes"] == 7
     command(f"resume={cut}", "episodes=10")
     assert timeless(Run(cut)) == timeless(whole) and same_weights(Run(cut), whole)
+    assert Run(cut).metrics() == whole.metrics() and Run(cut).evaluations() == whole.evaluations()
+    assert len(whole.evaluations()) == 2 and Run(cut).summary["best_score"] == whole.summary["best_score"]
     times = [row.wall_seconds for row in Run(cut).scores()]
     assert times == sorted(times) and Run(cut).summary["updates"] == whole.summary["updates"]
 

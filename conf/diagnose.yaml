@@ -1,0 +1,4 @@
+# python -m sb3_control.diagnose; --help lists the options.
+defaults:
+  - schema: diagnose
+  - _self_

@@ -1,0 +1,1 @@
+"""Why a run does not learn: what is measured of it, and the rules that read those figures."""

@@ -1,0 +1,69 @@
+"""The findings of a run that has ended: its own, or else those that its weights and scores still give."""
+
+from dataclasses import dataclass, field
+
+from .. import scenes
+from ..config.schema import Config
+from ..errors import UserError
+from ..evaluation.policies import trusted_config
+from ..runs.directory import Run
+from ..runs.findings import Finding, findings_in
+from ..scoring import Episode
+from .doctor import FIRST_STEPS, Doctor
+from .history import ENOUGH_LIVES, History
+from .reading import Case, Reading
+
+
+@dataclass
+class Diagnosis:
+    """What is wrong with a run. ``remarks`` say how it stands, and what could not be judged."""
+
+    findings: list[Finding]
+    remarks: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.remarks, *(map(str, self.findings) if self.findings else ["No findings."])])
+
+
+def diagnosis_of(run: Run, trust: bool) -> Diagnosis:
+    config, rows, agents = run.checked_config(), run.scores(), run.meta.get("num_agents")
+    agents = agents if isinstance(agents, int) and agents > 0 else config.env.all_agents
+    remarks = [f"{config.algo.name.upper()} on {config.env.name} has played {len(rows):,} episode(s)."]
+    findings = findings_in(run.summary)
+    if not rows or rows[-1].env_steps / agents < FIRST_STEPS:
+        return Diagnosis(findings, [*remarks, "That is too early to judge."])
+    if "findings" in run.summary:
+        last = run.metrics()[-1:]
+        return Diagnosis(findings, [*remarks, *(Case(config, agents, reading).standing for reading in last)])
+    remarks.append("It was not diagnosed in training, so this goes by its last weights and its scores.")
+    reading = _of_scores(run, rows, agents)
+    try:
+        reading |= _of_weights(run, trusted_config(run, trust))
+    except UserError as error:
+        remarks.append(f"The weights are left out. {error}")
+    doctor, case = Doctor(patience=1), Case(config, agents, reading)
+    doctor.review(case)
+    if run.summary.get("status") == "diverged":
+        doctor.findings.append(Finding("diverged", len(rows) + 1, str(run.summary.get("error"))))
+    return Diagnosis(doctor.findings, [*remarks, case.standing])
+
+
+def _of_scores(run: Run, rows: list[Episode], agents: int) -> Reading:
+    """An episode's score stands for each of its lives."""
+    history, span = History(), -(-ENOUGH_LIVES // agents)
+    for end in [*range(span, len(rows), max(span, len(rows) // 1000)), len(rows)]:
+        lives = [row.score for row in rows[max(end - span, 0) : end]] * min(agents, ENOUGH_LIVES)
+        reading = history.read(rows[:end], lives)
+    updates = run.summary.get("updates")
+    return rows[-1]._asdict() | reading | ({"updates": updates} if isinstance(updates, int) else {})
+
+
+def _of_weights(run: Run, config: Config) -> Reading:
+    from . import chance, saved
+
+    if config.env.backend == "Unity" and not config.env.task:
+        raise UserError("They would need the Unity player.")
+    env = config.env.without_player()
+    scenes.check_scene(env)
+    random = chance.of_lives(chance.try_at_random(env)) if chance.can_try(env) else {}
+    return random | saved.reading_of(config, env, run.policy("last"))

@@ -1,0 +1,43 @@
+"""What a random policy scores."""
+
+import copy
+from itertools import count
+from statistics import fmean, pstdev
+
+import numpy as np
+
+from ..agents.process import generators_kept
+from ..config.schema import Env
+from ..evaluation.episodes import play
+from ..evaluation.policy import Policy
+from ..scenes import open_scene
+from .reading import Reading
+
+LIVES, MOST_STEPS, SEED = 20, 4000, 2_000_003
+
+
+def can_try(env: Env) -> bool:
+    """Not where it would take another player, or where the user's wrappers or function may mind a copy."""
+    return bool(env.task or (env.backend == "gymnasium" and not env.wrappers and not env.is_function))
+
+
+def try_at_random(env: Env) -> list[float]:
+    """The returns of some lives, on a scene of their own."""
+    alone = {"num_agents": LIVES if env.task else 1, "wrappers": [], "frame_stack": 1}
+    with generators_kept(), open_scene(env.without_player().model_copy(update=alone), SEED) as scene:
+        space, dice = copy.deepcopy(scene.layout.acted), np.random.default_rng(SEED)
+        space.seed(SEED)
+        if env.task:
+            policy = Policy(lambda obs: dice.uniform(-1, 1, (len(obs), scene.layout.action_size)))
+        else:
+            policy = Policy(lambda _: np.array([space.sample()]))
+        for steps, board in zip(count(1), play(scene, policy, SEED)):
+            if len(board.episodes) * scene.num_agents >= LIVES or steps == MOST_STEPS:
+                break
+    return list(board.recent) if env.task else [row.score for row in board.episodes]
+
+
+def of_lives(returns: list[float]) -> Reading:
+    if len(returns) < 3:
+        return {}
+    return {"score/random": fmean(returns), "score/random_spread": pstdev(returns)}

@@ -1,0 +1,36 @@
+"""From readings to findings."""
+
+from dataclasses import dataclass, field
+
+from ..runs.findings import Finding
+from ..wrappers import State
+from .reading import Case
+from .rules import AT_ONCE, faults
+
+FIRST_STEPS = 1000
+"""Of the scene. Before them, nothing is judged."""
+
+
+@dataclass
+class Doctor:
+    """Names each fault once, when it has shown in two readings in a row."""
+
+    patience: int = 2
+    findings: list[Finding] = field(default_factory=list)
+    _streaks: dict[str, int] = field(default_factory=dict)
+
+    def review(self, case: Case) -> None:
+        if case.steps < FIRST_STEPS:
+            return
+        known = {finding.code for finding in self.findings}
+        seen = dict(faults(case, known))
+        self._streaks = {code: self._streaks.get(code, 0) + 1 for code in seen}
+        for code, message in seen.items():
+            if code not in known and (self._streaks[code] >= self.patience or code in AT_ONCE):
+                self.findings.append(Finding(code, int(case["episode"]), message))
+
+    def get_state(self) -> State:
+        return {"findings": list(map(list, self.findings)), "streaks": self._streaks}
+
+    def set_state(self, state: State) -> None:
+        self.findings, self._streaks = list(map(Finding._make, state["findings"])), state["streaks"]

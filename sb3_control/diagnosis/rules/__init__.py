@@ -1,0 +1,48 @@
+"""What can be wrong with a run. A rule returns its finding's message, or None.
+
+The limits lie between what the mistakes of ``benchmarks/mistakes.py`` show, and what slow recipes do.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+
+from ..reading import Case
+from . import exploration, inputs, networks, progress
+
+Rule = Callable[[Case], str | None]
+AT_ONCE = ("updates_too_large",)
+"""One such reading is enough: the harm is done, and later updates may be small."""
+_CAUSES_FIRST: tuple[dict[str, Rule], ...] = (
+    {
+        "no_updates": inputs.no_updates,
+        "no_reward": inputs.no_reward,
+        "badly_scaled_observations": inputs.badly_scaled_observations,
+        "badly_scaled_rewards": inputs.badly_scaled_rewards,
+    },
+    {"exploration_swamps_reward": exploration.entropy_swamps_reward},
+    {
+        "updates_too_large": networks.updates_too_large,
+        "exploding_values": networks.exploding_values,
+        "flat_critic": networks.flat_critic,
+        "dead_units": networks.dead_units,
+        "saturated_actions": networks.saturated_actions,
+    },
+    {
+        "exploration_swamps_reward": exploration.noise_swamps_actions,
+        "no_exploration": exploration.no_exploration,
+    },
+)
+
+
+def faults(case: Case, known: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+    """Codes and messages. A cause hides its symptoms, also one that is ``known`` from earlier."""
+    if collapse := progress.collapse(case):
+        yield "collapse", collapse
+    if case.is_good(case.score):  # whatever its networks look like
+        return
+    for rules in _CAUSES_FIRST:
+        found = [(code, message) for code, rule in rules.items() if (message := rule(case))]
+        yield from found
+        if found or rules.keys() & known:
+            return
+    if not (known or collapse) and (message := progress.no_better_than_random(case)):
+        yield "no_better_than_random", message

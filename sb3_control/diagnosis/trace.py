@@ -1,0 +1,83 @@
+"""A few agents' latest steps, and the return that followed each."""
+
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium.spaces import flatdim
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import get_action_dim
+
+from ..wrappers import Array, Flags, State, compiled
+
+STEPS, AGENTS, SAMPLES = 512, 16, 256
+_STORED = ("obs", "actions", "rewards", "done", "terminated")
+
+
+class Sample(NamedTuple):
+    """In the terms of the networks: normalised, scaled and discounted."""
+
+    obs: Array
+    actions: Array
+    returns: Array
+    """NaN where too little of the future is known."""
+    largest_reward: float
+
+
+@compiled
+def _returns(rewards: Array, done: Flags, terminated: Flags, gamma: float) -> Array:
+    """A life that is cut off counts as going on at its mean reward, if half of the weight is known."""
+    returns = np.full(rewards.shape, np.nan)
+    for agent in range(rewards.shape[1]):
+        total, unknown = 0.0, 1.0
+        for step in range(len(rewards) - 1, -1, -1):
+            if done[step, agent]:
+                total, unknown = 0.0, 0.0 if terminated[step, agent] else 1.0
+            total, unknown = rewards[step, agent] + gamma * total, gamma * unknown
+            if unknown <= 0.5:
+                returns[step, agent] = total / (1 - unknown)
+    return returns
+
+
+class Trace:
+    """A ring of every reward, and of every few observations and actions."""
+
+    def __init__(self, model: BaseAlgorithm, num_agents: int) -> None:
+        self.agents, self.steps, self._largest = min(num_agents, AGENTS), 0, 0.0
+        observation_size, action_size = flatdim(model.observation_space), get_action_dim(model.action_space)
+        self._stride = STEPS // 2 ** round(np.log2(SAMPLES / self.agents))
+        self.obs = np.zeros((STEPS // self._stride, self.agents, observation_size), np.float32)
+        self.actions = np.zeros((STEPS // self._stride, self.agents, action_size), np.float32)
+        self.rewards = np.zeros((STEPS, self.agents))
+        self.done, self.terminated = np.zeros((2, STEPS, self.agents), bool)
+
+    def add(self, obs: Array, actions: Array, rewards: Array, done: Flags, terminated: Flags) -> None:
+        row, few = self.steps % STEPS, self.agents
+        self.rewards[row], self.done[row], self.terminated[row] = rewards[:few], done[:few], terminated[:few]
+        if row % self._stride == 0:
+            self.obs[row // self._stride] = obs[:few]
+            self.actions[row // self._stride] = actions[:few].reshape(few, -1)
+        self.steps += 1
+        if row == STEPS - 1:
+            self._largest = self.largest_reward
+
+    @property
+    def largest_reward(self) -> float:
+        """In size, of the whole run."""
+        return max(self._largest, float(np.abs(self.rewards).max()))
+
+    def sample(self, gamma: float) -> Sample:
+        rows = np.arange(max(self.steps - STEPS, 0), self.steps) % STEPS
+        returns = _returns(self.rewards[rows], self.done[rows], self.terminated[rows], float(gamma))
+        kept = rows % self._stride == 0
+        obs, actions = (np.concatenate(each[rows[kept] // self._stride]) for each in (self.obs, self.actions))
+        return Sample(obs, actions, returns[kept].ravel(), self.largest_reward)
+
+    def get_state(self) -> State:
+        return {"steps": self.steps, "largest": self._largest} | {
+            name: getattr(self, name) for name in _STORED
+        }
+
+    def set_state(self, state: State) -> None:
+        self.steps, self._largest = state["steps"], state["largest"]
+        for name in _STORED:
+            getattr(self, name)[...] = state[name]
