@@ -1,4 +1,4 @@
-"""Compare every run below a directory: a table, CSV, Markdown, plots and an HTML report.
+"""Compare every run below a directory: a table, plots, and a report in HTML and Markdown.
 
 python -m sb3_control.compare runs=DIR [out=DIR]
 """
@@ -8,7 +8,8 @@ from pathlib import Path
 from .cli import argv, entry
 from .config.commands import Compare
 from .report import groups, tables
-from .report.write import read_runs, write_report
+from .report.write import check_out, read_runs, write_report
+from .showcase import showcase
 from .terminal import say
 
 
@@ -18,10 +19,12 @@ def main(arguments: list[str]) -> None:
     roots = [Path(root).expanduser() for root in named]
     records = read_runs(roots)
     out = Path(options.out).expanduser() if options.out else roots[0] / "comparison"
-    tables.print_table(write_report(groups.group(records), out))
+    check_out(out)
+    found = groups.group(records)
+    tables.print_table(write_report(found, out, showcase(found[0], options) if len(found) == 1 else None))
     for fault in (fault for record in records for fault in record.faults):
         say(f"Warning: {fault}")
-    say(f"{len(records)} run(s). Wrote {out / 'report.html'}, table.csv, table.md and the plots.")
+    say(f"{len(records)} run(s). Wrote {out / 'report.html'}, report.md, table.csv, table.md and the plots.")
 
 
 if __name__ == "__main__":

@@ -1,32 +1,61 @@
-"""One run's learning curve."""
+"""The learning curve of one run, or of its seeds, as a picture."""
 
+import contextlib
 import io
+import warnings
 
+from ..config.tree import Tree, flatten
+from ..errors import UserError
 from ..runs.directory import Run
+from .groups import Record
+from .series import series_of
+
+_STYLES: dict[str, Tree] = {
+    "score": {"color": "C0"},
+    "seed": {"color": "C0", "linewidth": 0.6},
+    "window": {"color": "C1"},
+    "noise-free": {"color": "C2", "marker": "D", "markersize": 4, "linestyle": "none"},
+    "solved": {"color": "C3", "marker": "*", "markersize": 13, "linestyle": "none", "clip_on": False},
+}
 
 
 def curve_png(run: Run, threshold: float | None) -> bytes | None:
     """None before the first episode."""
-    if not (rows := run.scores()):
+    task, algo, backend, features = (
+        str(run.summary.get(key)) for key in ("env", "algo", "backend", "features")
+    )
+    record = Record("", scores=run.scores(), labels=(task, algo, backend, features))
+    record.solved = next(
+        (row for row in record.scores if row.episode == run.summary.get("solved_episode")), None
+    )
+    with contextlib.suppress(UserError):
+        record.config, record.evaluations = flatten(run.config()), run.evaluations()
+    return curve_of([record], threshold)
+
+
+def curve_of(records: list[Record], threshold: float | None) -> bytes | None:
+    if not (lines := series_of(records)):
         return None
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    episodes, scores, lows, highs, window, *_ = zip(*rows, strict=True)
-    figure = Figure(figsize=(7, 4), dpi=110)
-    axes = figure.subplots()
-    if lows != highs:
-        axes.fill_between(episodes, lows, highs, alpha=0.15, linewidth=0, label="worst to best agent")
-    axes.plot(episodes, scores, marker="." if len(rows) < 30 else None, label="score")
-    axes.plot(episodes, window, label="window mean")
+    figure = Figure(figsize=(7, 4), dpi=110, layout="constrained")
+    axes, handles = figure.subplots(), {}
+    for kind, label, places, values in lines:
+        dots: Tree = {"marker": "."} if len(values) < 30 else {}
+        handles[label] = axes.plot(places[:, 0], values[:, 0], **dots | _STYLES[kind])[0]
+        if kind == "score":
+            axes.fill_between(places[:, 0], values[:, 1], values[:, 2], alpha=0.15, linewidth=0)
     if threshold is not None:
-        axes.axhline(threshold, color="grey", linestyle="--", linewidth=1, label="threshold")
-    title = "{} on {} ({}, {} features)".format(*map(run.summary.get, ("algo", "env", "backend", "features")))
-    axes.set_title(title, parse_math=False)
+        handles["threshold"] = axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
+    axes.set_title("{1} on {0} ({2}, {3} features)".format(*records[0].labels), parse_math=False)
     axes.set(xlabel="episode", ylabel="score")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
+    for text in axes.legend(handles.values(), handles, loc="lower right", frameon=False).get_texts():
+        text.set_parse_math(False)
     picture = io.BytesIO()
-    figure.savefig(picture, format="png")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # glyphs that the font lacks
+        figure.savefig(picture, format="png")
     return picture.getvalue()

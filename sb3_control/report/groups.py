@@ -5,12 +5,15 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean, median
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ..config.schema import FUNCTIONS
 from ..config.tree import Tree, within
+from ..runs.findings import Finding
 from ..runs.score_file import LARGEST
 from ..scoring import Episode
 from ..wrappers import Array
@@ -20,6 +23,7 @@ FINAL_EPISODES = 10
 _INCIDENTAL = (
     *("seed", "resume", "trust", "console", "tensorboard", "checkpoint", "wandb", "threads", "device"),
     *("recipe", "env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
+    *("note", "eval"),
 )
 
 
@@ -38,6 +42,15 @@ class Record:
     first: Episode | None = None
     solved: Episode | None = None
     faults: list[str] = field(default_factory=list)
+    path: Path | None = None
+    evaluations: list[dict[str, float]] = field(default_factory=list)
+    findings: list[Finding] | None = None
+    """None if the run was not diagnosed."""
+
+    @property
+    def remark(self) -> str:
+        """The user's own ``note=``."""
+        return str(self.config.get("note") or "")
 
     @property
     def threshold(self) -> float | None:
@@ -67,6 +80,16 @@ class Group:
     number: int = 0
     settings: str = ""
     """Those in which it differs from other groups of its task and algorithm, most telling first."""
+    best: "Group | None" = field(default=None, repr=False, compare=False)
+    """Of those with its task, backend and features, if there are several."""
+
+    @property
+    def remarks(self) -> list[str]:
+        return list(dict.fromkeys(record.remark for record in self.records if record.remark))
+
+    @property
+    def codes(self) -> list[str]:
+        return list(dict.fromkeys(each.code for record in self.records for each in record.findings or ()))
 
     @property
     def labels(self) -> tuple[str, str, str, str]:
@@ -125,6 +148,11 @@ def group(records: Iterable[Record]) -> list[Group]:
     groups.sort(key=lambda each: (each.labels[0], -float(central(each.finals)) if each.finals else math.inf))
     for number, each in enumerate(groups, 1):
         each.number = number
+    leaders: dict[tuple[str, ...], Group] = {}
+    for each in (each for each in groups if each.finals):
+        leader = leaders.setdefault((each.labels[0], *each.labels[2:]), each)
+        if leader is not each:
+            each.best = leader.best = leader
     return groups
 
 
@@ -142,11 +170,19 @@ def central(values: ArrayLike, axis: int = -1) -> Array:
     return mean
 
 
-def interval(values: list[float]) -> tuple[float, float] | tuple[None, None]:
-    """The 95% percentile-bootstrap interval of ``central``. One seed gives none."""
-    if len(values) < 2:
+def distance(values: ArrayLike, others: ArrayLike, axis: int = -1) -> Array:
+    return np.asarray(central(values, axis) - central(others, axis))
+
+
+def interval(
+    values: list[float], others: list[float] | None = None
+) -> tuple[float, float] | tuple[None, None]:
+    """The 95% percentile-bootstrap interval of ``central``, or of its ``distance``. One seed gives none."""
+    samples = [values] if others is None else [values, others]
+    if min(map(len, samples)) < 2:
         return None, None
     from scipy import stats
 
-    result = stats.bootstrap((values,), central, n_resamples=2000, method="percentile", rng=0)
+    statistic = central if others is None else distance
+    result = stats.bootstrap(samples, statistic, n_resamples=2000, method="percentile", rng=0)
     return float(result.confidence_interval.low), float(result.confidence_interval.high)

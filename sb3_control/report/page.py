@@ -1,62 +1,85 @@
-"""The report as one HTML file that needs nothing else."""
+"""A report as one HTML file that needs nothing else."""
 
 import base64
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Iterable, Mapping
 from html import escape
+from importlib.resources import files
 
-from .groups import FINAL_EPISODES, Group, show
-from .plots import MOST_CURVES
-from .tables import HEADER, RUN_HEADER, Rows, brief, run_cells
+from .blocks import Block, Chart, Command, Heading, Picture, Table, Text
+from .chart import chart_data
+from .groups import Group
+from .notebook import notebook
+from .tables import Rows, brief, printable
 
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>sb3_control report</title>
-<style>
-body { font: 15px/1.45 system-ui, sans-serif; color: #1f2733; background: #fff; max-width: 75rem; margin: 2rem auto; padding: 0 1rem }
-div, pre { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid #dde2e8; max-width: 26rem; overflow-wrap: break-word }
-th, .short { white-space: nowrap }
-img { max-width: 100% }
-p { color: #556; font-size: 13px }
-</style>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<style>{style}</style>
 <h1>sb3_control report</h1>
-"""  # noqa: E501
-_METHOD = f"""<p>A row pools runs that differ only in their seed, threads, device and logging. Episodes and
-seconds are medians; a run that never got there counts as never. A run's final score is the mean of the last
-tenth of its episodes: at least one, and at most {FINAL_EPISODES}. A row gives the interquartile mean of those
-and a 95% bootstrap interval, which is too narrow with few seeds.</p>"""
-_CURVES = f"""<p>Where all seeds have data, a line is their mean and a band runs from the worst to the best;
-elsewhere each is a thin line. The dashed line is the threshold. At most {MOST_CURVES} rows are drawn.</p>"""
-
-
-def _cell(text: str) -> str:
-    if brief(text) == text:
-        return f"<td{' class=short' * (len(text) < 26)}>{escape(text)}</td>"
-    return f"<td><details><summary>{escape(brief(text))}</summary>{escape(text)}</details></td>"
-
-
-def _table(header: Sequence[str], rows: Rows) -> str:
-    lines = ["".join(f"<th>{escape(cell)}</th>" for cell in header)]
-    lines += ["".join(map(_cell, row)) for row in rows]
-    return "<div><table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
+"""
 
 
 def page(groups: list[Group], rows: Rows, pictures: Mapping[str, bytes]) -> str:
-    parts = [_HEAD, _table(HEADER, rows), _METHOD]
-    for task, picture in pictures.items():
-        source = f"data:image/png;base64,{base64.b64encode(picture).decode()}"
-        parts += [f"<h2>{escape(task)}</h2>", f'<img alt="Learning curves" src="{source}">', _CURVES]
-    parts += [
-        "<h2>Runs</h2>",
-        _table(RUN_HEADER, [run_cells(group, record) for group in groups for record in group.records]),
-    ]
-    if len(groups) == 1:
-        record = groups[0].records[0]
-        settings = [(key, show(value)) for key, value in record.config.items() if value is not None]
-        parts += ["<h2>Network</h2>", f"<pre>{escape(record.network)}</pre>"]
-        parts += ["<h2>Hyperparameters</h2>", _table(("Option", "Value"), settings)]
-    return "\n".join([*parts, "</html>\n"])
+    return html(notebook(groups, rows, pictures))
+
+
+def html(blocks: Iterable[Block]) -> str:
+    """The page may run our two scripts and no other, and may load nothing."""
+    from plotly.offline import get_plotlyjs
+
+    style, ours = ((files(__package__) / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    scripts = [get_plotlyjs(), ours]
+    hashes = " ".join(f"'sha256-{_base64(hashlib.sha256(script.encode()).digest())}'" for script in scripts)
+    policy = f"default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; script-src {hashes}"
+    parts = [_HEAD.format(policy=policy, style=style), *map(_written, blocks)]
+    return "\n".join([*parts, *(f"<script>{script}</script>" for script in scripts), "</html>\n"])
+
+
+def _written(block: Block) -> str:
+    match block:
+        case Heading(text):
+            return f"<h2>{_text(text)}</h2>"
+        case Text(text, is_aside):
+            return f"<p{' class=aside' * is_aside}>{_text(text)}</p>"
+        case Command(text):
+            return f"<pre>{_text(text)}</pre>"
+        case Table():
+            return _table(block)
+        case Picture(file, content, description):
+            source = f"data:image/{file.rpartition('.')[2]};base64,{_base64(content)}"
+            return f'<img alt="{_text(description)}" src="{source}">'
+        case Chart(still=still):
+            data = f'<script type="application/json">{chart_data(block)}</script>'
+            return f"<figure>{data}<noscript>{_written(still)}</noscript></figure>"
+
+
+def _table(table: Table) -> str:
+    """Without the columns in which no row has anything."""
+    shown = [index for index, _ in enumerate(table.header) if any(row[index] for row in table.rows)]
+    head = "".join(f"<th>{_text(table.header[index])}</th>" for index in shown)
+    body = "".join(
+        f"<tr>{''.join(_cell(row[index], table.header[index] == 'Settings') for index in shown)}</tr>\n"
+        for row in table.rows
+    )
+    kind = " class=groups" * table.of_groups
+    return (
+        f"<div class=scroll><table{kind}><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>"
+    )
+
+
+def _cell(text: str, may_fold: bool) -> str:
+    if may_fold and brief(text) != text:
+        return f"<td><details><summary>{_text(brief(text))}</summary>{_text(text)}</details></td>"
+    return f"<td{' class=short' * (len(text) < 30)}>{_text(text)}</td>"
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

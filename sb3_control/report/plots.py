@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..wrappers import Array
 from .groups import Group
+from .series import series_of
 from .tables import brief, printable
 
 MOST_CURVES = 10
@@ -48,10 +49,21 @@ def _draw(axes: Axes, x: Array, scores: Array, middle: Middle, colour: str) -> L
     return axes.plot(x, middle(scores, 0), color=colour, marker="." if len(x) < 4 else None)[0]
 
 
+def legend(groups: list[Group]) -> list[str]:
+    varying = [1, *(index for index in (2, 3) if len({group.labels[index] for group in groups}) > 1)]
+    names = ([f"#{g.number}", *(g.labels[index] for index in varying), brief(g.settings)] for g in groups)
+    return [printable(" ".join(name)) for name in names]
+
+
+def _mark_evaluations(panels: list[Axes], group: Group, colour: str) -> None:
+    for series in (each for each in series_of(group.records) if each.kind == "noise-free"):
+        for axes, x in zip(panels, series.places.T[::2], strict=True):
+            axes.plot(x, series.values[:, 0], "D", color=colour, markersize=3)
+
+
 def curves(groups: list[Group], middle: Middle = np.nanmean, scale: str = "linear") -> bytes:
     """A PNG of the first groups: the ``middle`` of the seeds and their range, where all have data."""
     shown = groups[:MOST_CURVES]
-    varying = [index for index in (2, 3) if len({group.labels[index] for group in shown}) > 1]
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # glyphs that the font lacks
         figure = Figure(figsize=(11, 4.2 + 0.22 * len(shown)), dpi=120, layout="constrained")
@@ -68,13 +80,9 @@ def curves(groups: list[Group], middle: Middle = np.nanmean, scale: str = "linea
         panels[0].set_ylabel("score")
         if scale == "linear":
             panels[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        names = [
-            printable(
-                " ".join([f"#{g.number}", g.labels[1], *(g.labels[i] for i in varying), brief(g.settings)])
-            )
-            for g in shown
-        ]
-        figure.legend(lines, names, loc="outside lower left", frameon=False)
+        for index, group in enumerate(shown):
+            _mark_evaluations(list(panels), group, f"C{index}")
+        figure.legend(lines, legend(shown), loc="outside lower left", frameon=False)
         picture = io.BytesIO()
         figure.savefig(picture, format="png")
     return picture.getvalue()

@@ -1,11 +1,13 @@
 """What can be read of a run, in whatever state it is."""
 
+import contextlib
 from pathlib import Path
 
 from ..config.schema import Config
 from ..config.tree import Tree, defaults, flatten
 from ..errors import UserError
 from ..runs.directory import SCORES, Run
+from ..runs.findings import findings_in
 from ..scoring import Episode, reaches, solves
 from .groups import Record
 
@@ -30,6 +32,9 @@ def read(path: Path, name: str) -> Record:
         record.config = _DEFAULTS | flatten(run.config())  # an older run lacks the newer options
     except UserError as error:
         record.faults.append(str(error))
+    with contextlib.suppress(UserError):  # a plot can do without them
+        record.evaluations = run.evaluations()
+    record.path, record.findings = path, findings_in(run.summary) if "findings" in run.summary else None
     record.status = "unreadable" if record.faults else run.summary.get("status", "no summary")
     record.note = " ".join(record.faults) or str(run.summary.get("error") or "")
     record.labels = _labels(run, record.config)

@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ..config.tree import Tree
-from .groups import Group, Record, central, interval
+from ..runs.score_file import digits
+from .groups import Group, Record, central, distance, interval
 
 Rows = Sequence[Sequence[str]]
 HEADER = (
@@ -25,9 +26,13 @@ HEADER = (
     "To threshold",
     "To solved",
     "Final score",
+    "Against the best",
+    "Findings",
+    "Note",
 )
 RUN_HEADER = ("#", "Run", "Seed", "Status", "Episodes", "Final score", "Note")
 SETTINGS, BRIEF = HEADER.index("Settings"), 80
+_WORDY = (SETTINGS, HEADER.index("Findings"), HEADER.index("Note"))
 
 
 def figures(group: Group) -> Tree:
@@ -40,7 +45,19 @@ def figures(group: Group) -> Tree:
         row |= zip(keys, group.reach(milestone), strict=True)
     row["final_score"] = float(central(group.finals)) if group.finals else None
     row["final_low"], row["final_high"] = interval(group.finals)
-    return row | {"directories": "; ".join(record.name for record in group.records)}
+    row["directories"] = "; ".join(record.name for record in group.records)
+    best = group.best
+    row["against_best"] = float(distance(group.finals, best.finals)) if best else None
+    span = interval(group.finals, best.finals) if best and best is not group else (None, None)
+    row |= zip(("against_low", "against_high"), span, strict=True)
+    return row | {"findings": ", ".join(group.codes), "note": "; ".join(group.remarks)}
+
+
+def _against(row: Tree) -> str:
+    gap, low, high = (row.get(f"against_{name}") for name in ("best", "low", "high"))
+    if not gap:
+        return "" if gap is None else "best"
+    return f"{gap:+.2f} " + ("(one seed)" if low is None else f"({low:+.2f} to {high:+.2f})")
 
 
 def readable(row: Tree) -> list[str]:
@@ -54,7 +71,8 @@ def readable(row: Tree) -> list[str]:
     if row["final_low"] is not None:
         score += f" ({row['final_low']:.2f} to {row['final_high']:.2f})"
     texts = [row[key] for key in ("task", "algo", "backend", "features", "settings", "statuses")]
-    return [str(row["number"]), *map(printable, texts), *reached, score]
+    words = [printable(row.get(key, "")) for key in ("findings", "note")]
+    return [str(row["number"]), *map(printable, texts), *reached, score, _against(row), *words]
 
 
 def run_cells(group: Group, record: Record) -> list[str]:
@@ -65,7 +83,7 @@ def run_cells(group: Group, record: Record) -> list[str]:
         record.status,
         len(record.scores),
         score,
-        record.note,
+        " ".join(filter(None, (record.remark, record.note))),
     )
     return [printable(str(cell)) for cell in (group.number, *cells)]
 
@@ -88,36 +106,42 @@ def as_csv(rows: Sequence[Tree]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(rows[0])
-    for row in rows:
-        cells = (printable(cell) if isinstance(cell, str) else cell for cell in row.values())
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell for cell in cells
-        )
+    writer.writerows(map(_in_a_spreadsheet, row.values()) for row in rows)
     return text.getvalue()
 
 
-def as_markdown(rows: Rows) -> str:
-    def escaped(cell: str) -> str:
-        cell = cell.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        return re.sub(r"([\\`*\[\]|$~]|(?<!\w)_|_(?!\w))", r"\\\1", cell)
+def _in_a_spreadsheet(cell: object) -> object:
+    if isinstance(cell, str):
+        return "'" * bool(re.match(r"\s*[=+\-@]", printable(cell))) + printable(cell)
+    return digits(cell) if isinstance(cell, float) else cell
 
-    lines = [HEADER, ["---"] * len(HEADER), *([escaped(cell) for cell in row] for row in rows)]
+
+def escaped(text: str) -> str:
+    """For Markdown."""
+    text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"([\\`*\[\]|$~]|(?<!\w)_|_(?!\w)|:(?=//))", r"\\\1", text)
+
+
+def as_markdown(rows: Rows, header: Sequence[str] = HEADER) -> str:
+    lines = [header, ["---"] * len(header), *(map(escaped, row) for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def print_table(rows: Rows) -> None:
-    """Labels that all rows share go above the table, and settings that do not fit go below it."""
+    """Labels that all rows share go above the table, and words that do not fit go below it."""
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 240
     shared = [index for index in range(1, SETTINGS + 1) if len({row[index] for row in rows}) == 1]
-    shown = [index for index in range(len(HEADER)) if index not in shared]
+    filled = [index for index, column in enumerate(zip(*rows, strict=True)) if any(column)]
+    shown = [index for index in filled if index not in shared]
     width = sum(3 + max(len(row[index]) for row in (HEADER, *rows)) for index in shown)
-    below = SETTINGS in shown and width > console.width
-    shown = [index for index in shown if not (below and index == SETTINGS)]
+    below = [index for index in shown if index in _WORDY and width > console.width]
+    shown = [index for index in shown if index not in below]
     table = Table(*(HEADER[index] for index in shown), box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(row[index], overflow="fold") for index in shown))
     console.print(Text(", ".join(f"{HEADER[i].lower()}: {rows[0][i]}" for i in shared if rows[0][i])), table)
-    for row in (row for row in rows if below and row[SETTINGS]):
-        console.print(Text(f"#{row[0]} {row[SETTINGS]}"), soft_wrap=True)
+    for row in rows:
+        if words := "; ".join(row[index] for index in below if row[index]):
+            console.print(Text(f"#{row[0]} {words}"), soft_wrap=True)

@@ -1,18 +1,21 @@
 """From directories of runs to the files of a comparison."""
 
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
 from .. import files
 from ..errors import UserError
 from ..runs.directory import find_runs
-from . import groups, reading, tables
+from . import groups, markdown, reading, tables
+from .account import Showcase, account
+from .blocks import Chart, Picture
+from .notebook import notebook, plot_names
 
 _MARKS = {
     "report.html": b"<title>sb3_control report",
+    "report.md": markdown.TITLE.encode(),
     "table.csv": b"final_score",
     "table.md": b"To threshold",
 }
@@ -41,30 +44,26 @@ def check_out(out: Path) -> None:
             raise UserError(f"{path} is not from an earlier comparison. Choose another out=DIR.")
 
 
-def _plot_names(tasks: Iterable[str]) -> dict[str, str]:
-    """Distinct, also where a file system ignores case."""
-    names: dict[str, str] = {}
-    for task in tasks:
-        stem = re.sub(r"[^\w-]", "_", task).encode()[:80].decode(errors="ignore")
-        while stem.casefold() in map(str.casefold, names.values()):
-            stem += f"-{len(names) + 1}"
-        names[task] = stem
-    return {task: f"curves-{stem}.png" for task, stem in names.items()}
-
-
-def write_report(found: list[groups.Group], out: Path) -> tables.Rows:
-    """Write the tables, plots and page into ``out``. Return the table's rows."""
+def write_report(found: list[groups.Group], out: Path, showcase: Showcase | None = None) -> tables.Rows:
+    """Write the tables, plots and reports into ``out``. Return the table's rows."""
     from . import page, plots
 
     check_out(out)
     figures = [tables.figures(group) for group in found]
     rows = [tables.readable(row) for row in figures]
     drawn = groupby((group for group in found if group.finals), lambda group: group.labels[0])
-    pictures = {task: plots.curves(list(members)) for task, members in drawn}
-    for task, name in _plot_names(pictures).items():
+    curves = {task: plots.curves(list(members)) for task, members in drawn}
+    blocks = list(
+        notebook(found, rows, curves) if len(found) > 1 else account(found[0], showcase or Showcase())
+    )
+    stills = (block.still if isinstance(block, Chart) else block for block in blocks)
+    pictures = {name: curves[task] for task, name in plot_names(curves).items()}
+    pictures |= {still.file: still.content for still in stills if isinstance(still, Picture)}
+    for name, content in pictures.items():
         with files.replacing(out / name, durable=False) as path:
-            path.write_bytes(pictures[task])
+            path.write_bytes(content)
     files.write_text(out / "table.csv", tables.as_csv(figures))
     files.write_text(out / "table.md", tables.as_markdown(rows))
-    files.write_text(out / "report.html", page.page(found, rows, pictures))
+    files.write_text(out / "report.md", markdown.markdown(blocks))
+    files.write_text(out / "report.html", page.html(blocks))
     return rows

@@ -1,35 +1,15 @@
-import csv
 import html
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from sb3_control import compare, configure
-from sb3_control.config.schema import plain
-from sb3_control.config.tree import merged
+from sb3_control import compare
 from sb3_control.errors import UserError
 from sb3_control.report import groups, plots
 from sb3_control.report.reading import read
-from sb3_control.runs.writer import RunWriter
 from sb3_control.scoring import Episode
-
-BASE = plain(configure())
-
-
-def write_run(path, scores, backend="built-in", status="finished", **changes):
-    config = merged(BASE, {key.replace("__", "."): value for key, value in changes.items()})
-    with RunWriter(path, config, {"backend": backend}) as run:
-        run.write_scores(
-            [Episode(n, score, score, score, score, n, 10.0 * n) for n, score in enumerate(scores, 1)]
-        )
-        first = next((n for n, score in enumerate(scores, 1) if score >= 30), None)
-        run.update_summary(status=status, episodes=len(scores), first_episode_at_threshold=first)
-
-
-def table(directory):
-    compare.main([f"runs={directory}"])
-    return list(csv.DictReader((directory / "comparison/table.csv").read_text().splitlines()))
+from tests.report.helpers import BASE, table, write_run
 
 
 def test_seeds_are_pooled_and_only_differences_shown(tmp_path):
@@ -84,11 +64,16 @@ def test_names_stay_text(tmp_path, capsys, name):
     assert len({line.replace("\\|", "").count("|") for line in markdown.splitlines()}) == 1
 
 
-def test_a_single_runs_report_has_its_network_and_settings(trained, tmp_path):
-    compare.main([f"runs={trained().path}", f"out={tmp_path}"])
-    page = (tmp_path / "report.html").read_text()
-    assert "Linear(in_features=45" in page and "algo.batch_size" in page and "data:image/png" in page
-    assert "http://" not in page and "https://" not in page
+def test_each_row_is_set_against_the_best_of_its_task_and_backend(tmp_path):
+    for seed in range(3):
+        write_run(tmp_path / f"a{seed}", [30 + seed], seed=seed, note="base")
+        write_run(tmp_path / f"b{seed}", [20 + seed], seed=seed, algo__tau=0.5, note=f"=quick {seed // 2}")
+    write_run(tmp_path / "c", [5], algo__tau=0.9)
+    write_run(tmp_path / "d", [1], backend="Unity")
+    best, second, lone, apart = table(tmp_path)
+    assert [row["against_best"] for row in (best, second, lone, apart)] == ["0.0", "-10.0", "-26.0", ""]
+    assert -12 <= float(second["against_low"]) < -10 < float(second["against_high"]) <= -8
+    assert lone["against_low"] == "" and (best["note"], second["note"]) == ("base", "'=quick 0; =quick 1")
 
 
 def test_no_runs_is_an_error_that_writes_nothing(tmp_path):

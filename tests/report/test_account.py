@@ -1,0 +1,99 @@
+"""The report on one run or one group of seeds."""
+
+import re
+import shutil
+
+import pytest
+
+from sb3_control import compare, configure, evaluate, load_policy, open_run
+from sb3_control.config.checks import needed_for
+from sb3_control.config.commands import Enjoy
+from sb3_control.config.schema import plain
+from sb3_control.config.tree import flatten
+from sb3_control.errors import UserError
+from sb3_control.report import networks
+from sb3_control.runs.writer import RunWriter
+from sb3_control.showcase import repeating
+from tests.helpers import ALGOS, contents, tiny, words
+from tests.release.test_release import RELEASE
+from tests.report.helpers import write_run
+
+
+def report(runs, out, *options):
+    compare.main([f"runs={runs}", f"out={out}", *options])
+    return (out / "report.md").read_text()
+
+
+def test_it_has_what_a_course_asks_for(trained, tmp_path):
+    run, before = trained(), contents(trained().path)
+    text = report(run.path, tmp_path, "episodes=2")
+    assert "DDPG solved reacher20 at episode 5" in text and "(backend: built-in, features: derived)" in text
+    assert f"scores {evaluate(load_policy(run.path), episodes=2, seed=Enjoy().seed).mean:.2f} " in text
+    assert "| actor | 1 | 45 | 16 | LayerNorm, SiLU | 736 |" in text and "| algo.batch_size | 16 |" in text
+    assert (
+        "noise.schedule.final" in text
+        and "found nothing wrong" in text
+        and "    python -m sb3_control " in text
+    )
+    pictures = [(tmp_path / name).read_bytes()[:4] for name in re.findall(r"!\[.*]\((.*)\)", text)]
+    assert pictures == [b"\x89PNG", b"GIF8"] and contents(run.path) == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "sentence"),
+    [
+        (
+            {},
+            "score of 2.50 (95% interval 2.00 to 3.00) after 2 episode(s) on 2 seeds, and has not",
+        ),
+        ({"env__solve_score": None}, "DDPG on reacher20 has a final score of 2.50"),
+    ],
+)
+def test_seeds_without_weights_get_their_sentence(tmp_path, changes, sentence):
+    for seed in (1, 2):
+        write_run(tmp_path / f"runs/{seed}", [0, 1 + seed], seed=seed, **changes)
+    text = report(tmp_path / "runs", tmp_path / "out")
+    assert sentence in text and ("not solved" in text) == (not changes)
+    assert "Not measured" in text and "sb3_control -m " in text and "seed=1,2" in text
+
+
+def test_a_released_run_gets_a_report(tmp_path):
+    text = report(RELEASE / "sac_prioritized", tmp_path, "episodes=1")
+    assert "The best policy scores" in text and "Not all were diagnosed" in text and "| critic 2 |" in text
+
+
+def test_it_runs_no_code_of_the_runs_and_overwrites_no_report_of_the_users(trained, tmp_path):
+    run = shutil.copytree(trained("ppo").path, tmp_path / "run")
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("callbacks: []", "callbacks: [trap.Trap]"))
+    assert "trust=true" in report(run, tmp_path / "out")
+    (tmp_path / "report.md").write_text("# My own")
+    with pytest.raises(UserError, match="not from an earlier comparison"):
+        report(run, tmp_path)
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+def test_the_table_of_networks_counts_every_linear_layer(trained, algo):
+    run = trained(algo)
+    weights = run.policy("last")["weights"]
+    sizes = [w.numel() + len(w) for name, w in weights.items() if w.ndim == 2 and "_target" not in name]
+    assert sorted(int(row[5].replace(",", "")) for row in networks.layers(run.meta["network"])) == sorted(
+        sizes
+    )
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        [*tiny("sac"), "algo.ent_coef=auto_0.5", "+algo.policy_kwargs.clip_mean=1.5", "env.name='a b;$(c)'"],
+        ["experiment=ddpg_paper", "env.curriculum=[{goal_size:[6,8],until:1}]", "net.norm_layers=[2]"],
+        ["algo=ppo", "env=Pendulum-v1", "+env.kwargs.g=3", "env.wrappers=[gymnasium.wrappers.ClipAction]"],
+    ],
+)
+def test_the_command_repeats_the_run(tmp_path, overrides):
+    config = configure(*overrides)
+    RunWriter(tmp_path, plain(config)).close()
+    again = configure(*words(repeating([open_run(tmp_path)]))[3:])
+    was, now = (flatten(plain(each)) for each in (config, again))
+    differing = {key for key in was | now if was.get(key) != now.get(key) and not needed_for(config, key)}
+    assert differing <= {"wandb.mode", "recipe"}
