@@ -46,7 +46,9 @@ function figureOf(groups, axis, inDetail) {
     return traces(line, axis, COLOURS[inDetail ? KINDS[line.kind].colour : place], key, isNamed);
   }));
   const thresholds = new Set(groups.map((group) => group.threshold).filter((value) => value !== null));
-  const shapes = [...thresholds].map((y) => ({
+  const scores = data.flatMap((trace) => trace.y).sort((a, b) => a - b);
+  const isNear = (y) => inDetail || y - scores[0] < 4 * (scores.at(-1) - scores[0]); // else it would flatten the curves
+  const shapes = [...thresholds].filter(isNear).map((y) => ({
     type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y,
     line: { color: "grey", dash: "dash", width: 1 },
     label: { text: "threshold", textposition: "start", font: { size: 11, color: "grey" } },
@@ -130,5 +132,7 @@ if (tables.length) {
   const count = element("output");
   box.oninput = () => filter(box.value.toLowerCase().split(/\s+/), count);
   tables[0].parentNode.before(box, count);
+  box.oninput();
+} else {
+  drawAll();
 }
-drawAll();

@@ -13,7 +13,7 @@ from ..rigid import load
 from . import physics as arm
 
 ARM_SPACING, MOST_ARMS = 22.0, 100
-FLOOR = -12.0
+FLOOR = -14.5
 """Just below a hand that hangs. The physics has none."""
 
 
