@@ -73,6 +73,7 @@ def test_a_fault_is_named_alone_with_advice_that_can_be_pasted(code, overrides, 
     [
         ("", {}),
         ("experiment=ddpg_sparse_updates", {"actions/at_bounds": 1, "updates": 400}),
+        ("experiment=ddpg_paper", {"actions/at_bounds": 0.99, "updates": 100_000}),
         ("experiment=ddpg_fast_targets", {"dead/critic_2": 0.9}),
         ("algo.learning_rate=0.05", {"actions/at_bounds": 1, "score/recent_lives": 38}),
         ("", {"actions/noise": 0, "score/recent_lives": 4, "score/best_steps": 100_100}),

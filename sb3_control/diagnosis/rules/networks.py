@@ -1,7 +1,7 @@
 """Faults of the actor and the critic."""
 
 from ..reading import Case
-from ..remedies import rate, steadier, steadier_network, suggestion, unusual
+from ..remedies import USUAL_RATE, rate, steadier, steadier_network, suggestion, unusual
 
 
 def updates_too_large(case: Case) -> str | None:
@@ -59,7 +59,8 @@ def dead_units(case: Case) -> str | None:
 def saturated_actions(case: Case) -> str | None:
     """Slow recipes pass through this too, so it waits until the updates have had room to undo it."""
     share, travel = case["actions/at_bounds"], rate(case.config) * case["updates"]
-    if not (share >= 0.98 and travel >= 25) or case.is_climbing:
+    is_hopeless = rate(case.config) > 2 * USUAL_RATE or case["actions/spread"] < 1e-4
+    if not (share >= 0.98 and travel >= (25 if is_hopeless else 100)) or case.is_climbing:
         return None
     return (
         f"{share:.1%} of the actions sit at their bounds, where hardly any gradient reaches the actor, after "
