@@ -26,9 +26,11 @@ class ScoreWriter:
         """Of the file as we left it; None if we have not written it."""
 
     def write(self, rows: Sequence[Episode]) -> None:
-        text, there = HEADER + lines(rows), self._text()
-        in_full = HEADER + lines(rows, str)  # as release 0.1 spells them
-        if there is None or not (text.startswith(there) or in_full.startswith(there)):
+        there = self._text()
+        known = set((there or "").splitlines(keepends=True))
+        # Release 0.1 wrote every digit, and its rows stay as they are.
+        text = HEADER + "".join(old if (old := lines([row], str)) in known else lines([row]) for row in rows)
+        if there is None or not text.startswith(there):
             self.keep(self.path)
         if there != text:
             files.write_text(self.path, text)

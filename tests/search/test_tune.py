@@ -58,7 +58,9 @@ def test_a_study_restarts_begins_with_the_defaults_and_writes_its_account(tmp_pa
     assert timeless(plain) == timeless(Run(tmp_path / "trial-0/seed-2"))
     assert configure("experiment=winner", config_dir=tmp_path).episodes == configure().episodes
     rows = list(csv.DictReader((tmp_path / "trials.csv").read_text().splitlines()))
-    assert [float(row["value"]) for row in rows] == sorted((t.value for t in found.trials), reverse=True)
+    assert [float(row["value"]) for row in rows] == pytest.approx(
+        sorted((t.value for t in found.trials), reverse=True)
+    )
     assert {path.name for path in tmp_path.glob("*.png")} == {"history.png", "importance.png"}
     assert "0 (start)" in capsys.readouterr().out
 

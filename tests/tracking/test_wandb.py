@@ -12,7 +12,7 @@ def test_wandb_gets_config_scores_losses_video_and_the_best_model(trained):
     assert session.config["algo"]["batch_size"] == 16 and session.config["backend"] == "built-in"
     rows = [row for row in session.history if "score/mean" in row]
     assert [(row["env_steps"], row["score/mean"]) for row in rows] == [
-        (r.env_steps, r.score) for r in run.scores()
+        pytest.approx((r.env_steps, r.score)) for r in run.scores()
     ]
     assert {"train/critic_loss", "time/env_steps_per_second", "score/window_mean"} <= set(rows[-1])
     assert any(metric.glob_name == "*" and metric.step_metric == "env_steps" for metric in session.metrics)
@@ -21,8 +21,10 @@ def test_wandb_gets_config_scores_losses_video_and_the_best_model(trained):
     assert any(key.startswith("video") for row in session.history for key in row)
 
 
-def test_every_panel_of_the_dashboard_shows_something_that_we_log(trained):
-    sessions = [logged(trained(algo).path)[0] for algo in ALGOS]
+def test_every_panel_of_the_dashboard_shows_something_that_we_log(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("sb3_control.callbacks.vitals.FIRST_STEPS", 0)
+    train_run(tmp_path, *tiny(), "episodes=1", "eval.every=1", "wandb.mode=offline", "wandb.video=false")
+    sessions = [logged(path)[0] for path in (*(trained(algo).path for algo in ALGOS), tmp_path)]
     known = {key for session in sessions for row in session.history for key in row}
     panels = [
         panel for section in dashboard.workspace("team", "project").sections for panel in section.panels

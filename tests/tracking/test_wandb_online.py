@@ -61,7 +61,9 @@ def test_a_run_logs_resumes_and_its_artifact_plays_and_starts_another(server, tm
     shutil.rmtree(run.checkpoints()[0])  # as after a kill, it goes back before episodes that W&B has
     run = fit(f"resume={run.path}", "episodes=5", "wandb.video=false")
     rows = [row for row in server.run.history if "score/mean" in row]
-    assert [(row["episode"], row["score/mean"]) for row in rows] == [row[:2] for row in run.scores()]
+    assert [(row["episode"], row["score/mean"]) for row in rows] == [
+        pytest.approx(row[:2]) for row in run.scores()
+    ]
     assert json.loads(server.run.summary)["status"] == "finished" and "sync" not in capsys.readouterr().out
     model = server.download_artifact(tmp_path / "download")
     command(f"run_dir={model}", "episodes=1", "render=false", module="sb3_control.enjoy")

@@ -22,8 +22,10 @@ def test_a_run_directory_has_the_public_files(trained, algo):
         (str(n), str(60 * n)) for n in range(1, 6)
     ]
     expected = {"format_version": 1, "status": "solved", "episodes": 5, "env_steps": 300, "solved_episode": 5}
-    expected |= {"backend": "built-in", "features": "derived", "window_mean": float(rows[-1]["window_mean"])}
-    assert expected.items() <= json.loads((path / "summary.json").read_text()).items()
+    expected |= {"backend": "built-in", "features": "derived"}
+    expected["window_mean"] = pytest.approx(float(rows[-1]["window_mean"]))
+    summary = json.loads((path / "summary.json").read_text())
+    assert {key: summary[key] for key in expected} == expected
     assert (path / "curve.png").read_bytes()[:4] == b"\x89PNG" and "Solved at episode 5" in (
         path / "train.log"
     ).read_text()
