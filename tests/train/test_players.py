@@ -148,7 +148,8 @@ def test_discrete_branches_are_learnt_and_no_masked_choice_is_made(tmp_path, cap
     late = np.mean([row.score for row in run.scores()[-15:]])
     assert run.scores()[0].score < 4 and late > 4.8  # chance gives 2.8, and the best policy 6
     for deterministic in (False, True):
-        assert evaluate(load_policy(run), settings[-1], episodes=3, deterministic=deterministic).mean > 3.5
+        played = evaluate(load_policy(run), settings[-1], episodes=30, deterministic=deterministic)
+        assert np.mean(played.scores[-15:]) > 4  # a life's number is observed, and training left the low ones
     assert "masked choices" not in capsys.readouterr().out + caplog.text
 
 
