@@ -26,9 +26,9 @@ class FiniteGuard:
 
     def check(self, step: Step, lost: Flags | None = None) -> tuple[Step, Flags | None]:
         """Return a finite step, and the agents that cannot learn from it (None if all can)."""
-        all_finite = np.isfinite(step.obs).all() and np.isfinite(step.reward).all()
+        all_finite = _is_finite(step.obs) and _is_finite(step.reward) and _is_finite(step.final_obs)
         void = step.broken if lost is None else lost
-        if all_finite and not (self.stale | void).any() and np.isfinite(step.final_obs).all():
+        if all_finite and not np.count_nonzero(self.stale | void):
             self.last_obs = step.obs
             return step, None
         bad_obs, good_reward = ~_finite_rows(step.obs), np.isfinite(step.reward)
@@ -58,6 +58,10 @@ class FiniteGuard:
                 agents.argmax(),
                 self.count,
             )
+
+
+def _is_finite(values: Floats) -> bool:
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)  # quicker than all()
 
 
 def _finite_rows(values: Floats) -> Flags:

@@ -173,7 +173,7 @@ class Scene(ABC):
         expected = (self.num_agents, *(self.action_space.shape or ()))
         if actions.shape != expected:
             raise ValueError(f"Expected actions of shape {expected}, got {actions.shape}.")
-        if np.isnan(actions).any():
+        if np.count_nonzero(np.isnan(actions)):
             raise FloatingPointError("An action is NaN.")
         space = self.action_space
         if isinstance(space, Box):

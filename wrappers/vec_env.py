@@ -72,7 +72,7 @@ class SceneVecEnv(VecEnv):
         if invalid is not None:
             done |= invalid
             reward[invalid] = 0
-        if done.any():
+        if np.count_nonzero(done):
             self._describe_ends(infos, step, done, invalid, lost)
         return self.features(step.obs), reward, done, infos
 

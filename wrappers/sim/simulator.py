@@ -53,7 +53,7 @@ class Simulator(Scene):
         self.ages += 1
         done = terminated | (self.ages >= LIFE_STEPS)
         obs = final_obs = self.observe()
-        if done.any():
+        if np.count_nonzero(done):
             obs, _ = self.restart(done)
         return Step(obs, reward, terminated, done ^ terminated, final_obs)
 

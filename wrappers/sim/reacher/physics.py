@@ -151,17 +151,29 @@ def invert_response(joints: Joints, matrix: Floats) -> None:
     put(matrix, 5 * ROWS, respond(joints, UNIT[5]))
     put(matrix, 6 * ROWS, respond(joints, UNIT[6]))
     put(matrix, 7 * ROWS, respond(joints, UNIT[7]))
-    for pivot in range(ROWS):
-        inverse = 1 / matrix[pivot * ROWS + pivot]
-        matrix[pivot * ROWS + pivot] = 1.0
-        for column in range(ROWS):
-            matrix[pivot * ROWS + column] *= inverse
-        for row in range(ROWS):
-            if row != pivot:
-                factor = matrix[row * ROWS + pivot]
-                matrix[row * ROWS + pivot] = 0.0
-                for column in range(ROWS):
-                    matrix[row * ROWS + column] -= factor * matrix[pivot * ROWS + column]
+    # So too here: with constant places, the matrix stays in registers.
+    _eliminate(matrix, 0)
+    _eliminate(matrix, 1)
+    _eliminate(matrix, 2)
+    _eliminate(matrix, 3)
+    _eliminate(matrix, 4)
+    _eliminate(matrix, 5)
+    _eliminate(matrix, 6)
+    _eliminate(matrix, 7)
+
+
+@inline
+def _eliminate(matrix: Floats, pivot: int) -> None:
+    inverse = 1 / matrix[pivot * ROWS + pivot]
+    matrix[pivot * ROWS + pivot] = 1.0
+    for column in range(ROWS):
+        matrix[pivot * ROWS + column] *= inverse
+    for row in range(ROWS):
+        if row != pivot:
+            factor = matrix[row * ROWS + pivot]
+            matrix[row * ROWS + pivot] = 0.0
+            for column in range(ROWS):
+                matrix[row * ROWS + column] -= factor * matrix[pivot * ROWS + column]
 
 
 @inline
