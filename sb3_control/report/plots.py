@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from ..wrappers import Array
 from .groups import Group
@@ -49,6 +49,13 @@ def _draw(axes: Axes, x: Array, scores: Array, middle: Middle, colour: str) -> L
     return axes.plot(x, middle(scores, 0), color=colour, marker="." if len(x) < 4 else None)[0]
 
 
+def _set_scale(axes: Axes, scale: str) -> None:
+    axes.set_xscale(scale)
+    if scale == "log":  # its own labels are formulas, and those are off so that users' names stay text
+        axes.xaxis.set_major_formatter(LogFormatter())
+        axes.xaxis.set_minor_formatter(LogFormatter())
+
+
 def legend(groups: list[Group]) -> list[str]:
     varying = [1, *(index for index in (2, 3) if len({group.labels[index] for group in groups}) > 1)]
     names = ([f"#{g.number}", *(g.labels[index] for index in varying), brief(g.settings)] for g in groups)
@@ -74,7 +81,8 @@ def curves(groups: list[Group], middle: Middle = np.nanmean, scale: str = "linea
             lines = [_draw(axes, *arrange(group), middle, f"C{index}") for index, group in enumerate(shown)]
             for threshold in {group.records[0].threshold for group in shown} - {None}:
                 axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
-            axes.set(xlabel=unit, xscale=scale)
+            axes.set_xlabel(unit)
+            _set_scale(axes, scale)
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
         panels[0].set_ylabel("score")

@@ -102,6 +102,14 @@ def test_every_task_has_a_plot_of_its_own(tmp_path):
     assert len({path.name.casefold() for path in tmp_path.glob("comparison/curves-*.png")}) == 4
 
 
+def test_a_log_axis_is_labelled_with_plain_numbers():
+    axes = Figure().subplots()
+    axes.plot([1, 100], [0, 1])
+    plots._set_scale(axes, "log")
+    labels = {label.get_text() for label in axes.get_xticklabels(which="both")}
+    assert {"1", "10", "100"} <= labels and not any("$" in label for label in labels)
+
+
 def test_a_mean_is_drawn_only_where_every_seed_has_data():
     def record(delay):
         return groups.Record("", scores=[Episode(n, 10 * n, 0, 0, 0, n, n + delay) for n in range(1, 9)])
