@@ -92,7 +92,7 @@ class Scoreboard:
     ) -> bool:
         """Take one step's raw rewards. Return whether a life ended. No episode waits for a vacant row."""
         self.returns += reward
-        if not done.any():
+        if not np.count_nonzero(done):
             return False
         for agent in np.flatnonzero(done):
             self._waiting[agent].append(float(self.returns[agent]))

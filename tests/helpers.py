@@ -22,7 +22,8 @@ from sb3_control.wrappers import TimeLimit
 from tests.players import make_player
 
 ROOT = Path(__file__).parents[1]
-ALGOS = ["ddpg", "td3", "sac", "ppo", "a2c"]
+ON_POLICY = ["ppo", "a2c", "trpo"]
+ALGOS = ["ddpg", "td3", "d4pg", "sac", "tqc", *ON_POLICY]
 posix = pytest.mark.skipif(sys.platform == "win32", reason="It needs signals, terminals or modes of POSIX")
 QUIET = ["wandb.mode=disabled", "threads=1"]
 
@@ -31,12 +32,9 @@ def tiny(algo="ddpg"):
     """Three arms, lives of 20 steps, a goal that is easy to touch and small networks."""
     common = [f"algo={algo}", "env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22", *QUIET]
     common += ["algo.policy_kwargs.net_arch=[16,16]", "net.critic_arch=null"]
-    if algo in ("ppo", "a2c"):
-        return [
-            *common,
-            "algo.n_steps=8",
-            *(["algo.batch_size=12", "algo.n_epochs=2"] if algo == "ppo" else []),
-        ]
+    if algo in ON_POLICY:
+        own = {"ppo": ["algo.batch_size=12", "algo.n_epochs=2"], "trpo": ["algo.batch_size=12"]}
+        return [*common, "algo.n_steps=8", *own.get(algo, [])]
     updates = ["algo.train_freq=1", "algo.gradient_steps=1", "optim.plateau.score=null"]
     return [*common, *updates, "algo.learning_starts=30", "algo.batch_size=16", "algo.buffer_size=150"]
 

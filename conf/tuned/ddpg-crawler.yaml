@@ -1,16 +1,17 @@
 # @package _global_
 normalize: { obs: true }
 algo:
-  learning_rate: 2.0e-4
-  gamma: 0.96
-  tau: 0.05
+  learning_rate: 4.0e-4
+  gamma: 0.975
+  tau: 0.03
   n_steps: 3
   batch_size: 256
-  buffer_size: 300_000
-  learning_starts: 12_000
-  train_freq: 2
+  buffer_size: 400_000
+  learning_starts: 6000
   policy_kwargs:
     net_arch: [128, 128]
-net: { critic_arch: [256, 128], norm: layer }
-optim: { critic_learning_rate: 1.0e-3 }
-noise: { sigma: 0.3 }
+net: { critic_arch: [256, 128], activation: elu, norm: layer, norm_in: critic }
+optim: { critic_learning_rate: 7.0e-4, saturation_penalty: 0.015 }
+noise:
+  sigma: 0.3
+  schedule: { kind: exponential, final: 0.4, steps: 400_000 }

@@ -5,3 +5,6 @@ defaults:
 
 algo:
   train_freq: 10
+  gradient_steps: 1
+optim:
+  plateau: { score: 38.0, share: 0.04 }

@@ -4,6 +4,9 @@ defaults:
   - _self_
 
 algo:
+  gradient_steps: 1
   ent_coef: auto_0.01
+optim:
+  plateau: { score: 38.0, share: 0.04 }
 noise:
   kind: none

@@ -3,6 +3,7 @@
 from .algorithms import A2C, DDPG, PPO, SAC, TD3
 from .build import build_model
 from .checks import check_algorithm
+from .d4pg import D4PG
 from .frozen import load_model
 from .onnx import rounding_error, write_onnx
 from .process import torch_settings
@@ -10,6 +11,7 @@ from .state import check_finite, policy_state, restore, snapshot, start_from
 
 __all__ = [
     "A2C",
+    "D4PG",
     "DDPG",
     "PPO",
     "SAC",

@@ -2,6 +2,7 @@
 
 import stable_baselines3 as sb3
 
+from .batched_values import BatchedValues
 from .optim import SeparateRates
 from .rollouts import DirectActions, OptionalUpdates
 from .updates import SACUpdates, TD3Updates
@@ -19,11 +20,11 @@ class SAC(SeparateRates, DirectActions, SACUpdates):
     """SAC with two learning rates and prioritized replay."""
 
 
-class PPO(SeparateRates, OptionalUpdates, sb3.PPO):
+class PPO(SeparateRates, OptionalUpdates, BatchedValues, sb3.PPO):
     """PPO with two learning rates, whose update a callback may skip."""
 
 
-class A2C(SeparateRates, OptionalUpdates, sb3.A2C):
+class A2C(SeparateRates, OptionalUpdates, BatchedValues, sb3.A2C):
     """A2C with two learning rates, whose update a callback may skip."""
 
 

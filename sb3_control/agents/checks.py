@@ -11,6 +11,7 @@ from ..config.schema import Config, plain
 from ..errors import UserError, suggest
 from ..wrappers import Layout
 from .classes import algorithm_class, extractor_class, parameters_of, uses_our_updates
+from .networks import is_foreign
 
 
 def check_algorithm(config: Config) -> None:
@@ -29,15 +30,15 @@ def check_algorithm(config: Config) -> None:
 
 
 def _check_arguments(name: str, section: str, owner: type, keys: set[str]) -> None:
-    known = inspect.signature(owner).parameters
-    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in known.values()):
-        for key in sorted(keys - set(known)):
+    parameters, known = inspect.signature(owner).parameters.values(), parameters_of(owner)
+    if not is_foreign(owner) or all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+        for key in sorted(keys - known):
             raise UserError(f"{name} has no option {section}.{key}.{suggest(key, known)}")
 
 
 def _check_own_updates(config: Config, algorithm: type[BaseAlgorithm]) -> None:
     name, period = algorithm.__name__, config.algo.target_update_interval or 1
-    if config.replay.prioritized:
+    if config.replay.prioritized is True:  # with auto, priorities that nothing updates stay equal
         raise UserError(f"{name} cannot honour replay.prioritized, since it has a train() of its own.")
     if period > 1 and "target_update_interval" not in parameters_of(algorithm):
         raise UserError(

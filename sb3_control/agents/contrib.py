@@ -3,16 +3,22 @@
 import sb3_contrib
 from sb3_contrib.tqc.policies import TQCPolicy as PlainTQCPolicy
 
+from .batched_values import BatchedValues
 from .networks import NetOptions
 from .optim import SeparateRates
+from .rollouts import DirectActions, OptionalUpdates
 
 
-class TQC(SeparateRates, sb3_contrib.TQC):
+class TQC(SeparateRates, DirectActions, sb3_contrib.TQC):
     """TQC with two learning rates."""
+
+
+class TRPO(SeparateRates, OptionalUpdates, BatchedValues, sb3_contrib.TRPO):
+    """TRPO, whose update a callback may skip. Only its critic has a learning rate."""
 
 
 class TQCPolicy(NetOptions, PlainTQCPolicy):
     pass
 
 
-OURS: dict[type, type] = {sb3_contrib.TQC: TQC, PlainTQCPolicy: TQCPolicy}
+OURS: dict[type, type] = {sb3_contrib.TQC: TQC, sb3_contrib.TRPO: TRPO, PlainTQCPolicy: TQCPolicy}

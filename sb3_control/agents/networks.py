@@ -88,9 +88,10 @@ def _initialise(body: nn.Module, output: nn.Module, net: Net) -> None:
             nn.init.uniform_(linear.bias, -bound, bound)
 
 
-def is_foreign(module: nn.Module) -> bool:
-    """Whether its class is the user's own."""
-    return type(module).__module__.partition(".")[0] not in _LIBRARIES
+def is_foreign(module: nn.Module | type) -> bool:
+    """Whether this class, or that of this module, is the user's own."""
+    kind = module if isinstance(module, type) else type(module)
+    return kind.__module__.partition(".")[0] not in _LIBRARIES
 
 
 def _heeds_mode(module: nn.Module) -> bool:

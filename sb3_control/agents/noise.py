@@ -22,8 +22,8 @@ class BatchNoise(VectorizedActionNoise):
         self.env_steps = 0
 
     def __call__(self) -> NDArray[np.float32]:
-        memory = 1 - self.settings.theta if self.settings.kind == "ou" else 0.0
-        self.state = memory * self.state + np.random.normal(0, self.settings.sigma, self.state.shape)
+        draw = np.random.normal(0, self.settings.sigma, self.state.shape)
+        self.state = draw + (1 - self.settings.theta) * self.state if self.settings.kind == "ou" else draw
         factor = self.settings.schedule.factor(self.env_steps)
         self.env_steps += self.n_envs
         return (factor * self.state).astype(np.float32)

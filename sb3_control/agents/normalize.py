@@ -35,8 +35,11 @@ def _standardise(batch: Array, mean: Array, var: Array, clip: float) -> Array:
 class _Moments(RunningMeanStd):
     counted: Flags | None = None
     """The rows of the next batch that count; None is all."""
+    is_paused = False
 
     def update(self, arr: Array) -> None:
+        if self.is_paused:
+            return
         rows = arr if self.counted is None else arr[self.counted]
         _absorb(
             rows.reshape(len(rows), self.mean.size), self.mean.reshape(-1), self.var.reshape(-1), self.count
@@ -45,7 +48,7 @@ class _Moments(RunningMeanStd):
 
 
 class Normalizer(VecNormalize):
-    obs_rms: RunningMeanStd  # type: ignore[assignment]
+    obs_rms: _Moments  # type: ignore[assignment]
 
     def __init__(self, venv: VecEnv, settings: Normalize, gamma: float) -> None:
         clip = settings.clip
@@ -80,7 +83,6 @@ class ApartNormalizer(Normalizer):
 
     def __init__(self, venv: SceneVecEnv, settings: Normalize, gamma: float) -> None:
         super().__init__(venv, settings, gamma)
-        assert isinstance(self.obs_rms, _Moments)
         self.venv = _Asking(venv, self.obs_rms)  # which SB3 leaves out of a saved normaliser
 
     def _update_reward(self, reward: Array) -> None:

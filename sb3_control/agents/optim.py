@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from ..config.schema import Optim
 from ..config.tree import Tree
+from .adam import Adam
 
 
 def actor_and_critic_weights(policy: ActorCriticPolicy) -> tuple[list[Tensor], list[Tensor]]:
@@ -61,6 +62,7 @@ class SeparateRates(BaseAlgorithm):
     def _optimizer(self, groups: list[Tree]) -> Optimizer:
         kind = self.policy.optimizer_class
         batched = {torch.optim.Adam: {"fused": True}, torch.optim.RMSprop: {"foreach": True}}.get(kind, {})
+        kind = Adam if kind is torch.optim.Adam else kind
         groups = [group | {"base_lr": group["lr"]} for group in groups]
         optimizer = kind(groups, **(batched | self.policy.optimizer_kwargs))  # type: ignore[arg-type]
         if bound := self.optim.max_grad_norm:

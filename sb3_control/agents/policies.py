@@ -5,12 +5,17 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.sac import policies as sac
 from stable_baselines3.td3 import policies as td3
 
+from .categorical import CategoricalPolicy
 from .networks import NetOptions
 from .optim import actor_and_critic_weights
 from .rollouts import DirectGaussian
 
 
 class TD3Policy(NetOptions, td3.TD3Policy):
+    pass
+
+
+class D4PGPolicy(NetOptions, CategoricalPolicy):
     pass
 
 
@@ -28,6 +33,7 @@ class ActorCriticPolicy(NetOptions, DirectGaussian):
 
 OURS: dict[type, type] = {
     td3.TD3Policy: TD3Policy,
+    CategoricalPolicy: D4PGPolicy,
     sac.SACPolicy: SACPolicy,
     policies.ActorCriticPolicy: ActorCriticPolicy,
 }

@@ -71,7 +71,7 @@ class SceneReplayBuffer(ReplayBuffer):
         self.observations[row], self.next_observations[row] = obs, next_obs
         self.actions[row], self.rewards[row], self.dones[row] = action, reward, done
         self.timeouts[row], self.valid[row] = False, True
-        for agent in np.flatnonzero(done):
+        for agent in done.nonzero()[0]:
             self.timeouts[row, agent] = infos[agent].get("TimeLimit.truncated", False)
             self.valid[row, agent] = not infos[agent].get("invalid", False)
         self._weigh(np.arange(row * self.n_envs, (row + 1) * self.n_envs), self.valid[row])

@@ -59,7 +59,8 @@ def gsde_kept(model: BaseAlgorithm) -> Iterator[None]:
 
 
 def check_finite(model: BaseAlgorithm) -> None:
-    if not all(weight.isfinite().all() for weight in model.policy.state_dict().values()):
+    weights = model.policy.state_dict().values()
+    if not all(np.isfinite(weight.numpy(force=True)).all() for weight in weights):
         raise Diverged("The weights are no longer finite.")
 
 

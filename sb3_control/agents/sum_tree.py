@@ -44,7 +44,7 @@ class SumTree:
         return float(self._nodes[1])
 
     def assign(self, indices: Indices, weights: Weights) -> None:
-        _assign(self._nodes, indices.astype(np.int64), weights.astype(np.float64))
+        _assign(self._nodes, np.asarray(indices, np.int64), np.asarray(weights, np.float64))
 
     def sample(self, count: int) -> Indices:
         """Independent draws. An index of weight 0 is never drawn."""

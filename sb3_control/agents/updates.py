@@ -5,16 +5,17 @@ leaves the critic's gradients alone, and each target moves in one call.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from statistics import fmean
 
 import torch
 from stable_baselines3 import SAC, TD3
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
+from ..config.schema import Optim
+from .direct import DirectNetworks
 from .replay import SceneReplayBuffer
 
 
@@ -30,32 +31,38 @@ class _Follower:
     """Moves target networks towards their sources. Batch norm's statistics are copied outright."""
 
     def __init__(self, sources: nn.Module, targets: nn.Module) -> None:
-        self._weights = [[weight.detach() for weight in net.parameters()] for net in (targets, sources)]
+        self._weights = [list[Tensor](net.parameters()) for net in (targets, sources)]
         buffers = zip(targets.buffers(), sources.buffers(), strict=True)
         self._statistics = [pair for pair in buffers if pair[0].is_floating_point()]
 
+    @torch.no_grad()
     def move(self, tau: float) -> None:
         torch._foreach_lerp_(self._weights[0], self._weights[1], tau)
         for target, source in self._statistics:
             target.copy_(source)
 
 
-class _Shared(OffPolicyAlgorithm):
+class _Shared(DirectNetworks):
     replay_buffer: SceneReplayBuffer
+    optim = Optim()
     target_update_interval = 1
 
     def _sample(self, batch_size: int) -> ReplayBufferSamples:
         return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
 
     def _target(self, batch: ReplayBufferSamples, next_value: Tensor) -> Tensor:
-        discounts = self.gamma if batch.discounts is None else batch.discounts
-        return batch.rewards + (1 - batch.dones) * discounts * next_value
+        return torch.addcmul(batch.rewards, self._discounts(batch), next_value)
+
+    def _discounts(self, batch: ReplayBufferSamples) -> Tensor:
+        """0 where a life has ended."""
+        return (1 - batch.dones) * (self.gamma if batch.discounts is None else batch.discounts)
+
+    @property
+    def _importance(self) -> Tensor | None:
+        return getattr(self.replay_buffer, "importance", None)  # SB3's own buffers have none
 
     def _critic_loss(self, values: Sequence[Tensor], target: Tensor) -> Tensor:
-        importance: Tensor | None = getattr(
-            self.replay_buffer, "importance", None
-        )  # SB3's own buffers have none
-        if importance is None:
+        if (importance := self._importance) is None:
             losses = [mse_loss(value, target) for value in values]
             return sum(losses[1:], start=losses[0])
         errors = torch.cat(list(values), dim=1) - target
@@ -73,7 +80,7 @@ class _Shared(OffPolicyAlgorithm):
 
 
 def _lowest(values: Sequence[Tensor]) -> Tensor:
-    return values[0] if len(values) == 1 else torch.cat(list(values), dim=1).min(dim=1, keepdim=True).values
+    return reduce(torch.minimum, values)
 
 
 class TD3Updates(_Shared, TD3):
@@ -89,22 +96,33 @@ class TD3Updates(_Shared, TD3):
         for _ in range(gradient_steps):
             self._n_updates += 1
             batch = self._sample(batch_size)
-            with torch.no_grad():
-                next_actions = self.actor_target(batch.next_observations)
-                if clip := self.target_noise_clip:
-                    noise = torch.empty_like(next_actions).normal_(0, self.target_policy_noise)
-                    next_actions = (next_actions + noise.clamp(-clip, clip)).clamp(-1, 1)
-                target = self._target(
-                    batch, _lowest(self.critic_target(batch.next_observations, next_actions))
-                )
-            critic_loss = self._critic_loss(self.critic(batch.observations, batch.actions), target)
-            critic_losses.append(_descend(self.critic.optimizer, critic_loss))
+            critic_losses.append(_descend(self.critic.optimizer, self._td_loss(batch)))
             if self._n_updates % self.policy_delay == 0:
-                value = self.critic.q1_forward(batch.observations, self.actor(batch.observations))
-                actor_losses.append(_descend(self.actor.optimizer, -value.mean()))
+                actor_losses.append(_descend(self.actor.optimizer, self._actor_loss(batch.observations)))
             if self._n_updates % (self.policy_delay * self.target_update_interval) == 0:
                 self._follower.move(self.tau)
         self._record({"actor_loss": actor_losses, "critic_loss": critic_losses})
+
+    def _actor_loss(self, obs: Tensor) -> Tensor:
+        """The penalty is the term by which SAC's entropy holds its actions where tanh still has a slope."""
+        actions = self._actor(self.actor)(obs)
+        loss = -self._critic(self.critic).first(obs, actions).mean()
+        if weight := self.optim.saturation_penalty:
+            return loss - weight * (1 + 1e-6 - actions * actions).log().sum(dim=1).mean()
+        return loss
+
+    def _next_actions(self, batch: ReplayBufferSamples) -> Tensor:
+        actions = self._actor(self.actor_target)(batch.next_observations)
+        if clip := self.target_noise_clip:
+            noise = torch.empty_like(actions).normal_(0, self.target_policy_noise)
+            return (actions + noise.clamp(-clip, clip)).clamp(-1, 1)
+        return actions
+
+    def _td_loss(self, batch: ReplayBufferSamples) -> Tensor:
+        with torch.no_grad():
+            next_values = self._critic(self.critic_target)(batch.next_observations, self._next_actions(batch))
+            target = self._target(batch, _lowest(next_values))
+        return self._critic_loss(self._critic(self.critic)(batch.observations, batch.actions), target)
 
 
 class SACUpdates(_Shared, SAC):
@@ -124,21 +142,22 @@ class SACUpdates(_Shared, SAC):
             "actor_loss": [],
             "critic_loss": [],
         }
+        actor = self._actor(self.actor)
+        critic, critic_target = self._critic(self.critic), self._critic(self.critic_target)
         for _ in range(gradient_steps):
             batch = self._sample(batch_size)
             if self.use_sde:
                 self.actor.reset_noise()
-            actions, log_prob = self.actor.action_log_prob(batch.observations)
-            log_prob = log_prob.reshape(-1, 1)
+            actions, log_prob = actor.with_log_prob(batch.observations)
             ent_coef = self._entropy_weight(log_prob, series["ent_coef_loss"])
             series["ent_coef"].append(ent_coef.item())
             with torch.no_grad():
-                next_actions, next_log_prob = self.actor.action_log_prob(batch.next_observations)
-                next_value = _lowest(self.critic_target(batch.next_observations, next_actions))
-                target = self._target(batch, next_value - ent_coef * next_log_prob.reshape(-1, 1))
-            critic_loss = 0.5 * self._critic_loss(self.critic(batch.observations, batch.actions), target)
+                next_actions, next_log_prob = actor.with_log_prob(batch.next_observations)
+                next_value = _lowest(critic_target(batch.next_observations, next_actions))
+                target = self._target(batch, next_value - ent_coef * next_log_prob)
+            critic_loss = 0.5 * self._critic_loss(critic(batch.observations, batch.actions), target)
             series["critic_loss"].append(_descend(self.critic.optimizer, critic_loss))
-            actor_loss = (ent_coef * log_prob - _lowest(self.critic(batch.observations, actions))).mean()
+            actor_loss = (ent_coef * log_prob - _lowest(critic(batch.observations, actions))).mean()
             series["actor_loss"].append(_descend(self.actor.optimizer, actor_loss))
             if self._n_updates % self.target_update_interval == 0:
                 self._follower.move(self.tau)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 
+from ..agents.batched_values import BatchedValues
 from ..config.code import bound
 from ..config.schema import Code
 from ..errors import UserError
@@ -49,6 +50,11 @@ class Guests(CallbackList):
     @property
     def _present(self) -> bool:
         return not (self._left or self.scores.closed)
+
+    def _init_callback(self) -> None:
+        super()._init_callback()
+        if isinstance(self.model, BatchedValues):
+            self.model.shows_values = bool(self.callbacks)
 
     def _on_rollout_start(self) -> None:
         self._forward(super()._on_rollout_start)

@@ -5,6 +5,7 @@ import logging
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from ..agents.normalize import Normalizer
 from ..agents.rollouts import OptionalUpdates
 from ..agents.state import replay_of
 from ..config.schema import Config
@@ -26,6 +27,9 @@ class Pacer(BaseCallback):
 
     def _on_rollout_start(self) -> None:
         self._began_at = self.model.num_timesteps
+        normalizer = self.model.get_vec_normalize_env()
+        if isinstance(normalizer, Normalizer) and self.algo.off_policy:
+            normalizer.obs_rms.is_paused = self._is_on_plateau  # so few updates cannot follow its drift
 
     def _on_step(self) -> bool:
         return True
@@ -45,9 +49,13 @@ class Pacer(BaseCallback):
         turnout = (self.model.num_timesteps - self._began_at) / rows  # under 1 where agents decide apart
         return self._thinned(rows if updates < 0 else updates, turnout)
 
-    def _thinned(self, updates: int, share: float = 1.0) -> int:
+    @property
+    def _is_on_plateau(self) -> bool:
         score = self.scores.board.recent_mean
-        if self.plateau.score is not None and score is not None and score >= self.plateau.score:
+        return self.plateau.score is not None and score is not None and score >= self.plateau.score
+
+    def _thinned(self, updates: int, share: float = 1.0) -> int:
+        if self._is_on_plateau:
             share *= self.plateau.share
         if share == 1:
             return updates

@@ -161,6 +161,7 @@ def needed_for(config: Config, key: str) -> str | None:
         (("algo.target_entropy",), isinstance(algo.ent_coef, str), "algo.ent_coef=auto"),
         (("algo.rms_prop_eps",), algo.use_rms_prop, "algo.use_rms_prop=true"),
         (("eval.episodes", "eval.choose_best"), config.eval.every, "eval.every"),
+        (("optim.saturation_penalty",), algo.off_policy and algo.ent_coef is None, "algo=ddpg, td3 or d4pg"),
         (("optim.plateau.share",), config.optim.plateau.score is not None, "optim.plateau.score"),
         *(
             (

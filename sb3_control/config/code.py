@@ -16,7 +16,7 @@ from .overrides import literally
 from .schema import Code, Config, plain
 from .tree import Tree, flatten
 
-_LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib)\.[A-Z][A-Za-z0-9]*"
+_LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents)\.[A-Z][A-Za-z0-9]*"
 
 
 def named_code(values: Tree) -> dict[str, str]:

@@ -24,6 +24,7 @@ from .tree import Tree, flatten, merged
 
 VERSION_BASE = "1.3"
 _FAMILIES = {
+    "algo.policy_kwargs.n_atoms": "d4pg",
     "algo.top_quantiles_to_drop_per_net": "tqc",
     "algo.policy_delay": "td3",
     "algo.target_entropy": "sac",

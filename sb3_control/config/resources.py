@@ -11,7 +11,7 @@ from ..errors import UserError
 from .schema import Config, Env
 
 _GYM_AGENT_BYTES = 100_000
-_THREADED_WORK, _GPU_WORK = 3e7, 1e8  # weights times batch
+_THREADED_WORK, _GPU_WORK = 5e7, 1e8  # weights times batch
 
 
 def check_agents(env: Env) -> None:
@@ -69,4 +69,5 @@ def thread_count(config: Config, parallel_jobs: int = 1) -> int:
     if config.threads != "auto":
         return config.threads
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores // parallel_jobs, 8, int(_work(config) / _THREADED_WORK)))
+    # Threads wait for one another, so one that shares its core with another process holds all up.
+    return max(1, min(cores // 2 // parallel_jobs, 8, int(_work(config) / _THREADED_WORK)))

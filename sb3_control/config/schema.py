@@ -299,6 +299,7 @@ class Optim(Section):
     max_grad_norm: Positive | None = option(None, "Bound on each network's gradient norm (off-policy).")
     schedule: Schedule = Schedule()
     plateau: Plateau = Plateau()
+    saturation_penalty: NonNegative = option(0.0, "Keeps actions off their bounds (DDPG, TD3, D4PG).")
 
 
 class Noise(Section):
@@ -309,7 +310,9 @@ class Noise(Section):
 
 
 class Replay(Section):
-    prioritized: bool = option(False, "Sample by TD error (DDPG, TD3, SAC).")
+    prioritized: bool | Literal["auto"] = option(
+        False, "Sample by TD error (DDPG, TD3, SAC, D4PG). auto: unless the class has its own train()."
+    )
     alpha: Share = option(0.6, "Exponent of the priorities.")
     beta: Share = option(0.4, "First exponent of the importance weights.")
     beta_steps: Count = option(1_000_000, "Env steps in which beta rises to 1.")

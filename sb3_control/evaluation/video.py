@@ -49,7 +49,8 @@ def _gif(path: Path, fps: float, most_bytes: float) -> Iterator[AddFrame]:
             picture = Image.fromarray(frame).quantize(clear, Image.Quantize.FASTOCTREE)
             palette = picture.getpalette() or []
             if last:
-                picture.paste(clear, mask=Image.fromarray((frame == last[0]).all(axis=2)))
+                red, green, blue = (frame == last[0]).transpose(2, 0, 1)
+                picture.paste(clear, mask=Image.fromarray(red & green & blue))
             picture.putpalette(palette + [0] * (768 - len(palette)))
             if not last:
                 file.writelines(GifImagePlugin.getheader(picture, info={"loop": 0})[0])

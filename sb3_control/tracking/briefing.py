@@ -82,9 +82,9 @@ def _update_cautions(config: Config, rollout: int) -> Iterator[str]:
         yield f"algo.buffer_size={algo.buffer_size} is below algo.batch_size: each batch repeats a few steps."
     if not algo.off_policy and batch > rollout > 0:
         yield f"algo.batch_size={batch} is more than a rollout has, so each batch is its {rollout:,} steps."
-    if algo.name in ("ddpg", "td3") and config.noise.kind == "none":
+    if algo.name in ("ddpg", "td3", "d4pg") and config.noise.kind == "none":
         yield "With noise.kind=none this algorithm does not explore."
-    elif algo.name in ("ddpg", "td3") and config.noise.sigma == 0:
+    elif algo.name in ("ddpg", "td3", "d4pg") and config.noise.sigma == 0:
         yield "With noise.sigma=0 this algorithm does not explore."
 
 

@@ -4,36 +4,18 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from sb3_control import agents, configure, wrappers
+from sb3_control import agents, wrappers
 from sb3_control.agents.noise import BatchNoise
 from sb3_control.agents.normalize import EPSILON, Normalizer
 from sb3_control.config.schema import Noise, Normalize, Schedule
 from sb3_control.errors import UserError
-from sb3_control.scenes import open_scene
-from tests.helpers import ALGOS, tiny
+from tests.agents.models import build, kinds, weights
+from tests.helpers import ALGOS, ON_POLICY
 
 BATCH_NORM = ["net.norm=batch", "net.norm_layers=[1]", "net.action_layer=2"]
-
-
-def build(algo, *overrides, steps=0):
-    config = configure(*tiny(algo), "experiment=none", *overrides)
-    agents.check_algorithm(config)
-    model = agents.build_model(config, open_scene(config.env, 0))
-    model.set_logger(Logger(None, []))
-    model.config = config
-    return model.learn(steps) if steps else model
-
-
-def kinds(network):
-    return [type(module).__name__ for module in network.modules() if not list(module.children())]
-
-
-def weights(module):
-    return torch.cat([value.flatten().float() for value in module.state_dict().values()])
 
 
 @pytest.mark.parametrize(
@@ -148,14 +130,12 @@ def test_targets_normalise_as_asked(statistics):
     assert model.actor_target.training == model.critic_target.training == (statistics == "batch")
 
 
-@pytest.mark.parametrize("algo", [*ALGOS, "tqc"])
+@pytest.mark.parametrize("algo", ALGOS)
 def test_actor_and_critic_keep_their_own_rates_on_the_schedule(algo):
     rates = ["algo.learning_rate=4e-4", "optim.critic_learning_rate=4e-3", "optim.critic_weight_decay=0.1"]
     model = build(algo, *rates, "optim.schedule={kind:linear,final:0,steps:96}", steps=48)
     optimizers = (
-        [model.policy.optimizer]
-        if algo in ("ppo", "a2c")
-        else [model.actor.optimizer, model.critic.optimizer]
+        [model.policy.optimizer] if algo in ON_POLICY else [model.actor.optimizer, model.critic.optimizer]
     )
     groups = [group for optimizer in optimizers for group in optimizer.param_groups]
     assert [(group["lr"], group["weight_decay"]) for group in groups] == [(2e-4, 0), (2e-3, 0.1)]
@@ -165,6 +145,24 @@ def test_schedules_end_at_their_horizon():
     falling = Schedule(kind="exponential", final=0.01, steps=100)
     assert [falling.factor(steps) for steps in (0, 50, 100, 900)] == pytest.approx([1, 0.1, 0.01, 0.01])
     assert Schedule().factor(10**9) == 1
+
+
+@pytest.mark.parametrize("algo", ["ddpg", "td3", "d4pg"])
+def test_the_saturation_penalty_draws_actions_back_from_their_bounds(algo):
+    def largest_action(penalty):
+        model = build(algo, f"optim.saturation_penalty={penalty}", "algo.learning_rate=0.01", steps=60)
+        model.actor.mu[-2].bias.data.fill_(5)
+        model.train(60, 16)
+        return model.actor(torch.as_tensor(model._last_obs)).abs().mean()
+
+    assert largest_action(1) < 0.5 < 0.9 < largest_action(0)
+
+
+def test_a_class_with_its_own_train_samples_uniformly_where_priorities_are_auto():
+    buffer = build("tqc", "replay.prioritized=auto", steps=60).replay_buffer
+    assert set(buffer.tree.weights) <= {0, 1}
+    buffer = build("sac", "replay.prioritized=auto", steps=60).replay_buffer
+    assert len(set(buffer.tree.weights)) > 10
 
 
 def test_gradients_are_clipped():
@@ -210,9 +208,9 @@ def test_the_normaliser_equals_sb3s():
             np.testing.assert_allclose(mine, reference, atol=2e-3)
 
 
-@pytest.mark.parametrize("algo", [*ALGOS, "tqc"])
+@pytest.mark.parametrize("algo", ALGOS)
 def test_a_saved_policy_acts_on_raw_observations_as_it_did_in_training(algo):
-    options = ["net.norm=layer"] if algo in ("ppo", "a2c") else BATCH_NORM
+    options = ["net.norm=layer"] if algo in ON_POLICY else BATCH_NORM
     model = build(algo, *options, "normalize.obs=true", "net.activation=silu", steps=90)
     frozen = agents.load_model(model.config, copy.deepcopy(agents.policy_state(model)))
     expected = model.predict(model._last_obs, deterministic=True)[0]

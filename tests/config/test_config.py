@@ -26,7 +26,7 @@ def test_tuned_settings_are_picked_up_and_the_command_line_wins(name):
 @pytest.mark.parametrize("algo", ALGOS)
 def test_an_algo_file_is_plain_sb3(algo):
     values = compose("config", [f"algo={algo}", "experiment=none"])["algo"]
-    if algo in ("ddpg", "td3"):
+    if algo in ("ddpg", "td3", "d4pg"):
         del values["target_update_interval"]
     assert type(hydra.utils.instantiate(values, env="Pendulum-v1", _convert_="all")).__name__ == algo.upper()
 
@@ -56,6 +56,8 @@ def test_a_million_in_any_spelling(text):
         ("+algo.seed=3", "Use seed"),
         ("algo=ppo noise.kind=ou", "PPO cannot honour noise.kind"),
         ("algo=ppo noise.sigma=0.3", "noise.sigma has no effect"),
+        ("algo=sac optim.saturation_penalty=0.1", "no effect without algo=ddpg"),
+        ("algo=ppo optim.saturation_penalty=0.1", "no effect without algo=ddpg"),
         ("algo=a2c replay.prioritized=true", "A2C cannot honour replay.prioritized"),
         ("algo=ppo net.norm=batch", "cannot honour net.norm=batch"),
         ("algo=ppo optim.max_grad_norm=1", "use algo.max_grad_norm"),
@@ -169,6 +171,13 @@ def test_job_names_are_readable_and_distinct():
     assert job_name("+algo.x=[64,64],seed=1") == "algo.x-64_64_seed-1"
     names = {job_name(f"env.executable={path}") for path in ("../a/b", "../a b", "x" * 300, "x" * 301)}
     assert len(names) == 4 and all("/" not in name and len(name) < 120 for name in names)
+
+
+@pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (8, 4), (64, 8)])
+def test_threads_leave_cores_free_and_go_to_large_networks_only(monkeypatch, cores, threads):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+    assert resources.thread_count(configure("experiment=ddpg_big_batch")) == threads
+    assert resources.thread_count(configure("algo=ppo", "env=crawler")) == 1
 
 
 def test_threads_are_shared_between_jobs():

@@ -26,6 +26,7 @@ OWN = {
     "sac": {"train/critic_loss", "train/ent_coef", "actions/entropy"},
     "ppo": {"train/approx_kl", "train/clip_fraction", "train/explained_variance", "actions/entropy"},
     "a2c": {"train/value_loss"},
+    "trpo": {"train/value_loss", "train/kl_divergence_loss"},
 }
 
 

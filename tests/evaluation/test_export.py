@@ -9,13 +9,12 @@ from sb3_control.evaluation.onnx_file import onnx_policy
 from tests.helpers import ALGOS, pendulum, train_run
 
 
-@pytest.mark.parametrize("algo", [*ALGOS, "tqc"])
+@pytest.mark.parametrize("algo", ALGOS)
 def test_onnx_equals_the_deterministic_policy(trained, play, tmp_path, algo):
     run, rng = trained(algo), np.random.default_rng(5)
     export.main([f"run_dir={run.path}", f"out={tmp_path / 'p.onnx'}"])
     obs = rng.normal(0, 5, (1000, 33)).astype(np.float32)
-    if algo != "tqc":  # which has no normaliser here to clip them
-        obs[:100] *= rng.choice([0, 1, 1e6], (100, 33))
+    obs[:100] *= rng.choice([0, 1, 1e6], (100, 33))
     expected = agents.load_model(parse(run.config()), run.policy("best")).predict(obs, deterministic=True)[0]
     np.testing.assert_allclose(onnx_policy(tmp_path / "p.onnx").act(obs), expected, atol=1e-5)
     task = ["env=reacher20", "env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22"]

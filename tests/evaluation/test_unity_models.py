@@ -77,7 +77,7 @@ def check_continuous(source, path, sensors, size=4, **options):
     )
 
 
-@pytest.mark.parametrize("algo", [*ALGOS, "tqc"])
+@pytest.mark.parametrize("algo", ALGOS)
 def test_every_algorithm_becomes_a_model_for_unity(trained, tmp_path, algo):
     run = trained(algo)
     check_continuous(run, for_unity(run.path, tmp_path), {"obs_0": (33,)})
@@ -92,7 +92,7 @@ def test_every_algorithm_becomes_a_model_for_unity(trained, tmp_path, algo):
     ],
 )
 def test_so_does_any_network_with_its_action_range(tmp_path, algo, options):
-    settings = [*pendulum("a2c" if algo == "trpo" else algo), f"algo={algo}", *options, "episodes=1"]
+    settings = [*pendulum(algo), *options, "episodes=1"]
     run = train_run(tmp_path / "run", *settings)
     check_continuous(
         run, for_unity(run.path, tmp_path, "sensors=[2,[1,1]]"), {"obs_0": (2,), "obs_1": (1, 1)}, 1

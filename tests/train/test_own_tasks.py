@@ -14,14 +14,14 @@ from sb3_control import UserError, configure, evaluate, fit, load_policy, make_e
 from sb3_control.callbacks import scores
 from sb3_control.evaluation import watch
 from tests import tasks
-from tests.helpers import QUIET, command, same_weights, timeless, tiny, train_run
+from tests.helpers import ON_POLICY, QUIET, command, same_weights, timeless, tiny, train_run
 from tests.wandb_file import logged
 
 
 def toy(algo, kind="plain", task="Kinds"):
     common = [f"algo={algo}", f"env=tests.tasks:{task}-v0", "env.num_agents=2", *QUIET]
     common += ["algo.policy_kwargs.net_arch=[8]", *[f"+env.kwargs.kind={kind}"] * (task == "Kinds")]
-    if algo in ("ppo", "a2c", "trpo"):
+    if algo in ON_POLICY:
         return [*common, "algo.n_steps=4"]
     return [*common, "algo.learning_starts=10", "algo.batch_size=8", "algo.buffer_size=200"]
 

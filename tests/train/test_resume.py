@@ -38,6 +38,9 @@ EXTRAS = {
     ],
     "ppo": ["algo.use_sde=true", "optim.plateau={score:0,share:0.4}"],
     "a2c": [],
+    "d4pg": ["replay.prioritized=true", "algo.n_steps=3"],
+    "tqc": [],
+    "trpo": [],
 }
 
 

@@ -68,6 +68,14 @@ def test_updates_thin_out_only_while_the_score_holds(tmp_path):
     assert updates == [19 + 81 // 4, 100]
 
 
+def test_the_normaliser_stands_still_while_updates_are_thinned(tmp_path):
+    def counted(score):
+        run = train_run(tmp_path / str(score), *tiny(), "episodes=5", f"optim.plateau.score={score}")
+        return run.policy("last")["normalizer"]["obs"]["count"]
+
+    assert counted(0) / counted(99) == pytest.approx(21 / 101, abs=0.01)
+
+
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
 def test_on_policy_rollouts_thin_out_too(algo, tmp_path):
     base = [*tiny(algo), "episodes=5", "algo.n_steps=4", "optim.plateau.share=0.25"]

@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - ddpg-reacher20
+  - _self_
+
+algo:
+  gradient_steps: 1
+  n_steps: 1 # longer returns would mostly add up the wide noise
+  policy_kwargs:
+    n_atoms: 31
+optim:
+  critic_learning_rate: 2.0e-3
+  plateau: { score: 38.0, share: 0.04 }

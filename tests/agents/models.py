@@ -1,0 +1,23 @@
+import torch
+from stable_baselines3.common.logger import Logger
+
+from sb3_control import agents, configure
+from sb3_control.scenes import open_scene
+from tests.helpers import tiny
+
+
+def build(algo, *overrides, steps=0):
+    config = configure(*tiny(algo), "experiment=none", *overrides)
+    agents.check_algorithm(config)
+    model = agents.build_model(config, open_scene(config.env, 0))
+    model.set_logger(Logger(None, []))
+    model.config = config
+    return model.learn(steps) if steps else model
+
+
+def kinds(network):
+    return [type(module).__name__ for module in network.modules() if not list(module.children())]
+
+
+def weights(module):
+    return torch.cat([value.flatten().float() for value in module.state_dict().values()])

@@ -1,0 +1,105 @@
+"""What we do more quickly than SB3 or torch gives what they give."""
+
+import copy
+
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from torch import nn
+
+from sb3_control.agents.acting import ArrayChain
+from sb3_control.agents.adam import Adam
+from sb3_control.agents.direct import Chain
+from tests.agents.models import build, weights
+
+SHOWN = ("obs_tensor", "actions", "clipped_actions", "values", "log_probs", "new_obs", "rewards", "dones")
+STORED = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs", "advantages")
+
+
+class Onlooker(BaseCallback):
+    def __init__(self, steps=99):
+        super().__init__()
+        self.steps, self.seen = steps, []
+
+    def _on_step(self):
+        self.seen.append({name: np.array(self.locals[name].tolist()) for name in SHOWN})
+        self.seen[-1] |= {"n_steps": self.locals["n_steps"], "num_timesteps": self.num_timesteps}
+        return len(self.seen) < self.steps
+
+
+def collected(collect, overrides, onlooker):
+    model = build("ppo", "algo.n_steps=48", "normalize.obs=true", "normalize.reward=true", *overrides)
+    _, callback = model._setup_learn(1000, onlooker)
+    return model, (collect or type(model).collect_rollouts)(
+        model, model.env, callback, model.rollout_buffer, 48
+    )
+
+
+@pytest.mark.parametrize("task", [[], ["env=crawler", "env.goal_size=null", "env.max_episode_steps=7"]])
+def test_a_rollout_and_what_callbacks_see_of_it_equal_sb3s(task):
+    onlookers = Onlooker(), Onlooker()
+    ours, _ = collected(None, task, onlookers[0])
+    theirs, _ = collected(OnPolicyAlgorithm.collect_rollouts, task, onlookers[1])
+    assert ours.policy.is_direct and ours.rollout_buffer.full and ours.rollout_buffer.episode_starts[1:].any()
+    for name in STORED:
+        stored = (getattr(model.rollout_buffer, name) for model in (ours, theirs))
+        np.testing.assert_allclose(*stored, atol=2e-3, err_msg=name)
+    assert [life["l"] for life in ours.ep_info_buffer] == [life["l"] for life in theirs.ep_info_buffer]
+    for mine, reference in zip(onlookers[0].seen, onlookers[1].seen, strict=True):
+        for name in mine:
+            np.testing.assert_allclose(mine[name], reference[name], atol=2e-3, err_msg=name)
+
+
+def test_a_callback_ends_a_rollout():
+    model, is_whole = collected(None, [], Onlooker(steps=5))
+    assert not is_whole and model.num_timesteps == 15
+
+
+def test_our_log_densities_equal_sb3s():
+    model = build("ppo", "algo.policy_kwargs.log_std_init=-0.7", steps=48)
+    obs, actions = torch.as_tensor(model._last_obs), torch.linspace(-2, 2, 12).reshape(3, 4)
+    theirs = sb3.ppo.MlpPolicy.evaluate_actions(model.policy, obs, actions)
+    torch.testing.assert_close(model.policy.evaluate_actions(obs, actions), theirs)
+
+
+@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1, "betas": (0.5, 0.9)}, {"amsgrad": True}])
+def test_our_adam_equals_torchs_and_runs_each_hook_once(options):
+    torch.manual_seed(0)
+    first = nn.Linear(3, 2)
+    second, calls = copy.deepcopy(first), []
+    for network, kind in ((first, Adam), (second, torch.optim.Adam)):
+        optimizer = kind(network.parameters(), lr=0.1, fused=True, **options)
+        optimizer.register_step_pre_hook(lambda optimizer, *_: calls.append(type(optimizer)))
+        for _ in range(4):
+            optimizer.zero_grad()
+            network(torch.eye(3)).square().sum().backward()
+            optimizer.step()
+    assert weights(first).equal(weights(second)) and calls == [Adam] * 4 + [torch.optim.Adam] * 4
+
+
+def test_a_chain_equals_its_modules_and_calls_their_hooks():
+    layers = [nn.Linear(3, 4), nn.LayerNorm(4), nn.SiLU(), nn.Linear(4, 4), nn.ReLU(), nn.ELU(), nn.Tanh()]
+    network = nn.Sequential(*layers)
+    layers[3].register_forward_hook(lambda *seen: seen[-1] + 1)
+    assert Chain(network)(torch.eye(3)).equal(network(torch.eye(3)))
+
+
+@pytest.mark.parametrize("rows", [3, 50_000])
+@pytest.mark.parametrize("unit", [nn.SiLU(), nn.ReLU(), nn.ELU(0.5), nn.GELU(), nn.Linear(9, 9, bias=False)])
+def test_an_array_chain_equals_its_modules_however_their_weights_change(unit, rows):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(5, 9), nn.LayerNorm(9), unit, nn.Linear(9, 2), nn.Tanh())
+    chain, obs = ArrayChain(torch.device("cpu"), network), 3 * torch.randn(rows, 5)
+    for change in (
+        lambda weight: weight.data.add_(0.1),
+        lambda weight: setattr(weight, "data", -weight.data),
+    ):
+        np.testing.assert_allclose(chain(obs.double().numpy()), network(obs).detach(), atol=1e-5)
+        for weight in network.parameters():
+            change(weight)
+    np.testing.assert_allclose(chain(obs.numpy()), network(obs).detach(), atol=1e-5)
+    network[0].bias.data[0] = np.nan
+    assert np.isnan(chain(obs.numpy())).all()
