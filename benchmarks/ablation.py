@@ -4,11 +4,12 @@ from statistics import fmean
 
 from .common import table, trained
 
-SEEDS = (21, 22, 23)
-EPISODES = 4
+SEEDS = (61, 62, 63)
+EPISODES = 3
 CHANGES = {
     "Nothing": [],
     "Derived features": ["features=raw"],
+    "Priorities": ["replay.prioritized=false"],
     "Wide early noise": ["noise.sigma=0.2"],
     "SiLU": ["net.activation=relu"],
     "Layer norm": ["net.norm=none"],

@@ -1,21 +1,21 @@
 """Learning on the built-in Crawler: ``python -m benchmarks.crawler ALGO ENV_STEPS SEED ...``.
 
-ALGO may be ``a2c_gae``. A run ends early once its last 100 lives average 2000.
+A run ends early once its last 100 lives average the target.
 """
 
-import sys
+import argparse
 
 from sb3_control.runs.directory import Run
 
 from .common import OUTPUTS, table, trained
 
 
-def measure(algo, steps, seed):
-    name = f"crawler/{algo}-{seed}"
+def measure(algo, steps, seed, target):
+    name = f"crawler/{algo}-{target}-{seed}"
     choice = "experiment=a2c_gae" if algo == "a2c_gae" else f"algo={algo}"
 
     def enough(_):
-        return Run(OUTPUTS / name).summary["recent_mean"] >= 2000
+        return Run(OUTPUTS / name).summary["recent_mean"] >= target
 
     run = trained(
         name, choice, "env=crawler", f"seed={seed}", f"max_env_steps={steps}", "episodes=99999", until=enough
@@ -31,6 +31,11 @@ def measure(algo, steps, seed):
 
 
 if __name__ == "__main__":
-    algo, steps, *seeds = sys.argv[1:]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("algo", help="an algorithm, or a2c_gae")
+    parser.add_argument("steps")
+    parser.add_argument("seeds", nargs="+")
+    parser.add_argument("--target", type=int, default=2000)
+    given = parser.parse_args()
     header = ["Recipe", "Seed", "Env steps", "Best mean of 100 lives", "CPU minutes"]
-    table(header, (measure(algo, steps, seed) for seed in seeds))
+    table(header, (measure(given.algo, given.steps, seed, given.target) for seed in given.seeds))

@@ -11,8 +11,8 @@ from sb3_control.report import groups, plots
 
 from .reacher import solved
 
-ALGORITHMS = ("ddpg", "td3", "sac", "ppo", "a2c")
-SEEDS = range(21, 26)
+ALGORITHMS = ("ddpg", "td3", "sac", "d4pg", "tqc", "ppo", "a2c", "trpo")
+SEEDS = (61, 62, 63)
 
 if __name__ == "__main__":
     runs = [solved([f"algo={algo}", f"seed={seed}"]) for algo in ALGORITHMS for seed in SEEDS]

@@ -7,6 +7,7 @@ import sys
 import time
 from functools import partial
 from importlib import import_module, resources
+from inspect import signature
 from pathlib import Path
 from statistics import fmean
 
@@ -18,6 +19,8 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_control import configure, wrappers
+from sb3_control.agents.networks import ACTIVATIONS
+from sb3_control.agents.noise import BatchNoise
 from sb3_control.config.schema import plain
 
 ENV_ID = "sb3_control/Reacher-v0"
@@ -84,36 +87,41 @@ def equal_settings(library, algo, seed, episodes, directory):
 def our_recipe(library, algo, seed, episodes, directory):
     """Our features and tuned settings, as far as the library's arguments reach."""
     config = configure(f"algo={algo}")
-    tree = plain(config)["algo"]
-    settings = {key: value for key, value in tree.items() if key not in ("_target_", "policy_kwargs")}
+    algorithm = getattr(import_module(library), algo.upper())
+    rate, schedule, noise = config.algo.learning_rate, config.optim.schedule, config.noise
     actor, critic = map(list, config.widths)
+    settings = plain(config)["algo"] | {"qf_learning_rate": config.optim.critic_learning_rate}
+    network = settings["policy_kwargs"]
+    network["net_arch"] = {"pi": actor, "qf" if config.algo.off_policy else "vf": critic}
+    activation = config.net.activation or "tanh"
     if library == "sbx":
-        del settings["target_update_interval"]
-        settings["qf_learning_rate"] = config.optim.critic_learning_rate
-        network = {
-            "net_arch": {"pi": actor, "qf": critic},
-            "layer_norm": config.net.norm == "layer",
-            "activation_fn": getattr(import_module("flax.linen"), config.net.activation),
-        }
+        network["activation_fn"] = getattr(import_module("flax.linen"), activation)
+        if config.algo.off_policy:
+            network["layer_norm"] = config.net.norm == "layer"
+        if algo == "ddpg":
+            del network["n_critics"]
     else:
-        rate, schedule = config.algo.learning_rate, config.optim.schedule
+        network["activation_fn"] = ACTIVATIONS[activation]
         settings["learning_rate"] = lambda left: rate * schedule.factor(round((1 - left) * FOREVER))
-        network = tree["policy_kwargs"] | {"net_arch": {"pi": actor, "vf": critic}}
+    if noise.kind != "none":
+        settings["action_noise"] = BatchNoise(noise, 20, 4)
     scene = wrappers.SceneVecEnv(wrappers.ReacherScene(20), wrappers.ReacherFeatures(), config.reward_scale)
     env = VecNormalize(scene, norm_reward=config.normalize.reward, gamma=config.algo.gamma)
-    algorithm = getattr(import_module(library), algo.upper())
-    model = algorithm(env=env, seed=seed, policy_kwargs=network, **settings)
-    model.learn(FOREVER, Scores(directory, episodes))
+    taken = {name: value for name, value in settings.items() if name in signature(algorithm).parameters}
+    algorithm(env=env, seed=seed, **taken).learn(FOREVER, Scores(directory, episodes))
 
 
+LIBRARIES = {"sb3": "stable_baselines3", "sbx": "sbx"}
 PEERS = {
     "zoo_ppo": partial(zoo, "ppo"),
     "zoo_sac": partial(zoo, "sac"),
     "sbx_sac_mujoco": sbx_mujoco,
-    "sbx_sac_our_recipe": partial(our_recipe, "sbx", "sac"),
-    "sb3_ppo_our_recipe": partial(our_recipe, "stable_baselines3", "ppo"),
-    **{f"sb3_{algo}": partial(equal_settings, "stable_baselines3", algo) for algo in PLAIN},
-    **{f"sbx_{algo}": partial(equal_settings, "sbx", algo) for algo in PLAIN},
+    **{
+        f"{short}_{algo}{suffix}": partial(run, library, algo)
+        for short, library in LIBRARIES.items()
+        for algo in PLAIN
+        for suffix, run in (("", equal_settings), ("_our_recipe", our_recipe))
+    },
 }
 
 if __name__ == "__main__":

@@ -1,25 +1,26 @@
-"""Side by side with SB3, RL Zoo and SBX, on Linux: ``python -m benchmarks.peers [race] [steps] [whole]``.
+"""Side by side with SB3, RL Zoo and SBX, on Linux: ``python -m benchmarks.peers [TABLE ...]``.
 
 Every contender is a fresh process on the same single core, one after another.
 """
 
 import argparse
 import csv
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from .common import OUTPUTS, table
-from .peer import PLAIN
+from .peer import LIBRARIES, PLAIN
 
 PEERS_ENV = OUTPUTS / "peers-env"
 REQUIREMENTS = ["rl-zoo3==2.9.2", "sbx-rl==0.28.0", "jax==0.10.2"]
-SEED = 21
+SEEDS = (61, 62, 63)
 
 
 class Outcome(NamedTuple):
@@ -35,12 +36,12 @@ def install():
         (PEERS_ENV / "ready").touch()
 
 
-def ours(*overrides, seed=SEED):
+def ours(*overrides, seed=SEEDS[0]):
     command = [sys.executable, "-m", "sb3_control", "threads=1", f"seed={seed}", *overrides]
     return lambda directory: [*command, f"hydra.run.dir={directory}"]
 
 
-def peer(name, episodes=10**6, seed=SEED):
+def peer(name, episodes=10**6, seed=SEEDS[0]):
     command = [PEERS_ENV / "bin/python", "-m", "benchmarks.peer", name, str(seed), str(episodes)]
     return lambda directory: [*command, directory]
 
@@ -71,36 +72,41 @@ def timed(contender, until=None):
         return outcome()
 
 
-def race(cap_minutes):
-    """Time to the first episode that scores 30."""
-    seeds = range(SEED, SEED + 3)
-    contenders = {f"Ours, PPO, seed {seed}": ours("algo=ppo", seed=seed) for seed in seeds}
-    contenders |= {
-        f"SB3 PPO, our recipe, seed {seed}": peer("sb3_ppo_our_recipe", seed=seed) for seed in seeds
-    }
-    contenders |= {
-        "Ours, DDPG": ours("algo=ddpg"),
-        "Ours, SAC": ours("algo=sac"),
-        "SBX SAC, our recipe": peer("sbx_sac_our_recipe"),
-        "Ours, PPO, raw": ours("algo=ppo", "features=raw"),
-        "Ours, SAC, raw": ours("algo=sac", "features=raw"),
-        "RL Zoo PPO, raw": peer("zoo_ppo"),
-        "RL Zoo SAC, raw": peer("zoo_sac"),
-        "SBX SAC, raw": peer("sbx_sac_mujoco"),
-    }
+def seconds_to_30(contender, cap_minutes):
+    """With start-up; infinite if the time runs out. Also the best score."""
 
     def best(outcome):
         return max((row["score"] for row in outcome.rows), default=0)
 
+    outcome = timed(contender, lambda now: best(now) >= 30 or now.seconds > 60 * cap_minutes)
+    return outcome.seconds if best(outcome) >= 30 else math.inf, best(outcome)
+
+
+def race(algos, cap_minutes):
+    """Time to the first 30, where the peers have our recipe. The three take turns on each seed."""
+
+    def measure(algo):
+        def times(seed):
+            peers = [peer(f"{library}_{algo}_our_recipe", seed=seed) for library in LIBRARIES]
+            return [seconds_to_30(each, cap_minutes)[0] for each in (ours(f"algo={algo}", seed=seed), *peers)]
+
+        columns = list(zip(*map(times, SEEDS), strict=True))
+        cells = [", ".join(f"{seconds:.0f}" for seconds in column) for column in columns]
+        return algo.upper(), *cells, *(f"{median(each) / median(columns[0]):.1f}" for each in columns[1:])
+
+    table(["Seconds to 30", "Ours", "SB3", "SBX", "SB3 / ours", "SBX / ours"], map(measure, algos))
+
+
+def shipped(cap_minutes):
+    """Time to the first 30, where the peers have the settings that they ship for MuJoCo."""
+
     def measure(name):
-        outcome = timed(contenders[name], lambda now: best(now) >= 30 or now.seconds > 60 * cap_minutes)
-        seconds = f"{outcome.seconds:.0f}" if best(outcome) >= 30 else f"over {60 * cap_minutes:.0f}"
-        return name, seconds, outcome.rows and f"{outcome.rows[-1]['env_steps']:,.0f}", f"{best(outcome):.1f}"
+        return name, *(f"{figure:.1f}" for figure in seconds_to_30(peer(name), cap_minutes))
 
-    table(["Contender", "Seconds to 30", "Env steps", "Best score"], map(measure, contenders))
+    table(["Peer", "Seconds to 30", "Best score"], map(measure, ["zoo_ppo", "zoo_sac", "sbx_sac_mujoco"]))
 
 
-def steps():
+def steps(algos):
     """Env steps per second with equal settings, after a first episode that holds compilation and pre-fill."""
 
     def rate(contender):
@@ -108,41 +114,46 @@ def steps():
         return (last["env_steps"] - first["env_steps"]) / (last["wall_seconds"] - first["wall_seconds"])
 
     def measure(algo):
-        episodes = 8 if algo == "ppo" else 3
+        episodes = 5 if algo == "ppo" else 2
         settings = [f"algo.{key}={value}" for key, value in PLAIN[algo].items()]
         settings += ["algo.policy_kwargs.net_arch=[128,128]", "features=raw", "wandb.video=false"]
-        mine = rate(ours(f"algo={algo}", "experiment=none", f"episodes={episodes}", *settings))
-        sb3, sbx = (rate(peer(f"{library}_{algo}", episodes)) for library in ("sb3", "sbx"))
-        return (
-            algo.upper(),
-            f"{mine:,.0f}",
-            f"{sb3:,.0f}",
-            f"{sbx:,.0f}",
-            f"{mine / sb3:.2f}",
-            f"{mine / sbx:.2f}",
-        )
 
-    table(["Algorithm", "Ours", "SB3", "SBX", "Ours / SB3", "Ours / SBX"], map(measure, PLAIN))
+        def rates(seed):
+            mine = ours(f"algo={algo}", "experiment=none", f"episodes={episodes}", *settings, seed=seed)
+            return [rate(mine), *(rate(peer(f"{library}_{algo}", episodes, seed)) for library in LIBRARIES)]
+
+        rounds = list(map(rates, SEEDS))
+        ratios = [", ".join(f"{each[0] / each[other]:.2f}" for each in rounds) for other in (1, 2)]
+        return algo.upper(), *(f"{median(column):,.0f}" for column in zip(*rounds, strict=True)), *ratios
+
+    table(["Algorithm", "Ours", "SB3", "SBX", "Ours / SB3", "Ours / SBX"], map(measure, algos))
 
 
 def whole():
-    """The default command against 100 episodes of bare SB3."""
+    """100 episodes of bare SB3, with the default command before and after, since a machine's pace drifts."""
 
     def measure(name, contender):
         seconds, rows = timed(contender)
         return name, len(rows), f"{seconds:.0f}", f"{fmean(row['score'] for row in rows):.1f}"
 
-    contenders = {"Ours": ours(), "SB3 DDPG": peer("sb3_ddpg", 100)}
+    contenders = {"Ours": ours(), "SB3 DDPG": peer("sb3_ddpg", 100), "Ours again": ours()}
     table(["Contender", "Episodes", "Seconds", "Mean score"], map(measure, contenders, contenders.values()))
 
 
 if __name__ == "__main__":
+    tables = {
+        "race": lambda: race(arguments.algos, arguments.cap),
+        "shipped": lambda: shipped(arguments.cap),
+        "steps": lambda: steps(arguments.algos),
+        "whole": whole,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=["race", "steps", "whole"])
-    parser.add_argument("--cap", type=float, default=15, help="minutes for each contender in the race")
+    parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
+    parser.add_argument("--algos", nargs="+", default=list(PLAIN), choices=list(PLAIN))
+    parser.add_argument("--cap", type=float, default=5, help="minutes for each contender in a race")
     arguments = parser.parse_args()
     install()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     timed(ours("episodes=1"))  # compiles the kernels, which every contender then finds cached
     for name in arguments.tables:
-        {"race": lambda: race(arguments.cap), "steps": steps, "whole": whole}[name]()
+        tables[name]()
