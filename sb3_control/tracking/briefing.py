@@ -18,7 +18,8 @@ def rollout_steps(config: Config) -> int | None:
 def updates_per_round(config: Config, transitions: int) -> int:
     algo = config.algo
     if not algo.off_policy:
-        return (algo.n_epochs or 1) * math.ceil(transitions / (algo.batch_size or transitions))
+        batches = math.ceil(transitions / (algo.batch_size or transitions))
+        return algo.n_epochs * batches if algo.n_epochs else 1  # TRPO's batches are its critic's alone
     if algo.gradient_steps == -1:
         return transitions
     return 1 if algo.gradient_steps is None else algo.gradient_steps

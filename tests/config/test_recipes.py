@@ -159,3 +159,8 @@ def test_another_tools_spelling_gets_ours(override, message):
 def test_the_page_for_newcomers_has_every_name():
     page = (ROOT / "docs/coming-from.md").read_text()
     assert [name for name in (*dialects.ZOO, *dialects.ML_AGENTS) if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("algo", ["a2c", "trpo"])
+def test_without_epochs_a_rollout_gives_one_update(algo):
+    assert briefing.updates_per_round(configure(f"algo={algo}"), 1280) == 1
