@@ -1,36 +1,31 @@
-"""The published DDPG recipes on the built-in Reacher: ``python -m benchmarks.recipes [NAME ...]``."""
+"""A published DDPG recipe on the built-in Reacher: ``python -m benchmarks.recipes NAME [OPTION=VALUE ...]``.
+
+The options give another reading of what its report leaves out.
+"""
 
 import argparse
+from statistics import fmean
 
 from .common import table, trained
 
-RECIPES = {  # overrides, and whether to stop at the first 30
-    "ddpg_paper": (["experiment=ddpg_paper"], True),
-    "ddpg_big_batch": (["experiment=ddpg_big_batch"], True),
-    "ddpg_sparse_updates": (["experiment=ddpg_sparse_updates"], False),
-    "ddpg_sparse_updates_no_norm": (["experiment=ddpg_sparse_updates", "net.norm=none"], False),
-}
 
-
-def measure(name, cap_minutes):
-    overrides, until_30 = RECIPES[name]
+def measure(given, seed):
+    overrides = [f"experiment={given.name}", *given.options, f"episodes={given.episodes}", f"seed={seed}"]
     run = trained(
-        f"recipes/{name}",
-        *overrides,
-        "seed=1",
-        "episodes=1000",
-        until=lambda row: until_30 and row.score >= 30,
-        cpu_seconds=60 * cap_minutes,
+        "recipes/" + "_".join(overrides), *overrides, until=lambda row: given.until_30 and row.score >= 30
     )
-    summary = run.summary
-    figures = [summary[key] for key in ("episodes", "first_episode_at_threshold", "solved_episode")]
-    return name, *figures, f"{summary['window_mean']:.1f}", f"{run.meta['cpu_seconds'] / 60:.0f}"
+    figures = [run.summary[key] for key in ("episodes", "first_episode_at_threshold", "solved_episode")]
+    last = fmean(row.score for row in run.scores()[-5:])
+    return seed, *figures, f"{last:.1f}", f"{run.meta['cpu_seconds'] / 60:.0f}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(RECIPES))
-    parser.add_argument("--cap", type=float, default=120, help="CPU minutes for each recipe")
-    arguments = parser.parse_args()
-    header = ["Recipe", "Episodes", "First 30", "Solved", "Window mean", "CPU minutes"]
-    table(header, (measure(name, arguments.cap) for name in arguments.names))
+    parser.add_argument("name")
+    parser.add_argument("options", nargs="*")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
+    parser.add_argument("--episodes", type=int, default=1000)
+    parser.add_argument("--until-30", action="store_true", help="stop at the first 30")
+    given = parser.parse_args()
+    header = ["Seed", "Episodes", "First 30", "Solved", "Mean of the last 5", "CPU minutes"]
+    table(header, (measure(given, seed) for seed in given.seeds))
