@@ -53,7 +53,8 @@ def explain(config: Config, num_agents: int) -> Iterator[str]:
             f"learning starts after {(algo.learning_starts or 0) // num_agents:,} steps."
         )
     if (plateau := config.optim.plateau).score is not None:
-        yield f"While the score is {plateau.score:g} or more, {plateau.share:.0%} of the updates are made."
+        percent = 100 * plateau.share
+        yield f"While the score is {plateau.score:g} or more, {percent:g}% of the updates are made."
     if config.env.backend == "gymnasium" and str(config.recipe).startswith("general/"):
         wanted = ENOUGH_AGENTS if algo.off_policy else 2 * ENOUGH_AGENTS
         if num_agents < ENOUGH_AGENTS:

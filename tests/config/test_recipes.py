@@ -164,3 +164,8 @@ def test_the_page_for_newcomers_has_every_name():
 @pytest.mark.parametrize("algo", ["a2c", "trpo"])
 def test_without_epochs_a_rollout_gives_one_update(algo):
     assert briefing.updates_per_round(configure(f"algo={algo}"), 1280) == 1
+
+
+@pytest.mark.parametrize(("share", "shown"), [(0.005, " 0.5% "), (0.07, " 7% ")])
+def test_a_small_share_of_updates_is_not_rounded_away(share, shown):
+    assert shown in " ".join(briefing.explain(configure(f"optim.plateau.share={share}"), 20))
