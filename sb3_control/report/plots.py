@@ -49,11 +49,13 @@ def _draw(axes: Axes, x: Array, scores: Array, middle: Middle, colour: str) -> L
     return axes.plot(x, middle(scores, 0), color=colour, marker="." if len(x) < 4 else None)[0]
 
 
-def _set_scale(axes: Axes, scale: str) -> None:
+def _set_scale(axes: Axes, scale: str, whole: bool) -> None:
     axes.set_xscale(scale)
     if scale == "log":  # its own labels are formulas, and those are off so that users' names stay text
         axes.xaxis.set_major_formatter(LogFormatter())
         axes.xaxis.set_minor_formatter(LogFormatter())
+    elif whole:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def legend(groups: list[Group]) -> list[str]:
@@ -82,12 +84,10 @@ def curves(groups: list[Group], middle: Middle = np.nanmean, scale: str = "linea
             for threshold in {group.records[0].threshold for group in shown} - {None}:
                 axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
             axes.set_xlabel(unit)
-            _set_scale(axes, scale)
+            _set_scale(axes, scale, whole=unit == "episode")
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
         panels[0].set_ylabel("score")
-        if scale == "linear":
-            panels[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         for index, group in enumerate(shown):
             _mark_evaluations(list(panels), group, f"C{index}")
         figure.legend(lines, legend(shown), loc="outside lower left", frameon=False)

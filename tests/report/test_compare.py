@@ -105,7 +105,7 @@ def test_every_task_has_a_plot_of_its_own(tmp_path):
 def test_a_log_axis_is_labelled_with_plain_numbers():
     axes = Figure().subplots()
     axes.plot([1, 100], [0, 1])
-    plots._set_scale(axes, "log")
+    plots._set_scale(axes, "log", whole=True)
     labels = {label.get_text() for label in axes.get_xticklabels(which="both")}
     assert {"1", "10", "100"} <= labels and not any("$" in label for label in labels)
 
