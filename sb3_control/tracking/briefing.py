@@ -84,10 +84,9 @@ def _update_cautions(config: Config, rollout: int) -> Iterator[str]:
         yield f"algo.buffer_size={algo.buffer_size} is below algo.batch_size: each batch repeats a few steps."
     if not algo.off_policy and batch > rollout > 0:
         yield f"algo.batch_size={batch} is more than a rollout has, so each batch is its {rollout:,} steps."
-    if algo.name in ("ddpg", "td3", "d4pg") and config.noise.kind == "none":
-        yield "With noise.kind=none this algorithm does not explore."
-    elif algo.name in ("ddpg", "td3", "d4pg") and config.noise.sigma == 0:
-        yield "With noise.sigma=0 this algorithm does not explore."
+    no_noise = "kind=none" if config.noise.kind == "none" else "sigma=0" if config.noise.sigma == 0 else None
+    if no_noise and algo.name in ("ddpg", "td3", "d4pg"):
+        yield f"With noise.{no_noise} this algorithm does not explore."
 
 
 def _idle_options(config: Config, num_agents: int) -> Iterator[str]:
