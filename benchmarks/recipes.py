@@ -1,6 +1,6 @@
-"""A published DDPG recipe on the built-in Reacher: ``python -m benchmarks.recipes NAME [OPTION=VALUE ...]``.
+"""Published recipes on the built-in Reacher: ``python -m benchmarks.recipes [NAME ...] [KEY=VALUE ...]``.
 
-The options give another reading of what its report leaves out.
+The options give another reading of what a report leaves out.
 """
 
 import argparse
@@ -8,24 +8,37 @@ from statistics import fmean
 
 from .common import table, trained
 
+ENDS_AT_30 = {  # those that take too long to go on to the solve
+    "ddpg_paper": True,
+    "ddpg_big_batch": True,
+    "ddpg_sparse_updates": False,
+    "ddpg_sparse_updates_no_norm": False,
+}
 
-def measure(given, seed):
-    overrides = [f"experiment={given.name}", *given.options, f"episodes={given.episodes}", f"seed={seed}"]
+
+def measure(name, options, seed, given):
+    preset = name.removesuffix("_no_norm")
+    no_norm = [] if preset == name else ["net.norm=none"]
+    overrides = [f"experiment={preset}", *no_norm, *options, f"episodes={given.episodes}", f"seed={seed}"]
     run = trained(
-        "recipes/" + "_".join(overrides), *overrides, until=lambda row: given.until_30 and row.score >= 30
+        "recipes/" + "_".join(overrides),
+        *overrides,
+        until=lambda row: ENDS_AT_30.get(name, False) and row.score >= 30,
+        cpu_seconds=60 * given.cap,
     )
     figures = [run.summary[key] for key in ("episodes", "first_episode_at_threshold", "solved_episode")]
     last = fmean(row.score for row in run.scores()[-5:])
-    return seed, *figures, f"{last:.1f}", f"{run.meta['cpu_seconds'] / 60:.0f}"
+    return name, seed, *figures, f"{last:.1f}", f"{run.meta['cpu_seconds'] / 60:.0f}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name")
-    parser.add_argument("options", nargs="*")
+    parser.add_argument("words", nargs="*", metavar="NAME|KEY=VALUE")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--episodes", type=int, default=1000)
-    parser.add_argument("--until-30", action="store_true", help="stop at the first 30")
+    parser.add_argument("--cap", type=float, default=120, help="CPU minutes for each run")
     given = parser.parse_args()
-    header = ["Seed", "Episodes", "First 30", "Solved", "Mean of the last 5", "CPU minutes"]
-    table(header, (measure(given, seed) for seed in given.seeds))
+    options = [word for word in given.words if "=" in word]
+    names = [word for word in given.words if "=" not in word] or ENDS_AT_30
+    header = ["Recipe", "Seed", "Episodes", "First 30", "Solved", "Mean of the last 5", "CPU minutes"]
+    table(header, (measure(name, options, seed, given) for name in names for seed in given.seeds))

@@ -21,11 +21,11 @@ net:
   norm_layers: [1]
   norm_position: before
   action_layer: 2
-  init: fan_in
+  init: sb3
   target_statistics: batch # as in the course's DDPG code
 optim: { critic_learning_rate: 1.0e-4 }
 noise:
   kind: ou
   theta: 0.15
-  sigma: 0.1
+  sigma: 0.2
   schedule: { kind: exponential, final: 0.1, steps: 10_000_000 }
