@@ -17,9 +17,8 @@ def measure(algo, steps, seed, target):
     def enough(_):
         return Run(OUTPUTS / name).summary["recent_mean"] >= target
 
-    run = trained(
-        name, choice, "env=crawler", f"seed={seed}", f"max_env_steps={steps}", "episodes=99999", until=enough
-    )
+    budget = [f"max_env_steps={steps}", "episodes=99999", "stop_on_solve=false"]
+    run = trained(name, choice, "env=crawler", f"seed={seed}", *budget, until=enough)
     summary = run.summary
     return (
         algo,
