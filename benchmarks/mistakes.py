@@ -50,7 +50,7 @@ MISTAKES = {  # task: (finding, recipe, mistake)
     "crawler": [
         ("updates_too_large", "algo=ppo", "algo.learning_rate=0.02"),
         ("exploration_swamps_reward", "algo=ppo", "algo.policy_kwargs.log_std_init=2"),
-        ("saturated_actions", "algo=td3", "algo.learning_rate=0.05"),
+        ("dead_units", "algo=td3", "algo.learning_rate=0.05"),  # the recipe's penalty prevents saturation
         ("no_updates", "algo=a2c", "algo.n_steps=100000"),
         ("exploding_values", "algo=ddpg", "algo.tau=1 algo.gamma=0.999 algo.n_steps=1 net.norm=none"),
     ],
