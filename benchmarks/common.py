@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 import sb3_control
-from sb3_control.config.commands import Enjoy
 from sb3_control.config.resolve import parse
 from sb3_control.runs.directory import Run, holds_run
 from sb3_control.runs.writer import RunWriter
@@ -20,7 +19,7 @@ def configure(*overrides):
     return sb3_control.configure("threads=1", "console=quiet", "wandb.mode=disabled", *overrides)
 
 
-def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf):
+def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf, callback=None):
     """The run of this name, trained now unless an earlier call finished it. Its meta has the CPU time.
 
     It ends early after an episode for which ``until`` holds, or after ``cpu_seconds`` in all.
@@ -37,7 +36,7 @@ def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf):
         return until(row) or time.process_time() - began > cpu_seconds
 
     try:
-        train(config, directory, resume=bool(earlier), watch=enough)
+        train(config, directory, resume=bool(earlier), watch=enough, callback=callback)
     finally:
         with RunWriter(directory) as run:
             run.update_meta(cpu_seconds=time.process_time() - began)
@@ -47,7 +46,7 @@ def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf):
 def noise_free(run, episodes, *overrides):
     """The mean score of the run's best policy, as ``enjoy`` reports it."""
     policy = sb3_control.load_policy(run.path)
-    return sb3_control.evaluate(policy, *overrides, episodes=episodes, seed=Enjoy().seed).mean
+    return sb3_control.evaluate(policy, *overrides, episodes=episodes).mean
 
 
 def table(header, rows):

@@ -1,30 +1,53 @@
 """Learning on the built-in Crawler: ``python -m benchmarks.crawler ALGO ENV_STEPS SEED ...``.
 
-A run ends early once its last 100 lives average the target.
+A run ends early once its last 100 lives average the target. That counts every life, as public figures do.
 """
 
 import argparse
+import math
+from collections import deque
+from statistics import fmean
 
-from sb3_control.runs.directory import Run
+from stable_baselines3.common.callbacks import BaseCallback
 
-from .common import OUTPUTS, table, trained
+from sb3_control.runs.writer import RunWriter
+
+from .common import table, trained
+
+
+class LastLives(BaseCallback):
+    def __init__(self):
+        super().__init__()
+        self.lives, self.best = deque(maxlen=100), -math.inf
+
+    def _on_step(self):
+        ended = [info["episode"]["r"] for info in self.locals["infos"] if "episode" in info]
+        self.lives.extend(ended)
+        if ended and len(self.lives) == self.lives.maxlen:
+            self.best = max(self.best, fmean(self.lives))
+        return True
 
 
 def measure(algo, steps, seed, target):
     name = f"crawler/{algo}-{target}-{seed}"
     choice = "experiment=a2c_gae" if algo == "a2c_gae" else f"algo={algo}"
 
-    def enough(_):
-        return Run(OUTPUTS / name).summary["recent_mean"] >= target
+    last = LastLives()
 
-    budget = [f"max_env_steps={steps}", "episodes=99999", "stop_on_solve=false"]
-    run = trained(name, choice, "env=crawler", f"seed={seed}", *budget, until=enough)
+    def enough(_):
+        return last.best >= target
+
+    budget = [f"max_env_steps={steps}", "stop_on_solve=false"]
+    run = trained(name, choice, "env=crawler", f"seed={seed}", *budget, until=enough, callback=last)
+    if last.lives:  # else an earlier call has measured it
+        with RunWriter(run.path) as run:
+            run.update_meta(best_of_100=last.best)
     summary = run.summary
     return (
         algo,
         seed,
         f"{summary['env_steps']:,}",
-        f"{summary['best_score']:.0f}",
+        f"{run.meta['best_of_100']:.0f}",
         f"{run.meta['cpu_seconds'] / 60:.1f}",
     )
 

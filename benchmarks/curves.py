@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sb3_control.report import groups, plots
+from sb3_control.report import groups, plots, reading
 
 from .reacher import solved
 
@@ -16,5 +16,5 @@ SEEDS = (61, 62, 63)
 
 if __name__ == "__main__":
     runs = [solved([f"algo={algo}", f"seed={seed}"]) for algo in ALGORITHMS for seed in SEEDS]
-    found = groups.group(groups.read(run.path, run.path.name) for run in runs)
+    found = groups.group(reading.read(run.path, run.path.name) for run in runs)
     Path("docs/curves.png").write_bytes(plots.curves(found, middle=np.nanmedian, scale="log"))

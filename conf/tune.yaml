@@ -10,7 +10,6 @@ defaults:
   - optional search: ${algo}
 
 recipe: defaults
-episodes: 10
 stop_on_solve: false
 console: quiet
 wandb:

@@ -8,17 +8,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import _compat
 from .errors import Diverged, Interrupted, UserError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, conf/ and wrappers/ lie beside this package; once installed, they lie inside it.
 _here = Path(__file__).resolve().parent
 if not (_here / "conf").is_dir():
     __path__.append(str(_here.parent))
-
-_compat.install()
 
 __all__ = [
     "Config",

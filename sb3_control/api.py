@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import request, scenes, wrappers
+from . import functions, request, scenes, wrappers
 from .config.commands import Enjoy, PolicyFile
 from .config.schema import Config
 from .config.tree import validate
@@ -13,10 +13,10 @@ from .evaluation.policies import as_policy, read_policy
 from .evaluation.policy import Policy
 from .evaluation.task import choose_env
 from .evaluation.watch import Evaluation, OnEpisode, watch
+from .functions import EnvFunction
 from .report.card import card
 from .request import Override
 from .runs import directory
-from .scenes import EnvFunction
 from .train import starts
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def configure(
 ) -> Config:
     """The checked config that the training command would use with these overrides."""
     config = request.read(overrides, config_dir, env).config()
-    scenes.bind(config.env, env)
+    functions.bind(config.env, env)
     return config
 
 
@@ -76,7 +76,9 @@ def fit(
     """
     asked = request.read(overrides, config_dir, env)
     config = starts.with_account(asked.config(), asked.overrides)
-    scenes.bind(config.env, env)
+    functions.bind(config.env, env)
+    if run_dir is not None:
+        starts.check_place(config, run_dir)
     path = asked.run_directory(config) if run_dir is None else Path(run_dir).expanduser()
     return Run(starts.launch(config, path, callback, asked.overrides or None))
 
@@ -121,7 +123,7 @@ def evaluate(
     policy: "Policy | BaseAlgorithm | Callable[[wrappers.Array], wrappers.Array]",
     *overrides: Override,
     episodes: int = 5,
-    seed: int = 0,
+    seed: int | None = None,
     deterministic: bool = True,
     render: bool = False,
     video: str | Path | None = None,
@@ -133,14 +135,16 @@ def evaluate(
     """Play episodes on the task of the policy's own run, or on the one that the overrides choose.
 
     :param policy: a ``Policy``, an SB3 model, or a function from a batch of raw observations to actions
+    :param seed: by default one that the policy was neither trained nor chosen on
     :param render: show a window in real time
     :param video: a .gif or .mp4 file for the first ``video_steps`` steps; by default, for up to 500 and 2 MB
     """
     settings = {"episodes": episodes, "seed": seed, "deterministic": deterministic, "render": render}
-    options = validate(Enjoy, settings | {"video": video and str(video), "video_steps": video_steps})
     asked, actor = request.read(overrides, config_dir, env), as_policy(policy)
+    settings |= {key: asked.values[key] for key in asked.keys & {"episodes", "seed"}}
+    options = validate(Enjoy, settings | {"video": video and str(video), "video_steps": video_steps})
     task = choose_env(actor, asked.values["env"], asked.task_keys, options)
-    scenes.bind(task, env)
+    functions.bind(task, env)
     scenes.check_scene(task)
     rows = watch(task, actor, options, on_episode)
     return Evaluation([row.score for row in rows], task.backend, actor.features)

@@ -24,6 +24,8 @@ def main(arguments: list[str]) -> None:
     tables.print_table(write_report(found, out, showcase(found[0], options) if len(found) == 1 else None))
     for fault in (fault for record in records for fault in record.faults):
         say(f"Warning: {fault}")
+    for record in (record for record in records if record.left_out):
+        say(f"Left out: {record.name}, since {record.left_out}.")
     say(f"{len(records)} run(s). Wrote {out / 'report.html'}, report.md, table.csv, table.md and the plots.")
 
 

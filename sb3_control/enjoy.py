@@ -9,7 +9,7 @@ env=NAME and env.OPTION=VALUE change the task, as in training.
 import json
 from pathlib import Path
 
-from . import api, files
+from . import api, outputs
 from .cli import argv, entry
 from .config.commands import Enjoy
 from .config.overrides import key_of
@@ -20,6 +20,9 @@ from .runs.directory import check_output
 from .scoring import Episode
 from .terminal import say
 
+_REPORT_MARK = b'\n  ],\n  "backend": '
+_FOR_TRAINING = ("env.solve_score", "env.solve_window", "env.recent_lives", "env.overlap")
+
 
 def main(arguments: list[str]) -> None:
     values = argv.compose("enjoy", arguments)
@@ -27,6 +30,9 @@ def main(arguments: list[str]) -> None:
     overrides, _ = argv.split(arguments)
     task = [override for override in overrides if within(key_of(override), ("env",))]
     _check(options, "env" in map(key_of, task))
+    for override in task:
+        if key_of(override) in _FOR_TRAINING and not override.endswith("=null"):
+            raise UserError(f"{key_of(override)} has an effect in training only.")
     policy = api.load_policy(
         options.run_dir or str(options.policy),
         checkpoint=options.checkpoint,
@@ -63,6 +69,7 @@ def _check(options: Enjoy, task_chosen: bool) -> None:
         check_video(Path(options.video).expanduser())
     if options.report:
         check_output(Path(options.report).expanduser())
+        outputs.check(Path(options.report).expanduser(), _REPORT_MARK)
 
 
 def print_episode(row: Episode) -> None:
@@ -72,7 +79,7 @@ def print_episode(row: Episode) -> None:
 def _write_report(result: api.Evaluation, path: Path) -> None:
     report = {"mean": result.mean, "std": result.std, "episodes": len(result.scores), "scores": result.scores}
     labels = {"backend": result.backend, "features": result.features}
-    files.write_text(path, json.dumps(report | labels, indent=2) + "\n")
+    outputs.write(path, json.dumps(report | labels, indent=2) + "\n", _REPORT_MARK)
 
 
 if __name__ == "__main__":

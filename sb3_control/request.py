@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from . import scenes
+from . import functions
 from .config.checks import check_effective
 from .config.complaints import explained
 from .config.composition import compose, overridden, to_tree
 from .config.overrides import from_values, key_of, prepare
-from .config.resolve import parse
+from .config.resolve import parse, with_one_critic
 from .config.schema import Config, plain
 from .config.tree import Tree
 from .errors import UserError
@@ -40,7 +40,7 @@ class Request:
     def config(self) -> Config:
         if self.directory or "init_from" in self.keys:
             return starts.plan(self.values, self.overrides)
-        config = parse(self.values)
+        config = parse(with_one_critic(self.values, self.keys))
         check_effective(config, self.keys)
         return config
 
@@ -50,7 +50,7 @@ class Request:
 
 
 def read(
-    arguments: Sequence[Override], config_dir: str | Path | None, env: scenes.EnvFunction | None
+    arguments: Sequence[Override], config_dir: str | Path | None, env: functions.EnvFunction | None
 ) -> Request:
     first = arguments[0] if arguments and isinstance(arguments[0], Config) else None
     overrides = [override for argument in arguments[first is not None :] for override in _spelt(argument)]
@@ -77,10 +77,12 @@ def _spelt(argument: object) -> list[str]:
     )
 
 
-def _with_function(overrides: list[str], make: scenes.EnvFunction, first: Config | None) -> list[str]:
+def _with_function(overrides: list[str], make: functions.EnvFunction, first: Config | None) -> list[str]:
     if first and first.env.is_function:
         return overrides
     if first and first.env.backend != "gymnasium":
         raise UserError(f"This Config is made for {first.env.name}. Give env= to configure() as well.")
-    name, env_id = scenes.function_id(make)
+    if any(key_of(override) == "env.id" for override in overrides):
+        raise UserError("Give the task by its id or as env=FUNCTION, not both.")
+    name, env_id = functions.function_id(make)
     return [*from_values({"env.name": name}), *overrides, *from_values({"env.id": env_id})]

@@ -1,8 +1,7 @@
 """From ``env`` settings to a scene."""
 
 import re
-import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import gymnasium
@@ -10,36 +9,10 @@ import gymnasium
 from . import extras, wrappers
 from .config.code import bound
 from .config.resources import check_agents
-from .config.schema import FUNCTIONS, Env
+from .config.schema import Env
+from .config.secrets import looked_up, without_secrets
 from .errors import UserError
 from .players import open_players
-
-EnvFunction = Callable[[], object]
-
-
-def function_id(make: EnvFunction) -> tuple[str, str]:
-    """A name for the task that ``make`` returns, and an id that no other has."""
-    name = re.sub(r"[^\w.-]", "", getattr(getattr(make, "func", make), "__name__", "")) or "env"
-    name = "env" if name == "lambda" else name
-    return name, f"{FUNCTIONS}/{name}.{secrets.token_hex(4)}-v0"
-
-
-def bind(env: Env, make: EnvFunction | None) -> None:
-    """Let the id of a task that was given as a function stand for ``make``."""
-    if make is None:
-        return
-    if not env.is_function:
-        raise UserError(f"The run's task is {env.name}, which env= cannot replace. Use init_from=DIR.")
-    if not callable(make):
-        raise UserError(f"env= takes a function that returns a Gymnasium env, not {make!r:.60}.")
-
-    def entry_point(**_: object) -> object:
-        if not isinstance(made := make(), gymnasium.Env):
-            raise UserError(f"env= must return a Gymnasium env, but returned {made!r:.60}.")
-        return made
-
-    gymnasium.registry.pop(str(env.id), None)
-    gymnasium.register(str(env.id), entry_point, disable_env_checker=True)  # type: ignore[arg-type]
 
 
 def check_scene(env: Env) -> None:
@@ -85,33 +58,33 @@ def open_scene(
             if parameters:
                 scene.configure(parameters)
         else:
-            kwargs = env.kwargs | ({"render_mode": "rgb_array"} if pictures else {})
+            kwargs = looked_up(env.kwargs) | ({"render_mode": "rgb_array"} if pictures else {})
+            kwargs["lengthen_to"] = _lengthened(env)
             scene, factories = wrappers.wrap_task(str(env.id), env.num_agents or 1, factories, kwargs)
         if env.curriculum and stage is not None:
             scene = wrappers.Staged(scene, env.stages, stage)
         if env.max_episode_steps:
-            scene = wrappers.TimeLimit(scene, env.max_episode_steps)
+            limit = wrappers.ApartTimeLimit if apart and env.backend == "Unity" else wrappers.TimeLimit
+            scene = limit(scene, env.max_episode_steps)
         scene = wrappers.wrap_scene(scene, factories)
         return wrappers.FrameStack(scene, env.frame_stack) if env.frame_stack > 1 else scene
     except wrappers.SceneError as error:
-        raise UserError(str(error)) from error
+        raise UserError(without_secrets(str(error), {"env": env.model_dump()})) from error
 
 
-def why_no_pictures(env: Env) -> str | None:
-    """None if the task can be drawn. A Gymnasium task does not always say, so one copy is tried."""
-    if env.backend != "gymnasium":
-        return None
-    try:
-        with wrappers.GymScene(str(env.id), 1, **env.kwargs | {"render_mode": "rgb_array"}) as scene:
-            scene.reset(0)
-            scene.render()
-    except wrappers.NoPictures as error:
-        return str(error)
-    return None
+def minds_no_copy(env: Env) -> bool:
+    """Whether the task is ours or Gymnasium's. Another may hold a port, a licence or a log file."""
+    spec = gymnasium.registry.get(env.id or "")
+    is_known = env.task or (spec and str(spec.entry_point).startswith("gymnasium.envs."))
+    return bool(is_known and not env.wrappers)
 
 
 def life_steps(env: Env) -> int | None:
     """The most steps that a life can take, if that is known."""
-    spec = gymnasium.registry.get((env.id or "").rpartition(":")[2])
-    limit = env.task.life_steps if env.task else getattr(spec, "max_episode_steps", None)
-    return min(filter(None, (limit, env.max_episode_steps)), default=None)
+    own = env.own_life_steps and max(env.own_life_steps, _lengthened(env))
+    return min(filter(None, (own, env.max_episode_steps)), default=None)
+
+
+def _lengthened(env: Env) -> int:
+    """A limit among the task's own arguments stays as it is."""
+    return 0 if "max_episode_steps" in env.kwargs else env.max_episode_steps or 0

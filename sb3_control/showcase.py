@@ -12,7 +12,8 @@ from .config.commands import Compare, Enjoy
 from .config.composition import choices, groups_of
 from .config.overrides import WHOLE_KEYS, prepare, written
 from .config.schema import Config, plain
-from .config.tree import Tree, flatten, within
+from .config.secrets import shareable, shareable_text
+from .config.tree import Tree, flatten, validate, within
 from .errors import UserError
 from .evaluation.episodes import record_clip
 from .evaluation.policies import saved_policy, trusted_config
@@ -28,7 +29,7 @@ _NOT_REPEATED = ("seed", "note", "recipe", "resume", "trust", "console", "tensor
 
 
 def showcase(group: Group, options: Compare) -> Showcase:
-    runs = [Run(record.path) for record in group.records if record.path and record.scores]
+    runs = [Run(record.path) for record in group.drawn if record.path]
     shown = Showcase()
     if not runs:
         return shown
@@ -38,10 +39,16 @@ def showcase(group: Group, options: Compare) -> Showcase:
         for run in runs[:MOST_PLAYED] if options.episodes else ():
             _play(run, options, shown)
     except UserError as error:
-        shown.obstacle = str(error)
+        shown.obstacle = shareable_text(str(error), _stored(run))
     with contextlib.suppress(Exception):  # a task that cannot be drawn has no clip
         shown.clip = _own_clip(runs[0]) or (_new_clip(runs[0], options.trust) if shown.scores else None)
     return shown
+
+
+def _stored(run: Run) -> Tree:
+    with contextlib.suppress(UserError):
+        return run.config()
+    return {}
 
 
 def _play(run: Run, options: Compare, shown: Showcase) -> None:
@@ -75,6 +82,7 @@ def repeating(runs: list[Run]) -> str | None:
     config = runs[0].checked_config()
     if config.env.is_function:
         return None
+    config = validate(Config, shareable(plain(config)))
     chosen = _choices(runs[0], config)
     usual = plain(request.read(chosen, None, None).config())
     seeds = list(dict.fromkeys(str(run.checked_config().seed) for run in runs))

@@ -28,6 +28,9 @@ from .train.earlier_runs import as_begun
 if TYPE_CHECKING:
     from .search.study import Search
 
+EPISODES = 10
+"""Of a trial that is given no budget."""
+
 
 def main(arguments: list[str]) -> None:
     typed, _ = argv.split(arguments)
@@ -35,10 +38,14 @@ def main(arguments: list[str]) -> None:
     options = validate(Tune, {key: values.pop(key) for key in Tune.model_fields})
     if values["resume"]:
         raise UserError("A search starts new runs, so it takes no resume=. init_from= gives them weights.")
+    if "seed" in map(key_of, typed):
+        raise UserError("A search trains every trial on several seeds. Give them as seeds=[1,2].")
     base = starts.new_config(values, typed)
     name = re.sub(r"[^\w.-]", "-", f"tune_{base.env.name}_{base.algo.name}")
     directory = Path(options.study or f"outputs/{name}").expanduser()
-    base = starts.new_config(as_begun(values, typed, directory), typed)
+    base = starts.new_config(as_begun(values, typed, directory, also=("episodes",)), typed)
+    if not (base.episodes or base.max_env_steps):
+        base = changed(base, {"episodes": EPISODES})
     space = _space(options, base, typed)
     check_room(directory)
     from .search import account

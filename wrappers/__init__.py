@@ -16,12 +16,34 @@ from .gym_scene import GymScene
 from .gym_task import find_task
 from .gym_vector_env import SceneVectorEnv
 from .layout import Layout
-from .scene import Array, Flags, NoPictures, Parameters, Scene, SceneError, State, Step
+from .reordered import in_order_of
+from .scene import (
+    Array,
+    EditorStopped,
+    Flags,
+    NoPictures,
+    NotRepeatable,
+    Parameters,
+    PlayerLost,
+    Scene,
+    SceneError,
+    State,
+    Step,
+)
 from .scene_wrapper import SceneWrapper, layers
-from .shaping import Factory, freeze_wrappers, get_wrapper_state, set_wrapper_state, wrap_scene, wrap_task
+from .shaping import (
+    Factory,
+    attributes_of,
+    freeze_wrappers,
+    get_wrapper_state,
+    set_wrapper_state,
+    wrap_scene,
+    wrap_task,
+)
 from .staged import Staged
 from .tasks import TASKS, Task
 from .time_limit import TimeLimit
+from .time_limit_apart import ApartTimeLimit
 from .unity.executable import find_executable
 from .unity.remote import Remote
 from .unity.statistics import Statistics
@@ -58,8 +80,10 @@ else:
 
 __all__ = [
     "TASKS",
+    "ApartTimeLimit",
     "Array",
     "CrawlerScene",
+    "EditorStopped",
     "Factory",
     "FiniteGuard",
     "Flags",
@@ -67,7 +91,9 @@ __all__ = [
     "GymScene",
     "Layout",
     "NoPictures",
+    "NotRepeatable",
     "Parameters",
+    "PlayerLost",
     "Players",
     "ReacherFeatures",
     "ReacherScene",
@@ -86,6 +112,7 @@ __all__ = [
     "TimeLimit",
     "UnityScene",
     "Window",
+    "attributes_of",
     "captioned",
     "compiled",
     "environment_module",
@@ -93,6 +120,7 @@ __all__ = [
     "find_task",
     "freeze_wrappers",
     "get_wrapper_state",
+    "in_order_of",
     "layers",
     "set_wrapper_state",
     "wrap_scene",

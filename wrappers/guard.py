@@ -54,7 +54,8 @@ class FiniteGuard:
         self.count += int(agents.sum())
         if self.count.bit_length() > before.bit_length():  # at each doubling, lest it flood the log
             log.warning(
-                "Agent %d sent a non-finite value; that step is not learnt from (%d so far).",
+                "Agent %d sent a non-finite value; "
+                "its step is not learnt from, nor its life scored (%d so far).",
                 agents.argmax(),
                 self.count,
             )

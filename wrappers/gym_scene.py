@@ -1,7 +1,6 @@
 """Copies of any Gymnasium task as a scene."""
 
 import contextlib
-import logging
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,26 +9,29 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from . import own_state
 from .contract import GymEnv as GymEnv
 from .contract import breach, misfits
 from .dice import Dice
 from .gym_picture import picture_of
 from .gym_task import make_task, task_name
 from .layout import Layout
-from .scene import Array, Details, Flags, Floats, Image, Info, Scene, SceneError, State, Step
-
-log = logging.getLogger("sb3_control")
+from .scene import Array, Details, Flags, Floats, Image, Info, NotRepeatable, Scene, SceneError, State, Step
 
 
 class GymScene(Scene):
     """``num_agents`` copies of a task. Its ``layout`` says how the task's spaces became the scene's.
 
     Its state is each life's seed and actions, which restores any deterministic task without pickle.
+    Any other task can give its own, by ``get_state`` and ``set_state``.
+
+    :param lengthen_to: the steps to which a shorter time limit of Gymnasium's is raised
     """
 
     backend = "gymnasium"
 
-    def __init__(self, env_id: str, num_agents: int = 1, **kwargs: object) -> None:
+    def __init__(self, env_id: str, num_agents: int = 1, *, lengthen_to: int = 0, **kwargs: object) -> None:
+        self._lengthen_to = lengthen_to
         self._unproven = {name: value for name, value in kwargs.items() if name != "render_mode"}
         self._name = task_name(env_id)
         with self._on_trial():
@@ -45,11 +47,11 @@ class GymScene(Scene):
         self._rng = np.random.default_rng()
         self._dice, self._stepped = Dice(), False
         self._obs = np.zeros((num_agents, self.layout.frame_size), np.float32)
-        self._seeds = [0] * num_agents
+        self._seeds, self._returns = [0] * num_agents, [0.0] * num_agents
         self._actions: list[list[Array]] = [[] for _ in range(num_agents)]
 
     def _make(self, env_id: str, kwargs: Info) -> GymEnv:
-        return make_task(env_id, kwargs)
+        return make_task(env_id, kwargs, self._lengthen_to)
 
     @contextlib.contextmanager
     def _on_trial(self) -> Iterator[None]:
@@ -93,7 +95,7 @@ class GymScene(Scene):
         return Step(obs, np.array(rewards, float), terminated, truncated & ~terminated, final_obs)
 
     def _begin(self, agent: int, seed: int) -> None:
-        self._seeds[agent], self._actions[agent] = seed, []
+        self._seeds[agent], self._actions[agent], self._returns[agent] = seed, [], 0.0
         _renew_world(self._envs[agent].unwrapped)
         with self._own_dice(agent):
             self._see(agent, self._envs[agent].reset(seed=seed)[0])
@@ -104,6 +106,7 @@ class GymScene(Scene):
         with self._own_dice(agent):
             obs, reward, terminated, truncated, info = self._envs[agent].step(action)
         self._see(agent, obs)
+        self._returns[agent] += float(reward)
         return float(reward), terminated, truncated, info
 
     def _own_dice(self, agent: int) -> contextlib.AbstractContextManager[None]:
@@ -125,21 +128,44 @@ class GymScene(Scene):
             "actions": [np.array(life, self.action_space.dtype) for life in self._actions],
             "obs": self._obs.copy(),
             "dice": [self._dice.needed, self._stepped],
+            "outcomes": self._outcomes(),
+            "own": [own_state.of(env) for env in self._envs],
         }
+
+    def _outcomes(self) -> list[Array]:
+        """Where each life stands, in the task's own terms: its observation, and its return so far."""
+        return [np.append(obs, earned) for obs, earned in zip(self._obs, self._returns, strict=True)]
 
     def set_state(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._dice.needed, self._stepped = state.get("dice", (False, True))
         for agent, (seed, life) in enumerate(zip(state["seeds"], state["actions"], strict=True)):
-            self._begin(agent, seed)
-            theirs = self.layout.task_actions(life)
-            for age, action in enumerate(life):
-                self._act(agent, action, theirs[age, ...])
-        # A wrapper may have learnt since, and then shows the same steps differently.
-        if not (
-            self.gym_wrappers() or np.array_equal(self._obs, state.get("obs", self._obs), equal_nan=True)
-        ):
-            log.warning("%s does not repeat a life from its seed, so resuming cannot be exact.", self._name)
+            self._replay(agent, seed, life)
+        own = state.get("own", [None])
+        if own[0] is not None and own_state.is_offered(self._envs[0]):
+            for env, saved, life in zip(self._envs, own, state["actions"], strict=True):
+                own_state.restore(env, saved, age=len(life))
+            self._obs[:] = state["obs"]
+        elif not self._repeats(state):
+            raise NotRepeatable(f"{self._name} does not repeat a life from its seed.")
+
+    def _replay(self, agent: int, seed: int, life: Array) -> None:
+        self._begin(agent, seed)
+        theirs = self.layout.task_actions(life)
+        for age, action in enumerate(life):
+            _, terminated, truncated, _ = self._act(agent, action, theirs[age, ...])
+            if terminated or truncated:  # it has gone otherwise, and takes no further step
+                self._actions[agent] = list(life)
+                return
+
+    def _repeats(self, state: State) -> bool:
+        if "outcomes" in state:
+            now, then = self._outcomes(), state["outcomes"]
+        elif self.gym_wrappers():  # which may have learnt since, and then show the same steps differently
+            return True
+        else:
+            now, then = list(self._obs), state.get("obs", self._obs)
+        return all(np.array_equal(*pair, equal_nan=True) for pair in zip(now, then, strict=True))
 
     def render(self) -> Image:
         return picture_of(self._envs[0], self._name)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import TimeLimit
 
 from .contract import GymEnv, under_contract
 from .scene import Info, NoPictures, SceneError
 
 
-def make_task(env_id: str, kwargs: Info) -> GymEnv:
+def make_task(env_id: str, kwargs: Info, lengthen_to: int = 0) -> GymEnv:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")  # render() says so
@@ -24,7 +25,16 @@ def make_task(env_id: str, kwargs: Info) -> GymEnv:
         if "render_mode" in kwargs and re.search("argument 'render_mode'|takes no arguments", str(error)):
             raise NoPictures(f"{env_id} draws no pictures: it takes no render_mode.") from error
         raise SceneError(f"Gymnasium cannot make {env_id}: {error}") from error
+    _lengthen(env, lengthen_to)
     return under_contract(env, task_name(env_id))
+
+
+def _lengthen(env: GymEnv, steps: int) -> None:
+    """Raise each of Gymnasium's time limits that is below ``steps``."""
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, TimeLimit) and env._max_episode_steps < steps:
+            env._max_episode_steps, env._cached_spec = steps, None
+        env = env.env
 
 
 def find_task(env_id: str) -> EnvSpec:
@@ -36,7 +46,7 @@ def find_task(env_id: str) -> EnvSpec:
 
 
 def task_name(env_id: str) -> str:
-    """Without the random part that the id of a function has."""
+    """Without the fingerprint that the id of a function has."""
     return re.sub(r"^\w+/(.+)\.[0-9a-f]{8}-v0$", r"The task of \1()", env_id)
 
 

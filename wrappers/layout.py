@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -102,11 +103,21 @@ class Layout:
     def columns_for(self, other: "Layout") -> Array:
         """Which of our columns to take for ``other``'s, which may list the same keys in another order."""
         columns = np.arange(self.frames * self.frame_size).reshape(self.frames, -1)
-        if set(self.parts) != set(other.parts):
-            return columns.ravel()
-        ends = np.cumsum(list(map(spaces.flatdim, self.parts.values())))
-        by_name = dict(zip(self.parts, np.split(columns, ends[:-1], axis=1), strict=True))
-        return np.concatenate([by_name[name] for name in other.parts], axis=1).ravel()
+        ours, theirs = self._places(), other._places()
+        if {name: len(place) for name, place in ours.items()} == {n: len(p) for n, p in theirs.items()}:
+            return columns[:, np.concatenate([ours[name] for name in theirs])].ravel()
+        for name in sorted(ours.keys() & theirs.keys() - {""}):
+            if ours[name] != theirs[name]:
+                raise SceneError(
+                    f"The policy knows the observations {_listed(theirs)}, but the task has {_listed(ours)}."
+                )
+        return columns.ravel()
+
+    def _places(self) -> dict[str, range]:
+        """The columns of each part within a frame."""
+        sizes = list(map(spaces.flatdim, self.parts.values()))
+        ends = accumulate(sizes)
+        return {name: range(end - size, end) for name, size, end in zip(self.parts, sizes, ends, strict=True)}
 
     def task_observations(self, rows: Floats) -> Any:
         """The other way, for a batch."""
@@ -150,6 +161,10 @@ class Layout:
             )
         except (AssertionError, AttributeError, LookupError, RecursionError, SceneError, TypeError) as error:
             raise ValueError(f"Its spaces cannot be read: {error!r:.100}") from error
+
+
+def _listed(places: Mapping[str, range]) -> str:
+    return ", ".join(f"{name} ({len(place)})" for name, place in places.items())
 
 
 def _parts(space: Space[Any], name: str = "") -> Iterator[tuple[str, Space[Any]]]:

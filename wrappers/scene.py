@@ -31,6 +31,22 @@ class SceneError(Exception):
     """A scene cannot start or go on. The message is written for the user."""
 
 
+class PlayerLost(SceneError):
+    """The player exited, fell silent or sent nonsense. A fresh one may do better."""
+
+
+class PlayerQuit(PlayerLost):
+    """The player said goodbye."""
+
+
+class EditorStopped(PlayerLost):
+    """Stop was pressed in the Unity Editor."""
+
+
+class NotRepeatable(SceneError):
+    """A scene cannot get back to a saved state. It works again after a reset."""
+
+
 class NoPictures(SceneError):
     """A scene works, but cannot be drawn."""
 
@@ -72,6 +88,8 @@ class Details:
     """Each agent's ``info``."""
     lost: Flags | None = None
     """The agents for which alone the step is ``broken``."""
+    cut: Flags | None = None
+    """The agents whose lives were truncated because another reached its limit."""
     idle: Flags | None = None
     """The agents for which the step ends no transition, if they decide apart."""
 
@@ -129,13 +147,34 @@ class Scene(ABC):
         """An RGB picture of the scene."""
         raise NoPictures(f"A {self.backend} scene sends no pictures.")
 
-    def scored(self, step: Step) -> Step:
-        """The latest step with the rewards that count towards a score: the task's own."""
-        reward = self.details.task_reward
-        return step if reward is None else step._replace(reward=np.where(np.isfinite(reward), reward, 0.0))
+    def task_reward(self, step: Step) -> Floats:
+        """The latest step's rewards before any wrapper."""
+        return step.reward if self.details.task_reward is None else self.details.task_reward
+
+    def scored(self, step: Step, invalid: Flags | None = None) -> Step:
+        """The latest step with the task's own rewards, and NaN for each life that must not be scored.
+
+        :param invalid: the agents that sent a non-finite value
+        """
+        reward = self.task_reward(step)
+        if self.details.task_reward is not None:
+            reward = np.where(np.isfinite(reward), reward, np.nan)
+        if invalid is not None and self.details.idle is not None:
+            invalid = invalid & ~self.details.idle  # a vacant row still shows its last life's observation
+        for void in (invalid, self.cut(step)):
+            if void is not None:
+                reward = np.where(void, np.nan, reward)
+        return step._replace(reward=reward)
+
+    def cut(self, step: Step) -> Flags | None:
+        """The agents whose lives the latest step ended through no doing of their own."""
+        lost, cut = self.lost(step), self.details.cut
+        if lost is None or cut is None:
+            return cut if lost is None else lost
+        return lost | cut
 
     def lost(self, step: Step) -> Flags | None:
-        """The agents whose lives the latest step made void; None if there are none."""
+        """The agents for which the latest step is no transition; None if there are none."""
         return np.ones(self.num_agents, bool) if step.broken else self.details.lost
 
     def turns(self) -> Turns | None:

@@ -1,5 +1,7 @@
 """A cap on the length of a life."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .scene import Flags, Floats, Scene, State, Step
@@ -24,15 +26,25 @@ class TimeLimit(SceneWrapper):
         return obs, cut
 
     def step(self, actions: Floats) -> Step:
-        step = super().step(actions)
+        return self._limited(super().step(actions))
+
+    def _limited(self, step: Step) -> Step:
+        overdue = self._overdue(step)
+        return self._restarted(step, overdue) if overdue.any() else step
+
+    def _overdue(self, step: Step) -> Flags:
         idle = self.details.idle
         self._ages = np.where(step.done, 0, self._ages + (1 if idle is None else ~idle))
-        overdue = self._ages >= self.max_steps
-        if not overdue.any():
-            return step
+        return self._ages >= self.max_steps
+
+    def _restarted(self, step: Step, agents: Flags) -> Step:
+        """A player restarts all of its agents, also those that are not overdue."""
         turns = self.turns()
-        obs, cut = self.restart(overdue)
+        obs, cut = self.restart(agents)
         cut = cut if turns is None else cut & ~turns.vacant
+        bystanders = cut & ~agents & ~step.done
+        if bystanders.any():
+            self.details = replace(self.details, cut=bystanders)
         return step._replace(obs=obs, truncated=step.truncated | (cut & ~step.terminated))
 
     def get_state(self) -> State | None:

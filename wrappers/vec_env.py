@@ -19,7 +19,8 @@ class SceneVecEnv(VecEnv):
     """One SB3 environment per agent of the scene. It does the work of SB3's ``Monitor`` too.
 
     A step that cannot be learnt from (a non-finite value, a restarted player) truncates that agent
-    at its last finite observation, and its info has ``invalid``.
+    at its last finite observation, and its info has ``invalid``. Such a life gets no ``info["episode"]``,
+    and neither does one that was cut for another agent's limit.
 
     Where agents decide apart, an info has ``idle`` if the step ends no transition of that agent,
     and ``unsent`` if the agent had not asked for this step's action.
@@ -31,6 +32,8 @@ class SceneVecEnv(VecEnv):
 
     render_mode = None
     last_step: Step
+    is_stepping = False
+    """It stays set after an error that came from the scene."""
 
     def __init__(
         self, scene: Scene, features: Callable[[Floats], Floats] | None = None, reward_scale: float = 1.0
@@ -55,10 +58,12 @@ class SceneVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         turns = self.scene.turns()
+        self.is_stepping = True
         step = self.scene.step(self._actions)
-        lost, idle = self.scene.lost(step), self.scene.details.idle
-        step, invalid = self.guard.check(step, lost)
-        self.last_step = self.scene.scored(step)
+        self.is_stepping = False
+        idle = self.scene.details.idle
+        step, invalid = self.guard.check(step, self.scene.lost(step))
+        self.last_step = self.scene.scored(step, invalid)
         self._returns += self.last_step.reward
         self._lengths += 1 if idle is None else ~idle
         reward, done = (step.reward * self.reward_scale).astype(np.float32), step.done
@@ -73,12 +78,10 @@ class SceneVecEnv(VecEnv):
             done |= invalid
             reward[invalid] = 0
         if np.count_nonzero(done):
-            self._describe_ends(infos, step, done, invalid, lost)
+            self._describe_ends(infos, step, done, invalid)
         return self.features(step.obs), reward, done, infos
 
-    def _describe_ends(
-        self, infos: list[Info], step: Step, done: Flags, invalid: Flags | None, lost: Flags | None
-    ) -> None:
+    def _describe_ends(self, infos: list[Info], step: Step, done: Flags, invalid: Flags | None) -> None:
         final_obs, life_over = self.features(step.final_obs), step.done
         for agent in np.flatnonzero(done):
             void = invalid is not None and bool(invalid[agent])
@@ -87,7 +90,7 @@ class SceneVecEnv(VecEnv):
                 "TimeLimit.truncated": void or not step.terminated[agent],
                 "invalid": void,
             }
-            if life_over[agent] and (lost is None or not lost[agent]):
+            if life_over[agent] and np.isfinite(self._returns[agent]):
                 infos[agent]["episode"] = {
                     "r": float(self._returns[agent]),
                     "l": int(self._lengths[agent]),

@@ -2,6 +2,7 @@
 
 import inspect
 
+import numpy as np
 import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -12,6 +13,9 @@ from ..errors import UserError, suggest
 from ..wrappers import Layout
 from .classes import algorithm_class, extractor_class, parameters_of, uses_our_updates
 from .networks import is_foreign
+
+UNBOUNDED = 1e18
+"""The square of a larger action is no longer finite in float32."""
 
 
 def check_algorithm(config: Config) -> None:
@@ -56,6 +60,11 @@ def check_actions(config: Config, layout: Layout) -> None:
         raise UserError(
             f"{name} needs continuous actions, but {config.env.name} has {layout.acted}. "
             "PPO, A2C and TRPO take those: algo=ppo, algo=a2c or algo=trpo."
+        )
+    if max(np.abs(space.low).max(), np.abs(space.high).max()) >= UNBOUNDED:
+        raise UserError(
+            f"{name} spreads its actions over their whole range, but {config.env.name} has unbounded ones. "
+            "Give the Box the low and high that the task can use, or use algo=ppo."
         )
     if (space.low == space.high).any():
         raise UserError(

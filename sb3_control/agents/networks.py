@@ -155,3 +155,7 @@ class NetOptions(_Policy):  # type: ignore[misc]
 
     def _get_constructor_parameters(self) -> Tree:
         return {**super()._get_constructor_parameters(), "options": self.options}
+
+
+_Options = NetOptions
+"""The name under which the zips of release 0.1 have pickled it."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -17,6 +18,8 @@ from .noise import BatchNoise
 from .normalize import Normalizer
 from .process import get_generators, set_generators
 from .replay import SceneReplayBuffer
+
+log = logging.getLogger("sb3_control")
 
 
 def scene_env(model: BaseAlgorithm) -> SceneVecEnv:
@@ -107,7 +110,7 @@ def start_from(model: BaseAlgorithm, policy: State) -> None:
         normalizer.set_state(policy["normalizer"])
 
 
-def snapshot(model: BaseAlgorithm) -> State:
+def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
     """Everything but the replay buffer. It is exact only at the start of a rollout."""
     env, normalizer, noise, gsde = scene_env(model), _normalizer(model), _noise(model), _gsde(model)
     return {
@@ -118,8 +121,9 @@ def snapshot(model: BaseAlgorithm) -> State:
         "normalizer": normalizer and {**normalizer.get_state(), "running_returns": normalizer.returns},
         "noise": noise and noise.state,
         "gsde": gsde and [gsde.exploration_mat.detach(), gsde.exploration_matrices.detach()],
-        "scene": env.scene.get_state(),
+        "scene": env.scene.get_state() if with_scene else None,
         "wrappers": wrappers.get_wrapper_state(env.scene),
+        "attributes_of_code": wrappers.attributes_of(env.scene),
         "guard": env.guard.get_state(),
         "lives": env.get_state(),
         "random": get_generators(model.device)
@@ -181,12 +185,25 @@ def restore_randomness(model: BaseAlgorithm, state: State) -> None:
 
 def _restore_scene(env: SceneVecEnv, state: State) -> bool:
     env.guard.set_state(state["guard"])
-    if state["scene"] is not None:
-        env.scene.set_state(state["scene"])
+    lives_go_on = state["scene"] is not None
+    try:
+        if lives_go_on:
+            env.scene.set_state(state["scene"])
+    except wrappers.NotRepeatable as error:
+        log.warning("%s So resuming cannot be exact: lives start anew.", error)
+        lives_go_on = False
     if "lives" in state:
         env.set_state(state["lives"])
     wrappers.set_wrapper_state(env.scene, state.get("wrappers", []))
-    return state["scene"] is not None
+    now = wrappers.attributes_of(env.scene)
+    changed = [name for name, then in state.get("attributes_of_code", {}).items() if now.get(name) != then]
+    if lives_go_on and changed:
+        log.info(
+            "The checkpoint does not restore %s, so resuming may not be exact. "
+            "get_state and set_state would restore it.",
+            ", ".join(changed[:3]),
+        )
+    return lives_go_on
 
 
 def _begin_anew(model: BaseAlgorithm) -> None:

@@ -76,11 +76,15 @@ class Checkpointer(BaseCallback):
         self.scores.save_best()
 
     def rescue(self) -> None:
-        """Save within a rollout, for a scene that is lost. Its lives would start anew in any case."""
+        """Save within a rollout, if the scene has failed. A resumed run then starts new lives."""
         if self._saved_at is None or self._saved_at == self.model.num_timesteps:
             return
-        if self.scores.env.scene.get_state() is None:
-            self._save()
+        if not self.scores.env.is_stepping:  # an update or a callback may have left the state half changed
+            return
+        try:
+            self._save(with_scene=False)
+        except Exception as error:  # it must not hide the scene's
+            log.warning("No checkpoint could be written at the error: %s", error)
 
     def _close(self) -> None:
         self.scores.closed, self._closed_at = True, self.model.num_timesteps
@@ -98,10 +102,10 @@ class Checkpointer(BaseCallback):
         period = self.settings.steps
         return period is not None and self.model.num_timesteps // period > self._saved_at // period
 
-    def _save(self) -> None:
+    def _save(self, with_scene: bool = True) -> None:
         began, policy = time.perf_counter(), agents.policy_state(self.model)
         state = {
-            "model": agents.snapshot(self.model),
+            "model": agents.snapshot(self.model, with_scene),
             "scores": self.scores.get_state(),
             "pacer": self.pacer.get_state(),
             "callbacks": self.guests.get_state(),
@@ -129,6 +133,10 @@ class Checkpointer(BaseCallback):
         self._due = time.perf_counter() + (self.settings.seconds or 0)
         episode = saved.state["scores"]["reported"] + 1
         log.info("Resuming in episode %d, at %s env steps.", episode, f"{self._saved_at:,}")
+        if saved.state["model"]["scene"] is None:
+            log.info(
+                "The checkpoint has no state of the scene, so resuming cannot be exact: lives start anew."
+            )
         best = saved.state["scores"]["best"]
         self.run.keep_policies_unlike({"last": self._saved_at, "best": best and best["env_steps"]})
         self.run.save_policy("last", agents.policy_state(self.model))

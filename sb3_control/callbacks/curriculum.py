@@ -24,11 +24,10 @@ class Curriculum:
     def review(self) -> bool:
         """After an episode. Return whether the next stage begins."""
         board, stage = self._board, len(self._ends)
-        settled = len(board.recent) == board.recent.maxlen
         if not (
             self._scene
             and self._is_easier
-            and settled
+            and board.is_settled
             and reaches(board.recent_mean or 0, self._goals[stage])
         ):
             return False

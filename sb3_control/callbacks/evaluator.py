@@ -36,7 +36,7 @@ class Evaluator(Examiner):
 
     def _play(self, policy: State) -> list[float]:
         env = self.config.env.model_copy(update={"players": 1, "port": None, "headless": True})
-        options = Enjoy(episodes=self.config.eval.episodes, render=False)
+        options = Enjoy(episodes=self.config.eval.episodes, seed=self.config.eval.seed, render=False)
         return [row.score for row in watch(env, saved_policy(self.config, policy), options)]
 
     def report(self, episode: int) -> Reading:

@@ -1,11 +1,10 @@
-"""The numbers in a task's ``info``, gathered per episode."""
+"""The numbers in a task's ``info``, gathered per life."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..scoring import Scoreboard
 from ..wrappers import Array, State
 
 SUCCESS_RATE = "score/success_rate"
@@ -15,39 +14,30 @@ MOST_NAMES = 200
 """Of a life. Further ones are dropped, lest a task that invents a name at each step fill the memory."""
 
 Tally = dict[str, list[float]]
-"""By name: a sum, how many values went into it, and for a life the latest of them."""
+"""By name: a sum, how many values went into it, and the latest of them."""
 
 
 class InfoLedger:
-    """``info/NAME`` is the value at the end of a life and ``info_mean/NAME`` the mean over its steps.
-
-    Each is then averaged over the episode's lives that gave it.
-    """
+    """``info/NAME`` is the value at the end of a life and ``info_mean/NAME`` the mean over its steps."""
 
     def __init__(self, num_agents: int) -> None:
         self._lives: list[Tally] = [{} for _ in range(num_agents)]
-        self._episodes: dict[int, Tally] = {}
 
-    def record(self, infos: Sequence[Mapping[str, object]], done: Array, board: Scoreboard) -> None:
-        """One step, before ``board`` has it."""
+    def record(self, infos: Sequence[Mapping[str, object]], done: Array) -> dict[int, dict[str, float]]:
+        """Take one step. Return the figures of each life that it ends, by agent."""
         for life, info in zip(self._lives, infos, strict=False):
             _add(life, info)
-        for agent in np.flatnonzero(done).tolist() if infos else ():
-            episode = self._episodes.setdefault(board.episode_of(agent), {})
-            for name, value in _figures(self._lives[agent]):
-                total, count = episode.get(name, (0.0, 0))
-                episode[name] = [total + value, count + 1]
+        ended = np.flatnonzero(done).tolist() if infos else []
+        figures = {agent: dict(_figures(self._lives[agent])) for agent in ended}
+        for agent in ended:
             self._lives[agent] = {}
-
-    def take(self, episode: int) -> dict[str, float]:
-        means = {name: total / count for name, (total, count) in self._episodes.pop(episode, {}).items()}
-        return {name: mean for name, mean in means.items() if math.isfinite(mean)}
+        return figures
 
     def get_state(self) -> State:
-        return {"lives": self._lives, "episodes": self._episodes}
+        return {"lives": self._lives}
 
     def set_state(self, state: State) -> None:
-        self._lives, self._episodes = state["lives"], state["episodes"]
+        self._lives = state["lives"]
 
 
 def _add(life: Tally, info: Mapping[str, object], prefix: str = "") -> None:

@@ -2,8 +2,8 @@
 
 import logging
 import math
+import sys
 from collections.abc import Callable
-from itertools import product
 
 from .. import agents, scenes
 from ..agents.state import remote_of, scene_env
@@ -19,7 +19,7 @@ from .solve import SolveCallback
 
 log = logging.getLogger("sb3_control")
 Watcher = Callable[[Episode], bool]
-"""Sees each episode, and returns True to end the run."""
+"""Sees each episode of the task itself, after any easier stages, and returns True to end the run."""
 
 
 class Scorekeeper(SolveCallback):
@@ -57,7 +57,8 @@ class Scorekeeper(SolveCallback):
         if self.called_off:
             return self.reported
         solved = self.solved_episode if self.stop else None
-        return max(min(self.config.episodes, solved or self.config.episodes), self.reported)
+        budget = self.config.most_episodes or sys.maxsize
+        return max(min(budget, solved or budget), self.reported)
 
     @property
     def finished(self) -> bool:
@@ -65,15 +66,14 @@ class Scorekeeper(SolveCallback):
         return self.reported >= self.limit or out_of_steps
 
     def _on_step(self) -> bool:
-        episodes = len(self.board.episodes)
         if not self.closed and self._record():
             self._consider_best()
-            for row, examiner in product(self.board.episodes[episodes:], self.examiners.values()):
-                examiner.examine(row)
+            for examiner in self.examiners.values():
+                examiner.examine(self.board.episodes[-1])
             self._report(self.limit)
             self.console.lives_ended(self.board, self.num_timesteps)
-            if len(self.board.episodes) > episodes and self.curriculum.review() and self.best:
-                self.best["settled"] = False  # the next stage's first life replaces it
+            if self.curriculum.review() and self.best:
+                self.best["settled"] = False  # the next stage's first episode replaces it
         if self._may_never_end:
             self._warn_of_long_lives()
         return True
@@ -85,8 +85,9 @@ class Scorekeeper(SolveCallback):
     def _record(self) -> bool:
         for examiner in self.examiners.values():
             examiner.step(self.locals)
-        self.infos.record(self.env.scene.details.infos, self.env.last_step.done, self.board)
-        return super()._record()
+        scene, step = self.env.scene, self.env.last_step
+        figures = self.infos.record(scene.details.infos, step.done)
+        return self.board.follow(scene, step, self.num_timesteps, self.seconds, figures)
 
     def _warn_of_long_lives(self) -> None:
         since = self.board.episodes[-1].env_steps if self.board.episodes else 0
@@ -95,7 +96,7 @@ class Scorekeeper(SolveCallback):
             self._may_never_end = False
 
     def _consider_best(self) -> None:
-        score, settled = self.board.recent_mean, len(self.board.recent) == self.board.recent.maxlen
+        score, settled = self.board.recent_mean, self.board.is_settled
         if self.best and self.best.get("evaluated") and self.config.eval.choose_best:
             return
         if self.best is None or not self.best["settled"] or score > self.best["score"]:
@@ -111,7 +112,9 @@ class Scorekeeper(SolveCallback):
 
     def _on_episode(self, row: Episode) -> None:
         self.run.append_score(row)
-        numbers = self.infos.take(row.episode) | self.curriculum.figures(row.episode) | self._statistics()
+        numbers = (
+            self.board.take_info(row.episode) | self.curriculum.figures(row.episode) | self._statistics()
+        )
         if numbers:
             self.run.append_info(row.episode, numbers)
         self.board.success_rate = numbers.get(SUCCESS_RATE)
@@ -123,8 +126,10 @@ class Scorekeeper(SolveCallback):
         self.save_best()
         self.run.update_summary(**self.figures())
         self.logger.record("env/non_finite_values", self.env.guard.count)
+        self.logger.record("env/non_finite_lives", self.board.lives.counts["non_finite"])
         self._log(row)
-        self.called_off |= bool(self.watch and self.watch(row))
+        if self.watch and row.episode > self.board.easier:
+            self.called_off |= self.watch(row)
 
     def _statistics(self) -> dict[str, float]:
         remote = remote_of(self.model)
@@ -143,6 +148,8 @@ class Scorekeeper(SolveCallback):
             "best_score": self.best and self.best["score"],
             "updates": self.model._n_updates,
             "non_finite_values": self.env.guard.count,
+            "non_finite_lives": self.board.lives.counts["non_finite"],
+            "cut_lives": self.board.lives.counts["cut"],
         }
 
     def get_state(self) -> State:
@@ -163,6 +170,7 @@ class Scorekeeper(SolveCallback):
             self.infos.set_state(state["infos"])
         if not lives_go_on:
             self.board.drop_lives()
+            self.infos = InfoLedger(self.env.num_envs)
         self.reported, self.best, self._best_saved = state["reported"], state["best"], False
         self.started -= state["seconds"]
         self.run.write_scores(self.board.episodes[: self.reported])

@@ -17,8 +17,9 @@ Metrics = dict[str, float]
 class SolveCallback(BaseCallback):
     """Scores episodes, and stops training once ``window`` of them average ``threshold``.
 
-    Episode k is the mean of every env's k-th return, in the task's own rewards: no normaliser or reward
-    scale changes it. Each goes to the model's logger, and to the active W&B run if there is one.
+    An episode's score is the mean return of one life of every env, in the task's own rewards: no normaliser
+    or reward scale changes it. A life with a non-finite value is not scored. Each episode goes to the
+    model's logger, and to the active W&B run if there is one.
 
     :param threshold: None only keeps the scores
     :param stop: False trains on after the solve
@@ -50,7 +51,7 @@ class SolveCallback(BaseCallback):
     def _init_callback(self) -> None:
         env = self.training_env
         self._inner, self._monitored = env.unwrapped, env.env_is_wrapped(Monitor)[0]
-        if self.model is not self._scored or env.num_envs != len(self.board.returns):
+        if self.model is not self._scored or env.num_envs != len(self.board.lives.returns):
             self._scored, self.reported = self.model, 0
             self._begin(env.num_envs)
         elif self.model.num_timesteps == 0:  # learn() has reset the env
@@ -66,9 +67,11 @@ class SolveCallback(BaseCallback):
         return not (self.stop and self.solved_episode)
 
     def _record(self) -> bool:
-        """Score the latest step. Return whether a life ended."""
+        """Score the latest step. Return whether it completed an episode."""
         if not isinstance(self._inner, SceneVecEnv):
-            return self.board.record(*self._outcome(), self.num_timesteps, self.seconds)
+            reward, done = self._outcome()
+            reward = np.where(self._saw_non_finite(), np.nan, reward)
+            return self.board.record(reward, done, self.num_timesteps, self.seconds)
         return self.board.follow(self._inner.scene, self._inner.last_step, self.num_timesteps, self.seconds)
 
     def _outcome(self) -> tuple[Array, Array]:
@@ -79,6 +82,14 @@ class SolveCallback(BaseCallback):
         normalizer = self.model.get_vec_normalize_env()
         rewards = normalizer.get_original_reward() if normalizer else self.locals["rewards"]
         return rewards, np.asarray(self.locals["dones"], bool)
+
+    def _saw_non_finite(self) -> list[bool]:
+        """For each env: whether the observation in which its step ended is not finite."""
+        obs, ends = self.locals["new_obs"], []
+        for index, info in enumerate(self.locals["infos"]):
+            own = {key: part[index] for key, part in obs.items()} if isinstance(obs, dict) else obs[index]
+            ends.append(info.get("terminal_observation", own))
+        return [not _is_finite(end) for end in ends]
 
     def _report(self, until: int) -> None:
         for row in self.board.episodes[self.reported : until]:
@@ -109,3 +120,8 @@ class SolveCallback(BaseCallback):
             "solve/solved_episode": figures["solved_episode"],
             "time/env_steps_per_second": (row.env_steps - before.env_steps) / seconds,
         }
+
+
+def _is_finite(obs: Array | dict[str, Array]) -> bool:
+    parts = obs.values() if isinstance(obs, dict) else [obs]
+    return all(np.isfinite(part).all() for part in parts)

@@ -51,10 +51,11 @@ class Vitals(Examiner):
     def _measure(self, row: Episode) -> Reading | None:
         model, board, steps = self.scores.model, self.scores.board, self.trace.steps
         losses = self._take_losses()
+        self.history.note_first_lives(list(board.recent), has_learnt=model._n_updates > 0)
         if steps < self._due:
             return None
         self._due = steps + min(GAP, steps // 4)
-        reading = self.history.read(board.episodes[: row.episode], list(board.recent), board.easier)
+        reading = self.history.read(board.episodes, len(board.recent), board.recent_mean or 0, board.easier)
         reading |= {"updates": model._n_updates, **losses, **self.gradients.norms}
         self.gradients.watch({})
         try:
@@ -75,7 +76,7 @@ class Vitals(Examiner):
         """Of the task itself, so a curriculum's easier stages have none."""
         if row.episode <= self.scores.board.easier or self.trace.steps < FIRST_STEPS:
             return {}
-        if not chance.can_try(self.config.env):
+        if not self.config.env.task:  # only our own simulators are sure not to mind a second copy
             saw_start = self.trace.steps * self._env.num_envs >= self.scores.model.num_timesteps
             is_untrained = saw_start and not (self.config.init_from or self.config.env.curriculum)
             return chance.of_lives(self.history.first_lives) if is_untrained else {}

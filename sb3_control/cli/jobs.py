@@ -20,6 +20,7 @@ from ..config.composition import CONF, to_tree
 from ..config.overrides import key_of
 from ..config.resolve import changed
 from ..config.schema import Config, Wandb
+from ..config.secrets import without_secrets
 from ..config.tree import Tree, validate
 from ..errors import Interrupted, UserError
 from ..runs.directory import holds_run
@@ -70,6 +71,8 @@ def _single_job(composed: DictConfig, directory: Path, launch: HydraConf) -> Non
     try:
         with explained():
             config = starts.plan(to_tree(composed), launch.overrides.task)
+        if "hydra.run.dir" in map(key_of, launch.overrides.hydra):
+            starts.check_place(config, directory)
         starts.launch(starts.with_account(config, launch.overrides.task), directory)
     except UserError as error:
         raise Refused from error
@@ -124,7 +127,7 @@ def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Excep
     with explained():
         values = to_tree(composed)
     with RunWriter(directory, values) as run:
-        run.update_summary(status="failed", error=str(error))
+        run.update_summary(status="failed", error=without_secrets(str(error), values))
         settings = wandb_account.completed(validate(Wandb, values["wandb"]), ())
         WandbRun(settings.model_copy(update={"group": settings.group or group}), run).finish()
 

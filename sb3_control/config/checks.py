@@ -1,5 +1,6 @@
 """Settings that are each valid, but do not go together."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from ..errors import UserError
@@ -52,7 +53,18 @@ def env_problems(env: Env) -> Iterator[str]:
     yield from _curriculum_problems(env)
     if env.kwargs and env.backend != "gymnasium":
         yield "env.kwargs is for other Gymnasium tasks; a player takes env.reset_parameters."
-    if env.max_episode_steps and env.solve_score is not None and env.solve_score < 0:
+    yield from _limit_problems(env)
+
+
+def _limit_problems(env: Env) -> Iterator[str]:
+    steps, own = env.max_episode_steps, env.own_life_steps
+    if not steps:
+        return
+    if env.task and steps > env.task.life_steps:
+        yield f"env.max_episode_steps can only shorten the {own} steps of a life in {env.task.name}."
+    if own and steps > own and env.kwargs.get("max_episode_steps"):
+        yield f"env.kwargs.max_episode_steps={own} would end lives before env.max_episode_steps={steps}."
+    if (env.solve_score or 0) < 0 and steps < (own or math.inf):
         yield "Shorter lives would make a negative env.solve_score easier. Set env.solve_score=null too."
 
 
@@ -155,12 +167,27 @@ def needed_for(config: Config, key: str) -> str | None:
         (("net.target_statistics",), config.net.norm == "batch", "net.norm=batch"),
         (("net.last_layer_bound",), config.net.init == "fan_in", "net.init=fan_in"),
         (("normalize.clip",), config.normalize.obs or config.normalize.reward, "normalize.obs or .reward"),
+        (
+            ("reward_scale",),
+            config.reward_scale == 1 or not config.normalize.reward,
+            "normalize.reward=false",
+        ),
         (("normalize.return_spread",), config.normalize.reward, "normalize.reward=true"),
         (("algo.sde_sample_freq", "algo.use_sde_at_warmup"), algo.use_sde, "algo.use_sde=true"),
         (("algo.policy_kwargs.log_std_init",), algo.use_sde or not algo.off_policy, "algo.use_sde=true"),
         (("algo.target_entropy",), isinstance(algo.ent_coef, str), "algo.ent_coef=auto"),
         (("algo.rms_prop_eps",), algo.use_rms_prop, "algo.use_rms_prop=true"),
-        (("eval.episodes", "eval.choose_best"), config.eval.every, "eval.every"),
+        (("eval.episodes", "eval.seed", "eval.choose_best"), config.eval.every, "eval.every"),
+        (("init_checkpoint",), config.init_from, "init_from"),
+        (("wandb.video",), config.wandb.video is not True or config.wandb.mode != "disabled", "W&B"),
+        (("wandb.video",), config.wandb.video is not True or config.env.id, "a task that can be drawn"),
+        (("env.overlap",), algo.off_policy or not config.env.overlap, "an off-policy algorithm"),
+        *_env_switches(config.env),
+        (
+            ("optim.actor_weight_decay",),
+            algo.name != "trpo" or not config.optim.actor_weight_decay,
+            "another algo",
+        ),
         (("optim.saturation_penalty",), algo.off_policy and algo.ent_coef is None, "algo=ddpg, td3 or d4pg"),
         (("optim.plateau.share",), config.optim.plateau.score is not None, "optim.plateau.score"),
         *(
@@ -173,6 +200,22 @@ def needed_for(config: Config, key: str) -> str | None:
         ),
     )
     return next((needed for dependents, on, needed in switches if within(key, dependents) and not on), None)
+
+
+def _env_switches(env: Env) -> list[tuple[tuple[str, ...], object, str]]:
+    of_a_player = [f"env.{name}" for name in (*PLAYER_OPTIONS, "timeout", "group_reward")]
+    return [
+        (tuple(of_a_player), env.backend == "Unity", "a Unity player"),
+        (("env.max_restarts",), env.executable or not env.max_restarts, "env.executable"),
+        (("env.headless",), env.executable or not env.headless, "env.executable"),
+    ]
+
+
+def check_effective_in_play(env: Env, keys: Iterable[str]) -> None:
+    for key in keys:
+        for dependents, on, needed in _env_switches(env):
+            if within(key, dependents) and not on:
+                raise UserError(f"{key} has no effect without {needed}.")
 
 
 def _schedules(config: Config) -> dict[str, Schedule]:

@@ -14,13 +14,17 @@ from .. import extras
 from ..errors import UserError, suggest
 from .overrides import literally
 from .schema import Code, Config, plain
-from .tree import Tree, flatten
+from .secrets import is_reference, looked_up
+from .tree import Tree, flatten, within
 
 _LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents)\.[A-Z][A-Za-z0-9]*"
 
 
 def named_code(values: Tree) -> dict[str, str]:
-    """The options of a config that name code to import, with the names. SB3's algorithms do not count."""
+    """The options of a config that name code to import, with the names. SB3's algorithms do not count.
+
+    An argument that reads an environment variable counts too, since it could hand a secret to the task.
+    """
     named = {}
     for key, value in flatten(values).items():
         if key == "algo._target_" and re.fullmatch(_LIBRARY_ALGORITHM, str(value)):
@@ -30,7 +34,22 @@ def named_code(values: Tree) -> dict[str, str]:
         elif key in ("callbacks", "env.wrappers", "env.side_channels", "net.extractor") and value:
             listed = value if isinstance(value, list) else [value]
             named[key] = ", ".join(str(c.get("_target_") if isinstance(c, dict) else c) for c in listed)
+        elif within(key, ("env.kwargs",)) and is_reference(str(value)):
+            named[key] = str(value)
     return named
+
+
+def needing_trust(config: Config) -> dict[str, str]:
+    """What training with this config would run: its code, and its player."""
+    player = {"env.executable": config.env.executable} if config.env.executable else {}
+    return named_code(plain(config)) | player
+
+
+def check_named_again(config: Config, asked: Tree, trust: bool) -> None:
+    """Refuse what a saved run would have us run, unless the options that were ``asked`` for are the same."""
+    saved = flatten(plain(config))
+    unasked = {key: name for key, name in needing_trust(config).items() if asked.get(key) != saved[key]}
+    refuse_untrusted({} if trust else unasked)
 
 
 def refuse_untrusted(named: dict[str, str]) -> None:
@@ -53,7 +72,9 @@ def bound(code: Code, option: str) -> functools.partial[object]:
     with _importing(code.target, option):
         target: Callable[..., object] = get_method(code.target)
     try:
-        arguments = instantiate(literally(code.arguments), _convert_="all") if code.arguments else {}
+        arguments = (
+            instantiate(literally(looked_up(code.arguments)), _convert_="all") if code.arguments else {}
+        )
     except InstantiationException as error:
         reason = " ".join(str(error).split()).partition(" full_key:")[0]
         raise UserError(f"Cannot make the arguments of {code.target} in {option}: {reason}") from error

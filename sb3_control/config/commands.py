@@ -27,7 +27,9 @@ class PolicyFile(Section):
 
 class Enjoy(PolicyFile):
     episodes: Count = option(5, "Episodes to play, counted as in training.")
-    seed: Seed = option(1_000_003, "Seeds the scene; the default is far from the usual training seeds.")
+    seed: Seed | None = option(
+        None, "Seeds the scene; null is one that neither trained nor chose the policy."
+    )
     deterministic: bool = option(True, "false samples the actions of SAC, PPO and A2C.")
     render: bool = option(True, "Show a window in real time, if there is a display.")
     video: Text | None = option(None, "A .gif or .mp4 file to record.")

@@ -17,7 +17,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from ..errors import UserError
+from . import net_arch
 from .overrides import GROUPS
+from .secrets import with_references
 from .sources import CONF as CONF
 from .sources import our_sources
 from .tree import Tree, flatten, merged
@@ -66,7 +68,11 @@ def _our_version_base() -> Iterator[None]:
 def to_tree(composed: DictConfig) -> Tree:
     """Our options as plain data."""
     ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    values = OmegaConf.to_container(ours, resolve=True, throw_on_missing=True)
+    return net_arch.restored(with_references(_plain(ours, resolve=True), _plain(ours, resolve=False)))
+
+
+def _plain(config: DictConfig, resolve: bool) -> Tree:
+    values = OmegaConf.to_container(config, resolve=resolve, throw_on_missing=True)
     assert isinstance(values, dict)
     return {str(key): value for key, value in values.items()}
 
@@ -77,9 +83,10 @@ def overridden(values: Tree, overrides: Sequence[str]) -> Tree:
         key, value = override.key_or_group, override.value()
         if override.is_sweep_override() or override.is_delete() or (key in GROUPS and isinstance(value, str)):
             raise UserError(f"{override.input_line} cannot change a finished Config. Give it to configure().")
-        resolved = to_tree(OmegaConf.create({"value": value}))["value"]
-        values = merged(values, flatten({key: resolved}) or {key: resolved})
-    return values
+        typed = OmegaConf.create(merged({}, {key: value}))
+        resolved = with_references(_plain(typed, resolve=True), _plain(typed, resolve=False))
+        values = merged(values, flatten(resolved) or {key: value})
+    return net_arch.restored(values)
 
 
 def choices(group: str) -> list[str]:

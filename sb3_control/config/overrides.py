@@ -12,6 +12,7 @@ import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from ..errors import UserError
+from . import net_arch
 from .schema import Config
 from .tree import Tree, fields, flatten, within
 from .yaml_file import TEXT_KEYS
@@ -36,12 +37,12 @@ _AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[
 _PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
 """What Python prints and Hydra would refuse or misread: None, a tuple, a quoted key."""
 _DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-WHOLE_KEYS = ("net.extractor", "algo.policy_kwargs.net_arch")
+WHOLE_KEYS = ("net.extractor", net_arch.KEY)
 """Options that a dict replaces. Hydra would merge it into what is there."""
 
 
 def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
+    return net_arch.meant(override.partition("=")[0].lstrip("+~"))
 
 
 def given(overrides: Sequence[str], values: Tree) -> Tree:
@@ -72,8 +73,11 @@ def _prepared(argument: str, sweeping: bool) -> list[str]:
         return [f"hydra.searchpath={value[:-1]},pkg://sb3_control.conf]"]
     if key in _DIRECTORY_KEYS:
         return [f"{head}={quoted(os.path.expanduser(value), interpolate=True)}"]  # noqa: PTH111
-    if key in WHOLE_KEYS and value.startswith("{") and not head.startswith(("++", "~")):
-        return [f"++{key}=null", f"++{key}={value}"] if not sweeping or "},{" not in value else [argument]
+    has_dicts = sweeping and bool(re.search(r"[]}],\{|\},\[", value))
+    if key.startswith(f"{net_arch.KEY}.") or (key == net_arch.KEY and has_dicts):
+        return [f"++{net_arch.beside(key)}={value}"]
+    if key in WHOLE_KEYS and value.startswith("{") and not head.startswith("~"):
+        return [argument] if has_dicts else [f"++{key}=null", f"++{key}={value}"]
     several = (sweeping and "," in value) or (key == "runs" and re.fullmatch(r"\[.*\]", value))
     return [f"{head}={quoted(value)}"] if key in _TEXT_KEYS and not several else [argument]
 
@@ -107,6 +111,8 @@ def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]
         elif key in WHOLE_KEYS:
             yield f"++{key}=null"
             yield f"++{key}={written(value, named=key == 'net.extractor')}"
+        elif key.startswith(f"{net_arch.KEY}."):
+            yield f"++{net_arch.beside(key)}={written(value)}"
         elif isinstance(value, Mapping) and value:
             yield from from_values(value, f"{key}.")
         elif key.endswith("._target_") and callable(value):

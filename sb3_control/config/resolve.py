@@ -1,6 +1,9 @@
 """From composed values to a checked ``Config``, and from one ``Config`` to another."""
 
+from collections.abc import Collection
+
 from ..errors import UserError
+from . import net_arch
 from .checks import problems
 from .scaling import SCALED, scaled
 from .schema import Config, plain
@@ -25,6 +28,13 @@ POLICY_SHAPE = (
 )
 """What ``init_from`` takes over, since the weights fit nothing else."""
 
+TASK = (
+    *("env.kwargs", "env.max_episode_steps", "env.goal_size", "env.goal_speed"),
+    *("env.solve_score", "env.solve_window"),
+)
+TASK_IN_A_PLAYER = ("env.reset_parameters", "env.behavior", "env.group_reward", "env.side_channels")
+"""What makes a task what it is. A run's own stay, for as long as its task is the one chosen."""
+
 
 def parse(values: Tree) -> Config:
     """Check types, limits and combinations. Resolve ``features=auto`` and what scales with the agents."""
@@ -37,6 +47,17 @@ def parse(values: Tree) -> Config:
     if found := problems(config):
         raise UserError("\n".join(found))
     return config
+
+
+def with_one_critic(values: Tree, typed: Collection[str]) -> Tree:
+    """A critic in a typed ``net_arch`` takes the place of a file's ``net.critic_arch``."""
+    options = flatten(values)
+    has_own = any(options.get(f"{net_arch.KEY}.{name}") is not None for name in ("qf", "vf"))
+    if not has_own or options.get("net.critic_arch") is None:
+        return values
+    if "net.critic_arch" not in typed and any(within(key, (net_arch.KEY,)) for key in typed):
+        return merged(values, {"net.critic_arch": None})
+    raise UserError(f"Give the critic's widths once: in {net_arch.KEY}, or as net.critic_arch.")
 
 
 def changed(config: Config, changes: Tree) -> Config:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import gymnasium
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -21,8 +22,9 @@ FUNCTIONS = "python"
 """The Gymnasium namespace of envs that were given as functions. Such an id holds in one process only."""
 PLAYER_OPTIONS = (
     *("protocol", "behavior", "reset_parameters", "headless", "time_scale", "port"),
-    *("players", "num_areas", "group_reward", "side_channels", "overlap"),
+    *("players", "num_areas", "side_channels", "overlap"),
 )
+DEFAULT_EPISODES = 1000
 
 
 def _no_flag(value: object) -> object:
@@ -183,7 +185,7 @@ class Env(Section):
     solve_score: Number | None = option(None, "Solved once the window's mean reaches this.")
     solve_window: Count = option(100, "Episodes in that window.")
     recent_lives: Size | None = option(None, "Lives that choose the best policy; null is max(agents, 10).")
-    max_episode_steps: Count | None = option(None, "Truncate each life after this many steps.")
+    max_episode_steps: Count | None = option(None, "Steps of a life at most, in place of Gymnasium's limit.")
     frame_stack: Annotated[Count, Field(le=1000)] = option(1, "The policy sees so many last observations.")
     goal_size: Positive | PositiveRange | None = option(None, "Diameter of Reacher's goal, or [low,high].")
     goal_speed: Number | Range | None = option(None, "Its top speed in degrees per tick, or [low,high].")
@@ -199,7 +201,7 @@ class Env(Section):
     )
     players: Annotated[Count, Field(le=128)] = option(1, "Copies of the player, which run as one scene.")
     num_areas: Annotated[Count, Field(le=10_000)] = option(1, "Copies that a TrainingAreaReplicator makes.")
-    group_reward: bool = option(False, "Add the reward of an agent's group to its own.")
+    group_reward: bool = option(True, "Add the reward of an agent's group to its own.")
     side_channels: list[Code] = option([], "The project's own, as SideChannel classes of mlagents_envs.")
     overlap: bool = option(True, "Make off-policy updates while the player computes.")
     headless: bool = option(True, "Run the player without a window.")
@@ -214,6 +216,14 @@ class Env(Section):
     def task(self) -> Task | None:
         """The facts of a built-in task, wherever it runs."""
         return TASKS.get(self.id or "")
+
+    @property
+    def own_life_steps(self) -> int | None:
+        """The task's own limit on a life, if that is known without opening it."""
+        spec = gymnasium.registry.get((self.id or "").rpartition(":")[2])
+        registered = self.task.life_steps if self.task else getattr(spec, "max_episode_steps", None)
+        given = self.kwargs.get("max_episode_steps")
+        return (given if given > 0 else None) if isinstance(given, int) else registered
 
     @property
     def all_agents(self) -> int:
@@ -335,6 +345,7 @@ class Checkpoint(Section):
 class Eval(Section):
     every: Count | None = option(None, "Play without noise, on a scene of its own, every so many episodes.")
     episodes: Count = option(1, "Episodes of each such evaluation.")
+    seed: Seed = option(3_000_017, "Seeds their scene. enjoy and compare have another.")
     choose_best: bool = option(False, "Let those evaluations choose the best policy.")
 
 
@@ -349,17 +360,20 @@ class Wandb(Section):
     name: Text | None = option(None, "Null is WANDB_NAME, or the run directory's name.")
     group: Text | None = option(None, "Null is WANDB_RUN_GROUP, or the sweep's name.")
     tags: list[Annotated[Text, Field(max_length=64)]] = option([], "W&B tags; unless given, WANDB_TAGS.")
-    video: bool = option(True, "Log a short video of the best policy at the end.")
+    video: bool | Literal["auto"] = option(
+        "auto", "Film the best policy at the end, on a copy of the task; auto: if it is ours or Gymnasium's."
+    )
 
 
 class Config(Section):
     """One training run."""
 
     seed: Seed = option(0, "Seeds the networks, the exploration and the scene.")
-    episodes: Count = option(1000, "The most episodes that the run may take.")
-    max_env_steps: Count | None = option(
-        None, "Also stop after the rollout that reaches this many env steps."
+    episodes: Count | None = option(
+        None,
+        f"The most episodes of the run; null is {DEFAULT_EPISODES}, unless max_env_steps is set.",
     )
+    max_env_steps: Count | None = option(None, "Stop after the rollout that reaches this many env steps.")
     stop_on_solve: bool = option(True, "Stop once the task is solved.")
     features: Literal["auto", "derived", "raw"] = option("auto", "auto is derived for Reacher, else raw.")
     reward_scale: Positive = option(1.0, "Multiplies the rewards that are learnt from, never the scores.")
@@ -374,7 +388,7 @@ class Config(Section):
     resume: Text | None = option(None, "A run directory to continue in place.")
     init_from: Text | None = option(None, "A run directory whose weights and normaliser start this run.")
     init_checkpoint: Which = option("best", "Which of its policies init_from takes.")
-    trust: bool = option(False, "Let init_from take over the code that its run names.")
+    trust: bool = option(False, "Let resume and init_from run the code or player that their run names.")
     callbacks: list[Code] = option([], "SB3 callbacks.")
     algo: Algo
     env: Env
@@ -386,6 +400,11 @@ class Config(Section):
     eval: Eval = Eval()
     checkpoint: Checkpoint = Checkpoint()
     wandb: Wandb = Wandb()
+
+    @property
+    def most_episodes(self) -> int | None:
+        """None where env steps alone are the budget."""
+        return self.episodes or (None if self.max_env_steps else DEFAULT_EPISODES)
 
     @property
     def widths(self) -> tuple[list[int], list[int]]:

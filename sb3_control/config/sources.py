@@ -17,10 +17,11 @@ from omegaconf import OmegaConf
 
 from ..errors import UserError
 from ..files import read_bytes
+from . import net_arch
 from .dialects import foreign_file
 from .overrides import literal
 from .schema import Config
-from .tree import Tree, fields, within
+from .tree import Tree, fields, flatten, merged, within
 from .yaml_file import MAX_BYTES, read_yaml
 
 CONF = "sb3_control.conf"
@@ -86,7 +87,7 @@ def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
     if isinstance(values, dict):
         if verdict := foreign_file(values):
             raise UserError(f"{path} is {verdict}")
-        values = _tidy(values, package, path)
+        values = _with_widths_as_text(_tidy(values, package, path), package)
         if is_repeated:  # its choices of other groups have been made, and Hydra refuses a second
             values["defaults"] = [entry for entry in values.get("defaults", ()) if isinstance(entry, str)]
         if values and not package and group in _RECIPES:
@@ -95,6 +96,15 @@ def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
         raise UserError(f"{path} should hold options, as NAME: VALUE.")
     config = OmegaConf.create({} if values is None else values)
     return ConfigResult(source.provider, source.full_path(), config, header)
+
+
+def _with_widths_as_text(values: Tree, section: str) -> Tree:
+    if section and not net_arch.KEY.startswith(f"{section}."):
+        return values
+    key = net_arch.KEY.removeprefix(section).removeprefix(".")
+    parts = flatten(values).items()
+    widths = {name.removeprefix(f"{key}."): value for name, value in parts if name.startswith(f"{key}.")}
+    return merged(values, {key: net_arch.as_text(widths)}) if widths else values
 
 
 def _tidy(values: Tree, section: str, path: Path) -> Tree:

@@ -1,7 +1,7 @@
 """Nested options as dotted keys, and their validation against a schema."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -19,6 +19,28 @@ def flatten(tree: Mapping[str, object], prefix: str = "") -> Tree:
     for key, value in tree.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
+
+
+def leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
+    """As ``flatten``, but also into lists, whose items go by their index."""
+    if not isinstance(value, dict | list):
+        yield key, value
+        return
+    for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from leaves(item, f"{key}.{name}".removeprefix("."))
+
+
+def mapped(tree: Tree, change: Callable[[str, object], object]) -> Tree:
+    """A copy in which ``change`` has had each of the ``leaves``."""
+
+    def copied(value: object, key: str) -> object:
+        if isinstance(value, dict):
+            return {name: copied(item, f"{key}.{name}") for name, item in value.items()}
+        if isinstance(value, list):
+            return [copied(item, f"{key}.{index}") for index, item in enumerate(value)]
+        return change(key, value)
+
+    return {name: copied(value, str(name)) for name, value in tree.items()}
 
 
 def merged(tree: Tree, changes: Mapping[str, object]) -> Tree:

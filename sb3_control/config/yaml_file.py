@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 
 from ..files import Damaged, read_bytes
-from .tree import Tree
+from .schema import Config
+from .tree import Tree, fields, within
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 50_000, 32
 """A value counts each time that an alias repeats it."""
@@ -24,12 +25,18 @@ _TAG = "tag:yaml.org,2002:"
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?\d){0,60}|0x[\da-fA-F]{1,16})$")
 _FLOAT = re.compile(
     r"[-+]?((\d+(_\d+)*\.\d*|\.\d+)([eE][-+]?\d+)?|\d+(_\d+)*[eE][-+]?\d+|\.(inf|Inf|INF))$|\.(nan|NaN|NAN)$"
+    r"|(?i:[-+]?inf|nan)$"
 )
+# YAML 1.1 would also read NO, on and the like as booleans, which are text on the command line.
+_BOOLEAN = re.compile(r"(?i)(true|false)$")
+_AMBIGUOUS = re.compile(r"(?i)(yes|no|on|off)$")
+_UNTYPED = ("env.kwargs", "env.wrappers", "env.side_channels", "net.extractor", "callbacks", "algo")
+_TYPED = {key for key, _ in fields(Config)}
 
 
 class _Loader(yaml.CSafeLoader):
     yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, form) for tag, form in forms if tag.endswith(("bool", "null", "merge"))]
+        first: [(tag, form) for tag, form in forms if tag.endswith(("null", "merge"))]
         for first, forms in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
     yaml_constructors = {  # noqa: RUF012
@@ -55,7 +62,8 @@ _Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value[:200], 0))
 _Loader.add_constructor(f"{_TAG}float", lambda _, node: float(re.sub(r"\.(?=[iInN])", "", node.value)))
 for _kind in (_Loader, _Dumper):
     _kind.add_implicit_resolver(f"{_TAG}int", _INTEGER, list("+-0123456789"))
-    _kind.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("+-0123456789."))
+    _kind.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("+-0123456789.iInN"))
+    _kind.add_implicit_resolver(f"{_TAG}bool", _BOOLEAN, list("tTfF"))
 
 
 def as_yaml(values: Tree) -> str:
@@ -71,6 +79,7 @@ def read_yaml(path: Path, section: str = "") -> object:
         if (root := loader.get_single_node()) is None:
             return None
         _keep_text(root, section)
+        _refuse_ambiguous(root, section)
         return loader.construct_document(root)
     except yaml.reader.ReaderError:
         raise Damaged(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
@@ -121,3 +130,20 @@ def _keep_text(node: yaml.Node, key: str) -> None:
         for scalar in node.value if isinstance(node, yaml.SequenceNode) else [node]:
             if isinstance(scalar, yaml.ScalarNode) and scalar.tag != f"{_TAG}null":
                 scalar.tag = f"{_TAG}str"
+
+
+def _refuse_ambiguous(node: yaml.Node, key: str) -> None:
+    """Where no type is declared, ``no`` might be meant as false, and as text it would count as true."""
+    if isinstance(node, yaml.MappingNode):
+        for name, child in node.value:
+            _refuse_ambiguous(child, f"{key}.{name.value}".removeprefix("."))
+    elif isinstance(node, yaml.SequenceNode):
+        for child in node.value:
+            _refuse_ambiguous(child, key)
+    elif not getattr(node, "style", None) and _AMBIGUOUS.match(node.value) and _is_untyped(key):
+        problem = f"{key}: {node.value} is ambiguous. Write true or false, or quote it as text"
+        raise yaml.MarkedYAMLError(None, None, problem, node.start_mark)
+
+
+def _is_untyped(key: str) -> bool:
+    return within(key, _UNTYPED) and key not in _TYPED

@@ -1,6 +1,7 @@
 """The findings of a run that has ended: its own, or else those that its weights and scores still give."""
 
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from .. import scenes
 from ..config.schema import Config
@@ -52,8 +53,8 @@ def _of_scores(run: Run, rows: list[Episode], agents: int) -> Reading:
     """An episode's score stands for each of its lives."""
     history, span = History(), -(-ENOUGH_LIVES // agents)
     for end in [*range(span, len(rows), max(span, len(rows) // 1000)), len(rows)]:
-        lives = [row.score for row in rows[max(end - span, 0) : end]] * min(agents, ENOUGH_LIVES)
-        reading = history.read(rows[:end], lives)
+        scores = [row.score for row in rows[max(end - span, 0) : end]]
+        reading = history.read(rows[:end], len(scores) * agents, fmean(scores))
     updates = run.summary.get("updates")
     return rows[-1]._asdict() | reading | ({"updates": updates} if isinstance(updates, int) else {})
 
@@ -65,5 +66,5 @@ def _of_weights(run: Run, config: Config) -> Reading:
         raise UserError("They would need the Unity player.")
     env = config.env.without_player()
     scenes.check_scene(env)
-    random = chance.of_lives(chance.try_at_random(env)) if chance.can_try(env) else {}
+    random = chance.of_lives(chance.try_at_random(env)) if env.task or not env.wrappers else {}
     return random | saved.reading_of(config, env, run.policy("last"))

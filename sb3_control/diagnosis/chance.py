@@ -11,14 +11,10 @@ from ..config.schema import Env
 from ..evaluation.episodes import play
 from ..evaluation.policy import Policy
 from ..scenes import open_scene
+from .history import FEWEST_LIVES
 from .reading import Reading
 
 LIVES, MOST_STEPS, SEED = 20, 4000, 2_000_003
-
-
-def can_try(env: Env) -> bool:
-    """Not where it would take another player, or where the user's wrappers or function may mind a copy."""
-    return bool(env.task or (env.backend == "gymnasium" and not env.wrappers and not env.is_function))
 
 
 def try_at_random(env: Env) -> list[float]:
@@ -38,6 +34,6 @@ def try_at_random(env: Env) -> list[float]:
 
 
 def of_lives(returns: list[float]) -> Reading:
-    if len(returns) < 3:
+    if len(returns) < FEWEST_LIVES:
         return {}
     return {"score/random": fmean(returns), "score/random_spread": pstdev(returns)}

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from statistics import fmean
 
 from ..scoring import Episode
 from ..wrappers import State
 from .reading import Reading
 
-ENOUGH_LIVES = 10
+FEWEST_LIVES, ENOUGH_LIVES = 3, 10
 
 
 @dataclass
@@ -22,19 +21,22 @@ class History:
     highest: float = -math.inf
     episodes: int = 0
 
-    def read(self, episodes: Sequence[Episode], recent: list[float], easier: float = 0) -> Reading:
-        """``recent`` are the latest lives. The ``easier`` first episodes set no record."""
+    def read(self, episodes: Sequence[Episode], lives: int, level: float, easier: float = 0) -> Reading:
+        """The last ``lives`` score ``level``. The ``easier`` first episodes set no record."""
         for row in episodes[self.episodes :]:
             self.lowest, self.highest = min(self.lowest, row.min), max(self.highest, row.max)
-        self.episodes, level = len(episodes), fmean(recent)
-        if len(self.first_lives) < ENOUGH_LIVES:
-            self.first_lives = recent
+        self.episodes = len(episodes)
         reading = {"score/recent_lives": level, "score/range": self.highest - self.lowest}
-        if len(recent) >= ENOUGH_LIVES and len(episodes) > easier:
+        if lives >= ENOUGH_LIVES and len(episodes) > easier:
             if level > self.best:
                 self.best, self.best_steps = level, episodes[-1].env_steps
             reading |= {"score/best": self.best, "score/best_steps": self.best_steps}
         return reading
+
+    def note_first_lives(self, recent: list[float], has_learnt: bool) -> None:
+        """Later lives would be those of a better policy, so few must do once learning has begun."""
+        if len(self.first_lives) < (FEWEST_LIVES if has_learnt else ENOUGH_LIVES):
+            self.first_lives = recent
 
     def get_state(self) -> State:
         return asdict(self)

@@ -40,8 +40,8 @@ def play(scene: wrappers.Scene, policy: Policy, seed: int) -> Iterator[Scoreboar
         obs = guard.reset(scene.reset(seed))
         for steps in count(scene.num_agents, scene.num_agents):
             step = scene.step(_actions(policy, obs.take(columns, axis=1), scene))
-            step, _ = guard.check(step, scene.lost(step))
-            board.follow(scene, scene.scored(step), steps, 0.0)
+            step, invalid = guard.check(step, scene.lost(step))
+            board.follow(scene, scene.scored(step, invalid), steps, 0.0)
             obs = step.obs
             yield board
     except FloatingPointError as error:
@@ -66,7 +66,7 @@ def _actions(policy: Policy, obs: wrappers.Array, scene: wrappers.Scene) -> wrap
 
 def picture(scene: wrappers.Scene, board: Scoreboard) -> Frame:
     """The scene with the live score."""
-    text = f"episode {len(board.episodes) + 1}    score {board.returns.mean():.2f}"
+    text = f"episode {len(board.episodes) + 1}    score {np.nan_to_num(board.lives.returns).mean():.2f}"
     return wrappers.captioned(
         scene.render(), text + (f"    last {board.episodes[-1].score:.2f}" if board.episodes else "")
     )

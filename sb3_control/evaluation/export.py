@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from .. import extras, files
+from .. import extras, outputs
 from ..config.commands import Export, PolicyFile
+from ..config.schema import plain
+from ..config.secrets import secrets_of
 from ..config.tree import Tree
 from ..errors import UserError
 from ..runs.directory import Run
@@ -22,6 +24,7 @@ from .onnx_file import onnx_policy
 from .policies import Kind, kind_of, read_policy, trusted_config
 from .policy import Policy
 from .unity_export import Sensors, check_for_unity, sensors_of
+from .zip_text import blank_out
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
@@ -30,6 +33,7 @@ TOLERANCE = 1e-5
 PROBES = 1000
 TIES = 0.005
 """The share of whole-number actions that rounding may tip the other way."""
+_MARK = Layout.KEY.encode()
 
 Write = Callable[[Path], Policy]
 """Writes a file, and reads it back."""
@@ -50,7 +54,7 @@ def export_policy(source: Path, out: Path, options: PolicyFile) -> Exported:
         write: Write = partial(_as_onnx, policy) if policy.actor else partial(_copied, source)
     else:
         policy, model, moments = _run_policy(Run(source), options)
-        write = partial(_as_zip, model) if suffix == ".zip" else partial(_as_onnx, policy)
+        write = partial(_as_zip, model, policy) if suffix == ".zip" else partial(_as_onnx, policy)
     if isinstance(options, Export) and options.format == "mlagents":
         check_for_unity(policy)
         write = partial(_for_unity, policy, sensors_of(policy, options.sensors))
@@ -67,7 +71,7 @@ def _check_request(source: Path, kind: Kind, out: Path, options: PolicyFile) -> 
         raise UserError(f"Only a run becomes a .zip. Give {source} an out=FILE.onnx.")
     if suffix == ".onnx":
         extras.require("onnx", "ONNX")
-    files.check_writable(out)
+    outputs.check(out, _MARK)
 
 
 def _run_policy(run: Run, options: PolicyFile) -> tuple[Policy, "BaseAlgorithm", Tree | None]:
@@ -85,7 +89,7 @@ def _run_policy(run: Run, options: PolicyFile) -> tuple[Policy, "BaseAlgorithm",
 def _checked(policy: Policy, write: Write, out: Path, obs: Array) -> Exported:
     from ..agents import rounding_error
 
-    with files.replacing(out) as unfinished:
+    with outputs.writing(out, _MARK) as unfinished:
         written = write(unfinished)
         inputs = [obs, _masks(policy.layout)] if policy.takes_masks and policy.layout else [obs]
         batches = (slice(1), slice(1, None))
@@ -131,17 +135,22 @@ def _copied(source: Path, path: Path) -> Policy:
     return onnx_policy(path)
 
 
-def _as_zip(model: "BaseAlgorithm", path: Path) -> Policy:
+def _as_zip(model: "BaseAlgorithm", policy: Policy, path: Path) -> Policy:
     from .sb3_model import model_policy
 
-    with _own_code_included(model):
+    assert policy.config
+    with _own_code_included(model) as folders:
         model.save(path)
+    blank_out(path, [*secrets_of(plain(policy.config)), *folders, str(Path.home())])
     return model_policy(type(model).load(path, device="cpu"))
 
 
 @contextlib.contextmanager
-def _own_code_included(model: "BaseAlgorithm") -> Iterator[None]:
-    """Pickle the classes of the user's networks whole, so that the file loads without their modules."""
+def _own_code_included(model: "BaseAlgorithm") -> Iterator[list[str]]:
+    """Pickle the classes of the user's networks whole, so that the file loads without their modules.
+
+    Yield the folders of those, which the pickled code names.
+    """
     import cloudpickle
 
     from ..agents.networks import is_foreign
@@ -151,7 +160,9 @@ def _own_code_included(model: "BaseAlgorithm") -> Iterator[None]:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        yield
+        yield [
+            str(Path(file).parent) for name in names if (file := getattr(sys.modules[name], "__file__", ""))
+        ]
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)

@@ -37,6 +37,8 @@ def read_policy(path: Path, options: PolicyFile) -> Policy:
     for option, owner in (("layers", "actor"), ("normalizer", "SB3 zip")):
         if getattr(options, option) and kind != owner:
             raise UserError(f"{option}= is for an {owner}, which {path} is not.")
+    if options.checkpoint != "best" and kind != "run":
+        raise UserError(f"checkpoint= is for a run, which {path} is not.")
     if kind == "ONNX":
         return onnx_policy(path)
     if kind == "actor":

@@ -8,6 +8,7 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.td3.policies import TD3Policy
 
 from ..agents.masked import MaskedPolicy
 from ..config.tree import Tree
@@ -42,6 +43,7 @@ def predicting(
     is_flat = len(own.observed.shape or ()) == 1 and own.observed.shape == own.observation_space.shape
     masks_within = task.masked and isinstance(getattr(model, "policy", model), MaskedPolicy)
     masks_apart = task.masked and "action_masks" in inspect.signature(model.predict).parameters
+    is_deterministic = isinstance(getattr(model, "policy", model), TD3Policy)
 
     def act(obs: Array, allowed: Array | None = None, *, deterministic: bool) -> Array:
         seen: Any = features(obs) if is_flat else own.task_observations(obs)
@@ -54,7 +56,7 @@ def predicting(
         partial(act, deterministic=True),
         task.observation_space.shape[0],
         task.action_size,
-        sample=partial(act, deterministic=False),
+        sample=None if is_deterministic else partial(act, deterministic=False),
         features="raw" if features is np.asarray else "derived",
         layout=task,
         takes_masks=masks_within or masks_apart,

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import extras, files
+from .. import extras, outputs
 from ..config.tree import Tree
 from ..errors import UserError
 
@@ -24,7 +24,7 @@ def check_video(path: Path) -> None:
         raise UserError(f"video={path} must end in .gif or .mp4.")
     if path.suffix.lower() == ".mp4":
         extras.require("mp4", "A .gif needs nothing, but an .mp4")
-    files.check_writable(path)
+    outputs.check(path)
 
 
 @contextlib.contextmanager
@@ -32,7 +32,7 @@ def recording(path: Path, fps: float, most_bytes: int | None = None) -> Iterator
     """The file appears when the block ends well."""
     check_video(path)
     writer = _gif if path.suffix.lower() == ".gif" else _mp4
-    with files.replacing(path, durable=False) as partial, writer(partial, fps, most_bytes or math.inf) as add:
+    with outputs.writing(path, durable=False) as partial, writer(partial, fps, most_bytes or math.inf) as add:
         yield add
 
 

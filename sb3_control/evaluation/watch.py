@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from statistics import fmean, pstdev
 
 from .. import scenes, wrappers
 from ..config.commands import Enjoy
 from ..config.schema import Env
+from ..config.secrets import without_secrets
 from ..errors import UserError
 from ..scoring import ENDLESS_LIFE, LONG_LIFE, Episode, Scoreboard, no_end_yet
 from ..terminal import say
@@ -16,6 +18,7 @@ from .episodes import filming, picture, play, stage
 from .policy import Policy
 
 OnEpisode = Callable[[Episode], object]
+FRESH_SEEDS = (1_000_003, 4_000_037, 5_000_011)
 
 
 @dataclass(frozen=True)
@@ -40,33 +43,58 @@ class Evaluation:
 
 
 def watch(env: Env, policy: Policy, options: Enjoy, on_episode: OnEpisode | None = None) -> list[Episode]:
-    """Play until the episodes are done or the user closes the window."""
+    """Play until the episodes are done or the user closes the window or stops the Editor."""
     from ..agents import process
 
-    if not options.deterministic and policy.sample:
+    if not options.deterministic:
+        if not policy.sample:
+            raise UserError("deterministic=false needs a policy that draws its actions, as SAC and PPO do.")
         policy = replace(policy, act=policy.sample)
     shown = options.render and wrappers.Window.available()
     if options.render and not shown:
         print("There is no display, so this evaluates without a window.")
-        env = env.model_copy(update={"headless": True, "time_scale": None}) if env.backend == "Unity" else env
+    shown, seed = shown and env.backend != "Unity", _seed(policy, options)
     try:
-        with process.generators_kept():
-            shown = shown and env.backend != "Unity" and _can_show(env)
-            with (
-                process.torch_settings(1, options.seed),
-                stage(env, policy, options.seed, pictures=shown or bool(options.video)) as scene,
-            ):
-                boards = play(scene, policy, options.seed)
-                boards = boards if scenes.life_steps(env) else _while_lives_end(boards)
-                return _play(scene, boards, options, shown, on_episode)
+        with process.generators_kept(), process.torch_settings(1, seed), contextlib.ExitStack() as stack:
+            scene, shown = _open(stack, env, policy, seed, shown, filmed=bool(options.video))
+            boards = play(scene, policy, seed)
+            boards = boards if scenes.life_steps(env) else _while_lives_end(boards)
+            boards = chain([next(boards)], boards)  # a task can be drawn only once it has begun
+            return _play(scene, boards, options, shown and _can_show(scene), on_episode)
     except wrappers.SceneError as error:
-        raise UserError(str(error)) from error
+        raise UserError(without_secrets(str(error), {"env": env.model_dump()})) from error
 
 
-def _can_show(env: Env) -> bool:
-    if reason := scenes.why_no_pictures(env):
-        say(f"{reason} So this evaluates without a window.")
-    return not reason
+def _seed(policy: Policy, options: Enjoy) -> int:
+    """A policy scores too well on the seed that chose it, so by default it gets another."""
+    if options.seed is not None:
+        return options.seed
+    used = {policy.config.seed} if policy.config else set()
+    if policy.config and policy.config.eval.choose_best:
+        used.add(policy.config.eval.seed)
+    return next(seed for seed in FRESH_SEEDS if seed not in used)
+
+
+def _open(
+    stack: contextlib.ExitStack, env: Env, policy: Policy, seed: int, shown: bool, filmed: bool
+) -> tuple[wrappers.Scene, bool]:
+    """The scene, and whether it may still be shown."""
+    try:
+        return stack.enter_context(stage(env, policy, seed, pictures=shown or filmed)), shown
+    except UserError as error:
+        if filmed or not (shown and isinstance(error.__cause__, wrappers.NoPictures)):
+            raise
+        say(f"{error} So this evaluates without a window.")
+    return stack.enter_context(stage(env, policy, seed, pictures=False)), False
+
+
+def _can_show(scene: wrappers.Scene) -> bool:
+    try:
+        scene.render()
+    except wrappers.NoPictures as error:
+        say(f"{error} So this evaluates without a window.")
+        return False
+    return True
 
 
 def _while_lives_end(boards: Iterator[Scoreboard]) -> Iterator[Scoreboard]:
@@ -92,6 +120,7 @@ def _play(
     with contextlib.ExitStack() as stack:
         window = stack.enter_context(contextlib.closing(wrappers.Window.onto(scene))) if shown else None
         film = stack.enter_context(filming(scene, options.video, options.video_steps))
+        stack.enter_context(contextlib.suppress(wrappers.EditorStopped))
         for board in boards:
             film(board)
             if window and not window.follow(partial(picture, scene, board)):

@@ -10,7 +10,9 @@ from ..config.tree import defaults, fields, flatten, within
 from . import networks
 from .blocks import Block, Chart, Command, Heading, Picture, Table, Text
 from .curve import curve_of
-from .groups import Group, Record, central, interval, show
+from .groups import Group
+from .record import Record, show
+from .statistics import central, interval
 from .tables import RUN_HEADER, run_cells
 
 _LEARNING = ("algo", "net", "optim", "noise", "replay", "normalize", "reward_scale", "init_from", "env")
@@ -33,8 +35,13 @@ class Showcase:
 def account(group: Group, showcase: Showcase) -> Iterator[Block]:
     first = group.records[0]
     yield Text(result(group))
+    for record in group.records:
+        if record.left_out:
+            yield Text(f"{record.name} is left out: {record.left_out}.")
+        if record.non_finite:
+            yield Text(f"{record.name}: {record.non_finite}")
     yield from (Text(f"Note: {remark}") for remark in group.remarks)
-    if curve := curve_of(group.records, first.threshold):
+    if curve := curve_of(group.drawn, first.threshold):
         yield Heading("Scores")
         yield Chart([group], Picture("report-curve.png", curve, "The learning curve"), in_detail=True)
         yield Text(
@@ -60,11 +67,11 @@ def account(group: Group, showcase: Showcase) -> Iterator[Block]:
 
 def result(group: Group) -> str:
     task, algo, backend, features = group.labels
-    runs, labels = group.records, f"(backend: {backend}, features: {features})"
+    runs, labels = group.contenders, f"(backend: {backend}, features: {features})"
     if not group.finals:
-        return f"{algo.upper()} on {task} has no scores to show {labels}."
+        return f"{algo.upper()} on {task} has no final score to show {labels}."
     low, high = interval(group.finals)
-    final = f"a final score of {central(group.finals):.2f}"
+    final = f"a final score of {central(group.finals):.2f}{' so far' * group.is_provisional}"
     final += "" if low is None else f" (95% interval {low:.2f} to {high:.2f})"
     count, episode, _ = group.reach("solved")
     seeds = f" on {count} of {len(runs)} seeds" if len(runs) > 1 else ""
@@ -93,7 +100,7 @@ def _noise_free(group: Group, showcase: Showcase) -> str:
             f"{whose} {fmean(values):.2f} (std {pstdev(values):.2f}) "
             f"over {len(runs[0])} fresh episode(s) (backend: {showcase.backend})."
         )
-    latest = [row["mean"] for record in group.records for row in record.evaluations[-1:] if "mean" in row]
+    latest = [row["mean"] for record in group.drawn for row in record.evaluations[-1:] if "mean" in row]
     if latest:
         return f"The last evaluation during training scored {fmean(latest):.2f}."
     return f"Not measured. {showcase.obstacle} eval.every=N measures it during training."

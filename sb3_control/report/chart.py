@@ -27,7 +27,7 @@ def chart_data(chart: Chart) -> str:
 
 
 def _lines(chart: Chart, group: Group, name: str) -> list[Tree]:
-    series = series_of(group.records)
+    series = series_of(group.drawn)
     if chart.in_detail:
         return [_line(each.thinned(_POINTS_IN_DETAIL), each.label, each.kind == "score") for each in series]
     shown = [each.thinned(_POINTS) for each in series if each.kind not in ("window", "solved")]

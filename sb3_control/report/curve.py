@@ -7,7 +7,7 @@ import warnings
 from ..config.tree import Tree, flatten
 from ..errors import UserError
 from ..runs.directory import Run
-from .groups import Record
+from .record import Record
 from .series import series_of
 
 _STYLES: dict[str, Tree] = {

@@ -1,75 +1,17 @@
-"""Runs in whatever state, grouped by their settings."""
+"""Runs in whatever state, grouped by their task and their settings."""
 
-import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 
-import numpy as np
-from numpy.typing import ArrayLike
+from .record import Record
+from .statistics import central
 
-from ..config.schema import FUNCTIONS
-from ..config.tree import Tree, within
-from ..runs.findings import Finding
-from ..runs.score_file import LARGEST
-from ..scoring import Episode
-from ..wrappers import Array
-
-FINAL_EPISODES = 10
-"""The most episodes in a final score, which is the mean of a run's last tenth."""
-_INCIDENTAL = (
-    *("seed", "resume", "trust", "console", "tensorboard", "checkpoint", "wandb", "threads", "device"),
-    *("recipe", "env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
-    *("note", "eval"),
-)
-
-
-@dataclass
-class Record:
-    """What could be read of one run."""
-
-    name: str
-    status: str = "unreadable"
-    note: str = ""
-    config: Tree = field(default_factory=dict)
-    labels: tuple[str, str, str, str] = ("?", "?", "?", "?")
-    """Task, algorithm, backend and features."""
-    scores: list[Episode] = field(default_factory=list)
-    network: str = ""
-    first: Episode | None = None
-    solved: Episode | None = None
-    faults: list[str] = field(default_factory=list)
-    path: Path | None = None
-    evaluations: list[dict[str, float]] = field(default_factory=list)
-    findings: list[Finding] | None = None
-    """None if the run was not diagnosed."""
-
-    @property
-    def remark(self) -> str:
-        """The user's own ``note=``."""
-        return str(self.config.get("note") or "")
-
-    @property
-    def threshold(self) -> float | None:
-        value = self.config.get("env.solve_score")
-        return value if isinstance(value, int | float) and abs(value) < LARGEST else None
-
-    @property
-    def final_score(self) -> float | None:
-        count = min(max(len(self.scores) // 10, 1), FINAL_EPISODES)
-        return fmean(row.score for row in self.scores[-count:]) if self.scores else None
-
-    @property
-    def settings(self) -> dict[str, str]:
-        ignored: tuple[str, ...] = _INCIDENTAL
-        if task := self.config.get("env.id"):
-            ignored += ("env.executable",)
-        if str(task).startswith(f"{FUNCTIONS}/"):  # such an id is new in every run
-            ignored += ("env.id",)
-        return {key: show(value) for key, value in self.config.items() if not within(key, ignored)}
+STOPPED_EARLY, DIVERGED, EASIER = "it stopped early", "it diverged", "it stayed in an easier stage"
+_NEVER = (DIVERGED, EASIER)
+"""Such a run has no final score, but its settings have had their chance to solve the task."""
 
 
 @dataclass
@@ -80,6 +22,8 @@ class Group:
     number: int = 0
     settings: str = ""
     """Those in which it differs from other groups of its task and algorithm, most telling first."""
+    is_provisional: bool = False
+    """None of its runs has come to its end. Its figures are those so far, and it is not ranked."""
     best: "Group | None" = field(default=None, repr=False, compare=False)
     """Of those with its task, backend and features, if there are several."""
 
@@ -102,35 +46,87 @@ class Group:
         )
 
     @property
+    def counted(self) -> list[Record]:
+        """One run of each seed, of those that go into its figures."""
+        return [record for record in self.records if not record.left_out]
+
+    @property
+    def drawn(self) -> list[Record]:
+        return self.counted or [record for record in self.records if record.scores]
+
+    @property
+    def contenders(self) -> list[Record]:
+        """The seeds that got to a milestone, or never will."""
+        return [record for record in self.records if record.left_out in ("", *_NEVER)]
+
+    @property
     def finals(self) -> list[float]:
-        return [score for record in self.records if (score := record.final_score) is not None]
+        return [score for record in self.counted if (score := record.final_score) is not None]
+
+    @property
+    def is_ranked(self) -> bool:
+        return bool(self.finals) and not self.is_provisional
 
     def reach(self, milestone: str) -> tuple[int, float | None, float | None]:
-        """How many runs got there, and the median episode and second. A run that did not counts as never."""
-        rows = [getattr(record, milestone) for record in self.records if record.scores]
+        """How many seeds got there, and the median episode and second. One that did not counts as never."""
+        rows = [getattr(record, milestone) for record in self.contenders]
         if not any(rows):
             return 0, None, None
         episode = median(row.episode if row else math.inf for row in rows)
         seconds = median(row.wall_seconds if row else math.inf for row in rows)
-        return (
-            (sum(map(bool, rows)), episode, seconds)
-            if episode < math.inf
-            else (sum(map(bool, rows)), None, None)
-        )
-
-
-def show(value: object) -> str:
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:  # 10 and 10.0 are one setting
-        value = int(value)
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+        count = sum(map(bool, rows))
+        return (count, episode, seconds) if episode < math.inf else (count, None, None)
 
 
 def group(records: Iterable[Record]) -> list[Group]:
     """By task, and best first. A run whose settings cannot be read stays alone."""
     members: dict[object, list[Record]] = defaultdict(list)
     for record in records:
-        members[record.labels, frozenset(record.settings.items()) or record.name].append(record)
+        settings = frozenset(record.settings.items()) or record.name
+        members[record.labels, record.task, record.source, settings].append(record)
     groups = [Group(records) for records in members.values()]
+    longest: dict[object, int] = defaultdict(int)
+    for record in (record for each in groups for record in each.records):
+        longest[record.task, record.budget] = max(longest[record.task, record.budget], len(record.scores))
+    for each in groups:
+        _choose_counted(each, longest[each.records[0].task, each.records[0].budget])
+    _name_settings(groups)
+    return _ranked(groups)
+
+
+def _choose_counted(group: Group, longest: int) -> None:
+    """``longest`` is the most episodes that any run of its task and budget has."""
+    for record in group.records:
+        record.left_out = _obstacle(record, longest)
+    unfinished = [record for record in group.records if record.left_out == STOPPED_EARLY]
+    if unfinished and not group.counted:
+        group.is_provisional = True
+        most = max(len(record.scores) for record in unfinished)
+        for record in unfinished:
+            record.left_out = STOPPED_EARLY if 2 * len(record.scores) < most else ""
+    first_of: dict[str, Record] = {}
+    for record in sorted(group.contenders, key=lambda record: (bool(record.left_out), -len(record.scores))):
+        first = first_of.setdefault(str(record.config.get("seed")), record)
+        if first is not record:
+            record.left_out = f"it repeats the seed of {first.name}"
+
+
+def _obstacle(record: Record, longest: int) -> str:
+    if not record.scores and record.faults:
+        return "its scores cannot be read"
+    if record.status == "diverged":
+        return DIVERGED
+    if not record.scores:
+        return "it has no episode"
+    # A run that a callback has ended is finished too, and tells little if it is far shorter than others.
+    is_finished = record.status in ("finished", "solved") and 2 * len(record.scores) >= longest
+    has_ended = record.has_reached_its_end or is_finished
+    if record.final_score is None:
+        return EASIER if has_ended else "it is still in an easier stage"
+    return "" if has_ended else STOPPED_EARLY
+
+
+def _name_settings(groups: list[Group]) -> None:
     by_task: dict[str, list[tuple[Group, dict[str, str]]]] = defaultdict(list)
     for each in groups:
         if each.records[0].config:
@@ -145,14 +141,24 @@ def group(records: Iterable[Record]) -> list[Group]:
             keys = sorted({*of_task, *counts} - {"features"}, key=lambda key: (-counts.get(key, 0), key))
             for each, values in peers:
                 each.settings = " ".join(f"{key}={values[key]}" for key in keys if key in values)
-    groups.sort(key=lambda each: (each.labels[0], -float(central(each.finals)) if each.finals else math.inf))
+
+
+def _ranked(groups: list[Group]) -> list[Group]:
+    """Tasks that share a name stand in the order in which they were found, and are never set side by side."""
+    tasks = list(dict.fromkeys(each.records[0].task for each in groups))
+
+    def place(each: Group) -> tuple[str, int, bool, float]:
+        score = central(each.finals) if each.finals else -math.inf
+        return each.labels[0], tasks.index(each.records[0].task), not each.is_ranked, -score
+
+    groups = sorted(groups, key=place)
+    leaders: dict[tuple[str, ...], Group] = {}
     for number, each in enumerate(groups, 1):
         each.number = number
-    leaders: dict[tuple[str, ...], Group] = {}
-    for each in (each for each in groups if each.finals):
-        leader = leaders.setdefault((each.labels[0], *each.labels[2:]), each)
-        if leader is not each:
-            each.best = leader.best = leader
+        if each.is_ranked:
+            leader = leaders.setdefault((each.labels[0], each.records[0].task, *each.labels[2:]), each)
+            if leader is not each:
+                each.best = leader.best = leader
     return groups
 
 
@@ -160,29 +166,3 @@ def _varying(settings: list[dict[str, str]]) -> dict[str, int]:
     """The keys that take several values, and how many."""
     keys = {key for values in settings for key in values}
     return {key: count for key in keys if (count := len({values.get(key) for values in settings})) > 1}
-
-
-def central(values: ArrayLike, axis: int = -1) -> Array:
-    """The interquartile mean, which is the mean for fewer than four values."""
-    from scipy import stats
-
-    mean: Array = stats.trim_mean(values, 0.25, axis)
-    return mean
-
-
-def distance(values: ArrayLike, others: ArrayLike, axis: int = -1) -> Array:
-    return np.asarray(central(values, axis) - central(others, axis))
-
-
-def interval(
-    values: list[float], others: list[float] | None = None
-) -> tuple[float, float] | tuple[None, None]:
-    """The 95% percentile-bootstrap interval of ``central``, or of its ``distance``. One seed gives none."""
-    samples = [values] if others is None else [values, others]
-    if min(map(len, samples)) < 2:
-        return None, None
-    from scipy import stats
-
-    statistic = central if others is None else distance
-    result = stats.bootstrap(samples, statistic, n_resamples=2000, method="percentile", rng=0)
-    return float(result.confidence_interval.low), float(result.confidence_interval.high)

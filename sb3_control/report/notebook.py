@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from .blocks import Block, Chart, Heading, Picture, Table, Text
-from .groups import FINAL_EPISODES, Group
+from .groups import Group
+from .record import FINAL_EPISODES
 from .tables import HEADER, RUN_HEADER, Rows, run_cells
 
 _METHOD = (
     "A row pools runs that differ only in their seed, note, threads, device and logging. "
+    "Each seed counts once, and a run that stopped early is listed but not averaged in. "
     "Episodes and seconds are medians; a run that never got there counts as never. A run's final score is "
     f"the mean of the last tenth of its episodes: at least one, and at most {FINAL_EPISODES}. A row gives "
     "the interquartile mean of those, and its distance from the best row of its task, backend and features. "
-    "Each has a 95% bootstrap interval, which needs two seeds and is too narrow with few."
+    "Each has a 95% interval by Student's t, which needs two seeds."
 )
 
 

@@ -21,7 +21,7 @@ Middle = Callable[[Array, int], Array]
 
 
 def _by_episode(group: Group) -> tuple[Array, Array]:
-    runs = [record.scores for record in group.records if record.scores]
+    runs = [record.scores for record in group.drawn]
     scores = np.full((len(runs), max(map(len, runs))), np.nan)
     for line, rows in zip(scores, runs, strict=True):
         line[: len(rows)] = [row.score for row in rows]
@@ -29,9 +29,7 @@ def _by_episode(group: Group) -> tuple[Array, Array]:
 
 
 def _by_time(group: Group) -> tuple[Array, Array]:
-    runs = [
-        np.array([(row.wall_seconds, row.score) for row in r.scores]).T for r in group.records if r.scores
-    ]
+    runs = [np.array([(row.wall_seconds, row.score) for row in r.scores]).T for r in group.drawn]
     ends = [times[index] for times, _ in runs for index in (0, -1)]
     seconds = np.union1d(np.linspace(min(ends), max(ends), 400), ends)
     return seconds, np.array([np.interp(seconds, times, scores, np.nan, np.nan) for times, scores in runs])
@@ -65,7 +63,7 @@ def legend(groups: list[Group]) -> list[str]:
 
 
 def _mark_evaluations(panels: list[Axes], group: Group, colour: str) -> None:
-    for series in (each for each in series_of(group.records) if each.kind == "noise-free"):
+    for series in (each for each in series_of(group.drawn) if each.kind == "noise-free"):
         for axes, x in zip(panels, series.places.T[::2], strict=True):
             axes.plot(x, series.values[:, 0], "D", color=colour, markersize=3)
 

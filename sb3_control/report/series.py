@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..wrappers import Array
-from .groups import Record
+from .record import Record
 
 Kind = Literal["score", "seed", "window", "noise-free", "solved"]
 

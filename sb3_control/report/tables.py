@@ -12,7 +12,9 @@ from rich.text import Text
 
 from ..config.tree import Tree
 from ..runs.score_file import digits
-from .groups import Group, Record, central, distance, interval
+from .groups import Group
+from .record import Record
+from .statistics import central, distance, interval
 
 Rows = Sequence[Sequence[str]]
 HEADER = (
@@ -39,18 +41,25 @@ def figures(group: Group) -> Tree:
     """A row of the CSV file."""
     row: Tree = {"number": group.number}
     row |= zip(("task", "algo", "backend", "features"), group.labels, strict=True)
-    row |= {"settings": group.settings, "runs": len(group.records), "statuses": group.statuses}
+    row |= {"settings": group.settings, "runs": len(group.records), "statuses": _statuses(group)}
     for name, milestone in (("threshold", "first"), ("solved", "solved")):
         keys = (f"runs_to_{name}", f"episodes_to_{name}", f"seconds_to_{name}")
         row |= zip(keys, group.reach(milestone), strict=True)
-    row["final_score"] = float(central(group.finals)) if group.finals else None
+    row["final_score"] = central(group.finals) if group.finals else None
     row["final_low"], row["final_high"] = interval(group.finals)
     row["directories"] = "; ".join(record.name for record in group.records)
     best = group.best
-    row["against_best"] = float(distance(group.finals, best.finals)) if best else None
+    row["against_best"] = distance(group.finals, best.finals) if best else None
     span = interval(group.finals, best.finals) if best and best is not group else (None, None)
     row |= zip(("against_low", "against_high"), span, strict=True)
-    return row | {"findings": ", ".join(group.codes), "note": "; ".join(group.remarks)}
+    row |= {"findings": ", ".join(group.codes), "note": "; ".join(group.remarks)}
+    left_out = "; ".join(record.name for record in group.records if record.left_out)
+    return row | {"seeds": len(group.contenders), "left_out": left_out, "provisional": group.is_provisional}
+
+
+def _statuses(group: Group) -> str:
+    left_out = len(group.records) - len(group.counted)
+    return f"{group.statuses} ({left_out} left out)" if left_out else group.statuses
 
 
 def _against(row: Tree) -> str:
@@ -66,10 +75,11 @@ def readable(row: Tree) -> list[str]:
     for name in ("threshold", "solved"):
         count, episodes, seconds = (row[f"{what}_to_{name}"] for what in ("runs", "episodes", "seconds"))
         text = "-" if episodes is None else f"ep. {episodes:g}, {seconds:,.0f} s"
-        reached.append(f"{text} ({count} of {row['runs']})" if 0 < count < row["runs"] else text)
+        reached.append(f"{text} ({count} of {row['seeds']})" if 0 < count < row["seeds"] else text)
     score = "-" if row["final_score"] is None else f"{row['final_score']:.2f}"
     if row["final_low"] is not None:
         score += f" ({row['final_low']:.2f} to {row['final_high']:.2f})"
+    score += " so far" * row["provisional"]
     texts = [row[key] for key in ("task", "algo", "backend", "features", "settings", "statuses")]
     words = [printable(row.get(key, "")) for key in ("findings", "note")]
     return [str(row["number"]), *map(printable, texts), *reached, score, _against(row), *words]
@@ -77,13 +87,14 @@ def readable(row: Tree) -> list[str]:
 
 def run_cells(group: Group, record: Record) -> list[str]:
     score = "-" if record.final_score is None else f"{record.final_score:.2f}"
+    left_out = record.left_out and f"Left out: {record.left_out}."
     cells = (
         record.name,
         record.config.get("seed", "-"),
         record.status,
         len(record.scores),
         score,
-        " ".join(filter(None, (record.remark, record.note))),
+        " ".join(filter(None, (record.remark, record.note, record.non_finite, left_out))),
     )
     return [printable(str(cell)) for cell in (group.number, *cells)]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import files
+from . import migrate
 from .directory import FORMAT_VERSION, REPLAY, STATE, Snapshot
 from .state import check_archive, load_state, save_state
 
@@ -35,7 +36,7 @@ def write(folder: Path, snapshot: Snapshot) -> None:
 def read(folder: Path, has_fallback: bool) -> Snapshot | None:
     """None if it is torn. A state without its buffer will do where there is no other."""
     try:
-        state = load_state(folder / STATE)
+        state = migrate.checkpoint(load_state(folder / STATE))
     except files.Damaged as error:
         if not has_fallback:
             raise

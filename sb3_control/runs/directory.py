@@ -18,6 +18,7 @@ from ..config.tree import Tree, flatten
 from ..config.yaml_file import read_yaml
 from ..errors import UserError
 from ..scoring import Episode
+from . import migrate
 from .info_file import read_info
 from .json_file import read_json
 from .score_file import check_complete, read_scores
@@ -77,11 +78,9 @@ def holds_run(path: Path) -> bool:
 
 
 def check_output(path: Path) -> None:
-    """Refuse, before the work that would fill it, a path that cannot be written or is part of a run."""
-    files.check_writable(path)
-    if path.name in (CONFIG, SUMMARY, SCORES, META, LOG, METRICS, EVALUATIONS) and os.path.lexists(
-        path.with_name(CHECKPOINTS)
-    ):
+    """Refuse a name that a run has, or may yet need."""
+    is_beside = path.name in _OURS and path.name != VIDEO and os.path.lexists(path.with_name(CHECKPOINTS))
+    if is_beside or (path.parent.name == CHECKPOINTS and path.suffix == ".pt"):
         raise UserError(f"{path} belongs to a run. Choose another name.")
 
 
@@ -120,6 +119,9 @@ class Run:
 
     def config(self) -> Tree:
         """The resolved config as plain data: ``${...}`` stays text."""
+        return migrate.config(self._stored_config())
+
+    def _stored_config(self) -> Tree:
         values = read_yaml(self.path / CONFIG)
         if not isinstance(values, dict):
             raise files.Damaged(f"{self.path / CONFIG} holds no settings.")
@@ -164,7 +166,7 @@ class Run:
             return True
 
     def policy_path(self, which: str) -> Path:
-        """``best`` is ``last`` until a life has ended."""
+        """``best`` is ``last`` until an episode has ended."""
         for name in (which, "last"):
             if self._has(f"{CHECKPOINTS}/{name}.pt"):
                 if name != which:

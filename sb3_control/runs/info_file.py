@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from .. import files
@@ -23,8 +23,10 @@ def append_info(path: Path, episode: int, numbers: Mapping[str, float]) -> None:
     files.append_text(path, json.dumps({"episode": episode, **numbers}) + "\n")
 
 
-def cut_info(path: Path, episodes: int) -> None:
-    """Drop the episodes that a resumed run will play again."""
+def cut_info(path: Path, episodes: int, keep: Callable[[Path], None]) -> None:
+    """Drop the episodes that a resumed run will play again. ``keep`` copies a file with others' lines."""
     if path.exists():
+        if files.read_bytes(path, MAX_BYTES).count(b"\n") > sum(1 for _ in read_info(path)):
+            keep(path)
         kept = (row for row in read_info(path) if row["episode"] <= episodes)
         files.write_text(path, "".join(json.dumps(row) + "\n" for row in kept))

@@ -15,6 +15,8 @@ _KINDS: dict[str, type | tuple[type, ...]] = {
     ),
     **dict.fromkeys(("wandb_step", "wandb_episode"), int),
     **dict.fromkeys(("wandb_unsent", "findings"), list),
+    "variables": dict,
+    **dict.fromkeys(("non_finite_lives", "non_finite_values"), int),
 }
 """Of the entries that we compute with."""
 

@@ -113,7 +113,7 @@ class RunWriter(Run):
 
     def write_config(self, config: Tree) -> None:
         with contextlib.suppress(files.Damaged):
-            there = self.config()
+            there = self._stored_config()
             if there == config:
                 return
             if as_yaml(there).encode() != (self.path / CONFIG).read_bytes():  # the user's comments
@@ -131,7 +131,7 @@ class RunWriter(Run):
 
     def write_scores(self, rows: Sequence[Episode]) -> None:
         self._scores.write(rows)
-        cut_info(self.path / INFO, len(rows))
+        cut_info(self.path / INFO, len(rows), self._keep)
 
     def append_score(self, row: Episode) -> None:
         self._scores.append(row)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from optuna.trial import FrozenTrial, TrialState
 from optuna.visualization import matplotlib as plots
 
-from .. import files
+from .. import outputs
 from ..config.overrides import spelt
 from ..report.tables import as_csv
 from .study import is_start
@@ -58,7 +58,7 @@ def write(study: optuna.Study, keys: Sequence[str], directory: Path) -> list[str
         | {key: t.user_attrs["settings"].get(key) for key in keys}
         for t in ranked(study)
     ]
-    files.write_text(directory / "trials.csv", as_csv(rows))
+    outputs.write(directory / "trials.csv", as_csv(rows), outputs.ANY)
     _save(lambda: plots.plot_optimization_history(study), directory / "history.png")
     drawn = optuna.create_study(direction=study.direction)  # the starting settings may lie outside the space
     drawn.add_trials(trial for trial in study.get_trials(False, [TrialState.COMPLETE]) if trial.params)
@@ -73,6 +73,6 @@ def _save(plot: Callable[[], Axes], path: Path) -> None:
     with pyplot.ioff(), pyplot.rc_context(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of few trials, which the plot itself shows
         plot()
-        with files.replacing(path, durable=False) as partial:
+        with outputs.writing(path, outputs.ANY, durable=False) as partial:
             pyplot.savefig(partial, format="png", bbox_inches="tight")
         pyplot.close()

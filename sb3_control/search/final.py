@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 from .. import files
 from ..config.tree import Tree
 from ..errors import Diverged
-from .measure import measure
+from .measure import NeverReached, measure
 from .study import Search, is_start
 
 
@@ -65,13 +65,13 @@ class Final:
         )
 
     def _value(self, who: str, changes: Tree, seed: int) -> float:
-        """Measured once, and kept in the study. Diverging is the worst value."""
+        """Measured once, and kept in the study. A run without a score has the worst value."""
         search, name = self.search, f"final/{who}/seed-{seed}"
         if name not in search.study.user_attrs:
             config, directory = search.config(changes, seed), files.unused(search.directory / name)
             try:
                 search.study.set_user_attr(name, measure(config, directory, search.options.objective))
-            except Diverged:
+            except (Diverged, NeverReached):
                 search.study.set_user_attr(name, None)
         value: float | None = search.study.user_attrs[name]
         return -self._sign * math.inf if value is None else value

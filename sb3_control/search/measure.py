@@ -15,6 +15,10 @@ Referee = Callable[[int, float], bool]
 """Sees each episode's number and the mean score so far, and returns True to end the run."""
 
 
+class NeverReached(UserError):
+    """A run has stayed in a curriculum's easier stages, whose scores say nothing of the task."""
+
+
 def measure(config: Config, directory: Path, objective: str, referee: Referee | None = None) -> float:
     by_time, threshold = objective == "time", config.env.solve_score or 0.0
     rows: list[Episode] = []
@@ -31,6 +35,8 @@ def measure(config: Config, directory: Path, objective: str, referee: Referee | 
     train(config, directory, watch=watch)
     with RunWriter(directory) as run:
         run.drop_checkpoints()
+    if not rows and config.env.curriculum:
+        raise NeverReached("No episode of the task itself followed the curriculum's easier stages.")
     if not rows:
         raise UserError("No episode ended within max_env_steps.")
     if not by_time:

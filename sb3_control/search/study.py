@@ -22,6 +22,9 @@ from ..train.session import train
 from . import space, terms
 from .measure import measure
 
+MOST_EPISODES = 10**7
+"""Keeps the episodes of a trial's seeds apart for the pruner, where the budget is in env steps."""
+
 
 def is_start(trial: FrozenTrial) -> bool:
     """Whether it has the settings that the search started from."""
@@ -145,9 +148,8 @@ class Search:
 
         def referee(episode: int, mean: float) -> bool:
             nonlocal pruned
-            trial.report(
-                -mean if self.options.objective == "time" else mean, index * self.base.episodes + episode
-            )
+            step = index * (self.base.episodes or MOST_EPISODES) + episode
+            trial.report(-mean if self.options.objective == "time" else mean, step)
             pruned = bool(changes) and trial.should_prune()
             return pruned
 

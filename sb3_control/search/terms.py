@@ -25,6 +25,7 @@ _OF_THE_TIME = ("threads", "device")
 _OF_THE_TASK = (
     *("env.id", "env.name", "env.solve_score", "env.solve_window", "env.max_episode_steps"),
     *("env.goal_size", "env.goal_speed", "env.curriculum", "env.group_reward"),
+    *("env.kwargs", "env.reset_parameters", "env.behavior"),
 )
 
 
@@ -35,6 +36,8 @@ def terms_of(base: Config, space: Space, options: Tune) -> Tree:
         for key, value in flatten(plain(base)).items()
         if key in bearing or not within(key, (*OPERATIONAL, "seed", "recipe"))
     }
+    if base.env.id:  # only an unknown player can pay group rewards
+        terms.pop("env.group_reward")
     terms |= {"objective": options.objective, "seeds": options.seeds}
     return terms | {f"search.{key}": repr(dimension) for key, dimension in space.items()}
 
@@ -46,7 +49,8 @@ def check_same(before: Tree, now: Tree, study: Path) -> None:
     with contextlib.suppress(UserError, StopIteration):
         first = usual | flatten(Run(next(study.glob("trial-*/seed-*"))).config())
         unstated |= {key: first[key] for key in _OF_THE_RESULT}
-    for key in sorted({*before, *now}, key=lambda key: (key != "objective", key)):
+    keys = {*before, *now} - ({"env.group_reward"} - set(now))
+    for key in sorted(keys, key=lambda key: (key != "objective", key)):
         then = before.get(key, unstated.get(key))
         if then != now.get(key):
             raise UserError(f"The study in {study} has {key}={then}. Choose another study=DIR.")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .. import files
+from .. import files, outputs
 from ..config.code import named_code
 from ..config.composition import groups_of
 from ..config.overrides import literally
@@ -36,7 +36,7 @@ def write_winner(config: Config, study: Path, origin: str) -> None:
     _write(
         study / "experiment/winner.yaml",
         {"defaults": defaults, **merged({}, settings)},
-        f"# @package _global_\n# {origin} Each tune command writes this file anew.\n",
+        f"# @package _global_\n# {origin}\n",
     )
 
 
@@ -47,4 +47,4 @@ def _shapes_learning(key: str, value: object) -> bool:
 
 
 def _write(path: Path, values: Tree, header: str = "") -> None:
-    files.write_text(path, header + as_yaml(values))
+    outputs.write(path, header + as_yaml(values), outputs.ANY)

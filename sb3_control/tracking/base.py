@@ -17,7 +17,7 @@ class Tracker:
         return None
 
     def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
-        """One or more lives have ended, whether or not that completes an episode."""
+        """The lives of an episode have ended, whether or not the run still reports it."""
 
     def episode(self, row: Episode, board: Scoreboard) -> None:
         """An episode is complete."""

@@ -37,6 +37,11 @@ def recipe(config: Config) -> str:
     return "Settings: SB3's defaults, but for what the experiment and the command line set."
 
 
+def budget(config: Config) -> str:
+    limits = ((config.most_episodes, "episode(s)"), (config.max_env_steps, "env steps"))
+    return f"The budget is {' or '.join(f'{count:,} {unit}' for count, unit in limits if count)}."
+
+
 def explain(config: Config, num_agents: int) -> Iterator[str]:
     """The settings in terms of transitions, of which every step of the scene gives one per agent."""
     algo, steps = config.algo, rollout_steps(config)
@@ -63,7 +68,7 @@ def explain(config: Config, num_agents: int) -> Iterator[str]:
 
 def cautions(config: Config, num_agents: int, life_steps: int | None) -> Iterator[str]:
     """Settings that work, but not as their user is likely to expect."""
-    budgets = [config.max_env_steps, life_steps and config.episodes * life_steps * num_agents]
+    budgets = [config.max_env_steps, (config.most_episodes or 0) * (life_steps or 0) * num_agents]
     budget = min(filter(None, budgets), default=None)
     rollout = (rollout_steps(config) or 0) * num_agents
     if budget and rollout > budget:

@@ -7,7 +7,8 @@ from datetime import timedelta
 from typing import NamedTuple, Self
 
 from .. import files, scenes
-from ..config.schema import Config
+from ..config.schema import Config, plain
+from ..config.secrets import HIDDEN, secrets_of
 from ..runs.directory import Run
 from ..runs.findings import findings_in
 from ..runs.writer import RunWriter
@@ -34,6 +35,20 @@ class _LogFile(logging.FileHandler):
         """A full disk is reported by the next write that matters."""
 
 
+class _LogLine(logging.Formatter):
+    """A traceback may quote the task's arguments."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s")
+        self._secrets = secrets_of(plain(config))
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = super().format(record)
+        for secret in self._secrets:
+            line = line.replace(secret, HIDDEN)
+        return line
+
+
 class _Moment(NamedTuple):
     time: float
     episodes: int
@@ -50,7 +65,7 @@ class Console(Tracker):
             file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise files.cannot_write(run.log_path, error) from None
-        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        file.setFormatter(_LogLine(config))
         self._handlers = [printer, file]
         self._bar: Bar | None = None
         self._prefix = f"[{run.path.name}] " if config.wandb.group else ""
@@ -89,7 +104,7 @@ class Console(Tracker):
         rule = "No solve rule."
         if env.solve_score is not None:
             rule = f"Solved means an average of {env.solve_score:g} over {env.solve_window} episodes."
-        log.info(f"{rule} The budget is {config.episodes:,} episode(s).\nRun directory: {self.run.path}")
+        log.info(f"{rule} {briefing.budget(config)}\nRun directory: {self.run.path}")
         for line in briefing.cautions(config, num_agents, life_steps):
             log.warning(line)
         self._bar = open_bar() if config.console == "auto" else None
@@ -105,8 +120,7 @@ class Console(Tracker):
     def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
         if not self._bar:
             return
-        done, config = len(board.episodes), self.config
-        total = min(config.episodes, (config.stop_on_solve and board.forecast()) or config.episodes)
+        done, total = len(board.episodes), self._last_episode(board, env_steps)
         text = f"episode {min(done, total)}/{total}"
         if done:
             text += f"  score {board.episodes[-1].score:.2f}  window {board.episodes[-1].window_mean:.2f}"
@@ -115,6 +129,13 @@ class Console(Tracker):
         if done > self._first_seen.episodes:
             text += f"  {_clock(self._seconds_left(self._first_seen, board, env_steps, total))} left"
         self._bar.update(text, done, total)
+
+    def _last_episode(self, board: Scoreboard, env_steps: int) -> int:
+        """As far as it can be foreseen."""
+        config, done = self.config, len(board.episodes)
+        by_steps = config.max_env_steps and max(done * config.max_env_steps // max(env_steps, 1), done)
+        solved = config.stop_on_solve and board.forecast()
+        return min(filter(None, (config.most_episodes, by_steps, solved)), default=1)
 
     def _seconds_left(self, since: _Moment, board: Scoreboard, env_steps: int, total: int) -> float:
         """At the pace of the last few episodes, since updates may thin out and lives grow longer."""
@@ -166,6 +187,8 @@ def outcome(run: Run, prefix: str = "") -> str:
         result += f": window mean {summary['window_mean']:.2f}"
     if summary["first_episode_at_threshold"]:
         result += f", first at the threshold in episode {summary['first_episode_at_threshold']}"
+    if void := summary.get("non_finite_lives"):
+        lines.insert(0, f"Lives that had a non-finite value, and were not scored: {void:,}.")
     labels = f"backend: {summary['backend']}, features: {summary['features']}"
     return "\n".join([*lines, f"{prefix}{result}, in {_clock(summary['wall_seconds'])} ({labels})."])
 

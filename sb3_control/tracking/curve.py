@@ -2,8 +2,8 @@
 
 import contextlib
 
+from .. import outputs
 from ..errors import UserError
-from ..files import replacing
 from ..report.curve import curve_png
 from ..runs.writer import RunWriter
 from .base import Tracker
@@ -11,8 +11,7 @@ from .base import Tracker
 
 def plot_curve(run: RunWriter, threshold: float | None) -> None:
     if picture := curve_png(run, threshold):
-        with replacing(run.curve_path, durable=False) as path:
-            path.write_bytes(picture)
+        outputs.write(run.curve_path, picture, outputs.ANY)
 
 
 class Curve(Tracker):

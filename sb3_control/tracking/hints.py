@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from ..config.code import named_code
+from ..config.code import named_code, needing_trust
 from ..config.schema import Config, plain
 from ..terminal import command, path_argument
 
 
 def to_resume(config: Config, run: Path) -> str:
+    options = [f"resume={_place(run)}", *["trust=true"] * bool(needing_trust(config))]
     if config.env.is_function:
-        return f"sb3_control.fit({f'resume={_place(run)}'!r}, env=...), with the same function"
-    return command("sb3_control", f"resume={_place(run)}")
+        return f"sb3_control.fit({', '.join(map(repr, options))}, env=...), with the same function"
+    return command("sb3_control", *options)
 
 
 def to_enjoy(config: Config, run: Path) -> str:

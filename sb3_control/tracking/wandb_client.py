@@ -3,14 +3,18 @@
 import contextlib
 import glob
 import hashlib
+import json
 import os
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .. import files
 from ..config.schema import Wandb
+from ..config.secrets import shareable, shareable_summary, without_secrets
 from ..config.tree import Tree
-from ..runs.directory import Run
+from ..config.yaml_file import as_yaml
+from ..runs.directory import CONFIG, SUMMARY, Run
 from .wandb_account import Mode, client_settings
 
 if TYPE_CHECKING:
@@ -26,6 +30,8 @@ _UNLESS_CHOSEN: Tree = {
     "login_timeout": TIMEOUT,
     "finish_timeout": 4 * TIMEOUT,
 }
+_PRIVATE: Tree = {"x_disable_meta": True, "disable_git": True}
+"""The client would send the command line, the paths of Python and the program, and the git remote."""
 
 
 def root_of(run: Run) -> Path:
@@ -38,7 +44,8 @@ def root_of(run: Run) -> Path:
 def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
     import wandb
 
-    theirs, summary = client_settings(), run.summary
+    theirs, summary, config = client_settings(), run.summary, run.config()
+    shown = shareable(config)
     chosen = {name: getattr(theirs, name) for name in _UNLESS_CHOSEN if name in theirs.model_fields_set}
     try:
         client = wandb.init(
@@ -48,15 +55,15 @@ def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
             dir=root_of(run).resolve(),  # W&B's service has a working directory of its own
             project=options.project,
             entity=options.entity,
-            name=_shortened(options.name or run.path.resolve().name),
+            name=_shortened(without_secrets(options.name or run.path.resolve().name, config)),
             group=options.group and _shortened(options.group),
-            notes=run.config().get("note"),
+            notes=shown.get("note"),
             tags=options.tags or None,
-            config={**run.config(), "backend": summary["backend"], "algorithm": summary.get("algo")},
+            config={**shown, "backend": summary["backend"], "algorithm": summary.get("algo")},
             allow_val_change=True,
             reinit="create_new",
             settings=wandb.Settings(
-                **_UNLESS_CHOSEN | chosen, base_url=theirs.base_url, finish_timeout_raises=True
+                **_UNLESS_CHOSEN | chosen | _PRIVATE, base_url=theirs.base_url, finish_timeout_raises=True
             ),
         )
     except Exception:
@@ -82,27 +89,50 @@ def _shortened(name: str) -> str:
     return f"{name[: _LONGEST_NAME - 7]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:6]}"
 
 
-def log_model(client: "wandb.Run", run: Run) -> None:
-    """As an artifact that is a run directory, with the best policy alone."""
+def log_model(client: "wandb.Run", run: Run, scratch: Path) -> None:
+    """As an artifact that is a run directory, with the best policy alone.
+
+    The client sends the server each file's local path, which must not show the user's home. So online the
+    files wait in ``scratch``, and offline their paths are relative.
+    """
     import wandb
 
-    if not (paths := run.best_model_files()):
-        return
-    copies = {path.relative_to(run.path).as_posix(): _copied(path, run, client) for path in paths}
-    # The client records where a file lies, and a sync skips an artifact whose files are not there.
-    # So offline there are two records: for this machine, and for a sync from within a copy of the run.
-    for base in (None, root_of(run).resolve()) if client.offline else (None,):
-        artifact = wandb.Artifact(f"model-{client.id}", type="model", metadata=run.summary)
-        for name, copy in copies.items():
+    folder = Path(client.dir, "model") if client.offline else scratch
+    copies = [_copied(path, run, folder) for path in run.best_model_files()]
+    # A sync skips an artifact whose files it cannot find. One record serves a sync from this working
+    # directory, and one a sync from within the run, wherever that has been copied to.
+    bases = dict.fromkeys([Path.cwd(), root_of(run).resolve()]) if client.offline else [None]
+    for base in bases if copies else ():
+        artifact = wandb.Artifact(f"model-{client.id}", type="model", metadata=summary_of(run))
+        for copy in copies:
+            name = copy.relative_to(folder).as_posix()
             entry = artifact.add_file(str(copy), name=name, policy="immutable", skip_cache=True)
-            entry.local_path = os.path.relpath(copy, base) if base else entry.local_path
+            entry.local_path = _relative(copy, base) if base else entry.local_path
         client.log_artifact(artifact, aliases=["best"])
-    for copy in copies.values() if client.offline else ():  # these arrive from wherever it is synced
+    for copy in copies if client.offline else ():  # these arrive from wherever it is synced
         client.save(glob.escape(str(copy)), base_path=client.dir, policy="end")
 
 
-def _copied(path: Path, run: Run, client: "wandb.Run") -> Path:
-    """Among the client's own files, where training on does not change it."""
-    copy = Path(client.dir, "model", path.relative_to(run.path))
+def _relative(path: Path, base: Path) -> str:
+    """From outside the home, or from another drive, there is no such path, and the record stays unused."""
+    with contextlib.suppress(ValueError):
+        if base.is_relative_to(Path.home()) or not path.is_relative_to(Path.home()):
+            return os.path.relpath(path, base)
+    return f"elsewhere/{path.name}"
+
+
+def _copied(path: Path, run: Run, folder: Path) -> Path:
+    """Where training on does not change it, and without the secrets and paths that it may hold."""
+    copy = folder / path.relative_to(run.path)
     copy.parent.mkdir(parents=True, exist_ok=True)
-    return Path(shutil.copyfile(path, copy))
+    if path.name == CONFIG:
+        files.write_text(copy, as_yaml(shareable(run.config())))
+    elif path.name == SUMMARY:
+        files.write_text(copy, json.dumps(summary_of(run), indent=2) + "\n")
+    else:
+        shutil.copyfile(path, copy)
+    return copy
+
+
+def summary_of(run: Run) -> Tree:
+    return shareable_summary(run.summary, run.config())

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import secrets
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from ..terminal import command, path_argument
 from . import wandb_account, wandb_parts
 from .base import Tracker
 from .wandb_account import Mode
-from .wandb_client import log_model, open_run
+from .wandb_client import log_model, open_run, summary_of
 
 if TYPE_CHECKING:
     import wandb
@@ -132,13 +133,14 @@ class WandbRun(Tracker):
     def _close(self, client: "wandb.Run") -> bool:
         """Return whether all went well."""
         steps = 0
-        with self._guarded("The run directory has everything."):
-            client.summary.update(self.run.summary)
-            log_model(client, self.run)
-            steps += 1
-        with self._guarded("The run directory has everything."):
-            client.finish(exit_code=0 if self.run.summary["status"] in ("solved", "finished") else 1)
-            steps += 1
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            with self._guarded("The run directory has everything."):
+                client.summary.update(summary_of(self.run))
+                log_model(client, self.run, Path(scratch))
+                steps += 1
+            with self._guarded("The run directory has everything."):
+                client.finish(exit_code=0 if self.run.summary["status"] in ("solved", "finished") else 1)
+                steps += 1
         return steps == 2
 
     def _tell_how_to_sync(self) -> None:

@@ -3,7 +3,9 @@
 import contextlib
 import logging
 
-from ..config.schema import Config
+from .. import outputs, scenes
+from ..config.schema import Config, plain
+from ..config.secrets import without_secrets
 from ..errors import Diverged, UserError
 from ..evaluation.episodes import record_clip
 from ..runs.findings import Finding
@@ -18,7 +20,7 @@ DIVERGENCE_ADVICE = (
 )
 
 
-def record(run: RunWriter, error: BaseException | None) -> None:
+def record(config: Config, run: RunWriter, error: BaseException | None) -> None:
     """Write into the summary how the run ended."""
     if error is None:
         status = "solved" if run.summary["solved_episode"] else "finished"
@@ -32,11 +34,16 @@ def record(run: RunWriter, error: BaseException | None) -> None:
         run.summary["findings"] = [*run.summary.get("findings", ()), finding._asdict()]
     # After an error, a second one here (the disk is still full) must not hide the first.
     with contextlib.suppress(*([UserError] if error else [])):
-        run.update_summary(status=status, error=str(error) if isinstance(error, Exception) else None)
+        message = without_secrets(str(error), plain(config)) if isinstance(error, Exception) else None
+        run.update_summary(status=status, error=message)
 
 
 def film(config: Config, run: RunWriter) -> None:
+    """The clip is played on a copy of the task."""
+    if not (scenes.minds_no_copy(config.env) if config.wandb.video == "auto" else config.wandb.video):
+        return
     try:
+        outputs.make_room(run.video_path, outputs.ANY)
         record_clip(config, run.policy("best"), run.video_path)
     except Exception as error:  # a renderer's fault must not spoil a finished run
         is_usual = isinstance(error.__cause__, NoPictures) or isinstance(error, NoPictures)

@@ -1,5 +1,6 @@
 """All that comes before a run's first step."""
 
+import contextlib
 import logging
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,9 @@ from .. import extras, scenes, wrappers
 from ..config import resources
 from ..config.resolve import changed
 from ..config.schema import Config, plain
-from ..config.tree import flatten
+from ..config.secrets import fingerprints
+from ..config.tree import Tree, flatten
+from ..errors import UserError
 from ..runs.directory import Run
 from ..tracking import WandbRun
 
@@ -31,11 +34,15 @@ def first_model(config: Config, scene: wrappers.Scene, resumed: Run | None) -> t
     """The model, and the config with what only the scene and the algorithm could settle."""
     from .. import agents
     from ..agents.build import with_scale, with_widths
+    from ..agents.state import layout_of
 
     source = Run(config.init_from) if config.init_from and not resumed else None
     first = source.policy(config.init_checkpoint) if source else None
+    known = _last_policy(resumed) if resumed else first
     if config.algo.policy_kwargs.net_arch is None:
         config = with_widths(config, resumed.policy("last") if resumed else first)
+    if known and "layout" in known:
+        scene = _in_order_of(scene, layout_of(known))
     config = _with_usable_features(with_scale(config, scene.num_agents), scene)
     model = agents.build_model(config, scene)
     if source and first:
@@ -45,9 +52,35 @@ def first_model(config: Config, scene: wrappers.Scene, resumed: Run | None) -> t
     return config, model
 
 
+def _last_policy(run: Run) -> Tree | None:
+    """A run resumes without it too."""
+    with contextlib.suppress(UserError):
+        return run.policy("last")
+    return None
+
+
+def _in_order_of(scene: wrappers.Scene, known: wrappers.Layout) -> wrappers.Scene:
+    try:
+        return wrappers.in_order_of(scene, known)
+    except wrappers.SceneError as error:
+        raise UserError(str(error)) from error
+
+
 def _with_usable_features(config: Config, scene: wrappers.Scene) -> Config:
     task = config.env.task
     if task and config.features == "derived" and scene.layout.frame_size != task.observation_size:
         log.warning("env.wrappers change the size of the observation, so this run has features=raw.")
         return changed(config, {"features": "raw"})
     return config
+
+
+def tell_changes(config: Config, run: Run, device: str) -> None:
+    """Say what keeps a resumed run from going on exactly as it would have."""
+    before, now = flatten(run.config()), flatten(plain(config))
+    differing = [key for key in ("threads", "env.overlap") if before.get(key, now[key]) != now[key]]
+    differing += ["device"] * (run.meta.get("device", device) != device)
+    if differing:
+        log.info("With another value of %s, resuming may not be exact.", " and ".join(differing))
+    for key, fingerprint in fingerprints(plain(config)).items():
+        if run.meta.get("variables", {}).get(key, fingerprint) != fingerprint:
+            log.warning("The variable behind %s has changed, so resuming cannot be exact.", key)

@@ -13,6 +13,7 @@ from .. import scenes, wrappers
 from ..config import resources
 from ..config.resolve import changed
 from ..config.schema import Config, plain
+from ..config.secrets import fingerprints, without_secrets
 from ..config.tree import Tree
 from ..errors import Diverged, Interrupted, UserError
 from ..runs.directory import Snapshot
@@ -46,7 +47,7 @@ def train(
     """Train into a new run directory, or go on with the run in it. Return the summary."""
     config = changed(config, {"threads": resources.thread_count(config), "resume": None, "trust": False})
     preparation.check_ahead(config)
-    meta = {**provenance(arguments), "backend": config.env.backend}
+    meta = {**provenance(arguments), "backend": config.env.backend, "variables": fingerprints(plain(config))}
     with (
         _turn,
         stop_requests() as stop,
@@ -100,6 +101,8 @@ class _Session:
             self._open_scene(checkpoint) as scene,
         ):
             self.config, model = preparation.first_model(self.config, scene, self.run if checkpoint else None)
+            if checkpoint:
+                preparation.tell_changes(self.config, self.run, str(model.device))
             self._announce(model, scene)
             self._mend(checkpoint)
             with contextlib.closing(Logger(None, self.trackers.start_writers())) as logger:
@@ -122,7 +125,7 @@ class _Session:
         run.write_config(plain(config))
         labels = {"algo": config.algo.name, "env": config.env.name, "features": config.features}
         run.update_summary(status="running", error=None, backend=config.env.backend, **labels)
-        run.update_meta(network=str(model.policy), num_agents=scene.num_agents)
+        run.update_meta(network=str(model.policy), num_agents=scene.num_agents, device=str(model.device))
 
     def _mend(self, checkpoint: Snapshot | None) -> None:
         """What a resumed run's files may have lost."""
@@ -157,16 +160,23 @@ class _Session:
             model.learn(sys.maxsize, callbacks, log_interval=None)  # type: ignore[arg-type]
         except FloatingPointError as error:
             raise Diverged("The policy's actions are no longer finite.") from error
+        except wrappers.EditorStopped:
+            self.checkpointer.rescue()
+            raise Interrupted from None
         except wrappers.SceneError as error:
             self.checkpointer.rescue()
-            lost = self.config.env.backend == "Unity"
+            lost = isinstance(error, wrappers.PlayerLost)
             hint = f" Continue: {hints.to_resume(self.config, self.run.path)}" if lost else ""
-            raise UserError(f"{error}{hint}") from error
+            raise UserError(f"{without_secrets(str(error), plain(self.config))}{hint}") from error
+        except Exception:
+            self.checkpointer.rescue()
+            raise
         finally:
             if self.stop.deferred:
                 self.run.summary |= self.scores.figures()
         if self.stop.signum and not self.scores.finished:
             raise Interrupted(self.stop.signum)
+        self.scores.board.lives.check_sound()
 
     def conclude(self, error: BaseException | None) -> None:
         began = self.wandb.started or self.config.wandb.group or self.run.player_log_path.exists()
@@ -174,7 +184,7 @@ class _Session:
             self.console.close()
             self.run.discard()
             return
-        ending.record(self.run, error)
-        if error is None and self.config.wandb.video and self.wandb.active:
+        ending.record(self.config, self.run, error)
+        if error is None and self.wandb.active:
             ending.film(self.config, self.run)
         self.trackers.finish()

@@ -7,13 +7,23 @@ from pathlib import Path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from ..config.checks import check_effective
-from ..config.code import named_code, refuse_untrusted
+from ..config.code import check_named_again, named_code, refuse_untrusted
 from ..config.composition import groups_of
 from ..config.overrides import given, key_of
-from ..config.resolve import OPERATIONAL, POLICY_SHAPE, changed, parse, resumed
+from ..config.resolve import (
+    OPERATIONAL,
+    POLICY_SHAPE,
+    TASK,
+    TASK_IN_A_PLAYER,
+    changed,
+    parse,
+    resumed,
+    with_one_critic,
+)
 from ..config.schema import Config, plain
-from ..config.tree import Tree, flatten, merged, within
+from ..config.tree import Tree, defaults, flatten, merged, validate, within
 from ..errors import UserError
+from ..functions import is_same_task
 from ..runs.directory import Run
 from ..terminal import say
 from ..tracking import wandb_account
@@ -39,9 +49,12 @@ def plan(values: Tree, overrides: Sequence[str]) -> Config:
     if values.get("resume"):
         run = Run(str(values["resume"]))
         saved, values = run.checked_config(), as_begun(values, overrides, run.path)
+        asked = validate(Config, values)
         wishes = _wishes(values, _keys(overrides, plain(saved)))
-        return resumed(saved, wishes | {"resume": values["resume"]})
-    config = new_config(values, overrides)
+        config = resumed(saved, wishes | {"resume": asked.resume, "trust": asked.trust})
+        check_named_again(config, flatten(plain(asked)), asked.trust)
+    else:
+        config = new_config(values, overrides)
     check_effective(config, map(key_of, overrides))
     return config
 
@@ -66,6 +79,14 @@ def launch(
     return run.path
 
 
+def check_place(config: Config, directory: str | Path) -> None:
+    """For a directory that the user has named."""
+    if config.resume and Path(directory).expanduser().resolve() != Path(config.resume).expanduser().resolve():
+        raise UserError(
+            f"A resumed run stays in {config.resume}. To go on in {directory}, copy it there first."
+        )
+
+
 def _keys(overrides: Sequence[str], saved: Tree) -> set[str]:
     """What the overrides set. A choice of the saved run's own ``algo`` or ``env`` file sets nothing."""
     same = {f"{group}={name}" for group, name in groups_of(saved).items()}
@@ -87,8 +108,8 @@ def _wishes(values: Tree, keys: set[str]) -> Tree:
 
 def resume(run: Run, wishes: Tree, callback: object = None) -> None:
     config, status = resumed(run.checked_config(), wishes), run.summary.get("status")
-    if status in ("solved", "finished") and _spent(config, run.summary):
-        more = "stop_on_solve=false episodes=N" if status == "solved" else "a larger budget (episodes=N)"
+    check_named_again(config, wishes, wishes.get("trust") is True)
+    if status in ("solved", "finished") and (more := _needed_to_go_on(config, run.summary)):
         advice = f"To go on, give {more}." if run.checkpoints() else "init_from= can start from its policy."
         say(f"{run.path} is {status} already: skipped. {advice}")
         return
@@ -96,15 +117,19 @@ def resume(run: Run, wishes: Tree, callback: object = None) -> None:
     train(config, run.path, resume=True, callback=callback)
 
 
-def _spent(config: Config, summary: Tree) -> bool:
-    return bool(
-        summary.get("episodes", 0) >= config.episodes
-        or summary.get("env_steps", 0) >= (config.max_env_steps or math.inf)
-        or (summary.get("solved_episode") and config.stop_on_solve)
-    )
+def _needed_to_go_on(config: Config, summary: Tree) -> str:
+    """Nothing, while the run has budget left."""
+    episodes, steps = summary.get("episodes", 0), summary.get("env_steps", 0)
+    spent = {
+        "stop_on_solve=false": summary.get("solved_episode") and config.stop_on_solve,
+        "a larger budget (episodes=N)": episodes >= (config.most_episodes or math.inf),
+        "a larger budget (max_env_steps=N)": steps >= (config.max_env_steps or math.inf),
+    }
+    return " and ".join(remedy for remedy, is_spent in spent.items() if is_spent)
 
 
 def new_config(values: Tree, overrides: Sequence[str]) -> Config:
+    values = with_one_critic(values, set(map(key_of, overrides)))
     if values.get("init_from"):
         values = merged(values, _inherited(Run(str(values["init_from"])), values, overrides))
     config = parse(values)
@@ -123,12 +148,10 @@ def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     wanted += [key for key in POLICY_SHAPE if same_algo or not within(key, ("algo",))]
     if not ours.get("env.wrappers"):
         wanted.append("env.wrappers")
-    if (
-        ours.get("env.name") == "gym"
-        and "env.id" not in keys
-        and (trust or ":" not in str(saved.get("env.id")))
-    ):
+    if ours.get("env.name") == "gym" and "env.id" not in keys:
         wanted += ["env.id", "env.name"]
+    if "env.id" in wanted or is_same_task(saved.get("env.id"), ours.get("env.id")):
+        wanted += _task_options(saved, ours, from_a_file=bool(keys & {"env", "experiment"}))
     typed = tuple(keys - {"algo", "env"})
     taken = {
         key: value for key, value in saved.items() if within(key, tuple(wanted)) and not within(key, typed)
@@ -138,3 +161,11 @@ def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
             {key: name for key, name in named_code(taken).items() if ours.get(key) != taken[key]}
         )
     return taken
+
+
+def _task_options(saved: Tree, ours: Tree, from_a_file: bool) -> list[str]:
+    """Those of the source that still hold. What another file of the user's choice sets comes first."""
+    in_a_player = ours.get("env.executable") or ours.get("env.editor")
+    options = [key for key in saved if within(key, TASK + TASK_IN_A_PLAYER * bool(in_a_player))]
+    usual = flatten(defaults(Config))
+    return [key for key in options if not from_a_file or ours.get(key) == usual.get(key)]

@@ -1,7 +1,6 @@
 import pytest
 
 from sb3_control import evaluate, load_policy
-from sb3_control.config.commands import Enjoy
 from sb3_control.errors import UserError
 from tests.helpers import in_player, timeless, tiny, train_run
 from tests.wandb_file import logged
@@ -12,7 +11,7 @@ def test_evaluations_are_logged_and_choose_the_best_policy_but_do_not_solve(tmp_
     run = train_run(tmp_path, *tiny(), *settings, "wandb.video=false", "episodes=7")
     means = [row["mean"] for row in run.evaluations()]
     assert [row["episode"] for row in run.evaluations()] == [2, 4, 6] and len(set(means)) > 1
-    best = evaluate(load_policy(run.path), episodes=2, seed=Enjoy().seed).mean
+    best = evaluate(load_policy(run.path), episodes=2, seed=run.config()["eval"]["seed"]).mean
     assert best == pytest.approx(max(means), rel=1e-4) and run.summary["solved_episode"] is None
     sent = [row["eval/mean"] for row in logged(run.path)[0].history if "eval/mean" in row]
     assert sent == pytest.approx(means, rel=1e-4)

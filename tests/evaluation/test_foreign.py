@@ -118,7 +118,7 @@ def test_a_public_actor_solves_the_task_and_exports(reference_data, tmp_path, ca
     torch.save({f"fc{int(key[1]) + 1}.{names[key[0]]}": torch.tensor(arrays[key]) for key in arrays}, path)
     command(f"policy={path}", f"out={out}", module="sb3_control.export")
     assumed = words(printed(capsys.readouterr().out, "Assuming ").partition(". ")[0])
-    command(f"policy={path}", *assumed, "env=reacher20", "episodes=1", "seed=0", module="sb3_control.enjoy")
+    command(f"policy={path}", *assumed, "env=reacher20", "episodes=1", module="sb3_control.enjoy")
     mean = float(printed(capsys.readouterr().out, "Mean ").partition(",")[0])
     assert mean > 30 and evaluate(load_policy(out), episodes=1).mean == pytest.approx(mean, abs=1)
     command(f"policy={out}", f"out={tmp_path / 'again.onnx'}", module="sb3_control.export")

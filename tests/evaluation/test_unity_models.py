@@ -213,7 +213,7 @@ def test_the_trainers_models_play_with_sensors_and_masks(tmp_path, caplog):
     policy, obs = load_policy(trainers_model(tmp_path / "a.onnx", orphan=True)), probes(6)
     assert np.array_equal(policy(obs), obs[:, 4:]) and np.array_equal(policy.predict(obs)[0], -obs[:, :2])
     policy = load_policy(trainers_model(tmp_path / "b.onnx", discrete=True))
-    played = evaluate(policy, *in_player(tmp_path, "ppo", branches=[3, 2])[-2:], episodes=10)
+    played = evaluate(policy, *in_player(tmp_path, "ppo", branches=[3, 2])[-2:], episodes=60)
     assert played.mean == pytest.approx(5, abs=0.7) and "masked" not in caplog.text
     with pytest.raises(UserError, match="gives actions of MultiDiscrete"):
         evaluate(policy, *in_player(tmp_path, "ppo", branches=[2, 3])[-2:])

@@ -1,5 +1,6 @@
 """What the two stand-ins share: the scene, the faults and the connection."""
 
+import contextlib
 import json
 import os
 import sys
@@ -51,6 +52,7 @@ class World:
     second_brain; shuffle (the
     report's order), new_ids (for each life), partial (one agent skips a decision); nan_at (step); and
     fault (exit, stall, garbage, huge, short) with fault_at (step; 0 is at launch) and fault_times (launches);
+    stop_at (the step at which Stop is pressed);
     sleep (seconds a step takes), and only_seed (of the one player that is faulty).
     """
 
@@ -95,6 +97,10 @@ class World:
     def call(self, output=None):
         """Report, and return the command's body."""
         self.calls += 1
+        if self.steps == self.quirks.get("stop_at"):
+            with contextlib.suppress(grpc.RpcError):
+                self._exchange(wire.encode({1: {1: 400}}))
+            sys.exit(0)
         try:
             answer = self._exchange(self.spoil(wire.encode({1: {1: 200}} | ({2: output} if output else {}))))
         except grpc.RpcError:

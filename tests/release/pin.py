@@ -1,12 +1,8 @@
-"""Records what a release promises: its public names, and small runs with their exports.
+"""Records small runs of 3288f4e, with their exports.
 
-Run it in a checkout of that release, with this file copied in: ``python pin.py FOLDER``.
+Run it in a checkout of that commit, with this file copied in: ``python pin.py FOLDER``.
 """
 
-import ast
-import importlib
-import inspect
-import json
 import os
 import shutil
 import subprocess
@@ -26,52 +22,6 @@ RUNS = {
     "ppo_crawler": ["algo=ppo", "env=crawler", "algo.n_steps=6", "algo.batch_size=6"],
     "a2c_pendulum": ["algo=a2c", *PENDULUM, "algo.use_sde=true"],
 }
-
-
-def arguments(function):
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # an exception's
-        return None
-    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-    return [
-        stars.get(p.kind, "") + p.name + "=" * (p.default is not p.empty) + "!" * (p.kind == p.KEYWORD_ONLY)
-        for p in parameters
-    ]
-
-
-def defined_in(body):
-    for node in body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield node.name, node
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            for target in getattr(node, "targets", None) or [node.target]:
-                yield from ((name.id, node) for name in ast.walk(target) if isinstance(name, ast.Name))
-
-
-def names():
-    """``module:name`` and its arguments: ``=`` marks a default, and ``!`` one that must be named."""
-    found = {}
-    for file in sorted(
-        path for top in ("sb3_control", "wrappers", "conf") for path in Path(top).rglob("*.py")
-    ):
-        dotted = ".".join(file.with_suffix("").parts).removesuffix(".__init__")
-        module = importlib.import_module(
-            dotted if file.parts[0] == "sb3_control" else f"sb3_control.{dotted}"
-        )
-        members = dict.fromkeys(getattr(module, "__all__", ())) | dict(
-            defined_in(ast.parse(file.read_text()).body)
-        )
-        for name, node in members.items():
-            if name.startswith("_"):
-                continue
-            value, key = getattr(module, name), f"{module.__name__}:{name}"
-            found[key] = arguments(value) if isinstance(node, ast.FunctionDef | ast.ClassDef) else None
-            for method, inner in defined_in(node.body) if isinstance(node, ast.ClassDef) else ():
-                if isinstance(inner, ast.FunctionDef) and not method.startswith("_"):
-                    member = getattr(value, method)
-                    found[f"{key}.{method}"] = arguments(member) if callable(member) else None
-    return found
 
 
 def pin_run(name, folder):
@@ -101,7 +51,5 @@ def pin_run(name, folder):
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).absolute()
     folder.mkdir(parents=True)
-    lines = [f"{json.dumps(name)}: {json.dumps(signature)}" for name, signature in names().items()]
-    (folder / "names.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     for name in RUNS:
         pin_run(name, folder)

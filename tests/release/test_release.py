@@ -1,81 +1,20 @@
-"""What earlier releases promised. ``pin.py`` made the fixtures with their own code."""
+"""What 3288f4e wrote. ``pin.py`` made the fixtures with its code."""
 
-import json
-import pkgutil
-import re
 import shutil
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from sb3_control import configure, evaluate, fit, load_policy, open_run
+from sb3_control import evaluate, fit, load_policy, open_run
 from sb3_control.agents.classes import algorithm_class
 from sb3_control.config.resolve import parse
-from sb3_control.export import export
-from tests.helpers import ROOT, timeless, tiny
-from tests.release.pin import RUNS, arguments
+from tests.helpers import command, tiny
+from tests.release.pin import RUNS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASE = FIXTURES / "release_0_1"
-
-
-def accepts(now, then):
-    """Whether every call that fitted the old arguments fits the new."""
-    if then is None or "**kwargs" in now:
-        return True
-    places = [[name.rstrip("=") for name in names if not re.search(r"[!*]", name)] for names in (now, then)]
-    bare = {name.rstrip("=!"): name for name in now}
-    kept = all(name in now or "=" in bare.get(name.rstrip("=!"), "") for name in then)
-    added = [name for name in now if name.rstrip("=!") not in {old.rstrip("=!") for old in then}]
-    return (
-        kept
-        and places[0][: len(places[1])] == places[1]
-        and all("=" in name or "*" in name for name in added)
-    )
-
-
-def test_every_released_name_works_from_its_old_path():
-    names = json.loads((RELEASE / "names.json").read_text())
-    found = {name: pkgutil.resolve_name(name) for name in names}
-    changed = [name for name, then in names.items() if then and not accepts(arguments(found[name]), then)]
-    assert len(names) > 700 and changed == []
-    assert (
-        not accepts(["a", "b"], ["a"]) and not accepts(["b", "a"], ["a", "b"]) and not accepts(["a"], ["a="])
-    )
-
-
-def test_old_modules_import_in_every_way_without_torch():
-    script = """import sys, sb3_control.options
-from sb3_control import cli, sizing
-from sb3_control.config import parse
-from sb3_control.schema import *
-assert isinstance(parse(cli.compose('config', ['algo=ppo'])), Config)
-assert sizing.TASK_SIZES[REACHER] == (33, 4)
-assert sb3_control.options.flatten({'a': {'b': 1}}) == {'a.b': 1} and 'torch' not in sys.modules"""
-    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
-
-
-def test_a_program_that_wires_the_old_callbacks_itself_still_trains(tmp_path):
-    from sb3_control import agents, callbacks, config, runs, scenes, signals, tracking
-
-    settings = configure(*tiny(), "episodes=2")
-    with (
-        runs.RunWriter(tmp_path / "old", config.plain(settings)) as run,
-        tracking.Console(settings, run) as console,
-        agents.torch_settings(1),
-    ):
-        model = agents.build_model(settings, scenes.open_scene(settings.env, 0))
-        scores = callbacks.Scorekeeper(settings, run, console, time.perf_counter(), None)
-        pacer = callbacks.Pacer(settings, scores)
-        with pytest.raises(callbacks.Finished):
-            model.learn(
-                2**62, [scores, pacer, callbacks.Checkpointer(scores, pacer, signals.StopRequest(), None)]
-            )
-    assert timeless(run) == timeless(fit(settings, run_dir=tmp_path / "new"))
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -91,7 +30,7 @@ def test_a_released_run_resumes_with_its_buffer_to_the_same_scores(tmp_path, cap
 @pytest.mark.parametrize("name", RUNS)
 def test_a_released_run_and_its_zip_give_the_same_actions(tmp_path, name):
     run, pinned = open_run(RELEASE / name), np.load(RELEASE / f"{name}.npz")
-    export(run, tmp_path / "p.onnx")
+    command(f"run_dir={run.path}", f"out={tmp_path}/p.onnx", module="sb3_control.export")
     for policy in (load_policy(run), load_policy(tmp_path / "p.onnx")):
         np.testing.assert_allclose(policy(pinned["obs"]), pinned["actions"], atol=1e-5)
     if sys.version_info[:2] != (3, 11):

@@ -44,7 +44,7 @@ def test_it_has_what_a_course_asks_for(trained, tmp_path):
     [
         (
             {},
-            "score of 2.50 (95% interval 2.00 to 3.00) after 2 episode(s) on 2 seeds, and has not",
+            "score of 2.50 (95% interval -3.85 to 8.85) after 2 episode(s) on 2 seeds, and has not",
         ),
         ({"env__solve_score": None}, "DDPG on reacher20 has a final score of 2.50"),
     ],
@@ -68,7 +68,7 @@ def test_it_runs_no_code_of_the_runs_and_overwrites_no_report_of_the_users(train
     config.write_text(config.read_text().replace("callbacks: []", "callbacks: [trap.Trap]"))
     assert "trust=true" in report(run, tmp_path / "out")
     (tmp_path / "report.md").write_text("# My own")
-    with pytest.raises(UserError, match="not from an earlier comparison"):
+    with pytest.raises(UserError, match="did not write it"):
         report(run, tmp_path)
 
 

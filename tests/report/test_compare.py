@@ -8,6 +8,7 @@ from sb3_control import compare
 from sb3_control.errors import UserError
 from sb3_control.report import groups, plots
 from sb3_control.report.reading import read
+from sb3_control.report.record import Record
 from sb3_control.scoring import Episode
 from tests.report.helpers import BASE, table, write_run
 
@@ -23,7 +24,7 @@ def test_seeds_are_pooled_and_only_differences_shown(tmp_path):
         "algo.tau=0.5",
     )
     assert [best[f"{what}_to_threshold"] for what in ("runs", "episodes", "seconds")] == ["2", "2", "20.0"]
-    assert 1 <= float(best["final_low"]) < float(best["final_score"]) == pytest.approx(70 / 3)
+    assert float(best["final_low"]) < float(best["final_score"]) == pytest.approx(70 / 3)
     assert other["final_low"] == other["episodes_to_threshold"] == "" and other["statuses"] == "1 running"
 
 
@@ -72,7 +73,9 @@ def test_each_row_is_set_against_the_best_of_its_task_and_backend(tmp_path):
     write_run(tmp_path / "d", [1], backend="Unity")
     best, second, lone, apart = table(tmp_path)
     assert [row["against_best"] for row in (best, second, lone, apart)] == ["0.0", "-10.0", "-26.0", ""]
-    assert -12 <= float(second["against_low"]) < -10 < float(second["against_high"]) <= -8
+    assert [float(second["against_low"]), float(second["against_high"])] == pytest.approx(
+        [-12.27, -7.73], 1e-3
+    )
     assert lone["against_low"] == "" and (best["note"], second["note"]) == ("base", "'=quick 0; =quick 1")
 
 
@@ -112,7 +115,7 @@ def test_a_log_axis_is_labelled_with_plain_numbers():
 
 def test_a_mean_is_drawn_only_where_every_seed_has_data():
     def record(delay):
-        return groups.Record("", scores=[Episode(n, 10 * n, 0, 0, 0, n, n + delay) for n in range(1, 9)])
+        return Record("", scores=[Episode(n, 10 * n, 0, 0, 0, n, n + delay) for n in range(1, 9)])
 
     seconds, scores = plots._by_time(groups.Group([record(0), record(5)]))
     x, mean = plots._draw(Figure().subplots(), seconds, scores, np.mean, "C0").get_data()

@@ -133,7 +133,7 @@ def test_an_output_overwrites_neither_a_run_nor_a_strangers_report(run, tmp_path
     with pytest.raises(UserError, match="belongs to a run"):
         command(f"run_dir={run.path}", f"report={run.path / 'summary.json'}", module="sb3_control.enjoy")
     (tmp_path / "report.html").write_text("my thesis")
-    with pytest.raises(UserError, match="not from an earlier comparison"):
+    with pytest.raises(UserError, match="did not write it"):
         command(f"runs={run.path}", f"out={tmp_path}", module="sb3_control.compare")
 
 

@@ -2,6 +2,7 @@ import pytest
 import wandb
 
 from sb3_control import dashboard
+from sb3_control.tracking import workspace
 from tests.helpers import ALGOS, tiny, train_run
 from tests.wandb_file import logged
 
@@ -33,9 +34,9 @@ def test_every_panel_of_the_dashboard_shows_something_that_we_log(trained, tmp_p
     for panel in panels:
         metrics = [*getattr(panel, "y", []), *getattr(panel, "metrics", []), getattr(panel, "x", "env_steps")]
         assert {getattr(metric, "name", metric) for metric in metrics} <= known
-    assert dashboard.OUTCOME in known and "algorithm" in sessions[0].config
+    assert workspace.OUTCOME in known and "algorithm" in sessions[0].config
     assert all(
-        key == "seed" or key.removeprefix("algo.") in sessions[0].config["algo"] for key in dashboard.SWEPT
+        key == "seed" or key.removeprefix("algo.") in sessions[0].config["algo"] for key in workspace.SWEPT
     )
 
 

@@ -149,7 +149,7 @@ def test_an_outage_from_the_middle_on_loses_nothing(server, tmp_path, capsys, re
 
 def test_a_sweeps_agent_gives_every_kind_of_value_and_its_run_resumes(server, tmp_path):
     drawn = {"algo.target_kl": None, "algo.learning_rate": 1e-5, "algo.n_epochs": 2, "normalize.obs": False}
-    drawn |= {"algo.policy_kwargs.net_arch": {"pi": [8], "vf": [8, 8]}, "net.critic_arch": [4, 4]}
+    drawn |= {"algo.policy_kwargs.net_arch": {"pi": [8], "vf": [8, 8]}, "eval.every": None}
     drawn |= {"net.activation": "elu", "init_from": None, "wandb.tags": ["a b", "c"], "env.name": "my arms"}
     fixed = [
         *tiny("ppo"),

@@ -46,7 +46,7 @@ def test_a_player_follows_it_and_resumes_where_it_was(tmp_path, protocol):
     curriculum = "env.curriculum=[{goal_size:9,until:5},{goal_size:8,until:6},{goal_size:7}]"
     settings = in_player(tmp_path, "a2c", protocol, lives=[5] * 10)
     run = train_run(tmp_path / "run", *settings, curriculum, "episodes=3")
-    assert stages(fit(f"resume={run.path}", "episodes=5")) == [1, 2, 2, 2, 2]
+    assert stages(fit(f"resume={run.path}", "episodes=5", "trust=true")) == [1, 2, 2, 2, 2]
     first, last = ((run.path / name).read_text() for name in ("player.1.log", "player.log"))
     assert 0 < first.index('"goal_size": 9') < first.index('"goal_size": 8')
     assert '"goal_size": 8' in last and '"goal_size": 9' not in last

@@ -29,7 +29,7 @@ def toy(algo, kind="plain", task="Kinds"):
 def whole_and_resumed(folder, *overrides):
     whole = train_run(folder / "whole", *overrides, "episodes=6")
     train_run(folder / "parts", *overrides, "episodes=3")
-    resumed = fit(f"resume={folder / 'parts'}", "episodes=6")
+    resumed = fit(f"resume={folder / 'parts'}", "episodes=6", "trust=true")
     assert timeless(resumed) == timeless(whole) and same_weights(resumed, whole)
     assert resumed.info() == whole.info()
     return whole

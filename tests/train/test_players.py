@@ -35,7 +35,7 @@ def transitions(run):
 def test_agents_that_decide_apart_are_never_mixed(tmp_path, capsys, algo, agents, more):
     settings = [
         *in_player(tmp_path, algo, agents=agents),
-        "algo.buffer_size=3000",
+        "algo.buffer_size=30000",
         "normalize.obs=false",
         *more,
     ]
@@ -66,7 +66,7 @@ def test_such_a_run_resumes_plays_and_warns_when_it_has_no_room(tmp_path, capsys
     run = train_run(tmp_path / "run", *settings, "episodes=2", "normalize.obs=true")
     follow(capsys.readouterr().out, "Next: ", "episodes=1", "render=false")
     assert "episode 1  score 9.75 (4.00 to 16.00)" in capsys.readouterr().out
-    run = fit(f"resume={run.path}", "episodes=4")
+    run = fit(f"resume={run.path}", "episodes=4", settings[-1])
     assert run.meta["num_agents"] == 4 and len(run.scores()) == 4
     assert run.policy("last")["normalizer"]["obs"]["count"] < 1.5 * run.summary["env_steps"] + 10
     train_run(tmp_path / "tight", *settings, "episodes=2", "env.num_agents=2")

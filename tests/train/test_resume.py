@@ -179,7 +179,7 @@ def test_on_a_player_the_cut_episode_starts_again(tmp_path, monkeypatch):
         "env.goal_size=null",
     ]
     stop_at(24, monkeypatch, *tiny(), *task, "episodes=4", f"hydra.run.dir={tmp_path / 'run'}")
-    command(f"resume={tmp_path / 'run'}")
+    command(f"resume={tmp_path / 'run'}", "trust=true")
     assert [(row.score, row.env_steps) for row in Run(tmp_path / "run").scores()] == [
         (10, n) for n in (30, 60, 102, 132)
     ]

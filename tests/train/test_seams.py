@@ -73,7 +73,7 @@ def test_every_seam_goes_through_resume_enjoy_and_export(tmp_path, capsys, algo)
     command(*algo, *ALL_SEAMS, "episodes=3", f"hydra.run.dir={tmp_path / 'cut'}")
     assert f"run_dir={tmp_path / 'cut'} trust=true" in capsys.readouterr().out
     first = open_run(tmp_path / "cut").policy("last")["weights"]
-    cut = fit(f"resume={tmp_path / 'cut'}", "episodes=6")
+    cut = fit(f"resume={tmp_path / 'cut'}", "episodes=6", "trust=true")
     assert timeless(cut) == timeless(whole) and same_weights(cut, whole)
     assert (plugins.CALLS[-1].total, plugins.CALLS[-1].n_calls) == (counted.total, counted.n_calls)
     learnt = {name for name, weight in cut.policy("last")["weights"].items() if not weight.equal(first[name])}
@@ -112,7 +112,7 @@ def test_shaping_changes_what_is_learnt_from_and_no_score(tmp_path, backend):
     assert timeless(shaped) == timeless(plain) and shaped.summary["features"] == "raw"
     rewards = [np.load(run.checkpoints()[0] / "replay.npz")["rewards"] for run in (plain, shaped)]
     np.testing.assert_allclose(rewards[1] - rewards[0], 100 * plain.config()["reward_scale"], rtol=1e-5)
-    assert timeless(fit(f"resume={shaped.path}", "episodes=3"))[:2] == timeless(plain)
+    assert timeless(fit(f"resume={shaped.path}", "episodes=3", "trust=true"))[:2] == timeless(plain)
 
 
 def test_evaluation_keeps_the_runs_wrappers_and_the_tasks_scores(tmp_path):

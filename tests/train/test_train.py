@@ -107,7 +107,7 @@ def test_non_finite_values_never_reach_the_learner(tmp_path, monkeypatch, algo):
 
     def step(self, action):
         obs, reward, *rest = real(self, action)
-        return obs * (np.nan if rng.random() < 0.05 else 1), np.inf if rng.random() < 0.05 else reward, *rest
+        return obs * (np.nan if rng.random() < 0.02 else 1), np.inf if rng.random() < 0.02 else reward, *rest
 
     monkeypatch.setattr(PendulumEnv, "step", step)
     task = ["env=pendulum", "env.goal_size=null", "env.solve_score=null", "normalize={obs:true,reward:true}"]

@@ -45,7 +45,7 @@ class Shaped(SceneWrapper):
         self.observation_space, self.action_space = self.layout.observation_space, self.layout.action_space
 
     def _keep_task_reward(self, inner: Step) -> None:
-        self.details = replace(self.scene.details, task_reward=self.scene.scored(inner).reward)
+        self.details = replace(self.scene.details, task_reward=self.scene.task_reward(inner))
 
     def _observations(self, given: Iterable[object]) -> Floats:
         """From each agent's observation as the wrapper gives it."""

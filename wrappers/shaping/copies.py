@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import flatten
 
 from ..contract import Contract, GymEnv
 from ..gym_scene import GymScene
@@ -13,14 +14,27 @@ from ..scene import Array, Floats, Info, SceneError, State, Step
 from .base import Factory, apply, name_of
 
 
-class _Tally(gymnasium.RewardWrapper[Floats, Floats]):
-    """Sums the task's own rewards, however many of its steps a wrapper takes for one."""
+class _Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Follows the task beneath the wrappers, however many of its steps they take for one."""
 
     total = 0.0
+    """Of the rewards since the last ``take``."""
+    life_return = 0.0
+    obs: object = None
 
-    def reward(self, reward: SupportsFloat) -> SupportsFloat:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        self.obs, info = self.env.reset(seed=seed, options=options)
+        self.life_return = 0.0
+        return self.obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
+        self.obs, reward, terminated, truncated, info = self.env.step(action)
         self.total += float(reward)
-        return reward
+        self.life_return += float(reward)
+        return self.obs, reward, terminated, truncated, info
+
+    def outcome(self) -> Array:
+        return np.append(np.asarray(flatten(self.observation_space, self.obs), float), self.life_return)
 
     def take(self) -> float:
         total, self.total = self.total, 0.0
@@ -28,9 +42,7 @@ class _Tally(gymnasium.RewardWrapper[Floats, Floats]):
 
 
 class WrappedGymScene(GymScene):
-    def __init__(
-        self, env_id: str, num_agents: int, factories: Sequence[Factory], /, **kwargs: object
-    ) -> None:
+    def __init__(self, env_id: str, num_agents: int, factories: Sequence[Factory], /, **kwargs: Any) -> None:
         self._factories = factories
         self._tallies: list[_Tally] = []
         self._layers: list[list[object]] = [[] for _ in factories]
@@ -59,6 +71,9 @@ class WrappedGymScene(GymScene):
         step = super().step(actions)
         self.details = replace(self.details, task_reward=self._earned)
         return step
+
+    def _outcomes(self) -> list[Array]:
+        return [tally.outcome() for tally in self._tallies]
 
     def set_state(self, state: State) -> None:
         self._earned = np.zeros(self.num_agents)

@@ -9,9 +9,9 @@ import enum
 from collections import deque
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
-from gymnasium.wrappers.utils import RunningMeanStd
 
 from ..scene import Scene, State
 
@@ -35,12 +35,28 @@ def freeze_wrappers(scene: Scene) -> None:
                 wrapper.update_running_mean = False
 
 
+def attributes_of(scene: Scene) -> dict[str, str]:
+    """A trace of what the user's task and wrappers hold, to tell whether a resume has brought it back.
+
+    Of a number it has the value, and of a collection the size.
+    """
+    owners = [scene.owners("unwrapped")[0], *(copies[0] for copies in scene.gym_wrappers())]
+    owners[0] = getattr(owners[0], "unwrapped", None) if scene.backend == "gymnasium" else None
+    return {
+        f"{type(owner).__name__}.{name}": repr(value if isinstance(value, int | float) else len(value))
+        for owner in owners
+        if not (type(owner).__module__.startswith("gymnasium.") or hasattr(owner, "set_state"))
+        for name, value in getattr(owner, "__dict__", {}).items()
+        if isinstance(value, int | float | dict | list | set)
+    }
+
+
 def _state_of(wrapper: object) -> State:
     if hasattr(wrapper, "get_state"):
         return copy.deepcopy(dict(wrapper.get_state()))
     state: State = {}
     for name, value in wrapper.__dict__.items():
-        if isinstance(value, RunningMeanStd):
+        if _is_moments(value):
             state[name] = {"mean": value.mean, "var": value.var, "count": value.count}
         elif isinstance(value, np.random.Generator):
             state[name] = value.bit_generator.state
@@ -56,13 +72,18 @@ def _restore(wrapper: object, state: State) -> None:
         wrapper.set_state(state)
         return
     for name, value in state.items():
-        present = getattr(wrapper, name, None)
-        if isinstance(present, RunningMeanStd):
+        present: Any = getattr(wrapper, name, None)
+        if _is_moments(present):
             present.mean, present.var, present.count = value["mean"], value["var"], value["count"]
         elif isinstance(present, np.random.Generator):
             present.bit_generator.state = value
         else:
             setattr(wrapper, name, deque(value, present.maxlen) if isinstance(present, deque) else value)
+
+
+def _is_moments(value: object) -> bool:
+    """Gymnasium's ``RunningMeanStd``, SB3's, or the like."""
+    return all(_is_numeric(getattr(value, name, None)) for name in ("mean", "var", "count"))
 
 
 def _is_numeric(value: object) -> bool:

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ..scene import Array, Floats, SceneError, Step, drawn, has_ranges
+from ..scene import Array, Floats, PlayerQuit, SceneError, Step, drawn, has_ranges
 from .api4_messages import CONTINUOUS, EXTERNAL, OK, RESET, Message, Proto
 from .channel import Channel, PlayerLost
 from .conversation import Conversation, Report, floats, malformed
@@ -49,8 +49,8 @@ class Api4Session(Conversation):
 
     def wish(self, wishes: Wishes) -> None:
         self.check(wishes)
-        if wishes.num_areas > 1 or wishes.group_reward or wishes.side_channels:
-            raise SceneError("An API-4 player knows no env.num_areas, env.group_reward or env.side_channels.")
+        if wishes.num_areas > 1 or wishes.side_channels:
+            raise SceneError("An API-4 player knows no env.num_areas or env.side_channels.")
         self._fast = wishes.time_scale is None or wishes.time_scale > 1
         if wishes.time_scale not in (None, 1):
             self.warn_once(f"API-4 has two speeds only; it runs {'fast' if self._fast else 'in real time'}.")
@@ -126,5 +126,5 @@ def parse(report: bytes) -> Proto:
     except DecodeError as error:
         raise PlayerLost("The player sent a malformed message.") from error
     if message.header.status != OK:
-        raise PlayerLost(f"The player quit, with status {message.header.status}.")
+        raise PlayerQuit(f"The player quit, with status {message.header.status}.")
     return message

@@ -13,6 +13,7 @@ from typing import cast
 
 import grpc
 
+from ..scene import PlayerLost as PlayerLost
 from ..scene import SceneError
 
 HOST = "127.0.0.1"
@@ -23,10 +24,6 @@ SERVICES = {
 MAX_MESSAGE_BYTES = 32 * 2**20
 GOODBYE = bytes([0x0A, 0x03, 0x08, 0x90, 0x03])  # a header with status 400, in both protocols
 _POLL_SECONDS = 0.05
-
-
-class PlayerLost(SceneError):
-    """The player exited, fell silent or sent nonsense. A fresh one may do better."""
 
 
 class _Worker:

@@ -12,7 +12,7 @@ from importlib import import_module
 
 from google.protobuf.message import DecodeError
 
-from ..scene import Array, SceneError
+from ..scene import Array, PlayerQuit, SceneError
 from .api4_messages import Proto
 from .behavior import Behavior
 from .channel import Channel, PlayerLost
@@ -63,7 +63,7 @@ class MlagentsSession(Conversation):
         with _malformed():
             message = self._message.FromString(report)
         if message.header.status != OK:
-            raise PlayerLost(f"The player quit, with status {message.header.status}.")
+            raise PlayerQuit(f"The player quit, with status {message.header.status}.")
         return message.unity_output
 
     def _command(self, **fields: int) -> Proto:
@@ -128,9 +128,7 @@ class MlagentsSession(Conversation):
     def _report(self, rows: list[Proto]) -> Report:
         behavior, shared = self._behaviors[self._name], self.wishes.group_reward
         if not shared and any(row.group_reward for row in rows):
-            self.warn_once(
-                "The player pays group rewards, which are left out. env.group_reward=true adds them."
-            )
+            self.warn_once("The player pays group rewards, which env.group_reward=false leaves out.")
         return Report(
             behavior.endings([row for row in rows if row.done], shared),
             behavior.decisions(asking, shared) if (asking := _asking(rows)) else None,

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..masks import permitted
-from ..scene import Details, Flags, Floats, Parameters, SceneError, Step, Turns
+from ..scene import Details, EditorStopped, Flags, Floats, Parameters, PlayerQuit, SceneError, Step, Turns
 from .api4 import Api4Session
 from .census import Census
 from .channel import SERVICES, Channel, PlayerLost
@@ -63,7 +63,7 @@ class UnityScene(Remote):
         port: int | None = None,
         log_file: str | Path | None = None,
         num_areas: int = 1,
-        group_reward: bool = False,
+        group_reward: bool = True,
         side_channels: Sequence[Callable[[], object]] = (),
         statistics: Statistics | None = None,
         apart: bool = False,
@@ -149,7 +149,10 @@ class UnityScene(Remote):
         return PlayerLost(f"{error} Its log: {self.log_file}." if self.executable else str(error))
 
     def _recover(self, error: PlayerLost) -> None:
+        is_stopped = isinstance(error, PlayerQuit) and not self.executable
         error = self._fail(error)
+        if is_stopped:
+            raise EditorStopped("The Editor has left Play mode.")
         shape = self._wishes.room or len(self._obs), self._obs.shape[1]
         while self.restarts < self.max_restarts:
             self.restarts, self._seed = (

@@ -17,7 +17,7 @@ class Wishes:
     reset_parameters: Parameters
     time_scale: float | None
     num_areas: int = 1
-    group_reward: bool = False
+    group_reward: bool = True
     side_channels: Sequence[Callable[[], object]] = ()
     """Each makes a ``SideChannel`` of ``mlagents-envs``."""
     statistics: Statistics = field(default_factory=Statistics, compare=False)

@@ -1,56 +1,15 @@
-"""Lives, episodes and the solve rule."""
+"""A run's episodes, and the scores that rest on them."""
 
 from array import array
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
 from math import fsum, inf
-from typing import NamedTuple
 
 import numpy as np
 
-from .wrappers import Array, Flags, Scene, State, Step
-
-LONG_LIFE, ENDLESS_LIFE = 10_000, 100_000
-"""Steps without an episode, in a task of no known limit: for a warning, and for an evaluation to give up."""
-
-
-class Episode(NamedTuple):
-    """Episode k is every agent's k-th life. This is a row of ``scores.csv``."""
-
-    episode: int
-    score: float
-    min: float
-    max: float
-    window_mean: float
-    env_steps: int
-    wall_seconds: float
-
-    def metrics(self) -> dict[str, float]:
-        """Under the names that trackers show."""
-        return {
-            "env_steps": self.env_steps,
-            "episode": self.episode,
-            "score/mean": self.score,
-            "score/min": self.min,
-            "score/max": self.max,
-            "score/window_mean": self.window_mean,
-            "time/wall_seconds": self.wall_seconds,
-        }
-
-
-def no_end_yet(steps: int) -> str:
-    return (
-        f"No episode has ended in {steps:,} steps. If the task never ends one, set env.max_episode_steps=N."
-    )
-
-
-def reaches(score: float, threshold: float | None) -> bool:
-    # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
-    return threshold is not None and score >= threshold - 1e-9
-
-
-def solves(row: Episode, threshold: float | None, window: int, easier: float = 0) -> bool:
-    return row.episode >= easier + window and reaches(row.window_mean, threshold)
+from ..wrappers import Array, Flags, Scene, State, Step
+from .episode import Episode, reaches, solves
+from .sampler import Figures, Life, LifeSampler
 
 
 class Scoreboard:
@@ -71,37 +30,65 @@ class Scoreboard:
         self.first_at_threshold: int | None = None
         self.success_rate: float | None = None
         """Of the episode reported last, if its task tells."""
-        self.returns = np.zeros(num_agents)
-        """Of the lives under way."""
+        self.lives = LifeSampler(num_agents)
         self.recent: deque[float] = deque(maxlen=recent_lives or max(num_agents, 10))
-        """The returns of the lives that ended last, whichever episode they belong to."""
-        self._waiting: list[deque[float]] = [deque() for _ in range(num_agents)]
+        """The returns of the last lives that went into episodes."""
+        self._recent_scores: deque[float] = deque(maxlen=self.recent.maxlen)
+        """As ``recent``, but a life of an uneven episode stands for that episode's score."""
+        self._info: dict[int, Figures] = {}
+        """The mean figures of each episode's lives, until they are taken."""
         self._packed = array("d")
         """``episodes`` as a checkpoint holds them, lest each checkpoint convert them all."""
 
-    def follow(self, scene: Scene, step: Step, env_steps: int, seconds: float) -> bool:
-        """``record`` a scene's latest step, but for the lives that it made void."""
-        reward, done, turns = step.reward, step.done, scene.turns()
-        if (lost := scene.lost(step)) is not None:
-            self.returns[lost] = 0
-            reward, done = np.where(lost, 0.0, reward), done & ~lost
-        return self.record(reward, done, env_steps, seconds, None if turns is None else turns.vacant)
+    def follow(
+        self,
+        scene: Scene,
+        step: Step,
+        env_steps: int,
+        seconds: float,
+        figures: Mapping[int, Figures] | None = None,
+    ) -> bool:
+        """``record`` a step as ``scene.scored`` gives it."""
+        turns = scene.turns()
+        vacant = None if turns is None else turns.vacant
+        return self.record(step.reward, step.done, env_steps, seconds, vacant, scene.cut(step), figures)
 
     def record(
-        self, reward: Array, done: Flags, env_steps: int, seconds: float, vacant: Flags | None = None
+        self,
+        reward: Array,
+        done: Flags,
+        env_steps: int,
+        seconds: float,
+        vacant: Flags | None = None,
+        cut: Flags | None = None,
+        figures: Mapping[int, Figures] | None = None,
     ) -> bool:
-        """Take one step's raw rewards. Return whether a life ended. No episode waits for a vacant row."""
-        self.returns += reward
-        if not np.count_nonzero(done):
-            return False
-        for agent in np.flatnonzero(done):
-            self._waiting[agent].append(float(self.returns[agent]))
-            self.recent.append(float(self.returns[agent]))
-        self.returns[done] = 0
-        present = range(len(done)) if vacant is None else np.flatnonzero(~vacant).tolist()
-        while any(self._waiting) and all(self._waiting[agent] for agent in present):
-            self._add_episode([lives.popleft() for lives in self._waiting if lives], env_steps, seconds)
-        return True
+        """Take one step, as ``LifeSampler.record`` does. Return whether it completed an episode."""
+        lives = self.lives.record(reward, done, vacant, cut, figures or {})
+        if lives:
+            self._add_episode([life.score for life in lives], env_steps, seconds)
+            self._add_recent(lives)
+            self._add_info(lives)
+        return bool(lives)
+
+    def _add_recent(self, lives: list[Life]) -> None:
+        """The oldest episode counts in part. Among uneven lives, a part would favour some agents."""
+        scores = [life.score for life in lives]
+        ended_together = len({life.ended for life in lives}) == 1
+        self.recent.extend(scores)
+        self._recent_scores.extend(scores if ended_together else [_mean(scores)] * len(scores))
+
+    def _add_info(self, lives: list[Life]) -> None:
+        values = defaultdict(list)
+        for life in lives:
+            for name, value in life.figures.items():
+                values[name].append(value)
+        if values:
+            self._info[len(self.episodes)] = {name: sum(each) / len(each) for name, each in values.items()}
+
+    def take_info(self, episode: int) -> Figures:
+        """Each figure's mean over those of the episode's lives that gave it."""
+        return {name: mean for name, mean in self._info.pop(episode, {}).items() if np.isfinite(mean)}
 
     def _add_episode(self, lives: list[float], env_steps: int, seconds: float) -> None:
         score, number = _mean(lives), len(self.episodes) + 1
@@ -119,20 +106,22 @@ class Scoreboard:
     def change_task(self) -> None:
         """Forget the lives that no episode holds yet, and which were recent."""
         self.recent.clear()
-        for lives in self._waiting:
-            lives.clear()
-
-    def episode_of(self, agent: int) -> int:
-        """The one that this agent's present life belongs to."""
-        return len(self.episodes) + len(self._waiting[agent]) + 1
+        self._recent_scores.clear()
+        self.lives.forget_waiting()
 
     def drop_lives(self) -> None:
-        """Forget the lives under way, which were cut."""
-        self.returns[:] = 0
+        """Forget the lives under way, as when the scene was reset."""
+        self.lives.restart()
 
     @property
     def recent_mean(self) -> float | None:
-        return _mean(self.recent) if self.recent else None
+        """How agents do now. The best policy, the plateau and the curriculum go by it."""
+        return _mean(self._recent_scores) if self._recent_scores else None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether ``recent_mean`` rests on as many lives as it should."""
+        return len(self.recent) == self.recent.maxlen
 
     def figures(self, count: int) -> dict[str, float | None]:
         """The solve figures of the first ``count`` episodes."""
@@ -163,9 +152,10 @@ class Scoreboard:
         return {
             "episodes": np.array(self._packed).reshape(-1, columns),
             "solved_episode": self.solved_episode,
-            "returns": self.returns.tolist(),
             "recent": list(self.recent),
-            "waiting": [list(lives) for lives in self._waiting],
+            "recent_scores": list(self._recent_scores),
+            "info": self._info,
+            "lives": self.lives.get_state(),
         }
 
     def set_state(self, state: State) -> None:
@@ -174,9 +164,10 @@ class Scoreboard:
         self._packed = array("d")
         self.solved_episode = state["solved_episode"]
         self.first_at_threshold = next((row.episode for row in self.episodes if self._reaches(row)), None)
-        self.returns = np.array(state["returns"])
         self.recent = deque(state["recent"], self.recent.maxlen)
-        self._waiting = [deque(lives) for lives in state["waiting"]]
+        self._recent_scores = deque(state["recent_scores"], self.recent.maxlen)
+        self._info = dict(state["info"])
+        self.lives.set_state(state["lives"])
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -1,0 +1,105 @@
+"""One run in a comparison."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+from ..config.schema import DEFAULT_EPISODES
+from ..config.tree import Tree, within
+from ..runs.findings import Finding
+from ..runs.score_file import LARGEST
+from ..scoring import Episode
+
+FINAL_EPISODES = 10
+"""The most episodes in a final score, which is the mean of a run's last tenth."""
+_INCIDENTAL = (
+    *("seed", "resume", "trust", "console", "tensorboard", "checkpoint", "wandb", "threads", "device"),
+    *("recipe", "env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
+    *("note", "eval"),
+)
+
+
+@dataclass
+class Record:
+    """What could be read of one run."""
+
+    name: str
+    status: str = "unreadable"
+    note: str = ""
+    config: Tree = field(default_factory=dict)
+    """By dotted key, and without secrets or the user's paths."""
+    task: str = ""
+    """Equal for runs whose scores measure the same thing."""
+    easier: int = 0
+    """How many of its first episodes were of a curriculum's easier stages."""
+    non_finite: str = ""
+    """A sentence on the lives that had a non-finite value, if any had."""
+    left_out: str = ""
+    """Why it does not go into its group's figures."""
+    labels: tuple[str, str, str, str] = ("?", "?", "?", "?")
+    """Task, algorithm, backend and features."""
+    scores: list[Episode] = field(default_factory=list)
+    steps_taken: float = 0
+    """Also those after its last episode."""
+    network: str = ""
+    first: Episode | None = None
+    solved: Episode | None = None
+    faults: list[str] = field(default_factory=list)
+    path: Path | None = None
+    evaluations: list[dict[str, float]] = field(default_factory=list)
+    findings: list[Finding] | None = None
+    """None if the run was not diagnosed."""
+
+    source: str = ""
+    """The run that ``init_from`` named, in full. It is never shown."""
+
+    @property
+    def remark(self) -> str:
+        """The user's own ``note=``."""
+        return str(self.config.get("note") or "")
+
+    @property
+    def threshold(self) -> float | None:
+        value = self.config.get("env.solve_score")
+        return value if isinstance(value, int | float) and abs(value) < LARGEST else None
+
+    @property
+    def final_score(self) -> float | None:
+        rows = self.scores[self.easier :]
+        count = min(max(len(rows) // 10, 1), FINAL_EPISODES)
+        return fmean(row.score for row in rows[-count:]) if rows else None
+
+    @property
+    def env_steps(self) -> int:
+        return self.scores[-1].env_steps if self.scores else 0
+
+    @property
+    def budget(self) -> tuple[float, float]:
+        """In episodes and in env steps."""
+        episodes, steps = self.config.get("episodes"), self.config.get("max_env_steps")
+        episodes = episodes or (None if steps else DEFAULT_EPISODES)
+        return _limit(episodes), _limit(steps)
+
+    @property
+    def has_reached_its_end(self) -> bool:
+        """It has spent its budget, or has stopped because it solved its task."""
+        episodes, steps = self.budget
+        is_solved = self.solved is not None and self.config.get("stop_on_solve") is not False
+        return is_solved or len(self.scores) >= episodes or max(self.env_steps, self.steps_taken) >= steps
+
+    @property
+    def settings(self) -> dict[str, str]:
+        ignored = (*_INCIDENTAL, "env.executable") if self.config.get("env.id") else _INCIDENTAL
+        return {key: show(value) for key, value in self.config.items() if not within(key, ignored)}
+
+
+def _limit(value: object) -> float:
+    return value if isinstance(value, int | float) else math.inf
+
+
+def show(value: object) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:  # 10 and 10.0 are one setting
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)

@@ -1,0 +1,37 @@
+"""What a run's scores are scores of."""
+
+import contextlib
+
+from ..config.schema import Env
+from ..config.secrets import is_secret
+from ..config.tree import Tree, flatten, validate
+from ..errors import UserError
+from .record import show
+
+_OF_ANY_TASK = {"id", "kwargs", "max_episode_steps", "behavior"}
+_OF_AN_UNKNOWN_PLAYER = {"executable", "editor", "group_reward", "side_channels"}
+
+
+def task_of(config: Tree, meta: Tree) -> str:
+    """Equal for two runs of the same task. Their number of agents, and how they learn, may differ."""
+    try:
+        env = validate(Env, config.get("env", {}))
+    except UserError:
+        return show(config.get("env"))
+    facts = env.model_dump(include=_OF_ANY_TASK if env.id else _OF_ANY_TASK | _OF_AN_UNKNOWN_PLAYER)
+    facts["parameters"] = dict(env.stages[-1])
+    facts["limits"] = [code.model_dump() for code in env.wrappers if "TimeLimit" in code.target]
+    facts["variables"] = meta.get("variables", {})
+    known = flatten(facts).items()
+    return show(
+        sorted((key, show(value)) for key, value in known if value is not None and not is_secret(key))
+    )
+
+
+def easier_episodes(config: Tree, info: list[dict[str, float]], episodes: int) -> int:
+    """How many of a run's first episodes were of a curriculum's easier stages."""
+    with contextlib.suppress(UserError):
+        last = len(validate(Env, config.get("env", {})).stages)
+        own = (int(row["episode"]) - 1 for row in info if row.get("curriculum/stage") == last)
+        return min(own, default=episodes) if last > 1 else 0
+    return 0

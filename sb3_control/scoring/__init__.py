@@ -1,0 +1,6 @@
+"""How agents do now: which of their lives count, the episodes that those make, and the solve rule."""
+
+from .board import Scoreboard
+from .episode import ENDLESS_LIFE, LONG_LIFE, Episode, no_end_yet, reaches, solves
+
+__all__ = ["ENDLESS_LIFE", "LONG_LIFE", "Episode", "Scoreboard", "no_end_yet", "reaches", "solves"]

@@ -1,0 +1,45 @@
+"""An episode, and the solve rule."""
+
+from typing import NamedTuple
+
+LONG_LIFE, ENDLESS_LIFE = 10_000, 100_000
+"""Steps without an episode, in a task of no known limit: for a warning, and for an evaluation to give up."""
+
+
+class Episode(NamedTuple):
+    """One life of every agent. This is a row of ``scores.csv``."""
+
+    episode: int
+    score: float
+    min: float
+    max: float
+    window_mean: float
+    env_steps: int
+    wall_seconds: float
+
+    def metrics(self) -> dict[str, float]:
+        """Under the names that trackers show."""
+        return {
+            "env_steps": self.env_steps,
+            "episode": self.episode,
+            "score/mean": self.score,
+            "score/min": self.min,
+            "score/max": self.max,
+            "score/window_mean": self.window_mean,
+            "time/wall_seconds": self.wall_seconds,
+        }
+
+
+def no_end_yet(steps: int) -> str:
+    return (
+        f"No episode has ended in {steps:,} steps. If the task never ends one, set env.max_episode_steps=N."
+    )
+
+
+def reaches(score: float, threshold: float | None) -> bool:
+    # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
+    return threshold is not None and score >= threshold - 1e-9
+
+
+def solves(row: Episode, threshold: float | None, window: int, easier: float = 0) -> bool:
+    return row.episode >= easier + window and reaches(row.window_mean, threshold)

@@ -1,0 +1,111 @@
+"""What b554206 wrote. ``pin_b554206.py`` made the fixtures with its code."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import yaml
+from stable_baselines3 import PPO
+
+from sb3_control import diagnose_run, fit, load_policy, open_run
+from sb3_control.agents.classes import algorithm_class
+from sb3_control.runs.state import load_state, save_state
+from tests.helpers import ROOT, command, contents
+from tests.release import pin_b554206 as pin
+
+RELEASE = ROOT / "tests/fixtures/release_b554206"
+UNEVEN = ("ppo_uneven", "ppo_masks")
+same_python = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="A zip holds its Python's bytecode")
+
+
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda name: shutil.copytree(RELEASE / name, tmp_path / name)
+
+
+def pinned(name):
+    return np.load(RELEASE / f"{name}.npz")
+
+
+@pytest.mark.parametrize("name", pin.RUNS)
+def test_a_run_opens_unchanged_and_it_and_its_exports_act_the_same(tmp_path, name):
+    before, run = contents(RELEASE / name), open_run(RELEASE / name)
+    command(f"run_dir={run.path}", f"out={tmp_path}/new.onnx", "trust=true", module="sb3_control.export")
+    for source in (run, tmp_path / "new.onnx", *RELEASE.glob(f"{name}.*onnx")):
+        actions = load_policy(source, trust=True)(pinned(name)["obs"])
+        np.testing.assert_allclose(actions, pinned(name)["actions"], atol=1e-5)
+    assert len(run.scores()) == 3 and run.metrics() and not diagnose_run(run).findings
+    assert contents(run.path) == before
+
+
+@same_python
+@pytest.mark.parametrize("name", pin.RUNS)
+def test_an_exported_zip_acts_the_same_and_sb3_loads_it(name):
+    policy = load_policy(RELEASE / f"{name}.zip", trust=True)
+    np.testing.assert_allclose(policy(pinned(name)["obs"]), pinned(name)["actions"], atol=1e-5)
+    model = algorithm_class(open_run(RELEASE / name).checked_config()).load(RELEASE / f"{name}.zip")
+    assert model.action_space.contains(model.predict(np.ones(model.observation_space.shape))[0])
+
+
+@same_python
+def test_sb3_loads_the_zip_of_its_checkpoint_callback():
+    actions, _ = PPO.load(RELEASE / "callback.zip").predict(pinned("callback")["obs"], deterministic=True)
+    np.testing.assert_allclose(actions, pinned("callback")["actions"], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", pin.RUNS)
+def test_a_run_resumes_to_the_same_weights(copy, tmp_path, capsys, name):
+    before, expected = open_run(copy(name)), pinned(name)
+    rows = before.scores()
+    pin.write_player(tmp_path)
+    budget = ["episodes=99", f"max_env_steps={pin.MORE_STEPS}"]
+    run = fit(f"resume={name}", *budget, "callbacks=[]", "trust=true")
+    actions = load_policy(run, checkpoint="last", trust=True)(expected["obs"])
+    np.testing.assert_allclose(actions, expected["later_actions"], atol=1e-3)
+    assert run.scores()[:3] == rows and len(run.scores()) > 4 and "Warning" not in capsys.readouterr().out
+    if name not in UNEVEN:  # whose episodes now hold other lives
+        np.testing.assert_allclose([row.score for row in run.scores()], expected["scores"], atol=1e-3)
+        np.testing.assert_allclose([row["mean"] for row in run.evaluations()], expected["evaluations"], 1e-3)
+    assert run.config()["env"]["group_reward"] == (name != "ppo_masks")
+
+
+def test_a_sweep_goes_on_and_is_compared_with_a_new_seed(copy, capsys):
+    sweep = copy("sweep")
+    rows = open_run(sweep / "algo-ppo_seed-1").scores()
+    command(*[word.replace("seed=1,2", "seed=1,2,3") for word in pin.SWEEP], "episodes=3")
+    assert capsys.readouterr().out.count("Resuming") == 2
+    assert open_run(sweep / "algo-ppo_seed-1").scores()[:2] == rows
+    command("runs=sweep", "episodes=0", module="sb3_control.compare")
+    assert "on 3 seeds" in (sweep / "comparison/report.md").read_text()
+
+
+def test_a_study_takes_more_trials(copy, capsys):
+    study = copy("study")
+    command(*pin.STUDY, "trials=1", module="sb3_control.tune")
+    assert "trial 2" in capsys.readouterr().out and len((study / "trials.csv").read_text().splitlines()) == 4
+
+
+def test_a_best_policy_that_the_shortest_lives_chose_loses_its_score(copy):
+    path = open_run(copy("ppo_uneven")).checkpoints()[0] / "state.pt"
+    state = load_state(path)
+    state["scores"]["best"] |= {"score": 1.0, "env_steps": 6, "settled": True}
+    save_state(path, state)
+    assert fit("resume=ppo_uneven", "episodes=4", "trust=true").summary["best_score"] < 0
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        ({"id": "Pendulum-v1"}, {"max_episode_steps": 200}),
+        ({"id": "sb3_control/Reacher-v0"}, {"max_episode_steps": 1001}),
+        ({"id": "theirs:Task-v0"}, {"kwargs": {"speed": 0.2, "max_episode_steps": None}}),
+    ],
+)
+def test_a_limit_that_had_no_effect_still_has_none(copy, env, expected):
+    path = copy("sac_dict") / "config.yaml"
+    config = yaml.safe_load(path.read_text())
+    config["env"] |= env | {"max_episode_steps": 5000}
+    path.write_text(yaml.safe_dump(config))
+    assert expected.items() <= open_run("sac_dict").config()["env"].items()

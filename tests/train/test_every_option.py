@@ -1,0 +1,347 @@
+"""Every option is honoured or refused, on every backend and however a run starts."""
+
+import functools
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict
+
+from sb3_control import configure, evaluate, fit, load_policy
+from sb3_control.config.resolve import OPERATIONAL
+from sb3_control.config.schema import Config, plain
+from sb3_control.config.tree import fields, flatten, within
+from sb3_control.errors import UserError
+from tests.helpers import QUIET, command, in_player, same_weights, tiny
+from tests.players import make_player
+
+ON, OFF = "a2c ppo", "ddpg td3 sac"
+LEARNING = [  # the override, the algorithms that honour it, and what switches it on
+    ("seed=1", f"{ON} {OFF}", ""),
+    ("features=raw", "ppo sac", ""),
+    ("reward_scale=3", f"{ON} {OFF}", "normalize.reward=false"),
+    ("algo.learning_rate=0.01", f"{ON} {OFF}", ""),
+    ("algo.gamma=0.5", f"{ON} {OFF}", ""),
+    ("algo.batch_size=6", f"ppo {OFF}", ""),
+    ("algo.n_steps=5", f"{ON} {OFF}", ""),
+    ("algo.buffer_size=30", OFF, ""),
+    ("algo.learning_starts=12", OFF, ""),
+    ("algo.train_freq=2", OFF, ""),
+    ("algo.gradient_steps=2", OFF, ""),
+    ("algo.tau=0.9", OFF, ""),
+    ("algo.target_update_interval=4", OFF, ""),
+    ("algo.policy_delay=3", "td3", ""),
+    ("algo.target_policy_noise=0.4", "td3", ""),
+    ("algo.target_noise_clip=0.01", "td3", ""),
+    ("algo.ent_coef=0.3", f"{ON} sac", ""),
+    ("algo.target_entropy=9", "sac", ""),
+    ("algo.n_epochs=3", "ppo", ""),
+    ("algo.clip_range=0.001", "ppo", ""),
+    ("algo.clip_range_vf=0.001", "ppo", ""),
+    ("algo.target_kl=1e-9", "ppo", ""),
+    ("algo.gae_lambda=0.1", ON, ""),
+    ("algo.normalize_advantage=false", "ppo", ""),
+    ("algo.vf_coef=0.01", ON, ""),
+    ("algo.max_grad_norm=0.001", ON, ""),
+    ("algo.use_rms_prop=true", "a2c", "algo.use_rms_prop=false"),
+    ("algo.rms_prop_eps=0.1", "a2c", "algo.use_rms_prop=true"),
+    ("algo.use_sde=true", f"{ON} sac", ""),
+    ("algo.sde_sample_freq=2", ON, "algo.use_sde=true"),
+    ("algo.use_sde_at_warmup=true", "sac", "algo.use_sde=true"),
+    ("algo.policy_kwargs.net_arch=[5]", f"{ON} {OFF}", ""),
+    ("algo.policy_kwargs.n_critics=3", OFF, ""),
+    ("algo.policy_kwargs.log_std_init=-2.5", ON, ""),
+    ("net.extractor=tests.plugins.Encoder", f"{ON} {OFF}", ""),
+    ("net.critic_arch=[7,7]", f"{ON} {OFF}", ""),
+    ("net.activation=gelu", f"{ON} {OFF}", ""),
+    ("net.norm=batch", OFF, ""),
+    ("net.norm_in=critic", f"{ON} {OFF}", "net.norm=layer"),
+    ("net.norm_layers=[2]", f"{ON} {OFF}", "net.norm=layer"),
+    ("net.norm_position=after", f"{ON} {OFF}", "net.norm=layer"),
+    ("net.target_statistics=batch", OFF, "net.norm=batch"),
+    ("net.action_layer=3", OFF, ""),
+    ("net.init=fan_in", f"{ON} {OFF}", "net.init=sb3"),
+    ("net.last_layer_bound=0.5", f"{ON} {OFF}", "net.init=fan_in"),
+    ("optim.critic_learning_rate=0.02", f"{ON} {OFF}", ""),
+    ("optim.actor_weight_decay=0.5", f"{ON} {OFF}", ""),
+    ("optim.critic_weight_decay=0.5", f"{ON} {OFF}", ""),
+    ("optim.max_grad_norm=0.001", OFF, ""),
+    ("optim.schedule.kind=linear", f"{ON} {OFF}", "optim.schedule.kind=constant"),
+    ("optim.schedule.final=0.7", f"{ON} {OFF}", "optim.schedule.kind=linear"),
+    ("optim.schedule.steps=50", f"{ON} {OFF}", "optim.schedule.kind=linear"),
+    ("optim.plateau.score=-1", f"{ON} {OFF}", ""),
+    ("optim.plateau.share=0.9", f"{ON} {OFF}", "optim.plateau.score=-1"),
+    ("optim.saturation_penalty=1", "ddpg td3", ""),
+    ("noise.kind=gaussian", OFF, "noise.kind=none"),
+    ("noise.sigma=0.77", OFF, "noise.kind=gaussian"),
+    ("noise.theta=0.9", OFF, "noise.kind=ou"),
+    ("noise.schedule.kind=linear", OFF, "noise.kind=ou noise.schedule.kind=constant"),
+    ("noise.schedule.final=0.7", OFF, "noise.kind=ou noise.schedule.kind=linear"),
+    ("noise.schedule.steps=50", OFF, "noise.kind=ou noise.schedule.kind=linear"),
+    ("replay.prioritized=true", OFF, "replay.prioritized=false"),
+    ("replay.alpha=0.1", OFF, "replay.prioritized=true"),
+    ("replay.beta=0.9", OFF, "replay.prioritized=true"),
+    ("replay.beta_steps=50", OFF, "replay.prioritized=true"),
+    ("replay.agents_per_step=1", OFF, ""),
+    ("normalize.obs=false", f"{ON} {OFF}", "normalize.obs=true"),
+    ("normalize.reward=true", f"{ON} {OFF}", "normalize.reward=false"),
+    ("normalize.clip=0.5", f"{ON} {OFF}", "normalize.obs=true"),
+    ("normalize.return_spread=5", f"{ON} {OFF}", "normalize.reward=true"),
+]
+
+EVERYWHERE, PLAYER = "built-in gymnasium function Unity", "Unity"
+OTHERS = [  # the override, and the backends that take it
+    *[(override, EVERYWHERE) for override in ("env.name=mine", "env.solve_score=7", "env.solve_window=7")],
+    *[(override, EVERYWHERE) for override in ("env.recent_lives=7", "env.max_episode_steps=7")],
+    *[(override, EVERYWHERE) for override in ("env.num_agents=7", "env.frame_stack=2")],
+    ("env.wrappers=[tests.plugins.Bonus]", EVERYWHERE),
+    ("env.id=Pendulum-v1", "gymnasium"),
+    ("env.goal_size=7", "built-in"),
+    ("env.goal_speed=7", "built-in"),
+    ("env.curriculum=[{goal_size:7}]", "built-in Unity"),
+    ("+env.kwargs.pay=7", "gymnasium function"),
+    ("env.executable=Other", "built-in Unity"),
+    ("env.editor=true", "built-in"),
+    *[(f"env.{text}", PLAYER) for text in ("protocol=api4", "behavior=B", "players=2", "num_areas=2")],
+    *[(f"env.{text}", PLAYER) for text in ("group_reward=false", "side_channels=[a.B]", "overlap=false")],
+    *[(f"env.{text}", PLAYER) for text in ("headless=false", "time_scale=2", "timeout=7", "max_restarts=7")],
+    *[(override, PLAYER) for override in ("env.port=7000", "+env.reset_parameters.mass=7")],
+    *[(text, EVERYWHERE) for text in ("episodes=7", "max_env_steps=7", "stop_on_solve=false", "device=cpu")],
+    *[(text, EVERYWHERE) for text in ("threads=2", "console=plain", "tensorboard=true", "note=mine")],
+    *[(text, EVERYWHERE) for text in ("callbacks=[a.B]", "eval.every=7", "wandb.mode=offline")],
+    *[(f"checkpoint.{text}", EVERYWHERE) for text in ("seconds=7", "steps=7", "keep=7")],
+    *[(f"wandb.{text}", EVERYWHERE) for text in ("project=a", "entity=a", "name=a", "group=a", "tags=[a]")],
+    *[(text, "") for text in ("eval.episodes=7", "eval.seed=7", "eval.choose_best=true", "wandb.video=true")],
+]
+OF_A_START = {"resume", "init_from", "init_checkpoint", "trust", "recipe", "algo._target_", "algo.policy"}
+
+
+def key(override):
+    return override.partition("=")[0].lstrip("+")
+
+
+class Wage(gymnasium.Env):
+    """It pays the same at each step, and its lives end only by a limit."""
+
+    observation_space = action_space = Box(-1, 1, (1,))
+
+    def __init__(self, pay=1):
+        self.pay = pay
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), self.pay, False, False, {}
+
+
+gymnasium.register("Wage-v0", Wage, max_episode_steps=10)
+
+
+def wage(**kwargs):
+    return gymnasium.make("Wage-v0", **kwargs)
+
+
+def test_the_tables_have_every_option():
+    listed = {key(row[0]).removesuffix(".pay").removesuffix(".mass") for row in (*LEARNING, *OTHERS)}
+    assert listed | OF_A_START == {option for option, _ in fields(Config)}
+
+
+@pytest.fixture(scope="module")
+def learnt(tmp_path_factory):
+    @functools.cache
+    def run_of(algo, *overrides):
+        settings = [*tiny(algo), "env.max_episode_steps=8", "episodes=3", *overrides]
+        return fit(*settings, run_dir=tmp_path_factory.mktemp(algo))
+
+    return run_of
+
+
+@pytest.mark.parametrize(("index", "row"), list(enumerate(LEARNING)), ids=[row[0] for row in LEARNING])
+def test_an_option_of_learning_changes_the_weights_or_is_refused(learnt, index, row):
+    override, algos, switches = row[0], row[1].split(), row[2].split()
+    algo = algos[index % len(algos)]
+    usual, changed = learnt(algo, *switches), learnt(algo, *switches, f"++{override}")
+    shapes = [[weight.shape for weight in run.policy("last")["weights"].values()] for run in (usual, changed)]
+    assert shapes[0] != shapes[1] or not same_weights(usual, changed)
+    with pytest.raises(UserError, match="resuming cannot change"):
+        configure(f"resume={usual.path}", f"++{override}", "trust=true")
+    for other in [family.split()[0] for family in (ON, OFF) if not set(family.split()) & set(algos)]:
+        with pytest.raises(UserError):
+            learnt(other, *switches, f"++{override}")
+
+
+@pytest.fixture(scope="module")
+def backends(tmp_path_factory):
+    """For each: what chooses it, its function, and a run on it."""
+    folder = tmp_path_factory.mktemp("backends")
+    chosen = {
+        "built-in": ["env=reacher1", "env.max_episode_steps=10"],
+        "gymnasium": ["env=Wage-v0"],
+        "function": [],
+        "Unity": ["env=unity", f"env.executable={make_player(folder, 'mlagents', lives=[10])}"],
+    }
+    found = {}
+    for name, task in chosen.items():
+        make, task = wage if name == "function" else None, ["algo=sac", *task, *QUIET]
+        found[name] = task, make, fit(*task, "episodes=1", env=make, run_dir=folder / name).path
+    return found
+
+
+@pytest.mark.parametrize(("override", "takers"), OTHERS, ids=[row[0] for row in OTHERS])
+def test_any_other_arrives_or_is_refused_on_each_backend_and_start(backends, override, takers):
+    for name, (task, make, run) in backends.items():
+        before = flatten(plain(configure(*task, env=make)))
+        starts = {"new": [], "init_from": [f"init_from={run}"], "resume": [f"resume={run}"]}
+        for start, source in starts.items() if key(override).startswith("env.") else [("new", [])]:
+            is_fixed = start == "resume" and not within(key(override), OPERATIONAL)
+            is_fixed |= (start, name, key(override)) == ("resume", "built-in", "env.executable")
+            if name in takers.split() and not is_fixed:
+                after = flatten(plain(configure(*task, *source, override, env=make)))
+                assert after[key(override)] != before.get(key(override)), (name, start)
+            else:
+                with pytest.raises(UserError):
+                    configure(*task, *source, override, env=make)
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "function"])
+def test_the_tasks_settings_hold_from_training_to_every_later_start(tmp_path, backend, capsys):
+    named, make = (["env=Wage-v0"], None) if backend == "gymnasium" else ([], wage)
+    task = [*named, {"env.kwargs": {"pay": 2}, "env.max_episode_steps": 25}]
+    first = fit("algo=a2c", *QUIET, *task, "episodes=1", env=make, run_dir=tmp_path / "first")
+    runs = [fit(f"resume={first.path}", "episodes=2", env=make)]
+    for index, again in enumerate([[], named]):
+        warm = [f"init_from={first.path}", *again, *QUIET, "episodes=1"]
+        runs.append(fit(*warm, env=make, run_dir=tmp_path / str(index)))
+        assert evaluate(load_policy(first), *again, "episodes=1", env=make).scores == [50]
+    assert {row.score for run in runs for row in run.scores()} == {50}
+    assert evaluate(load_policy(first), "env.max_episode_steps=3", "+env.kwargs.pay=5", env=make).mean == 15
+    assert evaluate(load_policy(first), "env.max_episode_steps=4", env=Wage).mean == 4
+
+
+def test_another_task_takes_over_none_of_them(trained):
+    config = configure(f"init_from={trained('ppo').path}", "env=pendulum", "features=raw")
+    assert (config.env.max_episode_steps, config.env.goal_size, config.env.solve_score) == (None, None, -250)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("deterministic=false", "draws its actions"),
+        ("env.solve_score=3", "in training only"),
+        ("env.timeout=3", "without a Unity player"),
+        ("env.max_episode_steps=2000", "can only shorten"),
+    ],
+)
+def test_enjoy_refuses_what_it_cannot_honour(trained, override, message):
+    with pytest.raises(UserError, match=message):
+        command(f"run_dir={trained().path}", "render=false", override, module="sb3_control.enjoy")
+
+
+def test_so_do_the_functions_and_tune(trained, tmp_path):
+    run = trained()
+    with pytest.raises(UserError, match="trained already"):
+        evaluate(load_policy(run), "algo.gamma=0.5")
+    with pytest.raises(UserError, match="stays in"):
+        fit(f"resume={run.path}", run_dir=tmp_path)
+    with pytest.raises(UserError, match="stays in"):
+        command(f"resume={run.path}", f"hydra.run.dir={tmp_path}")
+    with pytest.raises(UserError, match="without init_from"):
+        configure("init_checkpoint=last")
+    with pytest.raises(UserError, match=r"without normalize\.reward=false"):
+        configure("algo=ppo", "reward_scale=2")
+    with pytest.raises(UserError, match="seeds="):
+        command("seed=3", f"study={tmp_path}", module="sb3_control.tune")
+
+
+def test_a_budget_in_steps_is_not_cut_short_by_the_default_episodes(tmp_path):
+    settings = ["algo=a2c", *QUIET, "env=Wage-v0", "env.max_episode_steps=1", "algo.n_steps=100"]
+    assert fit(*settings, run_dir=tmp_path).summary["episodes"] == 1000
+    assert fit(f"resume={tmp_path}", "max_env_steps=1200").summary["env_steps"] == 1200
+    assert configure("max_env_steps=5", "episodes=3").most_episodes == 3
+
+
+def test_group_rewards_are_learnt_from(tmp_path):
+    run = fit(*in_player(tmp_path, "a2c", agents=[[1]], grouped=True), "episodes=1", run_dir=tmp_path / "run")
+    assert run.scores()[0].score == 4
+
+
+class Keys(Wage):
+    def __init__(self, order):
+        super().__init__()
+        self.observation_space = Dict([(name, Box(-9, 9, (size,))) for name, size in order])
+
+    def reset(self, *, seed=None, options=None):
+        self.obs = {
+            name: np.full(space.shape, ord(name) % 9) for name, space in self.observation_space.items()
+        }
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, float(action[0]), False, True, {}
+
+
+def test_a_dict_in_another_order_is_matched_by_name(tmp_path):
+    def train(name, order, *more):
+        settings = ["algo=a2c", *QUIET, "episodes=6", "env.frame_stack=2", *more]
+        return fit(*settings, env=functools.partial(Keys, order), run_dir=tmp_path / name)
+
+    order = [("a", 1), ("b", 2)]
+    warm = f"init_from={train('first', order).path}"
+    other = train("other", order[::-1], warm)
+    assert same_weights(train("same", order, warm), other)
+    more = f"resume={other.path}", "episodes=12"
+    assert same_weights(train("other", order[::-1], *more), train("long", order, warm, "episodes=12"))
+    with pytest.raises(UserError, match=r"knows the observations a \(1\), b \(2\)"):
+        train("resized", [("a", 2), ("b", 1)], warm)
+
+
+def test_action_bounds_at_the_largest_float_are_refused_as_unbounded(tmp_path):
+    class Unbounded(Wage):
+        action_space = Box(np.finfo(np.float32).min, np.finfo(np.float32).max, (1,))
+
+    with pytest.raises(UserError, match="unbounded"):
+        fit("algo=sac", *QUIET, env=Unbounded, run_dir=tmp_path)
+
+
+def experiment(folder, text):
+    (folder / "experiment").mkdir(exist_ok=True)
+    (folder / "experiment/mine.yaml").write_text(text)
+    return functools.partial(configure, "experiment=mine", config_dir=folder)
+
+
+def test_a_word_in_a_file_means_what_it_does_on_the_command_line(tmp_path):
+    config = experiment(tmp_path, "wandb.tags: [on]\nnormalize.obs: on\nenv.name: NO\nnet.norm: none")()
+    assert (config.wandb.tags, config.normalize.obs, config.env.name) == (["on"], True, "NO")
+    kwargs = experiment(tmp_path, "env.kwargs: {a: 'NO', b: inf, on: True}")("env=pendulum").env.kwargs
+    assert kwargs == configure("env=pendulum", "+env.kwargs={a:NO,b:inf,on:True}").env.kwargs
+    for text in ("env.kwargs: {country: NO}", "callbacks: [{_target_: a.B, verbose: on}]"):
+        with pytest.raises(UserError, match=r"line 1: .* is ambiguous"):
+            experiment(tmp_path, text)("env=pendulum")
+
+
+ARCH = "algo.policy_kwargs.net_arch"
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides"),
+    [
+        (f"{ARCH}: {{pi: [8], qf: [4, 4]}}", []),
+        (f"{ARCH}.pi: [8]\n{ARCH}.qf: [2]", [f"{ARCH}.qf=[4,4]"]),
+        (None, [f"++{ARCH}={{pi:[8],qf:[4,4]}}"]),
+        (None, [f"{ARCH}.pi=[8]", f"+{ARCH}.qf=[4,4]"]),
+        (None, [{f"{ARCH}.pi": [8], f"{ARCH}.qf": [4, 4]}]),
+    ],
+)
+def test_separate_widths_arrive_in_any_spelling(tmp_path, text, overrides):
+    config = (experiment(tmp_path, text) if text else configure)(*overrides)
+    assert config.widths == ([8], [4, 4])
+    assert text or configure(configure(), *overrides).widths == config.widths
+
+
+def test_a_sweep_over_separate_widths_trains_them(tmp_path):
+    widths = f"{ARCH}={{pi:[8],vf:[4]}},{{pi:[3],vf:[5]}}"
+    settings = [override for override in tiny("a2c") if "arch" not in override]
+    command("-m", *settings, widths, "episodes=1", f"hydra.sweep.dir={tmp_path}")
+    found = sorted(load_policy(path.parent).config.widths for path in tmp_path.glob("*/config.yaml"))
+    assert found == [([3], [5]), ([8], [4])]
