@@ -20,6 +20,10 @@ class LastLives(BaseCallback):
         super().__init__()
         self.lives, self.best = deque(maxlen=100), -math.inf
 
+    def _on_training_start(self):
+        if hasattr(self.model, "shows_values"):  # the run must be that of the plain command
+            self.model.shows_values = False
+
     def _on_step(self):
         ended = [info["episode"]["r"] for info in self.locals["infos"] if "episode" in info]
         self.lives.extend(ended)

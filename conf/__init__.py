@@ -8,12 +8,13 @@ from omegaconf import OmegaConf
 
 from sb3_control.config.commands import Compare, Dashboard, Diagnose, Enjoy, Export, Tune
 from sb3_control.config.schema import Config, Env
+from sb3_control.config.secrets import without_home
 from sb3_control.config.tree import defaults
 
 
 def job_name(overrides: str) -> str:
     """``algo=ppo,seed=1`` as ``algo-ppo_seed-1``. A hash keeps names apart that would lose something."""
-    name = re.sub(r"(^|,)\+*", r"\1", overrides).translate(str.maketrans("=,", "-_", "[]"))
+    name = re.sub(r"(^|,)\+*", r"\1", without_home(overrides)).translate(str.maketrans("=,", "-_", "[]"))
     safe = re.sub(r"[^\w.+-]+", "-", name)[:100].strip(".")
     return (name or "job") if safe == name else f"{safe}_{hashlib.sha256(overrides.encode()).hexdigest()[:6]}"
 

@@ -7,9 +7,10 @@ from datetime import datetime
 from pathlib import Path
 
 from . import functions
-from .config.checks import check_effective
+from .config.checks import check_solve_rule
 from .config.complaints import explained
 from .config.composition import compose, overridden, to_tree
+from .config.effects import check_effective
 from .config.overrides import from_values, key_of, prepare
 from .config.resolve import parse, with_one_critic
 from .config.schema import Config, plain
@@ -41,6 +42,7 @@ class Request:
         if self.directory or "init_from" in self.keys:
             return starts.plan(self.values, self.overrides)
         config = parse(with_one_critic(self.values, self.keys))
+        check_solve_rule(config.env)
         check_effective(config, self.keys)
         return config
 

@@ -8,9 +8,10 @@ import gymnasium
 
 from . import extras, wrappers
 from .config.code import bound
+from .config.references import looked_up
 from .config.resources import check_agents
 from .config.schema import Env
-from .config.secrets import looked_up, without_secrets
+from .config.secrets import without_secrets
 from .errors import UserError
 from .players import open_players
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import files, request, scenes
-from .config.checks import needed_for
 from .config.commands import Compare, Enjoy
 from .config.composition import choices, groups_of
+from .config.effects import needed_for
 from .config.overrides import WHOLE_KEYS, prepare, written
 from .config.schema import Config, plain
 from .config.secrets import shareable, shareable_text

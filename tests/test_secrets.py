@@ -7,6 +7,7 @@ import zipfile
 
 import gymnasium
 import pytest
+from sb3_control.conf import job_name
 
 from sb3_control import configure, evaluate, fit, load_policy
 from sb3_control.config.secrets import shareable, shareable_text
@@ -54,8 +55,16 @@ def test_a_variable_reaches_the_task_and_is_stored_nowhere(tmp_path, monkeypatch
         "+env.kwargs.copy=${env.kwargs.api_token}",
     ]
     number = "+env.kwargs.level='${oc.decode:${oc.env:LEVEL}}'"
+    monkeypatch.setenv("KEYS", f"{{first: {TOKEN}}}")
+    mixed += ["+env.kwargs.more='${oc.decode:${oc.env:KEYS}}'", {"env.kwargs.text": "${oc.env:LEVEL}"}]
     run = fit(*SMALL, *TASK, *mixed, number, "wandb.mode=offline", run_dir=tmp_path)
-    assert Guarded.others == {"url": f"tcp://0/{TOKEN}", "copy": TOKEN, "level": 3}
+    assert Guarded.others == {
+        "url": f"tcp://0/{TOKEN}",
+        "copy": TOKEN,
+        "level": 3,
+        "more": {"first": TOKEN},
+        "text": "3",
+    }
     assert run.config()["env"]["kwargs"]["api_token"] == "${oc.env:SIM_TOKEN}"
     fit(f"resume={tmp_path}", "episodes=3", "trust=true")
     command(f"runs={tmp_path}", "trust=true", "episodes=1", module="sb3_control.compare")
@@ -101,6 +110,10 @@ def test_literals_and_paths_stay_out_of_wandb_and_reports(server, tmp_path, caps
     assert [text for text in private if text in sent] == holding(tmp_path / "reports", *private) == []
     assert "~/maps" in sent and "oc.env:PASSWORD" in sent and holding(tmp_path / "reports", "Player.x86_64")
     assert Guarded.others["db"] == {"password": PASSWORD} and len(server.runs) == 3 <= len(server.committed)
+
+
+def test_a_job_is_not_named_after_the_home():
+    assert "ada" not in job_name("env.executable=/home/ada/Game,seed=1")
 
 
 def test_an_export_holds_neither(tmp_path, monkeypatch):

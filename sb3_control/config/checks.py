@@ -1,11 +1,12 @@
 """Settings that are each valid, but do not go together."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ..errors import UserError
+from .effects import schedules
 from .scaling import SCALED
-from .schema import PLAYER_OPTIONS, Config, Env, Schedule, Widths, plain
+from .schema import PLAYER_OPTIONS, Config, Env, Widths, plain
 from .tree import flatten, within
 
 _OURS = {
@@ -64,8 +65,14 @@ def _limit_problems(env: Env) -> Iterator[str]:
         yield f"env.max_episode_steps can only shorten the {own} steps of a life in {env.task.name}."
     if own and steps > own and env.kwargs.get("max_episode_steps"):
         yield f"env.kwargs.max_episode_steps={own} would end lives before env.max_episode_steps={steps}."
-    if (env.solve_score or 0) < 0 and steps < (own or math.inf):
-        yield "Shorter lives would make a negative env.solve_score easier. Set env.solve_score=null too."
+
+
+def check_solve_rule(env: Env) -> None:
+    """For a new run only, since whether a task's own limit is known depends on what has been imported."""
+    if (env.solve_score or 0) < 0 and (env.max_episode_steps or math.inf) < (env.own_life_steps or 0):
+        raise UserError(
+            "Shorter lives would make a negative env.solve_score easier. Set env.solve_score=null too."
+        )
 
 
 def _curriculum_problems(env: Env) -> Iterator[str]:
@@ -97,7 +104,7 @@ def _algo_problems(config: Config) -> Iterator[str]:
         yield "eval.every needs a second player, and the Editor is one. Use a build, as env.executable=PATH."
     if config.features == "derived" and not config.env.has_features:
         yield "features=derived exists for Reacher only."
-    for key, schedule in _schedules(config).items():
+    for key, schedule in schedules(config).items():
         if schedule.kind == "exponential" and schedule.final == 0:
             yield f"{key}.final must be above 0 for an exponential schedule."
     if algo.off_policy:
@@ -143,80 +150,3 @@ def _net_problems(config: Config) -> Iterator[str]:
         yield f"net.action_layer={net.action_layer}, but the critic has {depths['critic']} hidden layers."
     if net.norm == "batch" and config.algo.batch_size == 1:
         yield "net.norm=batch needs an algo.batch_size above 1."
-
-
-def check_effective(config: Config, keys: Iterable[str]) -> None:
-    """Refuse an option on the command line that another setting switches off."""
-    for key in keys:
-        if needed := needed_for(config, key):
-            raise UserError(f"{key} has no effect without {needed}.")
-
-
-def needed_for(config: Config, key: str) -> str | None:
-    """The setting that would switch this option on; None if it is on."""
-    algo = config.algo
-    switches = (
-        (("noise.sigma", "noise.schedule"), config.noise.kind != "none", "noise.kind=gaussian or ou"),
-        (("noise.theta",), config.noise.kind == "ou", "noise.kind=ou"),
-        (
-            ("replay.alpha", "replay.beta", "replay.beta_steps"),
-            config.replay.prioritized,
-            "replay.prioritized=true",
-        ),
-        (("net.norm_in", "net.norm_layers", "net.norm_position"), config.net.norm != "none", "a net.norm"),
-        (("net.target_statistics",), config.net.norm == "batch", "net.norm=batch"),
-        (("net.last_layer_bound",), config.net.init == "fan_in", "net.init=fan_in"),
-        (("normalize.clip",), config.normalize.obs or config.normalize.reward, "normalize.obs or .reward"),
-        (
-            ("reward_scale",),
-            config.reward_scale == 1 or not config.normalize.reward,
-            "normalize.reward=false",
-        ),
-        (("normalize.return_spread",), config.normalize.reward, "normalize.reward=true"),
-        (("algo.sde_sample_freq", "algo.use_sde_at_warmup"), algo.use_sde, "algo.use_sde=true"),
-        (("algo.policy_kwargs.log_std_init",), algo.use_sde or not algo.off_policy, "algo.use_sde=true"),
-        (("algo.target_entropy",), isinstance(algo.ent_coef, str), "algo.ent_coef=auto"),
-        (("algo.rms_prop_eps",), algo.use_rms_prop, "algo.use_rms_prop=true"),
-        (("eval.episodes", "eval.seed", "eval.choose_best"), config.eval.every, "eval.every"),
-        (("init_checkpoint",), config.init_from, "init_from"),
-        (("wandb.video",), config.wandb.video is not True or config.wandb.mode != "disabled", "W&B"),
-        (("wandb.video",), config.wandb.video is not True or config.env.id, "a task that can be drawn"),
-        (("env.overlap",), algo.off_policy or not config.env.overlap, "an off-policy algorithm"),
-        *_env_switches(config.env),
-        (
-            ("optim.actor_weight_decay",),
-            algo.name != "trpo" or not config.optim.actor_weight_decay,
-            "another algo",
-        ),
-        (("optim.saturation_penalty",), algo.off_policy and algo.ent_coef is None, "algo=ddpg, td3 or d4pg"),
-        (("optim.plateau.share",), config.optim.plateau.score is not None, "optim.plateau.score"),
-        *(
-            (
-                (f"{name}.final", f"{name}.steps"),
-                schedule.kind != "constant",
-                f"{name}.kind=linear or exponential",
-            )
-            for name, schedule in _schedules(config).items()
-        ),
-    )
-    return next((needed for dependents, on, needed in switches if within(key, dependents) and not on), None)
-
-
-def _env_switches(env: Env) -> list[tuple[tuple[str, ...], object, str]]:
-    of_a_player = [f"env.{name}" for name in (*PLAYER_OPTIONS, "timeout", "group_reward")]
-    return [
-        (tuple(of_a_player), env.backend == "Unity", "a Unity player"),
-        (("env.max_restarts",), env.executable or not env.max_restarts, "env.executable"),
-        (("env.headless",), env.executable or not env.headless, "env.executable"),
-    ]
-
-
-def check_effective_in_play(env: Env, keys: Iterable[str]) -> None:
-    for key in keys:
-        for dependents, on, needed in _env_switches(env):
-            if within(key, dependents) and not on:
-                raise UserError(f"{key} has no effect without {needed}.")
-
-
-def _schedules(config: Config) -> dict[str, Schedule]:
-    return {"optim.schedule": config.optim.schedule, "noise.schedule": config.noise.schedule}

@@ -13,8 +13,8 @@ from hydra.utils import get_class, get_method, instantiate
 from .. import extras
 from ..errors import UserError, suggest
 from .overrides import literally
+from .references import is_reference, looked_up
 from .schema import Code, Config, plain
-from .secrets import is_reference, looked_up
 from .tree import Tree, flatten, within
 
 _LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents)\.[A-Z][A-Za-z0-9]*"

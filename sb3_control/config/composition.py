@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from ..errors import UserError
 from . import net_arch
 from .overrides import GROUPS
-from .secrets import with_references
+from .references import with_references
 from .sources import CONF as CONF
 from .sources import our_sources
 from .tree import Tree, flatten, merged

@@ -1,26 +1,14 @@
-"""Keeps secrets and the user's paths out of whatever may leave the machine.
-
-Where an argument of the user's code comes from ``${oc.env:NAME}``, a config holds that reference, and the
-variable is looked up when the code is called.
-"""
+"""Keeps secrets and the user's paths out of whatever may leave the machine."""
 
 import hashlib
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
-from ..errors import UserError
-from .overrides import literal
+from .references import ARGUMENTS, TELLING_LENGTH, is_reference, variables_in
 from .tree import Tree, leaves, mapped, within
 
-ARGUMENTS = ("env.kwargs", "env.wrappers", "env.side_channels", "net.extractor", "callbacks")
-"""The sections that hold arguments of the user's code."""
 HIDDEN = "***"
-_VARIABLE = re.compile(r"""\$\{oc\.env:\s*['"]?(\w+)""")
 _SECRET_NAME = re.compile(
     r"(?i)pass(word|wd|phrase)|secret|credential|"
     r"(token|auth|authorization|cookie|pwd|(api|access|private|licen[cs]e|auth)[_-]?key)$"
@@ -28,58 +16,14 @@ _SECRET_NAME = re.compile(
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?i:(?<=token=)|(?<=key=)|(?<=password=))[^&\s]+(?=&|$)")
 _ANY_HOME = r"(?:/home|/Users|[A-Za-z]:[\\/]+Users)[\\/]+[^\\/\s'\"]+"
 _FOLDERS = re.compile(r"""(?<![\w.:/~\\])(?:~|[A-Za-z]:)?(?:[/\\][^/\\\s'"]+)+[/\\](?=[^/\\\s])""")
+"""Those of an absolute path within a message."""
 _PATH_OPTIONS = ("env.executable", "init_from", "resume")
-
-
-def is_reference(value: object) -> bool:
-    return isinstance(value, str) and bool(_VARIABLE.search(value))
-
-
-def with_references(resolved: Tree, written: Tree) -> Tree:
-    """``resolved``, with a reference in the place of each variable's value. ``written`` is unresolved."""
-    variables = _variables(written)
-    interpolations = {key: value for key, value in leaves(written) if "${" in str(value)}
-
-    def restored(key: str, value: object) -> object:
-        if key.endswith("._target_") or not (within(key, ARGUMENTS) and within(key, tuple(interpolations))):
-            return value
-        if not isinstance(value, str):
-            return interpolations[key] if is_reference(interpolations.get(key)) else value
-        names = {text: name for name, text in variables.items()}
-        pieces = re.split(f"({'|'.join(map(re.escape, names))})", value)
-        if len(pieces) == 1:
-            return value
-        return "".join(
-            f"${{oc.env:{names[piece]}}}" if piece in names else literal(piece) for piece in pieces
-        )
-
-    return mapped(resolved, restored) if variables else resolved
-
-
-def _variables(values: Tree) -> dict[str, str]:
-    """Those that ``values`` refer to and that are set, the longest value first."""
-    names = {name for _, value in leaves(values) for name in _VARIABLE.findall(str(value))}
-    known = sorted(filter(os.environ.get, names), key=lambda name: (-len(os.environ[name]), name))
-    return {name: os.environ[name] for name in known}
-
-
-def looked_up(arguments: Tree) -> Tree:
-    """With the value of each reference."""
-
-    def value_of(key: str, value: object) -> object:
-        try:
-            return OmegaConf.to_object(OmegaConf.create([value]))[0] if is_reference(value) else value  # type: ignore[index]
-        except OmegaConfBaseException:
-            names = " and ".join(_VARIABLE.findall(str(value)))
-            raise UserError(f"The argument {key} needs the environment variable {names}.") from None
-
-    return mapped(arguments, value_of)
 
 
 def fingerprints(values: Tree) -> dict[str, str]:
     """For the task's arguments that are references, but no secrets: a few bits that tell values apart."""
     return {
-        key: hashlib.sha256(repr(_variables({key: value})).encode()).hexdigest()[:4]
+        key: hashlib.sha256(repr(variables_in(value)).encode()).hexdigest()[:4]
         for key, value in leaves(values)
         if within(key, ("env.kwargs",)) and is_reference(value) and not is_secret(key)
     }
@@ -101,12 +45,13 @@ def _secrets(values: Tree) -> Iterator[str]:
         elif isinstance(value, str) and "://" in value and not is_reference(value):
             yield from _URL_PASSWORD.findall(value)
     arguments = {key: value for key, value in leaves(values) if within(key, ARGUMENTS)}
-    yield from _variables(arguments).values()
+    yield from variables_in(arguments).values()
 
 
 def secrets_of(values: Tree) -> list[str]:
-    """The longest first. A very short one would match any text."""
-    return sorted({secret for secret in _secrets(values) if len(secret) >= 4}, key=len, reverse=True)
+    """The longest first."""
+    telling = {secret for secret in _secrets(values) if len(secret) >= TELLING_LENGTH}
+    return sorted(telling, key=len, reverse=True)
 
 
 def without_secrets(text: str, values: Tree) -> str:

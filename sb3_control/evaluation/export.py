@@ -15,8 +15,8 @@ from gymnasium import spaces
 from .. import extras, outputs
 from ..config.commands import Export, PolicyFile
 from ..config.schema import plain
-from ..config.secrets import secrets_of
-from ..config.tree import Tree
+from ..config.secrets import is_secret, secrets_of
+from ..config.tree import Tree, mapped
 from ..errors import UserError
 from ..runs.directory import Run
 from ..wrappers import Array, Layout
@@ -141,7 +141,9 @@ def _as_zip(model: "BaseAlgorithm", policy: Policy, path: Path) -> Policy:
     assert policy.config
     with _own_code_included(model) as folders:
         model.save(path)
-    blank_out(path, [*secrets_of(plain(policy.config)), *folders, str(Path.home())])
+    # Of the user's arguments, only the extractor's are in the file, and it may need any that is no secret.
+    secrets = mapped({"net": plain(policy.config)["net"]}, lambda key, value: is_secret(key) and value)
+    blank_out(path, [*secrets_of(secrets), *folders, str(Path.home())])
     return model_policy(type(model).load(path, device="cpu"))
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 
 from .. import wrappers
-from ..config.checks import check_effective_in_play, env_problems
+from ..config.checks import env_problems
 from ..config.commands import Enjoy
+from ..config.effects import check_effective_in_play
 from ..config.resolve import TASK, TASK_IN_A_PLAYER
 from ..config.schema import FUNCTIONS, Env
 from ..config.tree import Tree, flatten, merged, validate, within
@@ -22,8 +23,6 @@ def choose_env(policy: Policy, composed: Tree, keys: Collection[str], options: E
     if policy.frames > 1:
         changes.setdefault("env.frame_stack", policy.frames)
     env = validate(Env, merged({"env": _base(policy, composed, keys)}, changes)["env"], "env.")
-    if "env.max_episode_steps" in keys and "env.solve_score" not in keys:  # playing solves nothing
-        env = env.model_copy(update={"solve_score": None})
     if env.backend == "Unity":
         env = _for_watching(env, keys, options)
     for problem in env_problems(env):

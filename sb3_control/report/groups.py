@@ -120,7 +120,7 @@ def _obstacle(record: Record, longest: int) -> str:
         return "it has no episode"
     # A run that a callback has ended is finished too, and tells little if it is far shorter than others.
     is_finished = record.status in ("finished", "solved") and 2 * len(record.scores) >= longest
-    has_ended = record.has_reached_its_end or is_finished
+    has_ended = is_finished or (record.has_reached_its_end and record.status != "failed")
     if record.final_score is None:
         return EASIER if has_ended else "it is still in an easier stage"
     return "" if has_ended else STOPPED_EARLY

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from ..config.checks import needed_for
+from ..config.effects import needed_for
 from ..config.schema import Config, Count, Number, Section, plain
 from ..config.tree import Tree, merged, validate
 from ..errors import UserError

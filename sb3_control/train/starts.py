@@ -6,9 +6,10 @@ from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from ..config.checks import check_effective
+from ..config.checks import check_solve_rule
 from ..config.code import check_named_again, named_code, refuse_untrusted
 from ..config.composition import groups_of
+from ..config.effects import check_effective
 from ..config.overrides import given, key_of
 from ..config.resolve import (
     OPERATIONAL,
@@ -133,6 +134,7 @@ def new_config(values: Tree, overrides: Sequence[str]) -> Config:
     if values.get("init_from"):
         values = merged(values, _inherited(Run(str(values["init_from"])), values, overrides))
     config = parse(values)
+    check_solve_rule(config.env)
     return changed(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
 
 

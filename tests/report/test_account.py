@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from sb3_control import compare, configure, evaluate, load_policy, open_run
-from sb3_control.config.checks import needed_for
 from sb3_control.config.commands import Enjoy
+from sb3_control.config.effects import needed_for
 from sb3_control.config.schema import plain
 from sb3_control.config.tree import flatten
 from sb3_control.errors import UserError

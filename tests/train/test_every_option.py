@@ -219,6 +219,17 @@ def test_the_tasks_settings_hold_from_training_to_every_later_start(tmp_path, ba
     assert evaluate(load_policy(first), "env.max_episode_steps=4", env=Wage).mean == 4
 
 
+def test_a_negative_threshold_goes_with_longer_lives_and_the_run_opens_without_its_task(
+    tmp_path, monkeypatch
+):
+    settings = ["algo=a2c", *QUIET, "env=Wage-v0", "env.solve_score=-5", "episodes=1"]
+    with pytest.raises(UserError, match="Shorter lives"):
+        configure(*settings, "env.max_episode_steps=9")
+    run = fit(*settings, "env.max_episode_steps=11", run_dir=tmp_path)
+    monkeypatch.delitem(gymnasium.registry, "Wage-v0")
+    assert run.scores()[0].score == 11 and load_policy(run).config.env.max_episode_steps == 11
+
+
 def test_another_task_takes_over_none_of_them(trained):
     config = configure(f"init_from={trained('ppo').path}", "env=pendulum", "features=raw")
     assert (config.env.max_episode_steps, config.env.goal_size, config.env.solve_score) == (None, None, -250)
