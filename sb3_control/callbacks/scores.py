@@ -129,7 +129,7 @@ class Scorekeeper(SolveCallback):
         self.logger.record("env/non_finite_lives", self.board.lives.counts["non_finite"])
         self._log(row)
         if self.watch and row.episode > self.board.easier:
-            self.called_off |= self.watch(row)
+            self.called_off |= bool(self.watch(row))
 
     def _statistics(self) -> dict[str, float]:
         remote = remote_of(self.model)
