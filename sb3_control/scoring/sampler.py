@@ -20,8 +20,8 @@ Figures = dict[str, float]
 THIS_EPISODE, NEXT_EPISODE, UNSCORED = range(3)
 REMEMBERED_LIVES = 10
 """An agent's pace is judged by the longest of so many of its lives."""
-FIRST_WAIT, SHORTEST_WAIT, LONGEST_WAIT = 100, 20, 1000
-"""Steps for which an episode waits for a vacant row: one that has had no life yet, and any other."""
+SHORTEST_WAIT, LONGEST_WAIT = 100, 1000
+"""Steps for which an episode waits for a vacant row."""
 MOST_VOID_IN_A_ROW = 20
 MOST_VOID_PER_SOUND = 4
 _NOT_FINITE = "had a non-finite observation or reward"
@@ -124,8 +124,8 @@ class LifeSampler:
 
     def _is_awaited(self, agent: int) -> bool:
         """A slow agent's row is vacant between its lives, so a row is given up only after a while."""
-        lengths = self._lengths[agent]
-        wait = min(max(2 * max(lengths), SHORTEST_WAIT), LONGEST_WAIT) if lengths else FIRST_WAIT
+        longest = max(self._lengths[agent], default=0)
+        wait = min(max(2 * longest, SHORTEST_WAIT), LONGEST_WAIT)
         return bool(self._vacant_for[agent] <= wait)
 
     def _close(self, unborn: Flags) -> list[Life]:

@@ -125,12 +125,13 @@ def test_a_quick_row_that_turns_bad_shows_at_once_and_leaves_no_backlog():
     assert board.solved_episode is None and max(sizes) < sizes[1000] + 100
 
 
-def test_a_slow_row_is_awaited_between_its_lives_and_a_dead_one_is_given_up():
+@pytest.mark.parametrize("length", [1, 30])
+def test_a_slow_row_is_awaited_between_its_lives_and_a_dead_one_is_given_up(length):
     board = Scoreboard(2, threshold=8, window=3)
     for step in range(1, 2001):
         is_gone = step >= 1000
-        done = np.array([step % 2 == 0, step % 50 == 30 and not is_gone])
-        vacant = np.array([False, is_gone or step % 50 >= 30])
+        done = np.array([step % 2 == 0, step % 50 == length and not is_gone])
+        vacant = np.array([False, is_gone or step % 50 >= length])
         board.record(done * np.array([10.0, 0.0]), done, step, 0, vacant)
     assert {row.score for row in board.episodes if row.env_steps < 1000} == {5}
     assert board.episodes[-1].score == 10 and board.episodes[-1].env_steps == 2000
