@@ -30,7 +30,7 @@ def test_onnx_equals_the_deterministic_policy(trained, play, tmp_path, algo):
 def test_exports_respect_the_tasks_action_range(tmp_path, algo, option):
     run = train_run(tmp_path / "run", *pendulum(algo), option, "episodes=2")
     for name in ("p.onnx", "p.zip"):
-        export.export(run, tmp_path / name)
+        export.main([f"run_dir={run.path}", f"out={tmp_path / name}"])
     obs = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
     model = getattr(stable_baselines3, algo.upper()).load(tmp_path / "p.zip")
     np.testing.assert_allclose(
@@ -42,5 +42,5 @@ def test_exports_respect_the_tasks_action_range(tmp_path, algo, option):
 def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
     monkeypatch.setattr("sb3_control.agents.onnx.Actor.forward", lambda self, obs: obs[:, :4] * 0)
     with pytest.raises(UserError, match="was not written"):
-        export.export(trained(), tmp_path / "p.onnx")
+        export.main([f"run_dir={trained().path}", f"out={tmp_path}/p.onnx"])
     assert not list(tmp_path.iterdir())

@@ -12,7 +12,6 @@ import stable_baselines3 as sb3
 from stable_baselines3.common.callbacks import CheckpointCallback
 
 from sb3_control import UserError, configure, evaluate, fit, load_policy, make_env, open_run
-from sb3_control.export import export
 from tests import plugins
 from tests.helpers import QUIET, command, pendulum, same_weights, timeless, tiny
 from tests.players import make_player
@@ -87,7 +86,7 @@ def test_every_seam_goes_through_resume_enjoy_and_export(tmp_path, capsys, algo)
 
 def test_an_exported_zip_loads_without_the_extractors_module(tmp_path):
     run = fit(*tiny(), {"net.extractor": plugins.Encoder}, "episodes=1", run_dir=tmp_path / "run")
-    export(run, tmp_path / "p.zip", trust=True)
+    command(f"run_dir={run.path}", f"out={tmp_path}/p.zip", "trust=true", module="sb3_control.export")
     script = """import sys, numpy, stable_baselines3 as sb3
 sys.modules['tests'] = None
 print(*sb3.DDPG.load('p.zip').predict(numpy.ones(33), deterministic=True)[0])"""

@@ -32,8 +32,9 @@ def test_a_run_directory_has_the_public_files(trained, algo):
     assert "torch" in Run(path).meta["versions"] and "git_commit" in Run(path).meta
 
 
-def test_scores_are_raw_whatever_is_learnt_from(tmp_path):
-    scaling = ["reward_scale=1000", "normalize.reward=true", "env.goal_size=100"]
+@pytest.mark.parametrize("option", ["reward_scale=1000", "normalize.reward=true"])
+def test_scores_are_raw_whatever_is_learnt_from(tmp_path, option):
+    scaling = [option, "env.goal_size=100"]
     assert [
         row.score for row in train_run(tmp_path, *tiny(), "episodes=2", *scaling).scores()
     ] == pytest.approx([0.8] * 2)
