@@ -21,7 +21,7 @@ class LastLives(BaseCallback):
         self.lives, self.best = deque(maxlen=100), -math.inf
 
     def _on_training_start(self):
-        if hasattr(self.model, "shows_values"):  # the run must be that of the plain command
+        if hasattr(self.model, "shows_values"):  # the plain command spends no CPU time on them
             self.model.shows_values = False
 
     def _on_step(self):

@@ -13,6 +13,7 @@ from . import own_state
 from .contract import GymEnv as GymEnv
 from .contract import breach, misfits
 from .dice import Dice
+from .gym_layers import layer_with
 from .gym_picture import picture_of
 from .gym_task import make_task, task_name
 from .layout import Layout
@@ -173,7 +174,7 @@ class GymScene(Scene):
     def owners(self, attribute: str) -> Sequence[object]:
         if hasattr(self, attribute) or not self._envs[0].has_wrapper_attr(attribute):
             return super().owners(attribute)
-        return [_layer_with(env, attribute) for env in self._envs]
+        return [layer_with(env, attribute) for env in self._envs]
 
     def close(self) -> None:
         for env in self._envs:
@@ -186,9 +187,3 @@ def _renew_world(env: Any) -> None:
         gravity = tuple(env.world.gravity)
         env._destroy()
         env.world, env.terrain = type(env.world)(gravity), []
-
-
-def _layer_with(env: GymEnv, attribute: str) -> GymEnv:
-    while not hasattr(env, attribute) and isinstance(env, gymnasium.Wrapper):
-        env = env.env
-    return env

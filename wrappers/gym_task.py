@@ -6,9 +6,9 @@ from pathlib import Path
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.wrappers import TimeLimit
 
 from .contract import GymEnv, under_contract
+from .gym_layers import time_limits
 from .scene import Info, NoPictures, SceneError
 
 
@@ -31,10 +31,9 @@ def make_task(env_id: str, kwargs: Info, lengthen_to: int = 0) -> GymEnv:
 
 def _lengthen(env: GymEnv, steps: int) -> None:
     """Raise each of Gymnasium's time limits that is below ``steps``."""
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, TimeLimit) and env._max_episode_steps < steps:
-            env._max_episode_steps, env._cached_spec = steps, None
-        env = env.env
+    for limit in time_limits(env):
+        if limit._max_episode_steps < steps:
+            limit._max_episode_steps, limit._cached_spec = steps, None
 
 
 def find_task(env_id: str) -> EnvSpec:

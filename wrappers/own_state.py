@@ -4,10 +4,10 @@ import copy
 import inspect
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from .contract import GymEnv
+from .gym_layers import time_limits
 
 
 def is_offered(env: GymEnv) -> bool:
@@ -31,10 +31,8 @@ def of(env: GymEnv) -> object:
 def restore(env: GymEnv, state: object, age: int) -> None:
     task: Any = env.unwrapped
     task.set_state(copy.deepcopy(state))
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            env._elapsed_steps = max(env._elapsed_steps or 0, age)  # type: ignore[assignment]
-        env = env.env
+    for limit in time_limits(env):
+        limit._elapsed_steps = max(limit._elapsed_steps or 0, age)  # type: ignore[assignment]
 
 
 def _is_plain(value: object) -> bool:

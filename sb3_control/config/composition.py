@@ -68,7 +68,11 @@ def _our_version_base() -> Iterator[None]:
 def to_tree(composed: DictConfig) -> Tree:
     """Our options as plain data."""
     ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    return net_arch.restored(with_references(_plain(ours, resolve=True), _plain(ours, resolve=False)))
+    return net_arch.restored(_resolved(ours))
+
+
+def _resolved(config: DictConfig) -> Tree:
+    return with_references(_plain(config, resolve=True), _plain(config, resolve=False))
 
 
 def _plain(config: DictConfig, resolve: bool) -> Tree:
@@ -83,8 +87,7 @@ def overridden(values: Tree, overrides: Sequence[str]) -> Tree:
         key, value = override.key_or_group, override.value()
         if override.is_sweep_override() or override.is_delete() or (key in GROUPS and isinstance(value, str)):
             raise UserError(f"{override.input_line} cannot change a finished Config. Give it to configure().")
-        typed = OmegaConf.create(merged({}, {key: value}))
-        resolved = with_references(_plain(typed, resolve=True), _plain(typed, resolve=False))
+        resolved = _resolved(OmegaConf.create(merged({}, {key: value})))
         values = merged(values, flatten(resolved) or {key: value})
     return net_arch.restored(values)
 

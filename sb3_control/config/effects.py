@@ -1,23 +1,42 @@
 """Options that have no effect while another setting switches them off."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..errors import UserError
 from .schema import Config, Env, Schedule
 from .tree import within
 
+_Switch = tuple[tuple[str, ...], object, str]
+"""Some options, whether they are on, and the setting that would switch them on."""
+
 
 def check_effective(config: Config, keys: Iterable[str]) -> None:
     """Refuse an option on the command line that another setting switches off."""
-    for key in keys:
-        if needed := needed_for(config, key):
-            raise UserError(f"{key} has no effect without {needed}.")
+    _check(_switches(config), keys)
+
+
+def check_effective_in_play(env: Env, keys: Iterable[str]) -> None:
+    _check(_env_switches(env), keys)
 
 
 def needed_for(config: Config, key: str) -> str | None:
     """The setting that would switch this option on; None if it is on."""
+    return _needed(_switches(config), key)
+
+
+def _check(switches: Sequence[_Switch], keys: Iterable[str]) -> None:
+    for key in keys:
+        if needed := _needed(switches, key):
+            raise UserError(f"{key} has no effect without {needed}.")
+
+
+def _needed(switches: Sequence[_Switch], key: str) -> str | None:
+    return next((needed for dependents, on, needed in switches if within(key, dependents) and not on), None)
+
+
+def _switches(config: Config) -> Sequence[_Switch]:
     algo = config.algo
-    switches = (
+    return (
         (("noise.sigma", "noise.schedule"), config.noise.kind != "none", "noise.kind=gaussian or ou"),
         (("noise.theta",), config.noise.kind == "ou", "noise.kind=ou"),
         (
@@ -61,22 +80,14 @@ def needed_for(config: Config, key: str) -> str | None:
             for name, schedule in schedules(config).items()
         ),
     )
-    return next((needed for dependents, on, needed in switches if within(key, dependents) and not on), None)
 
 
-def _env_switches(env: Env) -> list[tuple[tuple[str, ...], object, str]]:
+def _env_switches(env: Env) -> Sequence[_Switch]:
     return [
         (("env.timeout", "env.group_reward"), env.backend == "Unity", "a Unity player"),
         (("env.max_restarts",), env.executable or not env.max_restarts, "env.executable"),
         (("env.headless",), env.executable or not env.headless, "env.executable"),
     ]
-
-
-def check_effective_in_play(env: Env, keys: Iterable[str]) -> None:
-    for key in keys:
-        for dependents, on, needed in _env_switches(env):
-            if within(key, dependents) and not on:
-                raise UserError(f"{key} has no effect without {needed}.")
 
 
 def schedules(config: Config) -> dict[str, Schedule]:

@@ -12,10 +12,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError
 from .overrides import literal
+from .schema import ARGUMENTS
 from .tree import Tree, leaves, mapped, within
 
-ARGUMENTS = ("env.kwargs", "env.wrappers", "env.side_channels", "net.extractor", "callbacks")
-"""The sections that hold such arguments."""
 TELLING_LENGTH = 4
 """A shorter value may turn up in any text by chance."""
 _VARIABLE = re.compile(r"""\$\{oc\.env:\s*['"]?(\w+)""")

@@ -24,6 +24,8 @@ PLAYER_OPTIONS = (
     *("protocol", "behavior", "reset_parameters", "headless", "time_scale", "port"),
     *("players", "num_areas", "side_channels", "overlap"),
 )
+ARGUMENTS = ("env.kwargs", "env.wrappers", "env.side_channels", "net.extractor", "callbacks")
+"""The sections that hold arguments of the user's code."""
 DEFAULT_EPISODES = 1000
 
 

@@ -2,10 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
-from .references import ARGUMENTS, TELLING_LENGTH, is_reference, variables_in
+from .references import TELLING_LENGTH, is_reference, variables_in
+from .schema import ARGUMENTS
 from .tree import Tree, leaves, mapped, within
 
 HIDDEN = "***"
@@ -55,7 +56,11 @@ def secrets_of(values: Tree) -> list[str]:
 
 
 def without_secrets(text: str, values: Tree) -> str:
-    for secret in secrets_of(values):
+    return hide(text, secrets_of(values))
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
         text = text.replace(secret, HIDDEN)
     return text
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from ..files import Damaged, read_bytes
-from .schema import Config
+from .schema import ARGUMENTS, Config
 from .tree import Tree, fields, within
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 50_000, 32
@@ -30,7 +30,7 @@ _FLOAT = re.compile(
 # YAML 1.1 would also read NO, on and the like as booleans, which are text on the command line.
 _BOOLEAN = re.compile(r"(?i)(true|false)$")
 _AMBIGUOUS = re.compile(r"(?i)(yes|no|on|off)$")
-_UNTYPED = ("env.kwargs", "env.wrappers", "env.side_channels", "net.extractor", "callbacks", "algo")
+_UNTYPED = (*ARGUMENTS, "algo")
 _TYPED = {key for key, _ in fields(Config)}
 
 

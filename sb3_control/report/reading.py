@@ -10,7 +10,7 @@ from ..config.tree import Tree, defaults, flatten
 from ..errors import UserError
 from ..runs.directory import SCORES, Run
 from ..runs.findings import findings_in
-from ..scoring import Episode, reaches, solves
+from ..scoring import Episode, not_scored, reaches, solves
 from .record import Record
 from .task import easier_episodes, task_of
 
@@ -69,7 +69,7 @@ def _read_config(record: Record, run: Run) -> Tree:
 
 def _non_finite(summary: Tree) -> str:
     if lives := summary.get("non_finite_lives"):
-        return f"Lives that had a non-finite value, and were not scored: {lives:,}."
+        return not_scored(lives)
     if (values := summary.get("non_finite_values")) and "non_finite_lives" not in summary:
         return f"Non-finite values, which this run's scores count as 0: {values:,}."
     return ""

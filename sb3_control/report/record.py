@@ -51,7 +51,6 @@ class Record:
     evaluations: list[dict[str, float]] = field(default_factory=list)
     findings: list[Finding] | None = None
     """None if the run was not diagnosed."""
-
     source: str = ""
     """The run that ``init_from`` named, in full. It is never shown."""
 

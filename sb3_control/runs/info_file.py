@@ -12,7 +12,12 @@ MAX_BYTES = 2**30
 
 def read_info(path: Path) -> Iterator[dict[str, float]]:
     """Without a line that a kill cut short."""
-    for line in files.read_bytes(path, MAX_BYTES).splitlines() if path.exists() else ():
+    if path.exists():
+        yield from _rows(files.read_bytes(path, MAX_BYTES))
+
+
+def _rows(content: bytes) -> Iterator[dict[str, float]]:
+    for line in content.splitlines():
         with contextlib.suppress(ValueError, RecursionError):
             row = json.loads(line)
             if isinstance(row, dict) and isinstance(row.get("episode"), int):
@@ -26,7 +31,9 @@ def append_info(path: Path, episode: int, numbers: Mapping[str, float]) -> None:
 def cut_info(path: Path, episodes: int, keep: Callable[[Path], None]) -> None:
     """Drop the episodes that a resumed run will play again. ``keep`` copies a file with others' lines."""
     if path.exists():
-        if files.read_bytes(path, MAX_BYTES).count(b"\n") > sum(1 for _ in read_info(path)):
+        content = files.read_bytes(path, MAX_BYTES)
+        rows = list(_rows(content))
+        if content.count(b"\n") > len(rows):
             keep(path)
-        kept = (row for row in read_info(path) if row["episode"] <= episodes)
+        kept = (row for row in rows if row["episode"] <= episodes)
         files.write_text(path, "".join(json.dumps(row) + "\n" for row in kept))

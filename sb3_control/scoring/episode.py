@@ -36,6 +36,10 @@ def no_end_yet(steps: int) -> str:
     )
 
 
+def not_scored(lives: int) -> str:
+    return f"Lives that had a non-finite value, and were not scored: {lives:,}."
+
+
 def reaches(score: float, threshold: float | None) -> bool:
     # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
     return threshold is not None and score >= threshold - 1e-9

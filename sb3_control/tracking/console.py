@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 
 from .. import files, scenes
 from ..config.schema import Config, plain
-from ..config.secrets import HIDDEN, secrets_of
+from ..config.secrets import hide, secrets_of
 from ..runs.directory import Run
 from ..runs.findings import findings_in
 from ..runs.writer import RunWriter
-from ..scoring import Episode, Scoreboard, no_end_yet
+from ..scoring import Episode, Scoreboard, no_end_yet, not_scored
 from ..terminal import say
 from . import briefing, hints
 from .base import Tracker
@@ -43,10 +43,7 @@ class _LogLine(logging.Formatter):
         self._secrets = secrets_of(plain(config))
 
     def format(self, record: logging.LogRecord) -> str:
-        line = super().format(record)
-        for secret in self._secrets:
-            line = line.replace(secret, HIDDEN)
-        return line
+        return hide(super().format(record), self._secrets)
 
 
 class _Moment(NamedTuple):
@@ -122,8 +119,7 @@ class Console(Tracker):
             return
         done, total = len(board.episodes), self._last_episode(board, env_steps)
         text = f"episode {min(done, total)}/{total}"
-        if done:
-            text += f"  score {board.episodes[-1].score:.2f}  window {board.episodes[-1].window_mean:.2f}"
+        text += f"  score {board.episodes[-1].score:.2f}  window {board.episodes[-1].window_mean:.2f}"
         text += self._recent(board)
         self._first_seen = self._first_seen or _Moment(time.perf_counter(), done, env_steps)
         if done > self._first_seen.episodes:
@@ -133,9 +129,9 @@ class Console(Tracker):
     def _last_episode(self, board: Scoreboard, env_steps: int) -> int:
         """As far as it can be foreseen."""
         config, done = self.config, len(board.episodes)
-        by_steps = config.max_env_steps and max(done * config.max_env_steps // max(env_steps, 1), done)
+        by_steps = config.max_env_steps and max(done * config.max_env_steps // env_steps, done)
         solved = config.stop_on_solve and board.forecast()
-        return min(filter(None, (config.most_episodes, by_steps, solved)), default=1)
+        return min(filter(None, (config.most_episodes, by_steps, solved)))
 
     def _seconds_left(self, since: _Moment, board: Scoreboard, env_steps: int, total: int) -> float:
         """At the pace of the last few episodes, since updates may thin out and lives grow longer."""
@@ -188,7 +184,7 @@ def outcome(run: Run, prefix: str = "") -> str:
     if summary["first_episode_at_threshold"]:
         result += f", first at the threshold in episode {summary['first_episode_at_threshold']}"
     if void := summary.get("non_finite_lives"):
-        lines.insert(0, f"Lives that had a non-finite value, and were not scored: {void:,}.")
+        lines.insert(0, not_scored(void))
     labels = f"backend: {summary['backend']}, features: {summary['features']}"
     return "\n".join([*lines, f"{prefix}{result}, in {_clock(summary['wall_seconds'])} ({labels})."])
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from ..config.composition import compose, to_tree
@@ -20,22 +21,21 @@ def as_begun(values: Tree, overrides: Sequence[str], folder: Path, also: tuple[s
     :param also: further options that its runs settle, unless they are given
     """
     ours, usual = flatten(values), flatten(defaults(Config))
-    earlier = [saved for saved in _configs(folder) if saved.get("env.id") == ours["env.id"]]
-    if not earlier:
+    earlier = (saved for saved in _configs(folder) if saved.get("env.id") == ours["env.id"])
+    first = next(earlier, None)
+    if first is None:
         return values
     left_open = [key for key in (*_CHANGED_DEFAULTS, *also) if ours[key] == usual[key]]
-    changes = {key: earlier[0].get(key, usual[key]) for key in left_open}
-    if any(saved.get("recipe") is None for saved in earlier):
-        changes |= _without_recipe(ours)
+    changes = {key: first.get(key, usual[key]) for key in left_open}
+    group, _, algo = str(ours.get("recipe")).partition("/")
+    if group == "general" and any(saved.get("recipe") is None for saved in chain([first], earlier)):
+        changes |= _without_recipe(ours, algo)
     typed = tuple(set(map(key_of, overrides)) - {"algo", "env"})
     return merged(values, {key: value for key, value in changes.items() if not within(key, typed)})
 
 
-def _without_recipe(ours: Tree) -> Tree:
+def _without_recipe(ours: Tree, algo: str) -> Tree:
     """What undoes a general recipe, for work that began before there were any."""
-    group, _, algo = str(ours.get("recipe")).partition("/")
-    if group != "general":
-        return {}
     with_recipe, without = (
         flatten(to_tree(compose("config", [f"algo={algo}", "env=gym", f"experiment={experiment}"])))
         for experiment in ("tuned", "none")

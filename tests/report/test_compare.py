@@ -25,6 +25,7 @@ def test_seeds_are_pooled_and_only_differences_shown(tmp_path):
     )
     assert [best[f"{what}_to_threshold"] for what in ("runs", "episodes", "seconds")] == ["2", "2", "20.0"]
     assert float(best["final_low"]) < float(best["final_score"]) == pytest.approx(70 / 3)
+    assert float(best["final_low"]) == pytest.approx(-22.83, abs=0.01)  # Student's t on 36, 32 and 2
     assert other["final_low"] == other["episodes_to_threshold"] == "" and other["statuses"] == "1 running"
 
 

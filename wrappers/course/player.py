@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..scene import Array, SceneError
+from ..scene import Array, PlayerLost, SceneError
 from ..unity.api4 import parse
 from ..unity.api4_messages import CONTINUOUS, EXTERNAL, OK, RESET, Message, Proto
-from ..unity.channel import Channel, PlayerLost
+from ..unity.channel import Channel
 from ..unity.process import start_player
 from .academy import Academy, Orders
 from .brain import AllBrainInfo, BrainInfo, BrainParameters

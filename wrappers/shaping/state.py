@@ -40,8 +40,9 @@ def attributes_of(scene: Scene) -> dict[str, str]:
 
     Of a number it has the value, and of a collection the size.
     """
-    owners = [scene.owners("unwrapped")[0], *(copies[0] for copies in scene.gym_wrappers())]
-    owners[0] = getattr(owners[0], "unwrapped", None) if scene.backend == "gymnasium" else None
+    owners = [copies[0] for copies in scene.gym_wrappers()]
+    if scene.backend == "gymnasium":
+        owners.insert(0, getattr(scene.owners("unwrapped")[0], "unwrapped", None))
     return {
         f"{type(owner).__name__}.{name}": repr(value if isinstance(value, int | float) else len(value))
         for owner in owners

@@ -5,9 +5,9 @@ import logging
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ..scene import Array, Floats, PlayerQuit, SceneError, Step, drawn, has_ranges
+from ..scene import Array, Floats, PlayerLost, PlayerQuit, SceneError, Step, drawn, has_ranges
 from .api4_messages import CONTINUOUS, EXTERNAL, OK, RESET, Message, Proto
-from .channel import Channel, PlayerLost
+from .channel import Channel
 from .conversation import Conversation, Report, floats, malformed
 from .roster import Decisions, Ending
 from .session import Wishes, check_parameters, choose_behavior, unsupported

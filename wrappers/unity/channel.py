@@ -13,8 +13,7 @@ from typing import cast
 
 import grpc
 
-from ..scene import PlayerLost as PlayerLost
-from ..scene import SceneError
+from ..scene import PlayerLost, SceneError
 
 HOST = "127.0.0.1"
 SERVICES = {

@@ -12,8 +12,8 @@ from gymnasium.spaces import MultiDiscrete
 
 from ..layout import Layout, Shapes
 from ..masks import permitted
-from ..scene import Array, Floats, SceneError, Step, vector_spaces
-from .channel import Channel, PlayerLost
+from ..scene import Array, Floats, PlayerLost, SceneError, Step, vector_spaces
+from .channel import Channel
 from .roster import NO_ROW, Decisions, Ending, Roster
 from .session import Session, Wishes
 

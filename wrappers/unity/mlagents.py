@@ -12,10 +12,10 @@ from importlib import import_module
 
 from google.protobuf.message import DecodeError
 
-from ..scene import Array, PlayerQuit, SceneError
+from ..scene import Array, PlayerLost, PlayerQuit, SceneError
 from .api4_messages import Proto
 from .behavior import Behavior
-from .channel import Channel, PlayerLost
+from .channel import Channel
 from .conversation import Conversation, Report, malformed
 from .mlagents_shim import environment_module
 from .session import Wishes, choose_behavior, matching, unsupported

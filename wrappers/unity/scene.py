@@ -10,10 +10,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..masks import permitted
-from ..scene import Details, EditorStopped, Flags, Floats, Parameters, PlayerQuit, SceneError, Step, Turns
+from ..scene import (
+    Details,
+    EditorStopped,
+    Flags,
+    Floats,
+    Parameters,
+    PlayerLost,
+    PlayerQuit,
+    SceneError,
+    Step,
+    Turns,
+)
 from .api4 import Api4Session
 from .census import Census
-from .channel import SERVICES, Channel, PlayerLost
+from .channel import SERVICES, Channel
 from .conversation import Conversation
 from .executable import find_executable
 from .mlagents import MlagentsSession
