@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: train test lint install
+.PHONY: train test quick lint install
 
 train: .venv/.installed
 	$(BIN)/python -m sb3_control algo=ddpg env=reacher20 $(ARGS)
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+quick: .venv/.installed-dev
+	$(BIN)/python -m pytest -n 2 -m "not slow" $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

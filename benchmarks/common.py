@@ -9,6 +9,7 @@ import sb3_control
 from sb3_control.config.resolve import parse
 from sb3_control.runs.directory import Run, holds_run
 from sb3_control.runs.writer import RunWriter
+from sb3_control.train.plan import Plan
 from sb3_control.train.session import train
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
@@ -36,7 +37,8 @@ def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf, cal
         return until(row) or time.process_time() - began > cpu_seconds
 
     try:
-        train(config, directory, resume=bool(earlier), watch=enough, callback=callback)
+        plan = Plan(config, earlier, config) if earlier else Plan(config)
+        train(plan, directory, watch=enough, callback=callback)
     finally:
         with RunWriter(directory) as run:
             run.update_meta(cpu_seconds=time.process_time() - began)

@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 from sb3_control import conf, fit, open_run
-from sb3_control.callbacks.vitals import Vitals
+from sb3_control.callbacks.diagnostics import Diagnostics
 
 from .common import OUTPUTS, configure, table, trained
 from .mistakes import MISTAKES
@@ -119,9 +119,10 @@ def cost(seeds):
 
     cases = ["algo=ddpg", "algo=ppo", "algo=ppo env=crawler max_env_steps=300000", "algo=sac env=pendulum"]
     methods = {
-        name: timed(getattr(Vitals, name)) for name in ("begin", "step", "examine", "report", "get_state")
+        name: timed(getattr(Diagnostics, name))
+        for name in ("__init__", "record", "measure", "report", "get_state")
     }
-    with mock.patch.multiple(Vitals, **methods):
+    with mock.patch.multiple(Diagnostics, **methods):
         table(["Run", "Seconds", "Diagnosis"], (row(*case.split()) for case in cases))
 
 

@@ -6,6 +6,7 @@ from importlib import import_module
 
 import psutil
 
+from sb3_control.train.plan import Plan
 from sb3_control.train.session import train
 
 from .common import configure, table
@@ -35,6 +36,6 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as directory:
         config = configure("wandb.mode=offline", f"episodes={MARKS[-1]}", "stop_on_solve=false", "seed=21")
-        train(config, directory, watch=watch)
+        train(Plan(config), directory, watch=watch)
     note("The curve and the video are made")
     table(["When", "Peak MB", "Above the libraries", "W&B's own process, MB"], rows)

@@ -1,4 +1,7 @@
-"""The Hydra configs. Importing this package registers the schemas' defaults and the sweep-name resolver."""
+"""This package holds the Hydra configs.
+
+Importing this package registers the schemas' defaults and the sweep-name resolver.
+"""
 
 import hashlib
 import re
@@ -13,7 +16,10 @@ from sb3_control.config.tree import defaults
 
 
 def job_name(overrides: str) -> str:
-    """``algo=ppo,seed=1`` as ``algo-ppo_seed-1``. A hash keeps names apart that would lose something."""
+    """Return ``algo=ppo,seed=1`` as ``algo-ppo_seed-1``.
+
+    A hash keeps names apart that would lose something.
+    """
     name = re.sub(r"(^|,)\+*", r"\1", without_home(overrides)).translate(str.maketrans("=,", "-_", "[]"))
     safe = re.sub(r"[^\w.+-]+", "-", name)[:100].strip(".")
     return (name or "job") if safe == name else f"{safe}_{hashlib.sha256(overrides.encode()).hexdigest()[:6]}"

@@ -3,15 +3,15 @@ defaults:
   - schema: config # every option's default: see docs/options.md, or run with --cfg job
   - _self_
   - algo: ddpg
+  - optional general: null # the algorithm's, if there is no tuned file
   - env: reacher20
   - experiment: tuned
-  - optional tuned: ../${experiment}/${algo}-${env} # a file, or untuned.yaml, if experiment=tuned
+  - optional tuned: ../${experiment}/${algo}-${env} # found only if experiment=tuned
   - override hydra/job_logging: none
 
 recipe: defaults # a tuned or general file puts its own name here
 
 hydra:
-  searchpath: ["pkg://sb3_control.conf"] # which answers with untuned.yaml for a tuned file that is missing
   output_subdir: null
   job:
     chdir: false

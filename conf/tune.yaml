@@ -4,9 +4,10 @@ defaults:
   - schema/tune
   - _self_
   - algo: ddpg
+  - optional general: null # the algorithm's, if there is no tuned file
   - env: reacher20
   - experiment: tuned
-  - optional tuned: ../${experiment}/${algo}-${env} # a file, or untuned.yaml, if experiment=tuned
+  - optional tuned: ../${experiment}/${algo}-${env} # found only if experiment=tuned
   - optional search: ${algo}
 
 recipe: defaults
@@ -15,5 +16,3 @@ console: quiet
 wandb:
   mode: disabled
   video: false
-hydra:
-  searchpath: ["pkg://sb3_control.conf"] # as in config.yaml

@@ -1,4 +1,4 @@
-"""Stable-Baselines3, Hydra and Weights & Biases for Unity's Reacher and Crawler.
+"""This package joins Stable-Baselines3, Hydra and Weights & Biases to train agents in Unity's scenes.
 
 Every name loads on first use, so that importing this package is quick.
 """
@@ -18,38 +18,50 @@ if not (_here / "conf").is_dir():
     __path__.append(str(_here.parent))
 
 __all__ = [
+    "Comparison",
     "Config",
     "Diagnosis",
     "Diverged",
     "Evaluation",
+    "Exported",
     "Interrupted",
     "Policy",
     "Run",
+    "Tuning",
     "UserError",
+    "compare_runs",
     "configure",
     "diagnose_run",
     "evaluate",
+    "export_policy",
     "fit",
     "load_policy",
     "make_env",
     "open_run",
+    "tune_settings",
 ]
 
 if TYPE_CHECKING:
     from .api import (
-        Diagnosis,
-        Evaluation,
+        Exported,
         Run,
+        compare_runs,
         configure,
         diagnose_run,
         evaluate,
+        export_policy,
         fit,
         load_policy,
         make_env,
         open_run,
+        tune_settings,
     )
     from .config.schema import Config
-    from .evaluation.policy import Policy
+    from .diagnosis.finished_run import Diagnosis
+    from .evaluation.watch import Evaluation
+    from .policy.policy import Policy
+    from .report.write import Comparison
+    from .search.tuning import Tuning
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,44 +1,40 @@
-"""All that the commands do, as functions. ``sb3_control`` exports them."""
+"""Whatever a command does, one of these functions does. ``sb3_control`` exports them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import functions, request, scenes, wrappers
-from .config.commands import Enjoy, PolicyFile
+from .config.commands import Compare, Enjoy, Export, PolicyFile
 from .config.schema import Config
 from .config.tree import validate
-from .diagnosis.afterwards import Diagnosis, diagnosis_of
-from .evaluation.policies import as_policy, read_policy
-from .evaluation.policy import Policy
+from .diagnosis.finished_run import Diagnosis, diagnosis_of
 from .evaluation.task import choose_env
 from .evaluation.watch import Evaluation, OnEpisode, watch
 from .functions import EnvFunction
+from .policy.export_options import check_export
+from .policy.load import as_policy, read_policy
+from .policy.policy import Policy
+from .report import groups
 from .report.card import card
+from .report.write import Comparison, check_out, read_runs, write_report
+from .reproduce import played
 from .request import Override
 from .runs import directory
-from .train import starts
+from .search.tuning import Tuning, tune
+from .train.session import train
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
     from stable_baselines3.common.type_aliases import MaybeCallback
 
-__all__ = [
-    "Diagnosis",
-    "Evaluation",
-    "Run",
-    "configure",
-    "diagnose_run",
-    "evaluate",
-    "fit",
-    "load_policy",
-    "make_env",
-    "open_run",
-]
-
 
 class Run(directory.Run):
-    """A run directory: ``path``, ``summary``, ``config()`` and ``scores()``. A notebook shows its curve."""
+    """This is a run directory: ``path``, ``summary``, ``config()`` and ``scores()``.
+
+    A notebook shows its curve.
+    """
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -55,8 +51,8 @@ class Run(directory.Run):
 def configure(
     *overrides: Override, config_dir: str | Path | None = None, env: EnvFunction | None = None
 ) -> Config:
-    """The checked config that the training command would use with these overrides."""
-    config = request.read(overrides, config_dir, env).config()
+    """Return the checked config that the training command would use with these overrides."""
+    config = request.read(overrides, config_dir, env).plan().config
     functions.bind(config.env, env)
     return config
 
@@ -75,12 +71,12 @@ def fit(
     :param env: a function that returns a Gymnasium env, to train on in place of a named task
     """
     asked = request.read(overrides, config_dir, env)
-    config = starts.with_account(asked.config(), asked.overrides)
-    functions.bind(config.env, env)
+    plan = asked.plan().with_wandb_settings(asked.overrides)
+    functions.bind(plan.config.env, env)
     if run_dir is not None:
-        starts.check_place(config, run_dir)
-    path = asked.run_directory(config) if run_dir is None else Path(run_dir).expanduser()
-    return Run(starts.launch(config, path, callback, asked.overrides or None))
+        plan.check_place(run_dir)
+    path = asked.run_directory(plan.config) if run_dir is None else Path(run_dir).expanduser()
+    return Run(train(plan, path, callback=callback, arguments=asked.overrides or None))
 
 
 def open_run(path: str | Path | Run) -> Run:
@@ -89,7 +85,7 @@ def open_run(path: str | Path | Run) -> Run:
 
 
 def diagnose_run(path: str | Path | Run, *, trust: bool = False) -> Diagnosis:
-    """Why a run does not learn. It changes nothing in the run.
+    """Return why a run does not learn. It changes nothing in the run.
 
     :param trust: a run without findings of its own is played, which needs this if it names code
     """
@@ -104,7 +100,7 @@ def load_policy(
     layers: str | Sequence[str] | None = None,
     normalizer: str | Path | None = None,
 ) -> Policy:
-    """The policy of a run directory, a course actor's ``state_dict``, an SB3 zip or an ONNX file.
+    """Return the policy of a run directory, a course actor's ``state_dict``, an SB3 zip or an ONNX file.
 
     :param trust: an SB3 zip needs it, and so does a run that names code
     :param layers: what an actor runs, as in ``"fc1,relu,fc2,tanh"``; by default that is assumed and printed
@@ -150,8 +146,88 @@ def evaluate(
     return Evaluation([row.score for row in rows], task.backend, actor.features)
 
 
+@dataclass(frozen=True)
+class Exported:
+    """This describes a file that ``export_policy`` has written."""
+
+    path: Path
+    error: float
+    """Its actions differ from the policy's by this much, or in this share if they are whole numbers."""
+    notes: list[str]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.notes)
+
+
+def export_policy(
+    source: str | Path | Run,
+    out: str | Path,
+    *,
+    format: str = "plain",
+    checkpoint: str = "best",
+    trust: bool = False,
+    sensors: Sequence[int | Sequence[int]] | None = None,
+    engine: str | None = None,
+    layers: str | Sequence[str] | None = None,
+    normalizer: str | Path | None = None,
+) -> Exported:
+    """Write what ``load_policy`` takes as one ``.onnx`` or ``.zip`` file, if that acts as the policy does.
+
+    :param format: ``mlagents`` gives the model that Unity runs
+    :param sensors: for Unity, the sensors' shapes; by default the run's
+    :param engine: for Unity and a buffer sensor, ``sentis`` or ``barracuda``; by default the run's player's
+    """
+    given = {"format": format, "checkpoint": checkpoint, "trust": trust, "sensors": sensors, "engine": engine}
+    options = validate(Export, given | {"layers": layers, "normalizer": normalizer and str(normalizer)})
+    source, out = Path(source).expanduser(), Path(out).expanduser()
+    check_export(source, out, options)
+    from .policy.export import export
+
+    return Exported(out, *export(source, out, options))
+
+
+def compare_runs(
+    runs: str | Path | Run | Sequence[str | Path | Run],
+    *,
+    out: str | Path | None = None,
+    episodes: int = 5,
+    trust: bool = False,
+) -> Comparison:
+    """Compare every run below these directories, and write a table, plots and a report.
+
+    :param out: by default ``comparison/`` in the first directory
+    :param episodes: a report on one group plays so many without noise for each seed
+    :param trust: also play a run that names code
+    """
+    named = [runs] if isinstance(runs, str | Path | Run) else runs
+    options = validate(Compare, {"episodes": episodes, "trust": trust})
+    roots = [Path(root).expanduser() for root in named]
+    records = read_runs(roots)
+    folder = Path(out).expanduser() if out else roots[0] / "comparison"
+    check_out(folder)
+    found = groups.group(records)
+    return write_report(found, folder, played(found[0], options) if len(found) == 1 else None)
+
+
+def tune_settings(
+    *overrides: Override,
+    config_dir: str | Path | None = None,
+    env: EnvFunction | None = None,
+    **options: object,
+) -> Tuning:
+    """Search for better settings with Optuna, as the command ``tune`` does.
+
+    :param options: the command's own, such as ``trials``, ``seeds`` and ``study``; overrides may set them too
+    """
+    asked = request.read_search([*overrides, options], config_dir, env)
+    return tune(asked.values, asked.overrides, env)
+
+
 def make_env(*overrides: Override, config_dir: str | Path | None = None) -> "wrappers.SceneVecEnv":
-    """The task as an SB3 ``VecEnv``, with raw observations and rewards. The caller closes it."""
+    """Return the task as an SB3 ``VecEnv``, with raw observations and rewards. The caller closes it."""
     config = configure(*overrides, config_dir=config_dir)
     scenes.check_scene(config.env)
     env = wrappers.SceneVecEnv(scenes.open_scene(config.env, config.seed))

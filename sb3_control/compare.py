@@ -3,30 +3,17 @@
 python -m sb3_control.compare runs=DIR [out=DIR]
 """
 
-from pathlib import Path
-
+from . import api
 from .cli import argv, entry
 from .config.commands import Compare
-from .report import groups, tables
-from .report.write import check_out, read_runs, write_report
-from .showcase import showcase
+from .report.tables import print_table, readable
 from .terminal import say
 
 
 def main(arguments: list[str]) -> None:
-    options = argv.options("compare", Compare, arguments)
-    named = [options.runs] if isinstance(options.runs, str) else options.runs
-    roots = [Path(root).expanduser() for root in named]
-    records = read_runs(roots)
-    out = Path(options.out).expanduser() if options.out else roots[0] / "comparison"
-    check_out(out)
-    found = groups.group(records)
-    tables.print_table(write_report(found, out, showcase(found[0], options) if len(found) == 1 else None))
-    for fault in (fault for record in records for fault in record.faults):
-        say(f"Warning: {fault}")
-    for record in (record for record in records if record.left_out):
-        say(f"Left out: {record.name}, since {record.left_out}.")
-    say(f"{len(records)} run(s). Wrote {out / 'report.html'}, report.md, table.csv, table.md and the plots.")
+    comparison = api.compare_runs(**argv.options("compare", Compare, arguments).model_dump())
+    print_table([readable(row) for row in comparison.rows])
+    say("\n".join(comparison.notes))
 
 
 if __name__ == "__main__":

@@ -13,15 +13,17 @@ from . import api, outputs
 from .cli import argv, entry
 from .config.commands import Enjoy
 from .config.overrides import key_of
+from .config.roles import Role
+from .config.schema import has_role
 from .config.tree import validate, within
 from .errors import UserError
 from .evaluation.video import check_video
+from .evaluation.watch import Evaluation
 from .runs.directory import check_output
 from .scoring import Episode
 from .terminal import say
 
 _REPORT_MARK = b'\n  ],\n  "backend": '
-_FOR_TRAINING = ("env.solve_score", "env.solve_window", "env.recent_lives", "env.overlap")
 
 
 def main(arguments: list[str]) -> None:
@@ -31,7 +33,7 @@ def main(arguments: list[str]) -> None:
     task = [override for override in overrides if within(key_of(override), ("env",))]
     _check(options, "env" in map(key_of, task))
     for override in task:
-        if key_of(override) in _FOR_TRAINING and not override.endswith("=null"):
+        if has_role(key_of(override), Role.TRAINING_ONLY) and not override.endswith("=null"):
             raise UserError(f"{key_of(override)} has an effect in training only.")
     policy = api.load_policy(
         options.run_dir or str(options.policy),
@@ -60,7 +62,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _check(options: Enjoy, task_chosen: bool) -> None:
-    """Before the seconds that loading a policy takes."""
+    """Refuse mistakes before the seconds that loading a policy takes."""
     if bool(options.run_dir) == bool(options.policy):
         raise UserError("Give run_dir=DIR, or policy=FILE with env=NAME.")
     if options.policy and not task_chosen:
@@ -76,7 +78,7 @@ def print_episode(row: Episode) -> None:
     print(f"episode {row.episode}  score {row.score:.2f} ({row.min:.2f} to {row.max:.2f})", flush=True)
 
 
-def _write_report(result: api.Evaluation, path: Path) -> None:
+def _write_report(result: Evaluation, path: Path) -> None:
     report = {"mean": result.mean, "std": result.std, "episodes": len(result.scores), "scores": result.scores}
     labels = {"backend": result.backend, "features": result.features}
     outputs.write(path, json.dumps(report | labels, indent=2) + "\n", _REPORT_MARK)

@@ -1,4 +1,4 @@
-"""The ways in which a command ends early."""
+"""This module holds the ways in which a command ends early."""
 
 import difflib
 import signal
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """Something that the user can put right. The message says what, and needs no traceback."""
+    """This is something that the user can put right. The message says what, and needs no traceback."""
 
 
 class Diverged(UserError):
@@ -21,8 +21,17 @@ class Interrupted(KeyboardInterrupt):
         self.signum = signum
 
 
+def refuse(problems: Iterable[str]) -> None:
+    """Raise a ``UserError`` with a line for each of these problems, if there are any."""
+    if lines := list(problems):
+        raise UserError("\n".join(lines))
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that names the closest known name, or nothing. A right name in a wrong section counts."""
+    """Return a sentence that names the closest known name, or nothing.
+
+    A right name in a wrong section counts.
+    """
     known, leaf = list(known), name.rpartition(".")[2]
     by_leaf = {key.rpartition(".")[2]: key for key in reversed(known)}
     close = (

@@ -1,4 +1,4 @@
-"""The optional dependencies, and the one message that asks for them."""
+"""This module names the optional dependencies, and asks for one that is missing."""
 
 from importlib.util import find_spec
 

@@ -1,4 +1,4 @@
-"""Files that are written whole or not at all, and read within a limit."""
+"""This module writes files whole or not at all, and reads them within a limit."""
 
 import contextlib
 import itertools
@@ -22,7 +22,7 @@ class Locked(UserError):
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """The content of an ordinary file of at most ``limit`` bytes."""
+    """Return the content of an ordinary file of at most ``limit`` bytes."""
     check_size(path, limit)
     try:
         return path.read_bytes()
@@ -46,7 +46,7 @@ def cannot_read(path: Path, error: OSError) -> Damaged:
 
 
 def unused(path: Path) -> Path:
-    """``path``, or else the first of ``path-2``, ``path-3`` and so on that does not exist."""
+    """Return ``path``, or else the first of ``path-2``, ``path-3`` and so on that does not exist."""
     names = (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
     return next(name for name in itertools.chain([path], names) if not os.path.lexists(name))
 
@@ -73,7 +73,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
 
 
 def rename(old: Path, new: Path, seconds: float = 1.0) -> None:
-    """Waits so long for a reader, who on Windows is in the way."""
+    """Wait so long for a reader, who on Windows is in the way."""
     for _ in range(round(seconds / 0.05)):
         with contextlib.suppress(PermissionError):
             old.replace(new)

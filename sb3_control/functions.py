@@ -1,4 +1,4 @@
-"""A task that is given as a Python function, under a Gymnasium id of its own."""
+"""A task that is given as a Python function gets a Gymnasium id of its own."""
 
 import functools
 import hashlib
@@ -21,7 +21,9 @@ _local_classes: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary
 
 
 def function_id(make: EnvFunction) -> tuple[str, str]:
-    """A name for the task that ``make`` returns, and an id that only functions which are alike share."""
+    """Return a name for the task that ``make`` returns, and an id that only functions which are alike
+    share.
+    """
     name = re.sub(r"[^\w.-]", "", getattr(getattr(make, "func", make), "__name__", "")) or "env"
     name = "env" if name == "lambda" else name
     fingerprint = hashlib.sha256(repr(_described(make, _DEEPEST)).encode()).hexdigest()[:8]
@@ -29,13 +31,16 @@ def function_id(make: EnvFunction) -> tuple[str, str]:
 
 
 def is_same_task(first: object, second: object) -> bool:
-    """By their ids. A function goes by its name, since it may have been edited since."""
+    """Compare two ids. A function goes by its name, since it may have been edited since."""
     names = (re.sub(rf"^({FUNCTIONS}/.+)\.\w+-v0$", r"\1", str(env_id)) for env_id in (first, second))
     return len(set(names)) == 1
 
 
 def _described(value: object, depth: int) -> object:
-    """Plain data that tells ``value`` from others. What cannot be looked into is unlike anything else."""
+    """Return plain data that tells ``value`` from others.
+
+    What cannot be looked into is unlike anything else.
+    """
     if value is None or isinstance(value, str | bytes | int | float | np.generic):
         return value
     if isinstance(value, np.ndarray):

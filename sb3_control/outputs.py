@@ -1,4 +1,4 @@
-"""The one rule for what a command writes: it replaces only what we wrote and nobody has edited.
+"""Every command follows one rule: it replaces only what we wrote and nobody has edited.
 
 A hidden file in each folder lists the digest of all that we wrote there. A file of ours that has been edited
 is set aside under another name. Any other file is somebody's, and the command is refused.
@@ -18,7 +18,7 @@ from .terminal import say
 
 DIGESTS = ".sb3_control-digests"
 ANY = b""
-"""The mark for a name that only we would choose."""
+"""This is the mark for a name that only we would choose."""
 _MOST_BYTES = 2**30
 
 
@@ -51,7 +51,7 @@ def make_room(path: Path, mark: bytes | None = None) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path, mark: bytes | None = None, durable: bool = True) -> Iterator[Path]:
-    """As ``files.replacing``, under the rule."""
+    """Do as ``files.replacing`` does, under the rule."""
     with files.replacing(path, durable) as partial:
         yield partial
         digest = _digest(partial)
@@ -77,7 +77,7 @@ def _digest(path: Path) -> str:
 
 
 def _digests(path: Path) -> set[str]:
-    """Of each version that we wrote under this name."""
+    """Return the digest of each version that we wrote under this name."""
     listing = path.with_name(DIGESTS)
     text = files.read_bytes(listing, _MOST_BYTES).decode(errors="replace") if listing.exists() else ""
     entries = (line.partition(" ") for line in text.splitlines())

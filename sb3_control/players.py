@@ -1,4 +1,4 @@
-"""From ``env`` settings to the Unity players that they ask for."""
+"""This module opens the Unity players that the ``env`` settings ask for."""
 
 import contextlib
 from pathlib import Path
@@ -13,7 +13,7 @@ def open_players(
     env: Env, seed: int, parameters: wrappers.Parameters, log_file: Path | None, apart: bool
 ) -> wrappers.Scene:
     if env.side_channels:
-        wrappers.environment_module()  # without it, their modules cannot import mlagents_envs
+        wrappers.environment_module()  # Without it, their modules cannot import mlagents_envs.
     side_channels = [bound(code, "env.side_channels") for code in env.side_channels]
     statistics = wrappers.Statistics()
 
@@ -34,7 +34,8 @@ def open_players(
             group_reward=env.group_reward,
             side_channels=side_channels,
             statistics=statistics,
-            apart=apart and not (env.task or env.wrappers),  # a wrapper takes each step for one of all agents
+            # A wrapper takes each step for one of all agents.
+            apart=apart and not (env.task or env.wrappers),
             room=env.num_agents,
         )
         with contextlib.ExitStack() as unless_fit:
@@ -42,7 +43,7 @@ def open_players(
             unless_fit.pop_all()
         return player
 
-    return open_player(0) if env.players == 1 else wrappers.Players.launch(env.players, open_player)
+    return open_player(0) if env.players == 1 else wrappers.ConcatScene.launch(env.players, open_player)
 
 
 def _numbered(log_file: Path, index: int) -> Path:
@@ -50,7 +51,7 @@ def _numbered(log_file: Path, index: int) -> Path:
 
 
 def _check_fit(env: Env, player: "wrappers.UnityScene") -> None:
-    sizes = (*player.observation_space.shape, player.layout.action_size)
+    sizes = (*player.observation_space.shape, player.agent_spec.action_size)
     expected = env.task.sizes if env.task else sizes
     if sizes != expected:
         raise UserError(

@@ -1,4 +1,4 @@
-"""The arguments of the Python API as a composed config."""
+"""This module composes a config from the arguments of the Python API."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,18 +8,19 @@ from pathlib import Path
 
 from . import functions
 from .config.checks import check_solve_rule
-from .config.complaints import explained
-from .config.composition import compose, overridden, to_tree
+from .config.commands import Tune
+from .config.composition import compose, groups_of, overridden, to_tree
 from .config.effects import check_effective
+from .config.hydra_errors import explained
 from .config.overrides import from_values, key_of, prepare
 from .config.resolve import parse, with_one_critic
 from .config.schema import Config, plain
-from .config.tree import Tree
+from .config.tree import Tree, within
 from .errors import UserError
-from .train import starts
+from .train.plan import Plan, resolve, saved_choices
 
 Override = str | Mapping[str, object] | Config
-"""``"algo=ppo"`` as on the command line, or ``{"algo.gamma": 0.9}``. A whole ``Config`` may come first."""
+"""This is ``"algo=ppo"`` as on the command line, or ``{"algo.gamma": 0.9}``. A ``Config`` may come first."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Request:
     values: Tree
     overrides: list[str]
     directory: Path | None = None
-    """Hydra's choice. A ``Config`` was composed earlier, and has none."""
+    """This is Hydra's choice. A ``Config`` was composed earlier, and has none."""
 
     @property
     def keys(self) -> set[str]:
@@ -35,16 +36,16 @@ class Request:
 
     @property
     def task_keys(self) -> set[str]:
-        """As ``keys``, and a whole ``Config`` counts as a choice of env."""
+        """These are the ``keys``, where a whole ``Config`` counts as a choice of env."""
         return self.keys if self.directory else self.keys | {"env"}
 
-    def config(self) -> Config:
+    def plan(self) -> Plan:
         if self.directory or "init_from" in self.keys:
-            return starts.plan(self.values, self.overrides)
+            return resolve(self.values, self.overrides)
         config = parse(with_one_critic(self.values, self.keys))
         check_solve_rule(config.env)
         check_effective(config, self.keys)
-        return config
+        return Plan.of(config)
 
     def run_directory(self, config: Config) -> Path:
         labels = re.sub(r"[^\w.-]", "-", f"{config.algo.name}_{config.env.name}")[:80]
@@ -54,18 +55,40 @@ class Request:
 def read(
     arguments: Sequence[Override], config_dir: str | Path | None, env: functions.EnvFunction | None
 ) -> Request:
-    first = arguments[0] if arguments and isinstance(arguments[0], Config) else None
-    overrides = [override for argument in arguments[first is not None :] for override in _spelt(argument)]
-    keys, group = set(map(key_of, overrides)), []
-    if env is not None and "resume" not in keys:  # a resumed run's task keeps its id
-        overrides = _with_function(overrides, env, first)
-        group = [] if "env" in keys else ["env=gym"]
+    first, overrides, group = _split(arguments, env)
     with explained():
         if first:
             return Request(overridden(plain(first), overrides), overrides)
         chosen = [*group, *overrides]
-        composed = compose("config", [*starts.saved_choices(chosen), *chosen], config_dir)
+        composed = compose("config", [*saved_choices(chosen), *chosen], config_dir)
         return Request(to_tree(composed), overrides, directory=Path(composed.hydra.run.dir))
+
+
+def read_search(
+    arguments: Sequence[Override], config_dir: str | Path | None, env: functions.EnvFunction | None
+) -> Request:
+    """Read the overrides of a search, whose options stand beside those of training."""
+    first, overrides, group = _split(arguments, env)
+    with explained(Tune):
+        if first is None:
+            chosen = [*group, *overrides]
+            return Request(to_tree(compose("tune", [*saved_choices(chosen), *chosen], config_dir)), overrides)
+        own = [override for override in overrides if within(key_of(override), tuple(Tune.model_fields))]
+        groups = [f"{group}={name}" for group, name in groups_of(plain(first)).items()]
+        training = overridden(plain(first), [override for override in overrides if override not in own])
+        return Request(to_tree(compose("tune", [*groups, *own], config_dir)) | training, overrides)
+
+
+def _split(
+    arguments: Sequence[Override], env: functions.EnvFunction | None
+) -> tuple[Config | None, list[str], list[str]]:
+    """Return the ``Config`` that comes first, the overrides, and the env file that a function implies."""
+    first = arguments[0] if arguments and isinstance(arguments[0], Config) else None
+    overrides = [override for argument in arguments[1 if first else 0 :] for override in _spelt(argument)]
+    keys = set(map(key_of, overrides))
+    if env is None or "resume" in keys:  # A resumed run's task keeps its id.
+        return first, overrides, []
+    return first, _with_function(overrides, env, first), [] if "env" in keys else ["env=gym"]
 
 
 def _spelt(argument: object) -> list[str]:

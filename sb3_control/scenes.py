@@ -1,4 +1,4 @@
-"""From ``env`` settings to a scene."""
+"""This module opens the scene that the ``env`` settings ask for."""
 
 import re
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def open_scene(
     apart: bool = False,
     stage: int | None = None,
 ) -> wrappers.Scene:
-    """The caller closes it.
+    """Open a scene, which the caller closes.
 
     :param pictures: prepare a Gymnasium task for ``render``
     :param apart: the caller can serve agents that decide apart
@@ -74,14 +74,14 @@ def open_scene(
 
 
 def minds_no_copy(env: Env) -> bool:
-    """Whether the task is ours or Gymnasium's. Another may hold a port, a licence or a log file."""
+    """Return whether the task is ours or Gymnasium's. Another may hold a port, a licence or a log file."""
     spec = gymnasium.registry.get(env.id or "")
     is_known = env.task or (spec and str(spec.entry_point).startswith("gymnasium.envs."))
     return bool(is_known and not env.wrappers)
 
 
 def life_steps(env: Env) -> int | None:
-    """The most steps that a life can take, if that is known."""
+    """Return the most steps that a life can take, if that is known."""
     own = env.own_life_steps and max(env.own_life_steps, _lengthened(env))
     return min(filter(None, (own, env.max_episode_steps)), default=None)
 

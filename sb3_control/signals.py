@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request to stop at the next safe point."""
+"""This module turns Ctrl-C and SIGTERM into a request to stop at the next safe point."""
 
 import contextlib
 import signal
@@ -9,7 +9,7 @@ from .errors import Interrupted
 
 
 def known(*names: str) -> list[signal.Signals]:
-    """Those of these signals that this system has. SIGBREAK is Windows' Ctrl-Break."""
+    """Return those of these signals that this system has. SIGBREAK is Windows' Ctrl-Break."""
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
@@ -22,7 +22,8 @@ class StopRequest:
         self._ctrl_c = 0
 
     def handle(self, signum: int, _frame: object) -> None:
-        first, self.signum = self.signum is None, self.signum or signum
+        first = self.signum is None
+        self.signum = self.signum or signum
         self._ctrl_c += signum == signal.SIGINT
         if (first and not self.deferred) or (signum == signal.SIGINT and self._ctrl_c > 1):
             raise Interrupted(signum)
@@ -43,6 +44,7 @@ def handling(signals: Iterable[int], handler: Callable[[int, object], None]) -> 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[StopRequest]:
     request = StopRequest()
-    hang_up = [s for s in known("SIGHUP") if signal.getsignal(s) != signal.SIG_IGN]  # not under nohup
+    # Under nohup it stays ignored.
+    hang_up = [s for s in known("SIGHUP") if signal.getsignal(s) != signal.SIG_IGN]
     with handling([*known("SIGINT", "SIGTERM", "SIGBREAK", "SIGUSR2"), *hang_up], request.handle):
         yield request

@@ -1,4 +1,4 @@
-"""Text for a terminal: lines that cannot steer it, and commands that can be pasted into it."""
+"""This module makes lines that cannot steer a terminal, and commands that can be pasted into one."""
 
 import os
 import re
@@ -11,7 +11,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def harmless(text: object) -> str:
-    """Without escape codes, which a name may hold."""
+    """Return the text without escape codes, which a name may hold."""
     return _CONTROL.sub("?", str(text))
 
 
@@ -20,13 +20,13 @@ def say(text: object) -> None:
 
 
 def shell_argument(text: object) -> str:
-    """``text`` as one word of a command that the user may paste."""
+    """Return ``text`` as one word of a command that the user may paste."""
     word = str(text)
-    if sys.platform == "win32":  # double quotes serve both cmd and PowerShell
+    if sys.platform == "win32":  # Double quotes serve both cmd and PowerShell.
         return word if re.fullmatch(r"[\w.:=/\\-]+", word) else '"' + word.replace('"', '\\"') + '"'
     if not (_CONTROL.search(word) or "\n" in word):
         return shlex.quote(word)
-    return "$'" + re.sub(r"[^\w ./=-]", _escaped, word) + "'"  # as bash and zsh spell any byte
+    return "$'" + re.sub(r"[^\w ./=-]", _escaped, word) + "'"  # Bash and zsh can spell any byte this way.
 
 
 def _escaped(match: re.Match[str]) -> str:
@@ -34,13 +34,13 @@ def _escaped(match: re.Match[str]) -> str:
 
 
 def path_argument(path: str | Path) -> str:
-    """``path`` such that no command takes it for a flag, a home directory, a quotation or null."""
+    """Return ``path`` such that no command takes it for a flag, a home directory, a quotation or null."""
     text = str(path)
     return f".{os.sep}{text}" if re.match(r"""[-~'"\[]|(null|None)$""", text) else text
 
 
 def command(*arguments: object) -> str:
-    """A command of this Python, whether or not its environment is active."""
+    """Return a command of this Python, whether or not its environment is active."""
     return " ".join(map(shell_argument, [_python(), "-m", *arguments]))
 
 

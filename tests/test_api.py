@@ -79,6 +79,7 @@ def test_configure_works_inside_another_hydra_app(tmp_path):
         assert hydra.compose("theirs").answer == 42 and str(hydra.version.getbase()) == "1.2"
 
 
+@pytest.mark.slow
 def test_fit_trains_as_the_command_does_in_any_thread_and_at_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = [*tiny("sac"), "episodes=3"]
@@ -90,6 +91,7 @@ def test_fit_trains_as_the_command_does_in_any_thread_and_at_once(tmp_path, monk
         assert run.path.parent.name == "outputs" and run.path.name.endswith("_sac_reacher20")
 
 
+@pytest.mark.slow
 def test_runpy_works_twice_and_off_the_main_thread(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "sb3_control.__main__", raising=False)
 
@@ -106,6 +108,7 @@ def test_runpy_works_twice_and_off_the_main_thread(tmp_path, monkeypatch):
         run("episodes=0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["signal", "raise"])
 def test_an_interrupt_checkpoints_and_is_raised(tmp_path, how):
     def interrupt(locals_, _):
@@ -126,6 +129,7 @@ def test_an_interrupt_checkpoints_and_is_raised(tmp_path, how):
     )
 
 
+@pytest.mark.slow
 def test_a_run_gives_a_table_and_shows_itself(trained):
     run = open_run(trained().path)
     assert pd.DataFrame(run.scores())["episode"].tolist() == [1, 2, 3, 4, 5]
@@ -165,6 +169,7 @@ def test_an_sb3_model_is_evaluated_behind_its_own_normaliser():
     assert evaluate(model, *pendulum("ppo")).scores == by_hand(env.normalize_obs) != by_hand(np.asarray)
 
 
+@pytest.mark.slow
 def test_watching_from_a_callback_changes_no_score(tmp_path, trained):
     other = trained("ppo")
 
@@ -184,6 +189,7 @@ def test_watching_from_a_callback_changes_no_score(tmp_path, trained):
     )
 
 
+@pytest.mark.slow
 def test_a_function_that_makes_an_env_is_a_task(tmp_path, capsys):
     def swing():
         return gymnasium.make("Pendulum-v1", max_episode_steps=10)

@@ -4,6 +4,7 @@ import re
 import shlex
 from importlib import import_module
 
+import pytest
 import torch
 import yaml
 from stable_baselines3 import A2C
@@ -62,9 +63,11 @@ def test_the_list_of_options_is_the_schemas():
 
 def test_the_reference_lists_every_public_name():
     page = (ROOT / "docs/python.md").read_text()
-    for package in ("", ".callbacks", ".agents", ".tracking", ".unityagents", ".wrappers"):
-        names = import_module(f"sb3_control{package}").__all__
-        assert [name for name in names if not re.search(rf"`{name}[`(]", page)] == []
+    assert [name for name in sb3_control.__all__ if not re.search(rf"`{name}[`(]", page)] == []
+    for package, row in re.findall(r"^\| `(wrappers|agents|unityagents)\.(.*?) \|", page, re.M):
+        assert all(
+            hasattr(import_module(f"sb3_control.{package}"), name) for name in re.findall(r"(\w+)`", row)
+        )
 
 
 def test_the_map_has_every_package():
@@ -92,6 +95,7 @@ def bring_files(folder):
     saved_model(folder, A2C, "Pendulum-v1")
 
 
+@pytest.mark.slow
 def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")

@@ -22,6 +22,7 @@ def script(monkeypatch, capsys):
     return output_of
 
 
+@pytest.mark.slow
 def test_the_notebook_shows_progress_a_curve_and_a_clip_and_survives_an_interrupt(tmp_path):
     notebook = nbformat.read(EXAMPLES / "quickstart.ipynb", 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
@@ -45,6 +46,7 @@ sb3_control.fit(*settings, run_dir="cut", callback=interrupt)"""
     )
 
 
+@pytest.mark.slow
 def test_the_plain_sb3_script(script):
     assert "1 episode(s); solved at: None\nMean" in script("plain_sb3.py", "20020")
 

@@ -27,6 +27,7 @@ def visible(folder):
     return sorted(path.name for path in folder.glob("[!.]*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_strangers_file_stays_our_own_is_replaced_and_an_edited_one_is_kept(trained, tmp_path, name):
     run, path = trained().path, tmp_path / name
@@ -59,6 +60,7 @@ def test_no_file_of_a_run_takes_a_report(trained, tmp_path, name):
     assert contents(run) == before
 
 
+@pytest.mark.slow
 def test_text_that_was_added_to_a_report_survives_every_later_comparison(tmp_path):
     report = tmp_path / "comparison/report.md"
     for seed in range(4):
@@ -70,6 +72,7 @@ def test_text_that_was_added_to_a_report_survives_every_later_comparison(tmp_pat
     assert kept == ["My conclusion", "My title 1"] and "on 4 seeds" in report.read_text()
 
 
+@pytest.mark.slow
 def test_an_edited_winner_survives_more_trials(tmp_path):
     settings = [*tiny("a2c"), "episodes=1", "seeds=[1]", "trials=1", f"study={tmp_path}"]
     command(*settings, module="sb3_control.tune")

@@ -86,6 +86,7 @@ def test_so_does_one_for_a_wrapper_and_one_over_a_finished_config(tmp_path, monk
     assert min(rewards) > 12000 and holding(tmp_path, TOKEN) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [1, 9])
 def test_an_error_does_not_carry_it_out(tmp_path, step):
     with pytest.raises((UserError, ConnectionError)):
@@ -95,6 +96,7 @@ def test_an_error_does_not_carry_it_out(tmp_path, step):
     assert "was refused in test" in (tmp_path / "comparison/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_literals_and_paths_stay_out_of_wandb_and_reports(server, tmp_path, capsys):  # noqa: F811
     home, runs = tmp_path / "home", tmp_path / "home/runs"
     literals = [f"+env.kwargs.db.password={PASSWORD}", f"+env.kwargs.data={home}/maps"]

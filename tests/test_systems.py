@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from numba.core import caching
-from sb3_control.wrappers.sim.compiled import _Herald
+from sb3_control.wrappers.sim.compiled import _CompileNotice
 from sb3_control.wrappers.sim.reacher import physics
 
 from sb3_control import files, fit, open_run, terminal, wrappers
@@ -58,6 +58,7 @@ def test_files_that_a_reader_has_open_are_still_written(tmp_path, held):
     assert run.policy("last")["env_steps"] == 180
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released", [True, False])
 def test_locked_files_lose_no_row_and_stop_no_run(tmp_path, held, released):
     locks = dict.fromkeys(["scores.csv", "summary.json", "best.pt"], True)
@@ -129,7 +130,7 @@ def test_a_command_names_this_python_when_its_environment_is_not_active(monkeypa
 
 
 def test_compiling_a_simulator_is_announced_once(capsys):
-    herald = _Herald()
+    herald = _CompileNotice()
     for kernel in (normalize._absorb, physics.step, physics.observe):
         herald.on_start(SimpleNamespace(data={"dispatcher": kernel}))
     assert re.fullmatch(r"Compiling the Reacher simulator once, for about \d+ s.\n", capsys.readouterr().err)

@@ -1,4 +1,4 @@
-"""Scenes of many agents, and their Gymnasium and SB3 adapters.
+"""This package holds scenes of many agents, and their Gymnasium and SB3 adapters.
 
 Importing this package registers ``sb3_control/Reacher-v0`` and ``sb3_control/Crawler-v0``.
 Names that need torch, Numba or gRPC load on first use.
@@ -9,66 +9,58 @@ from typing import TYPE_CHECKING
 
 import gymnasium
 
-from .frame_stack import FrameStack
-from .guard import FiniteGuard
-from .gym_env import SceneEnv
-from .gym_scene import GymScene
-from .gym_task import find_task
-from .gym_vector_env import SceneVectorEnv
-from .layout import Layout
-from .reordered import in_order_of
-from .scene import (
-    Array,
-    EditorStopped,
-    Flags,
-    NoPictures,
-    NotRepeatable,
-    Parameters,
-    PlayerLost,
-    Scene,
-    SceneError,
-    State,
-    Step,
-)
-from .scene_wrapper import SceneWrapper, layers
-from .shaping import (
-    Factory,
+from .adapters.gym_env import SceneEnv
+from .adapters.gym_vector_env import SceneVectorEnv
+from .concat import ConcatScene
+from .errors import EditorStopped, NoPictures, NotRepeatable, PlayerLost, SceneError
+from .gym.scene import GymScene
+from .gym.task import find_task
+from .parameters import Parameters
+from .remote import Remote
+from .scene import Scene
+from .spec import AgentSpec, Engine
+from .statistics import Statistics
+from .step import NOBODY, Step
+from .tasks import TASKS, Task
+from .transforms.base import SceneWrapper, layers
+from .transforms.curriculum import Staged
+from .transforms.frame_stack import FrameStack
+from .transforms.guard import FiniteGuard
+from .transforms.reorder import in_order_of
+from .transforms.time_limit import TimeLimit
+from .transforms.time_limit_apart import ApartTimeLimit
+from .types import Array, Flags, Floats, Info, State
+from .unity.executable import find_executable
+from .user.base import Factory, class_of, is_vector
+from .user.offline import Flattening, OfflineWrapper
+from .user.state import (
     attributes_of,
     freeze_wrappers,
     get_wrapper_state,
     set_wrapper_state,
-    wrap_scene,
-    wrap_task,
+    unsaved_attributes,
 )
-from .staged import Staged
-from .tasks import TASKS, Task
-from .time_limit import TimeLimit
-from .time_limit_apart import ApartTimeLimit
-from .unity.executable import find_executable
-from .unity.remote import Remote
-from .unity.statistics import Statistics
+from .user.wrap import task_view, wrap_scene, wrap_task
 
 if TYPE_CHECKING:
-    from .canvas import captioned
+    from .adapters.vec_env import SceneVecEnv
+    from .render.canvas import captioned
+    from .render.window import Window
     from .sim.compiled import compiled
     from .sim.crawler import CrawlerScene
     from .sim.reacher import ReacherFeatures, ReacherScene
     from .unity.mlagents_shim import environment_module
-    from .unity.players import Players
     from .unity.scene import UnityScene
-    from .vec_env import SceneVecEnv
-    from .window import Window
 else:
     _LAZY = {
         "CrawlerScene": ".sim.crawler",
-        "Players": ".unity.players",
         "environment_module": ".unity.mlagents_shim",
         "ReacherFeatures": ".sim.reacher",
         "ReacherScene": ".sim.reacher",
-        "SceneVecEnv": ".vec_env",
+        "SceneVecEnv": ".adapters.vec_env",
         "UnityScene": ".unity.scene",
-        "Window": ".window",
-        "captioned": ".canvas",
+        "Window": ".render.window",
+        "captioned": ".render.canvas",
         "compiled": ".sim.compiled",
     }
 
@@ -79,22 +71,28 @@ else:
 
 
 __all__ = [
+    "NOBODY",
     "TASKS",
+    "AgentSpec",
     "ApartTimeLimit",
     "Array",
+    "ConcatScene",
     "CrawlerScene",
     "EditorStopped",
+    "Engine",
     "Factory",
     "FiniteGuard",
     "Flags",
+    "Flattening",
+    "Floats",
     "FrameStack",
     "GymScene",
-    "Layout",
+    "Info",
     "NoPictures",
     "NotRepeatable",
+    "OfflineWrapper",
     "Parameters",
     "PlayerLost",
-    "Players",
     "ReacherFeatures",
     "ReacherScene",
     "Remote",
@@ -114,6 +112,7 @@ __all__ = [
     "Window",
     "attributes_of",
     "captioned",
+    "class_of",
     "compiled",
     "environment_module",
     "find_executable",
@@ -121,8 +120,11 @@ __all__ = [
     "freeze_wrappers",
     "get_wrapper_state",
     "in_order_of",
+    "is_vector",
     "layers",
     "set_wrapper_state",
+    "task_view",
+    "unsaved_attributes",
     "wrap_scene",
     "wrap_task",
 ]

@@ -1,11 +1,11 @@
-"""Choices that a task forbids. A mask has a column per choice, branch after branch; True allows it."""
+"""A mask has a column for each choice, branch after branch. True allows the choice."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
 
-from .scene import Array, Flags
+from .types import Array, Flags
 
 
 def columns(branches: Sequence[int]) -> Iterator[slice]:
@@ -19,7 +19,7 @@ def usable(allowed: Flags, branches: Sequence[int]) -> Flags:
 
 
 def permitted(choices: Array, allowed: Flags, branches: Sequence[int]) -> Array:
-    """``choices``, with the first that is allowed in the place of each that is not."""
+    """Return ``choices``, with the first that is allowed in the place of each that is not."""
     result, rows = np.array(choices, np.int64), np.arange(len(choices))
     for index, branch in enumerate(columns(branches)):
         part = allowed[:, branch]

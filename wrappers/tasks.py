@@ -1,32 +1,32 @@
-"""The facts of each built-in task. Reading them loads no simulator."""
+"""This module holds the facts of each built-in task. Reading them loads no simulator."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from .scene import Scene
-
-if TYPE_CHECKING:
-    from .sim.reacher import ReacherFeatures
+from .types import Floats
 
 LIFE_STEPS = 1001
+Features = Callable[[Floats], Floats]
+"""This maps a batch of observations to the inputs of a network."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """A task of the course. Its simulator is the package ``sim.<name>``."""
+    """This is a task of the course. Its simulator is the package ``sim.<name>``."""
 
     name: str
     observation_size: int
     action_size: int
     agent_bytes: int
-    """The memory that one simulated agent takes, roughly."""
+    """This is the memory that one simulated agent takes, roughly."""
     parameters: tuple[str, ...] = ()
-    """What both the player and the simulator let a user set."""
+    """Both the player and the simulator let a user set these."""
     has_features: bool = False
     life_steps: int = LIFE_STEPS
     compile_seconds: int = 6
-    """On one core, roughly."""
+    """Compiling takes roughly this long on one core."""
 
     @property
     def id(self) -> str:
@@ -45,9 +45,9 @@ class Task:
         scene: Scene = kind(num_agents, **parameters)
         return scene
 
-    def features(self) -> "ReacherFeatures":
-        """The inputs derived from its observations, if it ``has_features``."""
-        features: ReacherFeatures = getattr(import_module(self.package), f"{self.name}Features")()
+    def features(self) -> Features:
+        """Return the inputs derived from its observations, if it ``has_features``."""
+        features: Features = getattr(import_module(self.package), f"{self.name}Features")()
         return features
 
 

@@ -1,3 +1,4 @@
 # @package _global_
 defaults:
   - ddpg
+recipe: general/d4pg

@@ -1,4 +1,5 @@
 # @package _global_
+recipe: general/ddpg
 normalize:
   obs: true
   reward: true

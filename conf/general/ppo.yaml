@@ -1,4 +1,5 @@
 # @package _global_
+recipe: general/ppo
 normalize: { obs: true, reward: true }
 algo:
   learning_rate: 7.0e-4

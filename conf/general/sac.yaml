@@ -3,5 +3,6 @@ defaults:
   - ddpg
   - _self_
 
+recipe: general/sac
 algo:
   ent_coef: auto_0.1

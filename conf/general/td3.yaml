@@ -3,5 +3,6 @@ defaults:
   - ddpg
   - _self_
 
+recipe: general/td3
 algo:
   target_policy_noise: 0.1

@@ -1,4 +1,5 @@
 # @package _global_
+recipe: tuned/a2c-crawler
 normalize: { obs: true, reward: true }
 algo:
   learning_rate: 4.0e-4

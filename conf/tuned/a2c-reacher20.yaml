@@ -1,4 +1,5 @@
 # @package _global_
+recipe: tuned/a2c-reacher20
 normalize: { obs: true, reward: true }
 algo:
   learning_rate: 1.3e-3

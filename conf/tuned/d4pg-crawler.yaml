@@ -1,3 +1,4 @@
 # @package _global_
 defaults:
   - ddpg-crawler
+recipe: tuned/d4pg-crawler

@@ -1,3 +1,4 @@
 # @package _global_
 defaults:
   - ddpg-pendulum
+recipe: tuned/d4pg-pendulum

@@ -3,6 +3,7 @@ defaults:
   - ddpg-reacher20
   - _self_
 
+recipe: tuned/d4pg-reacher20
 algo:
   gradient_steps: 1
   n_steps: 1 # longer returns would mostly add up the wide noise

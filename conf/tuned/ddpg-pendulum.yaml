@@ -1,4 +1,5 @@
 # @package _global_
+recipe: tuned/ddpg-pendulum
 reward_scale: 0.1
 normalize: { obs: true }
 algo:

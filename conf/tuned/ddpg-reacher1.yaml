@@ -3,6 +3,7 @@ defaults:
   - ddpg-reacher20
   - _self_
 
+recipe: tuned/ddpg-reacher1
 algo:
   train_freq: 10
   gradient_steps: 1

@@ -1,4 +1,5 @@
 # @package _global_
+recipe: tuned/ddpg-reacher20
 reward_scale: 25 # a step in the goal is worth 1
 normalize: { obs: true }
 algo:

@@ -1,4 +1,5 @@
 # @package _global_
+recipe: tuned/ppo-crawler
 normalize: { obs: true, reward: true }
 algo:
   learning_rate: 6.0e-4

@@ -3,5 +3,6 @@ defaults:
   - ppo-reacher20
   - _self_
 
+recipe: tuned/ppo-reacher1
 algo:
   n_steps: 1280

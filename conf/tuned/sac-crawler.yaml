@@ -1,4 +1,5 @@
 # @package _global_
+recipe: tuned/sac-crawler
 normalize: { obs: true }
 algo:
   learning_rate: 4.0e-4

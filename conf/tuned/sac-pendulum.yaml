@@ -3,5 +3,6 @@ defaults:
   - ddpg-pendulum
   - _self_
 
+recipe: tuned/sac-pendulum
 algo:
   ent_coef: auto_0.05

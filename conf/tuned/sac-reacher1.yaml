@@ -3,5 +3,6 @@ defaults:
   - sac-reacher20
   - _self_
 
+recipe: tuned/sac-reacher1
 algo:
   train_freq: 10

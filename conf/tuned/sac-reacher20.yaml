@@ -3,6 +3,7 @@ defaults:
   - ddpg-reacher20
   - _self_
 
+recipe: tuned/sac-reacher20
 algo:
   gradient_steps: 1
   ent_coef: auto_0.01

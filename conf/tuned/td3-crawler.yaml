@@ -3,6 +3,7 @@ defaults:
   - ddpg-crawler
   - _self_
 
+recipe: tuned/td3-crawler
 algo:
   tau: 0.06 # the targets move at every second update
   target_policy_noise: 0.15

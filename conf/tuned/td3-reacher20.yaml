@@ -3,6 +3,7 @@ defaults:
   - ddpg-reacher20
   - _self_
 
+recipe: tuned/td3-reacher20
 algo:
   gradient_steps: 1
   target_policy_noise: 0.1

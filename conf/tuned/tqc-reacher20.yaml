@@ -3,6 +3,7 @@ defaults:
   - sac-reacher20
   - _self_
 
+recipe: tuned/tqc-reacher20
 algo:
   top_quantiles_to_drop_per_net: 0
   policy_kwargs:

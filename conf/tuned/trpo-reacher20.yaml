@@ -1,4 +1,5 @@
 # @package _global_
+recipe: tuned/trpo-reacher20
 normalize: { obs: true, reward: true }
 algo:
   learning_rate: 3.0e-3 # the critic's: target_kl sets the actor's steps

@@ -1,5 +1,6 @@
-"""Our algorithms; from a config to a model, and from a saved policy to one that acts on raw observations."""
+"""This package holds our algorithms. It builds a model from a config, and saves and restores its state."""
 
+from ..runs.migrate import restore_pickled_names
 from .algorithms import A2C, DDPG, PPO, SAC, TD3
 from .build import build_model
 from .checks import check_algorithm
@@ -28,3 +29,5 @@ __all__ = [
     "torch_settings",
     "write_onnx",
 ]
+
+restore_pickled_names()

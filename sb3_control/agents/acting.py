@@ -1,4 +1,4 @@
-"""A small actor on a few observations, worked out on arrays: torch's dispatch takes thrice the arithmetic."""
+"""This module runs a small actor on arrays, since torch's dispatch takes thrice as long as the arithmetic."""
 
 from collections.abc import Callable
 from functools import partial
@@ -72,10 +72,12 @@ def _shared(value: Any) -> Any:
 
 
 class ArrayChain:
-    """Modules, one after another, from arrays to arrays. It follows their weights."""
+    """This runs modules one after another on arrays, and follows their weights."""
 
     def __init__(self, device: torch.device, *modules: nn.Module) -> None:
-        self._device, self._chain, self._layers = device, Chain(*modules), layers_of(*modules)
+        self._device = device
+        self._chain = Chain(*modules)
+        self._layers = layers_of(*modules)
         self._weights = [weight for layer in self._layers for weight in layer.parameters()]
         size = sum(weight.numel() for weight in self._weights)
         self._most_rows = MOST_PRODUCTS // max(size, 1) if all(map(_has_kernel, self._layers)) else 0
@@ -87,8 +89,9 @@ class ArrayChain:
                 inputs = torch.as_tensor(values, dtype=torch.float32, device=self._device)
                 return self._chain(inputs).cpu().numpy()
         addresses = [weight.data_ptr() for weight in self._weights]
-        if addresses != self._addresses:  # as after an assignment to a weight's ``data``
-            self._addresses, self._calls = addresses, list(map(self._bind, self._layers))
+        if addresses != self._addresses:  # A weight's ``data`` has been replaced.
+            self._addresses = addresses
+            self._calls = list(map(self._bind, self._layers))
         out: Array = np.ascontiguousarray(values, np.float32)
         for kernel, arguments in self._calls:
             out = kernel(out, *arguments)
@@ -101,10 +104,11 @@ class ArrayChain:
 
 
 class Explorer:
-    """An off-policy actor, which gives the actions with which it explores."""
+    """This is an off-policy actor, which gives the actions with which it explores."""
 
     def __init__(self, actor: Any) -> None:
-        self._actor, self._device = actor, actor.device
+        self._actor = actor
+        self._device = actor.device
         parts = [actor.latent_pi, actor.mu, actor.log_std] if is_plain_gaussian(actor) else []
         parts = [actor.mu] if is_plain(actor, td3.Actor) else parts
         self._parts = [ArrayChain(self._device, part) for part in parts]
@@ -113,14 +117,15 @@ class Explorer:
         match self._parts:
             case [whole]:
                 return whole(obs)
-            case [body, mean, spread]:
+            case [body, mean_head, log_std_head]:
                 latent = body(obs)
-                log_std = np.minimum(np.maximum(spread(latent), sac.LOG_STD_MIN), sac.LOG_STD_MAX)
-                return np.asarray(np.tanh(mean(latent) + draw(log_std, self._device) * np.exp(log_std)))
+                log_std = log_std_head(latent).clip(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
+                noise = draw(log_std, self._device) * np.exp(log_std)
+                return np.asarray(np.tanh(mean_head(latent) + noise))
         with torch.inference_mode():
             return np.asarray(self._actor(torch.as_tensor(obs, device=self._device)).cpu())
 
 
 def draw(like: Array, device: torch.device) -> Array:
-    """Standard normal values, from the generator that SB3 would use."""
+    """Return standard normal values, from the generator that SB3 would use."""
     return torch.randn(like.shape, device=device).cpu().numpy()

@@ -1,4 +1,4 @@
-"""An on-policy rollout in which only the actor runs at each step, and the critic once at the end."""
+"""In this on-policy rollout only the actor runs at each step, and the critic runs once at the end."""
 
 from typing import Any
 
@@ -7,16 +7,29 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.distributions import DiagGaussianDistribution
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from ..wrappers import Array
 from .acting import ArrayChain, draw
-from .direct import LOG_ROOT_TAU
-from .rollouts import DirectGaussian
+from .direct import LOG_ROOT_TAU, is_plain
 
 ROWS_AT_ONCE = 2048
+_ACTING = ("forward", "predict_values", "extract_features", "_get_action_dist_from_latent")
+
+
+def is_plain_gaussian(policy: ActorCriticPolicy) -> bool:
+    """Return whether it is a Gaussian around plain networks, and nobody has overridden how it acts."""
+    kind = type(policy)
+    return (
+        type(policy.action_dist) is DiagGaussianDistribution
+        and policy.share_features_extractor
+        and is_plain(policy, kind)
+        and all(getattr(kind, name) is getattr(ActorCriticPolicy, name) for name in _ACTING)
+    )
 
 
 class BatchedValues(OnPolicyAlgorithm):
@@ -29,9 +42,7 @@ class BatchedValues(OnPolicyAlgorithm):
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
         policy, space = self.policy, self.action_space
-        is_direct = (
-            isinstance(policy, DirectGaussian) and policy.is_direct and type(rollout_buffer) is RolloutBuffer
-        )
+        is_direct = is_plain_gaussian(policy) and type(rollout_buffer) is RolloutBuffer
         if not (is_direct and isinstance(space, Box) and len(space.shape) == 1):
             return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
         policy.set_training_mode(False)
@@ -43,7 +54,7 @@ class BatchedValues(OnPolicyAlgorithm):
         for n_steps in range(n_rollout_steps):
             mean = actor(self._last_obs)
             noise = draw(mean, self.device)
-            with np.errstate(over="ignore"):  # a run that diverges says so itself
+            with np.errstate(over="ignore"):  # A run that diverges says so itself.
                 actions = mean + noise * np.exp(policy.log_std.numpy(force=True))
             if self.shows_values:
                 obs_tensor = torch.as_tensor(self._last_obs, device=self.device)

@@ -1,4 +1,4 @@
-"""Puts an SB3 model together."""
+"""This module puts an SB3 model together."""
 
 import contextlib
 import warnings
@@ -16,24 +16,26 @@ from ..config.resolve import changed
 from ..config.scaling import scaled
 from ..config.schema import Config, plain
 from ..config.tree import Tree
-from ..errors import UserError
+from ..errors import UserError, refuse
 from .checks import check_actions, device
 from .classes import algorithm_class, extractor_class, parameters_of, policy_with_options, with_options
 from .masked import MaskedPolicy, MaskedVecEnv, takes_masks
 from .networks import ACTIVATIONS
 from .noise import BatchNoise
-from .normalize import ApartNormalizer, Normalizer
+from .normalize import Normalizer
 from .replay import SceneReplayBuffer
 from .replay_apart import ApartReplayBuffer
 from .updates import TD3Updates
 
 
 def with_widths(config: Config, saved: Tree | None = None) -> Config:
-    """``config`` with a ``net_arch``: its own, else that of a saved policy, else the algorithm's default."""
+    """Return ``config`` with a ``net_arch``: its own, else that of a saved policy, else the algorithm's
+    default.
+    """
     if config.algo.policy_kwargs.net_arch is not None:
         return config
     if saved is not None:
-        widths = saved.get("net_arch", [64, 64])  # what a policy that does not say was built with
+        widths = saved["net_arch"]
     else:
         space = Box(-1, 1, (1,), np.float32)
         policy = algorithm_class(config).policy_aliases[config.algo.policy]
@@ -42,13 +44,13 @@ def with_widths(config: Config, saved: Tree | None = None) -> Config:
 
 
 def with_scale(config: Config, num_agents: int) -> Config:
-    """``config`` with the settings that waited for a player to tell its number of agents."""
+    """Return ``config`` with the settings that waited for a player to tell its number of agents."""
     settings = scaled(config.algo, num_agents)
     return changed(config, settings) if settings else config
 
 
 def arguments(config: Config) -> Tree:
-    """Arguments of the algorithm's constructor, made afresh: SB3 writes into ``policy_kwargs``."""
+    """Return arguments of the algorithm's constructor, made afresh: SB3 writes into ``policy_kwargs``."""
     algorithm, values = algorithm_class(config), plain(config)["algo"]
     del values["_target_"]
     if "target_update_interval" not in parameters_of(algorithm):
@@ -87,19 +89,18 @@ def refusals(config: Config) -> Iterator[None]:
 
 def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
     config = with_widths(with_scale(config, scene.num_agents))
-    for problem in rollout_problems(config, scene.num_agents):
-        raise UserError(problem)
-    check_actions(config, scene.layout)
+    refuse(rollout_problems(config, scene.num_agents))
+    check_actions(config, scene.agent_spec)
     gamma = 0.99 if config.algo.gamma is None else config.algo.gamma
     env, values = _vec_env(config, scene, gamma), arguments(config)
-    if takes_masks(values["policy"], scene.layout):
+    if takes_masks(values["policy"], scene.agent_spec):
         env, values["policy"] = MaskedVecEnv(env, scene), MaskedPolicy
     if config.algo.off_policy:
         n_steps = values.pop("n_steps", 1)
         values["replay_buffer_class"] = ApartReplayBuffer if _may_be_apart(config) else SceneReplayBuffer
         values["replay_buffer_kwargs"] = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay}
         if config.noise.kind != "none":
-            values["action_noise"] = BatchNoise(config.noise, env.num_envs, scene.layout.action_size)
+            values["action_noise"] = BatchNoise(config.noise, env.num_envs, scene.agent_spec.action_size)
     algorithm = with_options(algorithm_class(config))
     # The constructor makes the optimizers, and that of a user's subclass takes no argument of ours.
     model = algorithm.__new__(algorithm)
@@ -115,10 +116,10 @@ def _vec_env(config: Config, scene: wrappers.Scene, gamma: float) -> VecEnv:
     task = config.env.task
     features = task.features() if task and config.features == "derived" else None
     env = wrappers.SceneVecEnv(scene, features, config.reward_scale)
-    resources.check_memory(config, env.num_envs, flatdim(env.observation_space), scene.layout.action_size)
+    resources.check_memory(config, env.num_envs, flatdim(env.observation_space), scene.agent_spec.action_size)
     if not (config.normalize.obs or config.normalize.reward):
         return env
-    return (ApartNormalizer if _may_be_apart(config) else Normalizer)(env, config.normalize, gamma)
+    return Normalizer(env, config.normalize, gamma)
 
 
 def _may_be_apart(config: Config) -> bool:

@@ -1,4 +1,4 @@
-"""A critic that gives a distribution of returns over evenly spaced atoms."""
+"""This module holds a critic that gives a distribution of returns over evenly spaced atoms."""
 
 from typing import Any
 
@@ -9,20 +9,16 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor, nn
 
 SHRINKING = 3e-4
-"""The share of its slack that the support gives up in an update."""
+"""This is the share of its slack that the support gives up in an update."""
 
 
-def project(returns: Tensor, chances: Tensor, atoms: Tensor) -> Tensor:
+def project(returns: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
     """Share the chance of each return between the two atoms around it, by their nearness."""
     last = len(atoms) - 1
     places = ((returns - atoms[0]) / (atoms[-1] - atoms[0]) * last).nan_to_num().clamp(0, last)
     below = places.floor().clamp(max=last - 1)
-    upwards, index = chances * (places - below), below.long()
-    return (
-        torch.zeros_like(chances)
-        .scatter_add_(1, index, chances - upwards)
-        .scatter_add_(1, index + 1, upwards)
-    )
+    upwards, index = probs * (places - below), below.long()
+    return torch.zeros_like(probs).scatter_add_(1, index, probs - upwards).scatter_add_(1, index + 1, upwards)
 
 
 class CategoricalCritic(ContinuousCritic):

@@ -1,4 +1,4 @@
-"""What can be known to fail before a model is built."""
+"""This module says what can be known to fail before a model is built."""
 
 import inspect
 
@@ -9,8 +9,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from ..config import resources
 from ..config.schema import Config, plain
-from ..errors import UserError, suggest
-from ..wrappers import Layout
+from ..errors import UserError, refuse, suggest
+from ..wrappers import AgentSpec
 from .classes import algorithm_class, extractor_class, parameters_of, uses_our_updates
 from .networks import is_foreign
 
@@ -36,13 +36,12 @@ def check_algorithm(config: Config) -> None:
 def _check_arguments(name: str, section: str, owner: type, keys: set[str]) -> None:
     parameters, known = inspect.signature(owner).parameters.values(), parameters_of(owner)
     if not is_foreign(owner) or all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
-        for key in sorted(keys - known):
-            raise UserError(f"{name} has no option {section}.{key}.{suggest(key, known)}")
+        refuse(f"{name} has no option {section}.{key}.{suggest(key, known)}" for key in sorted(keys - known))
 
 
 def _check_own_updates(config: Config, algorithm: type[BaseAlgorithm]) -> None:
     name, period = algorithm.__name__, config.algo.target_update_interval or 1
-    if config.replay.prioritized is True:  # with auto, priorities that nothing updates stay equal
+    if config.replay.prioritized is True:  # With auto, priorities that nothing updates stay equal.
         raise UserError(f"{name} cannot honour replay.prioritized, since it has a train() of its own.")
     if period > 1 and "target_update_interval" not in parameters_of(algorithm):
         raise UserError(
@@ -52,13 +51,13 @@ def _check_own_updates(config: Config, algorithm: type[BaseAlgorithm]) -> None:
         raise UserError(f"{name} honours algo.target_update_interval only if it divides algo.gradient_steps.")
 
 
-def check_actions(config: Config, layout: Layout) -> None:
-    name, space = config.algo.name.upper(), layout.action_space
+def check_actions(config: Config, spec: AgentSpec) -> None:
+    name, space = config.algo.name.upper(), spec.action_space
     if not config.algo.off_policy:
         return
     if not isinstance(space, Box):
         raise UserError(
-            f"{name} needs continuous actions, but {config.env.name} has {layout.acted}. "
+            f"{name} needs continuous actions, but {config.env.name} has {spec.acted}. "
             "PPO, A2C and TRPO take those: algo=ppo, algo=a2c or algo=trpo."
         )
     if max(np.abs(space.low).max(), np.abs(space.high).max()) >= UNBOUNDED:

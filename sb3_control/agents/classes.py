@@ -1,4 +1,4 @@
-"""The classes that a config's ``algo._target_`` stands for, with our options added."""
+"""This module holds the classes that a config's ``algo._target_`` stands for, with our options added."""
 
 import inspect
 import sys
@@ -24,7 +24,7 @@ from .updates import SACUpdates, TD3Updates
 
 
 def algorithm_class(config: Config) -> type[BaseAlgorithm]:
-    """The class that ``algo._target_`` names."""
+    """Return the class that ``algo._target_`` names."""
     algo = config.algo
     algorithm = class_named(algo.target, "algo._target_")
     if not issubclass(algorithm, OffPolicyAlgorithm | OnPolicyAlgorithm):
@@ -37,7 +37,7 @@ def algorithm_class(config: Config) -> type[BaseAlgorithm]:
 
 
 def uses_our_updates(algorithm: type[BaseAlgorithm]) -> bool:
-    """Whether it is DDPG, TD3 or SAC, and has not written a ``train`` of its own."""
+    """Return whether it is DDPG, TD3 or SAC, and has not written a ``train`` of its own."""
     return getattr(algorithm, "train", None) in (
         sb3.TD3.train,
         sb3.SAC.train,
@@ -47,7 +47,10 @@ def uses_our_updates(algorithm: type[BaseAlgorithm]) -> bool:
 
 
 def with_options(algorithm: type[BaseAlgorithm]) -> type[SeparateRates]:
-    """Our class for it. A user's subclass has its own methods first, and its ``super()`` reaches ours."""
+    """Return our class for it.
+
+    A user's subclass has its own methods first, and its ``super()`` reaches ours.
+    """
     if issubclass(algorithm, SeparateRates):
         return algorithm
     named = _named()
@@ -70,7 +73,10 @@ class _OffPolicyRates(SeparateRates, OffPolicyAlgorithm):
 
 
 def policy_with_options(policy: type[BasePolicy]) -> type[BasePolicy]:
-    """Our class for an algorithm's policy. It reshapes the networks that the policy's own methods make."""
+    """Return our class for an algorithm's policy.
+
+    It reshapes the networks that the policy's own methods make.
+    """
     if issubclass(policy, NetOptions):
         return policy
     if not (hasattr(policy, "make_critic") or hasattr(policy, "_build_mlp_extractor")):
@@ -96,7 +102,7 @@ def _joined(theirs: type, bases: tuple[type, ...]) -> type:
 
 
 def extractor_class(code: Code) -> tuple[type[BaseFeaturesExtractor], Tree]:
-    """The class that ``net.extractor`` names, and its arguments."""
+    """Return the class that ``net.extractor`` names, and its arguments."""
     extractor = bound(code, "net.extractor")
     if not (isinstance(extractor.func, type) and issubclass(extractor.func, BaseFeaturesExtractor)):
         raise UserError(
@@ -106,7 +112,7 @@ def extractor_class(code: Code) -> tuple[type[BaseFeaturesExtractor], Tree]:
 
 
 def parameters_of(owner: type) -> set[str]:
-    """The names that a constructor takes, and those that it passes on with ``**``."""
+    """Return the names that a constructor takes, and those that it passes on with ``**``."""
     names: set[str] = set()
     for ancestor in (ancestor for ancestor in owner.__mro__ if "__init__" in ancestor.__dict__):
         parameters = inspect.signature(ancestor.__dict__["__init__"]).parameters

@@ -1,4 +1,7 @@
-"""The algorithms of sb3-contrib with our options. Importing this needs the extra ``contrib``."""
+"""This module holds the algorithms of sb3-contrib with our options.
+
+Importing this needs the extra ``contrib``.
+"""
 
 import sb3_contrib
 from sb3_contrib.tqc.policies import TQCPolicy as PlainTQCPolicy
@@ -10,11 +13,11 @@ from .rollouts import DirectActions, OptionalUpdates
 
 
 class TQC(SeparateRates, DirectActions, sb3_contrib.TQC):
-    """TQC with two learning rates."""
+    """This is TQC with two learning rates."""
 
 
 class TRPO(SeparateRates, OptionalUpdates, BatchedValues, sb3_contrib.TRPO):
-    """TRPO, whose update a callback may skip. Only its critic has a learning rate."""
+    """This is TRPO, whose update a callback may skip. Only its critic has a learning rate."""
 
 
 class TQCPolicy(NetOptions, PlainTQCPolicy):

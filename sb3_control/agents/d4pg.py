@@ -1,4 +1,4 @@
-"""D4PG (Barth-Maron et al., 2018), as TD3 with another critic and another loss."""
+"""This module builds D4PG (Barth-Maron et al., 2018) as TD3 with another critic and another loss."""
 
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from .categorical import CategoricalCritic, CategoricalPolicy, project
 
 
 class D4PG(TD3):
-    """DDPG with a categorical critic, whose support follows the rewards that it sees.
+    """This is DDPG with a categorical critic, whose support follows the rewards that it sees.
 
     It takes TD3's arguments, and ``n_atoms`` among its ``policy_kwargs``.
     """
@@ -29,7 +29,7 @@ class D4PG(TD3):
             discounts = self._discounts(batch)
             self.critic.cover(batch.rewards, discounts)
             returns = torch.addcmul(batch.rewards, discounts, self.critic.atoms)
-            target = project(returns, self._next_chances(batch), self.critic.atoms)
+            target = project(returns, self._next_probs(batch), self.critic.atoms)
         logits = self.critic.logits(batch.observations, batch.actions)
         losses = torch.stack([-(target * each.log_softmax(dim=1)).sum(dim=1) for each in logits], dim=1)
         if (importance := self._importance) is None:
@@ -38,10 +38,10 @@ class D4PG(TD3):
         self.replay_buffer.update_priorities(divergence.cpu().numpy())
         return (importance * losses).mean(dim=0).sum()
 
-    def _next_chances(self, batch: ReplayBufferSamples) -> Tensor:
+    def _next_probs(self, batch: ReplayBufferSamples) -> Tensor:
         """Of several critics, each transition takes the one that expects least."""
         logits = self.critic_target.logits(batch.next_observations, self._next_actions(batch))
         if len(logits) == 1:
             return logits[0].softmax(dim=1)
-        chances = torch.stack(logits, dim=1).softmax(dim=2)
-        return chances[torch.arange(len(chances)), (chances @ self.critic.atoms).argmin(dim=1)]
+        probs = torch.stack(logits, dim=1).softmax(dim=2)
+        return probs[torch.arange(len(probs)), (probs @ self.critic.atoms).argmin(dim=1)]

@@ -1,4 +1,4 @@
-"""SB3's networks, called without the bookkeeping that takes as long as a small layer's arithmetic.
+"""This module calls SB3's networks without the bookkeeping, which takes as long as a small layer.
 
 Whatever is not exactly one of SB3's or torch's own classes, or has a hook, is called as usual.
 """
@@ -35,7 +35,7 @@ def is_hooked(module: nn.Module) -> bool:
 
 
 def is_plain(network: Any, *kinds: type) -> bool:
-    """Whether it is of one of these classes, and takes vectors as they come."""
+    """Return whether it is of one of these classes, and takes vectors as they come."""
     extractor = network.features_extractor
     takes_vectors = type(extractor) is FlattenExtractor and _is_vector(network.observation_space)
     return type(network) in kinds and takes_vectors and not (is_hooked(network) or is_hooked(extractor))
@@ -46,7 +46,7 @@ def _is_vector(space: object) -> bool:
 
 
 def layers_of(*modules: nn.Module) -> list[nn.Module]:
-    """With each plain ``Sequential`` taken apart."""
+    """Return the layers of these modules, with each plain ``Sequential`` taken apart."""
     layers: list[nn.Module] = []
     for module in modules:
         layers += layers_of(*module) if type(module) is nn.Sequential and not is_hooked(module) else [module]
@@ -54,7 +54,7 @@ def layers_of(*modules: nn.Module) -> list[nn.Module]:
 
 
 class Chain:
-    """Modules, one after another. It shares their weights."""
+    """This runs modules one after another, and shares their weights."""
 
     def __init__(self, *modules: nn.Module) -> None:
         self._calls: list[_Call] = [
@@ -86,18 +86,18 @@ class Actor:
         return self._whole(obs.float() if isinstance(self._whole, Chain) else obs)
 
     def with_log_prob(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """SAC's draw, and its log density as a column."""
+        """Return SAC's draw, and its log density as a column."""
         if not self._parts:
             actions, log_prob = self._actor.action_log_prob(obs)
             return actions, log_prob.reshape(-1, 1)
-        body, mean, spread = self._parts
+        body, mean_head, log_std_head = self._parts
         latent = body(obs.float())
-        log_std = spread(latent).clamp(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
+        log_std = log_std_head(latent).clamp(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
         noise = torch.randn_like(log_std)
-        actions = torch.addcmul(mean(latent), noise, log_std.exp()).tanh()
+        actions = torch.addcmul(mean_head(latent), noise, log_std.exp()).tanh()
         squashing = torch.addcmul(self._over_one, actions, actions, value=-1).log()
-        surprise = torch.addcmul(self._log_root_tau, noise, noise, value=0.5) + log_std + squashing
-        return actions, -surprise.sum(dim=1, keepdim=True)
+        neg_log_prob = torch.addcmul(self._log_root_tau, noise, noise, value=0.5) + log_std + squashing
+        return actions, -neg_log_prob.sum(dim=1, keepdim=True)
 
 
 class Critic:

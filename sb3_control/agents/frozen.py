@@ -1,4 +1,4 @@
-"""A saved policy as a plain SB3 model that takes the scene's raw observations."""
+"""This module loads a saved policy as a plain SB3 model, with its features and normaliser inside."""
 
 from typing import Any
 
@@ -14,37 +14,52 @@ from ..config import resources
 from ..config.schema import Config
 from ..config.tree import Tree
 from ..errors import UserError
+from .affine import AffineMap, ClippedAffine
 from .build import arguments, refusals, with_widths
 from .classes import algorithm_class
 from .masked import MaskedPolicy, takes_masks, with_masks
 from .normalize import EPSILON
 from .process import generators_kept
-from .state import layout_of, load_weights
+from .state import load_weights, spec_of
 
 
 class Preprocess(BaseFeaturesExtractor):
-    """The derived features and the frozen normaliser, as the policy's first layer."""
+    """This first layer holds the work of the wrappers, the derived features and the frozen normaliser."""
 
     mean: torch.Tensor
     scale: torch.Tensor
 
-    def __init__(self, space: Box, derived: bool, mean: list[float], var: list[float], clip: float) -> None:
-        super().__init__(space, space.shape[0] + derived * wrappers.ReacherFeatures.count)
-        self.derived, self.clip = derived, clip
+    def __init__(
+        self,
+        space: Box,
+        derived: bool,
+        mean: list[float],
+        var: list[float],
+        clip: float,
+        wrapped: AffineMap | None = None,
+    ) -> None:
+        mapping = ClippedAffine(wrapped, space.shape[0] // wrapped["inputs"]) if wrapped else None
+        size = mapping.size if mapping else space.shape[0]
+        super().__init__(space, size + (wrappers.ReacherFeatures.count if derived else 0))
+        self.mapping = mapping
+        self.derived = derived
+        self.clip = clip
         self.register_buffer("mean", torch.tensor(mean), persistent=False)
         self.register_buffer(
             "scale", torch.tensor([(value + EPSILON) ** -0.5 for value in var]), persistent=False
         )
 
     def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        if self.mapping:
+            obs = self.mapping(obs)
         if self.derived:
-            newest = obs.unbind(1)[-wrappers.ReacherFeatures.frame_size :]
-            obs = torch.cat([obs, torch.stack(wrappers.ReacherFeatures.derive(newest), dim=1)], dim=1)
+            newest = obs.split(1, dim=1)[-wrappers.ReacherFeatures.frame_size :]
+            obs = torch.cat([obs, *wrappers.ReacherFeatures.derive(newest)], dim=1)
         return ((obs - self.mean) * self.scale).clamp(-self.clip, self.clip) if len(self.mean) else obs
 
 
 class PreprocessThen(Preprocess):
-    """The same, followed by the user's own extractor."""
+    """This does the same, and then runs the user's own extractor."""
 
     def __init__(
         self, space: Box, preprocess: Tree, kind: type[BaseFeaturesExtractor], arguments: Tree
@@ -59,21 +74,28 @@ class PreprocessThen(Preprocess):
 
 
 class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
-    """Tells SB3 the sizes. It is never stepped."""
+    """This tells SB3 the sizes. It is never stepped."""
 
-    def __init__(self, layout: wrappers.Layout, masks: bool) -> None:
-        observed, acted = layout.observation_space, layout.action_space
-        self.observation_space = with_masks(observed, layout) if masks else observed
+    def __init__(self, spec: wrappers.AgentSpec, masks: bool) -> None:
+        observed, acted = spec.observation_space, spec.action_space
+        self.observation_space = with_masks(observed, spec) if masks else observed
         if isinstance(acted, Box):
-            shape = layout.acted.shape or (1,)  # so that predict gives a matrix where the task takes one
+            # With this shape, predict gives a matrix where the task takes one.
+            shape = spec.acted.shape or (1,)
             acted = Box(acted.low.reshape(shape), acted.high.reshape(shape))
         self.action_space: gymnasium.Space[Any] = acted
 
 
-def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
-    """``policy`` is what ``policy_state`` gave. ``model.predict`` takes raw observations, then any masks."""
+def load_model(
+    config: Config, policy: Tree, task: wrappers.AgentSpec | None = None, wrapped: AffineMap | None = None
+) -> BaseAlgorithm:
+    """Load what ``policy_state`` gave. The model takes a scene's observations, and then any masks.
+
+    :param task: other spaces for the model than those behind the run's wrappers
+    :param wrapped: maps the observations of those spaces to the ones that the network knows
+    """
     try:
-        layout, weights = layout_of(policy), dict(policy["weights"])
+        spec, weights = task or spec_of(policy), dict(policy["weights"])
         moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
     except (KeyError, TypeError, ValueError, wrappers.SceneError) as error:
         raise UserError(f"The saved policy does not fit the run's config ({error!r}).") from None
@@ -85,9 +107,10 @@ def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
         "mean": [float(value) for value in moments["mean"]],
         "var": [float(value) for value in moments["var"]],
         "clip": config.normalize.clip,
+        "wrapped": wrapped,
     }
     values["policy_kwargs"] |= _first_layer(values["policy_kwargs"], preprocess)
-    if masks := takes_masks(values["policy"], layout):
+    if masks := takes_masks(values["policy"], spec):
         values["policy"] = MaskedPolicy
     if config.net.extractor:
         weights = {
@@ -100,10 +123,10 @@ def load_model(config: Config, policy: Tree) -> BaseAlgorithm:
     else:
         values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
     with refusals(config), generators_kept():
-        model: BaseAlgorithm = algorithm_class(config)(env=_Spaces(layout, masks), device="cpu", **values)
+        model: BaseAlgorithm = algorithm_class(config)(env=_Spaces(spec, masks), device="cpu", **values)
     load_weights(model, weights)
     model.policy.eval()
-    setattr(model, wrappers.Layout.KEY, layout.get_state())
+    setattr(model, wrappers.AgentSpec.KEY, spec.get_state())
     return model
 
 

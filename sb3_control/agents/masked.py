@@ -1,4 +1,4 @@
-"""Masks for any on-policy algorithm. They travel as the last columns of an observation, 1 for allowed.
+"""Masks reach any on-policy algorithm as the last columns of an observation, with 1 for allowed.
 
 So they reach the rollout buffer and each update as they are. sb3-contrib has masks for PPO alone.
 """
@@ -12,15 +12,15 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import Tensor
 
-from ..wrappers import Array, Layout, Scene
+from ..wrappers import AgentSpec, Array, Scene
 from .policies import ActorCriticPolicy
 
 FORBIDDEN = -1e9
-"""The logit of a forbidden choice. It is finite, so that entropies and divergences are too."""
+"""This is the logit of a forbidden choice. It is finite, so that entropies and divergences are too."""
 
 
-def with_masks(space: Box, layout: Layout) -> Box:
-    return Box(-np.inf, np.inf, (space.shape[0] + sum(layout.branches),), np.float32)
+def with_masks(space: Box, spec: AgentSpec) -> Box:
+    return Box(-np.inf, np.inf, (space.shape[0] + sum(spec.branches),), np.float32)
 
 
 def masked_logits(logits: Tensor, allowed: Tensor) -> Tensor:
@@ -28,12 +28,12 @@ def masked_logits(logits: Tensor, allowed: Tensor) -> Tensor:
 
 
 class MaskedVecEnv(VecEnvWrapper):
-    """Goes around the normaliser."""
+    """This goes around the normaliser."""
 
     def __init__(self, venv: VecEnv, scene: Scene) -> None:
         assert isinstance(venv.observation_space, Box)
-        super().__init__(venv, with_masks(venv.observation_space, scene.layout))
-        self._scene, self._no_masks = scene, np.ones(sum(scene.layout.branches), np.float32)
+        super().__init__(venv, with_masks(venv.observation_space, scene.agent_spec))
+        self._no_masks = np.ones(sum(scene.agent_spec.branches), np.float32)
 
     def reset(self) -> Array:
         return self._widened(self.venv.reset())
@@ -47,9 +47,8 @@ class MaskedVecEnv(VecEnvWrapper):
         return self._widened(obs), reward, done, infos
 
     def _widened(self, obs: Any) -> Array:
-        allowed = self._scene.allowed()
-        assert allowed is not None
-        return np.concatenate([obs, allowed], axis=1, dtype=np.float32)
+        env: Any = self.unwrapped
+        return np.concatenate([obs, env.last_step.masks], axis=1, dtype=np.float32)
 
 
 class MaskedPolicy(ActorCriticPolicy):
@@ -83,6 +82,9 @@ class MaskedPolicy(ActorCriticPolicy):
         return self.action_dist.proba_distribution(masked_logits(self.action_net(latent_pi), self._allowed))
 
 
-def takes_masks(policy: type, layout: Layout) -> bool:
-    """Whether ``MaskedPolicy`` takes this class's place. ``MaskablePPO``'s asks the env for masks itself."""
-    return layout.masked and policy is ActorCriticPolicy
+def takes_masks(policy: type, spec: AgentSpec) -> bool:
+    """Return whether ``MaskedPolicy`` takes this class's place.
+
+    ``MaskablePPO``'s asks the env for masks itself.
+    """
+    return spec.masked and policy is ActorCriticPolicy

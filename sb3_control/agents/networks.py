@@ -1,4 +1,4 @@
-"""Normalisation layers, a late action and fan-in weights for any of SB3's MLP policies."""
+"""This module holds normalisation layers, a late action and fan-in weights for any of SB3's MLP policies."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from ..config.schema import Net
 from ..config.tree import Tree
 
 if TYPE_CHECKING:
-    from typing import Any as _Policy  # the policies of SB3 share no type that has these methods
+    from typing import Any as _Policy  # The policies of SB3 share no type that has these methods.
 else:
     _Policy = object
 
@@ -29,26 +29,28 @@ _LIBRARIES = ("torch", "stable_baselines3", "sb3_contrib", "sb3_control")
 
 
 class LateAction(nn.Module):
-    """A Q-network whose first layers see only the observation."""
+    """This is a Q-network whose first layers see only the observation."""
 
     def __init__(
         self, before: nn.Module, after: nn.Module, action_size: int, learnt_input: bool = False
     ) -> None:
         super().__init__()
-        self.before, self.after = before, after
-        self.action_size, self.learnt_input = action_size, learnt_input
+        self.before = before
+        self.after = after
+        self.action_size = action_size
+        self.learnt_input = learnt_input
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         obs, action = inputs[:, : -self.action_size], inputs[:, -self.action_size :]
         hidden = self.before(
             obs if self.learnt_input else obs.detach()
-        )  # spares the actor's update these layers
+        )  # Detaching spares the actor's update these layers.
         value: torch.Tensor = self.after(torch.cat([hidden, action], dim=1))
         return value
 
 
 def _with_norm(mlp: nn.Sequential, net: Net, role: str, ends_in_output: bool) -> list[list[nn.Module]]:
-    """The modules of each layer of one of SB3's MLPs, with the norm added."""
+    """Return the modules of each layer of one of SB3's MLPs, with the norm added."""
     layers: list[list[nn.Module]] = []
     for module in mlp:
         if isinstance(module, nn.Linear) or not layers:
@@ -89,18 +91,20 @@ def _initialise(body: nn.Module, output: nn.Module, net: Net) -> None:
 
 
 def is_foreign(module: nn.Module | type) -> bool:
-    """Whether this class, or that of this module, is the user's own."""
+    """Return whether this class, or that of this module, is the user's own."""
     kind = module if isinstance(module, type) else type(module)
     return kind.__module__.partition(".")[0] not in _LIBRARIES
 
 
 def _heeds_mode(module: nn.Module) -> bool:
-    """Whether it may act otherwise in training, as batch norm and dropout do."""
+    """Return whether it may act otherwise in training, as batch norm and dropout do."""
     return is_foreign(module) or any(hasattr(module, name) for name in ("momentum", "p", "dropout"))
 
 
 class NetOptions(_Policy):  # type: ignore[misc]
-    """Goes before an SB3 policy class, and reshapes each network as SB3 makes it. Targets follow by that.
+    """This goes before an SB3 policy class, and reshapes each network as SB3 makes it.
+
+    Targets follow by that.
 
     :param options: the config's ``net``, as a dict so that a saved model holds plain data
     """
@@ -155,7 +159,3 @@ class NetOptions(_Policy):  # type: ignore[misc]
 
     def _get_constructor_parameters(self) -> Tree:
         return {**super()._get_constructor_parameters(), "options": self.options}
-
-
-_Options = NetOptions
-"""The name under which the zips of release 0.1 have pickled it."""

@@ -1,4 +1,4 @@
-"""Exploration noise for all agents at once."""
+"""This module holds exploration noise for all agents at once."""
 
 from collections.abc import Iterable
 
@@ -10,14 +10,15 @@ from ..config.schema import Noise
 
 
 class BatchNoise(VectorizedActionNoise):
-    """An independent sequence per agent. Gaussian noise is OU noise that forgets at once.
+    """Each agent has an independent sequence. Gaussian noise is OU noise that forgets at once.
 
     OU noise takes a time step of 1, as the published recipes do; SB3's own class takes 0.01.
     The base class tells SB3 that the noise is already one per agent.
     """
 
     def __init__(self, settings: Noise, num_agents: int, action_size: int) -> None:
-        self.settings, self.n_envs = settings, num_agents
+        self.settings = settings
+        self.n_envs = num_agents
         self.state = np.zeros((num_agents, action_size))
         self.env_steps = 0
 

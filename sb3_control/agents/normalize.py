@@ -1,20 +1,20 @@
-"""SB3's VecNormalize with compiled arithmetic: its own takes longer than a step of the simulator."""
+"""This is SB3's VecNormalize with compiled arithmetic, since its own takes longer than a simulator's step."""
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from ..config.schema import Normalize
-from ..wrappers import Array, Flags, SceneVecEnv, State, compiled
+from ..wrappers import Array, SceneVecEnv, State, Step, compiled
 
 EPSILON = 1e-6
-"""Larger than SB3's, so that a player's rounding noise on a constant observation stays small."""
+"""This is larger than SB3's, so that a player's rounding noise on a constant observation stays small."""
 
 
 @compiled
 def _absorb(batch: Array, mean: Array, var: Array, count: float) -> None:
-    """Welford's update, in place."""
+    """Make Welford's update in place."""
     for row in batch:
         count += 1
         for column in range(len(row)):
@@ -32,29 +32,54 @@ def _standardise(batch: Array, mean: Array, var: Array, clip: float) -> Array:
     return out
 
 
-class _Moments(RunningMeanStd):
-    counted: Flags | None = None
-    """The rows of the next batch that count; None is all."""
-    is_paused = False
-
+class CompiledMeanStd(RunningMeanStd):
     def update(self, arr: Array) -> None:
-        if self.is_paused:
-            return
-        rows = arr if self.counted is None else arr[self.counted]
-        _absorb(
-            rows.reshape(len(rows), self.mean.size), self.mean.reshape(-1), self.var.reshape(-1), self.count
-        )
-        self.count += len(rows)
+        rows = arr.reshape(len(arr), self.mean.size)
+        _absorb(rows, self.mean.reshape(-1), self.var.reshape(-1), self.count)
+        self.count += len(arr)
 
 
 class Normalizer(VecNormalize):
-    obs_rms: _Moments  # type: ignore[assignment]
+    """This counts an observation once, however long its agent waits, and a return only when it moves."""
+
+    obs_rms: CompiledMeanStd  # type: ignore[assignment]
+    is_paused = False
+    """While this is set, the statistics of observations stand still."""
 
     def __init__(self, venv: VecEnv, settings: Normalize, gamma: float) -> None:
         clip = settings.clip
         super().__init__(venv, True, settings.obs, settings.reward, clip, clip, gamma, EPSILON)
         self.return_spread = settings.return_spread if settings.reward else 1.0
-        self.obs_rms, self.ret_rms = _Moments(shape=venv.observation_space.shape or ()), _Moments(shape=())
+        self.obs_rms = CompiledMeanStd(shape=venv.observation_space.shape or ())
+        self.ret_rms = CompiledMeanStd(shape=())
+
+    def reset(self) -> Array:
+        if not isinstance(self.venv, SceneVecEnv):  # A user has loaded it around another env.
+            return np.asarray(super().reset())
+        self.returns = np.zeros(self.num_envs)
+        return self._observe(self.venv.reset(), self.venv.last_step)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        if not isinstance(self.venv, SceneVecEnv):
+            return super().step_wait()
+        obs, rewards, dones, infos = self.venv.step_wait()
+        step = self.venv.last_step
+        obs = self._observe(np.asarray(obs), step)
+        self.old_reward = rewards
+        if self.training:
+            moved = step.moved
+            self.returns[moved] = self.returns[moved] * self.gamma + rewards[moved]
+            self.ret_rms.update(self.returns[moved])
+        for agent in dones.nonzero()[0]:
+            infos[agent]["terminal_observation"] = self.normalize_obs(infos[agent]["terminal_observation"])
+            self.returns[agent] = 0
+        return obs, self.normalize_reward(rewards), dones, infos
+
+    def _observe(self, obs: Array, step: Step) -> Array:
+        self.old_obs = obs
+        if self.training and self.norm_obs and not self.is_paused:
+            self.obs_rms.update(obs[step.asking])
+        return self.normalize_obs(obs)
 
     def normalize_obs(self, obs: Array) -> Array:  # type: ignore[override]
         if not self.norm_obs:
@@ -76,41 +101,3 @@ class Normalizer(VecNormalize):
         for name, moments in (("obs", self.obs_rms), ("returns", self.ret_rms)):
             moments.mean[...], moments.var[...] = state[name]["mean"], state[name]["var"]
             moments.count = state[name]["count"]
-
-
-class ApartNormalizer(Normalizer):
-    """Counts an observation once, however long its agent waits, and a return only when it moves."""
-
-    def __init__(self, venv: SceneVecEnv, settings: Normalize, gamma: float) -> None:
-        super().__init__(venv, settings, gamma)
-        self.venv = _Asking(venv, self.obs_rms)  # which SB3 leaves out of a saved normaliser
-
-    def _update_reward(self, reward: Array) -> None:
-        idle = self.get_attr("details", 0)[0].idle
-        moved = slice(None) if idle is None else ~idle
-        self.returns[moved] = self.returns[moved] * self.gamma + reward[moved]
-        self.ret_rms.update(self.returns[moved])
-
-
-class _Asking(VecEnvWrapper):
-    """Tells ``moments`` whose observations are new."""
-
-    venv: SceneVecEnv
-
-    def __init__(self, venv: SceneVecEnv, moments: _Moments) -> None:
-        super().__init__(venv)
-        self._moments = moments
-
-    def reset(self) -> Array:
-        obs = self.venv.reset()
-        self._tell()
-        return obs
-
-    def step_wait(self) -> VecEnvStepReturn:
-        outcome = self.venv.step_wait()
-        self._tell()
-        return outcome
-
-    def _tell(self) -> None:
-        turns = self.venv.scene.turns()
-        self._moments.counted = None if turns is None else turns.asking

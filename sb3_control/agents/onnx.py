@@ -1,4 +1,4 @@
-"""A network's deterministic actions as ONNX."""
+"""This module writes a network's deterministic actions as ONNX."""
 
 import copy
 import io
@@ -15,7 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
-from ..wrappers import Array, Layout
+from ..wrappers import AgentSpec, Array
 from .masked import masked_logits
 
 if TYPE_CHECKING:
@@ -23,20 +23,27 @@ if TYPE_CHECKING:
 
 
 class Predict(nn.Module):
-    """What an SB3 policy's ``predict`` does once it has a tensor: act, and rescale what was squashed.
+    """This does what an SB3 policy's ``predict`` does with a tensor: it acts, and rescales what was squashed.
 
     :param inputs: goes before the policy
+    :param outputs: goes after it, if its actions are continuous
     """
 
-    def __init__(self, policy: BasePolicy, inputs: nn.Module | None = None) -> None:
+    def __init__(
+        self, policy: BasePolicy, inputs: nn.Module | None = None, outputs: nn.Module | None = None
+    ) -> None:
         super().__init__()
-        self.policy, self.inputs = policy, inputs or nn.Identity()
+        self.policy = policy
+        self.inputs = inputs or nn.Identity()
+        self.outputs = outputs
 
     def forward(self, obs: Tensor) -> Tensor:
         return self._rescaled(self.policy._predict(self.inputs(obs), deterministic=True))
 
     def means(self, obs: Tensor) -> Tensor:
-        """The same for continuous actions, without the operators that building a distribution leaves."""
+        """Return the same for continuous actions, without the operators that building a distribution
+        leaves.
+        """
         policy: Any = self.policy
         if hasattr(policy, "action_net"):
             means = self._head(obs)
@@ -47,7 +54,7 @@ class Predict(nn.Module):
         return self._rescaled(means.tanh() if policy.squash_output else means)
 
     def choices(self, obs: Tensor, allowed: Tensor, branches: list[int]) -> Tensor:
-        """The likeliest choice of each branch among those that are ``allowed``."""
+        """Return the likeliest choice of each branch among those that are ``allowed``."""
         policy: Any = self.policy
         logits = self._head(obs) if hasattr(policy, "action_net") else policy.q_net(self.inputs(obs))
         parts = masked_logits(logits, allowed).split(branches, dim=1)
@@ -61,23 +68,25 @@ class Predict(nn.Module):
 
     def _rescaled(self, actions: Tensor) -> Tensor:
         space = self.policy.action_space
-        if not (isinstance(space, Box) and self.policy.squash_output):
-            return actions
-        low, high = (torch.tensor(bound.ravel(), dtype=torch.float32) for bound in (space.low, space.high))
-        return low + 0.5 * (actions + 1) * (high - low)
+        if isinstance(space, Box) and self.policy.squash_output:
+            low = torch.tensor(space.low.ravel(), dtype=torch.float32)
+            high = torch.tensor(space.high.ravel(), dtype=torch.float32)
+            actions = low + 0.5 * (actions + 1) * (high - low)
+        return self.outputs(actions if actions.ndim == 2 else actions.flatten(1)) if self.outputs else actions
 
 
 class Actor(nn.Module):
-    """Rows of observations in, and out the actions that the task takes: ``Layout.task_actions`` in torch."""
+    """This maps rows of observations to the task's actions, as ``AgentSpec.task_actions`` does."""
 
-    def __init__(self, network: nn.Module, layout: Layout) -> None:
+    def __init__(self, network: nn.Module, spec: AgentSpec) -> None:
         super().__init__()
-        self.network, self.layout = network, layout
+        self.network = network
+        self.spec = spec
 
     def forward(self, obs: Tensor, allowed: Tensor | None = None) -> Tensor:
-        layout, acted = self.layout, self.layout.acted
+        spec, acted = self.spec, self.spec.acted
         if allowed is not None and isinstance(self.network, Predict):
-            return self.network.choices(obs, allowed, layout.branches)
+            return self.network.choices(obs, allowed, spec.branches)
         actions: Tensor = self.network(obs)
         if len(acted.shape or ()) != 1:
             actions = actions.reshape(-1, *acted.shape or ())
@@ -85,15 +94,15 @@ class Actor(nn.Module):
             low, high = inner_bounds(acted)
             actions = torch.minimum(torch.maximum(actions, low), high)
         else:
-            actions = actions + torch.tensor(layout.first_choice, dtype=actions.dtype)
-        if not layout.whole_actions:
+            actions = actions + torch.tensor(spec.first_choice, dtype=actions.dtype)
+        if not spec.whole_actions:
             return actions
         whole = actions.round() if isinstance(acted, Box) else actions
         return whole.to(torch.from_numpy(np.empty(0, acted.dtype)).dtype)
 
 
 def inner_bounds(space: Box) -> tuple[Tensor, Tensor]:
-    """In float32, whose nearest value may lie outside a float64 space."""
+    """Return bounds in float32 that lie within the space, even if that is of float64."""
     low, high = space.low.astype(np.float32), space.high.astype(np.float32)
     inner_low = np.where(low < space.low, np.nextafter(low, high), low)
     inner_high = np.where(high > space.high, np.nextafter(high, low), high)
@@ -103,17 +112,17 @@ def inner_bounds(space: Box) -> tuple[Tensor, Tensor]:
 def actor_of(model: BaseAlgorithm | Actor) -> Actor:
     if isinstance(model, Actor):
         return model
-    saved = getattr(model, Layout.KEY, None)
-    layout = Layout.from_state(saved) if saved else Layout(model.observation_space, model.action_space)
-    return Actor(Predict(model.policy), layout)
+    saved = getattr(model, AgentSpec.KEY, None)
+    spec = AgentSpec.from_state(saved) if saved else AgentSpec(model.observation_space, model.action_space)
+    return Actor(Predict(model.policy), spec)
 
 
 def write_onnx(model: BaseAlgorithm | Actor, path: Path) -> None:
     actor = actor_of(model)
-    shapes = {"observations": actor.layout.observation_space.shape}
-    if actor.layout.masked:
-        shapes[Layout.MASKS] = (sum(actor.layout.branches),)
-    save(traced(actor, shapes, "actions", opset=17), actor.layout, path)
+    shapes = {"observations": actor.spec.observation_space.shape}
+    if actor.spec.masked:
+        shapes[AgentSpec.MASKS] = (sum(actor.spec.branches),)
+    save(traced(actor, shapes, "actions", opset=17), actor.spec, path)
 
 
 def traced(module: nn.Module, shapes: Mapping[str, tuple[int, ...]], output: str, opset: int) -> "ModelProto":
@@ -122,7 +131,7 @@ def traced(module: nn.Module, shapes: Mapping[str, tuple[int, ...]], output: str
 
     file = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # the tracer's doubts; the caller checks the result instead
+        warnings.simplefilter("ignore")  # The caller checks the result, in place of the tracer's doubts.
         torch.onnx.export(
             module.eval(),
             tuple(torch.ones(2, *shape) for shape in shapes.values()),
@@ -136,13 +145,13 @@ def traced(module: nn.Module, shapes: Mapping[str, tuple[int, ...]], output: str
     return onnx.load_model_from_string(file.getvalue())
 
 
-def save(model: "ModelProto", layout: Layout, path: Path) -> None:
-    model.metadata_props.add(key=Layout.KEY, value=json.dumps(layout.get_state()))
+def save(model: "ModelProto", spec: AgentSpec, path: Path) -> None:
+    model.metadata_props.add(key=AgentSpec.KEY, value=json.dumps(spec.get_state()))
     path.write_bytes(model.SerializeToString())
 
 
 def rounding_error(model: BaseAlgorithm | Actor, obs: Array) -> float:
-    """How far the model's actions move when its inputs and weights move by float32's last bit.
+    """Return how far the model's actions move when its inputs and weights move by float32's last bit.
 
     No float32 runtime can be held to less. It is large only for huge inputs without a normaliser.
     """

@@ -1,4 +1,4 @@
-"""Separate rates and weight decay for actor and critic, on a schedule in env steps."""
+"""Actor and critic get separate rates and weight decay, on a schedule in env steps."""
 
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,6 @@ from torch.optim import Optimizer
 
 from ..config.schema import Optim
 from ..config.tree import Tree
-from .adam import Adam
 
 
 def actor_and_critic_weights(policy: ActorCriticPolicy) -> tuple[list[Tensor], list[Tensor]]:
@@ -25,14 +24,14 @@ def actor_and_critic_weights(policy: ActorCriticPolicy) -> tuple[list[Tensor], l
 
 
 class SeparateRates(BaseAlgorithm):
-    """Goes before an SB3 algorithm. Each parameter group remembers its first rate as ``base_lr``."""
+    """This goes before an SB3 algorithm. Each parameter group remembers its first rate as ``base_lr``."""
 
     optim = Optim()
     ent_coef_optimizer: Any
 
     @cached_property
     def _first_rate(self) -> float:
-        return self.lr_schedule(1) or 1.0  # a warm-up starts from 0, of which no rate is a multiple
+        return self.lr_schedule(1) or 1.0  # A warm-up starts from 0, of which no rate is a multiple.
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_first_rate"]
@@ -62,7 +61,6 @@ class SeparateRates(BaseAlgorithm):
     def _optimizer(self, groups: list[Tree]) -> Optimizer:
         kind = self.policy.optimizer_class
         batched = {torch.optim.Adam: {"fused": True}, torch.optim.RMSprop: {"foreach": True}}.get(kind, {})
-        kind = Adam if kind is torch.optim.Adam else kind
         groups = [group | {"base_lr": group["lr"]} for group in groups]
         optimizer = kind(groups, **(batched | self.policy.optimizer_kwargs))  # type: ignore[arg-type]
         if bound := self.optim.max_grad_norm:

@@ -1,4 +1,4 @@
-"""SB3's MLP policies with the options of ``net``."""
+"""This module holds SB3's MLP policies with the options of ``net``."""
 
 from stable_baselines3.common import policies
 from stable_baselines3.common.type_aliases import Schedule
@@ -8,7 +8,6 @@ from stable_baselines3.td3 import policies as td3
 from .categorical import CategoricalPolicy
 from .networks import NetOptions
 from .optim import actor_and_critic_weights
-from .rollouts import DirectGaussian
 
 
 class TD3Policy(NetOptions, td3.TD3Policy):
@@ -23,7 +22,7 @@ class SACPolicy(NetOptions, sac.SACPolicy):
     pass
 
 
-class ActorCriticPolicy(NetOptions, DirectGaussian):
+class ActorCriticPolicy(NetOptions, policies.ActorCriticPolicy):
     def _build(self, lr_schedule: Schedule) -> None:
         """The optimizer has the two groups of training, so that SB3's own ``load`` reads a saved model."""
         super()._build(lr_schedule)

@@ -1,4 +1,4 @@
-"""What torch and the random generators hold for the whole process."""
+"""This module manages the settings of torch and the random generators, which the whole process shares."""
 
 import contextlib
 import random
@@ -16,13 +16,14 @@ def torch_settings(threads: int, seed: int = 0) -> Iterator[None]:
     """Seed the global generators, and set torch up for small networks."""
     distribution = torch.distributions.Distribution
     threads_before, validated = torch.get_num_threads(), distribution._validate_args
-    flushed = sys.float_info.min / 2 == 0  # torch has no getter
+    flushed = sys.float_info.min / 2 == 0  # Torch has no getter.
     torch.set_num_threads(threads)
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
-    distribution.set_default_validate_args(False)  # we check for non-finite values ourselves
-    torch.set_flush_denormal(True)  # weight decay drives weights there, where arithmetic is many times slower
+    distribution.set_default_validate_args(False)  # We check for non-finite values ourselves.
+    # Weight decay drives weights there, where arithmetic is many times slower.
+    torch.set_flush_denormal(True)
     try:
         yield
     finally:

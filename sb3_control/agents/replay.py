@@ -1,4 +1,6 @@
-"""The replay buffer: n-step returns, priorities, and transitions that must not be learnt from."""
+"""This module holds the replay buffer: n-step returns, priorities, and transitions that must not be learnt
+from.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -39,7 +41,7 @@ def _follow(
 
 
 class SceneReplayBuffer(ReplayBuffer):
-    """Draws transition i with a probability proportional to its weight in a sum tree.
+    """This draws transition i with a probability proportional to its weight in a sum tree.
 
     The weight is 1, or (|TD error| + 1e-6) ** alpha if prioritized, or 0 for a transition that is
     invalid or whose agent was left out of that step.
@@ -49,13 +51,15 @@ class SceneReplayBuffer(ReplayBuffer):
         self, *args: Any, n_steps: int = 1, gamma: float = 0.99, settings: Replay | None = None, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.n_steps, self.gamma, self.settings = n_steps, gamma, settings or Replay()
+        self.n_steps = n_steps
+        self.gamma = gamma
+        self.settings = settings or Replay()
         self.valid = np.zeros((self.buffer_size, self.n_envs), bool)
         self.tree = SumTree(self.valid.size)
         self.max_priority = 1.0
         self.env_steps = 0
         self.importance: torch.Tensor | None = None
-        """The importance weights of the latest sample, if prioritized; the largest is 1."""
+        """These are the importance weights of the latest sample, if prioritized; the largest is 1."""
         self.sampled: Indices = np.zeros(0, np.int64)
 
     def add(
@@ -68,9 +72,13 @@ class SceneReplayBuffer(ReplayBuffer):
         infos: list[State],
     ) -> None:
         row = self.pos
-        self.observations[row], self.next_observations[row] = obs, next_obs
-        self.actions[row], self.rewards[row], self.dones[row] = action, reward, done
-        self.timeouts[row], self.valid[row] = False, True
+        self.observations[row] = obs
+        self.next_observations[row] = next_obs
+        self.actions[row] = action
+        self.rewards[row] = reward
+        self.dones[row] = done
+        self.timeouts[row] = False
+        self.valid[row] = True
         for agent in done.nonzero()[0]:
             self.timeouts[row, agent] = infos[agent].get("TimeLimit.truncated", False)
             self.valid[row, agent] = not infos[agent].get("invalid", False)
@@ -106,7 +114,7 @@ class SceneReplayBuffer(ReplayBuffer):
         )
 
     def _newest(self) -> Indices:
-        """The row of each agent's latest transition."""
+        """Return the row of each agent's latest transition."""
         return np.full(self.n_envs, (self.pos - 1) % self.buffer_size)
 
     @property
@@ -132,7 +140,7 @@ class SceneReplayBuffer(ReplayBuffer):
         self.dones[cells] = 1
 
     def get_state(self) -> dict[str, Array]:
-        """Views, not copies, of the part that is filled."""
+        """Return views, not copies, of the part that is filled."""
         return {
             **{name: getattr(self, name)[: self.size()] for name in _STORED},
             "weights": self.tree.weights[: self.size() * self.n_envs],
@@ -146,7 +154,8 @@ class SceneReplayBuffer(ReplayBuffer):
         for name in _STORED:
             getattr(self, name)[:rows] = state[name]
         self.tree.assign(np.arange(len(weights)), weights)
-        self.pos, self.full = int(state["position"]), rows == self.buffer_size
+        self.pos = int(state["position"])
+        self.full = rows == self.buffer_size
         self.max_priority = float(state["max_priority"])
 
     def _tensor(self, array: Array | dict[str, Array]) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""The replay buffer for agents that may decide apart."""
+"""This module holds the replay buffer for agents that may decide apart."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ class ApartReplayBuffer(SceneReplayBuffer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.written = np.zeros(self.n_envs, np.int64)
-        """The transitions that each column has had."""
+        """Each column has had so many transitions."""
         self._pending = np.zeros((self.n_envs, self.action_dim), np.float32)
 
     def add(
@@ -28,14 +28,18 @@ class ApartReplayBuffer(SceneReplayBuffer):
             self._truncate(np.flatnonzero(cut))
         agents = np.flatnonzero(~idle)
         cells = self.written[agents] % self.buffer_size, agents
-        self.observations[cells], self.next_observations[cells] = obs[agents], next_obs[agents]
-        self.actions[cells], self.rewards[cells] = self._pending[agents], reward[agents]
-        self.dones[cells], self.timeouts[cells] = done[agents], _flags(infos, "TimeLimit.truncated")[agents]
+        self.observations[cells] = obs[agents]
+        self.next_observations[cells] = next_obs[agents]
+        self.actions[cells] = self._pending[agents]
+        self.rewards[cells] = reward[agents]
+        self.dones[cells] = done[agents]
+        self.timeouts[cells] = _flags(infos, "TimeLimit.truncated")[agents]
         self.valid[cells] = ~_flags(infos, "invalid")[agents]
         self._weigh(cells[0] * self.n_envs + agents, self.valid[cells])
         self.written[agents] += 1
         longest = int(self.written.max())
-        self.pos, self.full = longest % self.buffer_size, longest >= self.buffer_size
+        self.pos = longest % self.buffer_size
+        self.full = longest >= self.buffer_size
 
     def _newest(self) -> Indices:
         return (self.written - 1) % self.buffer_size

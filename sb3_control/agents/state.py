@@ -1,13 +1,13 @@
-"""A model's state as tensors, arrays and plain values. The keys here are the checkpoint's format."""
+"""This module saves and restores a model's state. The keys here are the checkpoint's format."""
 
 import contextlib
 import copy
 import logging
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 
@@ -61,6 +61,20 @@ def gsde_kept(model: BaseAlgorithm) -> Iterator[None]:
         gsde.exploration_mat, gsde.exploration_matrices = noise
 
 
+def count_transitions(model: BaseAlgorithm, step: wrappers.Step) -> None:
+    """SB3 counts an env step for every row of a step. Take back those that ended no transition."""
+    if surplus := model.n_envs - step.transitions:
+        model.num_timesteps -= surplus
+        if noise := _noise(model):
+            noise.env_steps = model.num_timesteps
+
+
+def check_losses(model: BaseAlgorithm) -> None:
+    for name, value in model.logger.name_to_value.items():
+        if name.startswith("train/") and name.endswith("loss") and not math.isfinite(value):
+            raise Diverged(f"{name} is {value}.")
+
+
 def check_finite(model: BaseAlgorithm) -> None:
     weights = model.policy.state_dict().values()
     if not all(np.isfinite(weight.numpy(force=True)).all() for weight in weights):
@@ -68,28 +82,44 @@ def check_finite(model: BaseAlgorithm) -> None:
 
 
 def policy_state(model: BaseAlgorithm) -> State:
-    """What it takes to act: a copy of the weights, and the normaliser and wrappers that go with them."""
+    """Return what it takes to act: a copy of the weights, and the normaliser and wrappers that go with
+    them.
+    """
     check_finite(model)
-    normalizer, scene = _normalizer(model), scene_env(model).scene
+    normalizer, env = _normalizer(model), scene_env(model)
+    scene = env.scene
     return {
         "weights": {name: weight.to("cpu", copy=True) for name, weight in model.policy.state_dict().items()},
         "net_arch": model.policy_kwargs["net_arch"],
         "normalizer": normalizer and normalizer.get_state(),
         "wrappers": wrappers.get_wrapper_state(scene),
-        "observation_size": scene.observation_space.shape[0],
-        "action_low": getattr(scene.action_space, "low", None),
-        "action_high": getattr(scene.action_space, "high", None),
-        "layout": scene.layout.get_state(),
+        "task": task_sample(scene, env.last_step.obs, env.last_actions),
+        "layout": scene.agent_spec.get_state(),
         "env_steps": model.num_timesteps,
     }
 
 
-def layout_of(policy: State) -> wrappers.Layout:
-    """Of a saved policy. One that does not say has plain vectors."""
-    if "layout" in policy:
-        return wrappers.Layout.from_state(policy["layout"])
-    observed = Box(-np.inf, np.inf, (policy["observation_size"],), np.float32)
-    return wrappers.Layout(observed, Box(policy["action_low"], policy["action_high"]))
+def task_sample(scene: wrappers.Scene, obs: Array, actions: Array | None) -> State | None:
+    """Return the first agent's latest step, both as the task had it and as the network had it.
+
+    A policy that runs the wrappers without the task is checked against this.
+    """
+    view = wrappers.task_view(scene)
+    if view is None or actions is None:
+        return None
+    return {
+        "layout": view.spec.get_state(),
+        "obs": view.obs,
+        "action": np.array(view.action),
+        "is_in_step": view.is_in_step,
+        "wrapped_obs": obs[0, -scene.agent_spec.frame_size :].copy(),
+        "wrapped_action": np.array(actions[0]).ravel(),
+    }
+
+
+def spec_of(policy: State) -> wrappers.AgentSpec:
+    """Return the spec of a saved policy's network, which is that behind any wrappers."""
+    return wrappers.AgentSpec.from_state(policy["layout"])
 
 
 def load_weights(model: BaseAlgorithm, weights: Mapping[str, torch.Tensor]) -> None:
@@ -111,7 +141,7 @@ def start_from(model: BaseAlgorithm, policy: State) -> None:
 
 
 def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
-    """Everything but the replay buffer. It is exact only at the start of a rollout."""
+    """Return everything but the replay buffer. It is exact only at the start of a rollout."""
     env, normalizer, noise, gsde = scene_env(model), _normalizer(model), _noise(model), _gsde(model)
     return {
         "parameters": model.get_parameters(),
@@ -123,6 +153,7 @@ def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
         "gsde": gsde and [gsde.exploration_mat.detach(), gsde.exploration_matrices.detach()],
         "scene": env.scene.get_state() if with_scene else None,
         "wrappers": wrappers.get_wrapper_state(env.scene),
+        "task": task_sample(env.scene, env.last_step.obs, env.last_actions),
         "attributes_of_code": wrappers.attributes_of(env.scene),
         "guard": env.guard.get_state(),
         "lives": env.get_state(),
@@ -157,7 +188,7 @@ def restore(model: BaseAlgorithm, state: State, replay: Mapping[str, Array] | No
     for name, value in state["tensors"].items():
         getattr(model, name).data.copy_(value)
     _set_progress(model, state["attributes"])
-    if state.get("own") is not None and hasattr(model, "set_state"):
+    if state["own"] is not None and hasattr(model, "set_state"):
         model.set_state(state["own"])
     if normalizer := _normalizer(model):
         normalizer.set_state(state["normalizer"])
@@ -192,11 +223,11 @@ def _restore_scene(env: SceneVecEnv, state: State) -> bool:
     except wrappers.NotRepeatable as error:
         log.warning("%s So resuming cannot be exact: lives start anew.", error)
         lives_go_on = False
-    if "lives" in state:
+    if state["lives"]:
         env.set_state(state["lives"])
-    wrappers.set_wrapper_state(env.scene, state.get("wrappers", []))
+    wrappers.set_wrapper_state(env.scene, state["wrappers"])
     now = wrappers.attributes_of(env.scene)
-    changed = [name for name, then in state.get("attributes_of_code", {}).items() if now.get(name) != then]
+    changed = [name for name, then in state["attributes_of_code"].items() if now.get(name) != then]
     if lives_go_on and changed:
         log.info(
             "The checkpoint does not restore %s, so resuming may not be exact. "

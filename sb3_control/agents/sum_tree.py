@@ -1,4 +1,4 @@
-"""Draws indices in proportion to their weights, in logarithmic time."""
+"""This module draws indices in proportion to their weights, in logarithmic time."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,14 @@ def _assign(nodes: Weights, indices: Indices, weights: Weights) -> None:
         nodes[node] = weights[item]
         while node > 1:
             node //= 2
-            nodes[node] = nodes[2 * node] + nodes[2 * node + 1]  # summed afresh, so no error builds up
+            # Each node is summed afresh, so no error builds up.
+            nodes[node] = nodes[2 * node] + nodes[2 * node + 1]
 
 
 @compiled
 def _descend(nodes: Weights, masses: Weights) -> Indices:
     found = np.ones(len(masses), np.int64)
-    while found[0] < len(nodes) // 2:  # level by level, so that the cache misses of a batch overlap
+    while found[0] < len(nodes) // 2:  # Going level by level lets the cache misses of a batch overlap.
         for item in range(len(masses)):
             left = 2 * found[item]
             right = (masses[item] >= nodes[left]) & (nodes[left + 1] > 0)
@@ -47,5 +48,5 @@ class SumTree:
         _assign(self._nodes, np.asarray(indices, np.int64), np.asarray(weights, np.float64))
 
     def sample(self, count: int) -> Indices:
-        """Independent draws. An index of weight 0 is never drawn."""
+        """Return independent draws. An index of weight 0 is never drawn."""
         return np.asarray(_descend(self._nodes, np.random.random(count) * self.total))

@@ -1,4 +1,4 @@
-"""The updates of TD3 (and so DDPG) and SAC, with importance weights and a target period.
+"""This module holds the updates of TD3 (and so DDPG) and SAC, with importance weights and a target period.
 
 With both off they give the weights that SB3's own give. They are quicker because the actor's loss
 leaves the critic's gradients alone, and each target moves in one call.
@@ -28,7 +28,7 @@ def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
 
 
 class _Follower:
-    """Moves target networks towards their sources. Batch norm's statistics are copied outright."""
+    """This moves target networks towards their sources. Batch norm's statistics are copied outright."""
 
     def __init__(self, sources: nn.Module, targets: nn.Module) -> None:
         self._weights = [list[Tensor](net.parameters()) for net in (targets, sources)]
@@ -54,7 +54,7 @@ class _Shared(DirectNetworks):
         return torch.addcmul(batch.rewards, self._discounts(batch), next_value)
 
     def _discounts(self, batch: ReplayBufferSamples) -> Tensor:
-        """0 where a life has ended."""
+        """Return 0 where a life has ended."""
         return (1 - batch.dones) * (self.gamma if batch.discounts is None else batch.discounts)
 
     @property
@@ -165,7 +165,7 @@ class SACUpdates(_Shared, SAC):
         self._record(series)
 
     def _entropy_weight(self, log_prob: Tensor, losses: list[float]) -> Tensor:
-        """The weight for this update. If it is learnt, it then takes its own step."""
+        """Return the weight for this update. If it is learnt, it then takes its own step."""
         if self.ent_coef_optimizer is None or self.log_ent_coef is None:
             return self.ent_coef_tensor
         weight, target_entropy = self.log_ent_coef.detach().exp(), float(self.target_entropy)

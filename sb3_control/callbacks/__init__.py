@@ -1,4 +1,4 @@
-"""SB3 callbacks. ``SolveCallback`` works on any model; the others serve a run directory."""
+"""``SolveCallback`` works on any SB3 model. ``RunCallback`` and its parts serve a run directory."""
 
 from .solve import SolveCallback
 

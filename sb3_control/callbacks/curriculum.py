@@ -1,4 +1,4 @@
-"""When a curriculum moves on."""
+"""This module says when a curriculum moves on."""
 
 import logging
 import math
@@ -15,14 +15,15 @@ class Curriculum:
     """A stage ends with the first episode after which its recent lives average its ``until``."""
 
     def __init__(self, stages: Sequence[Stage], scene: wrappers.Scene, board: Scoreboard) -> None:
-        self._goals, self._board = [stage.until for stage in stages if stage.until is not None], board
+        self._goals = [stage.until for stage in stages if stage.until is not None]
+        self._board = board
         self._scene = next(
             (each for each in wrappers.layers(scene) if isinstance(each, wrappers.Staged)), None
         )
         self.set_state([])
 
     def review(self) -> bool:
-        """After an episode. Return whether the next stage begins."""
+        """Return whether the next stage begins after the latest episode."""
         board, stage = self._board, len(self._ends)
         if not (
             self._scene
@@ -51,7 +52,7 @@ class Curriculum:
         return {"curriculum/stage": 1 + sum(end < episode for end in self._ends)} if self._scene else {}
 
     def get_state(self) -> list[int]:
-        """The last episode of each stage that has ended."""
+        """Return the last episode of each stage that has ended."""
         return self._ends
 
     def set_state(self, state: list[int]) -> None:

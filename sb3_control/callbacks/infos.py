@@ -1,4 +1,4 @@
-"""The numbers in a task's ``info``, gathered per life."""
+"""This module gathers the numbers in a task's ``info`` for each life."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,10 +11,10 @@ SUCCESS_RATE = "score/success_rate"
 _SUCCESS_NAMES = ("is_success", "success")
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 MOST_NAMES = 200
-"""Of a life. Further ones are dropped, lest a task that invents a name at each step fill the memory."""
+"""A life keeps so many names. More are dropped, lest a task that invents names fill the memory."""
 
 Tally = dict[str, list[float]]
-"""By name: a sum, how many values went into it, and the latest of them."""
+"""For each name, this holds a sum, how many values went into it, and the latest of them."""
 
 
 class InfoLedger:

@@ -1,4 +1,4 @@
-"""The solve rule as an SB3 callback."""
+"""This module offers the solve rule as an SB3 callback."""
 
 import sys
 import time
@@ -6,6 +6,7 @@ import time
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
 
 from ..scoring import Episode, Scoreboard
@@ -15,7 +16,7 @@ Metrics = dict[str, float]
 
 
 class SolveCallback(BaseCallback):
-    """Scores episodes, and stops training once ``window`` of them average ``threshold``.
+    """This scores episodes, and stops training once ``window`` of them average ``threshold``.
 
     An episode's score is the mean return of one life of every env, in the task's own rewards: no normaliser
     or reward scale changes it. A life with a non-finite value is not scored. Each episode goes to the
@@ -29,16 +30,17 @@ class SolveCallback(BaseCallback):
         super().__init__()
         if window < 1:
             raise ValueError(f"window must be 1 or more, not {window}.")
-        self.threshold, self.window, self.stop = threshold, window, stop
+        self.threshold = threshold
+        self.window = window
+        self.stop = stop
         self.board = Scoreboard(1, threshold, window)
-        self.reported = 0
         self.started = time.perf_counter()
         self._scored: BaseAlgorithm | None = None
 
     @property
     def scores(self) -> list[float]:
-        """One for each episode so far."""
-        return [row.score for row in self.board.episodes[: self.reported]]
+        """There is one for each episode so far."""
+        return [row.score for row in self.board.episodes]
 
     @property
     def solved_episode(self) -> int | None:
@@ -50,20 +52,20 @@ class SolveCallback(BaseCallback):
 
     def _init_callback(self) -> None:
         env = self.training_env
-        self._inner, self._monitored = env.unwrapped, env.env_is_wrapped(Monitor)[0]
+        self._inner = env.unwrapped
+        self._monitored = env.env_is_wrapped(Monitor)[0]
         if self.model is not self._scored or env.num_envs != len(self.board.lives.returns):
-            self._scored, self.reported = self.model, 0
-            self._begin(env.num_envs)
-        elif self.model.num_timesteps == 0:  # learn() has reset the env
+            self._scored = self.model
+            self.board = Scoreboard(env.num_envs, self.threshold, self.window)
+            self.started = time.perf_counter()
+        elif self.model.num_timesteps == 0:  # learn() has reset the env.
             self.board.drop_lives()
-
-    def _begin(self, num_agents: int) -> None:
-        self.board = Scoreboard(num_agents, self.threshold, self.window)
-        self.started = time.perf_counter()
 
     def _on_step(self) -> bool:
         if self._record():
-            self._report(len(self.board.episodes))
+            metrics = log_episode(self.logger, self.board, self.board.episodes[-1], {})
+            if run := getattr(sys.modules.get("wandb"), "run", None):
+                run.log(metrics)
         return not (self.stop and self.solved_episode)
 
     def _record(self) -> bool:
@@ -72,10 +74,13 @@ class SolveCallback(BaseCallback):
             reward, done = self._outcome()
             reward = np.where(self._saw_non_finite(), np.nan, reward)
             return self.board.record(reward, done, self.num_timesteps, self.seconds)
-        return self.board.follow(self._inner.scene, self._inner.last_step, self.num_timesteps, self.seconds)
+        return self.board.follow(self._inner.last_step, self.num_timesteps, self.seconds)
 
     def _outcome(self) -> tuple[Array, Array]:
-        """The rewards and ends in any VecEnv. A ``Monitor`` tells a life's whole return when it ends."""
+        """Return the rewards and ends in any VecEnv.
+
+        A ``Monitor`` tells a life's whole return when it ends.
+        """
         if self._monitored:
             lives = [info.get("episode") for info in self.locals["infos"]]
             return np.array([life["r"] if life else 0.0 for life in lives]), np.array(list(map(bool, lives)))
@@ -84,42 +89,33 @@ class SolveCallback(BaseCallback):
         return rewards, np.asarray(self.locals["dones"], bool)
 
     def _saw_non_finite(self) -> list[bool]:
-        """For each env: whether the observation in which its step ended is not finite."""
+        """Return for each env whether the observation in which its step ended is not finite."""
         obs, ends = self.locals["new_obs"], []
         for index, info in enumerate(self.locals["infos"]):
             own = {key: part[index] for key, part in obs.items()} if isinstance(obs, dict) else obs[index]
             ends.append(info.get("terminal_observation", own))
         return [not _is_finite(end) for end in ends]
 
-    def _report(self, until: int) -> None:
-        for row in self.board.episodes[self.reported : until]:
-            self.reported += 1
-            self._on_episode(row)
 
-    def _on_episode(self, row: Episode) -> None:
-        metrics = self._log(row)
-        if run := getattr(sys.modules.get("wandb"), "run", None):
-            run.log(metrics)
-
-    def _log(self, row: Episode) -> Metrics:
-        metrics = {name: value for name, value in self._metrics(row).items() if value is not None}
-        for name, value in metrics.items():
-            self.logger.record(name, value)
-        self.logger.dump(row.env_steps)
-        return metrics
-
-    def _metrics(self, row: Episode) -> dict[str, float | None]:
-        before = self.board.episodes[row.episode - 2] if row.episode > 1 else Episode(0, 0, 0, 0, 0, 0, 0)
-        seconds = max(row.wall_seconds - before.wall_seconds, 1e-3)
-        figures = self.board.figures(row.episode)
-        return {
-            **row.metrics(),
-            "score/recent_lives": self.board.recent_mean,
-            "solve/threshold": self.threshold,
-            "solve/first_episode_at_threshold": figures["first_episode_at_threshold"],
-            "solve/solved_episode": figures["solved_episode"],
-            "time/env_steps_per_second": (row.env_steps - before.env_steps) / seconds,
-        }
+def log_episode(logger: Logger, board: Scoreboard, row: Episode, more: Metrics) -> Metrics:
+    """Record an episode's metrics and ``more`` in SB3's logger, and dump them. Return them too."""
+    before = board.episodes[row.episode - 2] if row.episode > 1 else Episode(0, 0, 0, 0, 0, 0, 0)
+    seconds = max(row.wall_seconds - before.wall_seconds, 1e-3)
+    figures = board.figures(row.episode)
+    known = {
+        **more,
+        **row.metrics(),
+        "score/recent_lives": board.recent_mean,
+        "solve/threshold": board.threshold,
+        "solve/first_episode_at_threshold": figures["first_episode_at_threshold"],
+        "solve/solved_episode": figures["solved_episode"],
+        "time/env_steps_per_second": (row.env_steps - before.env_steps) / seconds,
+    }
+    metrics = {name: value for name, value in known.items() if value is not None}
+    for name, value in metrics.items():
+        logger.record(name, value)
+    logger.dump(row.env_steps)
+    return metrics
 
 
 def _is_finite(obs: Array | dict[str, Array]) -> bool:

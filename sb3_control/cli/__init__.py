@@ -1,1 +1,1 @@
-"""All that knows a command line and Hydra's launchers."""
+"""This package holds all that knows a command line and Hydra's launchers."""

@@ -1,4 +1,4 @@
-"""A command line as overrides and flags."""
+"""This module splits a command line into overrides and flags."""
 
 import argparse
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from ..config.tree import S, Tree, validate
 from ..errors import UserError
 
 _VALUE_FLAGS = ("--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn", "--experimental-rerun")
-"""Those whose value may look like an override."""
+"""The values of these flags may look like overrides."""
 
 
 def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The overrides; and the flags with their values."""
+    """Return the overrides; and the flags with their values."""
     overrides: list[str] = []
     flags: list[str] = []
     for before, argument in zip(["", *arguments], arguments, strict=False):
@@ -22,21 +22,30 @@ def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def config_dir(arguments: Sequence[str]) -> str | None:
-    """The one flag that commands other than training take."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--config-dir", "-cd")
-    try:
-        flags, others = parser.parse_known_args(split(arguments)[1])
-    except argparse.ArgumentError as error:
-        raise UserError(str(error)) from None
+    """Return the value of the one flag that commands other than training take."""
+    directory, others = _parsed(split(arguments)[1])
     if others:
         raise UserError(f"Cannot read the argument {others[0]!r}. Write KEY=VALUE, and quote unusual values.")
-    directory: str | None = flags.config_dir
     return directory
 
 
+def known_config_dir(flags: Sequence[str]) -> str | None:
+    """Return the value of ``--config-dir``, and leave the other flags to Hydra."""
+    return _parsed(flags)[0]
+
+
+def _parsed(flags: Sequence[str]) -> tuple[str | None, list[str]]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--config-dir", "-cd")
+    try:
+        known, others = parser.parse_known_args(flags)
+    except argparse.ArgumentError as error:
+        raise UserError(str(error)) from None
+    return known.config_dir, others
+
+
 def compose(name: str, overrides: Sequence[str]) -> Tree:
-    """``conf/NAME.yaml`` under a command line. Unlike ``hydra.main``, this makes no directory."""
+    """Compose ``conf/NAME.yaml`` under a command line. Unlike ``hydra.main``, this makes no directory."""
     return composition.to_tree(composition.compose(name, split(overrides)[0], config_dir(overrides)))
 
 

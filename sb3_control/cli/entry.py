@@ -1,4 +1,4 @@
-"""How every command starts and ends: help, and short messages in place of tracebacks."""
+"""This module says how every command starts and ends: help, and short messages in place of tracebacks."""
 
 import io
 import signal
@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from pydantic import BaseModel
 
-from ..config.complaints import explained
+from ..config.hydra_errors import explained
 from ..config.overrides import prepare, spelt
 from ..config.schema import Config
 from ..config.tree import fields
@@ -24,7 +24,7 @@ def run(
     work: Callable[[list[str]], object], schema: type[BaseModel] = Config, usage: str | None = None
 ) -> None:
     """Call ``work`` with the prepared command line, and exit with a message if it fails."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe has few characters
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe has few characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     if usage and {"-h", "--help"} & set(sys.argv):
         _print_help(usage, schema)

@@ -1,4 +1,4 @@
-"""One Hydra job, alone or in a sweep, under any launcher."""
+"""This module runs one Hydra job, alone or in a sweep, under any launcher."""
 
 import contextlib
 import os
@@ -15,23 +15,24 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ..config import resources
-from ..config.complaints import explained
-from ..config.composition import CONF, to_tree
+from ..config.composition import CONF, compose, to_tree
+from ..config.hydra_errors import explained
 from ..config.overrides import key_of
 from ..config.resolve import changed
 from ..config.schema import Config, Wandb
 from ..config.secrets import without_secrets
 from ..config.tree import Tree, validate
 from ..errors import Interrupted, UserError
-from ..runs.directory import holds_run
+from ..runs.directory import configs_in, holds_run
+from ..runs.migrate import as_begun
 from ..runs.writer import RunWriter
 from ..terminal import harmless
-from ..tracking import WandbRun, wandb_account
-from ..train import starts
-from ..train.earlier_runs import as_begun
+from ..tracking import WandbRun, wandb_settings
+from ..train.plan import Plan, new_config, resolve
+from ..train.session import train
 from .earlier_jobs import earlier_job
 
-import_module(CONF)  # a worker needs its resolver before Hydra names the job
+import_module(CONF)  # A worker needs its resolver before Hydra names the job.
 
 
 class JobFailed(UserError):
@@ -39,7 +40,7 @@ class JobFailed(UserError):
 
 
 class Refused(BaseException):
-    """Carries a ``UserError``, its cause, past Hydra, which would add words of its own."""
+    """This carries a ``UserError``, its cause, past Hydra, which would add words of its own."""
 
 
 class JobStopped(Exception):
@@ -70,10 +71,10 @@ def run_job(composed: DictConfig) -> None:
 def _single_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
     try:
         with explained():
-            config = starts.plan(to_tree(composed), launch.overrides.task)
+            plan = resolve(to_tree(composed), launch.overrides.task)
         if "hydra.run.dir" in map(key_of, launch.overrides.hydra):
-            starts.check_place(config, directory)
-        starts.launch(starts.with_account(config, launch.overrides.task), directory)
+            plan.check_place(directory)
+        train(plan.with_wandb_settings(launch.overrides.task), directory)
     except UserError as error:
         raise Refused from error
 
@@ -84,8 +85,8 @@ def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None
         if _stopped_by:
             raise Interrupted(_stopped_by[0])
         with explained():
-            values = to_tree(composed)
-        starts.launch(_sweep_config(values, directory, group, launch), directory)
+            values = to_tree(_with_recipe(launch))
+        train(Plan.of(_sweep_config(values, directory, group, launch)), directory)
     except Interrupted as interrupt:
         if "submitit" in launcher:
             _await_requeue(interrupt.signum)
@@ -101,12 +102,20 @@ def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None
         raise JobFailed(f"Not every job succeeded; the first that failed is {directory}.") from None
 
 
+def _with_recipe(launch: HydraConf) -> DictConfig:
+    """Compose a sweep's job again. Whether it has a general recipe depends on its own algorithm and task."""
+    folders = [source.path for source in launch.runtime.config_sources if source.provider == "command-line"]
+    paths = [override for override in launch.overrides.hydra if key_of(override) == "hydra.searchpath"]
+    return compose("config", [*paths, *launch.overrides.task], folders[0] if folders else None)
+
+
 def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) -> Config:
     if values.get("resume"):
-        return starts.plan(values, launch.overrides.task)
-    overrides = launch.overrides.task  # one without effect here may have one in another job
+        return resolve(values, launch.overrides.task).config
+    overrides = launch.overrides.task  # One without effect here may have one in another job.
     sweep = Path(launch.runtime.cwd, launch.sweep.dir)
-    config = starts.with_account(starts.new_config(as_begun(values, overrides, sweep), overrides), overrides)
+    config = new_config(as_begun(values, overrides, configs_in(sweep)), overrides)
+    config = Plan(config).with_wandb_settings(overrides).config
     swept = set(map(key_of, launch.job.override_dirname.split(",")))
     changes: Tree = {"wandb.group": config.wandb.group or group}
     if holds_run(directory):
@@ -128,7 +137,7 @@ def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Excep
         values = to_tree(composed)
     with RunWriter(directory, values) as run:
         run.update_summary(status="failed", error=without_secrets(str(error), values))
-        settings = wandb_account.completed(validate(Wandb, values["wandb"]), ())
+        settings = wandb_settings.completed(validate(Wandb, values["wandb"]), ())
         WandbRun(settings.model_copy(update={"group": settings.group or group}), run).finish()
 
 

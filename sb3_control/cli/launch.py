@@ -1,4 +1,4 @@
-"""Hands the training command to Hydra, which runs one job or a sweep."""
+"""This module hands the training command to Hydra, which runs one job or a sweep."""
 
 import argparse
 import contextlib
@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 import hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from ..config.composition import CONF, VERSION_BASE
+from ..config.composition import CONF, VERSION_BASE, general_recipe
 from ..config.overrides import GROUPS, quoted
 from ..config.sources import our_sources
 from ..errors import Interrupted
 from ..signals import handling, known
-from ..train.starts import saved_choices
-from .argv import split
+from ..train.plan import saved_choices
+from .argv import known_config_dir, split
 from .jobs import JobStopped, Refused, run_job
 
 
@@ -26,6 +26,8 @@ def launch(arguments: Sequence[str]) -> None:
     overrides = [*saved_choices(overrides), *overrides]
     if {"-m", "--multirun"} & set(flags):
         overrides.append(_job_names(overrides))
+    else:
+        overrides += general_recipe(overrides, known_config_dir(flags))
     main = hydra.main(config_path=f"pkg://{CONF}", config_name="config", version_base=VERSION_BASE)(run_job)
     # Hydra's parser takes the overrides only as one unbroken run.
     with _as_hydra_needs_it([*overrides, *flags]), our_sources(), _forwarding_signals():
@@ -53,7 +55,7 @@ def _as_hydra_needs_it(arguments: list[str]) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, sys, "argv", sys.argv)
         sys.argv = [sys.argv[0], *arguments]
-        if os.environ.get("HYDRA_FULL_ERROR") != "1":  # which hands errors to us
+        if os.environ.get("HYDRA_FULL_ERROR") != "1":  # With this variable, Hydra hands errors to us.
             undo.callback(os.environ.pop, "HYDRA_FULL_ERROR", None)
             os.environ["HYDRA_FULL_ERROR"] = "1"
         # From Python 3.14 on, argparse rejects the lazy help text of one of Hydra's flags.
@@ -69,7 +71,7 @@ def _forwarding_signals() -> contextlib.AbstractContextManager[None]:
 
     def forward(signum: int, _frame: object) -> None:
         workers = [child for child in multiprocessing.active_children() if "LokyProcess" in child.name]
-        if sys.platform != "win32":  # there, this would kill them, and the console has told them already
+        if sys.platform != "win32":  # There, this would kill them, and the console has told them already.
             for worker in workers:
                 worker.terminate()
         if not workers or (signum == signal.SIGINT and signum in seen):

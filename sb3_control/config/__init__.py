@@ -1,1 +1,1 @@
-"""From overrides and YAML files to a checked ``Config``. Dicts and ``DictConfig`` stop here."""
+"""This package turns overrides and YAML files into a checked ``Config``."""

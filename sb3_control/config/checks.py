@@ -1,12 +1,12 @@
-"""Settings that are each valid, but do not go together."""
+"""These checks find settings that are each valid, but do not go together."""
 
 import math
 from collections.abc import Iterator
 
 from ..errors import UserError
 from .effects import schedules
-from .scaling import SCALED
-from .schema import PLAYER_OPTIONS, Config, Env, Widths, plain
+from .roles import Role, keys_of
+from .schema import Config, Env, Widths, has_role, plain
 from .tree import flatten, within
 
 _OURS = {
@@ -26,7 +26,6 @@ _OURS = {
     "policy_kwargs.optimizer_kwargs.weight_decay": "optim.actor_weight_decay and optim.critic_weight_decay",
     "policy_kwargs.features_extractor_class": "net.extractor",
 }
-_NULLABLE = ("algo.clip_range_vf", "algo.target_kl", *SCALED)
 
 
 def problems(config: Config) -> list[str]:
@@ -42,7 +41,7 @@ def env_problems(env: Env) -> Iterator[str]:
     if env.executable and env.editor:
         yield "Give env.executable or env.editor, not both."
     if env.backend != "Unity":
-        for name in PLAYER_OPTIONS:
+        for name in keys_of(Env, Role.PLAYER):
             if getattr(env, name) != getattr(Env(), name):
                 yield f"env.{name} is for a Unity player: give env.executable too."
     if (env.goal_size, env.goal_speed) != (None, None) and not (env.task and env.task.parameters):
@@ -68,7 +67,7 @@ def _limit_problems(env: Env) -> Iterator[str]:
 
 
 def check_solve_rule(env: Env) -> None:
-    """For a new run only, since whether a task's own limit is known depends on what has been imported."""
+    """Check a new run only, since whether a task's own limit is known depends on what has been imported."""
     if (env.solve_score or 0) < 0 and (env.max_episode_steps or math.inf) < (env.own_life_steps or 0):
         raise UserError(
             "Shorter lives would make a negative env.solve_score easier. Set env.solve_score=null too."
@@ -98,7 +97,7 @@ def _algo_problems(config: Config) -> Iterator[str]:
         if any(within(other, (key,)) for other in given):
             yield f"algo.{key} is not passed on to SB3. Use {ours}."
     for key, value in given.items():
-        if value is None and f"algo.{key}" not in _NULLABLE and "." not in key:
+        if value is None and not has_role(f"algo.{key}", Role.NULLABLE | Role.SCALED) and "." not in key:
             yield f"algo.{key} needs a value."
     if config.eval.every and config.env.editor:
         yield "eval.every needs a second player, and the Editor is one. Use a build, as env.executable=PATH."
@@ -127,7 +126,7 @@ def _algo_problems(config: Config) -> Iterator[str]:
 
 
 def rollout_problems(config: Config, num_agents: int) -> Iterator[str]:
-    """What goes wrong with this many agents."""
+    """Yield what goes wrong with this many agents."""
     algo = config.algo
     if isinstance(algo.train_freq, tuple) and algo.train_freq[1] == "episode" and num_agents > 1:
         yield (

@@ -1,4 +1,4 @@
-"""The code that a config names: whether there is any, and how it becomes objects."""
+"""This module finds the code that a config names, and makes objects of it."""
 
 import contextlib
 import functools
@@ -14,14 +14,15 @@ from .. import extras
 from ..errors import UserError, suggest
 from .overrides import literally
 from .references import is_reference, looked_up
-from .schema import Code, Config, plain
+from .roles import Role
+from .schema import Code, Config, option_keys, plain
 from .tree import Tree, flatten, within
 
 _LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents)\.[A-Z][A-Za-z0-9]*"
 
 
 def named_code(values: Tree) -> dict[str, str]:
-    """The options of a config that name code to import, with the names. SB3's algorithms do not count.
+    """Return the options of a config that name code to import, with the names. SB3's algorithms do not count.
 
     An argument that reads an environment variable counts too, since it could hand a secret to the task.
     """
@@ -31,7 +32,7 @@ def named_code(values: Tree) -> dict[str, str]:
             continue
         if key.endswith("._target_") or (key == "env.id" and ":" in str(value)):
             named[key] = str(value)
-        elif key in ("callbacks", "env.wrappers", "env.side_channels", "net.extractor") and value:
+        elif key in option_keys(Role.CODE) and value:
             listed = value if isinstance(value, list) else [value]
             named[key] = ", ".join(str(c.get("_target_") if isinstance(c, dict) else c) for c in listed)
         elif within(key, ("env.kwargs",)) and is_reference(str(value)):
@@ -40,7 +41,7 @@ def named_code(values: Tree) -> dict[str, str]:
 
 
 def needing_trust(config: Config) -> dict[str, str]:
-    """What training with this config would run: its code, and its player."""
+    """Return what training with this config would run: its code, and its player."""
     player = {"env.executable": config.env.executable} if config.env.executable else {}
     return named_code(plain(config)) | player
 
@@ -68,7 +69,7 @@ def class_named(target: str, option: str) -> type:
 
 
 def bound(code: Code, option: str) -> functools.partial[object]:
-    """What ``code`` names, with its arguments: calling the result makes a new object."""
+    """Return what ``code`` names, with its arguments: calling the result makes a new object."""
     with _importing(code.target, option):
         target: Callable[..., object] = get_method(code.target)
     try:
@@ -86,7 +87,7 @@ def bound(code: Code, option: str) -> functools.partial[object]:
 def _importing(target: str, option: str) -> Iterator[None]:
     if target.startswith("sb3_contrib."):
         extras.require("contrib", target)
-    hydra_log = logging.getLogger("hydra.utils")  # which would say the same in several lines
+    hydra_log = logging.getLogger("hydra.utils")  # It would say the same in several lines.
     before, hydra_log.disabled = hydra_log.disabled, True
     try:
         yield

@@ -1,8 +1,9 @@
-"""Hydra's composition of ``conf/``, apart from any Hydra app that may be running."""
+"""This module has Hydra compose ``conf/``, apart from any Hydra app that may be running."""
 
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import setup_globals
@@ -18,29 +20,52 @@ from omegaconf import DictConfig, OmegaConf
 
 from ..errors import UserError
 from . import net_arch
-from .overrides import GROUPS
+from .algorithms import algo_info
+from .overrides import GROUPS, key_of, quoted
 from .references import with_references
-from .sources import CONF as CONF
 from .sources import our_sources
 from .tree import Tree, flatten, merged
 
+CONF = "sb3_control.conf"
 VERSION_BASE = "1.3"
-_FAMILIES = {
-    "algo.policy_kwargs.n_atoms": "d4pg",
-    "algo.top_quantiles_to_drop_per_net": "tqc",
-    "algo.policy_delay": "td3",
-    "algo.target_entropy": "sac",
-    "algo.buffer_size": "ddpg",
-    "algo.n_epochs": "ppo",
-    "algo.cg_max_steps": "trpo",
-    "algo.use_rms_prop": "a2c",
-}
-"""The first of these keys that a config has tells which of our files its algorithm's came from."""
 _composing = threading.RLock()
 
 
 def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None = None) -> DictConfig:
-    """``conf/NAME.yaml``, with Hydra's own node. ``hydra.compose`` would need Hydra's one global instance."""
+    """Compose ``conf/NAME.yaml``, with Hydra's own node."""
+    recipe = general_recipe(overrides, config_dir) if name in ("config", "tune") else []
+    with _loader(config_dir) as loader:
+        return loader.load_configuration(name, [*recipe, *overrides], RunMode.RUN, from_shell=False)
+
+
+def general_recipe(overrides: Sequence[str], config_dir: str | Path | None) -> list[str]:
+    """Return the override that chooses the general recipe, if no tuned file or experiment applies."""
+    keys = set(map(key_of, overrides))
+    if keys & {"general", "tuned"}:
+        return []
+    choices = tuple(override for override in overrides if key_of(override) in (*GROUPS, "hydra.searchpath"))
+    if config_dir is None and "hydra.searchpath" not in keys:
+        return list(_our_general_recipe(choices))
+    return _general_recipe(choices, config_dir)
+
+
+def _general_recipe(overrides: tuple[str, ...], config_dir: str | Path | None = None) -> list[str]:
+    with _loader(config_dir) as loader:
+        chosen = loader.compute_defaults_list("config", list(overrides), RunMode.RUN)
+    choices = chosen.overrides.known_choices
+    is_tuned = any(str(entry.config_path).startswith("tuned/") for entry in chosen.defaults)
+    if is_tuned or choices["experiment"] != "tuned" or not choices["algo"]:
+        return []
+    return [f"general={quoted(str(choices['algo']))}"]
+
+
+_our_general_recipe = cache(_general_recipe)
+"""Our own files do not change, unlike those in a user's directory."""
+
+
+@contextlib.contextmanager
+def _loader(config_dir: str | Path | None) -> Iterator[ConfigLoader]:
+    """``hydra.compose`` would need Hydra's one global instance, which the user's own app may hold."""
     with _composing, _our_version_base(), our_sources():
         import_module(CONF)
         setup_globals()
@@ -50,8 +75,7 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None =
             if not folder.is_dir():
                 raise UserError(f"There is no config directory {config_dir}.")
             search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
-        loader = ConfigLoaderImpl(search_path)
-        return loader.load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
+        yield ConfigLoaderImpl(search_path)
 
 
 @contextlib.contextmanager
@@ -66,7 +90,7 @@ def _our_version_base() -> Iterator[None]:
 
 
 def to_tree(composed: DictConfig) -> Tree:
-    """Our options as plain data."""
+    """Return our options as plain data."""
     ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     return net_arch.restored(_resolved(ours))
 
@@ -82,7 +106,7 @@ def _plain(config: DictConfig, resolve: bool) -> Tree:
 
 
 def overridden(values: Tree, overrides: Sequence[str]) -> Tree:
-    """``values``, which are composed already, with these overrides."""
+    """Return ``values``, which are composed already, with these overrides."""
     for override in OverridesParser.create().parse_overrides(list(overrides)):
         key, value = override.key_or_group, override.value()
         if override.is_sweep_override() or override.is_delete() or (key in GROUPS and isinstance(value, str)):
@@ -98,11 +122,9 @@ def choices(group: str) -> list[str]:
 
 
 def groups_of(config: Tree) -> dict[str, str]:
-    """The ``algo`` and ``env`` files that have the keys of this resolved config."""
+    """Return the ``algo`` and ``env`` files that have the keys of this resolved config."""
     values = flatten(config)
-    algo = str(values.get("algo._target_")).rpartition(".")[2].lower()
-    if algo not in choices("algo"):
-        algo = next((name for key, name in _FAMILIES.items() if key in values), "")
+    algo = algo_info(str(values.get("algo._target_")), {key.removeprefix("algo.") for key in values}).name
     env = values.get("env.name")
     if env not in choices("env"):
         env = "gym" if values.get("env.id") else "unity"

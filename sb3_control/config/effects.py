@@ -1,4 +1,4 @@
-"""Options that have no effect while another setting switches them off."""
+"""This module finds options that have no effect while another setting switches them off."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,7 +7,7 @@ from .schema import Config, Env, Schedule
 from .tree import within
 
 _Switch = tuple[tuple[str, ...], object, str]
-"""Some options, whether they are on, and the setting that would switch them on."""
+"""A switch has some options, whether they are on, and the setting that would switch them on."""
 
 
 def check_effective(config: Config, keys: Iterable[str]) -> None:
@@ -20,7 +20,7 @@ def check_effective_in_play(env: Env, keys: Iterable[str]) -> None:
 
 
 def needed_for(config: Config, key: str) -> str | None:
-    """The setting that would switch this option on; None if it is on."""
+    """Return the setting that would switch this option on; None if it is on."""
     return _needed(_switches(config), key)
 
 
@@ -69,7 +69,7 @@ def _switches(config: Config) -> Sequence[_Switch]:
             algo.name != "trpo" or not config.optim.actor_weight_decay,
             "another algo",
         ),
-        (("optim.saturation_penalty",), algo.off_policy and algo.ent_coef is None, "algo=ddpg, td3 or d4pg"),
+        (("optim.saturation_penalty",), algo.info.needs_noise, "algo=ddpg, td3 or d4pg"),
         (("optim.plateau.share",), config.optim.plateau.score is not None, "optim.plateau.score"),
         *(
             (

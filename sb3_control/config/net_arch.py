@@ -1,4 +1,6 @@
-"""Carries ``net_arch={pi,qf}`` through Hydra, which cannot merge a dict into the list of an earlier file."""
+"""This module carries ``net_arch={pi,qf}`` through Hydra, which cannot merge a dict into the list of an
+earlier file.
+"""
 
 import json
 
@@ -6,16 +8,16 @@ from .tree import Tree
 
 KEY = "algo.policy_kwargs.net_arch"
 _BESIDE = "net_arch__"
-"""Starts a key beside ``net_arch`` that holds what was typed: a part of the dict, or all of it."""
+"""This starts a key beside ``net_arch`` that holds what was typed: a part of the dict, or all of it."""
 
 
 def as_text(widths: Tree) -> str:
-    """For a file. Text replaces a list, and a later list replaces it."""
+    """Return the widths as text for a file. Text replaces a list, and a later list replaces it."""
     return json.dumps(widths)
 
 
 def beside(key: str) -> str:
-    """The key that stands for ``KEY`` or one below it."""
+    """Return the key that stands for ``KEY`` or one below it."""
     return f"algo.policy_kwargs.{_BESIDE}{key.removeprefix(KEY).removeprefix('.')}"
 
 

@@ -1,4 +1,4 @@
-"""Overrides as Hydra reads them, from what people type and from Python values."""
+"""This module makes Hydra's overrides from what people type, and from Python values."""
 
 import ast
 import functools
@@ -13,32 +13,22 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from ..errors import UserError
 from . import net_arch
+from .commands import Compare, Dashboard, Enjoy, Tune
+from .roles import Role, keys_of
 from .schema import Config
 from .tree import Tree, fields, flatten, within
-from .yaml_file import TEXT_KEYS
 
 GROUPS = ("algo", "env", "experiment")
-_TEXT_KEYS = (
-    *TEXT_KEYS,
-    "run_dir",
-    "policy",
-    "video",
-    "report",
-    "runs",
-    "out",
-    "study",
-    "entity",
-    "project",
-    "layers",
-    "normalizer",
-)
+_TEXT_KEYS = {
+    key for schema in (Config, Enjoy, Compare, Tune, Dashboard) for key in keys_of(schema, Role.TEXT)
+}
 _AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[\w.]+)?=)")
 """A W&B agent writes ``--KEY=VALUE`` unless its sweep says otherwise."""
 _PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
-"""What Python prints and Hydra would refuse or misread: None, a tuple, a quoted key."""
+"""Hydra would refuse or misread these spellings of Python's: None, a tuple and a quoted key."""
 _DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 WHOLE_KEYS = ("net.extractor", net_arch.KEY)
-"""Options that a dict replaces. Hydra would merge it into what is there."""
+"""A dict replaces these options. Hydra would merge it into what is there."""
 
 
 def key_of(override: str) -> str:
@@ -46,7 +36,7 @@ def key_of(override: str) -> str:
 
 
 def given(overrides: Sequence[str], values: Tree) -> Tree:
-    """The values that these overrides set, by dotted key."""
+    """Return the values that these overrides set, by dotted key."""
     keys = tuple(key_of(override) for override in overrides)
     return {key: value for key, value in flatten(values).items() if within(key, keys)}
 
@@ -69,8 +59,6 @@ def _prepared(argument: str, sweeping: bool) -> list[str]:
         return [f"{head}={written([tag.strip() for tag in value[1:-1].split(',')])}"]
     if key == "env" and re.fullmatch(r"[^,]+-v\d+|[^,:${]+:[^,]+", value):
         return ["env=gym", f"env.id={quoted(value)}"]
-    if key == "hydra.searchpath" and re.fullmatch(r"\[.+\]", value):  # ours must stay at its end
-        return [f"hydra.searchpath={value[:-1]},pkg://sb3_control.conf]"]
     if key in _DIRECTORY_KEYS:
         return [f"{head}={quoted(os.path.expanduser(value), interpolate=True)}"]  # noqa: PTH111
     has_dicts = sweeping and bool(re.search(r"[]}],\{|\},\[", value))
@@ -83,7 +71,9 @@ def _prepared(argument: str, sweeping: bool) -> list[str]:
 
 
 def _as_python_prints(head: str, value: str) -> list[str]:
-    """The overrides for a value in Python's spelling, which is that of a W&B sweep's agent; else none."""
+    """Return the overrides for a value in Python's spelling, which is that of a W&B sweep's agent; else
+    none.
+    """
     by_agent, key = "WANDB_SWEEP_ID" in os.environ, key_of(head)
     if key in _TEXT_KEYS:
         wanted = by_agent and value == "None"
@@ -101,12 +91,12 @@ def _as_python_prints(head: str, value: str) -> list[str]:
 
 
 def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]:
-    """A dict from dotted keys to Python values, as overrides."""
+    """Yield the overrides for a dict from dotted keys to Python values."""
     for name, value in values.items():
         key = f"{prefix}{name}"
         if key == "algo" and isinstance(value, type):
             key = "algo._target_"
-        if key in GROUPS and isinstance(value, str):
+        if key in (*GROUPS, "search") and isinstance(value, str):
             yield from prepare([f"{key}={value}"])
         elif key in WHOLE_KEYS:
             yield f"++{key}=null"
@@ -118,18 +108,18 @@ def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]
         elif key.endswith("._target_") and callable(value):
             yield f"++{key}={quoted(_name_of(value))}"
         else:
-            yield f"{_head(key)}={written(value, named=key in ('callbacks', 'env.wrappers'))}"
+            yield f"{_head(key)}={written(value, named=key in keys_of(Config, Role.CODE))}"
 
 
 def _head(key: str) -> str:
-    """Adds the key if the chosen files lack it, unless it looks like a slip of the finger."""
+    """Add the key if the chosen files lack it, unless it looks like a slip of the finger."""
     known = [option for option, _ in fields(Config)]
     slip = key not in known and key.startswith("algo.") and get_close_matches(key, known, cutoff=0.93)
     return key if slip or key.startswith(("+", "~")) else f"++{key}"
 
 
 def written(value: object, named: bool = False) -> str:
-    """``value`` in Hydra's grammar. ``named`` marks an option that takes code by its ``_target_``."""
+    """Return ``value`` in Hydra's grammar. ``named`` marks an option that takes code by its ``_target_``."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if value is None:
@@ -157,7 +147,7 @@ def _as_code(value: object, named: bool) -> Tree:
 
 
 def _name_of(code: object) -> str:
-    """The dotted name by which a saved run finds ``code`` again."""
+    """Return the dotted name by which a saved run finds ``code`` again."""
     name = getattr(code, "__qualname__", None)
     if name is None:
         raise UserError(
@@ -176,17 +166,17 @@ def quoted(text: str, interpolate: bool = False) -> str:
 
 
 def literal(text: str) -> str:
-    """``text`` such that OmegaConf finds no interpolation in it."""
+    """Return ``text`` such that OmegaConf finds no interpolation in it."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def spelt(value: object) -> str:
-    """A value as it is written on the command line."""
+    """Return a value as it is written on the command line."""
     return yaml.safe_dump([value], default_flow_style=True).strip()[1:-1].replace(", ", ",")
 
 
 def literally(value: object) -> object:
-    """Resolved values such that OmegaConf finds no interpolation in them."""
+    """Return resolved values such that OmegaConf finds no interpolation in them."""
     if isinstance(value, dict):
         return {key: literally(item) for key, item in value.items()}
     if isinstance(value, list):

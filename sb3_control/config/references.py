@@ -1,4 +1,4 @@
-"""Arguments of the user's code that come from ``${oc.env:NAME}``.
+"""Arguments of the user's code may come from ``${oc.env:NAME}``.
 
 A config holds the reference and never its value. The variable is looked up when the code is called.
 """
@@ -12,8 +12,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError
 from .overrides import literal
-from .schema import ARGUMENTS
-from .tree import Tree, leaves, mapped, within
+from .roles import Role
+from .schema import has_role
+from .tree import Tree, leaves, mapped
 
 TELLING_LENGTH = 4
 """A shorter value may turn up in any text by chance."""
@@ -25,14 +26,17 @@ def is_reference(value: object) -> bool:
 
 
 def variables_in(values: object) -> dict[str, str]:
-    """Those that ``values`` refer to and that are set, the longest value first."""
+    """Return those that ``values`` refer to and that are set, the longest value first."""
     names = {name for _, value in leaves(values) for name in _VARIABLE.findall(str(value))}
     known = sorted(filter(os.environ.get, names), key=lambda name: (-len(os.environ[name]), name))
     return {name: os.environ[name] for name in known}
 
 
 def with_references(resolved: Tree, written: Tree) -> Tree:
-    """``resolved``, with a reference in the place of each variable's value. ``written`` is unresolved."""
+    """Return ``resolved``, with a reference in the place of each variable's value.
+
+    ``written`` is unresolved.
+    """
     # An argument may also get a variable's value by way of another option.
     anywhere = {name: text for name, text in variables_in(written).items() if len(text) >= TELLING_LENGTH}
 
@@ -41,7 +45,7 @@ def with_references(resolved: Tree, written: Tree) -> Tree:
             return {name: restored(value[name], item, f"{key}{name}.") for name, item in text.items()}
         if isinstance(text, list):
             return [restored(*pair, key) for pair in zip(value, text, strict=True)]
-        if key.endswith("._target_.") or not within(key, ARGUMENTS) or "${" not in str(text):
+        if key.endswith("._target_.") or not has_role(key, Role.ARGUMENTS) or "${" not in str(text):
             return value
         if variables_in(text) and not isinstance(value, str):
             return text
@@ -60,7 +64,7 @@ def _referring(value: object, variables: dict[str, str]) -> object:
 
 
 def looked_up(arguments: Tree) -> Tree:
-    """With the value of each reference."""
+    """Return the arguments with the value of each reference."""
 
     def value_of(key: str, value: object) -> object:
         if not is_reference(value):

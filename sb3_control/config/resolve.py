@@ -1,39 +1,14 @@
-"""From composed values to a checked ``Config``, and from one ``Config`` to another."""
+"""This module makes a checked ``Config`` from composed values, or from another ``Config``."""
 
 from collections.abc import Collection
 
-from ..errors import UserError
+from ..errors import UserError, refuse
 from . import net_arch
 from .checks import problems
-from .scaling import SCALED, scaled
-from .schema import Config, plain
+from .roles import Role
+from .scaling import scaled
+from .schema import Config, has_role, option_keys, plain
 from .tree import Tree, flatten, merged, validate, within
-
-OPERATIONAL = (
-    *("episodes", "max_env_steps", "stop_on_solve", "device", "threads", "console", "tensorboard", "resume"),
-    *("trust", "callbacks", "checkpoint", "wandb", "env.executable", "env.headless", "env.time_scale"),
-    *("env.timeout", "env.max_restarts", "env.port", "env.protocol", "env.side_channels", "env.overlap"),
-    *("eval", "note"),
-)
-"""What may change when a run is resumed."""
-
-POLICY_SHAPE = (
-    "features",
-    "net",
-    "normalize.obs",
-    "normalize.clip",
-    "algo.policy_kwargs",
-    "algo.use_sde",
-    "env.frame_stack",
-)
-"""What ``init_from`` takes over, since the weights fit nothing else."""
-
-TASK = (
-    *("env.kwargs", "env.max_episode_steps", "env.goal_size", "env.goal_speed"),
-    *("env.solve_score", "env.solve_window"),
-)
-TASK_IN_A_PLAYER = ("env.reset_parameters", "env.behavior", "env.group_reward", "env.side_channels")
-"""What makes a task what it is. A run's own stay, for as long as its task is the one chosen."""
 
 
 def parse(values: Tree) -> Config:
@@ -44,8 +19,7 @@ def parse(values: Tree) -> Config:
         config = validate(Config, merged(values, settings))
     if config.features == "auto":
         config = config.model_copy(update={"features": "derived" if config.env.has_features else "raw"})
-    if found := problems(config):
-        raise UserError("\n".join(found))
+    refuse(problems(config))
     return config
 
 
@@ -61,19 +35,21 @@ def with_one_critic(values: Tree, typed: Collection[str]) -> Tree:
 
 
 def changed(config: Config, changes: Tree) -> Config:
-    """``config`` with values set at dotted keys."""
+    """Return ``config`` with values set at dotted keys."""
     return parse(merged(plain(config), changes))
 
 
-def resumed(saved: Config, wishes: Tree) -> Config:
-    """A saved run's config with the changes that leave it the same run."""
+def resumed(saved: Config, changes: Tree) -> Config:
+    """Return a saved run's config with the changes that leave it the same run."""
     values = merged(
-        plain(saved), {key: value for key, value in wishes.items() if not _open(saved, key, value)}
+        plain(saved), {key: value for key, value in changes.items() if not _open(saved, key, value)}
     )
     config = validate(Config, values)
     before, after = flatten(plain(saved)), flatten(plain(config))
     fixed = [
-        key for key in after | before if after.get(key) != before.get(key) and not within(key, OPERATIONAL)
+        key
+        for key in after | before
+        if after.get(key) != before.get(key) and not has_role(key, Role.RESUMABLE)
     ]
     if config.env.backend != saved.env.backend:
         fixed.append("env.executable")
@@ -87,7 +63,9 @@ def resumed(saved: Config, wishes: Tree) -> Config:
 
 
 def _open(saved: Config, key: str, value: object) -> bool:
-    """Whether a wish leaves open what the run settled when it began."""
-    if key == "features":  # a wrapper may have ruled out the derived ones
+    """Return whether this value leaves open what the run settled when it began."""
+    if key == "features":  # A wrapper may have ruled out the derived ones.
         return value == "auto" or (value == "derived" and bool(saved.env.wrappers))
-    return key == "recipe" or (key in ("algo.policy_kwargs.net_arch", *SCALED) and value is None)
+    return key == "recipe" or (
+        key in ("algo.policy_kwargs.net_arch", *option_keys(Role.SCALED)) and value is None
+    )

@@ -1,4 +1,4 @@
-"""The memory, threads and device that a config calls for."""
+"""This module works out the memory, threads and device that a config calls for."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from ..errors import UserError
 from .schema import Config, Env
 
 _GYM_AGENT_BYTES = 100_000
-_THREADED_WORK, _GPU_WORK = 5e7, 1e8  # weights times batch
+_THREADED_WORK, _GPU_WORK = 5e7, 1e8  # Work is the number of weights times the batch size.
 
 
 def check_agents(env: Env) -> None:
@@ -30,7 +30,8 @@ def check_memory(config: Config, num_agents: int, observation_size: int, action_
         )
     check_network(config)
     widths = observation_size + sum(map(sum, config.widths))
-    _require(16 * widths * (algo.batch_size or 1) * algo.off_policy, f"algo.batch_size={algo.batch_size}")
+    if algo.off_policy:
+        _require(16 * widths * (algo.batch_size or 1), f"algo.batch_size={algo.batch_size}")
 
 
 def check_network(config: Config) -> None:

@@ -1,24 +1,23 @@
-"""The settings that follow the number of agents, where a config leaves them null."""
+"""This module holds the settings that follow the number of agents, where a config leaves them null."""
 
 from .schema import Algo
 from .tree import Tree
 
-SCALED = ("algo.n_steps", "algo.train_freq", "algo.gradient_steps", "algo.learning_starts")
 ROLLOUT = 1024
-"""Transitions between two rounds of on-policy updates."""
+"""So many transitions lie between two rounds of on-policy updates."""
 SHORTEST_ROLLOUT = 32
-"""Steps of each agent, below which advantages would see little but the critic's own guess."""
+"""With fewer steps of each agent, advantages would see little but the critic's own guess."""
 TRANSITIONS_PER_UPDATE = 8
 RETURN_STEPS = 3
-"""Of an off-policy return, if the buffer holds so many for each agent."""
+"""An off-policy return has so many steps, if the buffer holds them for each agent."""
 WARM_UP, LONGEST_WARM_UP = 100, 2000
-"""Steps with random actions: of each agent, and of all together."""
+"""Each agent takes the first number of random steps, and all together at most the second."""
 ENOUGH_AGENTS = 8
 """With fewer, much of a run's time goes into asking the policy for a handful of actions."""
 
 
 def scaled(algo: Algo, num_agents: int) -> Tree:
-    """Values for those of ``SCALED`` that are null. Learning then goes alike per transition in any scene."""
+    """Return values for the scaled options that are null, so that learning is alike in any scene."""
     if algo.off_policy:
         period = algo.train_freq or max(round(TRANSITIONS_PER_UPDATE / num_agents), 1)
         steps, unit = (period, "step") if isinstance(period, int) else period

@@ -1,5 +1,6 @@
 """Every training option: its type, limits, default and one line of help."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import gymnasium
@@ -9,23 +10,19 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationInfo,
-    field_validator,
     model_validator,
 )
 
 from ..wrappers import TASKS, Parameters, Task
-from .dialects import zoo_value
-from .tree import Tree
+from .algorithms import AlgoInfo, algo_info
+from .roles import Role, keys_of
+from .tree import Tree, flatten, within
 
 FUNCTIONS = "python"
-"""The Gymnasium namespace of envs that were given as functions. Such an id holds in one process only."""
-PLAYER_OPTIONS = (
-    *("protocol", "behavior", "reset_parameters", "headless", "time_scale", "port"),
-    *("players", "num_areas", "side_channels", "overlap"),
-)
-ARGUMENTS = ("env.kwargs", "env.wrappers", "env.side_channels", "net.extractor", "callbacks")
-"""The sections that hold arguments of the user's code."""
+"""This is the Gymnasium namespace of envs that were given as functions.
+
+Such an id holds in one process only.
+"""
 DEFAULT_EPISODES = 1000
 
 
@@ -41,13 +38,19 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+def _checkpoint_name(name: str) -> str:
+    if not re.fullmatch(r"best|last|step-\d{1,12}", name):
+        raise ValueError("should be best, last, or a kept checkpoint such as step-000000010240")
+    return name
+
+
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_flag)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
 PositiveRange = Annotated[tuple[Positive, Positive], AfterValidator(_ordered)]
-_FLOAT32 = Field(le=1e38)  # torch refuses a larger bound
+_FLOAT32 = Field(le=1e38)  # Torch refuses a larger bound.
 Whole = Annotated[int, BeforeValidator(_no_flag)]
 Count = Annotated[Whole, Field(ge=1)]
 Natural = Annotated[Whole, Field(ge=0)]
@@ -55,12 +58,15 @@ Size = Annotated[Count, Field(lt=2**31)]
 Arch = Annotated[list[Count], Field(max_length=100)]
 Seed = Annotated[Natural, Field(lt=2**31)]
 Text = Annotated[str, Field(min_length=1)]
-Which = Literal["best", "last"]
+Which = Annotated[str, AfterValidator(_checkpoint_name)]
 Activation = Literal["relu", "leaky_relu", "tanh", "elu", "gelu", "silu"]
 
 
-def option(default: object, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
+def option(default: object, description: str, roles: Role | None = None, **limits: Any) -> Any:
+    field = Field(default, description=description, **limits)
+    if roles:
+        field.metadata.append(roles)
+    return field
 
 
 class Section(BaseModel):
@@ -68,7 +74,7 @@ class Section(BaseModel):
 
 
 class Code(Section):
-    """A class or function of the user's, by its dotted name, with its arguments beside it."""
+    """This is a class or function of the user's, by its dotted name, with its arguments beside it."""
 
     model_config = ConfigDict(extra="allow", serialize_by_alias=True)
 
@@ -87,7 +93,7 @@ class Code(Section):
 
 
 class Widths(Section):
-    """SB3's way to give actor and critic different widths."""
+    """This is SB3's way to give actor and critic different widths."""
 
     pi: Arch
     qf: Arch | None = None
@@ -99,11 +105,16 @@ class PolicyArguments(Section):
 
     net_arch: Arch | Widths | None = option(None, "Widths of the hidden layers; null is the algorithm's own.")
     n_critics: Annotated[Count, Field(le=1000)] | None = option(None, "Number of Q-networks (off-policy).")
-    log_std_init: Number | None = option(None, "First log of the action's spread (PPO, A2C, gSDE).")
+    log_std_init: Number | None = option(
+        None, "First log of the action's standard deviation (PPO, A2C, gSDE)."
+    )
 
 
 class Algo(Section):
-    """Arguments of the algorithm's constructor. Those not listed here are checked against its signature."""
+    """These are arguments of the algorithm's constructor.
+
+    Those not listed here are checked against its signature.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -112,19 +123,25 @@ class Algo(Section):
     learning_rate: Positive | None = option(None, "The actor's rate, and by default the critic's.")
     gamma: Share | None = option(None, "Discount.")
     batch_size: Count | None = option(None, "Transitions per update.")
-    n_steps: Count | None = option(None, "Off-policy: steps of a return. On-policy: steps of a rollout.")
+    n_steps: Count | None = option(
+        None, "Off-policy: steps of a return. On-policy: steps of a rollout.", Role.SCALED
+    )
     buffer_size: Count | None = option(None, "Transitions in the replay buffer, over all agents.")
-    learning_starts: Natural | None = option(None, "Env steps of random actions before the first update.")
+    learning_starts: Natural | None = option(
+        None, "Env steps of random actions before the first update.", Role.SCALED
+    )
     train_freq: Count | tuple[Count, Literal["step", "episode"]] | None = option(
-        None, "Steps of the scene between rounds of updates; [1,episode] needs a single agent."
+        None, "Steps of the scene between rounds of updates; [1,episode] needs a single agent.", Role.SCALED
     )
     gradient_steps: Annotated[Whole, Field(ge=-1, lt=2**31)] | None = option(
-        None, "Updates per round; -1 is one per transition."
+        None, "Updates per round; -1 is one per transition.", Role.SCALED
     )
     tau: Annotated[Share, Field(gt=0)] | None = option(None, "How far a target network moves at a time.")
     target_update_interval: Count | None = option(None, "Actor updates between moves of the targets.")
     policy_delay: Count | None = option(None, "Critic updates per actor update (TD3).")
-    target_policy_noise: NonNegative | None = option(None, "Spread of the target action's noise (TD3).")
+    target_policy_noise: NonNegative | None = option(
+        None, "Standard deviation of the target action's noise (TD3)."
+    )
     target_noise_clip: Annotated[NonNegative, _FLOAT32] | None = option(None, "Bound on that noise (TD3).")
     ent_coef: NonNegative | Annotated[str, Field(pattern=r"^auto(_\d*\.?\d+(e-?\d+)?)?$")] | None = option(
         None, "Entropy weight; for SAC also auto, or auto_0.1 to start from 0.1."
@@ -135,30 +152,29 @@ class Algo(Section):
         None, "Bound on the change of the policy (PPO)."
     )
     clip_range_vf: Annotated[Positive, _FLOAT32] | None = option(
-        None, "Bound on the change of the value (PPO)."
+        None, "Bound on the change of the value (PPO).", Role.NULLABLE
     )
-    target_kl: Positive | None = option(None, "KL divergence at which an update stops early (PPO).")
+    target_kl: Positive | None = option(
+        None, "KL divergence at which an update stops early (PPO).", Role.NULLABLE
+    )
     gae_lambda: Share | None = option(None, "Lambda of the advantage estimate (PPO, A2C).")
     normalize_advantage: bool | None = option(None, "Standardise advantages (PPO, A2C).")
     vf_coef: NonNegative | None = option(None, "Weight of the value loss (PPO, A2C).")
     max_grad_norm: Positive | None = option(None, "Bound on the gradient's norm (PPO, A2C).")
     use_rms_prop: bool | None = option(None, "RMSprop in place of Adam (A2C).")
     rms_prop_eps: Positive | None = option(None, "RMSprop's epsilon (A2C).")
-    use_sde: bool | None = option(None, "Explore with gSDE (SAC, PPO, A2C).")
+    use_sde: bool | None = option(None, "Explore with gSDE (SAC, PPO, A2C).", Role.NETWORK)
     sde_sample_freq: Whole | None = option(None, "Steps between draws of gSDE's noise; -1 is each rollout.")
     use_sde_at_warmup: bool | None = option(None, "gSDE in place of random actions at the start (SAC).")
-    policy_kwargs: PolicyArguments = PolicyArguments()
-
-    @field_validator("learning_rate", "clip_range", "policy_kwargs", mode="before")
-    @classmethod
-    def _not_the_zoos(cls, value: object, field: ValidationInfo) -> object:
-        if advice := zoo_value(str(field.field_name), value):
-            raise ValueError(advice)
-        return value
+    policy_kwargs: Annotated[PolicyArguments, Role.NETWORK] = PolicyArguments()
 
     @property
     def name(self) -> str:
         return self.target.rpartition(".")[2].lower()
+
+    @property
+    def info(self) -> AlgoInfo:
+        return algo_info(self.target, flatten(self.model_dump(exclude_unset=True)))
 
     @property
     def off_policy(self) -> bool:
@@ -166,7 +182,7 @@ class Algo(Section):
 
 
 class Stage(Section):
-    """Of a curriculum: values or ranges of the task's parameters, beside the score that ends it."""
+    """A stage of a curriculum has values or ranges of the task's parameters, and the score that ends it."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Number | Range]
@@ -179,49 +195,85 @@ class Stage(Section):
 
 
 class Env(Section):
-    name: Text = option("env", "The task's name in directories and reports.")
+    name: Text = option("env", "The task's name in directories and reports.", Role.TEXT)
     id: Text | None = option(None, "Gymnasium id of the task; null for any Unity build.")
     num_agents: Count | None = option(
         None, "Agents that act together, in each player; null is 1, or what it has."
     )
-    solve_score: Number | None = option(None, "Solved once the window's mean reaches this.")
-    solve_window: Count = option(100, "Episodes in that window.")
-    recent_lives: Size | None = option(None, "Lives that choose the best policy; null is max(agents, 10).")
-    max_episode_steps: Count | None = option(None, "Steps of a life at most, in place of Gymnasium's limit.")
-    frame_stack: Annotated[Count, Field(le=1000)] = option(1, "The policy sees so many last observations.")
-    goal_size: Positive | PositiveRange | None = option(None, "Diameter of Reacher's goal, or [low,high].")
-    goal_speed: Number | Range | None = option(None, "Its top speed in degrees per tick, or [low,high].")
-    curriculum: list[Stage] = option([], "Stages before the task itself, as [{goal_size:9,until:20}].")
-    kwargs: Tree = option({}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.")
-    wrappers: list[Code] = option([], "Gymnasium wrappers, the first innermost. Scores stay the task's own.")
-    executable: Text | None = option(None, "A Unity player to run the task in.")
-    editor: bool = option(False, "Wait for the Unity Editor in place of a player.")
-    protocol: Literal["auto", "api4", "mlagents"] = option("auto", "What the player speaks.")
-    behavior: Text | None = option(None, "The behaviour or brain to control, if there are several.")
-    reset_parameters: dict[str, Number | Range] = option(
-        {}, "For the player, as +env.reset_parameters.mass=2, or [low,high]."
+    solve_score: Number | None = option(
+        None, "Solved once the window's mean reaches this.", Role.SOLVE_RULE | Role.TRAINING_ONLY
     )
-    players: Annotated[Count, Field(le=128)] = option(1, "Copies of the player, which run as one scene.")
-    num_areas: Annotated[Count, Field(le=10_000)] = option(1, "Copies that a TrainingAreaReplicator makes.")
-    group_reward: bool = option(True, "Add the reward of an agent's group to its own.")
-    side_channels: list[Code] = option([], "The project's own, as SideChannel classes of mlagents_envs.")
-    overlap: bool = option(True, "Make off-policy updates while the player computes.")
-    headless: bool = option(True, "Run the player without a window.")
-    time_scale: Positive | None = option(None, "Multiple of real time; null is fast. API-4 knows 1 and fast.")
-    timeout: Positive = option(60.0, "Seconds to wait for the player.")
-    max_restarts: Natural = option(3, "Restarts of a player that dies or stalls.")
+    solve_window: Count = option(100, "Episodes in that window.", Role.SOLVE_RULE | Role.TRAINING_ONLY)
+    recent_lives: Size | None = option(
+        None, "Lives that choose the best policy; null is max(agents, 10).", Role.TRAINING_ONLY
+    )
+    max_episode_steps: Count | None = option(
+        None, "Steps of a life at most, in place of Gymnasium's limit.", Role.TASK
+    )
+    frame_stack: Annotated[Count, Field(le=1000)] = option(
+        1, "The policy sees so many last observations.", Role.NETWORK
+    )
+    goal_size: Positive | PositiveRange | None = option(
+        None, "Diameter of Reacher's goal, or [low,high].", Role.TASK
+    )
+    goal_speed: Number | Range | None = option(
+        None, "Its top speed in degrees per tick, or [low,high].", Role.TASK
+    )
+    curriculum: list[Stage] = option([], "Stages before the task itself, as [{goal_size:9,until:20}].")
+    kwargs: Tree = option(
+        {}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.", Role.TASK | Role.ARGUMENTS
+    )
+    wrappers: list[Code] = option(
+        [], "Gymnasium wrappers, the first innermost. Scores stay the task's own.", Role.CODE | Role.ARGUMENTS
+    )
+    executable: Text | None = option(
+        None, "A Unity player to run the task in.", Role.SETUP | Role.TEXT | Role.PATH
+    )
+    editor: bool = option(False, "Wait for the Unity Editor in place of a player.")
+    protocol: Literal["auto", "api4", "mlagents"] = option(
+        "auto", "What the player speaks.", Role.PLAYER | Role.CONNECTION
+    )
+    behavior: Text | None = option(
+        None, "The behaviour or brain to control, if there are several.", Role.PLAYER | Role.TASK | Role.TEXT
+    )
+    reset_parameters: dict[str, Number | Range] = option(
+        {}, "For the player, as +env.reset_parameters.mass=2, or [low,high].", Role.PLAYER | Role.TASK
+    )
+    players: Annotated[Count, Field(le=128)] = option(
+        1, "Copies of the player, which run as one scene.", Role.PLAYER
+    )
+    num_areas: Annotated[Count, Field(le=10_000)] = option(
+        1, "Copies that a TrainingAreaReplicator makes.", Role.PLAYER
+    )
+    group_reward: bool = option(True, "Add the reward of an agent's group to its own.", Role.TASK)
+    side_channels: list[Code] = option(
+        [],
+        "The project's own, as SideChannel classes of mlagents_envs.",
+        Role.PLAYER | Role.TASK | Role.SETUP | Role.CODE | Role.ARGUMENTS,
+    )
+    overlap: bool = option(
+        True,
+        "Make off-policy updates while the player computes.",
+        Role.PLAYER | Role.SETUP | Role.TRAINING_ONLY,
+    )
+    headless: bool = option(True, "Run the player without a window.", Role.PLAYER | Role.CONNECTION)
+    time_scale: Positive | None = option(
+        None, "Multiple of real time; null is fast. API-4 knows 1 and fast.", Role.PLAYER | Role.SETUP
+    )
+    timeout: Positive = option(60.0, "Seconds to wait for the player.", Role.CONNECTION)
+    max_restarts: Natural = option(3, "Restarts of a player that dies or stalls.", Role.CONNECTION)
     port: Annotated[Count, Field(le=65535)] | None = option(
-        None, "Loopback port of the first player; null picks free ones."
+        None, "Loopback port of the first player; null picks free ones.", Role.PLAYER | Role.CONNECTION
     )
 
     @property
     def task(self) -> Task | None:
-        """The facts of a built-in task, wherever it runs."""
+        """These are the facts of a built-in task, wherever it runs."""
         return TASKS.get(self.id or "")
 
     @property
     def own_life_steps(self) -> int | None:
-        """The task's own limit on a life, if that is known without opening it."""
+        """This is the task's own limit on a life, if that is known without opening it."""
         spec = gymnasium.registry.get((self.id or "").rpartition(":")[2])
         registered = self.task.life_steps if self.task else getattr(spec, "max_episode_steps", None)
         given = self.kwargs.get("max_episode_steps")
@@ -229,7 +281,7 @@ class Env(Section):
 
     @property
     def all_agents(self) -> int:
-        """Of all players together. Until a player has told its own number, it is a guess."""
+        """This counts the agents of all players. Until a player has told its own number, it is a guess."""
         return (self.num_agents or 1) * self.players
 
     @property
@@ -260,13 +312,17 @@ class Env(Section):
         return "built-in" if self.task else "gymnasium"
 
     def without_player(self) -> "Env":
-        """The same task on the built-in simulator."""
-        defaults = {name: getattr(Env(), name) for name in ("executable", "editor", *PLAYER_OPTIONS)}
+        """Return the same task on the built-in simulator."""
+        defaults = {
+            name: getattr(Env(), name) for name in ("executable", "editor", *keys_of(Env, Role.PLAYER))
+        }
         return self.model_copy(update=defaults)
 
 
 class Net(Section):
-    extractor: Code | None = option(None, "An SB3 features extractor, before the hidden layers.")
+    extractor: Code | None = option(
+        None, "An SB3 features extractor, before the hidden layers.", Role.CODE | Role.ARGUMENTS
+    )
     critic_arch: Arch | None = option(None, "The critic's widths; null is the actor's.")
     activation: Activation | None = option(None, "Null is SB3's: relu off-policy, tanh on-policy.")
     norm: Literal["none", "batch", "layer"] = option("none", "Normalisation of hidden layers.")
@@ -286,7 +342,7 @@ class Net(Section):
 
 
 class Schedule(Section):
-    """A factor that goes from 1 to ``final`` and stays there."""
+    """This is a factor that goes from 1 to ``final`` and stays there."""
 
     kind: Literal["constant", "linear", "exponential"] = option("constant", "How the factor falls from 1.")
     final: NonNegative = option(0.1, "The factor at the end.")
@@ -316,7 +372,7 @@ class Optim(Section):
 
 class Noise(Section):
     kind: Literal["none", "gaussian", "ou"] = option("none", "Noise on each agent's action (off-policy).")
-    sigma: NonNegative = option(0.1, "Spread of each step's draw, for actions in [-1, 1].")
+    sigma: NonNegative = option(0.1, "Standard deviation of each step's draw, for actions in [-1, 1].")
     theta: Share = option(0.15, "The share by which OU noise returns to 0 each step.")
     schedule: Schedule = Schedule()
 
@@ -332,10 +388,12 @@ class Replay(Section):
 
 
 class Normalize(Section):
-    obs: bool = option(False, "Standardise observations by their running mean and variance.")
-    reward: bool = option(False, "Divide rewards by the running spread of returns.")
-    clip: Positive = option(10.0, "Bound on normalised values.")
-    return_spread: Positive = option(1.0, "Multiplies the normalised rewards, so that returns spread so far.")
+    obs: bool = option(False, "Standardise observations by their running mean and variance.", Role.NETWORK)
+    reward: bool = option(False, "Divide rewards by the running standard deviation of returns.")
+    clip: Positive = option(10.0, "Bound on normalised values.", Role.NETWORK)
+    return_spread: Positive = option(
+        1.0, "Multiplies the normalised rewards, so that returns have this standard deviation."
+    )
 
 
 class Checkpoint(Section):
@@ -356,11 +414,14 @@ class Wandb(Section):
         "auto", "auto follows WANDB_MODE and `wandb offline`, else is online if there are credentials."
     )
     project: Text = option(
-        "sb3_control", "W&B project; unless given, WANDB_PROJECT wins.", pattern=r"^[^/\\#?%:]{1,128}$"
+        "sb3_control",
+        "W&B project; unless given, WANDB_PROJECT wins.",
+        Role.TEXT,
+        pattern=r"^[^/\\#?%:]{1,128}$",
     )
-    entity: Text | None = option(None, "W&B team or user; null is WANDB_ENTITY.")
-    name: Text | None = option(None, "Null is WANDB_NAME, or the run directory's name.")
-    group: Text | None = option(None, "Null is WANDB_RUN_GROUP, or the sweep's name.")
+    entity: Text | None = option(None, "W&B team or user; null is WANDB_ENTITY.", Role.TEXT)
+    name: Text | None = option(None, "Null is WANDB_NAME, or the run directory's name.", Role.TEXT)
+    group: Text | None = option(None, "Null is WANDB_RUN_GROUP, or the sweep's name.", Role.TEXT)
     tags: list[Annotated[Text, Field(max_length=64)]] = option([], "W&B tags; unless given, WANDB_TAGS.")
     video: bool | Literal["auto"] = option(
         "auto", "Film the best policy at the end, on a copy of the task; auto: if it is ours or Gymnasium's."
@@ -368,49 +429,69 @@ class Wandb(Section):
 
 
 class Config(Section):
-    """One training run."""
+    """This is the config of one training run."""
 
-    seed: Seed = option(0, "Seeds the networks, the exploration and the scene.")
+    seed: Seed = option(0, "Seeds the networks, the exploration and the scene.", Role.LABEL)
     episodes: Count | None = option(
         None,
         f"The most episodes of the run; null is {DEFAULT_EPISODES}, unless max_env_steps is set.",
+        Role.BUDGET,
     )
-    max_env_steps: Count | None = option(None, "Stop after the rollout that reaches this many env steps.")
-    stop_on_solve: bool = option(True, "Stop once the task is solved.")
-    features: Literal["auto", "derived", "raw"] = option("auto", "auto is derived for Reacher, else raw.")
+    max_env_steps: Count | None = option(
+        None, "Stop after the rollout that reaches this many env steps.", Role.BUDGET
+    )
+    stop_on_solve: bool = option(True, "Stop once the task is solved.", Role.BUDGET)
+    features: Literal["auto", "derived", "raw"] = option(
+        "auto", "auto is derived for Reacher, else raw.", Role.NETWORK
+    )
     reward_scale: Positive = option(1.0, "Multiplies the rewards that are learnt from, never the scores.")
-    device: str = option("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
-    threads: Annotated[Count, Field(le=1024)] | Literal["auto"] = option(
-        "auto", "Torch's threads; auto is 1 unless the networks are large."
+    device: str = option(
+        "auto", "auto, cpu, cuda, cuda:N or mps.", Role.COMPUTE, pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$"
     )
-    console: Literal["auto", "plain", "quiet"] = option("auto", "auto draws a progress bar on a terminal.")
-    tensorboard: bool = option(False, "Also write TensorBoard events into the run directory.")
-    note: Annotated[str, Field(max_length=2000)] | None = option(None, "Your own words, for reports and W&B.")
-    recipe: Text | None = option(None, "A label: the tuned or general file in use, or defaults.")
-    resume: Text | None = option(None, "A run directory to continue in place.")
-    init_from: Text | None = option(None, "A run directory whose weights and normaliser start this run.")
-    init_checkpoint: Which = option("best", "Which of its policies init_from takes.")
-    trust: bool = option(False, "Let resume and init_from run the code or player that their run names.")
-    callbacks: list[Code] = option([], "SB3 callbacks.")
+    threads: Annotated[Count, Field(le=1024)] | Literal["auto"] = option(
+        "auto", "Torch's threads; auto is 1 unless the networks are large.", Role.COMPUTE
+    )
+    console: Literal["auto", "plain", "quiet"] = option(
+        "auto", "auto draws a progress bar on a terminal.", Role.LOGGING
+    )
+    tensorboard: bool = option(False, "Also write TensorBoard events into the run directory.", Role.LOGGING)
+    note: Annotated[str, Field(max_length=2000)] | None = option(
+        None, "Your own words, for reports and W&B.", Role.LOGGING | Role.TEXT
+    )
+    recipe: Text | None = option(None, "A label: the tuned or general file in use, or defaults.", Role.LABEL)
+    resume: Text | None = option(
+        None, "A run directory to continue in place.", Role.LOGGING | Role.TEXT | Role.PATH
+    )
+    init_from: Text | None = option(
+        None, "A run directory whose weights and normaliser start this run.", Role.TEXT | Role.PATH
+    )
+    init_checkpoint: Which = option("best", "Which of its policies init_from takes: best, last or step-N.")
+    trust: bool = option(
+        False, "Let resume and init_from run the code or player that their run names.", Role.LOGGING
+    )
+    callbacks: list[Code] = option([], "SB3 callbacks.", Role.SETUP | Role.CODE | Role.ARGUMENTS)
     algo: Algo
     env: Env
-    net: Net = Net()
+    net: Annotated[Net, Role.NETWORK] = Net()
     optim: Optim = Optim()
     noise: Noise = Noise()
     replay: Replay = Replay()
     normalize: Normalize = Normalize()
-    eval: Eval = Eval()
-    checkpoint: Checkpoint = Checkpoint()
-    wandb: Wandb = Wandb()
+    eval: Annotated[Eval, Role.EVALUATION] = Eval()
+    checkpoint: Annotated[Checkpoint, Role.LOGGING] = Checkpoint()
+    wandb: Annotated[Wandb, Role.LOGGING] = Wandb()
 
     @property
     def most_episodes(self) -> int | None:
-        """None where env steps alone are the budget."""
+        """This is None where env steps alone are the budget."""
         return self.episodes or (None if self.max_env_steps else DEFAULT_EPISODES)
 
     @property
     def widths(self) -> tuple[list[int], list[int]]:
-        """Of the actor's and the critic's hidden layers. Without a ``net_arch``, it is a guess."""
+        """These are the widths of the actor's and the critic's layers.
+
+        Without a ``net_arch``, they are a guess.
+        """
         arch = self.algo.policy_kwargs.net_arch
         if isinstance(arch, Widths):
             actor, critic = arch.pi, arch.qf if self.algo.off_policy else arch.vf
@@ -419,8 +500,24 @@ class Config(Section):
         return actor, next(widths for widths in (self.net.critic_arch, critic, actor) if widths is not None)
 
 
+def option_keys(roles: Role) -> tuple[str, ...]:
+    """Return the dotted keys of the training options and sections that have any of these roles."""
+    return keys_of(Config, roles)
+
+
+def has_role(key: str, roles: Role) -> bool:
+    """Return whether a training option, or a section that holds it, has any of these roles."""
+    return within(key, option_keys(roles))
+
+
+def task_keys(in_a_player: bool) -> tuple[str, ...]:
+    """Return the options that a run keeps for as long as its task is the one chosen."""
+    every = option_keys(Role.TASK | Role.SOLVE_RULE)
+    return every if in_a_player else tuple(key for key in every if not has_role(key, Role.PLAYER))
+
+
 def plain(config: Config) -> Tree:
-    """``config`` as a run's ``config.yaml`` holds it."""
+    """Return ``config`` as a run's ``config.yaml`` holds it."""
     values = config.model_dump(mode="json")
     values["algo"] = config.algo.model_dump(mode="json", by_alias=True, exclude_unset=True)
     return values

@@ -1,4 +1,4 @@
-"""Keeps secrets and the user's paths out of whatever may leave the machine."""
+"""This module keeps secrets and the user's paths out of whatever may leave the machine."""
 
 import hashlib
 import re
@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
 from .references import TELLING_LENGTH, is_reference, variables_in
-from .schema import ARGUMENTS
+from .roles import Role
+from .schema import has_role
 from .tree import Tree, leaves, mapped, within
 
 HIDDEN = "***"
@@ -17,12 +18,11 @@ _SECRET_NAME = re.compile(
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?i:(?<=token=)|(?<=key=)|(?<=password=))[^&\s]+(?=&|$)")
 _ANY_HOME = r"(?:/home|/Users|[A-Za-z]:[\\/]+Users)[\\/]+[^\\/\s'\"]+"
 _FOLDERS = re.compile(r"""(?<![\w.:/~\\])(?:~|[A-Za-z]:)?(?:[/\\][^/\\\s'"]+)+[/\\](?=[^/\\\s])""")
-"""Those of an absolute path within a message."""
-_PATH_OPTIONS = ("env.executable", "init_from", "resume")
+"""This matches the folders of an absolute path within a message."""
 
 
 def fingerprints(values: Tree) -> dict[str, str]:
-    """For the task's arguments that are references, but no secrets: a few bits that tell values apart."""
+    """Return a few bits that tell values apart, for each argument that is a reference but no secret."""
     return {
         key: hashlib.sha256(repr(variables_in(value)).encode()).hexdigest()[:4]
         for key, value in leaves(values)
@@ -31,7 +31,7 @@ def fingerprints(values: Tree) -> dict[str, str]:
 
 
 def is_secret(key: str) -> bool:
-    """Whether an option is named like a secret, or lies below one that is."""
+    """Return whether an option is named like a secret, or lies below one that is."""
     return any(map(_SECRET_NAME.search, key.split(".")))
 
 
@@ -45,12 +45,12 @@ def _secrets(values: Tree) -> Iterator[str]:
             yield str(value)
         elif isinstance(value, str) and "://" in value and not is_reference(value):
             yield from _URL_PASSWORD.findall(value)
-    arguments = {key: value for key, value in leaves(values) if within(key, ARGUMENTS)}
+    arguments = {key: value for key, value in leaves(values) if has_role(key, Role.ARGUMENTS)}
     yield from variables_in(arguments).values()
 
 
 def secrets_of(values: Tree) -> list[str]:
-    """The longest first."""
+    """Return the config's secrets, the longest first."""
     telling = {secret for secret in _secrets(values) if len(secret) >= TELLING_LENGTH}
     return sorted(telling, key=len, reverse=True)
 
@@ -71,12 +71,14 @@ def without_home(text: str) -> str:
 
 
 def shareable_text(text: str, values: Tree) -> str:
-    """A message about the run with this config, in which each absolute path has become a file's name."""
+    """Return a message about the run with this config, in which each absolute path has become a file's
+    name.
+    """
     return _FOLDERS.sub("", without_home(without_secrets(text, values)))
 
 
 def shareable(values: Tree) -> Tree:
-    """A config for other eyes. A secret becomes a reference to a variable of its name."""
+    """Return a config for other eyes. A secret becomes a reference to a variable of its name."""
 
     def shown(key: str, value: object) -> object:
         if _is_literal_secret(key, value):
@@ -84,7 +86,7 @@ def shareable(values: Tree) -> Tree:
             return f"${{oc.env:{name}}}"
         if not isinstance(value, str):
             return value
-        if key in _PATH_OPTIONS:
+        if has_role(key, Role.PATH):
             return without_home(value) if without_home(value) == "~" else PureWindowsPath(value).name or value
         if "://" in value and not is_reference(value):
             value = _URL_PASSWORD.sub(HIDDEN, value)

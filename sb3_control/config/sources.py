@@ -1,14 +1,12 @@
-"""Hydra's config files, read as people write and save them."""
+"""Hydra reads a user's config files through this source, which takes them as people write and save them."""
 
 import contextlib
 import posixpath
 from collections.abc import Iterator
-from importlib.resources import files
 from pathlib import Path
 
 from hydra._internal.core_plugins import (
     file_config_source,
-    importlib_resources_config_source,
 )
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.plugins import Plugins
@@ -18,20 +16,16 @@ from omegaconf import OmegaConf
 from ..errors import UserError
 from ..files import read_bytes
 from . import net_arch
-from .dialects import foreign_file
 from .overrides import literal
 from .schema import Config
 from .tree import Tree, fields, flatten, merged, within
 from .yaml_file import MAX_BYTES, read_yaml
 
-CONF = "sb3_control.conf"
 _RECIPES = ("general", "tuned")
 _WHOLE_CONFIGS = ("experiment", *_RECIPES)
-"""Groups whose files set any option, with or without Hydra's header."""
-_ENV_AGAIN = "env/../env/"
-"""How ``untuned.yaml`` names the env's file."""
+"""These are groups whose files set any option, with or without Hydra's header."""
 _FREE = ("hydra", "env.kwargs", "env.reset_parameters")
-"""Sections whose keys may have dots of their own."""
+"""These are sections whose keys may have dots of their own."""
 _COLLECTIONS = {key.rpartition(".")[0] for key, _ in fields(Config)} | {
     key for key, field in fields(Config) if field.default in ([], {})
 }
@@ -43,31 +37,12 @@ class FileConfigSource(file_config_source.FileConfigSource):
         return _load(self, Path(self.path), self._normalize_file_name(config_path))
 
 
-class ImportlibResourcesConfigSource(importlib_resources_config_source.ImportlibResourcesConfigSource):
-    """Our folder is in the search path twice. At its end, it stands in for a tuned file that nobody has."""
-
-    @property
-    def _is_last_resort(self) -> bool:
-        return self.path == CONF and self.provider.startswith("hydra.searchpath")
-
-    def is_config(self, config_path: str) -> bool:
-        if self._is_last_resort:
-            return config_path.startswith("tuned/../tuned/")
-        return super().is_config(config_path)
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        if self.path != CONF:
-            return super().load_config(config_path)
-        name = "untuned.yaml" if self._is_last_resort else self._normalize_file_name(config_path)
-        return _load(self, Path(str(files(CONF))), name)
-
-
 @contextlib.contextmanager
 def our_sources() -> Iterator[None]:
-    Plugins.instance()  # which registers Hydra's own
+    Plugins.instance()  # This registers Hydra's own sources.
     registry = SourcesRegistry.instance()
     before = registry.types
-    registry.types = before | {"file": FileConfigSource, "pkg": ImportlibResourcesConfigSource}
+    registry.types = before | {"file": FileConfigSource}
     try:
         yield
     finally:
@@ -79,23 +54,25 @@ def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
     header = ConfigSource._get_header_dict(read_bytes(path, MAX_BYTES)[:512].decode("utf-8-sig", "replace"))
     if not header["package"] and group.partition("/")[0] in _WHOLE_CONFIGS:
         header["package"] = "_global_"
-    is_repeated = name.startswith(_ENV_AGAIN)
-    if not header["package"] and is_repeated:
-        header["package"] = "env"
     package = (header["package"] or group).replace("/", ".").removeprefix("_global_").removeprefix(".")
     values = read_yaml(path, package)
     if isinstance(values, dict):
-        if verdict := foreign_file(values):
-            raise UserError(f"{path} is {verdict}")
+        _refuse_other_tools(values, path)
         values = _with_widths_as_text(_tidy(values, package, path), package)
-        if is_repeated:  # its choices of other groups have been made, and Hydra refuses a second
-            values["defaults"] = [entry for entry in values.get("defaults", ()) if isinstance(entry, str)]
         if values and not package and group in _RECIPES:
             values["recipe"] = literal(f"{group}/{path.stem}")
     elif values is not None and not (isinstance(values, list) and package not in ("", "algo", "env")):
         raise UserError(f"{path} should hold options, as NAME: VALUE.")
     config = OmegaConf.create({} if values is None else values)
     return ConfigResult(source.provider, source.full_path(), config, header)
+
+
+def _refuse_other_tools(values: Tree, path: Path) -> None:
+    names = {str(key).rpartition(".")[2] for key in flatten(values) if not within(str(key), _FREE)}
+    if "behaviors" in values or names & {"n_timesteps", "trainer_type"}:
+        raise UserError(
+            f"{path} is a file of RL Zoo or of mlagents-learn. See the table in docs/coming-from.md."
+        )
 
 
 def _with_widths_as_text(values: Tree, section: str) -> Tree:
@@ -108,7 +85,7 @@ def _with_widths_as_text(values: Tree, section: str) -> Tree:
 
 
 def _tidy(values: Tree, section: str, path: Path) -> Tree:
-    """With dotted keys nested, and without sections whose lines are all commented out."""
+    """Nest dotted keys, and drop sections whose lines are all commented out."""
     if within(section, _FREE):
         return values
     tidy: Tree = {}

@@ -1,4 +1,4 @@
-"""Nested options as dotted keys, and their validation against a schema."""
+"""This module treats nested options as dotted keys, and validates them against a schema."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from ..errors import UserError, suggest
 
 Tree = dict[str, Any]
-"""Plain data by name, as YAML, JSON or a checkpoint holds it."""
+"""This is plain data by name, as YAML, JSON or a checkpoint holds it."""
 S = TypeVar("S", bound=BaseModel)
 
 
@@ -22,7 +22,7 @@ def flatten(tree: Mapping[str, object], prefix: str = "") -> Tree:
 
 
 def leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
-    """As ``flatten``, but also into lists, whose items go by their index."""
+    """Yield what ``flatten`` does, and also the items of lists by their index."""
     if not isinstance(value, dict | list):
         yield key, value
         return
@@ -31,7 +31,7 @@ def leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
 
 
 def mapped(tree: Tree, change: Callable[[str, object], object]) -> Tree:
-    """A copy in which ``change`` has had each of the ``leaves``."""
+    """Return a copy in which ``change`` has had each of the ``leaves``."""
 
     def copied(value: object, key: str) -> object:
         if isinstance(value, dict):
@@ -44,7 +44,7 @@ def mapped(tree: Tree, change: Callable[[str, object], object]) -> Tree:
 
 
 def merged(tree: Tree, changes: Mapping[str, object]) -> Tree:
-    """A copy of ``tree`` with values set at dotted keys."""
+    """Return a copy of ``tree`` with values set at dotted keys."""
     result = copy.deepcopy(tree)
     for key, value in changes.items():
         *parents, leaf = key.split(".")
@@ -58,7 +58,7 @@ def merged(tree: Tree, changes: Mapping[str, object]) -> Tree:
 
 
 def within(key: str, sections: tuple[str, ...]) -> bool:
-    """Whether a dotted key is one of ``sections`` or lies below one."""
+    """Return whether a dotted key is one of ``sections`` or lies below one."""
     return any(key == section or key.startswith(f"{section}.") for section in sections)
 
 
@@ -71,7 +71,7 @@ def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fie
 
 
 def defaults(schema: type[BaseModel]) -> Tree:
-    """The schema's defaults, but for the algorithm's, which its own file holds."""
+    """Return the schema's defaults, but for the algorithm's, which its own file holds."""
     return merged({}, {key: field.default for key, field in fields(schema) if not within(key, ("algo",))})
 
 

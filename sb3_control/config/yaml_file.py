@@ -1,4 +1,4 @@
-"""YAML from anyone: within limits, and with each value meaning what it would on the command line."""
+"""This module reads anyone's YAML within limits. Each value means what it would on the command line."""
 
 import re
 from collections.abc import Hashable
@@ -8,17 +8,12 @@ from typing import Any
 import yaml
 
 from ..files import Damaged, read_bytes
-from .schema import ARGUMENTS, Config
+from .roles import Role
+from .schema import Config, option_keys
 from .tree import Tree, fields, within
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 50_000, 32
 """A value counts each time that an alias repeats it."""
-TEXT_KEYS = (
-    *("resume", "init_from", "env.executable", "env.behavior", "env.name", "note"),
-    *("wandb.name", "wandb.group", "wandb.project", "wandb.entity"),
-)
-"""Training options whose value is kept as it was typed, even if it looks like a number."""
-
 _UNSEEN = {b"\t": "Indent with spaces, not tabs.", b"\xc2\xa0": "Retype its no-break spaces as plain ones."}
 _TAG = "tag:yaml.org,2002:"
 # YAML 1.1 would read 010 as 8, 12:30 as 750 and 2024-02-03 as a date, and 1e-3 as text.
@@ -30,7 +25,7 @@ _FLOAT = re.compile(
 # YAML 1.1 would also read NO, on and the like as booleans, which are text on the command line.
 _BOOLEAN = re.compile(r"(?i)(true|false)$")
 _AMBIGUOUS = re.compile(r"(?i)(yes|no|on|off)$")
-_UNTYPED = (*ARGUMENTS, "algo")
+_UNTYPED = (*option_keys(Role.ARGUMENTS), "algo")
 _TYPED = {key for key, _ in fields(Config)}
 
 
@@ -55,7 +50,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes the text that ``_Loader``, or YAML 1.1, would take for a number."""
+    """This quotes the text that ``_Loader``, or YAML 1.1, would take for a number."""
 
 
 _Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value[:200], 0))
@@ -93,10 +88,10 @@ def read_yaml(path: Path, section: str = "") -> object:
 
 
 def _check_limits(data: bytes) -> None:
-    """On the parser's events, before anything is built of them."""
+    """Check the parser's events, before anything is built of them."""
     count = 0
     opened: list[tuple[str | None, int]] = []
-    depths = [0]  # the deepest so far within each open collection
+    depths = [0]  # This has the greatest depth so far within each open collection.
     anchors: dict[str | None, tuple[int, int]] = {}
     for event in yaml.parse(data, _Loader):
         size, depth = 0, 0
@@ -126,7 +121,7 @@ def _keep_text(node: yaml.Node, key: str) -> None:
         for name, child in node.value:
             if isinstance(name, yaml.ScalarNode):
                 _keep_text(child, f"{key}.{name.value}".removeprefix("."))
-    elif key in (*TEXT_KEYS, "wandb.tags"):
+    elif key in (*option_keys(Role.TEXT), "wandb.tags"):
         for scalar in node.value if isinstance(node, yaml.SequenceNode) else [node]:
             if isinstance(scalar, yaml.ScalarNode) and scalar.tag != f"{_TAG}null":
                 scalar.tag = f"{_TAG}str"

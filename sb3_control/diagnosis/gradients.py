@@ -1,4 +1,4 @@
-"""The norms of one update's gradients, before any clipping. Other updates pay nothing for it."""
+"""This module measures the gradient norms of one update, before any clipping. Others pay nothing for it."""
 
 import math
 from functools import partial
@@ -35,7 +35,7 @@ class Gradients:
                     self._hooks[name, index] = weight.register_hook(partial(self._take, name, index))
 
     def _take(self, name: str, index: int, gradient: Tensor | None) -> None:
-        if gradient is not None and not torch.is_grad_enabled():  # else it is one of TRPO's inner ones
+        if gradient is not None and not torch.is_grad_enabled():  # Else it is one of TRPO's inner ones.
             self.norms[name] = math.hypot(self.norms.get(name, 0), gradient.norm().item())
             self._hooks.pop((name, index)).remove()
 

@@ -1,4 +1,4 @@
-"""What a run's scores so far come to."""
+"""This module says what a run's scores so far come to."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ FEWEST_LIVES, ENOUGH_LIVES = 3, 10
 @dataclass
 class History:
     first_lives: list[float] = field(default_factory=list)
-    """Those of the untrained policy."""
+    """These are the returns of the untrained policy."""
     best: float = -math.inf
     best_steps: int = 0
     lowest: float = math.inf
@@ -24,12 +24,14 @@ class History:
     def read(self, episodes: Sequence[Episode], lives: int, level: float, easier: float = 0) -> Reading:
         """The last ``lives`` score ``level``. The ``easier`` first episodes set no record."""
         for row in episodes[self.episodes :]:
-            self.lowest, self.highest = min(self.lowest, row.min), max(self.highest, row.max)
+            self.lowest = min(self.lowest, row.min)
+            self.highest = max(self.highest, row.max)
         self.episodes = len(episodes)
         reading = {"score/recent_lives": level, "score/range": self.highest - self.lowest}
         if lives >= ENOUGH_LIVES and len(episodes) > easier:
             if level > self.best:
-                self.best, self.best_steps = level, episodes[-1].env_steps
+                self.best = level
+                self.best_steps = episodes[-1].env_steps
             reading |= {"score/best": self.best, "score/best_steps": self.best_steps}
         return reading
 

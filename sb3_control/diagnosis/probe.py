@@ -1,4 +1,4 @@
-"""What a model's networks make of a sample of its own steps."""
+"""This module measures what a model's networks make of a sample of its own steps."""
 
 import contextlib
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ def _networks(model: BaseAlgorithm) -> dict[str, nn.Module]:
 
 @contextlib.contextmanager
 def _watched(model: BaseAlgorithm, config: Config) -> Iterator[Reading]:
-    """Takes the figures of the actor's input and of each hidden layer, as the block runs the networks."""
+    """Take the figures of the actor's input and of each hidden layer, as the block runs the networks."""
     reading: Reading = {}
 
     def count_dead(name: str, _: nn.Module, __: object, output: Tensor) -> None:
@@ -71,13 +71,13 @@ def _activations(network: nn.Module) -> list[nn.Module]:
 def _values(model: BaseAlgorithm, obs: Tensor, actions: Tensor) -> Tensor:
     if isinstance(model.policy, ActorCriticPolicy):
         return model.policy.predict_values(obs).flatten()
-    values = model.policy.get_submodule("critic")(obs, actions)  # a tuple, or a tensor of quantiles
+    values = model.policy.get_submodule("critic")(obs, actions)  # This is a tuple, or a tensor of quantiles.
     means: Tensor = (torch.cat(values, dim=1) if isinstance(values, tuple) else values).flatten(1).mean(1)
     return means
 
 
 def _draw(model: BaseAlgorithm, obs: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Actions as the policy itself explores, and an estimate of its entropy."""
+    """Return actions as the policy itself explores, and an estimate of its entropy."""
     if isinstance(model.policy, ActorCriticPolicy):
         actions, _, log_prob = model.policy(obs)
         return actions, -log_prob
@@ -88,14 +88,14 @@ def _draw(model: BaseAlgorithm, obs: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 def _of_actions(model: BaseAlgorithm, config: Config, usual: Array, drawn: Array) -> Reading:
-    """In units in which an action runs from -1 to 1. Of choices, the noise is the share that it changes."""
+    """Measure actions on a scale from -1 to 1. Of choices, the noise is the share that it changes."""
     space = model.action_space
     if not isinstance(space, Box):
         return {"actions/noise": float(np.mean(usual != drawn))}
     usual, drawn = usual.reshape(len(usual), -1), drawn.reshape(len(drawn), -1)
     if not model.policy.squash_output:
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-        half = np.where(high - low < 1e6, (high - low) / 2, np.nan)  # the others are unbounded
+        half = np.where(high - low < 1e6, (high - low) / 2, np.nan)  # The others are unbounded.
         usual, drawn = ((each - low)[:, half > 0] / half[half > 0] - 1 for each in (usual, drawn))
     if not usual.size:
         return {}
@@ -107,11 +107,11 @@ def _of_actions(model: BaseAlgorithm, config: Config, usual: Array, drawn: Array
 
 
 def _added_noise(model: BaseAlgorithm, config: Config) -> float:
-    """The spread at which it settles."""
+    """Return the standard deviation at which the added noise settles."""
     noise = config.noise
     memory = {"none": 0, "gaussian": 0, "ou": min(1 - noise.theta, 0.999)}[noise.kind]
-    spread = noise.sigma * noise.schedule.factor(model.num_timesteps) / np.sqrt(1 - memory**2)
-    return 0.0 if noise.kind == "none" else float(spread)
+    std = noise.sigma * noise.schedule.factor(model.num_timesteps) / np.sqrt(1 - memory**2)
+    return 0.0 if noise.kind == "none" else float(std)
 
 
 def _of_values(values: Array, sample: Sample) -> Reading:

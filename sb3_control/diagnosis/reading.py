@@ -1,4 +1,4 @@
-"""A run's figures at one moment, and what they say of its score."""
+"""A reading holds a run's figures at one moment."""
 
 import math
 from dataclasses import dataclass
@@ -7,15 +7,15 @@ from ..config.schema import Config
 from ..scoring import reaches
 
 Reading = dict[str, float]
-"""A row of ``metrics.csv``."""
+"""This is a row of ``metrics.csv``."""
 WELL_ON_ITS_WAY = 0.25
-"""The share of the way from a random policy's score to the threshold."""
-SPREADS = 8
-"""Of a random policy's lives: a lead that luck does not give."""
+"""This is the share of the way from a random policy's score to the threshold."""
+LEAD_IN_STDS = 8
+"""Luck does not give a lead of so many standard deviations of a random policy's lives."""
 
 
 @dataclass(frozen=True)
-class Case:
+class RunFigures:
     """A figure that was not measured is NaN, of which no comparison holds."""
 
     config: Config
@@ -27,7 +27,7 @@ class Case:
 
     @property
     def steps(self) -> float:
-        """Of the scene."""
+        """This counts the steps of the scene."""
         return self["env_steps"] / self.agents
 
     @property
@@ -36,25 +36,25 @@ class Case:
 
     @property
     def largest_reward(self) -> float:
-        """As it is learnt from."""
+        """This is the largest reward that is learnt from."""
         return self["value/largest_reward"]
 
     @property
     def entropy_bonus(self) -> float:
-        """What SAC and its kind add to each reward."""
+        """This is what SAC and its kind add to each reward."""
         bonus = self["train/ent_coef"] * self["actions/entropy"]
         return bonus if bonus > 0 else 0
 
     def is_good(self, score: float, way: float = WELL_ON_ITS_WAY) -> bool:
-        """Without a threshold, the whole way is taken as ``SPREADS``."""
+        """Without a threshold, the whole way is taken as ``LEAD_IN_STDS``."""
         threshold, random = self.config.env.solve_score, self["score/random"]
-        whole = SPREADS * self["score/random_spread"] if threshold is None else threshold - random
+        whole = LEAD_IN_STDS * self["score/random_spread"] if threshold is None else threshold - random
         return reaches(score, threshold) or (score > random and score - random >= way * whole)
 
     @property
     def is_climbing(self) -> bool:
         """It is well above a random policy, and its record lies in the later two thirds of the run."""
-        is_ahead = self.score > self["score/random"] + SPREADS * self["score/random_spread"]
+        is_ahead = self.score > self["score/random"] + LEAD_IN_STDS * self["score/random_spread"]
         return is_ahead and self["score/best_steps"] > self["env_steps"] / 3
 
     @property

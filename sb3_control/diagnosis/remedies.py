@@ -1,4 +1,4 @@
-"""The overrides that findings suggest, each for a given config."""
+"""This module holds the overrides that findings suggest, each for a given config."""
 
 import math
 
@@ -16,7 +16,7 @@ def rate(config: Config) -> float:
 
 
 def unusual(config: Config) -> list[str]:
-    """Usual values for those settings that are far from any, and make learning unstable."""
+    """Return usual values for those settings that are far from any, and make learning unstable."""
     algo, optim = config.algo, config.optim
     gamma = 0.99 if algo.gamma is None else algo.gamma
     suspects = {
@@ -52,8 +52,8 @@ def steadier_network(config: Config, role: str) -> list[str]:
     return [f"optim.critic_learning_rate={(config.optim.critic_learning_rate or rate(config)) / 3:.2g}"]
 
 
-def spread(config: Config, noise: float) -> str:
-    """For an on-policy algorithm whose actions have this noise now."""
+def log_std_for(config: Config, noise: float) -> str:
+    """Return the override for an on-policy algorithm whose actions have this noise now."""
     log_std = (config.algo.policy_kwargs.log_std_init or 0) + math.log(0.6 / max(noise, 1e-30))
     return f"algo.policy_kwargs.log_std_init={log_std:.1f}"
 
@@ -62,7 +62,7 @@ def more_exploration(config: Config, noise: float) -> list[str]:
     algo = config.algo
     if not algo.off_policy:
         began_narrow = (algo.policy_kwargs.log_std_init or 0) < -3
-        return [spread(config, noise)] if began_narrow else unusual(config) or ["algo.ent_coef=0.01"]
+        return [log_std_for(config, noise)] if began_narrow else unusual(config) or ["algo.ent_coef=0.01"]
     if algo.ent_coef is not None:
         return ["algo.ent_coef=auto_0.01", "algo.target_entropy=auto"]
     if config.noise.kind == "none":
@@ -77,8 +77,8 @@ def less_exploration(config: Config, noise: float) -> list[str]:
     if algo.off_policy:
         return ["noise.kind=gaussian", "noise.sigma=0.5"]
     if (algo.policy_kwargs.log_std_init or 0) > 0:
-        return [spread(config, noise)]
-    return unusual(config) or ["algo.ent_coef=0" if algo.ent_coef else spread(config, noise)]
+        return [log_std_for(config, noise)]
+    return unusual(config) or ["algo.ent_coef=0" if algo.ent_coef else log_std_for(config, noise)]
 
 
 def rewards_near_one(config: Config, largest: float) -> list[str]:

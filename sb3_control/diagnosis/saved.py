@@ -1,4 +1,4 @@
-"""A reading of a saved policy, from a few hundred steps in which it explores as in training."""
+"""This module takes a reading of a saved policy, over a few hundred steps in which it explores."""
 
 from typing import Any
 
@@ -11,10 +11,10 @@ from ..agents.normalize import EPSILON
 from ..agents.process import generators_kept
 from ..config.schema import Config, Env
 from ..config.tree import Tree
-from ..evaluation.episodes import stage
-from ..evaluation.policies import saved_policy
-from .chance import SEED
+from ..policy.controller import scene_for
+from ..policy.loaders.run import saved_policy
 from .probe import probe
+from .random_policy import SEED
 from .reading import Reading
 from .trace import AGENTS, STEPS, Trace
 
@@ -26,11 +26,11 @@ def reading_of(config: Config, env: Env, saved: Tree) -> Reading:
     with (
         generators_kept(),
         agents.torch_settings(1, SEED),
-        stage(env, saved_policy(config, saved), SEED, pictures=False) as scene,
+        scene_for(env, saved_policy(config, saved), SEED, pictures=False) as scene,
     ):
         arms, space = wrappers.SceneVecEnv(scene, None, scale), scene.action_space
         trace = Trace(model, arms.num_envs)
-        noise = BatchNoise(config.noise, arms.num_envs, scene.layout.action_size)
+        noise = BatchNoise(config.noise, arms.num_envs, scene.agent_spec.action_size)
         noise.env_steps = model.num_timesteps
         arms.seed(SEED)
         obs: Any = arms.reset()
@@ -38,12 +38,12 @@ def reading_of(config: Config, env: Env, saved: Tree) -> Reading:
             actions = stored = model.predict(obs)[0].reshape(arms.num_envs, *space.shape or ())
             if config.algo.off_policy and isinstance(space, Box):
                 stored = 2 * (actions - space.low) / (space.high - space.low) - 1
-                stored = (stored + noise() * (config.noise.kind != "none")).clip(-1, 1)
+                stored = stored if config.noise.kind == "none" else (stored + noise()).clip(-1, 1)
                 actions = space.low + (stored + 1) / 2 * (space.high - space.low)
             before, (obs, rewards, done, _) = obs, arms.step(actions)
             trace.add(before, stored, rewards, done, arms.last_step.terminated)
         reading = probe(model, config, trace.sample(model.gamma))  # type: ignore[attr-defined]
-    weight = config.algo.ent_coef  # one that was learnt is not in a policy's file
+    weight = config.algo.ent_coef  # One that was learnt is not in a policy's file.
     return reading | (
         {"train/ent_coef": weight} if config.algo.off_policy and isinstance(weight, float) else {}
     )
@@ -52,5 +52,5 @@ def reading_of(config: Config, env: Env, saved: Tree) -> Reading:
 def _reward_scale(config: Config, saved: Tree) -> float:
     if not config.normalize.reward:
         return config.reward_scale
-    spread = np.sqrt(saved["normalizer"]["returns"]["var"] + EPSILON)
-    return float(config.reward_scale * config.normalize.return_spread / spread)
+    std = np.sqrt(saved["normalizer"]["returns"]["var"] + EPSILON)
+    return float(config.reward_scale * config.normalize.return_spread / std)

@@ -1,4 +1,4 @@
-"""A few agents' latest steps, and the return that followed each."""
+"""A trace keeps a few agents' latest steps, and gives the return that followed each."""
 
 from typing import NamedTuple
 
@@ -14,12 +14,12 @@ _STORED = ("obs", "actions", "rewards", "done", "terminated")
 
 
 class Sample(NamedTuple):
-    """In the terms of the networks: normalised, scaled and discounted."""
+    """These values are as the networks have them: normalised, scaled and discounted."""
 
     obs: Array
     actions: Array
     returns: Array
-    """NaN where too little of the future is known."""
+    """These are NaN where too little of the future is known."""
     largest_reward: float
 
 
@@ -39,10 +39,12 @@ def _returns(rewards: Array, done: Flags, terminated: Flags, gamma: float) -> Ar
 
 
 class Trace:
-    """A ring of every reward, and of every few observations and actions."""
+    """This is a ring of every reward, and of every few observations and actions."""
 
     def __init__(self, model: BaseAlgorithm, num_agents: int) -> None:
-        self.agents, self.steps, self._largest = min(num_agents, AGENTS), 0, 0.0
+        self.agents = min(num_agents, AGENTS)
+        self.steps = 0
+        self._largest = 0.0
         observation_size, action_size = flatdim(model.observation_space), get_action_dim(model.action_space)
         self._stride = STEPS // 2 ** round(np.log2(SAMPLES / self.agents))
         self.obs = np.zeros((STEPS // self._stride, self.agents, observation_size), np.float32)
@@ -52,7 +54,9 @@ class Trace:
 
     def add(self, obs: Array, actions: Array, rewards: Array, done: Flags, terminated: Flags) -> None:
         row, few = self.steps % STEPS, self.agents
-        self.rewards[row], self.done[row], self.terminated[row] = rewards[:few], done[:few], terminated[:few]
+        self.rewards[row] = rewards[:few]
+        self.done[row] = done[:few]
+        self.terminated[row] = terminated[:few]
         if row % self._stride == 0:
             self.obs[row // self._stride] = obs[:few]
             self.actions[row // self._stride] = actions[:few].reshape(few, -1)
@@ -62,7 +66,7 @@ class Trace:
 
     @property
     def largest_reward(self) -> float:
-        """In size, of the whole run."""
+        """This is the largest absolute reward of the whole run."""
         return max(self._largest, float(np.abs(self.rewards).max()))
 
     def sample(self, gamma: float) -> Sample:
@@ -78,6 +82,7 @@ class Trace:
         }
 
     def set_state(self, state: State) -> None:
-        self.steps, self._largest = state["steps"], state["largest"]
+        self.steps = state["steps"]
+        self._largest = state["largest"]
         for name in _STORED:
             getattr(self, name)[...] = state[name]

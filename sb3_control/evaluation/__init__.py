@@ -1,1 +1,1 @@
-"""Policies from any source; playing, recording and exporting them. Nothing here learns."""
+"""This package plays policies, scores them and records videos. Nothing in it learns."""

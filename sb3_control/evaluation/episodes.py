@@ -1,4 +1,4 @@
-"""Plays a policy in a scene, step by step."""
+"""This module plays a policy in a scene, step by step."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,64 +8,37 @@ from pathlib import Path
 import numpy as np
 
 from .. import wrappers
-from ..config.schema import Config, Env
+from ..config.schema import Config
 from ..config.tree import Tree
 from ..errors import UserError
-from ..scenes import open_scene
+from ..policy.controller import Controller, scene_for
+from ..policy.loaders.run import saved_policy
+from ..policy.policy import Policy
 from ..scoring import Scoreboard
-from .policies import saved_policy
-from .policy import Policy
 from .video import CLIP_BYTES, VIDEO_STEPS, Frame, recording
 
 CLIP_FRAMES = 75
 
 
-@contextlib.contextmanager
-def stage(env: Env, policy: Policy, seed: int, pictures: bool) -> Iterator[wrappers.Scene]:
-    """A scene whose wrappers are as the policy knew them, and stay so."""
-    with open_scene(env, seed, pictures=pictures, apart=True) as scene:
-        if policy.config and policy.config.env.wrappers == env.wrappers:
-            wrappers.set_wrapper_state(scene, policy.wrapper_state)
-            wrappers.freeze_wrappers(scene)
-        yield scene
-
-
-def play(scene: wrappers.Scene, policy: Policy, seed: int) -> Iterator[Scoreboard]:
+def play(
+    scene: wrappers.Scene, policy: Policy, seed: int, deterministic: bool = True
+) -> Iterator[Scoreboard]:
     """Yield the scores after every step, without end."""
-    _check_fit(policy, scene.layout)
-    columns = scene.layout.columns_for(policy.layout or scene.layout)
+    controller = Controller(policy, scene, deterministic)
     board = Scoreboard(scene.num_agents)
     guard = wrappers.FiniteGuard(scene.num_agents, *scene.observation_space.shape)
     try:
-        obs = guard.reset(scene.reset(seed))
+        step = guard.start(scene.start(seed))
         for steps in count(scene.num_agents, scene.num_agents):
-            step = scene.step(_actions(policy, obs.take(columns, axis=1), scene))
-            step, invalid = guard.check(step, scene.lost(step))
-            board.follow(scene, scene.scored(step, invalid), steps, 0.0)
-            obs = step.obs
+            step = guard.check(scene.step(controller.act(step)))
+            board.follow(step, steps, 0.0)
             yield board
     except FloatingPointError as error:
         raise UserError("The policy's actions are not finite.") from error
 
 
-def _check_fit(policy: Policy, task: wrappers.Layout) -> None:
-    policy.check_fit(task.observation_space.shape[0], task.action_size)
-    own = policy.layout or task
-    exact = task.masked and policy.takes_masks
-    if own.branches != task.branches and (exact or not (own.branches and task.branches)):
-        raise UserError(f"The policy gives actions of {own.acted}, but the env takes {task.acted}.")
-
-
-def _actions(policy: Policy, obs: wrappers.Array, scene: wrappers.Scene) -> wrappers.Array:
-    task, allowed = scene.layout, scene.allowed() if policy.takes_masks else None
-    actions = np.asarray(policy.act(obs) if allowed is None else policy.act(obs, allowed))
-    if actions.shape not in ((len(obs), *(task.acted.shape or ())), (len(obs), task.action_size)):
-        raise UserError(f"The policy gives actions of shape {actions.shape} for observations of {obs.shape}.")
-    return task.scene_actions(actions)
-
-
 def picture(scene: wrappers.Scene, board: Scoreboard) -> Frame:
-    """The scene with the live score."""
+    """Return the scene with the live score."""
     text = f"episode {len(board.episodes) + 1}    score {np.nan_to_num(board.lives.returns).mean():.2f}"
     return wrappers.captioned(
         scene.render(), text + (f"    last {board.episodes[-1].score:.2f}" if board.episodes else "")
@@ -91,13 +64,13 @@ def filming(
 
 
 def record_clip(config: Config, saved: Tree, path: Path) -> None:
-    """A few seconds of a saved policy. A player sends no pictures, so its task is shown on the simulator."""
+    """Record a few seconds of a saved policy. A player sends no pictures, so the simulator stands in."""
     if config.env.id is None:
         return
     env = config.env.without_player().model_copy(update={"num_agents": min(config.env.num_agents or 1, 20)})
     policy = saved_policy(config, saved)
     with (
-        stage(env, policy, config.seed, pictures=True) as scene,
+        scene_for(env, policy, config.seed, pictures=True) as scene,
         filming(scene, path, None) as film,
     ):
         for board in islice(play(scene, policy, config.seed), CLIP_FRAMES):

@@ -1,4 +1,4 @@
-"""The task on which a policy is evaluated."""
+"""This module chooses the task on which a policy is evaluated."""
 
 from collections.abc import Collection
 
@@ -6,16 +6,17 @@ from .. import wrappers
 from ..config.checks import env_problems
 from ..config.commands import Enjoy
 from ..config.effects import check_effective_in_play
-from ..config.resolve import TASK, TASK_IN_A_PLAYER
-from ..config.schema import FUNCTIONS, Env
+from ..config.schema import FUNCTIONS, Env, task_keys
 from ..config.tree import Tree, flatten, merged, validate, within
-from ..errors import UserError
+from ..errors import UserError, refuse
 from ..functions import is_same_task
-from .policy import Policy
+from ..policy.policy import Policy
 
 
 def choose_env(policy: Policy, composed: Tree, keys: Collection[str], options: Enjoy) -> Env:
-    """The task of the policy's own run, or the composed one; ``keys`` are the options that the user set."""
+    """Return the task of the policy's own run, or the composed one; ``keys`` are the options that the user
+    set.
+    """
     typed = tuple(key for key in keys if key.startswith("env."))
     if policy.config:
         _check_of_the_task(keys)
@@ -25,8 +26,7 @@ def choose_env(policy: Policy, composed: Tree, keys: Collection[str], options: E
     env = validate(Env, merged({"env": _base(policy, composed, keys)}, changes)["env"], "env.")
     if env.backend == "Unity":
         env = _for_watching(env, keys, options)
-    for problem in env_problems(env):
-        raise UserError(problem)
+    refuse(env_problems(env))
     check_effective_in_play(env, typed)
     return env
 
@@ -55,12 +55,12 @@ def _base(policy: Policy, composed: Tree, keys: Collection[str]) -> Tree:
         return own.model_dump() | {"executable": None}
     if own.backend == "Unity" and own.id:
         print("This run was trained in a Unity player. Add env.executable=PATH to play it there.")
-    return own.without_player().model_dump()  # a saved executable is never started
+    return own.without_player().model_dump()  # A saved executable is never started.
 
 
 def _kept(own: Env, composed: Tree, keys: Collection[str]) -> Tree:
-    """What the run had of its task, when that is named again. What another file sets comes first."""
-    options = TASK + TASK_IN_A_PLAYER * bool(composed["executable"] or composed["editor"])
+    """Return what the run had of its task, when that is named again. What another file sets comes first."""
+    options = task_keys(in_a_player=bool(composed["executable"] or composed["editor"]))
     saved, usual = own.model_dump(), Env().model_dump()
     is_own_file = "experiment" not in keys and composed["name"] in (own.name, "gym")
     names = [*(key.removeprefix("env.") for key in options), "curriculum"]
@@ -77,7 +77,7 @@ def _for_watching(env: Env, keys: Collection[str], options: Enjoy) -> Env:
     watching = {
         "headless": not shown,
         "time_scale": 1.0 if shown else None,
-        "num_agents": None,  # a policy does not depend on it
+        "num_agents": None,  # A policy does not depend on it.
         "players": 1,
     }
     return env.model_copy(update={key: value for key, value in watching.items() if f"env.{key}" not in keys})

@@ -1,4 +1,4 @@
-"""Writes a video frame by frame, so that memory stays flat."""
+"""This module writes a video frame by frame, so that memory stays flat."""
 
 import contextlib
 import math
@@ -14,9 +14,9 @@ from ..errors import UserError
 
 Frame = NDArray[np.uint8]
 AddFrame = Callable[[Frame], bool]
-"""Returns False, and adds nothing, once the file is full."""
+"""This returns False, and adds nothing, once the file is full."""
 CLIP_BYTES, VIDEO_STEPS = 2_000_000, 500
-"""The limits of a video whose length the user has not given."""
+"""These are the limits of a video whose length the user has not given."""
 
 
 def check_video(path: Path) -> None:
@@ -41,7 +41,7 @@ def _gif(path: Path, fps: float, most_bytes: float) -> Iterator[AddFrame]:
     """Pillow's own writer keeps every frame. This one keeps the last, and stores what changed since."""
     from PIL import GifImagePlugin, Image
 
-    clear, delay = 255, max(round(1000 / fps, -1), 20)  # viewers slow shorter delays down
+    clear, delay = 255, max(round(1000 / fps, -1), 20)  # Viewers slow shorter delays down.
     last: list[Frame] = []
     with path.open("wb") as file:
 

@@ -1,8 +1,8 @@
-"""Whole episodes of a policy, with a window or a video if wanted."""
+"""This module plays whole episodes of a policy, with a window or a video if wanted."""
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from statistics import fmean, pstdev
@@ -12,10 +12,11 @@ from ..config.commands import Enjoy
 from ..config.schema import Env
 from ..config.secrets import without_secrets
 from ..errors import UserError
+from ..policy.controller import scene_for
+from ..policy.policy import Policy
 from ..scoring import ENDLESS_LIFE, LONG_LIFE, Episode, Scoreboard, no_end_yet
 from ..terminal import say
-from .episodes import filming, picture, play, stage
-from .policy import Policy
+from .episodes import filming, picture, play
 
 OnEpisode = Callable[[Episode], object]
 FRESH_SEEDS = (1_000_003, 4_000_037, 5_000_011)
@@ -23,7 +24,9 @@ FRESH_SEEDS = (1_000_003, 4_000_037, 5_000_011)
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The scores of a policy's episodes, each the mean over the agents, with the labels of any result."""
+    """These are the scores of a policy's episodes, each the mean over the agents, with the labels of any
+    result.
+    """
 
     scores: list[float]
     backend: str
@@ -46,10 +49,8 @@ def watch(env: Env, policy: Policy, options: Enjoy, on_episode: OnEpisode | None
     """Play until the episodes are done or the user closes the window or stops the Editor."""
     from ..agents import process
 
-    if not options.deterministic:
-        if not policy.sample:
-            raise UserError("deterministic=false needs a policy that draws its actions, as SAC and PPO do.")
-        policy = replace(policy, act=policy.sample)
+    if not (options.deterministic or policy.can_sample):
+        raise UserError("deterministic=false needs a policy that draws its actions, as SAC and PPO do.")
     shown = options.render and wrappers.Window.available()
     if options.render and not shown:
         print("There is no display, so this evaluates without a window.")
@@ -57,9 +58,9 @@ def watch(env: Env, policy: Policy, options: Enjoy, on_episode: OnEpisode | None
     try:
         with process.generators_kept(), process.torch_settings(1, seed), contextlib.ExitStack() as stack:
             scene, shown = _open(stack, env, policy, seed, shown, filmed=bool(options.video))
-            boards = play(scene, policy, seed)
+            boards = play(scene, policy, seed, options.deterministic)
             boards = boards if scenes.life_steps(env) else _while_lives_end(boards)
-            boards = chain([next(boards)], boards)  # a task can be drawn only once it has begun
+            boards = chain([next(boards)], boards)  # A task can be drawn only once it has begun.
             return _play(scene, boards, options, shown and _can_show(scene), on_episode)
     except wrappers.SceneError as error:
         raise UserError(without_secrets(str(error), {"env": env.model_dump()})) from error
@@ -78,14 +79,14 @@ def _seed(policy: Policy, options: Enjoy) -> int:
 def _open(
     stack: contextlib.ExitStack, env: Env, policy: Policy, seed: int, shown: bool, filmed: bool
 ) -> tuple[wrappers.Scene, bool]:
-    """The scene, and whether it may still be shown."""
+    """Return the scene, and whether it may still be shown."""
     try:
-        return stack.enter_context(stage(env, policy, seed, pictures=shown or filmed)), shown
+        return stack.enter_context(scene_for(env, policy, seed, pictures=shown or filmed)), shown
     except UserError as error:
         if filmed or not (shown and isinstance(error.__cause__, wrappers.NoPictures)):
             raise
         say(f"{error} So this evaluates without a window.")
-    return stack.enter_context(stage(env, policy, seed, pictures=False)), False
+    return stack.enter_context(scene_for(env, policy, seed, pictures=False)), False
 
 
 def _can_show(scene: wrappers.Scene) -> bool:
@@ -98,7 +99,7 @@ def _can_show(scene: wrappers.Scene) -> bool:
 
 
 def _while_lives_end(boards: Iterator[Scoreboard]) -> Iterator[Scoreboard]:
-    """For a task with no known limit, whose episode may never come."""
+    """Pass the boards on, and give up if a task with no known limit never ends an episode."""
     episodes = waited = 0
     for board in boards:
         episodes, waited = len(board.episodes), 0 if len(board.episodes) > episodes else waited + 1

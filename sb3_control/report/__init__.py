@@ -1,1 +1,1 @@
-"""Comparisons of runs: grouping and statistics, tables, plots and the HTML page."""
+"""This package holds comparisons of runs: grouping and statistics, tables, plots and the HTML page."""

@@ -1,13 +1,12 @@
-"""A run as a notebook shows it."""
+"""This module shows a run in a notebook."""
 
-import base64
 import contextlib
-from html import escape
 
 from ..config.tree import flatten
 from ..errors import UserError
 from ..runs.directory import Run
 from .curve import curve_png
+from .render import render
 
 _FIGURES = {
     "status": "Status",
@@ -23,22 +22,14 @@ _FIGURES = {
 
 
 def card(run: Run) -> str:
-    """HTML with the run's figures and its curve."""
+    """Return HTML with the run's figures and its curve."""
     figures = {label: run.summary[key] for key, label in _FIGURES.items() if run.summary.get(key) is not None}
-    head = "".join(f"<th>{label}</th>" for label in figures)
-    cells = "".join(f"<td>{escape(_shown(value))}</td>" for value in figures.values())
-    html = f"<p><code>{escape(str(run.path))}</code></p><table><tr>{head}</tr><tr>{cells}</tr></table>"
+    curve, fault = None, None
     try:
-        picture = curve_png(run, _threshold(run))
+        curve = curve_png(run, _threshold(run))
     except UserError as error:
-        return f"{html}<p>{escape(str(error))}</p>"
-    if picture:
-        html += f'<img alt="Learning curve" src="data:image/png;base64,{base64.b64encode(picture).decode()}">'
-    return html
-
-
-def _shown(value: object) -> str:
-    return f"{value:,.2f}" if isinstance(value, float) else str(value)
+        fault = str(error)
+    return render("card", "html", path=run.path, figures=figures, curve=curve, fault=fault)
 
 
 def _threshold(run: Run) -> float | None:

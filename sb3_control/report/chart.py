@@ -1,34 +1,31 @@
-"""What ``page.js`` gives to Plotly."""
+"""This module prepares the data that ``page.js`` gives to Plotly."""
 
-import json
 from html import escape
 
 from ..config.tree import Tree
-from .blocks import Chart
 from .groups import Group
-from .plots import MOST_CURVES, legend
 from .series import Series, series_of
 
 _POINTS, _POINTS_IN_DETAIL = 250, 3000
 
 
-def chart_data(chart: Chart) -> str:
-    """JSON that cannot end its ``script`` element."""
-    groups = [
+def chart_data(groups: list[Group], in_detail: bool) -> Tree:
+    from .plots import MOST_CURVES, legend
+
+    drawn = [
         {
             "number": str(group.number),
             "threshold": group.records[0].threshold,
-            "lines": _lines(chart, group, name),
+            "lines": _lines(group, name, in_detail),
         }
-        for group, name in zip(chart.groups, legend(chart.groups), strict=True)
+        for group, name in zip(groups, legend(groups), strict=True)
     ]
-    data = {"groups": groups, "inDetail": chart.in_detail, "most": MOST_CURVES}
-    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return {"groups": drawn, "inDetail": in_detail, "most": MOST_CURVES}
 
 
-def _lines(chart: Chart, group: Group, name: str) -> list[Tree]:
+def _lines(group: Group, name: str, in_detail: bool) -> list[Tree]:
     series = series_of(group.drawn)
-    if chart.in_detail:
+    if in_detail:
         return [_line(each.thinned(_POINTS_IN_DETAIL), each.label, each.kind == "score") for each in series]
     shown = [each.thinned(_POINTS) for each in series if each.kind not in ("window", "solved")]
     return [_line(each, name, each.kind == "score" and len(group.finals) > 1) for each in shown]

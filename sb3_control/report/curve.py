@@ -1,4 +1,4 @@
-"""The learning curve of one run, or of its seeds, as a picture."""
+"""This module draws the learning curve of one run, or of its seeds."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ _STYLES: dict[str, Tree] = {
 
 
 def curve_png(run: Run, threshold: float | None) -> bytes | None:
-    """None before the first episode."""
+    """Return None before the first episode."""
     task, algo, backend, features = (
         str(run.summary.get(key)) for key in ("env", "algo", "backend", "features")
     )
@@ -56,6 +56,6 @@ def curve_of(records: list[Record], threshold: float | None) -> bytes | None:
         text.set_parse_math(False)
     picture = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # glyphs that the font lacks
+        warnings.simplefilter("ignore")  # The font may lack some glyphs.
         figure.savefig(picture, format="png")
     return picture.getvalue()

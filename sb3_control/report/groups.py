@@ -1,4 +1,4 @@
-"""Runs in whatever state, grouped by their task and their settings."""
+"""This module groups runs, in whatever state, by their task and their settings."""
 
 import math
 from collections import Counter, defaultdict
@@ -16,16 +16,16 @@ _NEVER = (DIVERGED, EASIER)
 
 @dataclass
 class Group:
-    """Runs that differ in nothing but the seed."""
+    """These are runs that differ in nothing but the seed."""
 
     records: list[Record]
     number: int = 0
     settings: str = ""
-    """Those in which it differs from other groups of its task and algorithm, most telling first."""
+    """It differs in these from other groups of its task and algorithm. The most telling come first."""
     is_provisional: bool = False
     """None of its runs has come to its end. Its figures are those so far, and it is not ranked."""
     best: "Group | None" = field(default=None, repr=False, compare=False)
-    """Of those with its task, backend and features, if there are several."""
+    """This is the best group of its task, backend and features, if there are several."""
 
     @property
     def remarks(self) -> list[str]:
@@ -47,7 +47,7 @@ class Group:
 
     @property
     def counted(self) -> list[Record]:
-        """One run of each seed, of those that go into its figures."""
+        """These runs go into its figures, one for each seed."""
         return [record for record in self.records if not record.left_out]
 
     @property
@@ -56,7 +56,7 @@ class Group:
 
     @property
     def contenders(self) -> list[Record]:
-        """The seeds that got to a milestone, or never will."""
+        """These are the seeds that got to a milestone, or never will."""
         return [record for record in self.records if record.left_out in ("", *_NEVER)]
 
     @property
@@ -68,7 +68,10 @@ class Group:
         return bool(self.finals) and not self.is_provisional
 
     def reach(self, milestone: str) -> tuple[int, float | None, float | None]:
-        """How many seeds got there, and the median episode and second. One that did not counts as never."""
+        """Return how many seeds got there, and the median episode and second.
+
+        One that did not counts as never.
+        """
         rows = [getattr(record, milestone) for record in self.contenders]
         if not any(rows):
             return 0, None, None
@@ -79,7 +82,7 @@ class Group:
 
 
 def group(records: Iterable[Record]) -> list[Group]:
-    """By task, and best first. A run whose settings cannot be read stays alone."""
+    """Return the groups by task, and best first. A run whose settings cannot be read stays alone."""
     members: dict[object, list[Record]] = defaultdict(list)
     for record in records:
         settings = frozenset(record.settings.items()) or record.name
@@ -163,6 +166,6 @@ def _ranked(groups: list[Group]) -> list[Group]:
 
 
 def _varying(settings: list[dict[str, str]]) -> dict[str, int]:
-    """The keys that take several values, and how many."""
+    """Return the keys that take several values, and how many."""
     keys = {key for values in settings for key in values}
     return {key: count for key in keys if (count := len({values.get(key) for values in settings})) > 1}

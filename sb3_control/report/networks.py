@@ -1,16 +1,15 @@
-"""A run's networks as a table, from their description in ``meta.json``. It needs no torch or trust."""
+"""This module lists a run's networks from their description in ``meta.json``, without torch or trust."""
 
 import re
 from collections.abc import Iterator
 
-HEADER = ("Network", "Layer", "Inputs", "Outputs", "Followed by", "Weights")
 _MODULE = re.compile(r"( *)\((\w+)\): (\w+)\((.*)")
 _SIZES = re.compile(r"in_features=(\d{1,9}), out_features=(\d{1,9})")
 _ROLES = {"policy_net": "actor", "action_net": "actor", "value_net": "critic", "log_std": "actor's spread"}
 
 
 def layers(description: str) -> list[list[str]]:
-    """A row for each linear layer, but for those of target networks."""
+    """Return a row for each linear layer, but for those of target networks."""
     networks: dict[str, list[list[str]]] = {}
     for network, kind, arguments in _leaves(description):
         rows = networks.setdefault(network, [])
@@ -23,7 +22,7 @@ def layers(description: str) -> list[list[str]]:
 
 
 def _leaves(description: str) -> Iterator[tuple[str, str, str]]:
-    """The network, class and arguments of each module that holds no others."""
+    """Yield the network, class and arguments of each module that holds no others."""
     path: list[str] = []
     for indent, name, kind, arguments in _MODULE.findall(description):
         path[max(len(indent) // 2 - 1, 0) :] = [name]

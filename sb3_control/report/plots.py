@@ -1,4 +1,4 @@
-"""Learning curves of the groups of one task."""
+"""This module draws the learning curves of the groups of one task."""
 
 import io
 import warnings
@@ -49,7 +49,7 @@ def _draw(axes: Axes, x: Array, scores: Array, middle: Middle, colour: str) -> L
 
 def _set_scale(axes: Axes, scale: str, whole: bool) -> None:
     axes.set_xscale(scale)
-    if scale == "log":  # its own labels are formulas, and those are off so that users' names stay text
+    if scale == "log":  # Its own labels are formulas, and those are off so that users' names stay text.
         axes.xaxis.set_major_formatter(LogFormatter())
         axes.xaxis.set_minor_formatter(LogFormatter())
     elif whole:
@@ -69,10 +69,10 @@ def _mark_evaluations(panels: list[Axes], group: Group, colour: str) -> None:
 
 
 def curves(groups: list[Group], middle: Middle = np.nanmean, scale: str = "linear") -> bytes:
-    """A PNG of the first groups: the ``middle`` of the seeds and their range, where all have data."""
+    """Return a PNG of the first groups: the ``middle`` of the seeds and their range, where all have data."""
     shown = groups[:MOST_CURVES]
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # glyphs that the font lacks
+        warnings.simplefilter("ignore")  # The font may lack some glyphs.
         figure = Figure(figsize=(11, 4.2 + 0.22 * len(shown)), dpi=120, layout="constrained")
         panels = figure.subplots(1, 2, sharey=True)
         for axes, arrange, unit in zip(

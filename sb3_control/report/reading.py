@@ -1,4 +1,4 @@
-"""What can be read of a run, in whatever state it is."""
+"""This module reads what it can of a run, in whatever state that is."""
 
 import contextlib
 import os
@@ -26,7 +26,7 @@ def read(path: Path, name: str) -> Record:
     record = Record(name, network=str(run.meta.get("network", "")), faults=list(run.faults.values()))
     _read_scores(record, run)
     config = _read_config(record, run)
-    with contextlib.suppress(UserError):  # a plot can do without them
+    with contextlib.suppress(UserError):  # A plot can do without them.
         record.evaluations = run.evaluations()
     summary = shareable_summary(run.summary, config)
     record.path, record.findings = path, findings_in(summary) if "findings" in summary else None
@@ -61,7 +61,7 @@ def _read_config(record: Record, run: Run) -> Tree:
     except UserError as error:
         record.faults.append(str(error))
         return {}
-    record.config = _DEFAULTS | flatten(shareable(config))  # an older run lacks the newer options
+    record.config = _DEFAULTS | flatten(shareable(config))  # An older run lacks the newer options.
     record.task, record.source = task_of(config, run.meta), str(config.get("init_from"))
     record.easier = easier_episodes(config, info, len(record.scores))
     return config
@@ -85,7 +85,7 @@ def _labels(run: Run, config: Tree) -> tuple[str, str, str, str]:
 
 
 def _milestones(record: Record, summary: Tree) -> tuple[Episode | None, Episode | None]:
-    """The first episode at the threshold, and the solving one."""
+    """Return the first episode at the threshold, and the solving one."""
     rows, threshold, window = record.scores, record.threshold, record.config.get("env.solve_window")
     if summary or threshold is None or not isinstance(window, int):
         by_number = {row.episode: row for row in rows}

@@ -1,4 +1,4 @@
-"""One run in a comparison."""
+"""A record stands for one run in a comparison."""
 
 import json
 import math
@@ -6,43 +6,39 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from ..config.schema import DEFAULT_EPISODES
+from ..config.roles import Role
+from ..config.schema import DEFAULT_EPISODES, option_keys
 from ..config.tree import Tree, within
 from ..runs.findings import Finding
-from ..runs.score_file import LARGEST
+from ..runs.table_file import LARGEST
 from ..scoring import Episode
 
 FINAL_EPISODES = 10
-"""The most episodes in a final score, which is the mean of a run's last tenth."""
-_INCIDENTAL = (
-    *("seed", "resume", "trust", "console", "tensorboard", "checkpoint", "wandb", "threads", "device"),
-    *("recipe", "env.headless", "env.timeout", "env.max_restarts", "env.port", "env.protocol"),
-    *("note", "eval"),
-)
+"""This is the most episodes in a final score, which is the mean of a run's last tenth."""
 
 
 @dataclass
 class Record:
-    """What could be read of one run."""
+    """This is what could be read of one run."""
 
     name: str
     status: str = "unreadable"
     note: str = ""
     config: Tree = field(default_factory=dict)
-    """By dotted key, and without secrets or the user's paths."""
+    """This goes by dotted key, and has no secrets or paths of the user's."""
     task: str = ""
-    """Equal for runs whose scores measure the same thing."""
+    """This is equal for runs whose scores measure the same thing."""
     easier: int = 0
-    """How many of its first episodes were of a curriculum's easier stages."""
+    """So many of its first episodes were of a curriculum's easier stages."""
     non_finite: str = ""
-    """A sentence on the lives that had a non-finite value, if any had."""
+    """This is a sentence on the lives that had a non-finite value, if any had."""
     left_out: str = ""
-    """Why it does not go into its group's figures."""
+    """This says why it does not go into its group's figures."""
     labels: tuple[str, str, str, str] = ("?", "?", "?", "?")
-    """Task, algorithm, backend and features."""
+    """These are its task, algorithm, backend and features."""
     scores: list[Episode] = field(default_factory=list)
     steps_taken: float = 0
-    """Also those after its last episode."""
+    """This includes the steps after its last episode."""
     network: str = ""
     first: Episode | None = None
     solved: Episode | None = None
@@ -50,13 +46,13 @@ class Record:
     path: Path | None = None
     evaluations: list[dict[str, float]] = field(default_factory=list)
     findings: list[Finding] | None = None
-    """None if the run was not diagnosed."""
+    """This is None if the run was not diagnosed."""
     source: str = ""
-    """The run that ``init_from`` named, in full. It is never shown."""
+    """This is the run that ``init_from`` named, in full. It is never shown."""
 
     @property
     def remark(self) -> str:
-        """The user's own ``note=``."""
+        """This is the user's own ``note=``."""
         return str(self.config.get("note") or "")
 
     @property
@@ -76,7 +72,7 @@ class Record:
 
     @property
     def budget(self) -> tuple[float, float]:
-        """In episodes and in env steps."""
+        """This is its budget in episodes and in env steps."""
         episodes, steps = self.config.get("episodes"), self.config.get("max_env_steps")
         episodes = episodes or (None if steps else DEFAULT_EPISODES)
         return _limit(episodes), _limit(steps)
@@ -90,7 +86,9 @@ class Record:
 
     @property
     def settings(self) -> dict[str, str]:
-        ignored = (*_INCIDENTAL, "env.executable") if self.config.get("env.id") else _INCIDENTAL
+        ignored = option_keys(Role.INCIDENTAL)
+        if self.config.get("env.id"):
+            ignored += ("env.executable",)
         return {key: show(value) for key, value in self.config.items() if not within(key, ignored)}
 
 
@@ -99,6 +97,6 @@ def _limit(value: object) -> float:
 
 
 def show(value: object) -> str:
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:  # 10 and 10.0 are one setting
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:  # 10 and 10.0 are one setting.
         value = int(value)
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)

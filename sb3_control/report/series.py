@@ -1,4 +1,4 @@
-"""The lines of a plot, whichever library draws them."""
+"""A series is one line of a plot, whichever library draws it."""
 
 from typing import Literal, NamedTuple
 
@@ -14,9 +14,9 @@ class Series(NamedTuple):
     kind: Kind
     label: str
     places: Array
-    """For each point: its episode, env steps and seconds."""
+    """Each point has its episode, env steps and seconds."""
     values: Array
-    """For each point: its value, and the two ends of its band."""
+    """Each point has its value, and the two ends of its band."""
 
     def thinned(self, most: int) -> "Series":
         kept = np.unique(
@@ -26,7 +26,7 @@ class Series(NamedTuple):
 
 
 def series_of(records: list[Record]) -> list[Series]:
-    """Of one run, or of seeds. Their mean ends with the shortest, and the others go on alone."""
+    """Return the lines of one run or its seeds. Their mean ends with the shortest, and others go on alone."""
     records = [record for record in records if record.scores]
     if not records:
         return []

@@ -1,4 +1,4 @@
-"""The middle of a few seeds' scores, and how sure it is."""
+"""This module estimates the middle of a few seeds' scores, and how sure that is."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ Interval = tuple[float, float] | tuple[None, None]
 
 
 def central(values: Sequence[float]) -> float:
-    """The interquartile mean, which is the mean for fewer than four values."""
+    """Return the interquartile mean, which is the mean for fewer than four values."""
     from scipy import stats
 
     return float(stats.trim_mean(values, TRIMMED))
@@ -21,7 +21,7 @@ def distance(values: Sequence[float], others: Sequence[float]) -> float:
 
 
 def interval(values: Sequence[float], others: Sequence[float] | None = None) -> Interval:
-    """Yuen's 95% interval of ``central``, or of its ``distance``. One seed gives none.
+    """Return Yuen's 95% interval of ``central``, or of its ``distance``. One seed gives none.
 
     It rests on Student's t, and so holds with few seeds, where a bootstrap is far too narrow.
     """
@@ -41,7 +41,7 @@ def interval(values: Sequence[float], others: Sequence[float] | None = None) -> 
 
 
 def _squared_error(values: Sequence[float]) -> tuple[float, int]:
-    """Of ``central``, with its degrees of freedom."""
+    """Return the squared standard error of ``central``, and its degrees of freedom."""
     ordered, cut = np.sort(values), int(TRIMMED * len(values))
     kept = len(values) - 2 * cut
     winsorized = np.clip(ordered, ordered[cut], ordered[-1 - cut])

@@ -1,7 +1,5 @@
-"""The comparison as rows, and those as CSV, Markdown and terminal text. Users' text stays text in each."""
+"""This module writes a comparison as CSV, Markdown and terminal text. Users' text stays text in each."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 
@@ -11,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..config.tree import Tree
-from ..runs.score_file import digits
+from ..runs.table_file import as_text, digits
 from .groups import Group
 from .record import Record
 from .statistics import central, distance, interval
@@ -38,7 +36,7 @@ _WORDY = (SETTINGS, HEADER.index("Findings"), HEADER.index("Note"))
 
 
 def figures(group: Group) -> Tree:
-    """A row of the CSV file."""
+    """Return a row of the CSV file."""
     row: Tree = {"number": group.number}
     row |= zip(("task", "algo", "backend", "features"), group.labels, strict=True)
     row |= {"settings": group.settings, "runs": len(group.records), "statuses": _statuses(group)}
@@ -70,7 +68,7 @@ def _against(row: Tree) -> str:
 
 
 def readable(row: Tree) -> list[str]:
-    """The cells under ``HEADER``."""
+    """Return the cells under ``HEADER``."""
     reached = []
     for name in ("threshold", "solved"):
         count, episodes, seconds = (row[f"{what}_to_{name}"] for what in ("runs", "episodes", "seconds"))
@@ -79,7 +77,8 @@ def readable(row: Tree) -> list[str]:
     score = "-" if row["final_score"] is None else f"{row['final_score']:.2f}"
     if row["final_low"] is not None:
         score += f" ({row['final_low']:.2f} to {row['final_high']:.2f})"
-    score += " so far" * row["provisional"]
+    if row["provisional"]:
+        score += " so far"
     texts = [row[key] for key in ("task", "algo", "backend", "features", "settings", "statuses")]
     words = [printable(row.get(key, "")) for key in ("findings", "note")]
     return [str(row["number"]), *map(printable, texts), *reached, score, _against(row), *words]
@@ -114,21 +113,18 @@ def printable(text: str) -> str:
 
 def as_csv(rows: Sequence[Tree]) -> str:
     """A leading apostrophe keeps a spreadsheet from reading a name as a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(rows[0])
-    writer.writerows(map(_in_a_spreadsheet, row.values()) for row in rows)
-    return text.getvalue()
+    return as_text([rows[0], *(map(_in_a_spreadsheet, row.values()) for row in rows)])
 
 
 def _in_a_spreadsheet(cell: object) -> object:
     if isinstance(cell, str):
-        return "'" * bool(re.match(r"\s*[=+\-@]", printable(cell))) + printable(cell)
+        text = printable(cell)
+        return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text
     return digits(cell) if isinstance(cell, float) else cell
 
 
 def escaped(text: str) -> str:
-    """For Markdown."""
+    """Escape text for Markdown."""
     text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"([\\`*\[\]|$~]|(?<!\w)_|_(?!\w)|:(?=//))", r"\\\1", text)
 
@@ -138,14 +134,17 @@ def as_markdown(rows: Rows, header: Sequence[str] = HEADER) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def filled_columns(rows: Rows) -> list[int]:
+    return [index for index, column in enumerate(zip(*rows, strict=True)) if any(column)]
+
+
 def print_table(rows: Rows) -> None:
     """Labels that all rows share go above the table, and words that do not fit go below it."""
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 240
     shared = [index for index in range(1, SETTINGS + 1) if len({row[index] for row in rows}) == 1]
-    filled = [index for index, column in enumerate(zip(*rows, strict=True)) if any(column)]
-    shown = [index for index in filled if index not in shared]
+    shown = [index for index in filled_columns(rows) if index not in shared]
     width = sum(3 + max(len(row[index]) for row in (HEADER, *rows)) for index in shown)
     below = [index for index in shown if index in _WORDY and width > console.width]
     shown = [index for index in shown if index not in below]

@@ -1,4 +1,4 @@
-"""What a run's scores are scores of."""
+"""This module tells which task a run's scores belong to."""
 
 import contextlib
 
@@ -13,7 +13,7 @@ _OF_AN_UNKNOWN_PLAYER = {"executable", "editor", "group_reward", "side_channels"
 
 
 def task_of(config: Tree, meta: Tree) -> str:
-    """Equal for two runs of the same task. Their number of agents, and how they learn, may differ."""
+    """Return text that is equal for two runs of one task, whatever their agents and their learning."""
     try:
         env = validate(Env, config.get("env", {}))
     except UserError:
@@ -29,7 +29,7 @@ def task_of(config: Tree, meta: Tree) -> str:
 
 
 def easier_episodes(config: Tree, info: list[dict[str, float]], episodes: int) -> int:
-    """How many of a run's first episodes were of a curriculum's easier stages."""
+    """Return how many of a run's first episodes were of a curriculum's easier stages."""
     with contextlib.suppress(UserError):
         last = len(validate(Env, config.get("env", {})).stages)
         own = (int(row["episode"]) - 1 for row in info if row.get("curriculum/stage") == last)

@@ -1,27 +1,27 @@
-"""From directories of runs to the files of a comparison."""
+"""This module turns directories of runs into the files of a comparison."""
 
 import os
 from collections.abc import Sequence
-from itertools import groupby, takewhile
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from .. import outputs
 from ..config.secrets import without_home
+from ..config.tree import Tree
 from ..errors import UserError
 from ..runs.directory import find_runs
-from . import groups, markdown, reading, tables
-from .account import Showcase, account
-from .blocks import Chart, Picture
-from .notebook import notebook, plot_names
+from . import groups, many_groups, one_group, reading, tables
 from .record import Record
+from .render import render
 
 _MARKS = {
     "report.html": b"<title>sb3_control report",
-    "report.md": markdown.TITLE.encode(),
+    "report.md": b"# sb3_control report",
     "table.csv": b"final_score,final_low",
     "table.md": b"| To threshold | To solved |",
 }
-"""What each file has if it is ours."""
+"""Each file has these bytes if it is ours."""
 
 
 def read_runs(roots: Sequence[Path]) -> list[Record]:
@@ -49,29 +49,45 @@ def check_out(out: Path) -> None:
         outputs.check(out / name, mark)
 
 
-def write_report(found: list[groups.Group], out: Path, showcase: Showcase | None = None) -> tables.Rows:
-    """Write the tables, plots and reports into ``out``. Return the table's rows."""
-    from . import page, plots
+@dataclass(frozen=True)
+class Comparison:
+    """This describes a report that has been written."""
 
+    path: Path
+    """This directory holds its files."""
+    rows: list[Tree]
+    """These are the rows of ``table.csv``, one for each group of runs."""
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        return tables.as_markdown([tables.readable(row) for row in self.rows]) + "\n".join(self.notes)
+
+
+def write_report(found: list[groups.Group], out: Path, played: one_group.Played | None = None) -> Comparison:
+    """Write the tables, plots and reports into ``out``."""
     check_out(out)
     figures = [tables.figures(group) for group in found]
     rows = [tables.readable(row) for row in figures]
-    drawn = groupby((group for group in found if group.finals), lambda group: group.labels[0])
-    curves = {task: plots.curves(list(members)) for task, members in drawn}
-    blocks = list(
-        notebook(found, rows, curves) if len(found) > 1 else account(found[0], showcase or Showcase())
-    )
-    stills = (block.still if isinstance(block, Chart) else block for block in blocks)
-    pictures = {name: curves[task] for task, name in plot_names(curves).items()}
-    pictures |= {still.file: still.content for still in stills if isinstance(still, Picture)}
-    for name, content in pictures.items():
+    template, values = "many_groups", many_groups.contents(found)
+    pictures = values["pictures"]
+    if len(found) == 1:
+        template, values = "one_group", one_group.contents(found[0], played or one_group.Played())
+    for name, content in (pictures | values["pictures"]).items():
         outputs.write(out / name, content, outputs.ANY)
     texts = {
         "table.csv": tables.as_csv(figures),
         "table.md": tables.as_markdown(rows),
-        "report.md": markdown.markdown(blocks),
-        "report.html": page.html(blocks),
+        "report.md": render(template, "markdown", rows=rows, **values),
+        "report.html": render(template, "html", rows=rows, **values),
     }
     for name, text in texts.items():
         outputs.write(out / name, text, _MARKS[name])
-    return rows
+    return Comparison(out, figures, _notes([record for group in found for record in group.records], out))
+
+
+def _notes(records: list[Record], out: Path) -> list[str]:
+    return [
+        *(f"Warning: {fault}" for record in records for fault in record.faults),
+        *(f"Left out: {record.name}, since {record.left_out}." for record in records if record.left_out),
+        f"{len(records)} run(s). Wrote {out / 'report.html'}, report.md, table.csv, table.md and the plots.",
+    ]

@@ -1,1 +1,1 @@
-"""The only code that knows a run directory: reading it, writing it, and its state files."""
+"""Only this package knows a run directory. It reads and writes its files."""

@@ -1,4 +1,4 @@
-"""One checkpoint: a folder with a state and a replay buffer, which may hold the user's files too."""
+"""A checkpoint is a folder with a state and a replay buffer. It may hold the user's files too."""
 
 import contextlib
 import logging
@@ -34,7 +34,7 @@ def write(folder: Path, snapshot: Snapshot) -> None:
 
 
 def read(folder: Path, has_fallback: bool) -> Snapshot | None:
-    """None if it is torn. A state without its buffer will do where there is no other."""
+    """Return None if it is torn. A state without its buffer will do where there is no other."""
     try:
         state = migrate.checkpoint(load_state(folder / STATE))
     except files.Damaged as error:

@@ -1,4 +1,4 @@
-"""What is in a run directory, and how it is read."""
+"""This module says what is in a run directory, and how it is read."""
 
 import contextlib
 import logging
@@ -31,7 +31,7 @@ LOG, PLAYER_LOG, CURVE, VIDEO, LOCK = "train.log", "player.log", "curve.png", "b
 CHECKPOINTS, TENSORBOARD, STATE, REPLAY = "checkpoints", "tensorboard", "state.pt", "replay.npz"
 INFO, METRICS, EVALUATIONS = "info.jsonl", "metrics.csv", "evaluations.csv"
 WAITING = "scores.waiting.csv"
-"""The rows that came while another program held ``scores.csv``."""
+"""These are the rows that came while another program held ``scores.csv``."""
 _OURS = (CONFIG, SUMMARY, SCORES, META, CHECKPOINTS, LOG, CURVE, VIDEO, WAITING, INFO, METRICS, EVALUATIONS)
 _IN_EVERY_CONFIG = (
     *("features", "algo._target_", "env.solve_score", "net.activation", "optim.schedule.kind"),
@@ -50,7 +50,7 @@ class Snapshot(NamedTuple):
 
 
 def find_runs(root: Path) -> Iterator[Path]:
-    """Also the folders that cannot be listed, since they may be runs."""
+    """Yield the runs below ``root``, and also the folders that cannot be listed, since they may be runs."""
     shut: list[OSError] = []
     for folder, folders, names in os.walk(root, onerror=shut.append):
         folders.sort()
@@ -63,7 +63,7 @@ def find_runs(root: Path) -> Iterator[Path]:
 
 
 def in_the_way(path: Path) -> list[str]:
-    """What a new run in ``path`` would overwrite. The files of a run that never began do not count."""
+    """Return what a new run in ``path`` would overwrite. The files of a run that never began do not count."""
     names = [name for name in _OURS if os.path.lexists(path / name)]
     with contextlib.suppress(UserError):
         run = Run(path)
@@ -77,6 +77,14 @@ def holds_run(path: Path) -> bool:
     return bool(in_the_way(path))
 
 
+def configs_in(folder: Path) -> Iterator[Tree]:
+    """Yield the config of each run of a sweep or study, or that of the folder itself, by dotted key."""
+    for pattern in (CONFIG, f"*/{CONFIG}", f"trial-*/seed-*/{CONFIG}"):
+        for path in sorted(folder.glob(pattern)):
+            with contextlib.suppress(UserError):
+                yield flatten(Run(path.parent).config())
+
+
 def check_output(path: Path) -> None:
     """Refuse a name that a run has, or may yet need."""
     is_beside = path.name in _OURS and path.name != VIDEO and os.path.lexists(path.with_name(CHECKPOINTS))
@@ -85,7 +93,7 @@ def check_output(path: Path) -> None:
 
 
 class Run:
-    """A run directory, for reading. Nothing in it is trusted to be code."""
+    """This is a run directory, for reading. Nothing in it is trusted to be code."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
@@ -99,8 +107,9 @@ class Run:
             below = next(find_runs(self.path), None)
             raise UserError(f"{self.path} is not a run directory." + (f" {below} is one." if below else ""))
         self.faults: dict[str, str] = {}
-        """Why ``summary.json`` or ``meta.json`` cannot be read, and so counts as empty."""
-        self.summary, self.meta = self._json(SUMMARY), self._json(META)
+        """This says why ``summary.json`` or ``meta.json`` cannot be read, and so counts as empty."""
+        self.summary = self._json(SUMMARY)
+        self.meta = self._json(META)
         version = self.summary.get("format_version", self.meta.get("format_version", FORMAT_VERSION))
         if version != FORMAT_VERSION:
             raise UserError(
@@ -118,7 +127,7 @@ class Run:
         return os.path.lexists(self.path / name)
 
     def config(self) -> Tree:
-        """The resolved config as plain data: ``${...}`` stays text."""
+        """Return the resolved config as plain data: ``${...}`` stays text."""
         return migrate.config(self._stored_config())
 
     def _stored_config(self) -> Tree:
@@ -130,8 +139,8 @@ class Run:
     def checked_config(self) -> Config:
         values = self.config()
         present = flatten(values)
-        for key in (key for key in _IN_EVERY_CONFIG if key not in present):
-            raise files.Damaged(f"{self.path / CONFIG} is incomplete: it lacks {key}.")
+        if missing := [key for key in _IN_EVERY_CONFIG if key not in present]:
+            raise files.Damaged(f"{self.path / CONFIG} is incomplete: it lacks {missing[0]}.")
         try:
             return parse(values)
         except UserError as error:
@@ -146,19 +155,19 @@ class Run:
         return rows
 
     def info(self) -> list[dict[str, float]]:
-        """The numbers in the task's ``info``, for each episode that had any."""
+        """Return the numbers in the task's ``info``, for each episode that had any."""
         return list(read_info(self.path / INFO))
 
     def metrics(self) -> list[dict[str, float]]:
-        """Losses and the figures of the diagnosis, for the episodes at which they were taken."""
+        """Return losses and the figures of the diagnosis, for the episodes at which they were taken."""
         return read_table(self.path / METRICS)
 
     def evaluations(self) -> list[dict[str, float]]:
-        """Those of ``eval.every``."""
+        """Return the evaluations of ``eval.every``."""
         return read_table(self.path / EVALUATIONS)
 
     def has_results(self) -> bool:
-        """Whether training it from the start would overwrite weights or scores."""
+        """Return whether training it from the start would overwrite weights or scores."""
         try:
             policies = any(self._has(f"{CHECKPOINTS}/{which}.pt") for which in ("best", "last"))
             return bool(policies or self.checkpoints() or self.summary.get("episodes") or self.scores())
@@ -175,19 +184,41 @@ class Run:
         raise UserError(f"{self.path} has no saved {which} policy.")
 
     def policy(self, which: str) -> Tree:
+        """Return the policy ``best``, ``last``, or that of a kept checkpoint ``step-N``."""
+        if which.startswith("step-"):
+            return self._checkpoint_policy(int(which.removeprefix("step-")))
         path = self.policy_path(which)
         policy = load_state(path)
         if not isinstance(policy.get("weights"), dict):
             raise files.Damaged(f"{path} is not a policy of sb3_control.")
-        return policy
+        return migrate.policy(policy)
+
+    def _checkpoint_policy(self, env_steps: int) -> Tree:
+        """A checkpoint holds all that a policy has learnt. The spaces are those of the last policy."""
+        folder, kept = self.checkpoint_folder(env_steps), self.checkpoints()
+        if folder not in kept:
+            names = ", ".join(["best", "last", *(path.name for path in kept[:20])])
+            raise UserError(f"{self.path} has not kept {folder.name}. It has: {names}.")
+        try:
+            model = migrate.checkpoint(load_state(folder / STATE))["model"]
+            learnt = {key: model[key] for key in ("normalizer", "wrappers", "task")}
+            learnt |= {"weights": model["parameters"]["policy"], "env_steps": env_steps}
+        except (LookupError, TypeError):
+            raise files.Damaged(f"{folder / STATE} is not a checkpoint of sb3_control.") from None
+        return self.policy("last") | learnt
+
+    def checkpoint_folder(self, env_steps: int) -> Path:
+        return self.path / CHECKPOINTS / f"step-{env_steps:012d}"
 
     def best_model_files(self) -> list[Path]:
-        """The files that make a directory in which ``enjoy`` finds the best policy; none if there is none."""
+        """Return the files that make a directory in which ``enjoy`` finds the best policy; none if there is
+        none.
+        """
         best = self.path / CHECKPOINTS / "best.pt"
         return [best, self.path / CONFIG, self.path / SUMMARY] if best.is_file() else []
 
     def checkpoints(self) -> list[Path]:
-        """Newest first."""
+        """Return the folders of the checkpoints, the newest first."""
         named = (self.path / CHECKPOINTS).glob("step-*")
         ours = (path for path in named if re.fullmatch(r"step-\d{12}", path.name))
         whole_or_torn = (path for path in ours if any(os.path.lexists(path / n) for n in (STATE, REPLAY)))

@@ -1,4 +1,4 @@
-"""The ``findings`` of ``summary.json``."""
+"""This module reads the ``findings`` of ``summary.json``."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from ..config.tree import Tree
 
 
 class Finding(NamedTuple):
-    """Something that is wrong with a run: the evidence, and then what to change."""
+    """This is something that is wrong with a run: the evidence, and then what to change."""
 
     code: str
     episode: int

@@ -1,4 +1,4 @@
-"""``info.jsonl``: a line of JSON for each episode in which the task's ``info`` had numbers."""
+"""``info.jsonl`` has a line of JSON for each episode in which the task's ``info`` had numbers."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ MAX_BYTES = 2**30
 
 
 def read_info(path: Path) -> Iterator[dict[str, float]]:
-    """Without a line that a kill cut short."""
+    """Yield the rows, but for one that a kill cut short."""
     if path.exists():
         yield from _rows(files.read_bytes(path, MAX_BYTES))
 

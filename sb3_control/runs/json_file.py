@@ -1,24 +1,35 @@
-"""``summary.json`` and ``meta.json``."""
+"""This module reads ``summary.json`` and ``meta.json``."""
 
 import json
 from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ..config.tree import Tree
 from ..config.yaml_file import MAX_BYTES, MAX_DEPTH
 from ..files import Damaged, read_bytes
 
-_KINDS: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("status", "wandb_id"), str),
-    **dict.fromkeys(("episodes", "env_steps", "wall_seconds"), (int, float)),
-    **dict.fromkeys(
-        ("solved_episode", "first_episode_at_threshold", "window_mean"), (int, float, type(None))
-    ),
-    **dict.fromkeys(("wandb_step", "wandb_episode"), int),
-    **dict.fromkeys(("wandb_unsent", "findings"), list),
-    "variables": dict,
-    **dict.fromkeys(("non_finite_lives", "non_finite_values"), int),
-}
-"""Of the entries that we compute with."""
+
+class _Entries(BaseModel):
+    """We compute with these entries. A file may lack any of them, and may have others."""
+
+    model_config = ConfigDict(strict=True)
+
+    status: str = ""
+    episodes: float = 0
+    env_steps: float = 0
+    wall_seconds: float = 0
+    solved_episode: float | None = None
+    first_episode_at_threshold: float | None = None
+    window_mean: float | None = None
+    non_finite_lives: int = 0
+    non_finite_values: int = 0
+    findings: list[object] = []
+    variables: Tree = {}
+    wandb_id: str = ""
+    wandb_step: int = 0
+    wandb_episode: int = 0
+    wandb_unsent: list[object] = []
 
 
 def read_json(path: Path) -> Tree:
@@ -33,9 +44,11 @@ def read_json(path: Path) -> Tree:
         raise Damaged(f"{path} holds no named values.")
     if _depth(values) > MAX_DEPTH:
         raise too_deep
-    for key, kind in _KINDS.items():
-        if key in values and not isinstance(values[key], kind):
-            raise Damaged(f"{path} has {values[key]!r:.40} for {key}.")
+    try:
+        _Entries.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise Damaged(f"{path} has {problem['input']!r:.40} for {problem['loc'][0]}.") from None
     return values
 
 

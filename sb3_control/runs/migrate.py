@@ -1,19 +1,40 @@
-"""What release 0.1 wrote, as today's code reads it. A run goes on as it began."""
+"""This module opens what earlier releases wrote. No other code needs to know how their files differ.
+
+A run, sweep or study goes on as it began, with the defaults of its own time.
+"""
 
 import math
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from itertools import chain
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
+from hydra.utils import get_class
 
-from ..config.tree import Tree, flatten, merged
+from ..config.composition import compose, to_tree
+from ..config.overrides import key_of
+from ..config.schema import Config
+from ..config.tree import Tree, defaults, flatten, merged, within
 from ..scoring.sampler import NEXT_EPISODE, THIS_EPISODE, LifeSampler
-from ..wrappers import TASKS
+from ..wrappers import TASKS, AgentSpec, SceneError
 
+_CHANGED_DEFAULTS = ("env.group_reward", "eval.seed")
+_MODEL_PARTS: Tree = {"own": None, "lives": None, "wrappers": [], "task": None, "attributes_of_code": {}}
+_SCORE_PARTS: Tree = {"curriculum": [], "infos": None, "evaluator": None, "vitals": None}
+_RENAMED_CLASSES = {
+    "networks._Options": "sb3_control.agents.networks.NetOptions",
+    "normalize.ApartNormalizer": "sb3_control.agents.normalize.Normalizer",
+    "normalize._Moments": "sb3_control.agents.normalize.CompiledMeanStd",
+    "rollouts.DirectGaussian": "stable_baselines3.common.policies.ActorCriticPolicy",
+}
+"""SB3's zips and normaliser files pickle the paths of our classes within ``agents``."""
 EVALUATION_SEED = 1_000_003
 
 
 def config(values: Tree) -> Tree:
-    """Every later config has ``eval.seed``."""
+    """A config without ``eval.seed`` is from a time when some defaults were others."""
     old = flatten(values)
     if "eval.seed" in old or "env.id" not in old:
         return values
@@ -36,16 +57,88 @@ def _life_limit(old: Tree) -> Tree:
         return {"env.max_episode_steps": min(steps, TASKS[env_id].life_steps)}
     if spec := gymnasium.registry.get(env_id):
         return {"env.max_episode_steps": min(steps, spec.max_episode_steps or steps)}
-    return {"env.kwargs.max_episode_steps": None}  # which keeps the task's own limit, whatever it is
+    return {"env.kwargs.max_episode_steps": None}  # This keeps the task's own limit, whatever it is.
+
+
+def as_begun(
+    values: Tree, overrides: Sequence[str], configs: Iterator[Tree], also: tuple[str, ...] = ()
+) -> Tree:
+    """Return the composed ``values`` for more work beside the runs that have these ``configs``.
+
+    :param also: further options that its runs settle, unless they are given
+    """
+    ours, usual = flatten(values), flatten(defaults(Config))
+    earlier = (saved for saved in configs if saved.get("env.id") == ours["env.id"])
+    first = next(earlier, None)
+    if first is None:
+        return values
+    left_open = [key for key in (*_CHANGED_DEFAULTS, *also) if ours[key] == usual[key]]
+    changes = {key: first.get(key, usual[key]) for key in left_open}
+    group, _, algo = str(ours.get("recipe")).partition("/")
+    if group == "general" and any(saved.get("recipe") is None for saved in chain([first], earlier)):
+        changes |= _without_recipe(ours, algo)
+    typed = tuple(set(map(key_of, overrides)) - {"algo", "env"})
+    return merged(values, {key: value for key, value in changes.items() if not within(key, typed)})
+
+
+def _without_recipe(ours: Tree, algo: str) -> Tree:
+    """Return what undoes a general recipe, for work that began before there were any."""
+    with_recipe, without = (
+        flatten(to_tree(compose("config", [f"algo={algo}", "env=gym", f"experiment={experiment}"])))
+        for experiment in ("tuned", "none")
+    )
+    of_recipe = [key for key, value in with_recipe.items() if without[key] != value == ours.get(key, ...)]
+    return {key: without[key] for key in of_recipe}
+
+
+def restore_pickled_names() -> None:
+    """Let pickle find our renamed classes. ``sb3_control.agents`` calls this when it is imported."""
+    for old, new in _RENAMED_CLASSES.items():
+        module, _, name = old.partition(".")
+        setattr(import_module(f"sb3_control.agents.{module}"), name, get_class(new))
+
+
+def policy(saved: Tree) -> Tree:
+    """A policy that does not say otherwise has plain vectors, two layers of 64 units, and no wrappers."""
+    saved = {"net_arch": [64, 64], "wrappers": [], "task": None, "env_steps": 0} | saved
+    if "layout" not in saved:
+        try:
+            observed = Box(-np.inf, np.inf, (saved["observation_size"],), np.float32)
+            saved["layout"] = AgentSpec(observed, Box(saved["action_low"], saved["action_high"])).get_state()
+        except (KeyError, TypeError, ValueError, SceneError):
+            saved["layout"] = {}  # Loading the policy reports this.
+    return saved
 
 
 def checkpoint(state: Tree) -> Tree:
-    """Its scoreboard held each agent's whole backlog of lives, as ``waiting``."""
-    scores = state.get("scores")
-    if not (isinstance(scores, dict) and "waiting" in scores.get("board", ())):
+    """Fill in the parts that a checkpoint may lack."""
+    model, scores = state.get("model"), state.get("scores")
+    if not (isinstance(model, dict) and isinstance(scores, dict)):
         return state
+    model = _MODEL_PARTS | model
+    _complete_gym_state(model.get("scene"), is_wrapped=bool(model["wrappers"]))
+    scores = _SCORE_PARTS | scores
+    if "waiting" in scores.get("board", ()):
+        scores = _without_backlog(scores)
+    pacer = [*state.get("pacer", ()), 0][:3]
+    return {"callbacks": {}, "wandb_id": None} | state | {"model": model, "scores": scores, "pacer": pacer}
+
+
+def _complete_gym_state(scene: Tree | None, is_wrapped: bool) -> None:
+    while isinstance(scene, dict) and "scene" in scene:
+        scene = scene["scene"]
+    if isinstance(scene, dict) and "seeds" in scene:
+        # Wrappers may have learnt since, and then show the same steps differently.
+        is_comparable = "obs" in scene and not is_wrapped
+        scene.setdefault("outcomes", list(scene["obs"]) if is_comparable else [[]] * len(scene["seeds"]))
+        scene.setdefault("dice", [False, True])
+        scene.setdefault("own", [None])
+
+
+def _without_backlog(scores: Tree) -> Tree:
+    """This scoreboard held each agent's whole backlog of lives, as ``waiting``."""
     board = scores["board"]
-    tallies = scores.get("infos", {}).get("episodes", {})
+    tallies = (scores["infos"] or {}).get("episodes", {})
     info = {
         episode: {name: total / count for name, (total, count) in tally.items()}
         for episode, tally in tallies.items()
@@ -56,7 +149,7 @@ def checkpoint(state: Tree) -> Tree:
         "info": {episode: figures for episode, figures in info.items() if episode <= len(episodes)},
         "lives": _lives(board, info.get(len(episodes) + 1, {})),
     }
-    return state | {"scores": scores | {"board": board, "best": _best(scores["best"], episodes)}}
+    return scores | {"board": board, "best": _best(scores["best"], episodes)}
 
 
 def _lives(board: Tree, figures: Tree) -> Tree:

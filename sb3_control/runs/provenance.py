@@ -1,4 +1,4 @@
-"""Where a run came from."""
+"""This module says where a run came from."""
 
 import platform
 import subprocess
@@ -30,7 +30,7 @@ def provenance(arguments: Sequence[str] | None = None) -> Tree:
 
 
 def _commit() -> str | None:
-    """Of the checkout that holds this code, or else of the working directory; ``-dirty`` marks edits."""
+    """Return the commit of this code's checkout, or else of the working directory. ``-dirty`` marks edits."""
     checkout = Path(__file__).parents[2]
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:

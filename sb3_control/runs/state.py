@@ -1,4 +1,4 @@
-"""Tensors, arrays and plain values, in files that load without running code."""
+"""This module keeps tensors, arrays and plain values in files that load without running code."""
 
 import io
 import pickle
@@ -37,7 +37,7 @@ def save_state(path: Path, state: Tree) -> None:
             "get_state must give numbers, text, arrays, tensors, and lists and dicts of those."
         )
 
-    buffer = io.BytesIO()  # torch would report a full disk as a RuntimeError
+    buffer = io.BytesIO()  # Torch would report a full disk as a RuntimeError.
     torch.save(encode(state), buffer)
     with replacing(path) as partial:
         partial.write_bytes(buffer.getbuffer())
@@ -85,7 +85,7 @@ def check_archive(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
-            if unpacked > max(path.stat().st_size, 100 * 2**20):  # we compress nothing
+            if unpacked > max(path.stat().st_size, 100 * 2**20):  # We compress nothing.
                 raise Damaged(f"{path} would unpack to more than the limit of 100 MB.")
             intact = archive.testzip() is None
     except PermissionError as error:

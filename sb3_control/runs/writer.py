@@ -1,4 +1,4 @@
-"""Writes a run directory, so that a kill at any moment leaves one that opens."""
+"""This module writes a run directory, so that a kill at any moment leaves one that opens."""
 
 import contextlib
 import json
@@ -55,7 +55,7 @@ _FIRST_SUMMARY: Tree = {
 
 
 class RunWriter(Run):
-    """A run directory that this process alone may write, until ``close``.
+    """This is a run directory that this process alone may write, until ``close``.
 
     What it must overwrite and cannot make again, it first copies to ``checkpoints/superseded``.
     """
@@ -90,8 +90,10 @@ class RunWriter(Run):
         except BaseException:
             self.close()
             raise
-        self.log_path, self.player_log_path = path / LOG, path / PLAYER_LOG
-        self.curve_path, self.video_path = path / CURVE, path / VIDEO
+        self.log_path = path / LOG
+        self.player_log_path = path / PLAYER_LOG
+        self.curve_path = path / CURVE
+        self.video_path = path / VIDEO
         self.tensorboard_path = path / TENSORBOARD
 
     def _check_free(self) -> None:
@@ -104,8 +106,9 @@ class RunWriter(Run):
             raise UserError(f"{self.path} already holds a run's {names[0]}. Choose another directory.")
 
     def _create(self, config: Tree, meta: Tree) -> None:
-        self._check_free()  # again, now that nobody else can begin one
-        self.summary, self.meta = {**_FIRST_SUMMARY, "findings": []}, {}
+        self._check_free()  # Check again, now that nobody else can begin one.
+        self.summary = {**_FIRST_SUMMARY, "findings": []}
+        self.meta = {}
         self.update_summary(backend=meta.get("backend"), features=config.get("features"))
         self.update_meta(**meta)
         files.write_text(self.path / CONFIG, as_yaml(config))
@@ -116,7 +119,7 @@ class RunWriter(Run):
             there = self._stored_config()
             if there == config:
                 return
-            if as_yaml(there).encode() != (self.path / CONFIG).read_bytes():  # the user's comments
+            if as_yaml(there).encode() != (self.path / CONFIG).read_bytes():  # The user has added comments.
                 self._keep(self.path / CONFIG)
         self._write(CONFIG, partial(files.write_text, text=as_yaml(config)))
 
@@ -134,7 +137,7 @@ class RunWriter(Run):
         cut_info(self.path / INFO, len(rows), self._keep)
 
     def append_score(self, row: Episode) -> None:
-        self._scores.append(row)
+        self._scores.add(row)
 
     def append_info(self, episode: int, numbers: Mapping[str, float]) -> None:
         append_info(self.path / INFO, episode, numbers)
@@ -144,7 +147,10 @@ class RunWriter(Run):
         self._write(f"{CHECKPOINTS}/{which}.pt", partial(save_state, state=state))
 
     def keep_policies_unlike(self, env_steps: dict[str, int | None]) -> None:
-        """Before a checkpoint's policies take their place. ``env_steps`` says when each of those was made."""
+        """Copy the policies that a checkpoint's will replace.
+
+        ``env_steps`` says when each of those was made.
+        """
         for which, steps in env_steps.items():
             path = self.path / CHECKPOINTS / f"{which}.pt"
             with contextlib.suppress(files.Damaged):
@@ -179,7 +185,7 @@ class RunWriter(Run):
 
     def save_checkpoint(self, env_steps: int, snapshot: Snapshot, keep: int) -> None:
         """Older ones go only once the new one is whole."""
-        checkpoint_folder.write(self.path / CHECKPOINTS / f"step-{env_steps:012d}", snapshot)
+        checkpoint_folder.write(self.checkpoint_folder(env_steps), snapshot)
         for old in self.checkpoints()[keep:]:
             checkpoint_folder.remove(old)
 
@@ -189,7 +195,7 @@ class RunWriter(Run):
             checkpoint_folder.remove(checkpoint)
 
     def load_checkpoint(self) -> Snapshot | None:
-        """The newest intact checkpoint; None if the run never wrote one. Torn ones are set aside."""
+        """Return the newest intact checkpoint; None if the run never wrote one. Torn ones are set aside."""
         self.check_resumable()
         checkpoints = self.checkpoints()
         for index, folder in enumerate(checkpoints):
@@ -211,7 +217,11 @@ class RunWriter(Run):
         (self.path / LOCK).unlink(missing_ok=True)
 
     def close(self) -> None:
-        tables = [self._scores.close, self.metric_table.flush, self.evaluation_table.flush]
+        tables: list[Callable[[], object]] = [
+            self._scores.flush,
+            self.metric_table.flush,
+            self.evaluation_table.flush,
+        ]
         for write in [*tables, *self._postponed.values()]:
             try:
                 write()

@@ -1,4 +1,4 @@
-"""How agents do now: which of their lives count, the episodes that those make, and the solve rule."""
+"""This package says which lives count, which episodes they make, and when a task is solved."""
 
 from .board import Scoreboard
 from .episode import ENDLESS_LIFE, LONG_LIFE, Episode, no_end_yet, not_scored, reaches, solves

@@ -1,4 +1,4 @@
-"""A run's episodes, and the scores that rest on them."""
+"""A scoreboard holds a run's episodes, and the scores that rest on them."""
 
 from array import array
 from collections import defaultdict, deque
@@ -7,7 +7,7 @@ from math import fsum, inf
 
 import numpy as np
 
-from ..wrappers import Array, Flags, Scene, State, Step
+from ..wrappers import NOBODY, Array, Flags, State, Step
 from .episode import Episode, reaches, solves
 from .sampler import Figures, Life, LifeSampler
 
@@ -22,36 +22,32 @@ class Scoreboard:
         window: int = 100,
         recent_lives: int | None = None,
     ) -> None:
-        self.threshold, self.window = threshold, window
+        self.threshold = threshold
+        self.window = window
         self.episodes: list[Episode] = []
         self.easier: float = 0
-        """How many of the first episodes were of a curriculum's earlier stages. They solve nothing."""
+        """So many of the first episodes were of a curriculum's earlier stages. They solve nothing."""
         self.solved_episode: int | None = None
         self.first_at_threshold: int | None = None
         self.success_rate: float | None = None
-        """Of the episode reported last, if its task tells."""
+        """This is that of the episode reported last, if its task tells."""
         self.lives = LifeSampler(num_agents)
         self.recent: deque[float] = deque(maxlen=recent_lives or max(num_agents, 10))
-        """The returns of the last lives that went into episodes."""
+        """These are the returns of the last lives that went into episodes."""
         self._recent_scores: deque[float] = deque(maxlen=self.recent.maxlen)
-        """As ``recent``, but a life of an uneven episode stands for that episode's score."""
+        """This is like ``recent``, but a life of an uneven episode stands for that episode's score."""
         self._info: dict[int, Figures] = {}
-        """The mean figures of each episode's lives, until they are taken."""
+        """These are the mean figures of each episode's lives, until they are taken."""
         self._packed = array("d")
-        """``episodes`` as a checkpoint holds them, lest each checkpoint convert them all."""
+        """This is ``episodes`` as a checkpoint holds them, lest each checkpoint convert them all."""
 
     def follow(
-        self,
-        scene: Scene,
-        step: Step,
-        env_steps: int,
-        seconds: float,
-        figures: Mapping[int, Figures] | None = None,
+        self, step: Step, env_steps: int, seconds: float, figures: Mapping[int, Figures] | None = None
     ) -> bool:
-        """``record`` a step as ``scene.scored`` gives it."""
-        turns = scene.turns()
-        vacant = None if turns is None else turns.vacant
-        return self.record(step.reward, step.done, env_steps, seconds, vacant, scene.cut(step), figures)
+        """Record a scene's step. Return whether it completed an episode."""
+        vacant = None if step.vacant is NOBODY else step.each(step.vacant)
+        cut = None if step.cut is NOBODY else step.each(step.cut)
+        return self.record(step.score, step.done, env_steps, seconds, vacant, cut, figures)
 
     def record(
         self,
@@ -115,16 +111,16 @@ class Scoreboard:
 
     @property
     def recent_mean(self) -> float | None:
-        """How agents do now. The best policy, the plateau and the curriculum go by it."""
+        """This says how agents do now. The best policy, the plateau and the curriculum go by it."""
         return _mean(self._recent_scores) if self._recent_scores else None
 
     @property
     def is_settled(self) -> bool:
-        """Whether ``recent_mean`` rests on as many lives as it should."""
+        """This says whether ``recent_mean`` rests on as many lives as it should."""
         return len(self.recent) == self.recent.maxlen
 
     def figures(self, count: int) -> dict[str, float | None]:
-        """The solve figures of the first ``count`` episodes."""
+        """Return the solve figures of the first ``count`` episodes."""
         count = min(count, len(self.episodes))
         solved, first = self.solved_episode, self.first_at_threshold
         return {
@@ -135,7 +131,7 @@ class Scoreboard:
         }
 
     def forecast(self) -> int | None:
-        """The episode that solves the task if scores stay as they lately were."""
+        """Return the episode that solves the task if scores stay as they lately were."""
         level = self.recent_mean
         if self.solved_episode or level is None or not reaches(level, self.threshold) or self.easier == inf:
             return self.solved_episode

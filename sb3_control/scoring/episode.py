@@ -1,13 +1,13 @@
-"""An episode, and the solve rule."""
+"""This module defines an episode and the solve rule."""
 
 from typing import NamedTuple
 
 LONG_LIFE, ENDLESS_LIFE = 10_000, 100_000
-"""Steps without an episode, in a task of no known limit: for a warning, and for an evaluation to give up."""
+"""After so many steps without an episode, a task of no known limit gets a warning, and then an error."""
 
 
 class Episode(NamedTuple):
-    """One life of every agent. This is a row of ``scores.csv``."""
+    """This is one life of every agent. This is a row of ``scores.csv``."""
 
     episode: int
     score: float
@@ -18,7 +18,7 @@ class Episode(NamedTuple):
     wall_seconds: float
 
     def metrics(self) -> dict[str, float]:
-        """Under the names that trackers show."""
+        """Return the figures under the names that trackers show."""
         return {
             "env_steps": self.env_steps,
             "episode": self.episode,

@@ -1,4 +1,4 @@
-"""Chooses the one life of each agent that goes into an episode.
+"""This module chooses the one life of each agent that goes into an episode.
 
 A life is chosen when it begins, so its length and its return have no say in whether it counts.
 An agent may play one life ahead for the next episode. While it is further ahead, its lives are not scored.
@@ -21,7 +21,7 @@ THIS_EPISODE, NEXT_EPISODE, UNSCORED = range(3)
 REMEMBERED_LIVES = 10
 """An agent's pace is judged by the longest of so many of its lives."""
 SHORTEST_WAIT, LONGEST_WAIT = 100, 1000
-"""Steps for which an episode waits for a vacant row."""
+"""An episode waits for a vacant row for between so many steps."""
 MOST_VOID_IN_A_ROW = 20
 MOST_VOID_PER_SOUND = 4
 _NOT_FINITE = "had a non-finite observation or reward"
@@ -31,31 +31,31 @@ _NO_SCORE = "Such lives have no score, so the task needs mending first."
 class Life(NamedTuple):
     score: float
     ended: int
-    """The step of the scene in which it ended."""
+    """This is the step of the scene in which it ended."""
     figures: Figures
 
 
 class LifeSampler:
-    """Holds at most two lives of each agent, however far their lengths are apart."""
+    """This holds at most two lives of each agent, however far their lengths are apart."""
 
     def __init__(self, num_agents: int) -> None:
         self.returns = np.zeros(num_agents)
-        """Of the lives under way. That of a void life is not finite."""
+        """These are the returns of the lives under way. That of a void life is not finite."""
         self.counts = {"sound": 0, "non_finite": 0, "cut": 0}
-        """Of all the lives that have ended."""
+        """These count all the lives that have ended."""
         self._step = 0
         self._this_episode: dict[int, Life] = {}
         self._next_episode: dict[int, Life] = {}
         self._goes_to = np.full(num_agents, THIS_EPISODE)
-        """What each agent's present life is for."""
+        """This says which episode each agent's present life is for."""
         self._began = np.zeros(num_agents, np.int64)
         self._stale_from = np.zeros(num_agents)
-        """The step from which an agent's life for the next episode is too old for it."""
+        """This is the step from which an agent's life for the next episode is too old for it."""
         self._vacant_for = np.zeros(num_agents, np.int64)
         self._void_in_a_row = np.zeros(num_agents, np.int64)
         self._has_been_finite = np.ones(num_agents, bool)
         self._lengths: list[deque[int]] = [deque(maxlen=REMEMBERED_LIVES) for _ in range(num_agents)]
-        """In steps of the scene, from one end of a life to the next."""
+        """These count the steps of the scene from one end of a life to the next."""
 
     def record(
         self,
@@ -103,7 +103,8 @@ class LifeSampler:
         self._goes_to[self._goes_to == NEXT_EPISODE] = UNSCORED
 
     def _begin(self, agent: int) -> None:
-        self.returns[agent], self._began[agent] = 0, self._step
+        self.returns[agent] = 0
+        self._began[agent] = self._step
         self._choose(agent)
 
     def _choose(self, agent: int) -> None:
@@ -152,7 +153,8 @@ class LifeSampler:
         self._has_been_finite |= np.isfinite(reward)
         if self._step % LONG_LIFE:
             return
-        for agent in np.flatnonzero(~self._has_been_finite):
+        if not self._has_been_finite.all():
+            agent = self._has_been_finite.argmin()
             raise UserError(f"The last {LONG_LIFE:,} steps of agent {agent} {_NOT_FINITE}. {_NO_SCORE}")
         self._has_been_finite[:] = False
 
@@ -169,7 +171,8 @@ class LifeSampler:
 
     def forget_waiting(self) -> None:
         """Forget the lives that have ended, and are in no episode yet."""
-        self._this_episode, self._next_episode = {}, {}
+        self._this_episode = {}
+        self._next_episode = {}
         self._goes_to[:] = THIS_EPISODE
 
     def get_state(self) -> State:

@@ -1,1 +1,1 @@
-"""Hyperparameter search: the space, the Optuna study and its winner."""
+"""This package holds hyperparameter search: the space, the Optuna study and its winner."""

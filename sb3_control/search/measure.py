@@ -1,4 +1,4 @@
-"""The value of some settings on one seed."""
+"""This module measures the value of some settings on one seed."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,19 +7,22 @@ from ..config.schema import Config
 from ..errors import UserError
 from ..runs.writer import RunWriter
 from ..scoring import Episode
+from ..train.plan import Plan
 from ..train.session import train
 
 NEVER = 1e6
-"""The seconds of a run that misses the threshold, less its best score so that nearer misses rank higher."""
-Referee = Callable[[int, float], bool]
-"""Sees each episode's number and the mean score so far, and returns True to end the run."""
+"""This is the seconds of a run that misses the threshold, less its best score so that nearer misses rank
+higher.
+"""
+ShouldStop = Callable[[int, float], bool]
+"""This sees each episode's number and the mean score so far, and returns True to end the run."""
 
 
 class NeverReached(UserError):
     """A run has stayed in a curriculum's easier stages, whose scores say nothing of the task."""
 
 
-def measure(config: Config, directory: Path, objective: str, referee: Referee | None = None) -> float:
+def measure(config: Config, directory: Path, objective: str, should_stop: ShouldStop | None = None) -> float:
     by_time, threshold = objective == "time", config.env.solve_score or 0.0
     rows: list[Episode] = []
     total = 0.0
@@ -30,9 +33,9 @@ def measure(config: Config, directory: Path, objective: str, referee: Referee | 
         total += row.score
         if by_time and row.score >= threshold:
             return True
-        return bool(referee and referee(row.episode, total / len(rows)))
+        return bool(should_stop and should_stop(row.episode, total / len(rows)))
 
-    train(config, directory, watch=watch)
+    train(Plan(config), directory, watch=watch)
     with RunWriter(directory) as run:
         run.drop_checkpoints()
     if not rows and config.env.curriculum:

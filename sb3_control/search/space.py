@@ -1,4 +1,4 @@
-"""A search space: the config's own nesting, with a list of choices or a range at each leaf."""
+"""A search space nests as the config does, with a list of choices or a range at each leaf."""
 
 import json
 import math
@@ -22,14 +22,14 @@ class Range(Section):
     log: bool = False
     integer: bool = False
     points: Annotated[Count, Field(le=1000)] = 3
-    """How many values a grid takes from it."""
+    """A grid takes so many values from it."""
 
     @property
     def whole_bounds(self) -> tuple[int, int]:
         return math.ceil(self.low), math.floor(self.high)
 
     def rounded(self, value: float) -> float:
-        """To four digits, or to more where those would be coarse for the range."""
+        """Round to four digits, or to more where those would be coarse for the range."""
         if self.integer:
             low, high = self.whole_bounds
             return min(max(round(value), low), high)
@@ -62,7 +62,7 @@ def parse_space(tree: Tree, prefix: str = "") -> Space:
 
 
 def values_of(dimension: Range | list[object]) -> list[object]:
-    """What a grid tries."""
+    """Return what a grid tries."""
     if isinstance(dimension, list):
         return dimension
     points = (np.geomspace if dimension.log else np.linspace)(dimension.low, dimension.high, dimension.points)
@@ -103,7 +103,7 @@ def _contains(dimension: Range | list[object], value: object) -> bool:
 
 
 def switched_off(space: Space, base: Config) -> dict[str, str]:
-    """The keys that no value in the space brings into effect, each with the setting that would."""
+    """Return the keys that no value in the space brings into effect, each with the setting that would."""
     changes = [{key: value} for key, dimension in space.items() for value in values_of(dimension)]
     values = plain(base)
     configs = [validate(Config, merged(values, change)) for change in changes]

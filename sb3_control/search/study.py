@@ -1,4 +1,4 @@
-"""An Optuna study over training runs, stored so that it restarts and takes several workers."""
+"""A search is an Optuna study over training runs, stored so that it restarts and takes several workers."""
 
 import contextlib
 import tempfile
@@ -18,35 +18,38 @@ from ..config.schema import Config, plain
 from ..config.tree import Tree, flatten
 from ..errors import Diverged, UserError
 from ..terminal import say
+from ..train.plan import Plan
 from ..train.session import train
 from . import space, terms
 from .measure import measure
 
 MOST_EPISODES = 10**7
-"""Keeps the episodes of a trial's seeds apart for the pruner, where the budget is in env steps."""
+"""This keeps the episodes of a trial's seeds apart for the pruner, where the budget is in env steps."""
 
 
 def is_start(trial: FrozenTrial) -> bool:
-    """Whether it has the settings that the search started from."""
+    """Return whether it has the settings that the search started from."""
     return bool(trial.user_attrs.get("start"))
 
 
 def _was_cut(trial: FrozenTrial) -> bool:
-    """By Ctrl-C, or by a kill, which leaves no status."""
+    """Return whether Ctrl-C ended the trial, or a kill, which leaves no status."""
     return trial.state == TrialState.FAIL and trial.user_attrs.get("status", "interrupted") == "interrupted"
 
 
 class Search:
     def __init__(self, base: Config, dimensions: space.Space, options: Tune, directory: Path) -> None:
-        self.base, self.options, self.directory = base, options, directory
+        self.base = base
+        self.options = options
+        self.directory = directory
         idle = space.switched_off(dimensions, base)
         self.dimensions = {key: dimension for key, dimension in dimensions.items() if key not in idle}
         settings = flatten(plain(base))
         self.start = {key: settings.get(key) for key in self.dimensions}
-        if options.trials:  # one step finds mistakes, and keeps start-up out of the first trial's time
+        if options.trials:  # One step finds mistakes, and keeps start-up out of the first trial's time.
             rehearsal = changed(base, {"max_env_steps": 1, "wandb.mode": "disabled", "console": "quiet"})
             with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
-                train(rehearsal, scratch)
+                train(Plan(rehearsal), scratch)
         optuna.logging.set_verbosity(optuna.logging.CRITICAL)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         directory.mkdir(parents=True, exist_ok=True)
@@ -101,7 +104,7 @@ class Search:
             self.study.optimize(self._trial, 1, catch=UserError, callbacks=[lambda _, done: after_each(done)])
 
     def _queue_what_is_owed(self) -> None:
-        """The starting settings, and the trials that were cut off."""
+        """Queue the starting settings, and the trials that were cut off."""
         optuna.storages.fail_stale_trials(self.study)
         trials = self.study.get_trials(False)
         if not any(map(is_start, trials)):
@@ -133,12 +136,12 @@ class Search:
             raise
 
     def _draw(self, trial: optuna.Trial) -> Tree:
-        """What the trial changes."""
+        """Return what the trial changes."""
         if not trial.user_attrs.get("start"):
             drawn = space.draw(self.dimensions, trial)
             trial.set_user_attr("settings", drawn)
             return drawn
-        if space.as_params(self.dimensions, self.start):  # drawing records them for the sampler
+        if space.as_params(self.dimensions, self.start):  # Drawing records them for the sampler.
             space.draw(self.dimensions, trial)
         trial.set_user_attr("settings", self.start)
         return {}
@@ -146,7 +149,7 @@ class Search:
     def _seed(self, trial: optuna.Trial, changes: Tree, index: int) -> float:
         seed, pruned = self.options.seeds[index], False
 
-        def referee(episode: int, mean: float) -> bool:
+        def should_stop(episode: int, mean: float) -> bool:
             nonlocal pruned
             step = index * (self.base.episodes or MOST_EPISODES) + episode
             trial.report(-mean if self.options.objective == "time" else mean, step)
@@ -154,7 +157,7 @@ class Search:
             return pruned
 
         directory = self.directory / f"trial-{trial.number}" / f"seed-{seed}"
-        value = measure(self.config(changes, seed), directory, self.options.objective, referee)
+        value = measure(self.config(changes, seed), directory, self.options.objective, should_stop)
         if pruned:
             raise optuna.TrialPruned
         return value

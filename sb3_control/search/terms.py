@@ -1,42 +1,28 @@
-"""What must stay the same for a study's trials to be comparable."""
+"""This module says what must stay the same for a study's trials to be comparable."""
 
 import contextlib
 from pathlib import Path
 
 from ..config.commands import Tune
-from ..config.resolve import OPERATIONAL
-from ..config.schema import Config, plain
+from ..config.roles import Role
+from ..config.schema import Config, has_role, option_keys, plain
 from ..config.tree import Tree, defaults, flatten, within
 from ..errors import UserError
 from ..runs.directory import Run
 from .space import Space
 
-_OF_THE_RESULT = (
-    "episodes",
-    "max_env_steps",
-    "stop_on_solve",
-    "callbacks",
-    "env.executable",
-    "env.time_scale",
-    "env.overlap",
-)
+_OF_THE_RESULT = option_keys(Role.BUDGET | Role.SETUP)
 """These may change when a run resumes, but they bear on a trial's value."""
-_OF_THE_TIME = ("threads", "device")
-_OF_THE_TASK = (
-    *("env.id", "env.name", "env.solve_score", "env.solve_window", "env.max_episode_steps"),
-    *("env.goal_size", "env.goal_speed", "env.curriculum", "env.group_reward"),
-    *("env.kwargs", "env.reset_parameters", "env.behavior"),
-)
 
 
 def terms_of(base: Config, space: Space, options: Tune) -> Tree:
-    bearing = _OF_THE_RESULT + (_OF_THE_TIME if options.objective == "time" else ())
+    bearing = _OF_THE_RESULT + (option_keys(Role.COMPUTE) if options.objective == "time" else ())
     terms = {
         key: value
         for key, value in flatten(plain(base)).items()
-        if key in bearing or not within(key, (*OPERATIONAL, "seed", "recipe"))
+        if key in bearing or not has_role(key, Role.RESUMABLE | Role.LABEL)
     }
-    if base.env.id:  # only an unknown player can pay group rewards
+    if base.env.id:  # Only an unknown player can pay group rewards.
         terms.pop("env.group_reward")
     terms |= {"objective": options.objective, "seeds": options.seeds}
     return terms | {f"search.{key}": repr(dimension) for key, dimension in space.items()}
@@ -45,7 +31,7 @@ def terms_of(base: Config, space: Space, options: Tune) -> Tree:
 def check_same(before: Tree, now: Tree, study: Path) -> None:
     """A study of an earlier release may lack a term: then its runs tell, or it had the default."""
     usual = flatten(defaults(Config))
-    unstated = usual | {key: now.get(key) for key in (*_OF_THE_RESULT, *_OF_THE_TIME)}
+    unstated = usual | {key: now.get(key) for key in (*_OF_THE_RESULT, *option_keys(Role.COMPUTE))}
     with contextlib.suppress(UserError, StopIteration):
         first = usual | flatten(Run(next(study.glob("trial-*/seed-*"))).config())
         unstated |= {key: first[key] for key in _OF_THE_RESULT}
@@ -57,7 +43,14 @@ def check_same(before: Tree, now: Tree, study: Path) -> None:
 
 
 def check_searchable(space: Space) -> None:
-    fixed = tuple(key for key in OPERATIONAL if key not in ("callbacks", *_OF_THE_TIME))
+    fixed = {
+        *option_keys(Role.RESUMABLE | Role.TASK | Role.SOLVE_RULE),
+        "seed",
+        "env.id",
+        "env.name",
+        "env.curriculum",
+    }
+    fixed -= {"callbacks", *option_keys(Role.COMPUTE)}
     for key in space:
-        if within(key, (*fixed, "seed", *_OF_THE_TASK)):
+        if within(key, tuple(fixed)):
             raise UserError(f"Trials that differ in {key} cannot be compared. Sweep over it with -m.")

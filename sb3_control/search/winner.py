@@ -1,4 +1,4 @@
-"""A study's best settings as an experiment file."""
+"""This module writes a study's best settings as an experiment file."""
 
 from pathlib import Path
 
@@ -6,9 +6,9 @@ from .. import files, outputs
 from ..config.code import named_code
 from ..config.composition import groups_of
 from ..config.overrides import literally
-from ..config.resolve import OPERATIONAL
-from ..config.schema import Config, plain
-from ..config.tree import Tree, flatten, merged, within
+from ..config.roles import Role
+from ..config.schema import Config, has_role, plain
+from ..config.tree import Tree, flatten, merged
 from ..config.yaml_file import as_yaml
 from ..errors import UserError
 
@@ -30,7 +30,7 @@ def write_winner(config: Config, study: Path, origin: str) -> None:
     }
     groups = groups_of(values)
     if "algo._target_" in named_code(values) or groups.get("algo") != config.algo.name:
-        groups["algo"] = "winner"  # no file of ours has this class's arguments
+        groups["algo"] = "winner"  # No file of ours has this class's arguments.
         _write(study / "algo/winner.yaml", {"_target_": config.algo.target})
     defaults = [{f"override /{group}": name} for group, name in groups.items()]
     _write(
@@ -43,7 +43,7 @@ def write_winner(config: Config, study: Path, origin: str) -> None:
 def _shapes_learning(key: str, value: object) -> bool:
     if key in ("env.executable", "env.time_scale", "callbacks"):
         return bool(value)
-    return not within(key, (*OPERATIONAL, "seed", "recipe"))
+    return not has_role(key, Role.RESUMABLE | Role.LABEL)
 
 
 def _write(path: Path, values: Tree, header: str = "") -> None:

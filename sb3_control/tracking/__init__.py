@@ -1,4 +1,4 @@
-"""Where a run's progress goes: the console and its log, a plot, TensorBoard and W&B."""
+"""This package says where a run's progress goes: the console and its log, a plot, TensorBoard and W&B."""
 
 from ..terminal import shell_argument
 from .base import Tracker

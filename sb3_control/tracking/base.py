@@ -1,4 +1,4 @@
-"""The one interface of all that follows a run."""
+"""This module holds the one interface of all that follows a run."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -27,7 +27,7 @@ class Tracker:
 
 
 class Trackers(Tracker):
-    """Several trackers, each told in turn."""
+    """This tells several trackers, each in turn."""
 
     def __init__(self, members: Sequence[Tracker]) -> None:
         self.members = members

@@ -1,4 +1,4 @@
-"""What the user sees of a run, and its log file."""
+"""This module shows a run to the user, and writes its log file."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from ..runs.findings import findings_in
 from ..runs.writer import RunWriter
 from ..scoring import Episode, Scoreboard, no_end_yet, not_scored
 from ..terminal import say
-from . import briefing, hints
+from . import description, hints
 from .base import Tracker
 from .progress import Bar, open_bar
 
@@ -22,11 +22,11 @@ log = logging.getLogger("sb3_control")
 
 
 class _Printer(logging.Handler):
-    """Prints to whatever stdout is now, which the progress bar redirects."""
+    """This prints to whatever stdout is now, which the progress bar redirects."""
 
     def emit(self, record: logging.LogRecord) -> None:
         text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-        with contextlib.suppress(OSError, UnicodeError):  # a closed pipe or terminal does not end a run
+        with contextlib.suppress(OSError, UnicodeError):  # A closed pipe or terminal does not end a run.
             say(text)
 
 
@@ -53,10 +53,11 @@ class _Moment(NamedTuple):
 
 
 class Console(Tracker):
-    """While open, sends the package's log to stdout and to the run's log file."""
+    """While it is open, this sends the package's log to stdout and to the run's log file."""
 
     def __init__(self, config: Config, run: RunWriter) -> None:
-        self.config, self.run = config, run
+        self.config = config
+        self.run = run
         printer = _Printer(logging.WARNING if config.console == "quiet" else logging.INFO)
         try:
             file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
@@ -95,14 +96,14 @@ class Console(Tracker):
             f"features {config.features}, seed {config.seed}, {device}, {config.threads} thread(s)."
         )
         if config.recipe:
-            log.info(briefing.recipe(config))
-        for line in briefing.explain(config, num_agents):
+            log.info(description.recipe(config))
+        for line in description.explain(config, num_agents):
             log.info(line)
         rule = "No solve rule."
         if env.solve_score is not None:
             rule = f"Solved means an average of {env.solve_score:g} over {env.solve_window} episodes."
-        log.info(f"{rule} {briefing.budget(config)}\nRun directory: {self.run.path}")
-        for line in briefing.cautions(config, num_agents, life_steps):
+        log.info(f"{rule} {description.budget(config)}\nRun directory: {self.run.path}")
+        for line in description.cautions(config, num_agents, life_steps):
             log.warning(line)
         self._bar = open_bar() if config.console == "auto" else None
 
@@ -127,14 +128,14 @@ class Console(Tracker):
         self._bar.update(text, done, total)
 
     def _last_episode(self, board: Scoreboard, env_steps: int) -> int:
-        """As far as it can be foreseen."""
+        """Return the run's last episode, as far as it can be foreseen."""
         config, done = self.config, len(board.episodes)
         by_steps = config.max_env_steps and max(done * config.max_env_steps // env_steps, done)
         solved = config.stop_on_solve and board.forecast()
         return min(filter(None, (config.most_episodes, by_steps, solved)))
 
     def _seconds_left(self, since: _Moment, board: Scoreboard, env_steps: int, total: int) -> float:
-        """At the pace of the last few episodes, since updates may thin out and lives grow longer."""
+        """Go by the pace of the last few episodes, since updates may thin out and lives grow longer."""
         done = len(board.episodes)
         first, last = board.episodes[max(done - 6, since.episodes - 1, 0)], board.episodes[-1]
         pace = (last.wall_seconds - first.wall_seconds) / max(last.episode - first.episode, 1)
@@ -164,7 +165,7 @@ class Console(Tracker):
 
 
 def outcome(run: Run, prefix: str = "") -> str:
-    """The next command to run, and then the result with its labels."""
+    """Return the next command to run, and then the result with its labels."""
     summary, config = run.summary, run.checked_config()
     if summary["status"] == "interrupted":
         lines = [f"Continue: {hints.to_resume(config, run.path)}"]

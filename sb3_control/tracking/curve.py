@@ -1,4 +1,4 @@
-"""The learning curve in the run directory."""
+"""This tracker draws the learning curve into the run directory."""
 
 import contextlib
 
@@ -16,8 +16,9 @@ def plot_curve(run: RunWriter, threshold: float | None) -> None:
 
 class Curve(Tracker):
     def __init__(self, run: RunWriter, threshold: float | None) -> None:
-        self.run, self.threshold = run, threshold
+        self.run = run
+        self.threshold = threshold
 
     def finish(self) -> None:
-        with contextlib.suppress(UserError):  # on a full disk; scores.csv has all that it shows
+        with contextlib.suppress(UserError):  # The disk may be full, and scores.csv has all that it shows.
             plot_curve(self.run, self.threshold)

@@ -1,4 +1,4 @@
-"""The commands that a run suggests, ready to paste."""
+"""This module spells the commands that a run suggests, ready to paste."""
 
 from pathlib import Path
 
@@ -8,7 +8,9 @@ from ..terminal import command, path_argument
 
 
 def to_resume(config: Config, run: Path) -> str:
-    options = [f"resume={_place(run)}", *["trust=true"] * bool(needing_trust(config))]
+    options = [f"resume={_place(run)}"]
+    if needing_trust(config):
+        options.append("trust=true")
     if config.env.is_function:
         return f"sb3_control.fit({', '.join(map(repr, options))}, env=...), with the same function"
     return command("sb3_control", *options)
@@ -17,9 +19,13 @@ def to_resume(config: Config, run: Path) -> str:
 def to_enjoy(config: Config, run: Path) -> str:
     trust = bool(named_code(plain(config)))
     if config.env.is_function:
-        policy = f"sb3_control.load_policy({_place(run)!r}{', trust=True' * trust})"
+        policy = f"sb3_control.load_policy({_place(run)!r}{', trust=True' if trust else ''})"
         return f"sb3_control.evaluate({policy}, env=...), with the same function"
-    options = [f"run_dir={_place(run)}", *["trust=true"] * trust, *["env.editor=true"] * config.env.editor]
+    options = [f"run_dir={_place(run)}"]
+    if trust:
+        options.append("trust=true")
+    if config.env.editor:
+        options.append("env.editor=true")
     if config.env.executable:
         options.append(f"env.executable={config.env.executable}")
     return command("sb3_control.enjoy", *options)

@@ -1,4 +1,4 @@
-"""A progress bar, on a terminal or in a notebook."""
+"""This module draws a progress bar, on a terminal or in a notebook."""
 
 import sys
 import time
@@ -31,10 +31,11 @@ class TerminalBar:
 
 
 class NotebookBar:
-    """Plain HTML, which every front end renders without widgets."""
+    """This is plain HTML, which every front end renders without widgets."""
 
     def __init__(self) -> None:
-        self._content, self._shown_at = _bundle(_FIRST, ""), 0.0
+        self._content = _bundle(_FIRST, "")
+        self._shown_at = 0.0
         self._handle = sys.modules["IPython.display"].display(self._content, raw=True, display_id=True)
 
     def update(self, text: str, done: int, total: int) -> None:
@@ -55,7 +56,7 @@ def _bundle(text: str, attributes: str) -> dict[str, str]:
 
 
 def open_bar() -> Bar | None:
-    """None where output goes to a file or a pipe."""
+    """Return None where output goes to a file or a pipe."""
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
         return NotebookBar()

@@ -1,4 +1,4 @@
-"""From SB3's logger to a function."""
+"""A relay passes the dumps of SB3's logger to a function."""
 
 from collections.abc import Callable
 
@@ -10,10 +10,11 @@ _MEDIA = (logger.Video, logger.Figure, logger.Image, logger.HParam)
 
 
 class Relay(logger.KVWriter):
-    """Passes on each dump with its ``env_steps``, but for media and what was excluded from ``name``."""
+    """This passes on each dump with its ``env_steps``, but for media and what was excluded from ``name``."""
 
     def __init__(self, name: str, send: Callable[[Tree], None]) -> None:
-        self.name, self.send = name, send
+        self.name = name
+        self.send = send
 
     def write(self, key_values: Tree, key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         wanted = logger.filter_excluded_keys(key_values, key_excluded, self.name)

@@ -1,4 +1,4 @@
-"""TensorBoard's events, in the run directory."""
+"""This tracker writes TensorBoard's events into the run directory."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Opens a run in W&B's client, and hands it the best model."""
+"""This module opens a run in W&B's client, and hands it the best model."""
 
 import contextlib
 import glob
@@ -15,13 +15,13 @@ from ..config.secrets import shareable, shareable_summary, without_secrets
 from ..config.tree import Tree
 from ..config.yaml_file import as_yaml
 from ..runs.directory import CONFIG, SUMMARY, Run
-from .wandb_account import Mode, client_settings
+from .wandb_settings import Mode, client_settings
 
 if TYPE_CHECKING:
     import wandb
 
 TIMEOUT = 15.0
-"""Seconds that the start may wait for W&B's server. The end may wait four times as long."""
+"""The start may wait so many seconds for W&B's server. The end may wait four times as long."""
 _LONGEST_NAME = 128
 _UNLESS_CHOSEN: Tree = {
     "silent": True,
@@ -35,7 +35,7 @@ _PRIVATE: Tree = {"x_disable_meta": True, "disable_git": True}
 
 
 def root_of(run: Run) -> Path:
-    """The directory that holds the client's ``wandb`` folder."""
+    """Return the directory that holds the client's ``wandb`` folder."""
     import wandb
 
     return Path(wandb.env.get_dir() or run.path)
@@ -83,14 +83,14 @@ def _free(run_id: str) -> None:
 
 
 def _shortened(name: str) -> str:
-    """Within W&B's limit. A hash keeps long names apart."""
+    """Return a name within W&B's limit. A hash keeps long names apart."""
     if len(name) <= _LONGEST_NAME:
         return name
     return f"{name[: _LONGEST_NAME - 7]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:6]}"
 
 
 def log_model(client: "wandb.Run", run: Run, scratch: Path) -> None:
-    """As an artifact that is a run directory, with the best policy alone.
+    """Log an artifact that is a run directory with the best policy alone.
 
     The client sends the server each file's local path, which must not show the user's home. So online the
     files wait in ``scratch``, and offline their paths are relative.
@@ -109,7 +109,7 @@ def log_model(client: "wandb.Run", run: Run, scratch: Path) -> None:
             entry = artifact.add_file(str(copy), name=name, policy="immutable", skip_cache=True)
             entry.local_path = _relative(copy, base) if base else entry.local_path
         client.log_artifact(artifact, aliases=["best"])
-    for copy in copies if client.offline else ():  # these arrive from wherever it is synced
+    for copy in copies if client.offline else ():  # These arrive from wherever it is synced.
         client.save(glob.escape(str(copy)), base_path=client.dir, policy="end")
 
 
@@ -122,7 +122,7 @@ def _relative(path: Path, base: Path) -> str:
 
 
 def _copied(path: Path, run: Run, folder: Path) -> Path:
-    """Where training on does not change it, and without the secrets and paths that it may hold."""
+    """Copy a file to where further training does not change it, without its secrets and paths."""
     copy = folder / path.relative_to(run.path)
     copy.parent.mkdir(parents=True, exist_ok=True)
     if path.name == CONFIG:

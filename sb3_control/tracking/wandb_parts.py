@@ -1,4 +1,4 @@
-"""The client's local logs of one run: a part for each time that it was started."""
+"""The client keeps a local log, called a part, for each time that a run was started."""
 
 import json
 import os
@@ -29,13 +29,16 @@ def is_offline(part: Path) -> bool:
 
 
 def unsent(run: Run) -> list[Path]:
-    """The parts that were logged offline or into an outage, and are not synced."""
+    """Return the parts that were logged offline or into an outage, and are not synced."""
     waiting = (path.parent for path in _logs(run) if not path.with_suffix(".wandb.synced").exists())
     return [part for part in waiting if is_offline(part) or part.name in run.meta.get("wandb_unsent", [])]
 
 
 def mend(run: Run) -> list[Progress]:
-    """How far each part got. A kill leaves half a record, at which a sync would give up: that is cut off."""
+    """Return how far each part got.
+
+    A kill leaves half a record, at which a sync would give up: that is cut off.
+    """
     found = []
     for path in _logs(run):
         records, end = read_log(path)
@@ -48,7 +51,7 @@ def mend(run: Run) -> list[Progress]:
 
 
 def read_log(path: Path) -> tuple[list[bytes], int]:
-    """The whole records, and the byte at which they end."""
+    """Return the whole records, and the byte at which they end."""
     data = path.read_bytes()
     records: list[bytes] = []
     fragments, at, end = b"", _HEADER, _HEADER

@@ -1,4 +1,4 @@
-"""A run in Weights & Biases. Whatever goes wrong there, training goes on."""
+"""This tracker logs a run to Weights & Biases. Whatever goes wrong there, training goes on."""
 
 import contextlib
 import logging
@@ -13,10 +13,10 @@ from ..config.tree import Tree
 from ..files import Damaged
 from ..runs.writer import RunWriter
 from ..terminal import command, path_argument
-from . import wandb_account, wandb_parts
+from . import wandb_parts, wandb_settings
 from .base import Tracker
-from .wandb_account import Mode
 from .wandb_client import log_model, open_run, summary_of
+from .wandb_settings import Mode
 
 if TYPE_CHECKING:
     import wandb
@@ -28,22 +28,24 @@ log = logging.getLogger("sb3_control")
 class WandbRun(Tracker):
     """Each start of a run is a part of the same W&B run. Steps only rise, and an episode is logged once."""
 
-    resolve_mode = staticmethod(wandb_account.resolve_mode)
+    resolve_mode = staticmethod(wandb_settings.resolve_mode)
 
     def __init__(self, settings: Wandb, run: RunWriter) -> None:
-        self.settings, self.run = settings, run
+        self.settings = settings
+        self.run = run
         self.started = False
         self._client: wandb.Run | None = None
         self._warned = False
         self._step, self._episode = -1, 0
-        """The last that W&B has, or will have after a sync."""
+        """These are the last step and episode that W&B has, or will have after a sync."""
 
     @property
     def active(self) -> bool:
         return self._client is not None
 
     def start(self) -> None:
-        self.started, mode = True, self.resolve_mode(self.settings)
+        self.started = True
+        mode = self.resolve_mode(self.settings)
         if mode == "disabled":
             return
         resume = "wandb_id" in self.run.meta
@@ -66,13 +68,15 @@ class WandbRun(Tracker):
             self._warned = False
 
     def _new_id(self) -> str:
-        """The client's, as a sweep's agent sets it, unless several of our jobs would share that."""
-        client = wandb_account.client_settings()
+        """Return the client's id, as a sweep's agent sets it, unless several of our jobs would share that."""
+        client = wandb_settings.client_settings()
         given = client.run_id if client.sweep_id or not self.settings.group else None
         return given or secrets.token_hex(6)
 
     def _find_earlier_parts(self) -> None:
-        """By their logs; by our own note, if the logs were deleted; or else by the summary."""
+        """Find how far they got from their logs, from our own note if those are gone, or else from the
+        summary.
+        """
         summary, meta = self.run.summary, self.run.meta
         known: list[tuple[int, int]] = []
         with self._guarded("Some episodes may be missing there."):
@@ -80,14 +84,16 @@ class WandbRun(Tracker):
         if "wandb_step" in meta:
             known.append((meta["wandb_step"], meta.get("wandb_episode", 0)))
         steps, episodes = zip(*known or [(int(summary["env_steps"]), int(summary["episodes"]))], strict=True)
-        self._step, self._episode = max(steps), max(episodes)
+        self._step = max(steps)
+        self._episode = max(episodes)
 
     def _catch_up(self, client: "wandb.Run") -> None:
         """Log the episodes that the earlier parts lack. Online, the server knows best which those are."""
         if not client.offline:
             log.info("W&B: %s", client.url)
             with self._guarded("Some episodes may be missing there."):
-                self._step, self._episode = client.summary.get("_step", -1), client.summary.get("episode", 0)
+                self._step = client.summary.get("_step", -1)
+                self._episode = client.summary.get("episode", 0)
         with contextlib.suppress(Damaged):
             for row in self.run.scores()[self._episode :]:
                 self.log(row.metrics())
@@ -116,7 +122,9 @@ class WandbRun(Tracker):
         with self._guarded("The run directory has everything."):
             self._log_video()
             self.run.update_meta(wandb_step=self._step, wandb_episode=self._episode)
-        self._client, online, part = None, not client.offline, Path(client.dir).parent.name
+        self._client = None
+        online = not client.offline
+        part = Path(client.dir).parent.name
         if not self._close(client) and online:
             with self._guarded("The run directory has everything."):
                 self.run.update_meta(wandb_unsent=[*self.run.meta.get("wandb_unsent", []), part])
@@ -147,7 +155,8 @@ class WandbRun(Tracker):
         if not (parts := wandb_parts.unsent(self.run)):
             return
         outage = not all(map(wandb_parts.is_offline, parts))
-        sync = command("wandb", "sync", *["--include-online"] * outage, *map(path_argument, parts))
+        flags = ["--include-online"] if outage else []
+        sync = command("wandb", "sync", *flags, *map(path_argument, parts))
         if outage:
             log.warning("W&B did not get everything. To upload the rest: %s", sync)
         else:

@@ -1,4 +1,4 @@
-"""The panels of the W&B dashboard."""
+"""This module holds the panels of the W&B dashboard."""
 
 from typing import TYPE_CHECKING
 

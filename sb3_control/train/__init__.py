@@ -1,1 +1,1 @@
-"""One training run: how it starts, the session itself, and how it ends."""
+"""This package runs one training: its plan, its session and its ending."""

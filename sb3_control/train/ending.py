@@ -1,4 +1,4 @@
-"""What a run leaves behind when it ends."""
+"""This module says what a run leaves behind when it ends."""
 
 import contextlib
 import logging
@@ -45,6 +45,6 @@ def film(config: Config, run: RunWriter) -> None:
     try:
         outputs.make_room(run.video_path, outputs.ANY)
         record_clip(config, run.policy("best"), run.video_path)
-    except Exception as error:  # a renderer's fault must not spoil a finished run
+    except Exception as error:  # A renderer's fault must not spoil a finished run.
         is_usual = isinstance(error.__cause__, NoPictures) or isinstance(error, NoPictures)
         log.log(logging.INFO if is_usual else logging.WARNING, "No video of the best policy: %s", error)

@@ -1,4 +1,4 @@
-"""All that comes before a run's first step."""
+"""This module does all that comes before a run's first step."""
 
 import contextlib
 import logging
@@ -31,24 +31,29 @@ def check_ahead(config: Config) -> None:
 
 
 def first_model(config: Config, scene: wrappers.Scene, resumed: Run | None) -> tuple[Config, "BaseAlgorithm"]:
-    """The model, and the config with what only the scene and the algorithm could settle."""
+    """Return the model, and the config with what only the scene and the algorithm could settle."""
     from .. import agents
     from ..agents.build import with_scale, with_widths
-    from ..agents.state import layout_of
+    from ..agents.state import spec_of
 
     source = Run(config.init_from) if config.init_from and not resumed else None
     first = source.policy(config.init_checkpoint) if source else None
     known = _last_policy(resumed) if resumed else first
     if config.algo.policy_kwargs.net_arch is None:
-        config = with_widths(config, resumed.policy("last") if resumed else first)
-    if known and "layout" in known:
-        scene = _in_order_of(scene, layout_of(known))
+        config = with_widths(config, resumed.policy("last") if resumed and not known else known)
+    if known:
+        scene = _in_order_of(scene, spec_of(known))
     config = _with_usable_features(with_scale(config, scene.num_agents), scene)
     model = agents.build_model(config, scene)
+    if unsaved := wrappers.unsaved_attributes(scene):
+        log.warning(
+            "A checkpoint cannot hold %s. If that changes, give the wrapper get_state and set_state.",
+            ", ".join(unsaved[:3]),
+        )
     if source and first:
         agents.start_from(model, first)
         if flatten(source.config()).get("env.wrappers") == plain(config)["env"]["wrappers"]:
-            wrappers.set_wrapper_state(scene, first.get("wrappers", ()))
+            wrappers.set_wrapper_state(scene, first["wrappers"])
     return config, model
 
 
@@ -59,7 +64,7 @@ def _last_policy(run: Run) -> Tree | None:
     return None
 
 
-def _in_order_of(scene: wrappers.Scene, known: wrappers.Layout) -> wrappers.Scene:
+def _in_order_of(scene: wrappers.Scene, known: wrappers.AgentSpec) -> wrappers.Scene:
     try:
         return wrappers.in_order_of(scene, known)
     except wrappers.SceneError as error:
@@ -68,17 +73,18 @@ def _in_order_of(scene: wrappers.Scene, known: wrappers.Layout) -> wrappers.Scen
 
 def _with_usable_features(config: Config, scene: wrappers.Scene) -> Config:
     task = config.env.task
-    if task and config.features == "derived" and scene.layout.frame_size != task.observation_size:
+    if task and config.features == "derived" and scene.agent_spec.frame_size != task.observation_size:
         log.warning("env.wrappers change the size of the observation, so this run has features=raw.")
         return changed(config, {"features": "raw"})
     return config
 
 
-def tell_changes(config: Config, run: Run, device: str) -> None:
+def tell_changes(saved: Config, config: Config, run: Run, device: str) -> None:
     """Say what keeps a resumed run from going on exactly as it would have."""
-    before, now = flatten(run.config()), flatten(plain(config))
+    before, now = flatten(plain(saved)), flatten(plain(config))
     differing = [key for key in ("threads", "env.overlap") if before.get(key, now[key]) != now[key]]
-    differing += ["device"] * (run.meta.get("device", device) != device)
+    if run.meta.get("device", device) != device:
+        differing.append("device")
     if differing:
         log.info("With another value of %s, resuming may not be exact.", " and ".join(differing))
     for key, fingerprint in fingerprints(plain(config)).items():

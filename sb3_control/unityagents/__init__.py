@@ -1,4 +1,4 @@
-"""The course's client, for code that was written against ``unityagents`` 0.4.0.
+"""This package holds the course's client, for code that was written against ``unityagents`` 0.4.0.
 
 Change one line, to ``from sb3_control.unityagents import UnityEnvironment``, or change none and run
 ``python -m sb3_control.unityagents SCRIPT``.

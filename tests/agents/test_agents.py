@@ -18,6 +18,7 @@ from tests.helpers import ALGOS, ON_POLICY
 BATCH_NORM = ["net.norm=batch", "net.norm_layers=[1]", "net.action_layer=2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "overrides"),
     [
@@ -208,6 +209,7 @@ def test_the_normaliser_equals_sb3s():
             np.testing.assert_allclose(mine, reference, atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
 def test_a_saved_policy_acts_on_raw_observations_as_it_did_in_training(algo):
     options = ["net.norm=layer"] if algo in ON_POLICY else BATCH_NORM
@@ -219,6 +221,7 @@ def test_a_saved_policy_acts_on_raw_observations_as_it_did_in_training(algo):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "override", "message"),
     [

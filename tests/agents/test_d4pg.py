@@ -27,14 +27,14 @@ def test_the_projection_of_worked_examples(reward, discount, expected):
 
 def test_a_projection_keeps_the_mass_and_the_mean():
     torch.manual_seed(0)
-    atoms, chances, returns = (
+    atoms, probs, returns = (
         torch.linspace(-3, 7, 51),
         torch.rand(99, 51).softmax(1),
         torch.rand(99, 51) * 10 - 3,
     )
-    projected = project(returns, chances, atoms)
+    projected = project(returns, probs, atoms)
     torch.testing.assert_close(projected.sum(1), torch.ones(99))
-    torch.testing.assert_close(projected @ atoms, (chances * returns).sum(1))
+    torch.testing.assert_close(projected @ atoms, (probs * returns).sum(1))
 
 
 @pytest.mark.parametrize("reward", [0.001, -50.0])

@@ -1,19 +1,16 @@
 """What we do more quickly than SB3 or torch gives what they give."""
 
-import copy
-
 import numpy as np
 import pytest
-import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch import nn
 
 from sb3_control.agents.acting import ArrayChain
-from sb3_control.agents.adam import Adam
+from sb3_control.agents.batched_values import is_plain_gaussian
 from sb3_control.agents.direct import Chain
-from tests.agents.models import build, weights
+from tests.agents.models import build
 
 SHOWN = ("obs_tensor", "actions", "clipped_actions", "values", "log_probs", "new_obs", "rewards", "dones")
 STORED = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs", "advantages")
@@ -38,12 +35,17 @@ def collected(collect, overrides, onlooker):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [[], ["env=crawler", "env.goal_size=null", "env.max_episode_steps=7"]])
 def test_a_rollout_and_what_callbacks_see_of_it_equal_sb3s(task):
     onlookers = Onlooker(), Onlooker()
     ours, _ = collected(None, task, onlookers[0])
     theirs, _ = collected(OnPolicyAlgorithm.collect_rollouts, task, onlookers[1])
-    assert ours.policy.is_direct and ours.rollout_buffer.full and ours.rollout_buffer.episode_starts[1:].any()
+    assert (
+        is_plain_gaussian(ours.policy)
+        and ours.rollout_buffer.full
+        and ours.rollout_buffer.episode_starts[1:].any()
+    )
     for name in STORED:
         stored = (getattr(model.rollout_buffer, name) for model in (ours, theirs))
         np.testing.assert_allclose(*stored, atol=2e-3, err_msg=name)
@@ -56,28 +58,6 @@ def test_a_rollout_and_what_callbacks_see_of_it_equal_sb3s(task):
 def test_a_callback_ends_a_rollout():
     model, is_whole = collected(None, [], Onlooker(steps=5))
     assert not is_whole and model.num_timesteps == 15
-
-
-def test_our_log_densities_equal_sb3s():
-    model = build("ppo", "algo.policy_kwargs.log_std_init=-0.7", steps=48)
-    obs, actions = torch.as_tensor(model._last_obs), torch.linspace(-2, 2, 12).reshape(3, 4)
-    theirs = sb3.ppo.MlpPolicy.evaluate_actions(model.policy, obs, actions)
-    torch.testing.assert_close(model.policy.evaluate_actions(obs, actions), theirs)
-
-
-@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1, "betas": (0.5, 0.9)}, {"amsgrad": True}])
-def test_our_adam_equals_torchs_and_runs_each_hook_once(options):
-    torch.manual_seed(0)
-    first = nn.Linear(3, 2)
-    second, calls = copy.deepcopy(first), []
-    for network, kind in ((first, Adam), (second, torch.optim.Adam)):
-        optimizer = kind(network.parameters(), lr=0.1, fused=True, **options)
-        optimizer.register_step_pre_hook(lambda optimizer, *_: calls.append(type(optimizer)))
-        for _ in range(4):
-            optimizer.zero_grad()
-            network(torch.eye(3)).square().sum().backward()
-            optimizer.step()
-    assert weights(first).equal(weights(second)) and calls == [Adam] * 4 + [torch.optim.Adam] * 4
 
 
 def test_a_chain_equals_its_modules_and_calls_their_hooks():

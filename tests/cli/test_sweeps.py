@@ -26,6 +26,7 @@ from tests.wandb_file import logged
 SMALL = ["env.num_agents=3", "env.max_episode_steps=20", "episodes=2", "wandb.video=false"]
 
 
+@pytest.mark.slow
 def test_a_sweep_writes_readable_names_and_one_wandb_group(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command("-m", "algo=ddpg,ppo", "seed=1,2", *SMALL)
@@ -39,6 +40,7 @@ def test_a_sweep_writes_readable_names_and_one_wandb_group(tmp_path, monkeypatch
     )
 
 
+@pytest.mark.slow
 def test_two_commands_in_one_second_get_two_directories(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for microsecond in (1, 2):
@@ -48,6 +50,7 @@ def test_two_commands_in_one_second_get_two_directories(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("outputs/2030-01-01_00-00-00*/summary.json"))) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("swept", ["algo.gamma=0.9,7,0.95", "device=cpu,cuda:99,auto"])
 def test_a_failed_job_is_marked_and_the_rest_run(tmp_path, swept):
     with pytest.raises(UserError, match="Not every job succeeded"):
@@ -60,6 +63,7 @@ def test_a_failed_job_is_marked_and_the_rest_run(tmp_path, swept):
     assert ends == [("failed", 1), ("finished", 0), ("finished", 0)]
 
 
+@pytest.mark.slow
 def test_a_repeated_sweep_skips_resumes_and_starts(tmp_path, monkeypatch, capsys):
     sweep = ["-m", *tiny(), "seed=1,2,3,4,5,6", "episodes=2", f"hydra.sweep.dir={tmp_path}"]
     stop_at(3 * 40 + 25, monkeypatch, *sweep)
@@ -69,6 +73,7 @@ def test_a_repeated_sweep_skips_resumes_and_starts(tmp_path, monkeypatch, capsys
     assert [output.count(words) for words in ("skipped", "Resuming", "Finished after 2")] == [3, 1, 3]
 
 
+@pytest.mark.slow
 def test_a_job_is_found_again_when_other_options_vary(tmp_path, capsys):
     sweep = ["-m", *tiny("a2c"), "episodes=1", f"hydra.sweep.dir={tmp_path}"]
     command(*sweep, "algo.gamma=0.9,0.95")
@@ -79,6 +84,7 @@ def test_a_job_is_found_again_when_other_options_vary(tmp_path, capsys):
     assert sorted(len(Run(path.parent).scores()) for path in tmp_path.glob("*/scores.csv")) == [1, 2, 2]
 
 
+@pytest.mark.slow
 def test_a_sweep_opens_and_closes_a_player_for_each_job(tmp_path):
     before, task = (
         set(psutil.Process().children()),
@@ -89,6 +95,7 @@ def test_a_sweep_opens_and_closes_a_player_for_each_job(tmp_path):
     assert set(psutil.Process().children()) <= before
 
 
+@pytest.mark.slow
 @posix
 def test_stopping_a_parallel_sweep_checkpoints_every_worker(tmp_path):
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"hydra.sweep.dir={tmp_path}"]
@@ -104,6 +111,7 @@ def test_stopping_a_parallel_sweep_checkpoints_every_worker(tmp_path):
         )
 
 
+@pytest.mark.slow
 @posix
 def test_a_job_out_of_time_is_requeued_and_resumes(tmp_path):
     launcher = ["hydra/launcher=submitit_local", f"hydra.sweep.dir={tmp_path}"]

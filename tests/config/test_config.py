@@ -2,6 +2,7 @@ import re
 
 import hydra
 import pytest
+import yaml
 from sb3_control.conf import job_name
 
 from sb3_control import configure, open_run
@@ -12,14 +13,18 @@ from sb3_control.config.resolve import parse
 from sb3_control.config.schema import plain
 from sb3_control.config.tree import flatten
 from sb3_control.errors import UserError
-from tests.helpers import ALGOS, command, shell, tiny
+from tests.helpers import ALGOS, ROOT, command, shell, tiny
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in choices("tuned") if "-" in name])
 def test_tuned_settings_are_picked_up_and_the_command_line_wins(name):
     choice = [f"{group}={value}" for group, value in zip(("algo", "env"), name.split("-"), strict=True)]
     tuned = configure(*choice)
-    assert tuned != configure(*choice, "experiment=none") and parse(plain(tuned)) == tuned
+    written = flatten(yaml.safe_load((ROOT / f"conf/tuned/{name}.yaml").read_text()))
+    written.pop("defaults", None)
+    assert tuned.recipe == f"tuned/{name}" and parse(plain(tuned)) == tuned
+    assert written.items() <= flatten(plain(tuned)).items()
     assert configure(*choice, "algo.gamma=0.5").algo.gamma == 0.5
 
 
@@ -36,6 +41,7 @@ def test_a_million_in_any_spelling(text):
     assert repr(configure(f"algo.buffer_size={text}").algo.buffer_size) == "1000000"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -132,6 +138,7 @@ def test_an_experiment_as_people_write_it(tmp_path, text, encoding):
     assert experiment(tmp_path, text, encoding) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["1.10", "12:30", "007", "no", "2024-02-30", "1e3"])
 def test_names_in_a_file_stay_text(tmp_path, name):
     config = experiment(tmp_path, f"wandb:\n  name: {name}\n  tags:\n  - {name}\nenv.name: {name}")
@@ -173,6 +180,7 @@ def test_job_names_are_readable_and_distinct():
     assert len(names) == 4 and all("/" not in name and len(name) < 120 for name in names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (8, 4), (64, 8)])
 def test_threads_leave_cores_free_and_go_to_large_networks_only(monkeypatch, cores, threads):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)

@@ -6,16 +6,16 @@ import pytest
 import yaml
 
 from sb3_control import UserError, configure
-from sb3_control.config import dialects
 from sb3_control.config.schema import plain
 from sb3_control.config.tree import flatten
-from sb3_control.tracking import briefing
-from tests.helpers import QUIET, ROOT, command, train_run
+from sb3_control.tracking import description
+from tests.helpers import QUIET, command, train_run
 from tests.players import make_player
 
 TASK = "env=Pendulum-v1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "recipe", "said"),
     [
@@ -29,7 +29,7 @@ TASK = "env=Pendulum-v1"
 )
 def test_the_general_recipe_applies_only_where_nothing_else_does(overrides, recipe, said):
     config = configure(*overrides)
-    assert config.recipe == recipe and said in briefing.recipe(config)
+    assert config.recipe == recipe and said in description.recipe(config)
     assert config.normalize.obs == recipe.startswith(("general", "tuned"))
     assert config.env.num_agents in (None, 1)
 
@@ -52,17 +52,19 @@ def test_the_users_own_files_win_over_it(tmp_path):
     assert (td3.recipe, td3.normalize.obs, big.normalize.obs) == ("tuned/td3-mine", False, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ddpg", "td3", "sac", "ppo"])
 def test_learning_per_transition_is_alike_for_any_number_of_agents(algo):
     rates = []
     for agents in (1, 12, 100):
         config = configure(f"algo={algo}", TASK, f"env.num_agents={agents}")
-        transitions = briefing.rollout_steps(config) * agents
-        rates.append(briefing.updates_per_round(config, transitions) / transitions)
-        assert ("More copies" in " ".join(briefing.explain(config, agents))) == (agents == 1)
+        transitions = description.rollout_steps(config) * agents
+        rates.append(description.updates_per_round(config, transitions) / transitions)
+        assert ("More copies" in " ".join(description.explain(config, agents))) == (agents == 1)
     assert max(rates) < 1.5 * min(rates)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -89,6 +91,7 @@ def test_it_scales_to_the_agents_that_a_player_turns_out_to_have(tmp_path):
     assert run.checked_config().algo == known.algo and known.algo.gradient_steps > 1
 
 
+@pytest.mark.slow
 def test_a_sweep_from_before_the_recipe_goes_on_without_it(tmp_path):
     sweep = ["-m", TASK, "algo=ppo", "algo.n_steps=8", "env.max_episode_steps=4", *QUIET]
     sweep.append(f"hydra.sweep.dir={tmp_path}")
@@ -127,45 +130,19 @@ behaviors:
 """
 
 
-@pytest.mark.parametrize(("text", "tool"), [(ZOO, "RL Zoo"), (ML_AGENTS, "mlagents-learn")])
-def test_another_tools_file_is_named_with_overrides_that_work(text, tool, tmp_path):
+@pytest.mark.parametrize("text", [ZOO, ML_AGENTS])
+def test_another_tools_file_is_refused_with_the_page_that_translates_it(text, tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/theirs.yaml").write_text(text)
-    with pytest.raises(UserError, match=tool) as refusal:
+    with pytest.raises(UserError, match=r"RL Zoo or of mlagents-learn.*coming-from"):
         configure("experiment=theirs", config_dir=tmp_path)
-    config = configure(
-        "algo=ppo", TASK, *str(refusal.value).partition(": ")[2].partition(". docs")[0].split()
-    )
-    assert (config.max_env_steps, config.optim.schedule.steps) == (100_000, 100_000)
-    assert (config.algo.learning_rate, config.algo.clip_range, config.widths[0][0]) == (1e-3, 0.1, 32)
-    assert config.algo.gamma > 0.9 and config.normalize.reward == (tool != "RL Zoo")
-
-
-@pytest.mark.parametrize(
-    ("override", "message"),
-    [
-        ("algo.learning_rate=lin_3e-4", "RL Zoo's.* algo.learning_rate=3e-4 optim.schedule.kind=linear"),
-        ("algo.clip_range=lin_0.2", "algo.clip_range=0.2"),
-        ("algo.policy_kwargs='dict(net_arch=[8])'", "algo.policy_kwargs.net_arch"),
-        ("n_envs=8", "RL Zoo's name for env.num_agents"),
-        ("algo.lambd=0.9", "mlagents-learn's name for algo.gae_lambda"),
-    ],
-)
-def test_another_tools_spelling_gets_ours(override, message):
-    with pytest.raises(UserError, match=message):
-        configure("algo=ppo", override)
-
-
-def test_the_page_for_newcomers_has_every_name():
-    page = (ROOT / "docs/coming-from.md").read_text()
-    assert [name for name in (*dialects.ZOO, *dialects.ML_AGENTS) if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("algo", ["a2c", "trpo"])
 def test_without_epochs_a_rollout_gives_one_update(algo):
-    assert briefing.updates_per_round(configure(f"algo={algo}"), 1280) == 1
+    assert description.updates_per_round(configure(f"algo={algo}"), 1280) == 1
 
 
 @pytest.mark.parametrize(("share", "shown"), [(0.005, " 0.5% "), (0.07, " 7% ")])
 def test_a_small_share_of_updates_is_not_rounded_away(share, shown):
-    assert shown in " ".join(briefing.explain(configure(f"optim.plateau.share={share}"), 20))
+    assert shown in " ".join(description.explain(configure(f"optim.plateau.share={share}"), 20))

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from sb3_control import configure, diagnose_run
-from sb3_control.callbacks.vitals import Vitals
-from sb3_control.diagnosis import chance
+from sb3_control.callbacks.diagnostics import Diagnostics
+from sb3_control.diagnosis import random_policy
 from sb3_control.diagnosis.trace import _returns
 from sb3_control.errors import UserError
 from sb3_control.runs.table_file import TableWriter, read_table
@@ -36,6 +36,7 @@ def sick(tmp_path_factory):
     return train_run(tmp_path_factory.mktemp("sick"), *tiny(), *mistake, "episodes=7")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
 def test_every_algorithm_is_measured_into_the_file_and_wandb(trained, algo):
     run, names = trained(algo), EVERYONES | OWN.get(algo, {"train/actor_loss", "train/critic_loss"})
@@ -43,17 +44,19 @@ def test_every_algorithm_is_measured_into_the_file_and_wandb(trained, algo):
     assert names - {"updates"} <= {name for row in logged(run.path)[0].history for name in row}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["td3", "sac", "ppo"])
 def test_watching_changes_nothing(tmp_path, monkeypatch, algo):
-    monkeypatch.setattr("sb3_control.callbacks.vitals.FIRST_STEPS", 0)
+    monkeypatch.setattr("sb3_control.callbacks.diagnostics.FIRST_STEPS", 0)
     settings = [*tiny(algo), *["net.norm=batch"] * (algo != "ppo"), "episodes=4"]
     watched = train_run(tmp_path / "watched", *settings, "eval.every=1")
-    monkeypatch.setattr(Vitals, "examine", lambda *_: None)
+    monkeypatch.setattr(Diagnostics, "measure", lambda *_: None)
     alone = train_run(tmp_path / "alone", *settings)
     assert "score/random" in watched.metrics()[-1] and not alone.metrics()
     assert timeless(watched) == timeless(alone) and same_weights(watched, alone)
 
 
+@pytest.mark.slow
 def test_a_finding_is_printed_once_kept_and_given_again(sick, tmp_path, capsys):
     [finding] = [each for each in sick.summary["findings"] if each["code"] == "saturated_actions"]
     log = (sick.path / "train.log").read_text()
@@ -76,9 +79,10 @@ def test_a_run_that_was_not_diagnosed_is_judged_by_its_weights_and_stays_untouch
     assert "The weights are left out" in str(diagnose_run(old))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_released_run_is_diagnosed(name, monkeypatch):
-    monkeypatch.setattr("sb3_control.diagnosis.afterwards.FIRST_STEPS", 0)
+    monkeypatch.setattr("sb3_control.diagnosis.finished_run.FIRST_STEPS", 0)
     assert re.search(
         r"last weights.*\nRecent lives score .*a random policy", str(diagnose_run(RELEASE / name))
     )
@@ -91,7 +95,7 @@ def test_the_command_names_what_it_lacks(tmp_path):
 
 
 def test_a_random_policy_scores_what_it_does_on_the_real_reacher():
-    assert 0.05 < chance.of_lives(chance.try_at_random(configure().env))["score/random"] < 0.3
+    assert 0.05 < random_policy.of_lives(random_policy.try_at_random(configure().env))["score/random"] < 0.3
 
 
 def test_a_return_ends_with_a_fall_and_goes_on_past_a_cut():

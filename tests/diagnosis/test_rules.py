@@ -3,8 +3,8 @@
 import pytest
 
 from sb3_control import configure
-from sb3_control.diagnosis.doctor import Doctor
-from sb3_control.diagnosis.reading import Case
+from sb3_control.diagnosis.detector import FaultDetector
+from sb3_control.diagnosis.reading import RunFigures
 from sb3_control.diagnosis.rules import faults
 
 SLOW = {
@@ -58,9 +58,10 @@ CASES = [  # the finding, the run's overrides, its figures, and the advice
 
 
 def case(overrides="", figures=None):
-    return Case(configure(*overrides.split()), 20, SLOW | (figures or {}))
+    return RunFigures(configure(*overrides.split()), 20, SLOW | (figures or {}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "overrides", "figures", "advice"), CASES)
 def test_a_fault_is_named_alone_with_advice_that_can_be_pasted(code, overrides, figures, advice):
     [(found, message)] = faults(case(overrides, figures))
@@ -85,11 +86,11 @@ def test_a_slow_or_a_good_run_has_none(overrides, figures):
 
 
 def test_what_was_not_measured_is_no_fault():
-    assert not list(faults(Case(configure(), 20, {"episode": 99, "env_steps": 2_000_000})))
+    assert not list(faults(RunFigures(configure(), 20, {"episode": 99, "env_steps": 2_000_000})))
 
 
 def test_a_fault_is_named_once_when_it_persists_and_then_explains_the_score():
-    doctor, dead = Doctor(), {"dead/actor_1": 1}
+    detector, dead = FaultDetector(), {"dead/actor_1": 1}
     for episode, figures in enumerate([dead, {}, dead, dead, dead, STUCK, STUCK], start=1):
-        doctor.review(case("", figures | {"episode": episode}))
-    assert [finding[:2] for finding in doctor.findings] == [("dead_units", 4)]
+        detector.review(case("", figures | {"episode": episode}))
+    assert [finding[:2] for finding in detector.findings] == [("dead_units", 4)]

@@ -12,11 +12,12 @@ from PIL import Image
 from sb3_control import compare, enjoy, export
 from sb3_control.config.tree import merged
 from sb3_control.errors import UserError
-from sb3_control.evaluation.onnx_file import onnx_policy
 from sb3_control.evaluation.video import recording
+from sb3_control.policy.loaders.onnx_file import onnx_policy
 from tests.helpers import ALGOS, contents, train_run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
 def test_a_moved_run_replays_and_stays_untouched(trained, play, tmp_path, monkeypatch, algo):
     moved = shutil.copytree(
@@ -34,6 +35,7 @@ def test_a_moved_run_replays_and_stays_untouched(trained, play, tmp_path, monkey
     assert contents(moved) == before and not (moved / "outputs").exists()
 
 
+@pytest.mark.slow
 def test_a_policy_that_does_not_fit_the_task_is_refused(trained, play):
     with pytest.raises(UserError, match=r"takes 33 inputs.*has 3 and 1"):
         play(f"run_dir={trained().path}", "env=pendulum")
@@ -83,7 +85,7 @@ def test_someone_elses_onnx_plays_whatever_its_batch_size(play, tmp_path, batch)
         onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]),
         tmp_path / "p.onnx",
     )
-    assert onnx_policy(tmp_path / "p.onnx").act(np.arange(9.0).reshape(3, 3)).tolist() == [[3], [12], [21]]
+    assert onnx_policy(tmp_path / "p.onnx")(np.arange(9.0).reshape(3, 3)).tolist() == [[3], [12], [21]]
     assert play(f"policy={tmp_path / 'p.onnx'}", "env=pendulum")["mean"] < 0
 
 
@@ -95,6 +97,7 @@ class Toucher:
         return Path.touch, (self.path,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trap", ["pickle", "target", "env", "resolver", "tag", "executable"])
 def test_someone_elses_run_runs_no_code(trained, tmp_path, monkeypatch, trap):
     run = shutil.copytree(trained().path, tmp_path / "run", ignore=shutil.ignore_patterns("wandb"))

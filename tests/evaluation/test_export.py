@@ -5,10 +5,11 @@ import stable_baselines3
 from sb3_control import agents, export
 from sb3_control.config.resolve import parse
 from sb3_control.errors import UserError
-from sb3_control.evaluation.onnx_file import onnx_policy
+from sb3_control.policy.loaders.onnx_file import onnx_policy
 from tests.helpers import ALGOS, pendulum, train_run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
 def test_onnx_equals_the_deterministic_policy(trained, play, tmp_path, algo):
     run, rng = trained(algo), np.random.default_rng(5)
@@ -16,7 +17,7 @@ def test_onnx_equals_the_deterministic_policy(trained, play, tmp_path, algo):
     obs = rng.normal(0, 5, (1000, 33)).astype(np.float32)
     obs[:100] *= rng.choice([0, 1, 1e6], (100, 33))
     expected = agents.load_model(parse(run.config()), run.policy("best")).predict(obs, deterministic=True)[0]
-    np.testing.assert_allclose(onnx_policy(tmp_path / "p.onnx").act(obs), expected, atol=1e-5)
+    np.testing.assert_allclose(onnx_policy(tmp_path / "p.onnx")(obs), expected, atol=1e-5)
     task = ["env=reacher20", "env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22"]
     assert play(f"policy={tmp_path / 'p.onnx'}", *task)["mean"] == pytest.approx(
         play(f"run_dir={run.path}")["mean"], abs=0.01
@@ -34,7 +35,7 @@ def test_exports_respect_the_tasks_action_range(tmp_path, algo, option):
     obs = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
     model = getattr(stable_baselines3, algo.upper()).load(tmp_path / "p.zip")
     np.testing.assert_allclose(
-        onnx_policy(tmp_path / "p.onnx").act(obs), model.predict(obs, deterministic=True)[0], atol=1e-5
+        onnx_policy(tmp_path / "p.onnx")(obs), model.predict(obs, deterministic=True)[0], atol=1e-5
     )
     assert model.action_space.high == 2
 

@@ -13,7 +13,7 @@ from sb3_control.runs.state import save_state
 from tests.evaluation.test_foreign import USUAL, actor, saved_model
 from tests.helpers import ALGOS, ROOT, in_player, pendulum, tiny, train_run
 
-IN_EVERY_RUNTIME = """Gemm MatMul Add Sub Mul Div Pow Sqrt Exp Neg Min Max Clip Concat Slice Split Gather
+IN_EVERY_RUNTIME = """Gemm MatMul Add Sub Mul Div Pow Sqrt Exp Neg Min Max Clip Concat Slice Transpose Gather
 Squeeze Unsqueeze Reshape Cast Identity ReduceMean BatchNormalization Relu LeakyRelu Elu Sigmoid Tanh
 ArgMax Flatten"""
 
@@ -83,12 +83,14 @@ def test_every_algorithm_becomes_a_model_for_unity(trained, tmp_path, algo):
     check_continuous(run, for_unity(run.path, tmp_path), {"obs_0": (33,)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "options"),
     [
         ("trpo", ["net.norm=layer", "net.activation=silu"]),
         ("ppo", ["algo.use_sde=true", "+algo.policy_kwargs.squash_output=true", "net.activation=leaky_relu"]),
         ("sac", ["algo.use_sde=true", "net.norm=batch"]),
+        ("td3", ["net.activation=gelu"]),
     ],
 )
 def test_so_does_any_network_with_its_action_range(tmp_path, algo, options):
@@ -123,6 +125,7 @@ def test_a_run_has_an_input_per_sensor_and_one_that_stored_none_has_version_2(tm
     assert "sensors of 2, 2x2 values, and 2 continuous" in capsys.readouterr().out
     saved = run.policy("best")
     del saved["layout"]
+    saved |= {"observation_size": 6, "action_low": -np.ones(2, "f"), "action_high": np.ones(2, "f")}
     save_state(run.policy_path("best"), saved)
     check_continuous(run, for_unity(run.path, tmp_path), {"vector_observation": (6,)}, 2)
     assert evaluate(load_policy(tmp_path / "unity.onnx"), *settings[-2:], episodes=1).scores == [23 / 3]
@@ -144,6 +147,18 @@ def test_no_export_makes_a_masked_choice(tmp_path, caplog):
     assert evaluate(load_policy(path), *settings[-2:], episodes=2).scores and "masked" not in caplog.text
 
 
+def test_a_buffer_sensor_is_read_as_the_players_engine_fills_it(tmp_path):
+    """Barracuda lays the values of N entities with F features out as F rows of N, and transposes those."""
+    run = train_run(tmp_path / "run", *in_player(tmp_path, "a2c", package="2.3.0-exp.3"), "episodes=1")
+    obs = probes(6)
+    filled = np.hstack([obs[:, :2], obs[:, 2:].reshape(-1, 2, 2).swapaxes(1, 2).reshape(-1, 4)])
+    sensors, expected = {"obs_0": (2,), "obs_1": (2, 2)}, load_policy(run)(obs)
+    path = for_unity(run.path, tmp_path)
+    np.testing.assert_allclose(as_unity_runs(path, sensors, 2, filled), expected, atol=1e-5)
+    np.testing.assert_allclose(load_policy(path)(obs), expected, atol=1e-5)
+    check_continuous(run, for_unity(run.path, tmp_path, "engine=sentis"), sensors, 2)
+
+
 def test_a_gymnasium_tasks_choices_get_masks_too(tmp_path):
     run = train_run(tmp_path / "run", *tiny("a2c"), "env=CartPole-v1", "env.goal_size=null", "episodes=1")
     path, obs = for_unity(run.path, tmp_path), probes(4)
@@ -155,7 +170,7 @@ def test_a_gymnasium_tasks_choices_get_masks_too(tmp_path):
     ("option", "more", "message"),
     [
         ("env.frame_stack=3", [], "Stacked Vectors to 3"),
-        ("env.wrappers=[gymnasium.wrappers.vector.NormalizeObservation]", ["trust=true"], "Unity cannot run"),
+        ("seed=1", ["sensors=[18,[3,5]]"], "engine=barracuda"),
         ("seed=1", ["sensors=[30,2]"], "hold 32 values.*takes 33"),
     ],
 )

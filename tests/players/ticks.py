@@ -126,7 +126,9 @@ class Academy:
 
 def main():
     world = World("UnityToExternalProto", "--mlagents-port")
-    seed, command = world.greet({1: "Academy", 2: "1.5.0", 7: "3.0.0", 8: {1: 1, 4: 1}})
+    seed, command = world.greet(
+        {1: "Academy", 2: "1.5.0", 7: world.quirks.get("package", "3.0.0"), 8: {1: 1, 4: 1}}
+    )
     academy = Academy(world, seed)
     while (kind := at(command, 4, default=STEP)) in (STEP, RESET):
         read_side_channels(world, at(command, 5))

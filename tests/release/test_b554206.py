@@ -55,6 +55,7 @@ def test_sb3_loads_the_zip_of_its_checkpoint_callback():
     np.testing.assert_allclose(actions, pinned("callback")["actions"], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", pin.RUNS)
 def test_a_run_resumes_to_the_same_weights(copy, tmp_path, capsys, name):
     before, expected = open_run(copy(name)), pinned(name)
@@ -71,6 +72,7 @@ def test_a_run_resumes_to_the_same_weights(copy, tmp_path, capsys, name):
     assert run.config()["env"]["group_reward"] == (name != "ppo_masks")
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_and_is_compared_with_a_new_seed(copy, capsys):
     sweep = copy("sweep")
     rows = open_run(sweep / "algo-ppo_seed-1").scores()

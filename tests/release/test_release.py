@@ -17,6 +17,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASE = FIXTURES / "release_0_1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_released_run_resumes_with_its_buffer_to_the_same_scores(tmp_path, capsys, name):
     before = open_run(shutil.copytree(RELEASE / name, tmp_path / name))

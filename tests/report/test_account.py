@@ -12,8 +12,8 @@ from sb3_control.config.schema import plain
 from sb3_control.config.tree import flatten
 from sb3_control.errors import UserError
 from sb3_control.report import networks
+from sb3_control.reproduce import repeat_command
 from sb3_control.runs.writer import RunWriter
-from sb3_control.showcase import repeating
 from tests.helpers import ALGOS, contents, tiny, words
 from tests.release.test_release import RELEASE
 from tests.report.helpers import write_run
@@ -57,6 +57,7 @@ def test_seeds_without_weights_get_their_sentence(tmp_path, changes, sentence):
     assert "Not measured" in text and "sb3_control -m " in text and "seed=1,2" in text
 
 
+@pytest.mark.slow
 def test_a_released_run_gets_a_report(tmp_path):
     text = report(RELEASE / "sac_prioritized", tmp_path, "episodes=1")
     assert "The best policy scores" in text and "Not all were diagnosed" in text and "| critic 2 |" in text
@@ -93,7 +94,7 @@ def test_the_table_of_networks_counts_every_linear_layer(trained, algo):
 def test_the_command_repeats_the_run(tmp_path, overrides):
     config = configure(*overrides)
     RunWriter(tmp_path, plain(config)).close()
-    again = configure(*words(repeating([open_run(tmp_path)]))[3:])
+    again = configure(*words(repeat_command([open_run(tmp_path)]))[3:])
     was, now = (flatten(plain(each)) for each in (config, again))
     differing = {key for key in was | now if was.get(key) != now.get(key) and not needed_for(config, key)}
     assert differing <= {"wandb.mode", "recipe"}

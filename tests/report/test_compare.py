@@ -49,6 +49,7 @@ def test_broken_runs_are_listed_with_what_is_left(tmp_path):
     assert "7.0" in [row["final_score"] for row in rows if "config.yaml" in row["directories"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["=1+1", "<img src=x onerror=alert(1)>", "[red]a|b[x](y)", "$\\nope{$", "@\x1b[2J"]
 )

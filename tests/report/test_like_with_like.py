@@ -36,6 +36,7 @@ Lottery.seeds = []
 gymnasium.register("Lottery-v0", Lottery)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [[], ["eval.seed=1000003"], ["seed=1000003", "eval.seed=4000037"]])
 def test_a_policy_is_never_scored_on_the_seeds_that_chose_it(tmp_path, seeds):
     choice = ["eval.every=1", "eval.episodes=5", "eval.choose_best=true", *seeds]
@@ -47,6 +48,7 @@ def test_a_policy_is_never_scored_on_the_seeds_that_chose_it(tmp_path, seeds):
     assert len(Lottery.seeds) >= 15 and used.isdisjoint(Lottery.seeds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", ["interrupted", "failed", "running", "finished", "diverged"])
 def test_a_stump_is_shown_and_not_averaged_in(tmp_path, status):
     for seed in (0, 1):

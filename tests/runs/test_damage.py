@@ -56,6 +56,7 @@ def policies(path):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_every_command_works_or_refuses_in_one_line_and_loses_nothing(run, longer, tmp_path, seed):
     spoil(run.path, random.Random(seed))

@@ -40,6 +40,7 @@ def toll(path, *overrides, **kwargs):
     return fit(*PPO, *overrides, {"env.kwargs": kwargs} if kwargs else {}, env=Toll, run_dir=path)
 
 
+@pytest.mark.slow
 def test_the_first_lives_to_end_do_not_choose_the_best_policy(tmp_path):
     run = toll(tmp_path, "env.num_agents=64", "episodes=4")
     best = max(run.scores(), key=lambda row: row.score)
@@ -94,6 +95,7 @@ def test_a_slow_agent_gets_whole_lives_under_a_limit(tmp_path):
     assert all(4 in (row.min, row.max) for row in run.scores())  # two steps of life 2, after each restart
 
 
+@pytest.mark.slow
 def test_a_quick_agent_does_not_fill_episodes_alone(tmp_path):
     run = fit(*in_player(tmp_path, "sac", agents=[[1], [9]]), "episodes=5", run_dir=tmp_path / "run")
     assert all(row.min < row.max for row in run.scores())

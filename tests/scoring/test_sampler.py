@@ -63,6 +63,7 @@ def any_task(seed):
     return Ledger(seed, lengths, gaps, spoilt=rng.choice([0, 0.003]), restarts=rng.choice([0, 0.003]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_an_episode_has_one_sound_and_fresh_life_of_every_agent(seed):
     task, used, closes = any_task(seed), set(), [0, 0, 0]

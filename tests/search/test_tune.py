@@ -12,7 +12,7 @@ from sb3_control.config.overrides import prepare
 from sb3_control.config.tree import flatten
 from sb3_control.errors import Interrupted, UserError
 from sb3_control.runs.directory import Run
-from sb3_control.search import account, final, study
+from sb3_control.search import confirmation, results, study
 from sb3_control.search.space import Range, parse_space
 from sb3_control.search.terms import check_same
 from tests.helpers import QUIET, ROOT, command, follow, posix, timeless, tiny, train_run
@@ -37,10 +37,10 @@ def pretend(monkeypatch):
             calls.append((config.algo.gamma, config.seed))
             return value(*calls[-1])
 
-        for module in (study, final):
+        for module in (study, confirmation):
             monkeypatch.setattr(module, "measure", measure)
         monkeypatch.setattr(study, "train", lambda *_: None)
-        monkeypatch.setattr(account, "_save", lambda *_: None)
+        monkeypatch.setattr(results, "_save", lambda *_: None)
         return calls
 
     return install
@@ -50,6 +50,7 @@ def winning_gamma(directory):
     return configure("experiment=winner", config_dir=directory).algo.gamma
 
 
+@pytest.mark.slow
 def test_a_study_restarts_begins_with_the_defaults_and_writes_its_account(tmp_path, capsys):
     search(tmp_path, "trials=1", "seeds=[1,2]")
     found = search(tmp_path, "trials=2", "seeds=[1,2]", "finalists=1")
@@ -65,6 +66,7 @@ def test_a_study_restarts_begins_with_the_defaults_and_writes_its_account(tmp_pa
     assert "0 (start)" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "winner"),
     [
@@ -90,6 +92,7 @@ def test_time_is_better_when_it_is_less(tmp_path, pretend):
     assert winning_gamma(tmp_path) == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cut", [1, 4])
 def test_an_interrupted_point_of_a_grid_is_run_again(tmp_path, pretend, cut):
     def value(*_):
@@ -104,6 +107,7 @@ def test_an_interrupted_point_of_a_grid_is_run_again(tmp_path, pretend, cut):
     assert sorted(done) == [0.5, 0.6, 0.7, configure().algo.gamma]
 
 
+@pytest.mark.slow
 def test_a_study_refuses_what_would_make_its_trials_incomparable(tmp_path, pretend):
     pretend(lambda *_: 0.0)
     search(tmp_path, *GAMMAS, "trials=1")
@@ -159,6 +163,7 @@ def test_a_diverged_trial_is_recorded_and_the_grid_goes_on(tmp_path):
     assert [row["note"] for row in rows] == ["", "", "diverged"] and 0 < float(rows[0]["value"]) < 1000
 
 
+@pytest.mark.slow
 def test_a_poor_trial_is_pruned(tmp_path):
     space = ["search=none", "+search.algo.tau=[0.1]", "episodes=6", "seeds=[1]"]
     found = search(tmp_path, *space, "trials=1")
@@ -190,6 +195,7 @@ SEAMS = [
 ]
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("choice", [["algo=mine", "env=swing", *SEAMS], ["algo=bare", "env=swing"]])
 def test_the_winner_of_a_users_own_files_trains_by_the_printed_command(tmp_path, capsys, choice):

@@ -9,6 +9,7 @@ import pytest
 from tests.helpers import posix, tiny, train_run
 
 
+@pytest.mark.slow
 @posix
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     ours, theirs = os.openpty()

@@ -10,6 +10,7 @@ from tests.players import make_player
 pytestmark = posix
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["it's a, b=$c & (d)", "\x1b[2J\x9b\u00e9", "null"])
 def test_the_hints_of_an_oddly_named_run_work(tmp_path, monkeypatch, capsys, name):
     monkeypatch.chdir(tmp_path)
@@ -27,6 +28,7 @@ def test_an_error_sends_no_escape_codes():
     assert status == 1 and output == "Error: There is no directory ?[2J.\n"
 
 
+@pytest.mark.slow
 def test_a_lost_player_leaves_a_checkpoint_and_commands_that_work(tmp_path, capsys):
     player = make_player(
         tmp_path / "my build", "api4", lives=[5] * 3, fault="exit", fault_at=13, fault_times=1

@@ -22,8 +22,9 @@ def test_wandb_gets_config_scores_losses_video_and_the_best_model(trained):
     assert any(key.startswith("video") for row in session.history for key in row)
 
 
+@pytest.mark.slow
 def test_every_panel_of_the_dashboard_shows_something_that_we_log(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("sb3_control.callbacks.vitals.FIRST_STEPS", 0)
+    monkeypatch.setattr("sb3_control.callbacks.diagnostics.FIRST_STEPS", 0)
     train_run(tmp_path, *tiny(), "episodes=1", "eval.every=1", "wandb.mode=offline", "wandb.video=false")
     sessions = [logged(path)[0] for path in (*(trained(algo).path for algo in ALGOS), tmp_path)]
     known = {key for session in sessions for row in session.history for key in row}
@@ -40,6 +41,7 @@ def test_every_panel_of_the_dashboard_shows_something_that_we_log(trained, tmp_p
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "log_artifact")])
 def test_a_wandb_outage_never_stops_training(tmp_path, monkeypatch, capsys, broken):
     monkeypatch.setattr(*broken, lambda *_, **__: (_ for _ in ()).throw(ConnectionError("outage")))

@@ -14,7 +14,7 @@ from sb3_control.config.schema import Wandb
 from sb3_control.config.tree import flatten
 from sb3_control.errors import UserError
 from sb3_control.tracking import WandbRun
-from sb3_control.train.starts import with_account
+from sb3_control.train.plan import Plan
 from tests.helpers import ROOT, command, paste, printed, run_apart, tiny, train_run
 from tests.wandb_file import logged
 from tests.wandb_server import WandbServer
@@ -55,6 +55,7 @@ def client(*arguments, **options):
     run_apart([sys.executable, "-m", "wandb", *arguments], **options)
 
 
+@pytest.mark.slow
 def test_a_run_logs_resumes_and_its_artifact_plays_and_starts_another(server, tmp_path, capsys):
     run = train_run(tmp_path / "run", *SETTINGS, "episodes=3", "wandb.video=true", "checkpoint.steps=100")
     assert any(name.endswith(".gif") for name in server.files[run.meta["wandb_id"]])
@@ -73,6 +74,7 @@ def test_a_run_logs_resumes_and_its_artifact_plays_and_starts_another(server, tm
         fit(f"resume={model}", "episodes=9")
 
 
+@pytest.mark.slow
 def test_credentials_and_mode_are_the_clients(server, monkeypatch):
     monkeypatch.delenv("WANDB_API_KEY")
     assert WandbRun.resolve_mode(Wandb()) == "offline"
@@ -100,7 +102,7 @@ def test_variables_hold_unless_the_option_is_given(server, tmp_path, monkeypatch
     assert len(server.run.facts["groupName"]) == 128
     assert (tmp_path / "wandb").is_dir() and not (run.path / "wandb").exists()
     typed = ["wandb.project=sb3_control", "wandb.tags=[]", "wandb.name=mine"]
-    given = with_account(configure(*typed), typed).wandb
+    given = Plan(configure(*typed)).with_wandb_settings(typed).config.wandb
     assert (given.project, given.tags, given.name) == ("sb3_control", [], "mine")
     command("entity=team", module="sb3_control.dashboard")
     assert (
@@ -109,6 +111,7 @@ def test_variables_hold_unless_the_option_is_given(server, tmp_path, monkeypatch
     )
 
 
+@pytest.mark.slow
 def test_an_outage_at_the_start_logs_offline_and_a_moved_run_syncs_whole(server, impatient, tmp_path, capsys):
     server.down = True
     run = train_run(tmp_path / "run", *SETTINGS, "episodes=3", "checkpoint.steps=100")
@@ -127,6 +130,7 @@ def test_an_outage_at_the_start_logs_offline_and_a_moved_run_syncs_whole(server,
     assert server.files[server.committed[-1]]["checkpoints/best.pt"] == best
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("until", [4, None])
 def test_an_outage_from_the_middle_on_loses_nothing(server, tmp_path, capsys, request, monkeypatch, until):
     def weather(variables, _):
@@ -147,6 +151,7 @@ def test_an_outage_from_the_middle_on_loses_nothing(server, tmp_path, capsys, re
     assert server.files[server.committed[-1]]["checkpoints/best.pt"] == run.policy_path("best").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_sweeps_agent_gives_every_kind_of_value_and_its_run_resumes(server, tmp_path):
     drawn = {"algo.target_kl": None, "algo.learning_rate": 1e-5, "algo.n_epochs": 2, "normalize.obs": False}
     drawn |= {"algo.policy_kwargs.net_arch": {"pi": [8], "vf": [8, 8]}, "eval.every": None}

@@ -17,6 +17,7 @@ def stages(run):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["td3", "a2c"])
 def test_reacher_goes_through_its_stages_and_only_the_task_itself_is_solved(tmp_path, algo):
     rule = ["env.solve_score=0.3", "env.solve_window=2", "env.recent_lives=6"]
@@ -41,6 +42,7 @@ def test_a_last_stage_without_a_score_is_the_task_and_needs_a_full_window(tmp_pa
     assert (summary["first_episode_at_threshold"], summary["solved_episode"]) == (3, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["api4", "mlagents"])
 def test_a_player_follows_it_and_resumes_where_it_was(tmp_path, protocol):
     curriculum = "env.curriculum=[{goal_size:9,until:5},{goal_size:8,until:6},{goal_size:7}]"

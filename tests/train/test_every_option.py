@@ -8,9 +8,9 @@ import pytest
 from gymnasium.spaces import Box, Dict
 
 from sb3_control import configure, evaluate, fit, load_policy
-from sb3_control.config.resolve import OPERATIONAL
-from sb3_control.config.schema import Config, plain
-from sb3_control.config.tree import fields, flatten, within
+from sb3_control.config.roles import Role
+from sb3_control.config.schema import Config, has_role, plain
+from sb3_control.config.tree import fields, flatten
 from sb3_control.errors import UserError
 from tests.helpers import QUIET, command, in_player, same_weights, tiny
 from tests.players import make_player
@@ -157,6 +157,7 @@ def learnt(tmp_path_factory):
     return run_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("index", "row"), list(enumerate(LEARNING)), ids=[row[0] for row in LEARNING])
 def test_an_option_of_learning_changes_the_weights_or_is_refused(learnt, index, row):
     override, algos, switches = row[0], row[1].split(), row[2].split()
@@ -188,13 +189,14 @@ def backends(tmp_path_factory):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("override", "takers"), OTHERS, ids=[row[0] for row in OTHERS])
 def test_any_other_arrives_or_is_refused_on_each_backend_and_start(backends, override, takers):
     for name, (task, make, run) in backends.items():
         before = flatten(plain(configure(*task, env=make)))
         starts = {"new": [], "init_from": [f"init_from={run}"], "resume": [f"resume={run}"]}
         for start, source in starts.items() if key(override).startswith("env.") else [("new", [])]:
-            is_fixed = start == "resume" and not within(key(override), OPERATIONAL)
+            is_fixed = start == "resume" and not has_role(key(override), Role.RESUMABLE)
             is_fixed |= (start, name, key(override)) == ("resume", "built-in", "env.executable")
             if name in takers.split() and not is_fixed:
                 after = flatten(plain(configure(*task, *source, override, env=make)))
@@ -204,6 +206,7 @@ def test_any_other_arrives_or_is_refused_on_each_backend_and_start(backends, ove
                     configure(*task, *source, override, env=make)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["gymnasium", "function"])
 def test_the_tasks_settings_hold_from_training_to_every_later_start(tmp_path, backend, capsys):
     named, make = (["env=Wage-v0"], None) if backend == "gymnasium" else ([], wage)
@@ -249,6 +252,7 @@ def test_enjoy_refuses_what_it_cannot_honour(trained, override, message):
         command(f"run_dir={trained().path}", "render=false", override, module="sb3_control.enjoy")
 
 
+@pytest.mark.slow
 def test_so_do_the_functions_and_tune(trained, tmp_path):
     run = trained()
     with pytest.raises(UserError, match="trained already"):
@@ -265,6 +269,7 @@ def test_so_do_the_functions_and_tune(trained, tmp_path):
         command("seed=3", f"study={tmp_path}", module="sb3_control.tune")
 
 
+@pytest.mark.slow
 def test_a_budget_in_steps_is_not_cut_short_by_the_default_episodes(tmp_path):
     settings = ["algo=a2c", *QUIET, "env=Wage-v0", "env.max_episode_steps=1", "algo.n_steps=100"]
     assert fit(*settings, run_dir=tmp_path).summary["episodes"] == 1000

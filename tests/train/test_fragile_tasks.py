@@ -89,6 +89,7 @@ for task in (Plain, Lonely, Failing, Noisy, NoisyPay, Ageing, SavedAgeing):
     gymnasium.register(f"Fragile{task.__name__}-v0", task, max_episode_steps=13)
 
 
+@pytest.mark.slow
 def test_a_run_and_its_evaluation_open_the_one_copy_that_is_asked_for(tmp_path, monkeypatch):
     Lonely.copies.clear()
     run = fit(*SMALL, "env=FragileLonely-v0", "max_env_steps=1500", "wandb.mode=offline", run_dir=tmp_path)
@@ -148,6 +149,7 @@ def in_two_parts(folder, task, *more):
 WRAPPERS = ["[]", "[gymnasium.wrappers.NormalizeObservation,gymnasium.wrappers.NormalizeReward]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapped", WRAPPERS)
 @pytest.mark.parametrize("task", ["Noisy", "NoisyPay", "Ageing"])
 def test_every_inexact_resume_says_so(tmp_path, capsys, task, wrapped):
@@ -155,6 +157,7 @@ def test_every_inexact_resume_says_so(tmp_path, capsys, task, wrapped):
     assert "be exact" in capsys.readouterr().out and len(run.scores()) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapped", WRAPPERS)
 @pytest.mark.parametrize("task", ["Plain", "SavedAgeing"])
 def test_an_exact_one_does_not_and_a_tasks_own_state_is_used(tmp_path, capsys, task, wrapped):

@@ -8,6 +8,7 @@ from tests.helpers import QUIET
 from tests.players import make_player
 
 
+@pytest.mark.slow
 def test_default_ddpg_learns_reacher_and_plays_as_well_in_a_player(tmp_path):
     run = fit("episodes=5", "env.solve_window=1", *QUIET, run_dir=tmp_path / "run")
     assert run.summary["status"] == "solved" and run.scores()[0].score < 20
@@ -20,6 +21,7 @@ def test_default_ddpg_learns_reacher_and_plays_as_well_in_a_player(tmp_path):
         assert there.backend == "Unity" and there.mean == pytest.approx(here.mean, rel=0.12)
 
 
+@pytest.mark.slow
 def test_ppo_learns_reacher(tmp_path):
     run = fit("algo=ppo", "episodes=30", "env.solve_window=1", *QUIET, run_dir=tmp_path)
     assert run.summary["status"] == "solved" and run.scores()[0].score < 10 < 30 <= run.scores()[-1].score

@@ -15,6 +15,7 @@ from sb3_control.callbacks import scores
 from sb3_control.evaluation import watch
 from tests import tasks
 from tests.helpers import ON_POLICY, QUIET, command, same_weights, timeless, tiny, train_run
+from tests.tasks import Nudges
 from tests.wandb_file import logged
 
 
@@ -40,6 +41,7 @@ def export(run, out):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "kind"),
     [
@@ -77,6 +79,7 @@ def test_a_task_that_draws_from_the_global_generators_repeats_itself(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_choices_are_learnt_and_compared(tmp_path):
     overrides = ["algo=ppo", "env=CartPole-v1", "env.num_agents=8", "max_env_steps=8000", *QUIET]
     run = train_run(tmp_path / "run", *overrides)
@@ -120,6 +123,7 @@ def test_a_stack_of_frames_never_spans_two_lives():
             assert np.array_equal(step.obs[agent], np.ravel(life[-3:]))
 
 
+@pytest.mark.slow
 def test_stacked_frames_resume_and_export_with_reachers_features(tmp_path, capsys):
     run = whole_and_resumed(tmp_path, *tiny("ppo"), "env.frame_stack=3")
     policy, exported = load_policy(run), load_policy(export(run, tmp_path / "p.onnx"))
@@ -142,12 +146,15 @@ def test_a_plain_sb3_model_learns_choices_from_make_env():
 
 def test_a_wrapper_may_turn_a_simulators_actions_into_choices(tmp_path):
     run = train_run(tmp_path, *tiny("a2c"), "env.wrappers=[tests.tasks.Nudges]", "episodes=1")
-    assert set(load_policy(run, trust=True)(np.zeros((2, 33)))) <= set(range(4))
+    nudges = Nudges(gymnasium.make("sb3_control/Reacher-v0"))
+    possible = [nudges.action(choice).tolist() for choice in range(4)]
+    assert load_policy(run, trust=True)(np.zeros(33)).tolist() in possible
 
 
 ZEROS = tasks.Broken.ZEROS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -227,7 +234,7 @@ def test_mujoco_without_a_way_to_draw_says_what_to_set(backend, tmp_path, monkey
         def render(self):
             raise RuntimeError("gladLoadGL error")
 
-    monkeypatch.setattr("sb3_control.wrappers.gym_picture.has_display", lambda: False)
+    monkeypatch.setattr("sb3_control.wrappers.gym.picture.has_display", lambda: False)
     monkeypatch.setenv("MUJOCO_GL", backend)
     with pytest.raises(UserError, match="set MUJOCO_GL=egl"):
         evaluate(lambda obs: obs[:, :2], env=Robot, video=tmp_path / "a.gif")

@@ -24,6 +24,7 @@ def transitions(run):
     return {name: replay[name][drawn] for name in replay if replay[name].shape[:2] == drawn.shape}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "agents", "more"),
     [
@@ -61,6 +62,7 @@ def test_agents_that_decide_apart_are_never_mixed(tmp_path, capsys, algo, agents
         assert all({row.min, row.max} <= returns for row in run.scores()) and len(run.scores()) == 12
 
 
+@pytest.mark.slow
 def test_such_a_run_resumes_plays_and_warns_when_it_has_no_room(tmp_path, capsys):
     settings = in_player(tmp_path, "sac", agents=IN_TURN)
     run = train_run(tmp_path / "run", *settings, "episodes=2", "normalize.obs=true")
@@ -139,6 +141,7 @@ def test_updates_fall_within_the_players_step_and_a_seed_gives_one_result(tmp_pa
     assert "".join(events).count("s__r") == runs[0].summary["updates"] > 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
 def test_discrete_branches_are_learnt_and_no_masked_choice_is_made(tmp_path, capsys, caplog, algo):
     settings = in_player(tmp_path, algo, branches=[3, 2], agents=[[1]] * 16)

@@ -44,6 +44,7 @@ EXTRAS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
 @pytest.mark.parametrize("task", [[], ["env=crawler", "env.goal_size=null", "env.max_episode_steps=17"]])
 def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, algo, task):
@@ -63,6 +64,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, algo, 
     assert times == sorted(times) and Run(cut).summary["updates"] == whole.summary["updates"]
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize(("algo", "name"), [("ddpg", "SIGKILL"), ("ppo", "SIGKILL"), ("sac", "SIGINT")])
 def test_a_killed_process_resumes_exactly(tmp_path, algo, name):
@@ -88,6 +90,7 @@ def test_a_killed_process_resumes_exactly(tmp_path, algo, name):
     assert timeless(Run(tmp_path / "cut")) == timeless(train_run(tmp_path / "whole", *settings, budget))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["state.pt", "replay.npz"])
 @pytest.mark.parametrize(
     "damage", [lambda data: data[: len(data) // 2], lambda data: data[:999] + b"!!!!" + data[1003:]]
@@ -105,6 +108,7 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path, capsys, name, 
     assert len({session.run.run_id for session in sessions}) == 1 and steps == [60, 120, 180, 240, 300]
 
 
+@pytest.mark.slow
 def test_a_missing_buffer_is_refilled_before_any_update(tmp_path, capsys):
     run = train_run(tmp_path, *tiny(), "episodes=2")
     (run.checkpoints()[0] / "replay.npz").unlink()
@@ -148,6 +152,7 @@ def test_a_task_that_cannot_be_repeated_says_so(tmp_path, monkeypatch, capsys):
     assert "resuming cannot be exact" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_run_is_never_overwritten_or_turned_into_another(tmp_path, capsys):
     run = train_run(tmp_path, *tiny(), "episodes=1")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

@@ -58,6 +58,7 @@ def test_yaml_the_command_line_and_python_say_the_same(tmp_path):
     assert from_python.env.wrappers[0] == from_yaml.env.wrappers[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algo",
     [
@@ -81,9 +82,10 @@ def test_every_seam_goes_through_resume_enjoy_and_export(tmp_path, capsys, algo)
         with pytest.raises(UserError, match=r"tests\.plugins\.Encoder.*trust=true"):
             command(f"run_dir={cut.path}", option, module=f"sb3_control.{module}")
         command(f"run_dir={cut.path}", option, "trust=true", module=f"sb3_control.{module}")
-    assert "leaves out the wrappers tests.plugins.Bonus, gym" in capsys.readouterr().out
+    assert "its actions are within" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_exported_zip_loads_without_the_extractors_module(tmp_path):
     run = fit(*tiny(), {"net.extractor": plugins.Encoder}, "episodes=1", run_dir=tmp_path / "run")
     command(f"run_dir={run.path}", f"out={tmp_path}/p.zip", "trust=true", module="sb3_control.export")
@@ -96,6 +98,7 @@ print(*sb3.DDPG.load('p.zip').predict(numpy.ones(33), deterministic=True)[0])"""
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["built-in", "gymnasium", "api4"])
 def test_shaping_changes_what_is_learnt_from_and_no_score(tmp_path, backend):
     task = pendulum("ddpg") if backend == "gymnasium" else tiny()
@@ -137,7 +140,7 @@ def test_a_function_can_be_a_wrappers_argument():
     wrapper = functools.partial(gymnasium.wrappers.TransformReward, func=abs)
     env = make_env("env=pendulum", {"env.wrappers": [wrapper]})
     env.reset()
-    assert env.step(np.zeros((1, 1)))[1] == pytest.approx(-env.last_step.reward)
+    assert env.step(np.zeros((1, 1)))[1] == pytest.approx(-env.last_step.score)
 
 
 @pytest.mark.parametrize(
@@ -186,6 +189,7 @@ def test_init_from_takes_over_code_only_with_trust(tmp_path):
     assert run.summary["status"] == "finished" and not run.config()["trust"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("override", "message"),
     [
@@ -213,6 +217,7 @@ def test_code_that_cannot_be_used_gets_one_line_and_leaves_nothing(
     assert not capsys.readouterr().err and "hydra" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ddpg", "ppo"])
 def test_a_callback_sees_start_steps_and_end_and_can_stop_a_run_that_then_resumes(tmp_path, algo):
     seen, stopping = plugins.Counter(), plugins.Counter(stop_at=29)

@@ -8,7 +8,7 @@ from gymnasium.envs.classic_control import PendulumEnv
 from sb3_control import configure
 from sb3_control.errors import Diverged, UserError
 from sb3_control.runs.directory import Run
-from sb3_control.tracking.briefing import cautions
+from sb3_control.tracking.description import cautions
 from tests.helpers import ALGOS, QUIET, pendulum, timeless, tiny, train_run
 from tests.players import make_player
 
@@ -161,6 +161,7 @@ def test_a_player_of_another_task_is_refused(tmp_path, quirks, message):
     assert Run(tmp_path / "run").summary["status"] == "failed" and (tmp_path / "run/player.log").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "warning"),
     [

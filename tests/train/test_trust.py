@@ -26,6 +26,7 @@ def original(tmp_path_factory):
     return fit(*pendulum("a2c"), "episodes=1", run_dir=tmp_path_factory.mktemp("original")).path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", NAMED)
 def test_a_strangers_run_runs_nothing(original, tmp_path, monkeypatch, key):
     monkeypatch.chdir(tmp_path)
@@ -46,6 +47,7 @@ def test_a_strangers_run_runs_nothing(original, tmp_path, monkeypatch, key):
     assert not (tmp_path / "sprung").exists() and contents(path.parent) == before
 
 
+@pytest.mark.slow
 def test_a_player_is_started_if_it_is_named_again_or_by_the_printed_hint(tmp_path, monkeypatch, capsys):
     settings, run = [*in_player(tmp_path, "a2c"), "env.max_episode_steps=9"], tmp_path / "run"
     stop_at(12, monkeypatch, *settings, "episodes=4", f"hydra.run.dir={run}")
@@ -66,6 +68,7 @@ def test_code_that_the_command_names_again_or_drops_needs_no_trust(tmp_path):
     assert len(fit(f"resume={tmp_path}", wrapper, "callbacks=[]", "episodes=3").scores()) == 3
 
 
+@pytest.mark.slow
 def test_a_sweep_with_code_and_a_player_goes_on(tmp_path, capsys):
     sweep = ["-m", *in_player(tmp_path, "a2c"), "callbacks=[tests.plugins.Counter]", "seed=1,2"]
     for episodes in (1, 2):

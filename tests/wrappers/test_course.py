@@ -41,6 +41,7 @@ def form(info):
     }
 
 
+@pytest.mark.slow
 def test_the_simulator_reports_as_a_player_does(tmp_path, capsys):
     path = make_player(tmp_path, "api4", "Reacher.x86_64", task="reacher", agents=2)
     envs = [UnityEnvironment(path, seed=3), UnityEnvironment("gone/Reacher.exe", seed=3, num_agents=2)]

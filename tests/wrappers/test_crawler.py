@@ -10,6 +10,7 @@ def test_the_first_observation_is_the_real_players(reference_data):
     np.testing.assert_allclose(CrawlerScene(2).reset(0), [real, real], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "noise", "real"), [("legalaspro_sac", 0.02, 2300), ("legalaspro_td3", 0.2, 1880)]
 )
@@ -18,12 +19,14 @@ def test_policies_from_the_real_player_run_nearly_as_fast(reference_data, name, 
     assert first_lives(CrawlerScene(32), policy, 1001)[0].mean() == pytest.approx(real, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_random_policy_lives_as_long_as_on_the_real_player():
     rng = np.random.default_rng(0)
     _, lives = first_lives(CrawlerScene(160), lambda obs: rng.uniform(-1, 1, (160, 20)), 1001)
     assert lives.mean() == pytest.approx(208, rel=0.25)
 
 
+@pytest.mark.slow
 def test_nothing_blows_up_under_wild_actions():
     scene, rng = CrawlerScene(96), np.random.default_rng(0)
     scene.reset(0)

@@ -57,6 +57,7 @@ def test_rewards_match_the_real_player(reference_data):
     assert np.mean(np.abs(step.reward - data["rew"][rows + 1]) < 1e-4) >= 0.999
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCORES)
 def test_policies_from_the_real_player_score_the_same(reference_data, name):
     arms = 1000 if "weak" in name else 300  # weak policies vary far more from goal to goal

@@ -19,7 +19,7 @@ def test_whoever_reports_no_two_lives_share_a_transition(seed):
         step = roster.advance(
             [Ending(agent, np.array([agent]), 10.0, False) for agent in ended], asking(ids, 1)
         )
-        moved = slice(None) if roster.idle is None else ~roster.idle
+        moved = step.moved
         assert (step.final_obs[moved, 0] == before[moved]).all() and step.obs[roster.rows, 0].tolist() == ids
         returns += step.reward
         assert dict(zip(before[step.done], returns[step.done], strict=True)) == {
@@ -28,14 +28,14 @@ def test_whoever_reports_no_two_lives_share_a_transition(seed):
         returns[step.done] = 0
         earned = {agent: (agent not in ended) * total + (agent in ids) for agent, total in earned.items()}
         living = living - set(ended) | set(ids)
-        assert roster.living == len(living) == (~roster.turns.vacant).sum()
+        assert roster.living == len(living) == (~step.vacant).sum()
 
 
 def test_an_agent_without_a_row_stays_out_for_its_whole_life():
     roster = Roster(asking([1]))
     roster.advance([], asking([2]))
     roster.advance([Ending(1, np.zeros(1), 0, False)], asking([2]))
-    assert roster.outside == {2} and roster.turns.vacant.all()
+    assert roster.outside == {2} and roster.step.vacant.all()
     step = roster.advance([Ending(2, np.zeros(1), 5, False)], asking([2]))
     assert not (roster.outside or step.done.any() or step.reward.any()) and step.obs.tolist() == [[2]]
 
@@ -44,6 +44,6 @@ def test_an_api4_agent_that_falls_silent_after_its_end_gives_up_its_row():
     roster = Roster(asking([1, 2]))
     roster.advance([Ending(1, None, 1, False)], asking([1, 2]))
     roster.advance([], asking([2]))
-    assert roster.turns.vacant.tolist() == [True, False]
+    assert roster.step.vacant.tolist() == [True, False]
     step = roster.advance([], asking([3, 2]))
-    assert step.obs.tolist() == [[3], [2]] and roster.idle.tolist() == [True, False]
+    assert step.obs.tolist() == [[3], [2]] and step.idle.tolist() == [True, False]

@@ -45,6 +45,7 @@ def test_steps_have_a_row_per_agent_and_end_in_the_same_step(scene):
         assert (step.obs != step.final_obs).any(axis=1).tolist() == step.done.tolist()
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_trajectory(scene):
     first, second = (
         [scene.reset(4), *(scene.step(a).obs for a in actions(scene, 2 * LIFE))] for _ in range(2)

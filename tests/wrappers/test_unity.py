@@ -58,6 +58,7 @@ def test_settings_reach_the_player(launch, protocol, tmp_path):
     assert ("is_training 0" if protocol == "api4" else "time_scale 1.0") in log
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize(
     ("quirks", "options", "message"),
@@ -103,6 +104,7 @@ def test_agents_that_decide_apart_are_refused(launch, protocol):
         launch(protocol, {"partial": True}).step(STILL)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("fault", ["exit", "stall", "garbage", "short"])
 def test_a_lost_player_is_replaced_without_a_false_transition(launch, protocol, fault, tmp_path, monkeypatch):
@@ -175,6 +177,7 @@ def test_the_editor_connects_by_itself(tmp_path):
     assert editor.returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["pass", "raise ValueError", "os.kill(os.getpid(), 9)"])
 def test_no_player_outlives_a_program_that_never_closes_it(tmp_path, ending):
     player, log = make_player(tmp_path, "mlagents"), tmp_path / "player.log"
@@ -290,7 +293,7 @@ def test_an_api4_range_is_drawn_anew_for_each_episode(launch, tmp_path):
 
 def test_a_late_behaviour_is_found_beside_one_with_a_camera(launch):
     scene = launch("ticks", {"late": 30}, behavior="Ticks")
-    assert scene.layout.sensors == [(2,), (2, 2)] and scene.reset()[:, 0].tolist() == [1, 2, 3]
+    assert scene.agent_spec.sensor_shapes == [(2,), (2, 2)] and scene.reset()[:, 0].tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -1,1 +1,1 @@
-"""The course's client, which users import from ``sb3_control.unityagents``."""
+"""This package holds the course's client, which users import from ``sb3_control.unityagents``."""

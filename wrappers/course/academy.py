@@ -1,15 +1,15 @@
-"""What stands behind the client: a player, or a simulator."""
+"""An academy stands behind the client. It is a player or a simulator."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..scene import Array
+from ..types import Array
 from .brain import AllBrainInfo, BrainParameters
 
 
 class Orders(NamedTuple):
-    """For the agents of one brain, a row or an entry each."""
+    """Each of these has a row or an entry for every agent of one brain."""
 
     actions: Array
     memories: Array
@@ -21,7 +21,7 @@ class Academy(ABC):
     log_path = ""
     brains: dict[str, BrainParameters]
     external: list[str]
-    """The brains that take their actions from Python."""
+    """These are the brains that take their actions from Python."""
     parameters: dict[str, float]
     all_done = False
     """The scene's own episode ended with the latest report."""

@@ -1,8 +1,8 @@
-"""What course code reads: a brain's sizes, and its agents' report of a step."""
+"""Course code reads a brain's sizes, and its agents' report of a step, from these classes."""
 
 from dataclasses import dataclass, field
 
-from ..scene import Array
+from ..types import Array
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""``UnityEnvironment``: it checks what course code passes, and hands it to a player or a simulator."""
+"""``UnityEnvironment`` checks what course code passes, and hands it to a player or a simulator."""
 
 import contextlib
 import os
@@ -8,7 +8,8 @@ from numbers import Real
 
 import numpy as np
 
-from ..scene import Array, SceneError
+from ..errors import SceneError
+from ..types import Array
 from .academy import Orders
 from .brain import AllBrainInfo
 from .exception import UnityActionException, UnityEnvironmentException
@@ -16,7 +17,7 @@ from .opening import open_academy
 
 
 class UnityEnvironment:
-    """The build at ``file_name``; if there is none, the simulator of the task that it names.
+    """This is the build at ``file_name``; if there is none, the simulator of the task that it names.
 
     :param file_name: None waits for the Unity Editor
     :param curriculum: not supported: give each lesson's parameters to ``reset``
@@ -44,13 +45,18 @@ class UnityEnvironment:
         self.port = base_port + worker_id
         with _as_the_course_expects():
             academy = open_academy(path, self.port, int(seed), no_graphics or docker_training, num_agents)
-        self._academy, self._close = academy, weakref.finalize(self, academy.close)
+        self._academy = academy
+        self._close = weakref.finalize(self, academy.close)
         self._counts: dict[str, int] = {}
-        self.academy_name, self.logfile_path, self.brains = academy.name, academy.log_path, academy.brains
-        self.brain_names, self.external_brain_names = list(academy.brains), list(academy.external)
-        self.number_brains, self.number_external_brains = len(academy.brains), len(academy.external)
+        self.academy_name = academy.name
+        self.logfile_path = academy.log_path
+        self.brains = academy.brains
+        self.brain_names = list(academy.brains)
+        self.external_brain_names = list(academy.external)
+        self.number_brains = len(academy.brains)
+        self.number_external_brains = len(academy.external)
         self.global_done: bool | None = None
-        """None before the first reset."""
+        """This is None before the first reset."""
 
     def reset(
         self, train_mode: bool = True, config: Mapping[str, float] | None = None, lesson: int | None = None
@@ -115,8 +121,8 @@ class UnityEnvironment:
                     f"The scene has the brains {external}: give a dict by their names."
                 )
             return {external[0]: given}
-        for name in set(given) - set(external):
-            raise UnityActionException(f"There is no brain {name}. The scene has {external}.")
+        if unknown := set(given) - set(external):
+            raise UnityActionException(f"There is no brain {unknown.pop()}. The scene has {external}.")
         return given
 
     def _orders(self, name: str, action: object, memory: object, text: object) -> Orders:

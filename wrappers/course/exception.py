@@ -1,4 +1,4 @@
-"""The errors that course code may catch."""
+"""This module holds the errors that course code may catch."""
 
 
 class UnityException(Exception):

@@ -1,11 +1,11 @@
-"""Chooses what a path stands for: the player that is there, or else a simulator."""
+"""This module chooses what a path stands for: the player that is there, or else a simulator."""
 
 import re
 
-from ..scene import SceneError
+from ..errors import SceneError
+from ..render.window import has_display
 from ..tasks import REACHER
 from ..unity.executable import NoPlayer, find_executable
-from ..window import has_display
 from .academy import Academy
 from .player import Player
 from .simulator import AGENTS_VARIABLE, Simulator, agent_count, task_named

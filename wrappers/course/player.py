@@ -1,4 +1,4 @@
-"""A player of the course, as it reports: unlike ``UnityScene``, this hides none of its quirks."""
+"""This drives a player of the course. Unlike ``UnityScene``, it hides none of its quirks."""
 
 import contextlib
 import shutil
@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..scene import Array, PlayerLost, SceneError
+from ..errors import PlayerLost, SceneError
+from ..types import Array
 from ..unity.api4 import parse
 from ..unity.api4_messages import CONTINUOUS, EXTERNAL, OK, RESET, Message, Proto
 from ..unity.channel import Channel
@@ -39,7 +40,7 @@ class Player(Academy):
     def _launch(self, executable: Path | None, port: int, headless: bool) -> None:
         try:
             self._channel = Channel(port, TIMEOUT)
-        except SceneError:  # as when a notebook's cell runs twice
+        except SceneError:  # The port is taken, as when a notebook's cell runs twice.
             if executable is None:
                 raise
             self._channel = Channel(None, TIMEOUT)
@@ -60,7 +61,8 @@ class Player(Academy):
             )
         if any(brain.cameras for brain in greeting.brains):
             raise SceneError("The player's agents observe through cameras. Pictures are out of scope.")
-        self.name, self.log_path = greeting.name, greeting.log_path
+        self.name = greeting.name
+        self.log_path = greeting.log_path
         self.brains = {brain.name: _parameters(brain) for brain in greeting.brains}
         self.external = [brain.name for brain in greeting.brains if brain.kind == EXTERNAL]
         self.parameters = {entry.name: entry.value for entry in greeting.parameters.entries}
@@ -83,7 +85,7 @@ class Player(Academy):
     def _command(self, command: Mapping[str, object]) -> AllBrainInfo:
         message = Message(header={"status": OK}, input={"command": command}).SerializeToString()
         try:
-            if self._awaiting:  # an interrupt left the answer to the last command unread
+            if self._awaiting:  # An interrupt left the answer to the last command unread.
                 self._channel.receive()
             self._awaiting = True
             answer = self._channel.exchange(message)
@@ -97,7 +99,7 @@ class Player(Academy):
     def _lost(self, error: PlayerLost) -> Exception:
         never_came = self._channel.protocol is None and self._channel.exit_code() is None
         self._resources.close()
-        log, self._log = self._log, None  # it stays
+        log, self._log = self._log, None  # The log stays on disk.
         text = str(error).replace(" (env.timeout)", "") + (f" Its log: {log}." if log else "")
         return UnityTimeOutException(text) if never_came else UnityEnvironmentException(text)
 

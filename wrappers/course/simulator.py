@@ -1,4 +1,4 @@
-"""A built-in simulator in the place of a player that is not there."""
+"""A built-in simulator takes the place of a player that is not there."""
 
 import os
 import re
@@ -6,9 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..scene import Array, SceneError, Step
+from ..errors import SceneError
+from ..render.window import Window
+from ..step import Step
 from ..tasks import CRAWLER, REACHER, TASKS, Task
-from ..window import Window
+from ..types import Array
 from .academy import Academy, Orders
 from .brain import AllBrainInfo, BrainInfo, BrainParameters
 
@@ -21,7 +23,7 @@ _ONE_ARM = re.compile(
 
 
 def task_named(path: str) -> Task | None:
-    """By the last part alone: a project's folder may be named for another task."""
+    """Go by the path's last part alone, since a project's folder may be named for another task."""
     name = _last_parts(path, 1)
     named = [task for task in TASKS.values() if task.name.lower() in name]
     return named[0] if len(named) == 1 else None
@@ -42,7 +44,8 @@ def _last_parts(path: str, count: int) -> str:
 
 class Simulator(Academy):
     def __init__(self, task: Task, num_agents: int, seed: int, headless: bool) -> None:
-        self._scene, self._headless = task.simulator(num_agents), headless
+        self._scene = task.simulator(num_agents)
+        self._headless = headless
         self._seed: int | None = seed % 2**31
         self._window: Window | None = None
         self._brain = f"{task.name}Brain"
@@ -54,14 +57,14 @@ class Simulator(Academy):
         scene = self._scene
         for name, value in parameters.items():
             setattr(scene, name, float(value))
-        obs, self._seed = scene.reset(self._seed), None
+        obs = scene.reset(self._seed)
+        self._seed = None
         if train_mode:
             self.close()
         elif not (self._headless or self._window) and Window.available():
             self._window = Window.onto(scene)
-        nobody = np.zeros(scene.num_agents, bool)
-        no_actions = np.zeros((scene.num_agents, scene.layout.action_size))
-        return self._report(Step(obs, np.zeros(scene.num_agents), nobody, nobody, obs), no_actions)
+        no_actions = np.zeros((scene.num_agents, scene.agent_spec.action_size))
+        return self._report(Step.first(obs), no_actions)
 
     def step(self, orders: Mapping[str, Orders]) -> AllBrainInfo:
         actions = orders[self._brain].actions
@@ -69,7 +72,7 @@ class Simulator(Academy):
 
     def _report(self, step: Step, actions: Array) -> AllBrainInfo:
         if self._window and not self._window.follow(self._scene.render):
-            self.close()  # the user has quit watching; the script goes on
+            self.close()  # The user has quit watching; the script goes on.
         count = self._scene.num_agents
         info = BrainInfo(
             vector_observations=step.obs.astype(np.float64),

@@ -1,1 +1,1 @@
-"""The built-in simulators."""
+"""This package holds the built-in simulators."""

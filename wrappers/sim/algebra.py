@@ -1,4 +1,4 @@
-"""Vectors and quaternions (x, y, z, w) as tuples, which Numba keeps in registers.
+"""This module holds vectors and quaternions (x, y, z, w) as tuples, which Numba keeps in registers.
 
 Numba's cache notices edits to a kernel's own file only: after changing this one, delete ``__pycache__``.
 """
@@ -14,7 +14,9 @@ from .compiled import compiled
 Vec = tuple[float, float, float]
 Quat = tuple[float, float, float, float]
 Row: TypeAlias = Any
-"""Whatever an index turns into a number, or into a batch of numbers: an array, a tuple, torch's columns."""
+"""This is whatever an index turns into a number, or into a batch of numbers: an array, a tuple, torch's
+columns.
+"""
 F = TypeVar("F", bound=Callable[..., object])
 
 ZERO, X, Y, Z = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
@@ -103,14 +105,14 @@ def multiply(p: Quat, q: Quat) -> Quat:
 
 @inline
 def about(axis: Vec, angle: float) -> Quat:
-    """The rotation by ``angle`` radians about a unit axis."""
+    """Return the rotation by ``angle`` radians about a unit axis."""
     x, y, z = scale(axis, math.sin(angle / 2))
     return x, y, z, math.cos(angle / 2)
 
 
 @inline
 def turn(q: Quat, spin: Vec, seconds: float) -> Quat:
-    """``q`` after spinning for a time, normalised and with its sign kept."""
+    """Return ``q`` after spinning for a time, normalised and with its sign kept."""
     rate = max(length(spin), 1e-12)
     x, y, z, w = multiply(about(scale(spin, 1 / rate), rate * seconds), q)
     unit = 1 / math.sqrt(x * x + y * y + z * z + w * w)

@@ -1,4 +1,4 @@
-"""Numba's compiler, with its cache where there is room for one."""
+"""This module holds Numba's compiler, with its cache where there is room for one."""
 
 import functools
 import logging
@@ -18,7 +18,7 @@ log = logging.getLogger("sb3_control")
 def compiled(function: F, **options: object) -> F:
     try:
         return cast(F, njit(cache=True, **options)(function))
-    except RuntimeError:  # neither the package's folder nor the user's home can be written
+    except RuntimeError:  # Neither the package's folder nor the user's home can be written.
         _warn_once()
         return cast(F, njit(**options)(function))
 
@@ -30,8 +30,8 @@ def _warn_once() -> None:
     )
 
 
-class _Herald(event.Listener):  # type: ignore[misc]
-    """Says that a simulator is being compiled. Loading one from the cache is no such event."""
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """This says that a simulator is being compiled. Loading one from the cache is no such event."""
 
     def __init__(self) -> None:
         self._unsaid = {task.package: task for task in TASKS.values()}
@@ -40,7 +40,7 @@ class _Herald(event.Listener):  # type: ignore[misc]
         package = compilation.data["dispatcher"].py_func.__module__.rpartition(".")[0]
         if task := self._unsaid.pop(package, None):
             news = f"Compiling the {task.name} simulator once, for about {task.compile_seconds} s."
-            if log.isEnabledFor(logging.INFO):  # as in training; elsewhere nobody shows the log
+            if log.isEnabledFor(logging.INFO):  # Training shows the log, and elsewhere nobody does.
                 log.info(news)
             else:
                 print(news, file=sys.stderr, flush=True)
@@ -49,4 +49,4 @@ class _Herald(event.Listener):  # type: ignore[misc]
         pass
 
 
-event.register("numba:compile", _Herald())
+event.register("numba:compile", _CompileNotice())

@@ -1,4 +1,4 @@
-"""The colours that the simulators' pictures share."""
+"""This module holds the colours that the simulators' pictures share."""
 
 GRID, SHADOW = (190, 197, 209), (203, 209, 219)
 DARK, LIMB, HAND = (70, 80, 96), (132, 146, 168), (40, 112, 220)

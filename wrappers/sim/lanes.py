@@ -1,4 +1,4 @@
-"""A number for each of 16 agents in one SIMD value, for kernels.
+"""Kernels hold a number for each of 16 agents in one SIMD value.
 
 Each row of an iterative solver depends on the one before, so only the agents can run side by side, and
 the compiler does not find that by itself. With +, - and * defined, ``algebra`` works on these too.
@@ -18,7 +18,7 @@ from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
 Table = NDArray[np.float32]
-"""C-ordered, of shape (rows, fields, LANES)."""
+"""A table is C-ordered, and has the shape (rows, fields, LANES)."""
 Lanes: TypeAlias = float
 """To a kernel's code, the value of all lanes is one number."""
 Values: TypeAlias = Sequence[ir.Value]
@@ -39,7 +39,7 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 def _pointer(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
 ) -> ir.Value:
-    """To ``table[row, field, :]``."""
+    """Return a pointer to ``table[row, field, :]``."""
     kind = signature.args[0]
     table = context.make_array(kind)(context, builder, arguments[0])
     indices = [*arguments[1:3], context.get_constant(types.intp, 0)]
@@ -66,7 +66,7 @@ def _write(_: object, table: types.Type, row: types.Type, field: types.Type, val
     return types.void(table, types.intp, types.intp, _lanes), generate
 
 
-def _spread(_: object, number: types.Type) -> Intrinsic:
+def _broadcast(_: object, number: types.Type) -> Intrinsic:
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
     ) -> ir.Value:
@@ -102,7 +102,7 @@ def _define(operation: Callable[..., object], instruction: str) -> None:
 
 read: Callable[[Table, int, int], Lanes] = intrinsic(_read)
 write: Callable[[Table, int, int, Lanes], None] = intrinsic(_write)
-spread: Callable[[float], Lanes] = intrinsic(_spread)
+broadcast: Callable[[float], Lanes] = intrinsic(_broadcast)
 clamp: Callable[[Lanes, Lanes, Lanes], Lanes] = intrinsic(_clamp)
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")

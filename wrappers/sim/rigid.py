@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..scene import Floats
+from ..types import Floats
 from .algebra import Quat, Vec, add, dot, inline, length, put, quat_at, scale, turn, vec_at
 
 GRAVITY = (0.0, -9.81, 0.0)  # m/s²
@@ -34,7 +34,7 @@ def store(row: Floats, body: Body) -> None:
 
 @inline
 def spin_from(impulse: Vec, axis: Vec, inertia: tuple[float, float]) -> Vec:
-    """The spin that an angular impulse gives a body with inertia (across, along) its unit ``axis``."""
+    """Return the spin that an angular impulse gives a body with inertia (across, along) its unit ``axis``."""
     across, along = inertia
     return add(scale(impulse, 1 / across), scale(axis, dot(axis, impulse) * (1 / along - 1 / across)))
 

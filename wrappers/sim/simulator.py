@@ -1,18 +1,21 @@
-"""What the built-in simulators share: lives, the time limit and a state made of arrays."""
+"""This module holds what the built-in simulators share: lives, the time limit and a state made of arrays."""
 
 from abc import abstractmethod
 
 import numpy as np
 
-from ..scene import Flags, Floats, Scene, State, Step, vector_spaces
+from ..render.view import View
+from ..scene import Scene
+from ..spec import vector_spaces
+from ..step import Step
 from ..tasks import LIFE_STEPS
-from ..view import View
+from ..types import Flags, Floats, State
 
 
 class Simulator(Scene):
     backend = "built-in"
     state_fields: tuple[str, ...] = ("ages",)
-    """The arrays from which it goes on exactly, under their names in a checkpoint."""
+    """These are the arrays from which it goes on exactly, under their names in a checkpoint."""
 
     def __init__(self, num_agents: int, observation_size: int, action_size: int) -> None:
         if num_agents < 1:

@@ -1,4 +1,4 @@
-"""Sequential impulses: sweeps over scalar constraint rows, for the agents of one block of lanes at once.
+"""This solver sweeps sequential impulses over scalar constraint rows, for one block of lanes at once.
 
 Every possible row has a fixed slot, which sets its place in the sweep. A slot is in use if any agent
 needs it; for the others it holds zeros, and so changes nothing.
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .algebra import Vec, add, dot, inline, scale, sub, subroutine
-from .lanes import LANES, Table, clamp, read, spread, write
+from .lanes import LANES, Table, broadcast, clamp, read, write
 
 UNBOUNDED = 1e30
 FRICTION_COEFFICIENT = 0.6
@@ -46,7 +46,7 @@ class Jacobian(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """The error correction in each phase as a speed, the bounds, and for a spring its 1 / A."""
+    """A rule has the error correction in each phase as a speed, the bounds, and for a spring its 1 / A."""
 
     correction: float
     settled_correction: float
@@ -79,7 +79,7 @@ def add_row(system: System, slot: int, lane: int, kind: int, j: Jacobian, rule: 
     if slots[slot, KIND] == UNUSED:
         slots[slot, KIND], slots[slot, FIRST], slots[slot, SECOND] = kind, j.first, j.second
         for field in range(FIELDS):
-            write(rows, slot, field, spread(0.0))
+            write(rows, slot, field, broadcast(0.0))
     response = dot(j.first_lever, j.first_response) + dot(j.second_lever, j.second_response)
     response += dot(j.direction, j.direction) * (
         system.inverse_masses[j.first] + system.inverse_masses[j.second]
@@ -106,7 +106,7 @@ def _put(table: Table, row: int, field: int, value: Vec) -> None:
 @subroutine
 def sweep(system: System, bias: int, with_friction: bool) -> None:
     slots, rows, speeds, inverse_masses = system
-    normal_impulse = spread(0.0)
+    normal_impulse = broadcast(0.0)
     for slot in range(len(slots)):
         kind, first, second = slots[slot, KIND], slots[slot, FIRST], slots[slot, SECOND]
         if kind == UNUSED or (kind == FRICTION and not with_friction):
@@ -138,8 +138,8 @@ def sweep(system: System, bias: int, with_friction: bool) -> None:
         if kind != ANGULAR:
             push = scale(_vec(rows, slot, DIRECTION), change)
             on_first, on_second = (
-                scale(push, spread(inverse_masses[first])),
-                scale(push, spread(inverse_masses[second])),
+                scale(push, broadcast(inverse_masses[first])),
+                scale(push, broadcast(inverse_masses[second])),
             )
             _put(speeds, first, VELOCITY, sub(_vec(speeds, first, VELOCITY), on_first))
             _put(speeds, second, VELOCITY, add(_vec(speeds, second, VELOCITY), on_second))

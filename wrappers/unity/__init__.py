@@ -1,1 +1,1 @@
-"""Real Unity players as scenes: finding and running a player, and its two protocols."""
+"""This package presents real Unity players as scenes. It finds and runs them, and speaks both protocols."""

@@ -1,4 +1,5 @@
-"""The part of API-4's messages that is not about pictures, in a private pool: modern ones reuse some names.
+"""This module holds the part of API-4's messages that is not about pictures, in a private pool: modern ones
+reuse some names.
 
 Packed floats are declared as bytes, which is the same on the wire, so that NumPy reads them in one go.
 """
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 Proto: TypeAlias = Any
-"""A protobuf message. Its class is made at run time, so its fields have no static types."""
+"""This is a protobuf message. Its class is made at run time, so its fields have no static types."""
 
 OK, RESET, CONTINUOUS, EXTERNAL = 200, 1, 1, 2
 

@@ -1,4 +1,4 @@
-"""The rows and the actions of one ML-Agents behaviour."""
+"""This module reads the rows and writes the actions of one ML-Agents behaviour."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from importlib import import_module
 import numpy as np
 
 from ..masks import permitted, usable
-from ..scene import Array, Flags, Floats
+from ..types import Array, Flags, Floats
 from .api4_messages import Proto
-from .conversation import malformed
 from .roster import Decisions, Ending
+from .session import malformed
 
 
 class Behavior:
@@ -61,7 +61,7 @@ class Behavior:
             )
 
     def write_zeros(self, rows: Sequence[Proto], messages: Proto) -> None:
-        """Where 0 is a forbidden choice, the first that is allowed."""
+        """Write zeros, or the first choice that is allowed where 0 is forbidden."""
         actions = np.zeros((len(rows), self.continuous + len(self.branches)))
         if (allowed := self._allowed(rows)) is not None:
             actions[:, self.continuous :] = permitted(actions[:, self.continuous :], allowed, self.branches)

@@ -1,4 +1,4 @@
-"""The gRPC server that a player calls. Each call reports state, and its answer is our next command."""
+"""A player calls this gRPC server. Each call reports state, and its answer is our next command."""
 
 import contextlib
 import socket
@@ -13,7 +13,7 @@ from typing import cast
 
 import grpc
 
-from ..scene import PlayerLost, SceneError
+from ..errors import PlayerLost, SceneError
 
 HOST = "127.0.0.1"
 SERVICES = {
@@ -21,12 +21,12 @@ SERVICES = {
     "mlagents": "communicator_objects.UnityToExternalProto",
 }
 MAX_MESSAGE_BYTES = 32 * 2**20
-GOODBYE = bytes([0x0A, 0x03, 0x08, 0x90, 0x03])  # a header with status 400, in both protocols
+GOODBYE = bytes([0x0A, 0x03, 0x08, 0x90, 0x03])  # This is a header with status 400, in both protocols.
 _POLL_SECONDS = 0.05
 
 
 class _Worker:
-    """One daemon thread. The standard executor would hold up exit while a player awaits an answer."""
+    """This is one daemon thread. The standard executor would hold up exit while a player awaits an answer."""
 
     def __init__(self) -> None:
         self._work: SimpleQueue[tuple[Future[object], Callable[[], object]] | None] = SimpleQueue()
@@ -46,12 +46,12 @@ class _Worker:
 
 
 class Channel:
-    """Serves both protocols on a loopback port, to the first caller alone."""
+    """This serves both protocols on a loopback port, to the first caller alone."""
 
     def __init__(self, port: int | None, timeout: float) -> None:
         self.timeout = timeout
         self.protocol: str | None = None
-        """Known from the first call on."""
+        """This is known from the first call on."""
         self.exit_code: Callable[[], int | None] = lambda: None
         self.commands_sent = 0
         self._reports: SimpleQueue[bytes] = SimpleQueue()
@@ -77,7 +77,8 @@ class Channel:
         peer = context.peer()
         if self._closed or self._peer not in (None, peer):
             return GOODBYE
-        self._peer, self.protocol = peer, protocol
+        self._peer = peer
+        self.protocol = protocol
         self._reports.put(report)
         return self._commands.get()
 

@@ -1,11 +1,11 @@
-"""Finds the player behind a path as users give it."""
+"""This module finds the player behind a path as users give it."""
 
 import os
 import shlex
 import sys
 from pathlib import Path
 
-from ..scene import SceneError
+from ..errors import SceneError
 
 _SUFFIXES = {"Linux": (".x86_64", ".x86"), "macOS": (".app",), "Windows": (".exe",)}
 _THIS_SYSTEM = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, "Linux")
@@ -16,7 +16,7 @@ class NoPlayer(SceneError):
 
 
 def find_executable(given: str | Path, system: str = _THIS_SYSTEM) -> Path:
-    """Accepts the file with or without its suffix, a macOS bundle, or a folder that holds one build."""
+    """Accept the file with or without its suffix, a macOS bundle, or a folder that holds one build."""
     path = Path(given).expanduser().absolute()
     if path.suffix.lower() == ".zip":
         raise NoPlayer(f"{path} is a zip archive. Unpack it, and give the folder that comes out.")
@@ -45,7 +45,7 @@ def find_executable(given: str | Path, system: str = _THIS_SYSTEM) -> Path:
 
 
 def _builds(path: Path, system: str) -> list[Path]:
-    """Best first."""
+    """Return the builds, the best first."""
     suffixes = _SUFFIXES[system]
     named = [Path(f"{path}{suffix}") for suffix in suffixes]
     inside = [sorted(path.glob(f"{depth}*{suffix}")) for depth in ("", "*/") for suffix in suffixes]

@@ -1,4 +1,4 @@
-"""Current ML-Agents players, with the messages and side channels of Unity's ``mlagents-envs``.
+"""This module speaks to current ML-Agents players, with the messages of Unity's ``mlagents-envs``.
 
 The library's own environment would listen on every interface, wait for each reply at once, and decode
 the cameras of behaviours that we do not control.
@@ -12,52 +12,57 @@ from importlib import import_module
 
 from google.protobuf.message import DecodeError
 
-from ..scene import Array, PlayerLost, PlayerQuit, SceneError
+from ..errors import PlayerLost, PlayerQuit, SceneError
+from ..spec import Engine
+from ..types import Array
 from .api4_messages import Proto
 from .behavior import Behavior
 from .channel import Channel
-from .conversation import Conversation, Report, malformed
 from .mlagents_shim import environment_module
-from .session import Wishes, choose_behavior, matching, unsupported
+from .session import Report, Session, malformed
+from .settings import PlayerSettings, choose_behavior, matching, unsupported
 from .side_channels import FAST as FAST
 from .side_channels import SideChannels
 
 OK, RESET = 200, 1
 PATIENCE = 1000
-"""Exchanges for which other behaviours may report before the wanted one counts as missing."""
+"""Other behaviours may report for so many exchanges before the wanted one counts as missing."""
 
 
-class MlagentsSession(Conversation):
-    def __init__(self, channel: Channel, first_report: bytes, seed: int, wishes: Wishes) -> None:
-        super().__init__(channel, wishes)
+class MlagentsSession(Session):
+    def __init__(self, channel: Channel, first_report: bytes, seed: int, settings: PlayerSettings) -> None:
+        super().__init__(channel, settings)
         library = environment_module().UnityEnvironment
         self._message = import_module(
             "mlagents_envs.communicator_objects.unity_message_pb2"
         ).UnityMessageProto
-        version = self._parse(first_report).rl_initialization_output.communication_version
+        greeting = self._parse(first_report).rl_initialization_output
+        version = greeting.communication_version
+        self.engine = _engine_of(greeting.package_version)
         if not re.fullmatch(r"1(\.\d+){1,2}", version):
             raise PlayerLost(f"The player speaks version {version!r}, not API-4 or ML-Agents 1.x.")
         self._behaviors: dict[str, Behavior] = {}
         self._others: dict[str, list[Proto]] = {}
-        """The rows of other behaviours that wait for an action."""
-        self._name, self._waited = "", 0
-        self._side_channels = SideChannels(wishes, seed)
-        self.wish(wishes)
+        """These are the rows of other behaviours that wait for an action."""
+        self._name = ""
+        self._waited = 0
+        self._side_channels = SideChannels(settings, seed)
+        self.configure(settings)
         setup = {
             "seed": seed,
             "communication_version": library.API_VERSION,
             "package_version": import_module("mlagents_envs").__version__,
             "capabilities": library._get_capabilities_proto(),
-            "num_areas": wishes.num_areas,
+            "num_areas": settings.num_areas,
         }
         answer = self._message(header={"status": OK}, unity_input={"rl_initialization_input": setup})
         self._parse(channel.exchange(answer.SerializeToString()))
 
-    def wish(self, wishes: Wishes) -> None:
-        if (wishes.time_scale or 1) < 1:
+    def configure(self, settings: PlayerSettings) -> None:
+        if (settings.time_scale or 1) < 1:
             self.warn_once("ML-Agents has no time scale under 1, so the player runs in real time.")
-        self._side_channels.queue(wishes)
-        super().wish(wishes)
+        self._side_channels.queue(settings)
+        super().configure(settings)
 
     def _parse(self, report: bytes) -> Proto:
         with _malformed():
@@ -98,14 +103,14 @@ class MlagentsSession(Conversation):
 
     def _choose(self) -> None:
         """A behaviour shows up only with its first row, which may come long after another's."""
-        matches = matching(self._behaviors, self.wishes.behavior)
+        matches = matching(self._behaviors, self.settings.behavior)
         if self._name:
             for name in (name for name in matches if name != self._name):
                 self.warn_once(f"{name} came after {self._name}, and gets zeros. env.behavior chooses.")
             return
         self._waited += bool(self._behaviors)
         if matches or self._waited > PATIENCE:
-            self._name = choose_behavior(self._behaviors, self.wishes.behavior)
+            self._name = choose_behavior(self._behaviors, self.settings.behavior)
             self._inspect(self._behaviors[self._name])
 
     def _inspect(self, behavior: Behavior) -> None:
@@ -122,17 +127,25 @@ class MlagentsSession(Conversation):
 
     def _silence(self) -> SceneError:
         if self._behaviors and not self._name:
-            choose_behavior(self._behaviors, self.wishes.behavior)
+            choose_behavior(self._behaviors, self.settings.behavior)
         return super()._silence()
 
     def _report(self, rows: list[Proto]) -> Report:
-        behavior, shared = self._behaviors[self._name], self.wishes.group_reward
+        behavior, shared = self._behaviors[self._name], self.settings.group_reward
         if not shared and any(row.group_reward for row in rows):
             self.warn_once("The player pays group rewards, which env.group_reward=false leaves out.")
         return Report(
             behavior.endings([row for row in rows if row.done], shared),
             behavior.decisions(asking, shared) if (asking := _asking(rows)) else None,
         )
+
+
+def _engine_of(package_version: str) -> Engine | None:
+    """Return the engine with which this version of Unity's package runs models."""
+    major = re.match(r"\d{1,3}", package_version)
+    if major is None:
+        return None
+    return "barracuda" if int(major[0]) < 3 else "sentis"
 
 
 def _asking(rows: list[Proto]) -> list[Proto]:

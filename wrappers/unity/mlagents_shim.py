@@ -1,4 +1,4 @@
-"""Imports ``mlagents-envs`` 0.28.0 beside current protobuf and Python.
+"""This module imports ``mlagents-envs`` 0.28.0 beside current protobuf and Python.
 
 It is the newest release without a ceiling on Python and NumPy, but its generated ``*_pb2`` modules use an
 API that protobuf has dropped. We take the descriptor out of each, without running it, and build the classes.
@@ -55,7 +55,7 @@ def _message_class(descriptor: Descriptor, module: str) -> type:
 
 
 class _StrictVersion:
-    """What the library uses of distutils, which Python 3.12 removed."""
+    """This has what the library uses of distutils, which Python 3.12 removed."""
 
     def __init__(self, text: str) -> None:
         self.version = tuple(map(int, text.split(".")))
@@ -65,8 +65,8 @@ _loading = threading.Lock()
 
 
 def environment_module() -> types.ModuleType:
-    """``mlagents_envs.environment``, with the side channels loaded too."""
-    with _loading:  # players are launched side by side
+    """Return ``mlagents_envs.environment``, with the side channels loaded too."""
+    with _loading:  # Players are launched side by side.
         return _loaded()
 
 

@@ -1,4 +1,4 @@
-"""A player's process, which never outlives ours."""
+"""This module runs a player's process, which never outlives ours."""
 
 import contextlib
 import os
@@ -8,12 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ..scene import SceneError
+from ..errors import SceneError
 from .channel import HOST, Channel
 
 QUIT_SECONDS = 3.0
 _HANDSHAKE = 2
-"""Commands. A player that is dismissed before it has had these logs an error, and keeps running."""
+"""A player that is dismissed before it has had so many commands logs an error, and keeps running."""
 
 # The pipe closes when we end, even by SIGKILL, when no code of ours can run.
 _WATCHDOG = """
@@ -68,7 +68,7 @@ def start_player(
     process = PlayerProcess(executable, channel.port, headless, log_file)
     channel.exit_code = process.exit_code
     resources.callback(lambda: process.close(QUIT_SECONDS if channel.commands_sent >= _HANDSHAKE else 0))
-    resources.callback(channel.close)  # asks the player to quit, so it must come before the wait
+    resources.callback(channel.close)  # This asks the player to quit, so it must come before the wait.
 
 
 def _spawn(command: list[str], stdin: int, output: int, folder: Path | None) -> subprocess.Popen[bytes]:
@@ -86,7 +86,7 @@ def _spawn(command: list[str], stdin: int, output: int, folder: Path | None) -> 
 
 
 def _without_proxy() -> dict[str, str]:
-    """Our variables, with localhost exempt from ``http_proxy``. gRPC heeds the second if it is set."""
+    """Return our variables, with localhost exempt from ``http_proxy``. gRPC heeds the second if it is set."""
     variables = dict(os.environ)
     for name in ("no_proxy", "no_grpc_proxy"):
         exempt = variables.get(name) or variables.get("no_proxy") or variables.get("NO_PROXY")
@@ -101,5 +101,5 @@ def _keep_earlier(log_file: Path) -> None:
         number = 1
         while (earlier := log_file.with_stem(f"{log_file.stem}.{number}")).exists():
             number += 1
-        with contextlib.suppress(PermissionError):  # on Windows, a viewer may hold it: then it is copied
+        with contextlib.suppress(PermissionError):  # On Windows, a viewer may hold it: then it is copied.
             shutil.move(log_file, earlier)

@@ -1,22 +1,24 @@
-"""From the rows that a player reports, by id and in any order, to a fixed row per life."""
+"""A player reports rows by id and in any order. A roster gives each life a fixed row."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..scene import Array, Flags, Floats, SceneError, Step, Turns
+from ..errors import SceneError
+from ..step import NOBODY, Step
+from ..types import Array, Flags, Floats
 
 NO_ROW = -1
 
 
 class Decisions(NamedTuple):
-    """The agents that ask for an action, in the order in which the player wants them."""
+    """These are the agents that ask for an action, in the order in which the player wants them."""
 
     ids: list[int]
     obs: Floats
     reward: Floats
-    """All that each has earned since it last reported."""
+    """This is all that each has earned since it last reported."""
     allowed: Flags | None = None
 
 
@@ -40,11 +42,11 @@ class Roster:
         self.allowed = None if first.allowed is None else np.ones((self.size, first.allowed.shape[1]), bool)
         self.row_of: dict[int, int] = {}
         self.outside: set[int] = set()
-        """The agents whose life began while no row was free."""
+        """These are the agents whose life began while no row was free."""
         self._last_id: list[int | None] = [None] * self.size
         self._may_have_left: set[int] = set()
         self._advance_reward = np.zeros(self.size)
-        """What came with a life's first decision. It counts with the first step of that life."""
+        """This is what came with a life's first decision. It counts with the first step of that life."""
         self.advance([], first)
 
     @property
@@ -52,7 +54,7 @@ class Roster:
         return len(self.row_of) + len(self.outside)
 
     def advance(self, endings: Sequence[Ending], decisions: Decisions) -> Step:
-        """One step: the ends since the last decisions, and then these."""
+        """Take one step, which has the ends since the last decisions, and then these decisions."""
         step = Step(self.obs.copy(), np.zeros(self.size), self._nobody(), self._nobody(), self.obs.copy())
         for ending in endings:
             self._end(ending, step)
@@ -63,15 +65,15 @@ class Roster:
         self._may_have_left.update(ending.id for ending in endings if ending.obs is None)
         self.decisions = decisions
         self.rows: Array = np.array([self.row_of.get(agent, NO_ROW) for agent in decisions.ids])
-        """For each of the ``decisions``."""
-        self._take(decisions, going_on, step)
+        """This has the row of each of the ``decisions``."""
+        self.step = self._take(decisions, going_on, step)
         self.obs = step.obs
-        return step
+        return self.step
 
     def _end(self, ending: Ending, step: Step) -> None:
         self.outside.discard(ending.id)
         row = self.row_of.pop(ending.id, None)
-        if row is None:  # a life that never asked for a decision
+        if row is None:  # This life never asked for a decision.
             return
         step.reward[row] = ending.reward
         (step.truncated if ending.interrupted else step.terminated)[row] = True
@@ -92,13 +94,14 @@ class Roster:
                 self.outside.add(agent)
             else:
                 self._last_id = [None if last == agent else last for last in self._last_id]
-                self.row_of[agent], self._last_id[row] = row, agent
+                self.row_of[agent] = row
+                self._last_id[row] = agent
 
     def _evict(self, present: list[int]) -> int:
         silent = self._may_have_left.intersection(self.row_of).difference(present)
         return self.row_of.pop(min(silent, key=self.row_of.__getitem__)) if silent else NO_ROW
 
-    def _take(self, decisions: Decisions, going_on: Flags, step: Step) -> None:
+    def _take(self, decisions: Decisions, going_on: Flags, step: Step) -> Step:
         seated = self.rows != NO_ROW
         asking, old, new = self.rows[seated], self.rows[going_on], self.rows[seated & ~going_on]
         step.obs[asking] = decisions.obs[seated]
@@ -111,27 +114,25 @@ class Roster:
         step.reward[moved] += self._advance_reward[moved]
         self._advance_reward[moved] = 0
         self._advance_reward[new] = decisions.reward[seated & ~going_on]
-        self.idle = None if moved.all() else ~moved
-        self.turns = None if len(asking) == self.size else self._turns(asking)
-
-    def _turns(self, asking: Array) -> Turns:
-        turns = Turns(self._nobody(), ~self._nobody())
-        turns.asking[asking] = True
-        turns.vacant[[row for agent, row in self.row_of.items() if agent not in self._may_have_left]] = False
-        turns.vacant[asking] = False
-        return turns
+        step = step._replace(idle=NOBODY if moved.all() else ~moved, masks=self.allowed)
+        if len(asking) == self.size:
+            return step
+        waiting, vacant = ~self._nobody(), ~self._nobody()
+        waiting[asking] = vacant[asking] = False
+        vacant[[row for agent, row in self.row_of.items() if agent not in self._may_have_left]] = False
+        return step._replace(waiting=waiting, vacant=vacant)
 
     def _nobody(self) -> Flags:
         return np.zeros(self.size, bool)
 
     @property
     def in_step(self) -> bool:
-        """Whether the latest step was one of all agents, and all ask again."""
-        return self.idle is None and self.turns is None and not self.outside
+        """This says whether the latest step was one of all agents, and all ask again."""
+        return self.step.idle is NOBODY and self.step.waiting is NOBODY and not self.outside
 
 
 def out_of_step(roster: Roster, discrete: bool) -> SceneError:
-    """For a caller that needs a step of every agent each time."""
+    """Return the error for a caller that needs a step of every agent each time."""
     known = int((roster.rows != NO_ROW).sum())
     newcomers = f", and so did {len(roster.rows) - known} more" if roster.outside else ""
     remedy = "Use env=unity with algo=sac, algo=td3 or algo=ddpg, and without env.wrappers."

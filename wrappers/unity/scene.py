@@ -1,4 +1,4 @@
-"""A Unity player as a scene."""
+"""This module presents a Unity player as a scene."""
 
 import contextlib
 import logging
@@ -9,38 +9,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..errors import EditorStopped, PlayerLost, PlayerQuit, SceneError
 from ..masks import permitted
-from ..scene import (
-    Details,
-    EditorStopped,
-    Flags,
-    Floats,
-    Parameters,
-    PlayerLost,
-    PlayerQuit,
-    SceneError,
-    Step,
-    Turns,
-)
+from ..parameters import Parameters
+from ..remote import Remote
+from ..statistics import Statistics
+from ..step import Step
+from ..types import Floats
+from .agent_count import AgentCounter
 from .api4 import Api4Session
-from .census import Census
 from .channel import SERVICES, Channel
-from .conversation import Conversation
 from .executable import find_executable
 from .mlagents import MlagentsSession
 from .process import QUIT_SECONDS as QUIT_SECONDS
 from .process import start_player
-from .remote import Remote
 from .roster import out_of_step
-from .session import Wishes
-from .statistics import Statistics
+from .session import Session
+from .settings import PlayerSettings
 
 log = logging.getLogger("sb3_control")
 EDITOR_PORTS = {"api4": 5005, "mlagents": 5004, "auto": 5004}
 
 
 class UnityScene(Remote):
-    """The agents of one behaviour in a player, or in the Editor if ``executable`` is None.
+    """This is the agents of one behaviour in a player, or in the Editor if ``executable`` is None.
 
     Continuous actions are within [-1, 1]. A player takes its seed at launch, so a reset with another seed
     relaunches it.
@@ -55,9 +47,11 @@ class UnityScene(Remote):
     :param group_reward: add the reward of an agent's group to its own
     :param side_channels: each makes one of the project's own, at every launch
     :param statistics: takes those that the player sends
-    :param apart: the caller heeds ``turns`` and ``details.idle``, so agents may decide apart, or come and go
+    :param apart: the caller heeds ``Step.waiting`` and ``Step.idle``, so agents may decide apart
     :param room: the rows for such agents; None counts them first, in a few steps without actions
     """
+
+    backend = "Unity"
 
     def __init__(
         self,
@@ -83,11 +77,15 @@ class UnityScene(Remote):
         if protocol not in ("auto", *SERVICES):
             raise ValueError(f"protocol must be auto, api4 or mlagents, not {protocol!r}.")
         self.executable = None if executable is None else find_executable(executable)
-        self.protocol, self.headless, self.timeout = protocol, headless, timeout
-        self.max_restarts, self.restarts = max_restarts if self.executable else 0, 0
+        self.protocol = protocol
+        self.headless = headless
+        self.timeout = timeout
+        self.max_restarts = max_restarts if self.executable else 0
+        self.restarts = 0
         self._port = port if self.executable else port or EDITOR_PORTS[protocol]
-        self.statistics, self.apart = statistics or Statistics(), apart
-        self._wishes = Wishes(
+        self.statistics = statistics or Statistics()
+        self.apart = apart
+        self._settings = PlayerSettings(
             behavior,
             dict(reset_parameters or {}),
             time_scale,
@@ -108,20 +106,21 @@ class UnityScene(Remote):
             self._launch_and_count()
         else:
             self._launch()
-        self.num_agents, self.layout = len(self._obs), self._session.layout
-        self.observation_space, self.action_space = self.layout.observation_space, self.layout.action_space
+        self.num_agents = len(self._obs)
+        self.adopt(self._session.agent_spec)
 
     def _launch_and_count(self) -> None:
-        wishes, self._wishes = self._wishes, replace(self._wishes, time_scale=None)
+        settings = self._settings
+        self._settings = replace(self._settings, time_scale=None)
         self._launch()
-        census = Census(self._session)
+        counter = AgentCounter(self._session)
         try:
             try:
-                census.take()
+                counter.watch()
             finally:
-                self._wishes = replace(wishes, room=census.room)
+                self._settings = replace(settings, room=counter.room)
             self.statistics.take()
-            self._session.wish(self._wishes)
+            self._session.configure(self._settings)
             self._obs = self._session.reset()
         except PlayerLost as error:
             self._recover(error)
@@ -130,17 +129,21 @@ class UnityScene(Remote):
         self._resources.close()
         try:
             self._session = self._connect()
-            self._obs, self._fresh, self._open = self._session.reset(), True, True
+            self._obs = self._session.reset()
+            self._fresh = True
+            self._open = True
         except PlayerLost as error:
             raise self._fail(error) from error
         except BaseException:
             self._resources.close()
             raise
 
-    def _connect(self) -> Conversation:
-        channel = Channel(self._port, self.timeout)  # first: a player does not try twice to connect
+    def _connect(self) -> Session:
+        # This comes first, since a player does not try twice to connect.
+        channel = Channel(self._port, self.timeout)
         self._resources.callback(channel.close)
-        self.channel, self.port = channel, channel.port
+        self.channel = channel
+        self.port = channel.port
         if self.executable:
             start_player(self.executable, channel, self.headless, self.log_file, self._resources)
         else:
@@ -152,7 +155,7 @@ class UnityScene(Remote):
             )
         self.protocol = str(channel.protocol)
         kind = Api4Session if self.protocol == "api4" else MlagentsSession
-        return kind(channel, greeting, self._seed % 2**31, self._wishes)
+        return kind(channel, greeting, self._seed % 2**31, self._settings)
 
     def _fail(self, error: PlayerLost) -> PlayerLost:
         self._open = self._temporary_log = False
@@ -164,12 +167,10 @@ class UnityScene(Remote):
         error = self._fail(error)
         if is_stopped:
             raise EditorStopped("The Editor has left Play mode.")
-        shape = self._wishes.room or len(self._obs), self._obs.shape[1]
+        shape = self._settings.room or len(self._obs), self._obs.shape[1]
         while self.restarts < self.max_restarts:
-            self.restarts, self._seed = (
-                self.restarts + 1,
-                self._seed + 1_000_003,
-            )  # lest it repeat its episodes
+            self.restarts += 1
+            self._seed += 1_000_003  # With the same seed it would repeat its episodes.
             log.warning(
                 "%s Restart %d of %d; its lives are dropped.", error, self.restarts, self.max_restarts
             )
@@ -200,18 +201,22 @@ class UnityScene(Remote):
 
     def check(self, parameters: Parameters) -> None:
         """Refuse now what ``configure`` would refuse later."""
-        self._session.check(replace(self._wishes, reset_parameters=parameters))
+        self._session.check(replace(self._settings, reset_parameters=parameters))
 
     def configure(self, parameters: Parameters) -> None:
-        self._wishes, self._fresh = replace(self._wishes, reset_parameters=parameters), False
-        self._session.wish(self._wishes)
+        self._settings = replace(self._settings, reset_parameters=parameters)
+        self._fresh = False
+        self._session.configure(self._settings)
 
-    def send(self, actions: Floats) -> None:
+    def with_requests(self, step: Step) -> Step:
+        return self._session.with_requests(step)
+
+    def step_async(self, actions: Floats) -> None:
         self._check_open()
-        actions, allowed, turns = self._clip(actions), self.allowed(), self.turns()
-        if allowed is not None:
-            changed = (permitted(actions, allowed, self.layout.branches) != actions).any(axis=1)
-            if changed[slice(None) if turns is None else turns.asking].any():
+        actions, latest = self._clip(actions), self._session.roster.step
+        if latest.masks is not None:
+            changed = permitted(actions, latest.masks, self.agent_spec.branches) != actions
+            if changed[latest.asking].any():
                 self._session.warn_once("The policy makes masked choices. The first allowed ones go instead.")
         self._session.send(actions)
 
@@ -221,18 +226,18 @@ class UnityScene(Remote):
         except PlayerLost as error:
             before = self._obs
             self._recover(error)
-            self.details, self._fresh = Details(), False
-            return Step.broken_off(self._obs, before)
+            self._fresh = False
+            return self.with_requests(Step.broken_off(self._obs, before))
         if step:
             self._check_agents()
-            self.details = Details(idle=self._session.roster.idle)
-            self._obs, self._fresh = step.obs, False
+            self._obs = step.obs
+            self._fresh = False
         return step
 
     def _check_agents(self) -> None:
         roster = self._session.roster
         if not (self.apart or roster.in_step):
-            raise out_of_step(roster, discrete=bool(self.layout.branches))
+            raise out_of_step(roster, discrete=bool(self.agent_spec.branches))
         if roster.outside:
             self._session.warn_once(
                 f"More agents live than the scene's {roster.size} rows hold. Those without one get zeros, "
@@ -241,14 +246,8 @@ class UnityScene(Remote):
 
     @property
     def living(self) -> int:
-        """The agents that are known to live at present."""
+        """This counts the agents that are known to live at present."""
         return self._session.roster.living
-
-    def turns(self) -> Turns | None:
-        return self._session.roster.turns
-
-    def allowed(self) -> Flags | None:
-        return self._session.roster.allowed
 
     def _check_open(self) -> None:
         if not self._open:

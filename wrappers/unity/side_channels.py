@@ -1,4 +1,4 @@
-"""What travels beside an ML-Agents player's observations and actions."""
+"""Side channels travel beside an ML-Agents player's observations and actions."""
 
 import logging
 from importlib import import_module
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..scene import SceneError
+from ..errors import SceneError
 from .mlagents_shim import environment_module
-from .session import Wishes
+from .settings import PlayerSettings
 
 FAST = 20.0  # ML-Agents' own time scale for training
 
@@ -16,26 +16,29 @@ FAST = 20.0  # ML-Agents' own time scale for training
 class SideChannels:
     """The engine's speed and the reset parameters go out, and statistics come in."""
 
-    def __init__(self, wishes: Wishes, seed: int) -> None:
+    def __init__(self, settings: PlayerSettings, seed: int) -> None:
         base = environment_module().SideChannel
         self._engine = _made("engine_configuration_channel", "EngineConfigurationChannel")
         self._parameters = _made("environment_parameters_channel", "EnvironmentParametersChannel")
         self._stats = _made("stats_side_channel", "StatsSideChannel")
-        own = [make() for make in wishes.side_channels]
-        for misfit in (channel for channel in own if not isinstance(channel, base)):
-            raise SceneError(f"env.side_channels needs a SideChannel of mlagents_envs, not {misfit!r:.60}.")
+        own = [make() for make in settings.side_channels]
+        if others := [channel for channel in own if not isinstance(channel, base)]:
+            raise SceneError(f"env.side_channels needs a SideChannel of mlagents_envs: {others[0]!r:.60}.")
         channels = [self._engine, self._parameters, self._stats, *own]
         self._manager = _made("side_channel_manager", "SideChannelManager", channels)
         logging.getLogger(type(self._manager).__module__).addFilter(_once_each)
-        self._statistics, self._rng = wishes.statistics, np.random.default_rng(seed)
+        self._statistics = settings.statistics
+        self._rng = np.random.default_rng(seed)
 
-    def queue(self, wishes: Wishes) -> None:
-        speed = wishes.time_scale or FAST
+    def queue(self, settings: PlayerSettings) -> None:
+        speed = settings.time_scale or FAST
         # A capture rate unties game time from the clock, as ML-Agents' trainer does.
         self._engine.set_configuration_parameters(
-            time_scale=speed, target_frame_rate=-1 if speed > 1 else 60, capture_frame_rate=60 * (speed > 1)
+            time_scale=speed,
+            target_frame_rate=-1 if speed > 1 else 60,
+            capture_frame_rate=60 if speed > 1 else 0,
         )
-        for name, value in wishes.reset_parameters.items():
+        for name, value in settings.reset_parameters.items():
             if isinstance(value, tuple):
                 self._parameters.set_uniform_sampler_parameters(name, *value, int(self._rng.integers(2**31)))
             else:

@@ -1,14 +1,14 @@
-"""What can be wrong with a run. A rule returns its finding's message, or None.
+"""This package says what can be wrong with a run. A rule returns its finding's message, or None.
 
 The limits lie between what the mistakes of ``benchmarks/mistakes.py`` show, and what slow recipes do.
 """
 
 from collections.abc import Callable, Collection, Iterator
 
-from ..reading import Case
+from ..reading import RunFigures
 from . import exploration, inputs, networks, progress
 
-Rule = Callable[[Case], str | None]
+Rule = Callable[[RunFigures], str | None]
 AT_ONCE = ("updates_too_large",)
 """One such reading is enough: the harm is done, and later updates may be small."""
 _CAUSES_FIRST: tuple[dict[str, Rule], ...] = (
@@ -33,16 +33,16 @@ _CAUSES_FIRST: tuple[dict[str, Rule], ...] = (
 )
 
 
-def faults(case: Case, known: Collection[str] = ()) -> Iterator[tuple[str, str]]:
-    """Codes and messages. A cause hides its symptoms, also one that is ``known`` from earlier."""
-    if collapse := progress.collapse(case):
+def faults(run: RunFigures, known: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+    """Yield codes and messages. A cause hides its symptoms, also one that is ``known`` from earlier."""
+    if collapse := progress.collapse(run):
         yield "collapse", collapse
-    if case.is_good(case.score):  # whatever its networks look like
+    if run.is_good(run.score):  # The networks' figures do not matter then.
         return
     for rules in _CAUSES_FIRST:
-        found = [(code, message) for code, rule in rules.items() if (message := rule(case))]
+        found = [(code, message) for code, rule in rules.items() if (message := rule(run))]
         yield from found
         if found or rules.keys() & known:
             return
-    if not (known or collapse) and (message := progress.no_better_than_random(case)):
+    if not (known or collapse) and (message := progress.no_better_than_random(run)):
         yield "no_better_than_random", message

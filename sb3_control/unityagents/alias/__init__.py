@@ -1,1 +1,1 @@
-"""A folder for ``sys.path``, in which ``import unityagents`` finds our client."""
+"""With this folder on ``sys.path``, ``import unityagents`` finds our client."""

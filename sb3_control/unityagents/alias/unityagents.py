@@ -1,4 +1,4 @@
-"""Puts our client in its own place."""
+"""This module puts our client in its own place."""
 
 import sys
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""The built-in Crawler."""
+"""This package holds the built-in Crawler."""
 
 from .scene import CrawlerEnv, CrawlerScene, CrawlerVectorEnv
 

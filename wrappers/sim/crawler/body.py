@@ -1,4 +1,4 @@
-"""The parts of the course's Crawler. Unity's axes (y up), in m, kg and s.
+"""This module holds the parts of the course's Crawler. Unity's axes (y up), in m, kg and s.
 
 The torso's frame has x right, y up and z forward. A leg part's has x across, y up and z along the leg.
 """
@@ -54,13 +54,13 @@ def parent_of(part: int) -> int:
 
 @inline
 def response(part: int, long_axis: Vec, lever: Vec) -> Vec:
-    """I⁻¹ lever."""
+    """Return I⁻¹ lever."""
     return spin_from(lever, long_axis, (INERTIA_ACROSS[part], INERTIA_ALONG[part]))
 
 
 @inline
 def on_torso(torso: Body, leg: int, radial: float) -> tuple[Vec, Quat]:
-    """The point at this distance along a straight, level leg, and that leg's frame."""
+    """Return the point at this distance along a straight, level leg, and that leg's frame."""
     frame = multiply(torso.rotation, LEG_FRAMES[leg])
     return add(torso.position, rotate(frame, (0.0, -LEG_DROP, radial))), frame
 

@@ -1,8 +1,8 @@
-"""The constraint rows of the Crawler's contacts: between its parts, and with the ground."""
+"""This module holds the constraint rows of the Crawler's contacts: between its parts, and with the ground."""
 
 import numpy as np
 
-from ...scene import Floats
+from ...types import Floats
 from ..algebra import (
     IDENTITY,
     ZERO,
@@ -27,7 +27,7 @@ from .body import GROUND, HALF_LENGTH, PARTS, RADIUS
 from .joints import SLOTS_PER_JOINT, Joint, one_sided, parting
 
 CONTACT_GAP = 0.02
-RECOVERY = 0.8  # the share of an overlap that one tick undoes
+RECOVERY = 0.8  # One tick undoes this share of an overlap.
 
 PAIRS = np.array([(a, b) for a in range(PARTS) for b in range(a + 1, PARTS) if crawler.parent_of(b) != a])
 SLOTS_PER_CONTACT = 3
@@ -69,7 +69,7 @@ def add_contact(
 
 @inline
 def closest_points(a: Body, a_half: float, b: Body, b_half: float) -> tuple[Vec, Vec]:
-    """On the two bodies' segments."""
+    """Return the closest points on the two bodies' segments."""
     a_axis, b_axis, offset = rotate(a.rotation, Z), rotate(b.rotation, Z), sub(b.position, a.position)
     cosine, on_a, on_b = dot(a_axis, b_axis), dot(offset, a_axis), dot(offset, b_axis)
     s = min(max((on_a - cosine * on_b) / max(1 - cosine * cosine, 1e-9), -a_half), a_half)
@@ -98,7 +98,7 @@ def add_part_contacts(system: System, lane: int, bodies: Floats) -> None:
 
 @subroutine
 def add_ground_contacts(system: System, lane: int, bodies: Floats, part: int) -> bool:
-    """Of the sphere, or both ends of a capsule. Return whether the part touches."""
+    """Add the contacts of a sphere, or of both ends of a capsule. Return whether the part touches."""
     body, touches = load(bodies[part]), False
     for end in range(2 if HALF_LENGTH[part] else 1):
         point = sub(crawler.along(body, (2 * end - 1) * HALF_LENGTH[part]), scale(Y, RADIUS[part]))

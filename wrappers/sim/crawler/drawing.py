@@ -1,8 +1,8 @@
-"""A picture of the built-in Crawler."""
+"""This module draws the built-in Crawler."""
 
-from ...canvas import Canvas
-from ...scene import Flags, Floats, Image
-from ...view import View
+from ...render.canvas import Canvas
+from ...render.view import View
+from ...types import Flags, Floats, Image
 from ..algebra import Z, add, rotate, scale
 from ..drawing import DARK, FOOT_DOWN, HAND, LIMB, SHADOW
 from ..rigid import load
@@ -12,7 +12,7 @@ TILE, REACH = 3.0, 12
 
 
 def draw_crawler(bodies: Floats, touching: Flags, view: View | None = None) -> Image:
-    """One crawler, from a camera that follows it. A part changes colour while it touches the ground."""
+    """Draw one crawler, from a camera that follows it. A part changes colour while it touches the ground."""
     torso, floor = load(bodies[crawler.TORSO]), crawler.GROUND_HEIGHT
     x, _, z = torso.position
     canvas = Canvas((x + 3.0, floor + 4.2, z - 8.5), (x, floor + 0.9, z), zoom=1.5, view=view)

@@ -1,9 +1,9 @@
-"""The constraint rows of the Crawler's hips and knees."""
+"""This module holds the constraint rows of the Crawler's hips and knees."""
 
 import math
 from typing import NamedTuple
 
-from ...scene import Floats
+from ...types import Floats
 from ..algebra import (
     ZERO,
     Quat,
@@ -48,7 +48,7 @@ class Joint(NamedTuple):
 
 @inline
 def turning(joint: Joint, axis: Vec) -> Jacobian:
-    """Of the child's spin against its parent's, about ``axis``."""
+    """Return the Jacobian of the child's spin against its parent's, about ``axis``."""
     on_parent = crawler.response(joint.parent, joint.parent_axis, axis)
     on_child = crawler.response(joint.child, joint.child_axis, axis)
     return Jacobian(joint.parent, joint.child, ZERO, axis, axis, on_parent, on_child)
@@ -56,7 +56,7 @@ def turning(joint: Joint, axis: Vec) -> Jacobian:
 
 @inline
 def parting(joint: Joint, direction: Vec, from_parent: Vec, from_child: Vec) -> Jacobian:
-    """Of the child's speed against its parent's along ``direction``, at the point that both arms reach."""
+    """Return the Jacobian of the speed at which child and parent part along ``direction``, at their joint."""
     first, second = cross(from_parent, direction), cross(from_child, direction)
     on_parent = crawler.response(joint.parent, joint.parent_axis, first)
     on_child = crawler.response(joint.child, joint.child_axis, second)

@@ -1,11 +1,11 @@
-"""A step of the course's Crawler: actions, ticks, reward and observations.
+"""This module takes a step of the course's Crawler: actions, ticks, reward and observations.
 
 Each crawler is alone on endless ground: the player's walls and neighbours are left out.
 """
 
 from typing import NamedTuple
 
-from ...scene import Flags, Floats
+from ...types import Flags, Floats
 from .. import solver
 from ..algebra import (
     ZERO,
@@ -41,13 +41,13 @@ OBS_ORIGIN, OBS_COMMAND, OBS_PER_PART = 7, 10, 14  # within a leg part's block
 
 
 class Crawlers(NamedTuple):
-    """The state, with a row per agent."""
+    """This is the state, with a row per agent."""
 
     bodies: Floats
     touching: Flags
     commands: Floats
     heading: Floats
-    """The unit vector to the target, as it was before the latest tick."""
+    """This is the unit vector to the target, as it was before the latest tick."""
 
 
 @inline

@@ -1,13 +1,13 @@
-"""Crawler as a scene, and as Gymnasium's environments."""
+"""This module presents Crawler as a scene, and as Gymnasium's environments."""
 
 from typing import Literal
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from ...gym_env import SceneEnv
-from ...gym_vector_env import SceneVectorEnv
-from ...scene import Flags, Floats, Image
+from ...adapters.gym_env import SceneEnv
+from ...adapters.gym_vector_env import SceneVectorEnv
+from ...types import Flags, Floats, Image
 from ..simulator import Simulator
 from . import physics
 from .body import AT_REST, PARTS, TICK, TICKS_PER_STEP
@@ -15,7 +15,7 @@ from .joints import COMMAND_SIZE
 
 
 class CrawlerScene(Simulator):
-    """Four-legged walkers that run towards a far target. Nothing in it is random.
+    """These are four-legged walkers that run towards a far target. Nothing in it is random.
 
     :param drive: the model of the joints' motors; docs/simulators.md compares the two
     """
@@ -38,13 +38,14 @@ class CrawlerScene(Simulator):
         return physics.Crawlers(self.bodies, self.touching, self.commands, self.heading)
 
     def reset(self, seed: int | None = None) -> Floats:
-        """With a seed, as after launch. Without, heading and commands stay as they were, as in the player."""
+        """A seed gives the state after launch. Without one, heading and commands stay, as in the player."""
         if seed is not None:
             self.commands[:] = self.heading[:] = 0
         return super().reset()
 
     def _begin(self, agents: Flags) -> None:
-        self.bodies[agents], self.touching[agents] = AT_REST, False
+        self.bodies[agents] = AT_REST
+        self.touching[agents] = False
 
     def _advance(self, actions: Floats, reward: Floats, terminated: Flags) -> None:
         physics.step(self._state, actions, self.drive == "slerp", reward, terminated)
@@ -59,14 +60,14 @@ class CrawlerScene(Simulator):
 
 
 class CrawlerEnv(SceneEnv):
-    """``gymnasium.make("sb3_control/Crawler-v0")``."""
+    """``gymnasium.make("sb3_control/Crawler-v0")`` gives this."""
 
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(CrawlerScene(1), render_mode)
 
 
 class CrawlerVectorEnv(SceneVectorEnv):
-    """``gymnasium.make_vec("sb3_control/Crawler-v0", num_envs=N)``."""
+    """``gymnasium.make_vec("sb3_control/Crawler-v0", num_envs=N)`` gives this."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The built-in Reacher."""
+"""This package holds the built-in Reacher."""
 
 from .features import ReacherFeatures
 from .scene import ReacherEnv, ReacherScene, ReacherVectorEnv

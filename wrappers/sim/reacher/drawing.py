@@ -1,12 +1,12 @@
-"""A picture of the built-in Reacher."""
+"""This module draws the built-in Reacher."""
 
 import math
 
 import numpy as np
 
-from ...canvas import Canvas
-from ...scene import Floats, Image
-from ...view import View
+from ...render.canvas import Canvas
+from ...render.view import View
+from ...types import Floats, Image
 from ..algebra import Y, add, rotate, scale
 from ..drawing import DARK, GOAL, GOAL_LIT, GRID, HAND, LIMB, SHADOW
 from ..rigid import load
@@ -14,11 +14,11 @@ from . import physics as arm
 
 ARM_SPACING, MOST_ARMS = 22.0, 100
 FLOOR = -14.5
-"""Just below a hand that hangs. The physics has none."""
+"""This is just below a hand that hangs. The physics has no floor."""
 
 
 def draw_reacher(limbs: Floats, goals: Floats, goal_size: float, view: View | None = None) -> Image:
-    """The first hundred arms, on a grid. A goal lights up while it pays."""
+    """Draw the first hundred arms on a grid. A goal lights up while it pays."""
     count = min(len(limbs), MOST_ARMS)
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)

@@ -1,11 +1,11 @@
-"""Inputs derived from Reacher's observation, which does not hold the hand's position."""
+"""These inputs are derived from Reacher's observation, which does not hold the hand's position."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ...scene import Floats
+from ...types import Floats
 from ..algebra import Row, Y, add, cross, inline, kernel, quat_at, rotate, scale, sub, vec_at
 from . import physics as arm
 
@@ -35,7 +35,7 @@ def _append(obs: Floats, out: Floats) -> None:
 
 
 class ReacherFeatures:
-    """Appends the lower limb's axis, goal minus hand, the goal's velocity, and that minus the hand's."""
+    """This appends the lower limb's axis, goal minus hand, the goal's velocity, and that minus the hand's."""
 
     count = COUNT
     frame_size = arm.OBSERVATION_SIZE

@@ -1,4 +1,4 @@
-"""The physics of the course's Reacher: two limbs on universal joints, and a circling goal.
+"""This module holds the physics of the course's Reacher: two limbs on universal joints, and a circling goal.
 
 Unity's axes (y up), in m, kg and s, relative to the arm's base. Contacts are left out.
 """
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...scene import Floats
+from ...types import Floats
 from ..algebra import (
     ZERO,
     Vec,
@@ -63,7 +63,9 @@ UNIT = tuple(tuple(float(row == column) for column in range(ROWS)) for row in ra
 
 
 class Joints(NamedTuple):
-    """The limbs' long axes, and the axes about which each joint must not turn: all that J depends on."""
+    """These are the limbs' long axes, and the axes about which each joint must not turn: all that J depends
+    on.
+    """
 
     upper: Vec
     lower: Vec
@@ -80,7 +82,7 @@ class Motion(NamedTuple):
 
 @inline
 def levers(joints: Joints) -> tuple[Vec, Vec, Vec]:
-    """From the centres of mass to the shoulder, the upper limb's elbow and the lower limb's elbow."""
+    """Return the levers from the centres of mass to the shoulder, and to the elbow on each limb."""
     return (
         scale(joints.upper, SHOULDER_ON_UPPER),
         scale(joints.upper, ELBOW_ON_UPPER),
@@ -90,7 +92,7 @@ def levers(joints: Joints) -> tuple[Vec, Vec, Vec]:
 
 @inline
 def measure_joints(upper: Body, lower: Body) -> tuple[Joints, Rows]:
-    """The joints' geometry and their errors C."""
+    """Return the joints' geometry and their errors C."""
     upper_x, upper_z = rotate(upper.rotation, X), rotate(upper.rotation, Z)
     lower_z = rotate(lower.rotation, Z)
     joints = Joints(
@@ -104,7 +106,7 @@ def measure_joints(upper: Body, lower: Body) -> tuple[Joints, Rows]:
 
 @inline
 def error_rates(joints: Joints, motion: Motion) -> Rows:
-    """J v."""
+    """Return J v."""
     to_shoulder, to_elbow, from_below = levers(joints)
     shoulder = add(motion.upper_velocity, cross(motion.upper_spin, to_shoulder))
     elbow = sub(
@@ -117,7 +119,7 @@ def error_rates(joints: Joints, motion: Motion) -> Rows:
 
 @inline
 def push(joints: Joints, motion: Motion, impulses: Rows | Floats) -> Motion:
-    """v + M⁻¹ Jᵀ impulses."""
+    """Return v + M⁻¹ Jᵀ impulses."""
     to_shoulder, to_elbow, from_below = levers(joints)
     shoulder, elbow = vec_at(impulses, SHOULDER_GAP), vec_at(impulses, ELBOW_GAP)
     elbow_twist = scale(joints.elbow_lock, impulses[ELBOW_LOCK])
@@ -180,7 +182,7 @@ def _eliminate(matrix: Floats, pivot: int) -> None:
 def constrain(
     joints: Joints, motion: Motion, errors: Rows, gain: float, inverse: Floats, impulses: Floats
 ) -> Motion:
-    """The motion after the impulses that give J v = -gain C."""
+    """Return the motion after the impulses that give J v = -gain C."""
     rates = error_rates(joints, motion)
     for row in range(ROWS):
         total = 0.0
@@ -198,7 +200,7 @@ def goal_position(degrees: float) -> Vec:
 
 @inline
 def along_lower(lower: Body, distance: float) -> Vec:
-    """The point of the lower limb at this distance from its origin."""
+    """Return the point of the lower limb at this distance from its origin."""
     return add(lower.position, scale(rotate(lower.rotation, Y), distance - LOWER_CENTRE))
 
 
@@ -250,5 +252,5 @@ def observe(limbs: Floats, goals: Floats, obs: Floats) -> None:
         put(obs[arm], OBS_UPPER, upper.position + upper.rotation + upper.spin + upper.velocity)
         put(obs[arm], OBS_LOWER, along_lower(lower, 0.0) + lower.rotation + lower.spin + lower.velocity)
         put(obs[arm], OBS_GOAL, goal_position(goals[arm, ANGLE]))
-        put(obs[arm], OBS_HAND, Y)  # the player sends the hand's place on its limb, which never changes
+        put(obs[arm], OBS_HAND, Y)  # The player sends the hand's place on its limb, which never changes.
         obs[arm, OBS_SPEED] = goals[arm, SPEED]

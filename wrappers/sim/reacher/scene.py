@@ -1,13 +1,14 @@
-"""Reacher as a scene, and as Gymnasium's environments."""
+"""This module presents Reacher as a scene, and as Gymnasium's environments."""
 
 import math
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from ...gym_env import SceneEnv
-from ...gym_vector_env import SceneVectorEnv
-from ...scene import Flags, Floats, Image, Parameters, State, drawn
+from ...adapters.gym_env import SceneEnv
+from ...adapters.gym_vector_env import SceneVectorEnv
+from ...parameters import Parameters, drawn
+from ...types import Flags, Floats, Image, State
 from ..rigid import BODY_SIZE
 from ..simulator import Simulator
 from . import physics
@@ -16,7 +17,9 @@ _AT_REST = np.array([np.concatenate(physics.UPPER_AT_REST), np.concatenate(physi
 
 
 class ReacherScene(Simulator):
-    """Arms that keep their hands in moving goals. An arm's goals depend on the seed and its index alone.
+    """These are arms that keep their hands in moving goals.
+
+    An arm's goals depend on the seed and its index alone.
 
     :param goal_size: the goal's diameter in metres
     :param goal_speed: the most that a goal moves in a tick, in degrees
@@ -29,7 +32,8 @@ class ReacherScene(Simulator):
         super().__init__(num_agents, physics.OBSERVATION_SIZE, physics.ACTION_SIZE)
         if not (0 < goal_size < math.inf and math.isfinite(goal_speed)):
             raise ValueError("goal_size must be positive and finite, and goal_speed finite.")
-        self.goal_size, self.goal_speed = float(goal_size), float(goal_speed)
+        self.goal_size = float(goal_size)
+        self.goal_speed = float(goal_speed)
         self._ranges: Parameters = {}
         self.limbs = np.zeros((num_agents, 2, BODY_SIZE))
         self.goals = np.zeros((num_agents, 2))
@@ -80,14 +84,14 @@ class ReacherScene(Simulator):
 
 
 class ReacherEnv(SceneEnv):
-    """``gymnasium.make("sb3_control/Reacher-v0")``."""
+    """``gymnasium.make("sb3_control/Reacher-v0")`` gives this."""
 
     def __init__(self, render_mode: str | None = None, **goal: float) -> None:
         super().__init__(ReacherScene(1, **goal), render_mode)
 
 
 class ReacherVectorEnv(SceneVectorEnv):
-    """``gymnasium.make_vec("sb3_control/Reacher-v0", num_envs=N)``."""
+    """``gymnasium.make_vec("sb3_control/Reacher-v0", num_envs=N)`` gives this."""
 
     def __init__(
         self,

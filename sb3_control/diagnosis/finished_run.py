@@ -1,0 +1,73 @@
+"""An ended run has its own findings, or else those that its weights and scores still give."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from .. import scenes
+from ..config.schema import Config
+from ..errors import UserError
+from ..policy.loaders.run import trusted_config
+from ..runs.directory import Run
+from ..runs.findings import Finding, findings_in
+from ..scoring import Episode
+from .detector import FIRST_STEPS, FaultDetector
+from .history import ENOUGH_LIVES, History
+from .reading import Reading, RunFigures
+
+
+@dataclass
+class Diagnosis:
+    """This says what is wrong with a run. ``remarks`` say how it stands, and what could not be judged."""
+
+    findings: list[Finding]
+    remarks: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.remarks, *(map(str, self.findings) if self.findings else ["No findings."])])
+
+
+def diagnosis_of(run: Run, trust: bool) -> Diagnosis:
+    config, rows, agents = run.checked_config(), run.scores(), run.meta.get("num_agents")
+    agents = agents if isinstance(agents, int) and agents > 0 else config.env.all_agents
+    remarks = [f"{config.algo.name.upper()} on {config.env.name} has played {len(rows):,} episode(s)."]
+    findings = findings_in(run.summary)
+    if not rows or rows[-1].env_steps / agents < FIRST_STEPS:
+        return Diagnosis(findings, [*remarks, "That is too early to judge."])
+    if "findings" in run.summary:
+        last = run.metrics()[-1:]
+        return Diagnosis(
+            findings, [*remarks, *(RunFigures(config, agents, reading).standing for reading in last)]
+        )
+    remarks.append("It was not diagnosed in training, so this goes by its last weights and its scores.")
+    reading = _of_scores(run, rows, agents)
+    try:
+        reading |= _of_weights(run, trusted_config(run, trust))
+    except UserError as error:
+        remarks.append(f"The weights are left out. {error}")
+    figures = RunFigures(config, agents, reading)
+    detector = FaultDetector(patience=1)
+    detector.review(figures)
+    if run.summary.get("status") == "diverged":
+        detector.findings.append(Finding("diverged", len(rows) + 1, str(run.summary.get("error"))))
+    return Diagnosis(detector.findings, [*remarks, figures.standing])
+
+
+def _of_scores(run: Run, rows: list[Episode], agents: int) -> Reading:
+    """An episode's score stands for each of its lives."""
+    history, span = History(), -(-ENOUGH_LIVES // agents)
+    for end in [*range(span, len(rows), max(span, len(rows) // 1000)), len(rows)]:
+        scores = [row.score for row in rows[max(end - span, 0) : end]]
+        reading = history.read(rows[:end], len(scores) * agents, fmean(scores))
+    updates = run.summary.get("updates")
+    return rows[-1]._asdict() | reading | ({"updates": updates} if isinstance(updates, int) else {})
+
+
+def _of_weights(run: Run, config: Config) -> Reading:
+    from . import random_policy, saved
+
+    if config.env.backend == "Unity" and not config.env.task:
+        raise UserError("They would need the Unity player.")
+    env = config.env.without_player()
+    scenes.check_scene(env)
+    random = random_policy.of_lives(random_policy.try_at_random(env)) if env.task or not env.wrappers else {}
+    return random | saved.reading_of(config, env, run.policy("last"))

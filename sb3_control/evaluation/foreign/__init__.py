@@ -1,1 +1,0 @@
-"""Policies that other code saved. These modules load torch."""

@@ -1,0 +1,1 @@
+"""A policy maps raw observations to a task's actions. This package loads and exports policies."""

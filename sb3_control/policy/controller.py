@@ -1,0 +1,76 @@
+"""A controller lets a policy act in a scene."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from .. import wrappers
+from ..config.schema import Env
+from ..errors import UserError
+from ..scenes import open_scene
+from ..wrappers import AgentSpec, Array, Scene, Step
+from .policy import Policy, PolicyState, Request
+
+
+@contextlib.contextmanager
+def scene_for(env: Env, policy: Policy, seed: int, pictures: bool = False) -> Iterator[Scene]:
+    """Open a scene whose wrappers are as the policy knew them, and stay so."""
+    with open_scene(env, seed, pictures=pictures, apart=True) as scene:
+        if policy.config and policy.config.env.wrappers == env.wrappers:
+            # Each copy has learnt a little otherwise. The policy is the same for all, with the first's state.
+            wrappers.set_wrapper_state(scene, [copies[:1] for copies in policy.saved["wrappers"]])
+            wrappers.freeze_wrappers(scene)
+        yield scene
+
+
+class Controller:
+    """A scene with wrappers gives what the network takes. Without any, the policy runs its own."""
+
+    def __init__(self, policy: Policy, scene: Scene, deterministic: bool = True) -> None:
+        self._policy = policy
+        self._deterministic = deterministic
+        self._task = task = scene.agent_spec
+        own_wrappers = None if scene.gym_wrappers() else policy.wrappers()
+        self._is_raw = own_wrappers is not None
+        self._state: PolicyState | None = None
+        if own_wrappers:
+            own = own_wrappers.chain.task
+            _check_sizes(own.frame_size, own.action_size, task.stacked(1))
+            self._columns = task.columns_for(own)[-task.frame_size :]
+        else:
+            own = policy.spec or task
+            _check_sizes(policy.observation_size, policy.action_size, task)
+            self._columns = task.columns_for(own)
+        must_be_equal = (task.masked and policy.takes_masks) or not (own.branches and task.branches)
+        if own.branches != task.branches and must_be_equal:
+            raise UserError(f"The policy gives actions of {own.acted}, but the env takes {task.acted}.")
+
+    def act(self, step: Step) -> Array:
+        """Return the scene's actions for the step that it gave last."""
+        policy, task = self._policy, self._task
+        obs = step.obs.take(self._columns, axis=1)
+        masks = step.masks if policy.takes_masks and task.masked else None
+        if self._is_raw:
+            actions, self._state = policy.predict(obs, self._state, step.done, self._deterministic, masks)
+        else:
+            actions = np.asarray(policy.network(Request(obs, masks, self._deterministic)))
+        if actions.shape not in ((len(obs), *(task.acted.shape or ())), (len(obs), task.action_size)):
+            raise UserError(
+                f"The policy gives actions of shape {actions.shape} for observations of {obs.shape}."
+            )
+        return task.scene_actions(actions)
+
+
+def _check_sizes(observations: int | None, actions: int | None, task: AgentSpec) -> None:
+    size = task.observation_space.shape[0]
+    if observations in (None, size) and actions in (None, task.action_size):
+        return
+    message = (
+        f"The policy takes {observations} inputs and gives {actions} actions, "
+        f"but the env has {size} and {task.action_size}."
+    )
+    frames, rest = divmod(observations or 0, size)
+    if actions in (None, task.action_size) and not rest:
+        message += f" If it was trained on stacked frames, add env.frame_stack={frames}."
+    raise UserError(message)

@@ -1,0 +1,79 @@
+"""An export is one file that takes raw observations. It is written only if it acts as its policy does."""
+
+from pathlib import Path
+
+import numpy as np
+
+from .. import outputs
+from ..agents import rounding_error
+from ..config.commands import Export
+from ..errors import UserError
+from ..wrappers import AgentSpec, Array
+from .exporters import onnx_file, probes, sb3_zip, unity
+from .exporters.baking import bake, cannot_hold
+from .exporters.job import Exporter, Job
+from .exporters.recording import Recording
+from .load import read_policy
+from .policy import Policy
+
+TOLERANCE = 1e-5
+TIES = 0.005
+"""Rounding may tip this share of whole-number actions the other way."""
+EXPORTERS = {
+    ("plain", ".onnx"): Exporter(onnx_file.write, onnx_file.usage),
+    ("plain", ".zip"): Exporter(sb3_zip.write, sb3_zip.usage),
+    ("mlagents", ".onnx"): Exporter(unity.write, unity.usage),
+}
+
+
+def export(source: Path, out: Path, options: Export) -> tuple[float, list[str]]:
+    """Return how far the file's actions are from the policy's, and sentences on that and on its use."""
+    exporter, policy = EXPORTERS[options.format, out.suffix.lower()], read_policy(source, options)
+    wrappers, recording = policy.wrappers(), Recording.of(policy)
+    seen = _raw_observations(policy, wrappers.chain.task, recording) if wrappers else None
+    job = Job(source, policy, None if seen is None else bake(policy, seen), options)
+    with outputs.writing(out, AgentSpec.KEY.encode()) as unfinished:
+        written = exporter.write(job, unfinished)
+        error = _check(job, written, probes.observations(policy, seen), recording, out)
+    if job.spec and job.spec.whole_actions:
+        result = f"{1 - error:.1%} of its actions are the policy's"
+    else:
+        result = f"its actions are within {error:.1g} of the policy's"
+    return error, [f"Wrote {out}. On {probes.PROBES:,} observations, {result}.", *exporter.usage(job, out)]
+
+
+def _raw_observations(policy: Policy, task: AgentSpec, recording: Recording | None) -> Array:
+    if recording:
+        return recording.obs
+    center = policy.saved["task"]["obs"] if policy.saved["task"] else np.zeros(task.frame_size)
+    offsets = np.random.default_rng(0).normal(size=(100, task.frame_size))
+    offsets[::2] = 0
+    return np.asarray(np.nan_to_num(center) + offsets)
+
+
+def _check(job: Job, written: Policy, obs: Array, recording: Recording | None, out: Path) -> float:
+    """Return the largest difference between the actions, or for whole numbers the share that differs."""
+    policy, actor = job.policy, job.actor()
+    masks = probes.masks(policy.spec) if policy.takes_masks and policy.spec else None
+    ours = policy.predict(obs, deterministic=True, action_masks=masks)[0]
+    batches = [
+        written.predict(obs[rows], deterministic=True, action_masks=None if masks is None else masks[rows])[0]
+        for rows in (slice(1), slice(1, None))
+    ]
+    pairs = [(ours, np.concatenate(batches))]
+    if recording:
+        pairs.append((recording.actions, recording.replayed_by(written)))
+    if job.spec and job.spec.whole_actions:
+        error = max(float(np.mean(np.ravel(first) != np.ravel(second))) for first, second in pairs)
+        allowed = TIES
+    else:
+        error = float(np.max([np.abs(np.ravel(first) - np.ravel(second)).max() for first, second in pairs]))
+        rows = np.tile(obs, policy.frames) if job.baked else obs
+        allowed = TOLERANCE * (10 if job.baked else 1) + (4 * rounding_error(actor, rows) if actor else 0)
+    if error <= allowed:
+        return error
+    if job.baked or recording:
+        raise cannot_hold(policy, f"the file's actions differ from the run's by {error:.2g}")
+    raise UserError(
+        f"The exported actions differ from the policy's by {error:.2g}, so {out} was not written."
+    )

@@ -1,0 +1,1 @@
+"""Each exporter writes a policy in one file format."""

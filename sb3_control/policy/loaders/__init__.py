@@ -1,0 +1,1 @@
+"""Each loader reads a policy from one kind of source."""

@@ -1,0 +1,63 @@
+"""This loader takes an SB3 model, or its policy alone."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.td3.policies import TD3Policy
+
+from ...agents.masked import MaskedPolicy
+from ...config.tree import Tree
+from ...errors import UserError
+from ...wrappers import AgentSpec, Array, SceneError, SceneVecEnv
+from ..policy import Policy, Request
+
+
+def model_policy(model: BaseAlgorithm) -> Policy:
+    """The model sees observations as its own env would give them: with its features, and normalised."""
+    env, normalizer = model.env and model.env.unwrapped, model.get_vec_normalize_env()
+    if isinstance(env, SceneVecEnv):
+        return predicting(model, normalizer, env.scene.agent_spec, env.features)
+    saved = getattr(model, AgentSpec.KEY, None)
+    return predicting(model, normalizer, AgentSpec.from_state(saved) if saved else spaces_of(model))
+
+
+def spaces_of(model: BaseAlgorithm | BasePolicy) -> AgentSpec:
+    try:
+        return AgentSpec(model.observation_space, model.action_space, owner="The policy")
+    except SceneError as error:
+        raise UserError(str(error)) from error
+
+
+def predicting(
+    model: BaseAlgorithm | BasePolicy,
+    normalizer: VecNormalize | None,
+    task: AgentSpec,
+    features: Callable[[Array], Array] = np.asarray,
+) -> Policy:
+    own = spaces_of(model)
+    is_flat = len(own.observed.shape or ()) == 1 and own.observed.shape == own.observation_space.shape
+    masks_within = task.masked and isinstance(getattr(model, "policy", model), MaskedPolicy)
+    masks_apart = task.masked and "action_masks" in inspect.signature(model.predict).parameters
+    is_deterministic = isinstance(getattr(model, "policy", model), TD3Policy)
+
+    def network(request: Request) -> Array:
+        seen: Any = features(request.obs) if is_flat else own.task_observations(request.obs)
+        seen = normalizer.normalize_obs(seen) if normalizer else seen
+        seen = np.hstack([seen, request.mask_input(task)]) if masks_within else seen
+        masks: Tree = {"action_masks": request.masks} if masks_apart else {}
+        return task.task_actions(model.predict(seen, deterministic=request.deterministic, **masks)[0])
+
+    return Policy(
+        network,
+        task.observation_space.shape[0],
+        task.action_size,
+        can_sample=not is_deterministic,
+        features="raw" if features is np.asarray else "derived",
+        spec=task,
+        takes_masks=masks_within or masks_apart,
+    )

@@ -1,0 +1,165 @@
+"""``Policy`` maps a task's raw observations to its actions, whatever it was made from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..config.schema import Config
+from ..errors import UserError
+from ..wrappers import AgentSpec, Array, Flags, Floats, FrameStack, State
+from .wrapper_chain import WrapperChain
+
+if TYPE_CHECKING:
+    from ..agents.onnx import Actor
+
+
+class Request(NamedTuple):
+    """A batch of agents asks a network for actions. The observations are flat, and behind any wrappers."""
+
+    obs: Floats
+    masks: Flags | None = None
+    deterministic: bool = True
+
+    def mask_input(self, spec: AgentSpec) -> Floats:
+        """Return the masks as a network takes them, with 1 for each choice that is allowed."""
+        shape = len(self.obs), sum(spec.branches)
+        return np.ones(shape, np.float32) if self.masks is None else self.masks.astype(np.float32)
+
+
+class RunWrappers(NamedTuple):
+    chain: WrapperChain
+    has_memory: bool
+
+
+class PolicyState(NamedTuple):
+    """A policy remembers this of each agent's life. It takes the place of SB3's recurrent state."""
+
+    frames: Floats | None = None
+    chains: Sequence[WrapperChain] = ()
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A policy takes one raw observation, or a batch with a row per agent, and gives the task's actions."""
+
+    network: Callable[[Request], Array] = field(repr=False)
+    observation_size: int | None = None
+    action_size: int | None = None
+    features: str = "inside the policy"
+    spec: AgentSpec | None = field(default=None, repr=False)
+    """The network was trained on these spaces, if it knows them."""
+    can_sample: bool = False
+    takes_masks: bool = False
+    actor: "Actor | None" = field(default=None, repr=False)
+    """This is the network as a torch module, for an export."""
+    config: Config | None = field(default=None, repr=False)
+    """The policy comes from a run with this config."""
+    saved: State = field(default_factory=dict, repr=False)
+    """That run saved this of it."""
+    wrappers: Callable[[], RunWrappers | None] = field(default=lambda: None, repr=False)
+    """This gives the run's wrappers, if they change observations or actions. It builds them at first use."""
+
+    @classmethod
+    def of_function(cls, act: Callable[[Floats], Array]) -> Self:
+        return cls(lambda request: act(request.obs))
+
+    @property
+    def frames(self) -> int:
+        return self.spec.frames if self.spec else 1
+
+    @property
+    def task_spec(self) -> AgentSpec | None:
+        """The policy takes and gives values of these spaces."""
+        wrappers = self.wrappers()
+        return wrappers.chain.task if wrappers else self.spec
+
+    def __call__(self, observations: object) -> Array:
+        actions, state = self.predict(observations, deterministic=True)
+        if state is not None and state.chains:
+            raise UserError(
+                "The run's wrappers remember a life's earlier steps. "
+                "Call predict(observation, state, episode_start), and pass its state on."
+            )
+        if state is not None:
+            raise UserError(
+                f"The policy sees {self.frames} observations at once. Give them as one row, "
+                "the oldest first, or let predict(observation, state, episode_start) stack them."
+            )
+        return actions
+
+    def predict(
+        self,
+        observation: object,
+        state: PolicyState | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = False,
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[Array, PolicyState | None]:
+        """Act as an SB3 model does, so that ``evaluate_policy`` and the like take this policy.
+
+        What the policy remembers travels in ``state``, and is forgotten where ``episode_start`` is set.
+        ``action_masks`` are as ``MaskablePPO``'s: a column for each choice, which is True if it is allowed.
+        """
+        obs = self._flat(observation)
+        rows, wrappers = np.atleast_2d(obs), self.wrappers()
+        is_first = np.full(len(rows), state is None)
+        if episode_start is not None:
+            is_first |= np.asarray(episode_start, bool)
+        frames, chains = state or PolicyState()
+        if wrappers:
+            _check_shape(obs, wrappers.chain.task.frame_size)
+            chains = chains or [wrappers.chain.fresh() for _ in rows if wrappers.has_memory]
+            rows = _observed(wrappers, chains, rows, is_first)
+        if self.frames > 1 and rows.shape[1] * self.frames == self.observation_size:
+            frames = np.tile(np.zeros_like(rows), self.frames) if frames is None else frames
+            rows = frames = FrameStack.pushed(frames, rows, is_first)
+        elif not wrappers:
+            _check_shape(obs, self.observation_size)
+        actions = np.asarray(self.network(Request(rows, self._masks(action_masks, len(rows)), deterministic)))
+        if wrappers and self.spec:
+            actions = _acted(wrappers, chains, rows=self.spec.scene_actions(actions), obs=np.atleast_2d(obs))
+        state = PolicyState(frames, chains) if chains or frames is not None else None
+        return actions[0] if obs.ndim == 1 else actions, state
+
+    def _masks(self, given: ArrayLike | None, count: int) -> Flags | None:
+        if given is None:
+            return None
+        if not (self.takes_masks and self.spec):
+            raise UserError("This policy takes no masks.")
+        masks, shape = np.array(given, bool, ndmin=2), (count, sum(self.spec.branches))
+        if masks.shape != shape:
+            raise UserError(f"The policy takes masks of shape {shape}, not {masks.shape}.")
+        return masks
+
+    def _flat(self, observation: object) -> Array:
+        spec = self.task_spec
+        try:
+            if spec and spec.is_own(observation):
+                return spec.vectors(observation)
+            return np.asarray(observation, np.float32)
+        except (LookupError, TypeError, ValueError) as error:
+            wanted = spec.observed if spec else "rows of numbers"
+            raise UserError(f"The policy takes {wanted}, not {observation!r:.80}.") from error
+
+
+def _check_shape(obs: Array, size: int | None) -> None:
+    if obs.ndim not in (1, 2) or size not in (None, obs.shape[-1]):
+        raise UserError(f"The policy takes rows of {size} values, not the shape {obs.shape}.")
+
+
+def _observed(wrappers: RunWrappers, chains: Sequence[WrapperChain], rows: Floats, is_first: Flags) -> Floats:
+    if chains:
+        return np.array([chain.observe(*each) for chain, *each in zip(chains, rows, is_first, strict=True)])
+    return np.array([wrappers.chain.observe_afresh(row) for row in rows])
+
+
+def _acted(wrappers: RunWrappers, chains: Sequence[WrapperChain], rows: Array, obs: Floats) -> Array:
+    chain = wrappers.chain
+    if chains:
+        actions = [own.act(np.ravel(row), has_memory=True) for own, row in zip(chains, rows, strict=True)]
+    else:
+        actions = [chain.act_afresh(np.ravel(row), seen) for row, seen in zip(rows, obs, strict=True)]
+    return chain.task.task_actions(np.array(actions))

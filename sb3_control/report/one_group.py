@@ -1,0 +1,100 @@
+"""This module prepares the report on one run, or on one group of seeds, as a course asks for it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from statistics import fmean, pstdev
+
+from ..config.schema import Config
+from ..config.tree import Tree, defaults, fields, flatten, within
+from . import networks
+from .curve import curve_of
+from .groups import Group
+from .record import Record, show
+from .statistics import central, interval
+from .tables import run_cells
+
+_LEARNING = ("algo", "net", "optim", "noise", "replay", "normalize", "reward_scale", "init_from", "env")
+_SAID_ELSEWHERE = ("algo.policy", "env.name", "env.executable")
+
+
+@dataclass
+class Played:
+    """These facts come from playing the runs, and not from reading them."""
+
+    scores: list[list[float]] = field(default_factory=list)
+    """These are the noise-free episodes of each run's best policy."""
+    backend: str = ""
+    obstacle: str = ""
+    """This says why no policy was played."""
+    clip: bytes | None = None
+    command: str | None = None
+
+
+def contents(group: Group, played: Played) -> Tree:
+    """Return what the template needs."""
+    first = group.records[0]
+    pictures = {"report-curve.png": curve_of(group.drawn, first.threshold), "report-clip.gif": played.clip}
+    return {
+        "group": group,
+        "result": result(group),
+        "noise_free": _noise_free(group, played),
+        "pictures": {name: content for name, content in pictures.items() if content},
+        "layers": networks.layers(first.network),
+        "settings": list(_settings(first)),
+        "command": played.command,
+        "runs": [run_cells(group, record)[1:] for record in group.records],
+    }
+
+
+def result(group: Group) -> str:
+    task, algo, backend, features = group.labels
+    runs, labels = group.contenders, f"(backend: {backend}, features: {features})"
+    if not group.finals:
+        return f"{algo.upper()} on {task} has no final score to show {labels}."
+    low, high = interval(group.finals)
+    final = f"a final score of {central(group.finals):.2f}{' so far' if group.is_provisional else ''}"
+    final += "" if low is None else f" (95% interval {low:.2f} to {high:.2f})"
+    count, episode, _ = group.reach("solved")
+    seeds = f" on {count} of {len(runs)} seeds" if len(runs) > 1 else ""
+    if count:
+        when = f" at episode {episode:g}{' in the median' if seeds else ''}" if episode else ""
+        return f"{algo.upper()} solved {task}{seeds}{when}, and has {final} {labels}."
+    played = f"{max(len(run.scores) for run in runs):,} episode(s)"
+    if seeds:
+        played += f" on {len(runs)} seeds"
+    if runs[0].threshold is None:
+        return f"{algo.upper()} on {task} has {final} after {played} {labels}."
+    rule = f"an average of {runs[0].threshold:g} over {runs[0].config.get('env.solve_window')} episodes"
+    return (
+        f"{algo.upper()} has {final} after {played}, and has not solved {task}, which takes {rule} {labels}."
+    )
+
+
+def _noise_free(group: Group, played: Played) -> str:
+    if runs := played.scores:
+        whose, values = (
+            ("The best policy scores", runs[0])
+            if len(runs) == 1
+            else (f"The best policies of {len(runs)} seeds score", list(map(fmean, runs)))
+        )
+        return (
+            f"{whose} {fmean(values):.2f} (std {pstdev(values):.2f}) "
+            f"over {len(runs[0])} fresh episode(s) (backend: {played.backend})."
+        )
+    latest = [row["mean"] for record in group.drawn for row in record.evaluations[-1:] if "mean" in row]
+    if latest:
+        return f"The last evaluation during training scored {fmean(latest):.2f}."
+    return f"Not measured. {played.obstacle} eval.every=N measures it during training."
+
+
+def _settings(record: Record) -> Iterator[list[str]]:
+    """Yield the algorithm's arguments, and whatever else bears on learning and is not at its default."""
+    usual, meanings = flatten(defaults(Config)), {key: field.description for key, field in fields(Config)}
+    for section, (key, value) in product(_LEARNING, record.config.items()):
+        kind = f"{key.rpartition('.')[0]}.kind"
+        is_chosen = value != usual.get(key) or (
+            key.count(".") > 1 and record.config.get(kind) != usual.get(kind)
+        )
+        if within(key, (section,)) and key not in _SAID_ELSEWHERE and value is not None and is_chosen:
+            yield [key, show(value), meanings.get(key) or ""]

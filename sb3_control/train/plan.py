@@ -1,0 +1,188 @@
+"""A plan is a run's config, resolved once, together with how the run starts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from ..config.checks import check_solve_rule
+from ..config.code import check_named_again, named_code, refuse_untrusted
+from ..config.composition import groups_of
+from ..config.effects import check_effective
+from ..config.overrides import given, key_of
+from ..config.resolve import changed, parse, resumed, with_one_critic
+from ..config.roles import Role
+from ..config.schema import Config, has_role, option_keys, plain, task_keys
+from ..config.tree import Tree, defaults, flatten, merged, validate, within
+from ..errors import UserError
+from ..functions import is_same_task
+from ..runs.directory import Run, configs_in
+from ..runs.migrate import as_begun
+from ..tracking import wandb_settings
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    resumed: Run | None = None
+    """This is the run that goes on."""
+    saved: Config | None = None
+    """That run has had this config so far."""
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        """Plan a config that is complete. One with ``resume`` must agree with the run that it names."""
+        if not config.resume:
+            return cls(config)
+        run, asked = Run(config.resume), flatten(plain(config))
+        return cls.resuming(run, run.checked_config(), asked, asked)
+
+    @classmethod
+    def resuming(cls, run: Run, saved: Config, changes: Tree, asked: Tree) -> Self:
+        """``changes`` apply to the saved config. Code that ``asked`` names again needs no trust."""
+        config = resumed(saved, changes)
+        check_named_again(config, asked, config.trust)
+        return cls(config, run, saved)
+
+    @property
+    def start(self) -> Literal["new", "warm", "resumed"]:
+        if self.resumed:
+            return "resumed"
+        return "warm" if self.config.init_from else "new"
+
+    def with_wandb_settings(self, overrides: Sequence[str]) -> Self:
+        """Add what W&B's client knows of the project, so that a resumed run finds its way back there."""
+        if self.resumed:
+            return self
+        typed = {key.removeprefix("wandb.") for key in map(key_of, overrides) if within(key, ("wandb",))}
+        wandb = wandb_settings.completed(self.config.wandb, typed)
+        return replace(self, config=self.config.model_copy(update={"wandb": wandb}))
+
+    def check_place(self, directory: str | Path) -> None:
+        """Refuse to resume a run in a directory other than its own."""
+        if self.resumed and Path(directory).expanduser().resolve() != self.resumed.path.resolve():
+            raise UserError(
+                f"A resumed run stays in {self.config.resume}. To go on in {directory}, copy it there first."
+            )
+
+    def reason_to_skip(self) -> str | None:
+        """Return a message if the run has ended, and the config gives it nothing more to do."""
+        run = self.resumed
+        if run is None or run.summary.get("status") not in ("solved", "finished"):
+            return None
+        if not (more := _needed_to_go_on(self.config, run.summary)):
+            return None
+        advice = f"To go on, give {more}." if run.checkpoints() else "init_from= can start from its policy."
+        return f"{run.path} is {run.summary['status']} already: skipped. {advice}"
+
+
+def saved_choices(overrides: Sequence[str]) -> list[str]:
+    """Return the algorithm and task of the run to go on from, unless the overrides name others."""
+    by_key = {key_of(override): override for override in overrides}
+    source = by_key.get("resume", by_key.get("init_from"))
+    if not source or "experiment" in by_key:
+        return []
+    try:
+        saved = Run(str(OverridesParser.create().parse_override(source).value())).config()
+    except UserError:  # resolve() reports it, unless this is a sweep over several.
+        return []
+    return [f"{group}={name}" for group, name in groups_of(saved).items() if group not in by_key]
+
+
+def resolve(values: Tree, overrides: Sequence[str]) -> Plan:
+    """Plan the run that these composed values stand for."""
+    if values.get("resume"):
+        run = Run(str(values["resume"]))
+        saved = run.checked_config()
+        values = as_begun(values, overrides, configs_in(run.path))
+        asked = validate(Config, values)
+        changes = _changes(values, _keys(overrides, plain(saved)))
+        changes |= {"resume": asked.resume, "trust": asked.trust}
+        plan = Plan.resuming(run, saved, changes, flatten(plain(asked)))
+    else:
+        plan = Plan(new_config(values, overrides))
+    check_effective(plan.config, map(key_of, overrides))
+    return plan
+
+
+def _keys(overrides: Sequence[str], saved: Tree) -> set[str]:
+    """Return what the overrides set.
+
+    A choice of the saved run's own ``algo`` or ``env`` file sets nothing.
+    """
+    same = {f"{group}={name}" for group, name in groups_of(saved).items()}
+    return {key_of(override) for override in overrides if override not in same}
+
+
+def _changes(values: Tree, keys: set[str]) -> Tree:
+    """Return what the overrides set.
+
+    Of algo= and env= that is the identity only: the saved run has the rest.
+    """
+    implied = ["algo._target_"] if "algo" in keys else []
+    if "env" in keys and values["env"]["id"]:
+        implied += ["env.id", "env.name"]
+    if "experiment" in keys:
+        implied += [key for key in flatten(values) if not has_role(key, Role.RESUMABLE)]
+    changes = given([*(keys - {"algo", "env"}), *implied], values)
+    if changes.get("env.name") == "gym":  # Such a run is named after its id.
+        del changes["env.name"]
+    return changes
+
+
+def _needed_to_go_on(config: Config, summary: Tree) -> str:
+    """Return what the user must give to go on, or nothing while the run has budget left."""
+    episodes, steps = summary.get("episodes", 0), summary.get("env_steps", 0)
+    spent = {
+        "stop_on_solve=false": summary.get("solved_episode") and config.stop_on_solve,
+        "a larger budget (episodes=N)": episodes >= (config.most_episodes or math.inf),
+        "a larger budget (max_env_steps=N)": steps >= (config.max_env_steps or math.inf),
+    }
+    return " and ".join(remedy for remedy, is_spent in spent.items() if is_spent)
+
+
+def new_config(values: Tree, overrides: Sequence[str]) -> Config:
+    values = with_one_critic(values, set(map(key_of, overrides)))
+    if values.get("init_from"):
+        values = merged(values, _inherited(Run(str(values["init_from"])), values, overrides))
+    config = parse(values)
+    check_solve_rule(config.env)
+    return changed(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
+
+
+def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
+    """Return the settings that the source's weights depend on, but for those that the overrides set."""
+    source.policy_path("best")
+    keys = _keys(overrides, plain(source.checked_config()))
+    saved, ours, trust = flatten(source.config()), flatten(values), values.get("trust") is True
+    wanted = ["algo.policy_kwargs.net_arch"]
+    if trust and not keys & {"algo", "experiment", "algo._target_"}:
+        wanted.append("algo._target_")
+    same_algo = "algo._target_" in wanted or saved.get("algo._target_") == ours.get("algo._target_")
+    wanted += [key for key in option_keys(Role.NETWORK) if same_algo or not within(key, ("algo",))]
+    if not ours.get("env.wrappers"):
+        wanted.append("env.wrappers")
+    if ours.get("env.name") == "gym" and "env.id" not in keys:
+        wanted += ["env.id", "env.name"]
+    if "env.id" in wanted or is_same_task(saved.get("env.id"), ours.get("env.id")):
+        wanted += _task_options(saved, ours, from_a_file=bool(keys & {"env", "experiment"}))
+    typed = tuple(keys - {"algo", "env"})
+    taken = {
+        key: value for key, value in saved.items() if within(key, tuple(wanted)) and not within(key, typed)
+    }
+    if not trust:
+        refuse_untrusted(
+            {key: name for key, name in named_code(taken).items() if ours.get(key) != taken[key]}
+        )
+    return taken
+
+
+def _task_options(saved: Tree, ours: Tree, from_a_file: bool) -> list[str]:
+    """Return the source's task options that still hold. What the user's chosen file sets comes first."""
+    in_a_player = ours.get("env.executable") or ours.get("env.editor")
+    options = [key for key in saved if within(key, task_keys(bool(in_a_player)))]
+    usual = flatten(defaults(Config))
+    return [key for key in options if not from_a_file or ours.get(key) == usual.get(key)]

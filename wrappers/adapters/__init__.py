@@ -1,0 +1,1 @@
+"""These present a scene through the interfaces of SB3 and Gymnasium."""

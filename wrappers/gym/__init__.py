@@ -1,0 +1,1 @@
+"""This package runs copies of any Gymnasium task as a scene."""

@@ -1,0 +1,1 @@
+"""This package holds scenes that wrap another scene and change its steps."""
