@@ -10,7 +10,8 @@ from sb3_control.config.resolve import parse
 from sb3_control.runs.directory import Run, holds_run
 from sb3_control.runs.writer import RunWriter
 from sb3_control.train.plan import Plan
-from sb3_control.train.session import train
+from sb3_control.train.session import Hooks
+from sb3_control.train.start import train
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 OUTPUTS = Path("outputs/benchmarks")
@@ -38,7 +39,7 @@ def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf, cal
 
     try:
         plan = Plan(config, earlier, config) if earlier else Plan(config)
-        train(plan, directory, watch=enough, callback=callback)
+        train(plan, directory, Hooks(callback, enough))
     finally:
         with RunWriter(directory) as run:
             run.update_meta(cpu_seconds=time.process_time() - began)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from sb3_control.report.reading import read
 from sb3_control.train.plan import Plan
-from sb3_control.train.session import train
+from sb3_control.train.session import Hooks
+from sb3_control.train.start import train
 from tests.report.test_compare import write_run
 from tests.runs.test_reading import BOMB
 
@@ -35,7 +36,7 @@ def episodes(folder):
     seconds = {}
     config = configure(*SHORT_LIVES, f"episodes={MARKS[-1]}", f"checkpoint.steps={SPAN}")
     began = time.perf_counter()
-    train(Plan(config), folder, watch=lambda row: seconds.update({row.episode: row.wall_seconds}))
+    train(Plan(config), folder, Hooks(watch=lambda row: seconds.update({row.episode: row.wall_seconds})))
     whole = time.perf_counter() - began
     for mark in MARKS:
         yield f"Before episode {mark:,}", f"{1000 * (seconds[mark] - seconds[mark - SPAN]) / SPAN:.2f}"

@@ -7,7 +7,8 @@ from importlib import import_module
 import psutil
 
 from sb3_control.train.plan import Plan
-from sb3_control.train.session import train
+from sb3_control.train.session import Hooks
+from sb3_control.train.start import train
 
 from .common import configure, table
 
@@ -36,6 +37,6 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as directory:
         config = configure("wandb.mode=offline", f"episodes={MARKS[-1]}", "stop_on_solve=false", "seed=21")
-        train(Plan(config), directory, watch=watch)
+        train(Plan(config), directory, Hooks(watch=watch))
     note("The curve and the video are made")
     table(["When", "Peak MB", "Above the libraries", "W&B's own process, MB"], rows)

@@ -23,7 +23,8 @@ from .reproduce import played
 from .request import Override
 from .runs import directory
 from .search.tuning import Tuning, tune
-from .train.session import train
+from .train.session import Hooks
+from .train.start import train
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
@@ -76,7 +77,7 @@ def fit(
     if run_dir is not None:
         plan.check_place(run_dir)
     path = asked.run_directory(plan.config) if run_dir is None else Path(run_dir).expanduser()
-    return Run(train(plan, path, callback=callback, arguments=asked.overrides or None))
+    return Run(train(plan, path, Hooks(callback), asked.overrides or None))
 
 
 def open_run(path: str | Path | Run) -> Run:
@@ -97,18 +98,21 @@ def load_policy(
     *,
     checkpoint: str = "best",
     trust: bool = False,
+    behavior: str | None = None,
     layers: str | Sequence[str] | None = None,
     normalizer: str | Path | None = None,
 ) -> Policy:
     """Return the policy of a run directory, a course actor's ``state_dict``, an SB3 zip or an ONNX file.
 
     :param trust: an SB3 zip needs it, and so does a run that names code
+    :param behavior: the one that is meant, if the run has several
     :param layers: what an actor runs, as in ``"fc1,relu,fc2,tanh"``; by default that is assumed and printed
     :param normalizer: an SB3 zip's ``VecNormalize`` file, or ``"none"``; by default the one beside it
     """
     given = {
         "checkpoint": checkpoint,
         "trust": trust,
+        "behavior": behavior,
         "layers": layers,
         "normalizer": normalizer and str(normalizer),
     }
@@ -169,6 +173,7 @@ def export_policy(
     format: str = "plain",
     checkpoint: str = "best",
     trust: bool = False,
+    behavior: str | None = None,
     sensors: Sequence[int | Sequence[int]] | None = None,
     engine: str | None = None,
     layers: str | Sequence[str] | None = None,
@@ -181,7 +186,9 @@ def export_policy(
     :param engine: for Unity and a buffer sensor, ``sentis`` or ``barracuda``; by default the run's player's
     """
     given = {"format": format, "checkpoint": checkpoint, "trust": trust, "sensors": sensors, "engine": engine}
-    options = validate(Export, given | {"layers": layers, "normalizer": normalizer and str(normalizer)})
+    options = validate(
+        Export, given | {"behavior": behavior, "layers": layers, "normalizer": normalizer and str(normalizer)}
+    )
     source, out = Path(source).expanduser(), Path(out).expanduser()
     check_export(source, out, options)
     from .policy.export import export

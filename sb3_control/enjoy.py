@@ -19,7 +19,7 @@ from .config.tree import validate, within
 from .errors import UserError
 from .evaluation.video import check_video
 from .evaluation.watch import Evaluation
-from .runs.directory import check_output
+from .runs.directory import Run, check_output
 from .scoring import Episode
 from .terminal import say
 
@@ -35,10 +35,25 @@ def main(arguments: list[str]) -> None:
     for override in task:
         if has_role(key_of(override), Role.TRAINING_ONLY) and not override.endswith("=null"):
             raise UserError(f"{key_of(override)} has an effect in training only.")
+    for behavior in _behaviors(options):
+        _enjoy(options, behavior, task, argv.config_dir(arguments))
+
+
+def _behaviors(options: Enjoy) -> list[str | None]:
+    """All behaviours of a run play together, and each is scored in turn."""
+    is_run = options.run_dir and Path(options.run_dir).expanduser().is_dir()
+    names = list(Run(str(options.run_dir)).behaviors()) if is_run else []
+    return [options.behavior] if options.behavior or options.report or not names else [*names]
+
+
+def _enjoy(options: Enjoy, behavior: str | None, task: list[str], config_dir: str | Path | None) -> None:
+    if behavior != options.behavior:
+        say(f"{behavior}:")
     policy = api.load_policy(
         options.run_dir or str(options.policy),
         checkpoint=options.checkpoint,
         trust=options.trust,
+        behavior=behavior,
         layers=options.layers,
         normalizer=options.normalizer,
     )
@@ -52,7 +67,7 @@ def main(arguments: list[str]) -> None:
         video=options.video,
         video_steps=options.video_steps,
         on_episode=print_episode,
-        config_dir=argv.config_dir(arguments),
+        config_dir=config_dir,
     )
     if options.video:
         say(f"Wrote {options.video}")

@@ -1,7 +1,8 @@
 """This module opens the scene that the ``env`` settings ask for."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import gymnasium
@@ -41,34 +42,79 @@ def open_scene(
     pictures: bool = False,
     apart: bool = False,
     stage: int | None = None,
+    cast: wrappers.Cast | None = None,
 ) -> wrappers.Scene:
     """Open a scene, which the caller closes.
 
     :param pictures: prepare a Gymnasium task for ``render``
     :param apart: the caller can serve agents that decide apart
     :param stage: where the curriculum begins; None is the task itself
+    :param cast: says who plays a Unity player's other agents
     """
+    if env.backend == "Unity":
+        behaviors = open_behaviors(env, seed, player_log, apart, stage, cast)
+        if len(behaviors) > 1:
+            for each in behaviors.values():
+                each.close()
+            raise UserError(
+                f"The player has several behaviours. Set env.behavior to one of: {', '.join(behaviors)}."
+            )
+        return transformed(next(iter(behaviors.values())), env, apart, stage)
     factories: Sequence[wrappers.Factory] = [bound(code, "env.wrappers") for code in env.wrappers]
-    parameters = env.stages[-1 if stage is None else stage]
-    scene: wrappers.Scene
-    try:
-        if env.backend == "Unity":
-            scene = open_players(env, seed, parameters, player_log, apart)
-        elif env.task:
+    with _explained(env):
+        if env.task:
             scene = env.task.simulator(env.num_agents or 1)
-            if parameters:
+            if parameters := env.stages[-1 if stage is None else stage]:
                 scene.configure(parameters)
         else:
             kwargs = looked_up(env.kwargs) | ({"render_mode": "rgb_array"} if pictures else {})
             kwargs["lengthen_to"] = _lengthened(env)
             scene, factories = wrappers.wrap_task(str(env.id), env.num_agents or 1, factories, kwargs)
+    return transformed(scene, env, apart, stage, factories)
+
+
+def open_behaviors(
+    env: Env,
+    seed: int,
+    player_log: Path | None,
+    apart: bool,
+    stage: int | None,
+    cast: wrappers.Cast | None,
+    rows: Mapping[str, int] | int | None = None,
+) -> dict[str, wrappers.Remote]:
+    """Open the Unity players, and return the bare scene of each behaviour that learns."""
+    with _explained(env):
+        return open_players(
+            env, seed, env.stages[-1 if stage is None else stage], player_log, apart, cast, rows
+        )
+
+
+def transformed(
+    scene: wrappers.Scene,
+    env: Env,
+    apart: bool,
+    stage: int | None,
+    factories: Sequence[wrappers.Factory] | None = None,
+) -> wrappers.Scene:
+    """Add the curriculum, the time limit, the wrappers and the frame stack. On an error, close the scene."""
+    with _explained(env), contextlib.ExitStack() as unless_done:
+        unless_done.callback(scene.close)
+        if factories is None:
+            factories = [bound(code, "env.wrappers") for code in env.wrappers]
         if env.curriculum and stage is not None:
             scene = wrappers.Staged(scene, env.stages, stage)
         if env.max_episode_steps:
             limit = wrappers.ApartTimeLimit if apart and env.backend == "Unity" else wrappers.TimeLimit
             scene = limit(scene, env.max_episode_steps)
         scene = wrappers.wrap_scene(scene, factories)
-        return wrappers.FrameStack(scene, env.frame_stack) if env.frame_stack > 1 else scene
+        unless_done.pop_all()
+    return wrappers.FrameStack(scene, env.frame_stack) if env.frame_stack > 1 else scene
+
+
+@contextlib.contextmanager
+def _explained(env: Env) -> Iterator[None]:
+    try:
+        yield
     except wrappers.SceneError as error:
         raise UserError(without_secrets(str(error), {"env": env.model_dump()})) from error
 

@@ -21,11 +21,15 @@ class StopRequest:
         self.deferred = False
         self._ctrl_c = 0
 
+    @property
+    def is_urgent(self) -> bool:
+        return self._ctrl_c > 1
+
     def handle(self, signum: int, _frame: object) -> None:
         first = self.signum is None
         self.signum = self.signum or signum
         self._ctrl_c += signum == signal.SIGINT
-        if (first and not self.deferred) or (signum == signal.SIGINT and self._ctrl_c > 1):
+        if (first and not self.deferred) or (signum == signal.SIGINT and self.is_urgent):
             raise Interrupted(signum)
 
 

@@ -18,7 +18,7 @@ from .gym.task import find_task
 from .parameters import Parameters
 from .remote import Remote
 from .scene import Scene
-from .spec import AgentSpec, Engine
+from .spec import AgentSpec, Engine, Sensor, unity_spec
 from .statistics import Statistics
 from .step import NOBODY, Step
 from .tasks import TASKS, Task
@@ -29,8 +29,11 @@ from .transforms.guard import FiniteGuard
 from .transforms.reorder import in_order_of
 from .transforms.time_limit import TimeLimit
 from .transforms.time_limit_apart import ApartTimeLimit
+from .transforms.turns import TakingTurns
 from .types import Array, Flags, Floats, Info, State
+from .unity.cast import ANY_OTHER, Cast, Helper
 from .unity.executable import find_executable
+from .unity.roster import Decisions
 from .user.base import Factory, class_of, is_vector
 from .user.offline import Flattening, OfflineWrapper
 from .user.state import (
@@ -50,7 +53,7 @@ if TYPE_CHECKING:
     from .sim.crawler import CrawlerScene
     from .sim.reacher import ReacherFeatures, ReacherScene
     from .unity.mlagents_shim import environment_module
-    from .unity.scene import UnityScene
+    from .unity.scene import BehaviorScene, UnityScene, open_player
 else:
     _LAZY = {
         "CrawlerScene": ".sim.crawler",
@@ -59,6 +62,8 @@ else:
         "ReacherScene": ".sim.reacher",
         "SceneVecEnv": ".adapters.vec_env",
         "UnityScene": ".unity.scene",
+        "BehaviorScene": ".unity.scene",
+        "open_player": ".unity.scene",
         "Window": ".render.window",
         "captioned": ".render.canvas",
         "compiled": ".sim.compiled",
@@ -71,13 +76,17 @@ else:
 
 
 __all__ = [
+    "ANY_OTHER",
     "NOBODY",
     "TASKS",
     "AgentSpec",
     "ApartTimeLimit",
     "Array",
+    "BehaviorScene",
+    "Cast",
     "ConcatScene",
     "CrawlerScene",
+    "Decisions",
     "EditorStopped",
     "Engine",
     "Factory",
@@ -87,6 +96,7 @@ __all__ = [
     "Floats",
     "FrameStack",
     "GymScene",
+    "Helper",
     "Info",
     "NoPictures",
     "NotRepeatable",
@@ -102,10 +112,12 @@ __all__ = [
     "SceneVecEnv",
     "SceneVectorEnv",
     "SceneWrapper",
+    "Sensor",
     "Staged",
     "State",
     "Statistics",
     "Step",
+    "TakingTurns",
     "Task",
     "TimeLimit",
     "UnityScene",
@@ -122,8 +134,10 @@ __all__ = [
     "in_order_of",
     "is_vector",
     "layers",
+    "open_player",
     "set_wrapper_state",
     "task_view",
+    "unity_spec",
     "unsaved_attributes",
     "wrap_scene",
     "wrap_task",

@@ -1,10 +1,8 @@
 """``ConcatScene`` joins several remote scenes into one."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
-from multiprocessing.pool import ThreadPool
-from typing import Self
 
 import numpy as np
 
@@ -30,14 +28,6 @@ class ConcatScene(Remote):
         self.statistics = first.statistics
         self.adopt(first.agent_spec)
         *self._borders, self.num_agents = accumulate(scene.num_agents for scene in scenes)
-
-    @classmethod
-    def launch(cls, count: int, open_scene: Callable[[int], Remote]) -> Self:
-        """Open the scenes side by side, each from its index. If one fails, all are closed."""
-        with contextlib.ExitStack() as opened, ThreadPool(count) as pool:
-            scene = cls(pool.map(lambda index: opened.enter_context(open_scene(index)), range(count), 1))
-            opened.pop_all()
-        return scene
 
     def reset(self, seed: int | None = None) -> Floats:
         parts = [scene.reset(None if seed is None else seed + k) for k, scene in enumerate(self.scenes)]

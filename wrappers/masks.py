@@ -20,8 +20,8 @@ def usable(allowed: Flags, branches: Sequence[int]) -> Flags:
 
 def permitted(choices: Array, allowed: Flags, branches: Sequence[int]) -> Array:
     """Return ``choices``, with the first that is allowed in the place of each that is not."""
-    result, rows = np.array(choices, np.int64), np.arange(len(choices))
-    for index, branch in enumerate(columns(branches)):
-        part = allowed[:, branch]
-        result[:, index] = np.where(part[rows, result[:, index]], result[:, index], part.argmax(axis=1))
+    result, rows = choices.copy(), np.arange(len(choices))
+    for index, branch in enumerate(columns(branches), start=-len(branches)):  # Continuous actions come first.
+        part, chosen = allowed[:, branch], np.rint(result[:, index]).astype(int)
+        result[:, index] = np.where(part[rows, chosen], chosen, part.argmax(axis=1))
     return result

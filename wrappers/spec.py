@@ -25,18 +25,27 @@ class Sensor(NamedTuple):
 
     name: str
     shape: tuple[int, ...]
-    columns: slice
-    """It takes these columns of a frame."""
+    start: int
+    """Its columns begin here within a frame."""
+    is_picture: bool = False
+    channels_last: bool = False
+    white: float = 1.0
+    """This is a picture's brightest value."""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
 
 class AgentSpec:
     """A scene gives each agent one row of observations, and takes one row of actions.
 
-    The observations are those of Gymnasium's ``flatten``. The actions are a vector, or choices from 0.
+    The observations are those of Gymnasium's ``flatten``. The actions are a vector, choices from 0, or both.
+    A Unity camera or grid has the shape (channels, height, width).
 
     :param observed: the task's own observation space
     :param acted: the task's own action space
@@ -44,6 +53,8 @@ class AgentSpec:
     :param owner: what has these spaces, for a refusal
     :param sensor_shapes: the shapes of the Unity sensors that an observation joins, if they are known
     :param masked: whether the task may forbid some of its choices at a step
+    :param choices: the branches of hybrid actions, which take the last columns of their ``Box``
+    :param idle_branches: the Unity agent also has so many branches of one choice, which no policy needs
     :param engine: the engine with which the Unity player runs models, if it is known
     """
 
@@ -61,6 +72,8 @@ class AgentSpec:
         sensor_shapes: Shapes = (),
         masked: bool = False,
         engine: Engine | None = None,
+        choices: Sequence[int] = (),
+        idle_branches: int = 0,
     ) -> None:
         self.parts = dict(_parts(observed))
         """These are the spaces within a ``Dict`` or ``Tuple``, in the order in which they are flattened."""
@@ -72,25 +85,37 @@ class AgentSpec:
         self.sensor_shapes = [tuple(map(int, shape)) for shape in sensor_shapes]
         self.masked = masked
         self.engine = engine
+        self.choices = list(map(int, choices))
+        self.idle_branches = idle_branches
         self.frame_size = spaces.flatdim(observed)
         if self.frame_size == 0:
             raise SceneError(f"{owner} observes nothing: {observed}.")
         self.observation_space = Box(-np.inf, np.inf, (frames * self.frame_size,), np.float32)
         self.action_space = _flat_actions(acted, f"{owner} has the actions {acted}")
+        self.sensors = self._sensors()
         self.first_choice: Array = np.asarray(getattr(acted, "start", 0))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AgentSpec) and self.get_state() == other.get_state()
 
+    def _sensors(self) -> list[Sensor]:
+        sensors = [
+            Sensor(f"obs_{k}", shape, 0, len(shape) == 3) for k, shape in enumerate(self.sensor_shapes)
+        ]
+        sensors = sensors or [_sensor_of(name, part) for name, part in self.parts.items()]
+        starts = accumulate((sensor.size for sensor in sensors), initial=0)
+        return [sensor._replace(start=start) for sensor, start in zip(sensors, starts, strict=False)]
+
     @property
-    def sensors(self) -> list[Sensor]:
-        shapes = {f"obs_{index}": shape for index, shape in enumerate(self.sensor_shapes)}
-        shapes = shapes or {name: (spaces.flatdim(part),) for name, part in self.parts.items()}
-        sensors, start = [], 0
-        for name, shape in shapes.items():
-            sensors.append(Sensor(name, shape, slice(start, start + math.prod(shape))))
-            start += math.prod(shape)
-        return sensors
+    def pictures(self) -> list[Sensor]:
+        return [sensor for sensor in self.sensors if sensor.is_picture]
+
+    def whites(self) -> Floats:
+        """Return for each column of a row the brightest value of its picture, and 0 if it is of none."""
+        frame = np.zeros(self.frame_size, np.float32)
+        for sensor in self.pictures:
+            frame[sensor.columns] = sensor.white
+        return np.tile(frame, self.frames)
 
     def split(self, rows: Floats) -> dict[str, Floats]:
         """Return each sensor's values in the newest frame of these rows."""
@@ -110,21 +135,37 @@ class AgentSpec:
         """This lists the number of choices in each branch. It is empty for continuous actions."""
         space = self.action_space
         if isinstance(space, Box):
-            return []
+            return self.choices
         return [int(space.n)] if isinstance(space, Discrete) else space.nvec.tolist()
+
+    @property
+    def continuous(self) -> int:
+        """So many of an action's columns are continuous. They come first."""
+        return self.action_size - len(self.branches)
 
     @property
     def whole_actions(self) -> bool:
         return np.dtype(self.acted.dtype).kind != "f"
 
     def stacked(self, frames: int) -> Self:
-        return type(self)(self.observed, self.acted, frames, "", self.sensor_shapes, self.masked, self.engine)
+        return type(self)(
+            self.observed,
+            self.acted,
+            frames,
+            "",
+            self.sensor_shapes,
+            self.masked,
+            self.engine,
+            self.choices,
+            self.idle_branches,
+        )
 
     def reshaped(self, observed: Space[Any], acted: Space[Any], owner: str) -> Self:
         """Return the spec behind a wrapper. Sensors and masks hold as long as their space does."""
         shapes = self.sensor_shapes if observed.shape == self.observation_space.shape else ()
         masked = self.masked and acted == self.action_space
-        return type(self)(observed, acted, 1, owner, shapes, masked, self.engine)
+        choices = self.choices if masked else ()
+        return type(self)(observed, acted, 1, owner, shapes, masked, self.engine, choices, self.idle_branches)
 
     def vector(self, obs: object) -> Floats:
         """Flatten one observation of the task into a new array."""
@@ -151,6 +192,8 @@ class AgentSpec:
     def columns_for(self, other: "AgentSpec") -> Array:
         """Return which of our columns to take for ``other``, which may have its keys in another order."""
         columns = np.arange(self.frames * self.frame_size).reshape(self.frames, -1)
+        for picture, known in zip(self.pictures, other.pictures, strict=False):
+            columns[:, picture.columns] = _laid_out(columns[:, picture.columns], picture, known)
         ours, theirs = self._places(), other._places()
         if {name: len(place) for name, place in ours.items()} == {n: len(p) for n, p in theirs.items()}:
             return columns[:, np.concatenate([ours[name] for name in theirs])].ravel()
@@ -197,6 +240,8 @@ class AgentSpec:
             "sensors": list(map(list, self.sensor_shapes)),
             "engine": self.engine,
             "masked": self.masked,
+            "choices": self.choices,
+            "idle_branches": self.idle_branches,
         }
 
     @classmethod
@@ -212,9 +257,25 @@ class AgentSpec:
                 sensor_shapes=state.get("sensors", ()),
                 masked=bool(state.get("masked")),
                 engine=state.get("engine"),
+                choices=state.get("choices", ()),
+                idle_branches=int(state.get("idle_branches", 0)),
             )
         except (AssertionError, AttributeError, LookupError, RecursionError, SceneError, TypeError) as error:
             raise ValueError(f"Its spaces cannot be read: {error!r:.100}") from error
+
+
+def _laid_out(columns: Array, picture: Sensor, known: Sensor) -> Array:
+    """SB3's policies for pictures have the channels first, wherever the task has them."""
+    if picture.channels_last != known.channels_last:
+        axes = (0, 3, 1, 2) if picture.channels_last else (0, 2, 3, 1)
+        columns = columns.reshape(-1, *picture.shape).transpose(axes)
+        picture = picture._replace(shape=columns.shape[1:])
+    if (picture.shape, picture.white) != (known.shape, known.white):
+        raise SceneError(
+            f"The policy knows pictures of {known.shape} values up to {known.white:g}, "
+            f"but the task has {picture.shape} up to {picture.white:g}."
+        )
+    return columns.reshape(len(columns), -1)
 
 
 def _listed(places: Mapping[str, range]) -> str:
@@ -241,11 +302,24 @@ def _paired(space: Space[Any], value: Any) -> Iterator[tuple[Space[Any], object]
 def _check_observed(space: Space[Any], claim: str) -> None:
     if not isinstance(space, _NUMERIC):
         raise SceneError(f"{claim}. Only a fixed count of numbers works, in a Dict or Tuple if need be.")
-    if isinstance(space, Box) and _is_picture(space):
+
+
+def _sensor_of(name: str, space: Space[Any]) -> Sensor:
+    if not (isinstance(space, Box) and _is_picture(space)):
+        return Sensor(name, (spaces.flatdim(space),), 0)
+    white = 255.0 if space.high.max() == 255 else 1.0
+    *channels, height, width = space.shape
+    if len(space.shape) == 3 and width < channels[0]:
+        return Sensor(name, space.shape, 0, is_picture=True, channels_last=True, white=white)
+    if len(space.shape) > 3 and width <= 4:
         raise SceneError(
-            f"{claim}, a picture. Pictures are out of scope: use SB3's CnnPolicy. "
-            "To learn from it as plain numbers, wrap the task in gymnasium.wrappers.FlattenObservation."
+            f"{space} is a stack of colour pictures. Use env.frame_stack in place of the wrapper."
         )
+    return Sensor(name, (math.prod(channels), height, width), 0, is_picture=True, white=white)
+
+
+def _has_even_bounds(space: Box) -> bool:
+    return bool(space.low.min() == space.low.max() and space.high.min() == space.high.max())
 
 
 def _is_picture(space: Box) -> bool:
@@ -274,6 +348,10 @@ def _described(space: Any) -> State:
         return {"Dict": [[key, _described(member)] for key, member in space.spaces.items()]}
     if isinstance(space, Tuple):
         return {"Tuple": list(map(_described, space.spaces))}
+    if isinstance(space, Box) and _is_picture(space) and _has_even_bounds(space):
+        return {
+            "Picture": [space.low.min().item(), space.high.max().item(), str(space.dtype), list(space.shape)]
+        }
     if isinstance(space, Box):
         return {"Box": [space.low.tolist(), space.high.tolist(), str(space.dtype)]}
     if isinstance(space, MultiBinary):
@@ -289,6 +367,11 @@ def _space(described: Mapping[str, Any]) -> Space[Any]:
         return Dict([(key, _space(member)) for key, member in values])
     if kind == "Tuple":
         return Tuple(map(_space, values))
+    if kind == "Picture":
+        low, high, dtype, shape = values
+        if math.prod(shape) > _MOST_INPUTS:
+            raise ValueError(f"more than the limit of {_MOST_INPUTS:,} inputs")
+        return Box(low, high, shape, dtype)
     if kind == "Box":
         low, high, dtype = values
         return Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
@@ -302,3 +385,29 @@ def _space(described: Mapping[str, Any]) -> Space[Any]:
 def vector_spaces(observation_size: int, action_size: int) -> tuple[Box, Box]:
     """Return the spaces of a Unity agent: unbounded observations, and actions in [-1, 1]."""
     return Box(-np.inf, np.inf, (observation_size,), np.float32), Box(-1, 1, (action_size,), np.float32)
+
+
+def unity_spec(
+    sensors: Shapes,
+    continuous: int,
+    branches: Sequence[int],
+    masked: bool,
+    engine: Engine | None,
+    bound: float = 1,
+) -> AgentSpec:
+    size = sum(map(math.prod, sensors))
+    if min(size, continuous + len(branches), *branches) < 1:
+        raise SceneError(
+            f"The player has {size} observations, {continuous} continuous actions "
+            f"and the discrete branches {list(branches)}."
+        )
+    observed, acted = Box(-np.inf, np.inf, (size,), np.float32), Box(-bound, bound, (continuous,), np.float32)
+    if not continuous:
+        return AgentSpec(observed, MultiDiscrete(list(branches)), 1, "The player", sensors, masked, engine)
+    if max(branches, default=1) == 1:
+        return AgentSpec(observed, acted, sensor_shapes=sensors, engine=engine, idle_branches=len(branches))
+    low = np.array([*acted.low, *(0 for _ in branches)], np.float32)
+    high = np.array([*acted.high, *(count - 1 for count in branches)], np.float32)
+    return AgentSpec(
+        observed, Box(low, high), sensor_shapes=sensors, masked=True, engine=engine, choices=branches
+    )

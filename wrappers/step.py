@@ -36,6 +36,8 @@ class Step(NamedTuple):
     """These agents ask for no decision. They keep their observation, and their next action is ignored."""
     vacant: Flags = NOBODY
     """These rows hold no life at present."""
+    outlived: Flags = NOBODY
+    """These agents' lives end while others of their group live on."""
     masks: Flags | None = None
     """This has a column for each choice, branch after branch, which is True if the agent may make it next."""
     task_reward: Floats | None = None
@@ -61,7 +63,7 @@ class Step(NamedTuple):
         fields = {}
         for name in ("obs", "reward", "terminated", "truncated", "final_obs"):
             fields[name] = np.concatenate([getattr(step, name) for step in steps])
-        for name in ("void", "cut", "idle", "waiting", "vacant"):
+        for name in ("void", "cut", "idle", "waiting", "vacant", "outlived"):
             if any(getattr(step, name) is not NOBODY for step in steps):
                 fields[name] = np.concatenate([step.each(getattr(step, name)) for step in steps])
         masks = [step.masks for step in steps if step.masks is not None]

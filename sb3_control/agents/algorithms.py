@@ -5,7 +5,7 @@ Each takes SB3's arguments, and by default learns as SB3's does.
 
 import stable_baselines3 as sb3
 
-from .batched_values import BatchedValues
+from .life_rollouts import LifeRollouts
 from .optim import SeparateRates
 from .rollouts import DirectActions, OptionalUpdates
 from .updates import SACUpdates, TD3Updates
@@ -23,11 +23,11 @@ class SAC(SeparateRates, DirectActions, SACUpdates):
     """This is SAC with two learning rates and prioritized replay."""
 
 
-class PPO(SeparateRates, OptionalUpdates, BatchedValues, sb3.PPO):
+class PPO(SeparateRates, OptionalUpdates, LifeRollouts, sb3.PPO):
     """This is PPO with two learning rates, whose update a callback may skip."""
 
 
-class A2C(SeparateRates, OptionalUpdates, BatchedValues, sb3.A2C):
+class A2C(SeparateRates, OptionalUpdates, LifeRollouts, sb3.A2C):
     """This is A2C with two learning rates, whose update a callback may skip."""
 
 

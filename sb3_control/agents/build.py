@@ -18,8 +18,18 @@ from ..config.schema import Config, plain
 from ..config.tree import Tree
 from ..errors import UserError, refuse
 from .checks import check_actions, device
-from .classes import algorithm_class, extractor_class, parameters_of, policy_with_options, with_options
+from .classes import (
+    algorithm_class,
+    extractor_class,
+    follows_lives,
+    parameters_of,
+    policy_with_options,
+    with_options,
+)
+from .encoder import SensorEncoder, encoder_arguments
+from .life_buffer import LifeRolloutBuffer
 from .masked import MaskedPolicy, MaskedVecEnv, takes_masks
+from .memory import MemoryVecEnv, remembering
 from .networks import ACTIVATIONS
 from .noise import BatchNoise
 from .normalize import Normalizer
@@ -49,7 +59,7 @@ def with_scale(config: Config, num_agents: int) -> Config:
     return changed(config, settings) if settings else config
 
 
-def arguments(config: Config) -> Tree:
+def arguments(config: Config, spec: wrappers.AgentSpec) -> Tree:
     """Return arguments of the algorithm's constructor, made afresh: SB3 writes into ``policy_kwargs``."""
     algorithm, values = algorithm_class(config), plain(config)["algo"]
     del values["_target_"]
@@ -58,21 +68,28 @@ def arguments(config: Config) -> Tree:
     if isinstance(values.get("train_freq"), list):
         values["train_freq"] = tuple(values["train_freq"])
     policy = policy_with_options(algorithm.policy_aliases[config.algo.policy])
-    return {**values, "policy": policy, "policy_kwargs": _policy_arguments(config)}
+    policy_arguments = _policy_arguments(config, spec)
+    if takes_masks(policy, spec):
+        policy = MaskedPolicy
+        policy_arguments["branches"] = spec.choices
+    return {**values, "policy": policy, "policy_kwargs": policy_arguments}
 
 
-def _policy_arguments(config: Config) -> Tree:
+def _policy_arguments(config: Config, spec: wrappers.AgentSpec) -> Tree:
     given = plain(config)["algo"].get("policy_kwargs", {})
     values = {key: value for key, value in given.items() if value is not None}
     actor, critic = config.widths
     values["net_arch"] = {"pi": list(actor), "qf" if config.algo.off_policy else "vf": list(critic)}
-    values["options"] = config.net.model_dump(exclude={"extractor"})
+    values["options"] = config.net.model_dump(exclude={"extractor", "memory", "sequence_length"})
     if config.net.activation:
         values["activation_fn"] = ACTIVATIONS[config.net.activation]
     if config.net.extractor:
         values["features_extractor_class"], values["features_extractor_kwargs"] = extractor_class(
             config.net.extractor
         )
+    elif spec.pictures:
+        values["features_extractor_class"] = SensorEncoder
+        values["features_extractor_kwargs"] = encoder_arguments(spec, config.normalize.obs)
     return values
 
 
@@ -92,15 +109,16 @@ def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
     refuse(rollout_problems(config, scene.num_agents))
     check_actions(config, scene.agent_spec)
     gamma = 0.99 if config.algo.gamma is None else config.algo.gamma
-    env, values = _vec_env(config, scene, gamma), arguments(config)
-    if takes_masks(values["policy"], scene.agent_spec):
-        env, values["policy"] = MaskedVecEnv(env, scene), MaskedPolicy
+    env, values = _vec_env(config, scene, gamma), arguments(config, scene.agent_spec)
+    if config.net.memory:
+        env = MemoryVecEnv(env, config.net.memory, has_leftovers=config.env.backend == "Unity")
+        values["policy_kwargs"] |= remembering(values["policy_kwargs"], config.net.memory)
+    if values["policy"] is MaskedPolicy:
+        env = MaskedVecEnv(env, scene)
     if config.algo.off_policy:
-        n_steps = values.pop("n_steps", 1)
-        values["replay_buffer_class"] = ApartReplayBuffer if _may_be_apart(config) else SceneReplayBuffer
-        values["replay_buffer_kwargs"] = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay}
-        if config.noise.kind != "none":
-            values["action_noise"] = BatchNoise(config.noise, env.num_envs, scene.agent_spec.action_size)
+        values |= _replay_arguments(config, scene, values.pop("n_steps", 1), gamma)
+    else:
+        values |= _rollout_arguments(config, scene.agent_spec, flatdim(env.observation_space))
     algorithm = with_options(algorithm_class(config))
     # The constructor makes the optimizers, and that of a user's subclass takes no argument of ours.
     model = algorithm.__new__(algorithm)
@@ -116,11 +134,33 @@ def _vec_env(config: Config, scene: wrappers.Scene, gamma: float) -> VecEnv:
     task = config.env.task
     features = task.features() if task and config.features == "derived" else None
     env = wrappers.SceneVecEnv(scene, features, config.reward_scale)
-    resources.check_memory(config, env.num_envs, flatdim(env.observation_space), scene.agent_spec.action_size)
+    spec, size = scene.agent_spec, flatdim(env.observation_space)
+    resources.check_memory(config, env.num_envs, size, spec.action_size, int(np.count_nonzero(spec.whites())))
     if not (config.normalize.obs or config.normalize.reward):
         return env
     return Normalizer(env, config.normalize, gamma)
 
 
-def _may_be_apart(config: Config) -> bool:
-    return config.env.id is None and config.algo.off_policy
+def _replay_arguments(config: Config, scene: wrappers.Scene, n_steps: int, gamma: float) -> Tree:
+    spec = scene.agent_spec
+    settings = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay, "whites": spec.whites()}
+    values: Tree = {
+        "replay_buffer_class": ApartReplayBuffer if config.env.id is None else SceneReplayBuffer,
+        "replay_buffer_kwargs": settings,
+    }
+    if config.noise.kind != "none":
+        values["action_noise"] = BatchNoise(config.noise, scene.num_agents, spec.action_size)
+    return values
+
+
+def _rollout_arguments(config: Config, spec: wrappers.AgentSpec, size: int) -> Tree:
+    """SB3's own buffer serves where all agents step together and see plain vectors."""
+    is_plain = config.env.id is not None and not (config.net.memory or spec.pictures)
+    if is_plain or not follows_lives(config):
+        return {}
+    whites = np.sign(spec.whites()) if config.normalize.obs else spec.whites()
+    settings = {
+        "whites": whites if spec.pictures else np.zeros(size),
+        "sequence_length": config.net.sequence_length,
+    }
+    return {"rollout_buffer_class": LifeRolloutBuffer, "rollout_buffer_kwargs": settings}

@@ -5,13 +5,14 @@ import inspect
 import numpy as np
 import torch
 from gymnasium.spaces import Box
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from ..config import resources
 from ..config.schema import Config, plain
 from ..errors import UserError, refuse, suggest
 from ..wrappers import AgentSpec
-from .classes import algorithm_class, extractor_class, parameters_of, uses_our_updates
+from .classes import algorithm_class, extractor_class, follows_lives, parameters_of, uses_our_updates
 from .networks import is_foreign
 
 UNBOUNDED = 1e18
@@ -28,9 +29,17 @@ def check_algorithm(config: Config) -> None:
     _check_arguments(name, "algo.policy_kwargs", policy, set(given.get("policy_kwargs", ())))
     if algo.off_policy and not uses_our_updates(algorithm):
         _check_own_updates(config, algorithm)
+    if config.net.memory and not _is_ppo_or_a2c(config):
+        raise UserError(f"{name} cannot train a memory. algo=ppo and algo=a2c can, or try env.frame_stack=4.")
+    if config.net.memory and given.get("policy_kwargs", {}).get("share_features_extractor") is False:
+        raise UserError("Actor and critic share net.memory, so it needs share_features_extractor.")
     if config.net.extractor:
         extractor_class(config.net.extractor)
     device(config)
+
+
+def _is_ppo_or_a2c(config: Config) -> bool:
+    return issubclass(algorithm_class(config), PPO | A2C) and follows_lives(config)
 
 
 def _check_arguments(name: str, section: str, owner: type, keys: set[str]) -> None:
@@ -53,6 +62,11 @@ def _check_own_updates(config: Config, algorithm: type[BaseAlgorithm]) -> None:
 
 def check_actions(config: Config, spec: AgentSpec) -> None:
     name, space = config.algo.name.upper(), spec.action_space
+    if spec.choices and not (_is_ppo_or_a2c(config) and not config.algo.use_sde):
+        raise UserError(
+            f"{name}{' with gSDE' if config.algo.use_sde else ''} cannot take hybrid actions: "
+            f"{spec.continuous} continuous ones and the branches {spec.choices}. algo=ppo and algo=a2c can."
+        )
     if not config.algo.off_policy:
         return
     if not isinstance(space, Box):

@@ -17,6 +17,7 @@ from ..config.schema import Code, Config
 from ..config.tree import Tree
 from ..errors import UserError
 from . import algorithms, policies
+from .life_rollouts import LifeRollouts
 from .networks import NetOptions
 from .optim import SeparateRates
 from .rollouts import OptionalUpdates
@@ -44,6 +45,15 @@ def uses_our_updates(algorithm: type[BaseAlgorithm]) -> bool:
         TD3Updates.train,
         SACUpdates.train,
     )
+
+
+def follows_lives(config: Config) -> bool:
+    """Return whether the algorithm can learn from agents that decide apart."""
+    if config.algo.off_policy:
+        return True
+    algorithm = with_options(algorithm_class(config))
+    takes_buffer = "rollout_buffer_class" in parameters_of(algorithm_class(config))
+    return takes_buffer and getattr(algorithm, "collect_rollouts", None) is LifeRollouts.collect_rollouts
 
 
 def with_options(algorithm: type[BaseAlgorithm]) -> type[SeparateRates]:

@@ -6,7 +6,7 @@ Importing this needs the extra ``contrib``.
 import sb3_contrib
 from sb3_contrib.tqc.policies import TQCPolicy as PlainTQCPolicy
 
-from .batched_values import BatchedValues
+from .life_rollouts import LifeRollouts
 from .networks import NetOptions
 from .optim import SeparateRates
 from .rollouts import DirectActions, OptionalUpdates
@@ -16,7 +16,7 @@ class TQC(SeparateRates, DirectActions, sb3_contrib.TQC):
     """This is TQC with two learning rates."""
 
 
-class TRPO(SeparateRates, OptionalUpdates, BatchedValues, sb3_contrib.TRPO):
+class TRPO(SeparateRates, OptionalUpdates, LifeRollouts, sb3_contrib.TRPO):
     """This is TRPO, whose update a callback may skip. Only its critic has a learning rate."""
 
 

@@ -17,7 +17,8 @@ from ..errors import UserError
 from .affine import AffineMap, ClippedAffine
 from .build import arguments, refusals, with_widths
 from .classes import algorithm_class
-from .masked import MaskedPolicy, takes_masks, with_masks
+from .masked import MaskedPolicy, with_masks
+from .memory import remembering, with_memory
 from .normalize import EPSILON
 from .process import generators_kept
 from .state import load_weights, spec_of
@@ -59,7 +60,7 @@ class Preprocess(BaseFeaturesExtractor):
 
 
 class PreprocessThen(Preprocess):
-    """This does the same, and then runs the user's own extractor."""
+    """This does the same, and then runs the extractor for pictures, or the user's own."""
 
     def __init__(
         self, space: Box, preprocess: Tree, kind: type[BaseFeaturesExtractor], arguments: Tree
@@ -76,8 +77,10 @@ class PreprocessThen(Preprocess):
 class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
     """This tells SB3 the sizes. It is never stepped."""
 
-    def __init__(self, spec: wrappers.AgentSpec, masks: bool) -> None:
-        observed, acted = spec.observation_space, spec.action_space
+    def __init__(self, spec: wrappers.AgentSpec, memory: int | None, masks: bool) -> None:
+        observed: Box = spec.observation_space
+        acted = spec.action_space
+        observed = with_memory(observed, memory) if memory else observed
         self.observation_space = with_masks(observed, spec) if masks else observed
         if isinstance(acted, Box):
             # With this shape, predict gives a matrix where the task takes one.
@@ -89,7 +92,7 @@ class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
 def load_model(
     config: Config, policy: Tree, task: wrappers.AgentSpec | None = None, wrapped: AffineMap | None = None
 ) -> BaseAlgorithm:
-    """Load what ``policy_state`` gave. The model takes a scene's observations, and then any masks.
+    """Load what ``policy_state`` gave. The model takes observations, any memory, and then any masks.
 
     :param task: other spaces for the model than those behind the run's wrappers
     :param wrapped: maps the observations of those spaces to the ones that the network knows
@@ -101,7 +104,7 @@ def load_model(
         raise UserError(f"The saved policy does not fit the run's config ({error!r}).") from None
     config = with_widths(config, policy)
     resources.check_network(config)
-    values = arguments(config)
+    values = arguments(config, spec_of(policy))
     preprocess = {
         "derived": config.features == "derived",
         "mean": [float(value) for value in moments["mean"]],
@@ -110,20 +113,18 @@ def load_model(
         "wrapped": wrapped,
     }
     values["policy_kwargs"] |= _first_layer(values["policy_kwargs"], preprocess)
-    if masks := takes_masks(values["policy"], spec):
-        values["policy"] = MaskedPolicy
-    if config.net.extractor:
-        weights = {
-            name.replace("features_extractor.", "features_extractor.inner.", 1): w
-            for name, w in weights.items()
-        }
+    encoder = "features_extractor.encoder." if config.net.memory else "features_extractor."
+    weights = {name.replace(encoder, f"{encoder}inner.", 1): weight for name, weight in weights.items()}
+    if config.net.memory:
+        values["policy_kwargs"] |= remembering(values["policy_kwargs"], config.net.memory)
+    spaces = _Spaces(spec, config.net.memory, masks=values["policy"] is MaskedPolicy)
     if config.algo.off_policy:
         values["buffer_size"] = min(values["buffer_size"], 100_000)
         values.pop("n_steps", None)  # SB3 would warn of it at every load
     else:
         values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
     with refusals(config), generators_kept():
-        model: BaseAlgorithm = algorithm_class(config)(env=_Spaces(spec, masks), device="cpu", **values)
+        model: BaseAlgorithm = algorithm_class(config)(env=spaces, device="cpu", **values)
     load_weights(model, weights)
     model.policy.eval()
     setattr(model, wrappers.AgentSpec.KEY, spec.get_state())

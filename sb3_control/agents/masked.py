@@ -3,16 +3,20 @@
 So they reach the rollout buffer and each update as they are. sb3-contrib has masks for PPO alone.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, MultiDiscrete
+from gymnasium.spaces import Box, flatdim
 from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
-from torch import Tensor
+from torch import Tensor, cat
 
+from ..config.tree import Tree
 from ..wrappers import AgentSpec, Array, Scene
+from .hybrid import HybridDistribution
 from .policies import ActorCriticPolicy
 
 FORBIDDEN = -1e9
@@ -33,6 +37,7 @@ class MaskedVecEnv(VecEnvWrapper):
     def __init__(self, venv: VecEnv, scene: Scene) -> None:
         assert isinstance(venv.observation_space, Box)
         super().__init__(venv, with_masks(venv.observation_space, scene.agent_spec))
+        self._spec = scene.agent_spec
         self._no_masks = np.ones(sum(scene.agent_spec.branches), np.float32)
 
     def reset(self) -> Array:
@@ -48,19 +53,37 @@ class MaskedVecEnv(VecEnvWrapper):
 
     def _widened(self, obs: Any) -> Array:
         env: Any = self.unwrapped
-        return np.concatenate([obs, env.last_step.masks], axis=1, dtype=np.float32)
+        return np.concatenate([obs, self._spec.masks_of(env.last_step)], axis=1, dtype=np.float32)
 
 
 class MaskedPolicy(ActorCriticPolicy):
-    """Its networks never see the masks, so its weights are those of a plain policy."""
+    """Its networks never see the masks, so its weights are those of a plain policy.
+
+    :param branches: those of hybrid actions, whose choices take the last columns of a ``Box``
+    """
 
     def __init__(
-        self, observation_space: Box, action_space: MultiDiscrete, *args: Any, **kwargs: Any
+        self,
+        observation_space: Box,
+        action_space: Any,
+        *args: Any,
+        branches: Sequence[int] = (),
+        **kwargs: Any,
     ) -> None:
-        self.choices = int(action_space.nvec.sum())
+        self.branches = list(branches)
+        self.choices = sum(branches) or flatdim(action_space)
         seen = Box(-np.inf, np.inf, (observation_space.shape[0] - self.choices,), np.float32)
         super().__init__(seen, action_space, *args, **kwargs)
         self.observation_space = observation_space
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        if self.branches:
+            continuous = flatdim(self.action_space) - len(self.branches)
+            self.action_dist = HybridDistribution(continuous, self.branches)
+        super()._build(lr_schedule)
+
+    def _get_constructor_parameters(self) -> Tree:
+        return {**super()._get_constructor_parameters(), "branches": self.branches}
 
     def _seen(self, obs: Tensor) -> Tensor:
         self._allowed = obs[:, -self.choices :]
@@ -79,7 +102,11 @@ class MaskedPolicy(ActorCriticPolicy):
         return super().predict_values(self._seen(obs))
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
-        return self.action_dist.proba_distribution(masked_logits(self.action_net(latent_pi), self._allowed))
+        head = self.action_net(latent_pi)
+        logits = masked_logits(head[:, -self.choices :], self._allowed)
+        if not self.branches:
+            return self.action_dist.proba_distribution(logits)
+        return self.action_dist.proba_distribution(cat([head[:, : -self.choices], logits], 1), self.log_std)
 
 
 def takes_masks(policy: type, spec: AgentSpec) -> bool:

@@ -6,7 +6,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from ..config.schema import Normalize
-from ..wrappers import Array, SceneVecEnv, State, Step, compiled
+from ..wrappers import AgentSpec, Array, SceneVecEnv, State, Step, compiled
 
 EPSILON = 1e-6
 """This is larger than SB3's, so that a player's rounding noise on a constant observation stays small."""
@@ -39,6 +39,31 @@ class CompiledMeanStd(RunningMeanStd):
         self.count += len(arr)
 
 
+class PictureMeanStd(CompiledMeanStd):
+    """A picture keeps its contrasts. It is only divided by its brightest value so far, or by its white."""
+
+    def __init__(self, spec: AgentSpec) -> None:
+        whites = spec.whites()
+        super().__init__(shape=whites.shape)
+        self.var[whites > 0] = whites[whites > 0] ** 2
+        self._plain = np.flatnonzero(whites == 0)
+        self._pictures = [sensor.columns for sensor in spec.pictures]
+        self._frames = spec.frames
+
+    def update(self, arr: Array) -> None:
+        mean, var = self.mean[self._plain], self.var[self._plain]
+        _absorb(np.ascontiguousarray(arr[:, self._plain]), mean, var, self.count)
+        self.mean[self._plain] = mean
+        self.var[self._plain] = var
+        self.count += len(arr)
+        frames = self.var.reshape(self._frames, -1)
+        for columns in self._pictures:
+            newest = arr[:, -frames.shape[1] :][:, columns]
+            brightest = max(newest.max(initial=0), -newest.min(initial=0))
+            if brightest**2 > frames[0, columns.start]:
+                frames[:, columns] = brightest**2
+
+
 class Normalizer(VecNormalize):
     """This counts an observation once, however long its agent waits, and a return only when it moves."""
 
@@ -51,6 +76,8 @@ class Normalizer(VecNormalize):
         super().__init__(venv, True, settings.obs, settings.reward, clip, clip, gamma, EPSILON)
         self.return_spread = settings.return_spread if settings.reward else 1.0
         self.obs_rms = CompiledMeanStd(shape=venv.observation_space.shape or ())
+        if isinstance(venv, SceneVecEnv) and venv.scene.agent_spec.pictures:
+            self.obs_rms = PictureMeanStd(venv.scene.agent_spec)
         self.ret_rms = CompiledMeanStd(shape=())
 
     def reset(self) -> Array:

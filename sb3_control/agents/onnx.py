@@ -6,7 +6,7 @@ import json
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,9 +17,20 @@ from torch import Tensor, nn
 
 from ..wrappers import AgentSpec, Array
 from .masked import masked_logits
+from .memory import memory_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+MEMORY, NEXT_MEMORY = "memory", "next_memory"
+
+
+class Decision(NamedTuple):
+    """These are the parts of a network's answer. Each is None if the network has no such part."""
+
+    continuous: Tensor | None = None
+    choices: Tensor | None = None
+    memory: Tensor | None = None
 
 
 class Predict(nn.Module):
@@ -40,31 +51,29 @@ class Predict(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         return self._rescaled(self.policy._predict(self.inputs(obs), deterministic=True))
 
-    def means(self, obs: Tensor) -> Tensor:
-        """Return the same for continuous actions, without the operators that building a distribution
-        leaves.
-        """
+    def decide(self, obs: Tensor, allowed: Tensor | None, memory: Tensor | None, spec: AgentSpec) -> Decision:
+        """Do the same without the operators that building a distribution leaves."""
         policy: Any = self.policy
         if hasattr(policy, "action_net"):
-            means = self._head(obs)
+            head, memory = self._head(self.inputs(obs), memory)
         elif hasattr(getattr(policy, "actor", None), "get_action_dist_params"):
-            means = policy.actor.get_action_dist_params(self.inputs(obs))[0]
+            head = policy.actor.get_action_dist_params(self.inputs(obs))[0]
+        elif spec.branches:
+            head = policy.q_net(self.inputs(obs))
         else:
-            return self.forward(obs)
-        return self._rescaled(means.tanh() if policy.squash_output else means)
+            return Decision(self.forward(obs))
+        if not spec.branches:
+            return Decision(self._rescaled(head.tanh() if policy.squash_output else head), None, memory)
+        means, logits = head.split([spec.continuous, sum(spec.branches)], 1) if spec.choices else (None, head)
+        return Decision(means, likeliest(logits, allowed, spec.branches), memory)
 
-    def choices(self, obs: Tensor, allowed: Tensor, branches: list[int]) -> Tensor:
-        """Return the likeliest choice of each branch among those that are ``allowed``."""
+    def _head(self, obs: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
         policy: Any = self.policy
-        logits = self._head(obs) if hasattr(policy, "action_net") else policy.q_net(self.inputs(obs))
-        parts = masked_logits(logits, allowed).split(branches, dim=1)
-        return torch.cat([part.argmax(dim=1, keepdim=True) for part in parts], dim=1)
-
-    def _head(self, obs: Tensor) -> Tensor:
-        policy: Any = self.policy
-        features = BasePolicy.extract_features(policy, self.inputs(obs), policy.pi_features_extractor)
-        head: Tensor = policy.action_net(policy.mlp_extractor.forward_actor(features))
-        return head
+        if memory is None:
+            features = BasePolicy.extract_features(policy, obs, policy.pi_features_extractor)
+        else:
+            features, memory = policy.features_extractor.step(obs, memory)
+        return policy.action_net(policy.mlp_extractor.forward_actor(features)), memory
 
     def _rescaled(self, actions: Tensor) -> Tensor:
         space = self.policy.action_space
@@ -75,6 +84,12 @@ class Predict(nn.Module):
         return self.outputs(actions if actions.ndim == 2 else actions.flatten(1)) if self.outputs else actions
 
 
+def likeliest(logits: Tensor, allowed: Tensor | None, branches: list[int]) -> Tensor:
+    """Return the likeliest choice of each branch among those that are ``allowed``."""
+    parts = (logits if allowed is None else masked_logits(logits, allowed)).split(branches, dim=1)
+    return torch.cat([part.argmax(dim=1, keepdim=True) for part in parts], dim=1)
+
+
 class Actor(nn.Module):
     """This maps rows of observations to the task's actions, as ``AgentSpec.task_actions`` does."""
 
@@ -82,16 +97,38 @@ class Actor(nn.Module):
         super().__init__()
         self.network = network
         self.spec = spec
+        memory = memory_of(network.policy) if isinstance(network, Predict) else None
+        self.memory_size = memory.size if memory else 0
 
-    def forward(self, obs: Tensor, allowed: Tensor | None = None) -> Tensor:
+    @property
+    def further_inputs(self) -> dict[str, tuple[int, ...]]:
+        """These follow the observations, each with the shape of a row."""
+        sizes = {
+            AgentSpec.MASKS: sum(self.spec.branches) if self.spec.masked else 0,
+            MEMORY: self.memory_size,
+        }
+        return {name: (size,) for name, size in sizes.items() if size}
+
+    def decide(self, obs: Tensor, allowed: Tensor | None, memory: Tensor | None) -> Decision:
+        if isinstance(self.network, Predict):
+            return self.network.decide(obs, allowed, memory, self.spec)
+        return Decision(self.network(obs))
+
+    def forward(self, obs: Tensor, *further: Tensor) -> tuple[Tensor, ...]:
+        """Return the actions, and then any next memory."""
+        if not further:
+            return (self._for_task(self.network(obs)),)
+        named = dict(zip(self.further_inputs, further, strict=True))
+        *parts, memory = self.decide(obs, named.get(AgentSpec.MASKS), named.get(MEMORY))
+        actions = self._for_task(torch.cat([part.float() for part in parts if part is not None], dim=1))
+        return (actions,) if memory is None else (actions, memory)
+
+    def _for_task(self, actions: Tensor) -> Tensor:
         spec, acted = self.spec, self.spec.acted
-        if allowed is not None and isinstance(self.network, Predict):
-            return self.network.choices(obs, allowed, spec.branches)
-        actions: Tensor = self.network(obs)
         if len(acted.shape or ()) != 1:
             actions = actions.reshape(-1, *acted.shape or ())
         if isinstance(acted, Box):
-            low, high = inner_bounds(acted)
+            low, high = map(torch.tensor, inner_bounds(acted))
             actions = torch.minimum(torch.maximum(actions, low), high)
         else:
             actions = actions + torch.tensor(spec.first_choice, dtype=actions.dtype)
@@ -101,12 +138,12 @@ class Actor(nn.Module):
         return whole.to(torch.from_numpy(np.empty(0, acted.dtype)).dtype)
 
 
-def inner_bounds(space: Box) -> tuple[Tensor, Tensor]:
+def inner_bounds(space: Box) -> tuple[Array, Array]:
     """Return bounds in float32 that lie within the space, even if that is of float64."""
     low, high = space.low.astype(np.float32), space.high.astype(np.float32)
     inner_low = np.where(low < space.low, np.nextafter(low, high), low)
     inner_high = np.where(high > space.high, np.nextafter(high, low), high)
-    return torch.tensor(inner_low), torch.tensor(inner_high)
+    return inner_low, inner_high
 
 
 def actor_of(model: BaseAlgorithm | Actor) -> Actor:
@@ -119,13 +156,14 @@ def actor_of(model: BaseAlgorithm | Actor) -> Actor:
 
 def write_onnx(model: BaseAlgorithm | Actor, path: Path) -> None:
     actor = actor_of(model)
-    shapes = {"observations": actor.spec.observation_space.shape}
-    if actor.spec.masked:
-        shapes[AgentSpec.MASKS] = (sum(actor.spec.branches),)
-    save(traced(actor, shapes, "actions", opset=17), actor.spec, path)
+    shapes = {"observations": actor.spec.observation_space.shape} | actor.further_inputs
+    outputs = ["actions", NEXT_MEMORY] if actor.memory_size else ["actions"]
+    save(traced(actor, shapes, outputs, opset=17), actor.spec, path)
 
 
-def traced(module: nn.Module, shapes: Mapping[str, tuple[int, ...]], output: str, opset: int) -> "ModelProto":
+def traced(
+    module: nn.Module, shapes: Mapping[str, tuple[int, ...]], outputs: list[str], opset: int
+) -> "ModelProto":
     """``shapes`` are those of a row of each input."""
     import onnx
 
@@ -137,8 +175,8 @@ def traced(module: nn.Module, shapes: Mapping[str, tuple[int, ...]], output: str
             tuple(torch.ones(2, *shape) for shape in shapes.values()),
             file,  # type: ignore[arg-type]
             input_names=list(shapes),
-            output_names=[output],
-            dynamic_axes={name: {0: "batch"} for name in (*shapes, output)},
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in (*shapes, *outputs)},
             opset_version=opset,
             dynamo=False,
         )
@@ -162,9 +200,11 @@ def rounding_error(model: BaseAlgorithm | Actor, obs: Array) -> float:
         return values * (1 + 2**-23 * torch.randn(values.shape, generator=generator))
 
     with torch.no_grad():
-        before = actor(torch.as_tensor(obs))
+        further = [torch.ones(len(obs), *shape) for shape in actor.further_inputs.values()]
+        before = actor(torch.as_tensor(obs), *further)[0]
         for weight in actor.parameters():
             weight.copy_(jolted(weight))
-        after = actor(jolted(torch.as_tensor(obs)))
+        after = actor(jolted(torch.as_tensor(obs)), *further)[0]
     actor.load_state_dict(weights)
-    return float((after.double() - before.double()).abs().max())
+    moved = (after.double() - before.double()).reshape(len(obs), -1)
+    return float(moved[:, : actor.spec.continuous or None].abs().max())

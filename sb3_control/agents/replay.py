@@ -1,22 +1,24 @@
-"""This module holds the replay buffer: n-step returns, priorities, and transitions that must not be learnt
-from.
-"""
+"""This replay buffer has n-step returns and priorities, and leaves out void transitions."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from ..config.schema import Replay
 from ..wrappers import Array, State, compiled
+from .rows import Rows
 from .sum_tree import Indices, SumTree
 
 MIN_PRIORITY = 1e-6
-_STORED = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts", "valid")
+_NOTHING = Box(0, 0, (0,))
+_OBSERVED = ("observations", "next_observations")
+_STORED = (*_OBSERVED, "actions", "rewards", "dones", "timeouts", "valid")
 
 
 @compiled
@@ -48,9 +50,23 @@ class SceneReplayBuffer(ReplayBuffer):
     """
 
     def __init__(
-        self, *args: Any, n_steps: int = 1, gamma: float = 0.99, settings: Replay | None = None, **kwargs: Any
+        self,
+        buffer_size: int,
+        observation_space: Box,
+        *args: Any,
+        n_steps: int = 1,
+        gamma: float = 0.99,
+        settings: Replay | None = None,
+        whites: Array | None = None,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(*args, **kwargs)
+        has_pictures = whites is not None and whites.any()
+        super().__init__(buffer_size, _NOTHING if has_pictures else observation_space, *args, **kwargs)
+        self.packed: dict[str, Rows] = {}
+        """With pictures, these take the place of SB3's two arrays of observations."""
+        if whites is not None and has_pictures:
+            count, option = self.buffer_size * self.n_envs, f"algo.buffer_size={buffer_size}"
+            self.packed = {name: Rows(count, whites, option) for name in _OBSERVED}
         self.n_steps = n_steps
         self.gamma = gamma
         self.settings = settings or Replay()
@@ -72,8 +88,8 @@ class SceneReplayBuffer(ReplayBuffer):
         infos: list[State],
     ) -> None:
         row = self.pos
-        self.observations[row] = obs
-        self.next_observations[row] = next_obs
+        cells = np.arange(row * self.n_envs, (row + 1) * self.n_envs)
+        self._put(cells, obs, next_obs)
         self.actions[row] = action
         self.rewards[row] = reward
         self.dones[row] = done
@@ -82,9 +98,20 @@ class SceneReplayBuffer(ReplayBuffer):
         for agent in done.nonzero()[0]:
             self.timeouts[row, agent] = infos[agent].get("TimeLimit.truncated", False)
             self.valid[row, agent] = not infos[agent].get("invalid", False)
-        self._weigh(np.arange(row * self.n_envs, (row + 1) * self.n_envs), self.valid[row])
+        self._weigh(cells, self.valid[row])
         self.pos = (row + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
+
+    def _put(self, cells: Indices, *observed: Array) -> None:
+        for name, obs in zip(_OBSERVED, observed, strict=True):
+            if self.packed:
+                self.packed[name].put(cells, obs)
+            else:
+                getattr(self, name).reshape(-1, *self.obs_shape)[cells] = obs
+
+    def _observed(self, name: str, cells: Indices, env: VecNormalize | None) -> torch.Tensor:
+        obs = self.packed[name].take(cells) if self.packed else _take(getattr(self, name), cells)
+        return self._tensor(self._normalize_obs(obs, env))
 
     def _weigh(self, indices: Indices, valid: Array) -> None:
         """Enter the transitions of one step."""
@@ -105,9 +132,9 @@ class SceneReplayBuffer(ReplayBuffer):
                 ((weights.min() / weights) ** self.beta).astype(np.float32)[:, None]
             )
         return ReplayBufferSamples(
-            observations=self._tensor(self._normalize_obs(_take(self.observations, starts), env)),
+            observations=self._observed("observations", starts, env),
             actions=self._tensor(_take(self.actions, starts)),
-            next_observations=self._tensor(self._normalize_obs(_take(self.next_observations, ends), env)),
+            next_observations=self._observed("next_observations", ends, env),
             dones=self._tensor(_take(self.dones, ends) * (1 - _take(self.timeouts, ends))),
             rewards=self._tensor(self._normalize_reward(returns, env)),
             discounts=self._tensor(discounts),
@@ -143,6 +170,7 @@ class SceneReplayBuffer(ReplayBuffer):
         """Return views, not copies, of the part that is filled."""
         return {
             **{name: getattr(self, name)[: self.size()] for name in _STORED},
+            **{key: part for name, rows in self.packed.items() for key, part in rows.get_state(name).items()},
             "weights": self.tree.weights[: self.size() * self.n_envs],
             "position": np.array(self.pos),
             "max_priority": np.array(self.max_priority),
@@ -153,6 +181,8 @@ class SceneReplayBuffer(ReplayBuffer):
         rows = len(weights) // self.n_envs
         for name in _STORED:
             getattr(self, name)[:rows] = state[name]
+        for name, packed in self.packed.items():
+            packed.set_state(name, state)
         self.tree.assign(np.arange(len(weights)), weights)
         self.pos = int(state["position"])
         self.full = rows == self.buffer_size

@@ -28,8 +28,7 @@ class ApartReplayBuffer(SceneReplayBuffer):
             self._truncate(np.flatnonzero(cut))
         agents = np.flatnonzero(~idle)
         cells = self.written[agents] % self.buffer_size, agents
-        self.observations[cells] = obs[agents]
-        self.next_observations[cells] = next_obs[agents]
+        self._put(cells[0] * self.n_envs + agents, obs[agents], next_obs[agents])
         self.actions[cells] = self._pending[agents]
         self.rewards[cells] = reward[agents]
         self.dones[cells] = done[agents]

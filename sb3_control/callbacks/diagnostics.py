@@ -71,6 +71,8 @@ class Diagnostics:
         self._due = steps + min(GAP, steps // 4)
         reading = self.history.read(board.episodes, len(board.recent), board.recent_mean or 0, board.easier)
         reading |= {"updates": model._n_updates, **losses, **self.gradients.norms}
+        if board.elo is not None:
+            reading["selfplay/elo"] = board.elo
         self.gradients.watch({})
         try:
             with np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
 """``Evaluator`` plays the noise-free episodes of ``eval.every``."""
 
 import logging
+from collections.abc import Mapping
 from statistics import fmean, pstdev
 
 from .. import agents
@@ -10,6 +11,7 @@ from ..diagnosis.reading import Reading
 from ..errors import UserError
 from ..evaluation.watch import watch
 from ..policy.loaders.run import saved_policy
+from ..policy.policy import Policy
 from ..runs.writer import RunWriter
 from ..scoring import Episode
 from ..wrappers import State
@@ -25,6 +27,8 @@ class Evaluator:
     def __init__(self, config: Config, run: RunWriter, scores: Scorekeeper) -> None:
         self.config = config
         self.scores = scores
+        self.company: Mapping[str, Policy] = {}
+        """These play the behaviours that learn beside this one."""
         self.rows = PendingRows(run.evaluation_table)
 
     def measure(self, row: Episode) -> None:
@@ -45,7 +49,8 @@ class Evaluator:
     def _play(self, policy: State) -> list[float]:
         env = self.config.env.model_copy(update={"players": 1, "port": None, "headless": True})
         options = Enjoy(episodes=self.config.eval.episodes, seed=self.config.eval.seed, render=False)
-        return [row.score for row in watch(env, saved_policy(self.config, policy), options)]
+        others = {name: other for name, other in self.company.items() if env.behavior not in (None, name)}
+        return [row.score for row in watch(env, saved_policy(self.config, policy), options, company=others)]
 
     def report(self, episode: int) -> Reading:
         if not (figures := self.rows.write(episode)):

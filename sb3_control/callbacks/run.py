@@ -20,6 +20,7 @@ from .checkpoints import CheckpointTimer
 from .diagnostics import Diagnostics
 from .evaluator import Evaluator
 from .scores import Scorekeeper
+from .self_play import SelfPlay
 from .solve import log_episode
 from .update_schedule import UpdateSchedule
 from .user import UserCallbacks
@@ -48,6 +49,7 @@ class RunCallback(BaseCallback):
         stop: StopRequest,
         users: UserCallbacks,
         started: float,
+        self_play: SelfPlay | None = None,
     ) -> None:
         super().__init__()
         self.run = run
@@ -55,7 +57,8 @@ class RunCallback(BaseCallback):
         self.stop = stop
         self.users = users
         self.env = scene_env(model)
-        self.scores = Scorekeeper(model, config, run, started)
+        self.self_play = self_play
+        self.scores = Scorekeeper(model, config, run, started, self_play)
         self.evaluator = Evaluator(config, run, self.scores)
         self.diagnostics = Diagnostics(model, config, run, self.scores.board)
         self.updates = UpdateSchedule(model, config, self.scores.board)
@@ -100,6 +103,8 @@ class RunCallback(BaseCallback):
         step = self.env.last_step
         count_transitions(self.model, step)
         self.diagnostics.record(self.locals, step)
+        if self.self_play:
+            self.self_play.record(step)
         if self.scores.record(step):
             self._on_episode_end()
         if self._is_ending:
@@ -120,6 +125,8 @@ class RunCallback(BaseCallback):
         self._report_episodes()
         self.trackers.lives_ended(self.scores.board, self.model.num_timesteps)
         self.scores.review_curriculum()
+        if self.self_play:
+            self.self_play.end_episode()
 
     def _report_episodes(self) -> None:
         """The steps that complete a run's last rollout may end more episodes. A resumed run reports those."""
@@ -141,6 +148,8 @@ class RunCallback(BaseCallback):
         self.updates.hand_over()
 
     def _on_training_end(self) -> None:
+        if self.self_play:
+            self.self_play.close()
         self.diagnostics.close()
         self.updates.close()
         if self._final_steps is not None:
@@ -172,6 +181,7 @@ class RunCallback(BaseCallback):
                 "scores": self.scores.get_state() | measured,
                 "pacer": self.updates.get_state(),
                 "callbacks": self.users.get_state(),
+                "self_play": self.self_play and self.self_play.get_state(),
                 "wandb_id": self.run.meta.get("wandb_id"),
             }
             buffer = replay_of(self.model)
@@ -198,6 +208,8 @@ class RunCallback(BaseCallback):
             {"last": env_steps, "best": scores["best"] and scores["best"]["env_steps"]}
         )
         self.run.save_policy("last", agents.policy_state(self.model))
+        if self.self_play:
+            self.self_play.set_state(saved.state["self_play"])
         self.scores.set_state(scores, lives_go_on)
         if scores["evaluator"]:
             self.evaluator.rows.set_state(scores["evaluator"])

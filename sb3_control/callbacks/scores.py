@@ -15,12 +15,16 @@ from ..scoring import LONG_LIFE, Episode, Scoreboard, no_end_yet
 from ..wrappers import State, Step
 from .curriculum import Curriculum
 from .infos import SUCCESS_RATE, InfoLedger
+from .self_play import SelfPlay
 
 log = logging.getLogger("sb3_control")
 
 
 class Scorekeeper:
-    def __init__(self, model: BaseAlgorithm, config: Config, run: RunWriter, started: float) -> None:
+    def __init__(
+        self, model: BaseAlgorithm, config: Config, run: RunWriter, started: float, self_play: SelfPlay | None
+    ) -> None:
+        self.self_play = self_play
         self.model = model
         self.config = config
         self.run = run
@@ -73,6 +77,8 @@ class Scorekeeper:
 
     def consider_best(self) -> None:
         score, settled = self.board.recent_mean, self.board.is_settled
+        if self.self_play:  # The score of a fair game stays at zero.
+            score = self.board.elo = self.self_play.elo
         if self.best and self.best.get("evaluated") and self.config.eval.choose_best:
             return
         if self.best is None or not self.best["settled"] or score > self.best["score"]:
@@ -96,6 +102,8 @@ class Scorekeeper:
         self.reported += 1
         self.run.append_score(row)
         numbers = self.board.take_info(row.episode) | self.curriculum.figures(row.episode)
+        if self.self_play:
+            numbers |= self.self_play.figures()
         if remote := remote_of(self.model):
             numbers |= {f"player/{name}": value for name, value in remote.statistics.take().items()}
         if numbers:
@@ -120,6 +128,7 @@ class Scorekeeper:
             "wall_seconds": self.seconds,
             "recent_mean": self.board.recent_mean,
             "best_score": self.best and self.best["score"],
+            **({"elo": self.self_play.elo} if self.self_play else {}),
             "updates": self.model._n_updates,
             "non_finite_values": self.env.guard.count,
             "non_finite_lives": self.board.lives.counts["non_finite"],

@@ -29,7 +29,7 @@ from ..runs.writer import RunWriter
 from ..terminal import harmless
 from ..tracking import WandbRun, wandb_settings
 from ..train.plan import Plan, new_config, resolve
-from ..train.session import train
+from ..train.start import train
 from .earlier_jobs import earlier_job
 
 import_module(CONF)  # A worker needs its resolver before Hydra names the job.

@@ -29,7 +29,12 @@ _OURS = {
 
 
 def problems(config: Config) -> list[str]:
-    return [*env_problems(config.env), *_algo_problems(config), *_net_problems(config)]
+    return [
+        *env_problems(config.env),
+        *_algo_problems(config),
+        *_net_problems(config),
+        *_self_play_problems(config),
+    ]
 
 
 def env_problems(env: Env) -> Iterator[str]:
@@ -99,6 +104,8 @@ def _algo_problems(config: Config) -> Iterator[str]:
     for key, value in given.items():
         if value is None and not has_role(f"algo.{key}", Role.NULLABLE | Role.SCALED) and "." not in key:
             yield f"algo.{key} needs a value."
+    if config.behaviors and config.env.backend != "Unity":
+        yield "behaviors is for a Unity player: give env.executable too."
     if config.eval.every and config.env.editor:
         yield "eval.every needs a second player, and the Editor is one. Use a build, as env.executable=PATH."
     if config.features == "derived" and not config.env.has_features:
@@ -123,6 +130,18 @@ def _algo_problems(config: Config) -> Iterator[str]:
         yield f"{name} clips gradients itself: use algo.max_grad_norm."
     if isinstance(algo.ent_coef, str):
         yield f"{name} needs a number for algo.ent_coef."
+
+
+def _self_play_problems(config: Config) -> Iterator[str]:
+    env = config.env
+    if not config.selfplay.enabled:
+        return
+    if env.id or env.wrappers:
+        yield "selfplay.enabled needs a Unity scene with teams: env=unity, without env.wrappers."
+    if "?" in (env.behavior or ""):
+        yield "In self-play every team learns in turn. Give env.behavior without its ?team."
+    if config.eval.choose_best:
+        yield "In self-play the Elo rating chooses the best policy, so eval.choose_best cannot."
 
 
 def rollout_problems(config: Config, num_agents: int) -> Iterator[str]:

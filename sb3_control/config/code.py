@@ -28,7 +28,9 @@ def named_code(values: Tree) -> dict[str, str]:
     """
     named = {}
     for key, value in flatten(values).items():
-        if key == "algo._target_" and re.fullmatch(_LIBRARY_ALGORITHM, str(value)):
+        if re.fullmatch(r"(behaviors\..+\.)?algo\._target_", key) and re.fullmatch(
+            _LIBRARY_ALGORITHM, str(value)
+        ):
             continue
         if key.endswith("._target_") or (key == "env.id" and ":" in str(value)):
             named[key] = str(value)

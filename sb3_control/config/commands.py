@@ -9,7 +9,7 @@ from .roles import Role
 from .schema import Count, Natural, Section, Seed, Text, Which, option
 from .tree import Tree
 
-_Shape = Annotated[list[Count], Field(min_length=1, max_length=2)]
+_Shape = Annotated[list[Count], Field(min_length=1, max_length=3)]
 
 
 class PolicyFile(Section):
@@ -20,6 +20,7 @@ class PolicyFile(Section):
         None, "Or a file: a course actor (.pth, .pt), an SB3 .zip, or ONNX.", Role.TEXT
     )
     checkpoint: Which = option("best", "A run's best, last, or a kept step-N.")
+    behavior: Text | None = option(None, "The one that is meant, if the run has several.", Role.TEXT)
     layers: Text | list[Text] | None = option(
         None, "What an actor runs, as in fc1,relu,fc2,tanh; null assumes.", Role.TEXT
     )

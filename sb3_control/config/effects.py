@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..errors import UserError
-from .schema import Config, Env, Schedule
+from .schema import Config, Env, Schedule, Section
 from .tree import within
 
 _Switch = tuple[tuple[str, ...], object, str]
@@ -46,6 +46,12 @@ def _switches(config: Config) -> Sequence[_Switch]:
         ),
         (("net.norm_in", "net.norm_layers", "net.norm_position"), config.net.norm != "none", "a net.norm"),
         (("net.target_statistics",), config.net.norm == "batch", "net.norm=batch"),
+        (("net.sequence_length",), config.net.memory, "net.memory"),
+        (
+            _settings_of("selfplay", config.selfplay, "enabled"),
+            config.selfplay.enabled,
+            "selfplay.enabled=true",
+        ),
         (("net.last_layer_bound",), config.net.init == "fan_in", "net.init=fan_in"),
         (("normalize.clip",), config.normalize.obs or config.normalize.reward, "normalize.obs or .reward"),
         (
@@ -80,6 +86,10 @@ def _switches(config: Config) -> Sequence[_Switch]:
             for name, schedule in schedules(config).items()
         ),
     )
+
+
+def _settings_of(name: str, section: Section, switch: str) -> tuple[str, ...]:
+    return tuple(f"{name}.{key}" for key in type(section).model_fields if key != switch)
 
 
 def _env_switches(env: Env) -> Sequence[_Switch]:

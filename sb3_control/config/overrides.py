@@ -67,7 +67,10 @@ def _prepared(argument: str, sweeping: bool) -> list[str]:
     if key in WHOLE_KEYS and value.startswith("{") and not head.startswith("~"):
         return [argument] if has_dicts else [f"++{key}=null", f"++{key}={value}"]
     several = (sweeping and "," in value) or (key == "runs" and re.fullmatch(r"\[.*\]", value))
-    return [f"{head}={quoted(value)}"] if key in _TEXT_KEYS and not several else [argument]
+    is_text = key in _TEXT_KEYS or (within(key, ("env.others",)) and not value.startswith("{"))
+    if key.startswith("env.others.") and not head.startswith("~"):
+        head = f"++{key}"
+    return [f"{head}={quoted(value)}"] if is_text and not several else [argument]
 
 
 def _as_python_prints(head: str, value: str) -> list[str]:

@@ -16,41 +16,52 @@ _THREADED_WORK, _GPU_WORK = 5e7, 1e8  # Work is the number of weights times the 
 
 def check_agents(env: Env) -> None:
     per_agent = env.task.agent_bytes if env.task else _GYM_AGENT_BYTES
-    _require((env.num_agents or 1) * per_agent, f"env.num_agents={env.num_agents}")
+    require((env.num_agents or 1) * per_agent, f"env.num_agents={env.num_agents}")
 
 
-def check_memory(config: Config, num_agents: int, observation_size: int, action_size: int) -> None:
+def check_memory(
+    config: Config, num_agents: int, observation_size: int, action_size: int, pixels: int = 0
+) -> None:
+    """So many ``pixels`` among the observations are stored as bytes."""
     algo = config.algo
-    row = 4 * (2 * observation_size + action_size + 12)
+    row = 2 * pixels + 4 * (2 * (observation_size - pixels) + action_size + 12)
     if algo.buffer_size:
-        _require(algo.buffer_size * row, f"algo.buffer_size={algo.buffer_size}")
+        fitting = float(f"{_free_bytes() / 2 / row:.1g}")
+        advice = f" algo.buffer_size={fitting:.0f} would fit." if pixels else ""
+        require(algo.buffer_size * row, f"algo.buffer_size={algo.buffer_size}", advice)
     else:
-        _require(
+        require(
             (algo.n_steps or 1) * num_agents * row, f"algo.n_steps={algo.n_steps} with {num_agents} agents"
         )
     check_network(config)
     widths = observation_size + sum(map(sum, config.widths))
     if algo.off_policy:
-        _require(16 * widths * (algo.batch_size or 1), f"algo.batch_size={algo.batch_size}")
+        require(16 * widths * (algo.batch_size or 1), f"algo.batch_size={algo.batch_size}")
 
 
 def check_network(config: Config) -> None:
     critics = config.algo.policy_kwargs.n_critics or 1
-    _require(32 * _weights(config) * critics, "A network of these widths")
+    require(32 * _weights(config) * critics, "A network of these widths")
     quantiles = getattr(config.algo.policy_kwargs, "n_quantiles", 1)
     if isinstance(quantiles, int) and quantiles > 1:
         pairs = (critics * quantiles) ** 2  # TQC compares each with each
-        _require(16 * pairs * (config.algo.batch_size or 1), f"algo.policy_kwargs.n_quantiles={quantiles}")
+        require(16 * pairs * (config.algo.batch_size or 1), f"algo.policy_kwargs.n_quantiles={quantiles}")
 
 
-def _require(needed: int, what: str) -> None:
+def _free_bytes() -> int:
     free = psutil.virtual_memory().available
     for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         with contextlib.suppress(OSError, ValueError):
             free = min(free, int(Path(limit).read_text()))
-    if needed > free:
+    return int(free)
+
+
+def require(needed: int, what: str, advice: str = "") -> None:
+    if needed > (free := _free_bytes()):
         gigabytes = min(needed, 10**30) / 1e9
-        raise UserError(f"{what} needs {gigabytes:,.1f} GB of memory, but {free / 1e9:,.1f} GB are free.")
+        raise UserError(
+            f"{what} needs {gigabytes:,.1f} GB of memory, but {free / 1e9:,.1f} GB are free.{advice}"
+        )
 
 
 def _weights(config: Config) -> int:

@@ -234,7 +234,12 @@ class Env(Section):
         "auto", "What the player speaks.", Role.PLAYER | Role.CONNECTION
     )
     behavior: Text | None = option(
-        None, "The behaviour or brain to control, if there are several.", Role.PLAYER | Role.TASK | Role.TEXT
+        None, "The one behaviour or brain that learns; null is all.", Role.PLAYER | Role.TASK | Role.TEXT
+    )
+    others: Text | dict[str, Text] | None = option(
+        None,
+        "Who plays the other behaviours: a run, an ONNX file or random, or {NAME:that}; null sends zeros.",
+        Role.PLAYER | Role.TASK | Role.PATH,
     )
     reset_parameters: dict[str, Number | Range] = option(
         {}, "For the player, as +env.reset_parameters.mass=2, or [low,high].", Role.PLAYER | Role.TASK
@@ -323,6 +328,10 @@ class Net(Section):
     extractor: Code | None = option(
         None, "An SB3 features extractor, before the hidden layers.", Role.CODE | Role.ARGUMENTS
     )
+    memory: Annotated[Count, Field(le=4096, multiple_of=2)] | None = option(
+        None, "Size of an LSTM's state, as Unity's memory_size; it has half as many units (PPO, A2C)."
+    )
+    sequence_length: Size = option(64, "The memory is trained on at most so many steps in a row.")
     critic_arch: Arch | None = option(None, "The critic's widths; null is the actor's.")
     activation: Activation | None = option(None, "Null is SB3's: relu off-policy, tanh on-policy.")
     norm: Literal["none", "batch", "layer"] = option("none", "Normalisation of hidden layers.")
@@ -394,6 +403,16 @@ class Normalize(Section):
     return_spread: Positive = option(
         1.0, "Multiplies the normalised rewards, so that returns have this standard deviation."
     )
+
+
+class SelfPlay(Section):
+    enabled: bool = option(False, "One team learns at a time, against snapshots of the others.")
+    save_steps: Count = option(5000, "Env steps between two snapshots.")
+    swap_steps: Count = option(500, "Env steps between two draws of the opponent.")
+    team_change: Count | None = option(None, "Env steps of a team's turn at least; null is save_steps.")
+    window: Annotated[Count, Field(le=1000)] = option(20, "Snapshots to keep.")
+    latest_ratio: Share = option(0.3, "The share of opponents that are the latest policy.")
+    initial_elo: Number = option(1200.0, "The rating of the untrained policy.")
 
 
 class Checkpoint(Section):
@@ -470,6 +489,9 @@ class Config(Section):
         False, "Let resume and init_from run the code or player that their run names.", Role.LOGGING
     )
     callbacks: list[Code] = option([], "SB3 callbacks.", Role.SETUP | Role.CODE | Role.ARGUMENTS)
+    behaviors: dict[str, Tree] = option(
+        {}, "A Unity behaviour's own settings, as +behaviors.NAME.algo.gamma=0.9.", Role.PLAYER
+    )
     algo: Algo
     env: Env
     net: Annotated[Net, Role.NETWORK] = Net()
@@ -477,6 +499,7 @@ class Config(Section):
     noise: Noise = Noise()
     replay: Replay = Replay()
     normalize: Normalize = Normalize()
+    selfplay: SelfPlay = SelfPlay()
     eval: Annotated[Eval, Role.EVALUATION] = Eval()
     checkpoint: Annotated[Checkpoint, Role.LOGGING] = Checkpoint()
     wandb: Annotated[Wandb, Role.LOGGING] = Wandb()

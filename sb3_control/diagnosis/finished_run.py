@@ -27,6 +27,17 @@ class Diagnosis:
 
 
 def diagnosis_of(run: Run, trust: bool) -> Diagnosis:
+    if not (paths := run.behaviors()):
+        return _of_one(run, trust)
+    whole = Diagnosis([])
+    for name, path in paths.items():
+        part = _of_one(Run(path), trust)
+        whole.remarks += [f"{name}: {remark}" for remark in part.remarks]
+        whole.findings += [each._replace(message=f"{name}: {each.message}") for each in part.findings]
+    return whole
+
+
+def _of_one(run: Run, trust: bool) -> Diagnosis:
     config, rows, agents = run.checked_config(), run.scores(), run.meta.get("num_agents")
     agents = agents if isinstance(agents, int) and agents > 0 else config.env.all_agents
     remarks = [f"{config.algo.name.upper()} on {config.env.name} has played {len(rows):,} episode(s)."]

@@ -92,6 +92,9 @@ def _of_actions(model: BaseAlgorithm, config: Config, usual: Array, drawn: Array
     space = model.action_space
     if not isinstance(space, Box):
         return {"actions/noise": float(np.mean(usual != drawn))}
+    if branches := len(getattr(model.policy, "branches", ())):
+        space = Box(space.low[:-branches], space.high[:-branches])
+        usual, drawn = usual[:, :-branches], drawn[:, :-branches]
     usual, drawn = usual.reshape(len(usual), -1), drawn.reshape(len(drawn), -1)
     if not model.policy.squash_output:
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)

@@ -12,6 +12,8 @@ WELL_ON_ITS_WAY = 0.25
 """This is the share of the way from a random policy's score to the threshold."""
 LEAD_IN_STDS = 8
 """Luck does not give a lead of so many standard deviations of a random policy's lives."""
+ELO_LEAD = 40
+"""Luck does not raise an Elo rating by so much. In self-play, the scores tell nothing."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class RunFigures:
 
     def is_good(self, score: float, way: float = WELL_ON_ITS_WAY) -> bool:
         """Without a threshold, the whole way is taken as ``LEAD_IN_STDS``."""
+        if self.config.selfplay.enabled:
+            return self.is_climbing
         threshold, random = self.config.env.solve_score, self["score/random"]
         whole = LEAD_IN_STDS * self["score/random_spread"] if threshold is None else threshold - random
         return reaches(score, threshold) or (score > random and score - random >= way * whole)
@@ -54,11 +58,16 @@ class RunFigures:
     @property
     def is_climbing(self) -> bool:
         """It is well above a random policy, and its record lies in the later two thirds of the run."""
+        if self.config.selfplay.enabled:
+            return self["selfplay/elo"] > self.config.selfplay.initial_elo + ELO_LEAD
         is_ahead = self.score > self["score/random"] + LEAD_IN_STDS * self["score/random_spread"]
         return is_ahead and self["score/best_steps"] > self["env_steps"] / 3
 
     @property
     def standing(self) -> str:
+        if self.config.selfplay.enabled:
+            first = self.config.selfplay.initial_elo
+            return f"The Elo rating has gone from {first:g} to {self['selfplay/elo']:.0f}."
         chance = (
             "" if math.isnan(self["score/random"]) else f", and a random policy {self['score/random']:.4g}"
         )

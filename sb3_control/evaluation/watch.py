@@ -1,7 +1,7 @@
 """This module plays whole episodes of a policy, with a window or a video if wanted."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -13,6 +13,7 @@ from ..config.schema import Env
 from ..config.secrets import without_secrets
 from ..errors import UserError
 from ..policy.controller import scene_for
+from ..policy.helpers import PolicyHelper, cast_for
 from ..policy.policy import Policy
 from ..scoring import ENDLESS_LIFE, LONG_LIFE, Episode, Scoreboard, no_end_yet
 from ..terminal import say
@@ -45,8 +46,17 @@ class Evaluation:
         return f"Mean {self.mean:.2f}, std {self.std:.2f} over {len(self.scores)} episode(s) ({labels})."
 
 
-def watch(env: Env, policy: Policy, options: Enjoy, on_episode: OnEpisode | None = None) -> list[Episode]:
-    """Play until the episodes are done or the user closes the window or stops the Editor."""
+def watch(
+    env: Env,
+    policy: Policy,
+    options: Enjoy,
+    on_episode: OnEpisode | None = None,
+    company: Mapping[str, Policy] | None = None,
+) -> list[Episode]:
+    """Play until the episodes are done or the user closes the window or stops the Editor.
+
+    :param company: plays other behaviours, beside ``env.others``
+    """
     from ..agents import process
 
     if not (options.deterministic or policy.can_sample):
@@ -57,7 +67,12 @@ def watch(env: Env, policy: Policy, options: Enjoy, on_episode: OnEpisode | None
     shown, seed = shown and env.backend != "Unity", _seed(policy, options)
     try:
         with process.generators_kept(), process.torch_settings(1, seed), contextlib.ExitStack() as stack:
-            scene, shown = _open(stack, env, policy, seed, shown, filmed=bool(options.video))
+            cast = cast_for(env, seed, options.deterministic)
+            for name, other in (company or {}).items():
+                cast.helpers[name] = PolicyHelper(other, options.deterministic)
+            scene, shown = _open(stack, env, policy, seed, cast, shown, filmed=bool(options.video))
+            for name in cast.teams:
+                cast.stand_ins[name] = PolicyHelper(policy, options.deterministic)
             boards = play(scene, policy, seed, options.deterministic)
             boards = boards if scenes.life_steps(env) else _while_lives_end(boards)
             boards = chain([next(boards)], boards)  # A task can be drawn only once it has begun.
@@ -77,11 +92,17 @@ def _seed(policy: Policy, options: Enjoy) -> int:
 
 
 def _open(
-    stack: contextlib.ExitStack, env: Env, policy: Policy, seed: int, shown: bool, filmed: bool
+    stack: contextlib.ExitStack,
+    env: Env,
+    policy: Policy,
+    seed: int,
+    cast: wrappers.Cast,
+    shown: bool,
+    filmed: bool,
 ) -> tuple[wrappers.Scene, bool]:
     """Return the scene, and whether it may still be shown."""
     try:
-        return stack.enter_context(scene_for(env, policy, seed, pictures=shown or filmed)), shown
+        return stack.enter_context(scene_for(env, policy, seed, shown or filmed, cast)), shown
     except UserError as error:
         if filmed or not (shown and isinstance(error.__cause__, wrappers.NoPictures)):
             raise

@@ -14,9 +14,11 @@ from .policy import Policy, PolicyState, Request
 
 
 @contextlib.contextmanager
-def scene_for(env: Env, policy: Policy, seed: int, pictures: bool = False) -> Iterator[Scene]:
+def scene_for(
+    env: Env, policy: Policy, seed: int, pictures: bool = False, cast: wrappers.Cast | None = None
+) -> Iterator[Scene]:
     """Open a scene whose wrappers are as the policy knew them, and stay so."""
-    with open_scene(env, seed, pictures=pictures, apart=True) as scene:
+    with open_scene(env, seed, pictures=pictures, apart=True, cast=cast) as scene:
         if policy.config and policy.config.env.wrappers == env.wrappers:
             # Each copy has learnt a little otherwise. The policy is the same for all, with the first's state.
             wrappers.set_wrapper_state(scene, [copies[:1] for copies in policy.saved["wrappers"]])
@@ -34,17 +36,16 @@ class Controller:
         own_wrappers = None if scene.gym_wrappers() else policy.wrappers()
         self._is_raw = own_wrappers is not None
         self._state: PolicyState | None = None
+        self._memory = np.zeros((scene.num_agents, policy.memory_size), np.float32)
         if own_wrappers:
             own = own_wrappers.chain.task
-            _check_sizes(own.frame_size, own.action_size, task.stacked(1))
+            check_sizes(own.frame_size, own.action_size, task.stacked(1))
             self._columns = task.columns_for(own)[-task.frame_size :]
         else:
             own = policy.spec or task
-            _check_sizes(policy.observation_size, policy.action_size, task)
+            check_sizes(policy.observation_size, policy.action_size, task)
             self._columns = task.columns_for(own)
-        must_be_equal = (task.masked and policy.takes_masks) or not (own.branches and task.branches)
-        if own.branches != task.branches and must_be_equal:
-            raise UserError(f"The policy gives actions of {own.acted}, but the env takes {task.acted}.")
+        check_actions(policy, own, task)
 
     def act(self, step: Step) -> Array:
         """Return the scene's actions for the step that it gave last."""
@@ -54,7 +55,10 @@ class Controller:
         if self._is_raw:
             actions, self._state = policy.predict(obs, self._state, step.done, self._deterministic, masks)
         else:
-            actions = np.asarray(policy.network(Request(obs, masks, self._deterministic)))
+            self._memory[step.done] = 0
+            memory = self._memory.copy()
+            actions = np.asarray(policy.network(Request(obs, masks, self._deterministic, memory)))
+            self._memory[step.asking] = memory[step.asking]
         if actions.shape not in ((len(obs), *(task.acted.shape or ())), (len(obs), task.action_size)):
             raise UserError(
                 f"The policy gives actions of shape {actions.shape} for observations of {obs.shape}."
@@ -62,7 +66,13 @@ class Controller:
         return task.scene_actions(actions)
 
 
-def _check_sizes(observations: int | None, actions: int | None, task: AgentSpec) -> None:
+def check_actions(policy: Policy, own: AgentSpec, task: AgentSpec) -> None:
+    must_be_equal = (task.masked and policy.takes_masks) or not (own.branches and task.branches)
+    if own.branches != task.branches and must_be_equal:
+        raise UserError(f"The policy gives actions of {own.acted}, but the env takes {task.acted}.")
+
+
+def check_sizes(observations: int | None, actions: int | None, task: AgentSpec) -> None:
     size = task.observation_space.shape[0]
     if observations in (None, size) and actions in (None, task.action_size):
         return

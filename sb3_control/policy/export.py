@@ -8,7 +8,7 @@ from .. import outputs
 from ..agents import rounding_error
 from ..config.commands import Export
 from ..errors import UserError
-from ..wrappers import AgentSpec, Array
+from ..wrappers import AgentSpec, Array, Flags
 from .exporters import onnx_file, probes, sb3_zip, unity
 from .exporters.baking import bake, cannot_hold
 from .exporters.job import Exporter, Job
@@ -55,19 +55,15 @@ def _check(job: Job, written: Policy, obs: Array, recording: Recording | None, o
     """Return the largest difference between the actions, or for whole numbers the share that differs."""
     policy, actor = job.policy, job.actor()
     masks = probes.masks(policy.spec) if policy.takes_masks and policy.spec else None
-    ours = policy.predict(obs, deterministic=True, action_masks=masks)[0]
-    batches = [
-        written.predict(obs[rows], deterministic=True, action_masks=None if masks is None else masks[rows])[0]
-        for rows in (slice(1), slice(1, None))
-    ]
-    pairs = [(ours, np.concatenate(batches))]
+    differences = _difference(_actions(policy, obs, masks), _actions(written, obs, masks))
     if recording:
-        pairs.append((recording.actions, recording.replayed_by(written)))
+        differences = np.vstack([differences, _difference(recording.actions, recording.replayed_by(written))])
+    if job.spec and job.spec.choices and np.mean(differences[:, job.spec.continuous :] > 0) <= TIES:
+        differences = differences[:, : job.spec.continuous]
     if job.spec and job.spec.whole_actions:
-        error = max(float(np.mean(np.ravel(first) != np.ravel(second))) for first, second in pairs)
-        allowed = TIES
+        error, allowed = float(np.mean(differences != 0)), TIES
     else:
-        error = float(np.max([np.abs(np.ravel(first) - np.ravel(second)).max() for first, second in pairs]))
+        error = float(differences.max())
         rows = np.tile(obs, policy.frames) if job.baked else obs
         allowed = TOLERANCE * (10 if job.baked else 1) + (4 * rounding_error(actor, rows) if actor else 0)
     if error <= allowed:
@@ -77,3 +73,19 @@ def _check(job: Job, written: Policy, obs: Array, recording: Recording | None, o
     raise UserError(
         f"The exported actions differ from the policy's by {error:.2g}, so {out} was not written."
     )
+
+
+def _difference(first: Array, second: Array) -> Array:
+    return np.asarray(np.abs(np.subtract(first, second, dtype=float)).reshape(len(first), -1))
+
+
+def _actions(policy: Policy, obs: Array, masks: Flags | None) -> Array:
+    """One row goes alone and the others as a batch. A memory is carried over a few steps."""
+    actions = []
+    for rows in (slice(1), slice(1, None)):
+        state, allowed = None, None if masks is None else masks[rows]
+        for shift in range(3 if policy.memory_size else 1):
+            seen = np.roll(obs[rows], shift, axis=0)
+            chosen, state = policy.predict(seen, state, deterministic=True, action_masks=allowed)
+        actions.append(chosen.reshape(len(chosen), -1))
+    return np.concatenate(actions)

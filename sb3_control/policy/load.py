@@ -53,9 +53,9 @@ LOADERS: dict[Kind, Callable[[Path, PolicyFile], Policy]] = {
 
 def read_policy(path: Path, options: PolicyFile) -> Policy:
     kind = kind_of(path)
-    for option, owner in (("layers", "actor"), ("normalizer", "SB3 zip")):
-        if getattr(options, option) and kind != owner:
-            raise UserError(f"{option}= is for an {owner}, which {path} is not.")
+    for option, owner in (("layers", "an actor"), ("normalizer", "an SB3 zip"), ("behavior", "a run")):
+        if getattr(options, option) and not owner.endswith(kind):
+            raise UserError(f"{option}= is for {owner}, which {path} is not.")
     if options.checkpoint != "best" and kind != "run":
         raise UserError(f"checkpoint= is for a run, which {path} is not.")
     return LOADERS[kind](path, options)

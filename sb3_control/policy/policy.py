@@ -22,6 +22,8 @@ class Request(NamedTuple):
     obs: Floats
     masks: Flags | None = None
     deterministic: bool = True
+    memory: Floats | None = None
+    """The network overwrites this with what the agents remember next."""
 
     def mask_input(self, spec: AgentSpec) -> Floats:
         """Return the masks as a network takes them, with 1 for each choice that is allowed."""
@@ -39,6 +41,7 @@ class PolicyState(NamedTuple):
 
     frames: Floats | None = None
     chains: Sequence[WrapperChain] = ()
+    memory: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Policy:
     """The network was trained on these spaces, if it knows them."""
     can_sample: bool = False
     takes_masks: bool = False
+    memory_size: int = 0
     actor: "Actor | None" = field(default=None, repr=False)
     """This is the network as a torch module, for an export."""
     config: Config | None = field(default=None, repr=False)
@@ -78,9 +82,9 @@ class Policy:
 
     def __call__(self, observations: object) -> Array:
         actions, state = self.predict(observations, deterministic=True)
-        if state is not None and state.chains:
+        if state is not None and (state.chains or self.memory_size):
             raise UserError(
-                "The run's wrappers remember a life's earlier steps. "
+                "The policy or the run's wrappers remember a life's earlier steps. "
                 "Call predict(observation, state, episode_start), and pass its state on."
             )
         if state is not None:
@@ -108,7 +112,7 @@ class Policy:
         is_first = np.full(len(rows), state is None)
         if episode_start is not None:
             is_first |= np.asarray(episode_start, bool)
-        frames, chains = state or PolicyState()
+        frames, chains, memory = state or PolicyState()
         if wrappers:
             _check_shape(obs, wrappers.chain.task.frame_size)
             chains = chains or [wrappers.chain.fresh() for _ in rows if wrappers.has_memory]
@@ -118,11 +122,21 @@ class Policy:
             rows = frames = FrameStack.pushed(frames, rows, is_first)
         elif not wrappers:
             _check_shape(obs, self.observation_size)
-        actions = np.asarray(self.network(Request(rows, self._masks(action_masks, len(rows)), deterministic)))
+        memory = self.memory_for(is_first, memory)
+        request = Request(rows, self._masks(action_masks, len(rows)), deterministic, memory)
+        actions = np.asarray(self.network(request))
         if wrappers and self.spec:
             actions = _acted(wrappers, chains, rows=self.spec.scene_actions(actions), obs=np.atleast_2d(obs))
-        state = PolicyState(frames, chains) if chains or frames is not None else None
+        remembers = chains or frames is not None or self.memory_size
+        state = PolicyState(frames, chains, memory) if remembers else None
         return actions[0] if obs.ndim == 1 else actions, state
+
+    def memory_for(self, is_first: Flags, memory: Floats | None) -> Floats | None:
+        """Return a copy of the agents' memory, with zeros for those that begin a life."""
+        if not self.memory_size:
+            return None
+        zeros = np.zeros((len(is_first), self.memory_size), np.float32)
+        return zeros if memory is None else np.where(is_first[:, None], zeros, memory)
 
     def _masks(self, given: ArrayLike | None, count: int) -> Flags | None:
         if given is None:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,9 +31,25 @@ CONFIG, SUMMARY, SCORES, META = "config.yaml", "summary.json", "scores.csv", "me
 LOG, PLAYER_LOG, CURVE, VIDEO, LOCK = "train.log", "player.log", "curve.png", "best.gif", ".lock"
 CHECKPOINTS, TENSORBOARD, STATE, REPLAY = "checkpoints", "tensorboard", "state.pt", "replay.npz"
 INFO, METRICS, EVALUATIONS = "info.jsonl", "metrics.csv", "evaluations.csv"
+BEHAVIORS = "behaviors"
+"""Where several behaviours learn together, each has a run of its own in this folder."""
 WAITING = "scores.waiting.csv"
 """These are the rows that came while another program held ``scores.csv``."""
-_OURS = (CONFIG, SUMMARY, SCORES, META, CHECKPOINTS, LOG, CURVE, VIDEO, WAITING, INFO, METRICS, EVALUATIONS)
+_OURS = (
+    CONFIG,
+    SUMMARY,
+    SCORES,
+    META,
+    CHECKPOINTS,
+    LOG,
+    CURVE,
+    VIDEO,
+    WAITING,
+    INFO,
+    METRICS,
+    EVALUATIONS,
+    BEHAVIORS,
+)
 _IN_EVERY_CONFIG = (
     *("features", "algo._target_", "env.solve_score", "net.activation", "optim.schedule.kind"),
     *("noise.kind", "replay.prioritized", "normalize.obs", "normalize.clip"),
@@ -56,7 +73,9 @@ def find_runs(root: Path) -> Iterator[Path]:
         folders.sort()
         if any(name.endswith(".wandb") for name in names):  # W&B's files hold a copy of the best model
             folders.clear()
-        if SUMMARY in names or SCORES in names:
+        if SUMMARY in names and BEHAVIORS in folders:
+            folders[:] = [BEHAVIORS]
+        elif SUMMARY in names or SCORES in names:
             folders[:] = [name for name in folders if name not in (CHECKPOINTS, TENSORBOARD, "wandb")]
             yield Path(folder)
     yield from (Path(error.filename) for error in shut if isinstance(error, PermissionError))
@@ -68,7 +87,11 @@ def in_the_way(path: Path) -> list[str]:
     with contextlib.suppress(UserError):
         run = Run(path)
         aborted = run.summary.get("status") == "failed" or CONFIG not in names
-        if "format_version" in run.summary and aborted and not (CHECKPOINTS in names or run.has_results()):
+        if (
+            "format_version" in run.summary
+            and aborted
+            and not ({CHECKPOINTS, BEHAVIORS} & {*names} or run.has_results())
+        ):
             return [name for name in names if name in (CURVE, VIDEO)]
     return names
 
@@ -166,6 +189,30 @@ class Run:
         """Return the evaluations of ``eval.every``."""
         return read_table(self.path / EVALUATIONS)
 
+    def behaviors(self) -> dict[str, Path]:
+        """Return the run of each behaviour, if several have learnt together."""
+        configs = sorted((self.path / BEHAVIORS).glob(f"*/{CONFIG}"))
+        return {unquote(config.parent.name): config.parent for config in configs}
+
+    def behavior_path(self, name: str) -> Path:
+        return self.path / BEHAVIORS / quote(name, safe=" ").replace(".", "%2E")
+
+    def of_behavior(self, name: str | None) -> "Run":
+        """Return the run that has this behaviour's policy."""
+        paths = self.behaviors()
+        if name in paths:
+            return Run(paths[name])
+        if not paths and name in (None, self.meta.get("behavior")):
+            return self
+        problem = f"no behaviour {name}" if name else "several behaviours"
+        advice = f"Give behavior= one of: {', '.join(paths)}." if paths else "Leave behavior= out."
+        raise UserError(f"{self.path} has {problem}. {advice}")
+
+    def parent(self) -> "Run | None":
+        """Return the run in which this one's behaviour has learnt with others."""
+        folder = self.path.resolve().parent
+        return Run(folder.parent) if folder.name == BEHAVIORS and (folder.parent / CONFIG).is_file() else None
+
     def has_results(self) -> bool:
         """Return whether training it from the start would overwrite weights or scores."""
         try:
@@ -225,7 +272,7 @@ class Run:
         return sorted(whole_or_torn, reverse=True)
 
     def check_resumable(self) -> None:
-        if not self.checkpoints() and self.has_results():
+        if not (self.checkpoints() or self.behaviors()) and self.has_results():
             raise self._no_checkpoint()
 
     def _no_checkpoint(self) -> UserError:

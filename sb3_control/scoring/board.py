@@ -31,6 +31,8 @@ class Scoreboard:
         self.first_at_threshold: int | None = None
         self.success_rate: float | None = None
         """This is that of the episode reported last, if its task tells."""
+        self.elo: float | None = None
+        """In self-play, this is the rating of the latest policy."""
         self.lives = LifeSampler(num_agents)
         self.recent: deque[float] = deque(maxlen=recent_lives or max(num_agents, 10))
         """These are the returns of the last lives that went into episodes."""

@@ -8,7 +8,8 @@ from ..errors import UserError
 from ..runs.writer import RunWriter
 from ..scoring import Episode
 from ..train.plan import Plan
-from ..train.session import train
+from ..train.session import Hooks
+from ..train.start import train
 
 NEVER = 1e6
 """This is the seconds of a run that misses the threshold, less its best score so that nearer misses rank
@@ -35,7 +36,7 @@ def measure(config: Config, directory: Path, objective: str, should_stop: Should
             return True
         return bool(should_stop and should_stop(row.episode, total / len(rows)))
 
-    train(Plan(config), directory, watch=watch)
+    train(Plan(config), directory, Hooks(watch=watch))
     with RunWriter(directory) as run:
         run.drop_checkpoints()
     if not rows and config.env.curriculum:

@@ -19,7 +19,7 @@ from ..config.tree import Tree, flatten
 from ..errors import Diverged, UserError
 from ..terminal import say
 from ..train.plan import Plan
-from ..train.session import train
+from ..train.start import train
 from . import space, terms
 from .measure import measure
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import NamedTuple, Self
 
@@ -19,13 +20,17 @@ from .base import Tracker
 from .progress import Bar, open_bar
 
 log = logging.getLogger("sb3_control")
+_speaking: ContextVar["Console | None"] = ContextVar("console", default=None)
+"""Behaviours that learn together each have a console, and each record belongs to one."""
 
 
 class _Printer(logging.Handler):
     """This prints to whatever stdout is now, which the progress bar redirects."""
 
+    prefix = ""
+
     def emit(self, record: logging.LogRecord) -> None:
-        text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        text = self.prefix + ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
         with contextlib.suppress(OSError, UnicodeError):  # A closed pipe or terminal does not end a run.
             say(text)
 
@@ -55,10 +60,12 @@ class _Moment(NamedTuple):
 class Console(Tracker):
     """While it is open, this sends the package's log to stdout and to the run's log file."""
 
-    def __init__(self, config: Config, run: RunWriter) -> None:
+    def __init__(self, config: Config, run: RunWriter, behavior: str | None = None) -> None:
         self.config = config
+        self.behavior = behavior
         self.run = run
         printer = _Printer(logging.WARNING if config.console == "quiet" else logging.INFO)
+        printer.prefix = f"[{behavior}] " if behavior else ""
         try:
             file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
         except OSError as error:
@@ -66,14 +73,18 @@ class Console(Tracker):
         file.setFormatter(_LogLine(config))
         self._handlers = [printer, file]
         self._bar: Bar | None = None
-        self._prefix = f"[{run.path.name}] " if config.wandb.group else ""
+        self._prefix = f"[{run.path.name}] " if config.wandb.group and not behavior else ""
         self._first_seen: _Moment | None = None
 
     def __enter__(self) -> Self:
-        self._before = log.level, log.propagate
-        log.setLevel(logging.DEBUG)
-        log.propagate = False
+        if self.behavior:
+            _speaking.set(self)
+        else:
+            self._before = log.level, log.propagate
+            log.setLevel(logging.DEBUG)
+            log.propagate = False
         for handler in self._handlers:
+            handler.addFilter(lambda _: _speaking.get() is (self if self.behavior else None))
             log.addHandler(handler)
         return self
 
@@ -86,8 +97,9 @@ class Console(Tracker):
             log.removeHandler(handler)
             with contextlib.suppress(OSError):
                 handler.close()
-        log.setLevel(self._before[0])
-        log.propagate = self._before[1]
+        if not self.behavior:
+            log.setLevel(self._before[0])
+            log.propagate = self._before[1]
 
     def introduce(self, num_agents: int, life_steps: int | None, device: str) -> None:
         config, env = self.config, self.config.env
@@ -105,7 +117,7 @@ class Console(Tracker):
         log.info(f"{rule} {description.budget(config)}\nRun directory: {self.run.path}")
         for line in description.cautions(config, num_agents, life_steps):
             log.warning(line)
-        self._bar = open_bar() if config.console == "auto" else None
+        self._bar = open_bar() if config.console == "auto" and not self.behavior else None
 
     def episode(self, row: Episode, board: Scoreboard) -> None:
         log.log(
@@ -148,6 +160,7 @@ class Console(Tracker):
     def _recent(self, board: Scoreboard) -> str:
         shown = self.config.env.recent_lives and board.recent
         text = f"  last {len(board.recent)} lives {board.recent_mean:.1f}" if shown else ""
+        text += "" if board.elo is None else f"  Elo {board.elo:.0f}"
         return text if board.success_rate is None else f"{text}  success {board.success_rate:.0%}"
 
     def finish(self) -> None:
@@ -156,7 +169,8 @@ class Console(Tracker):
     def conclude(self) -> None:
         self._stop_bar()
         if self.run.summary["status"] in ("solved", "finished", "interrupted"):
-            log.info(outcome(self.run, self._prefix))
+            lines = outcome(self.run, self._prefix)
+            log.info(lines.splitlines()[-1] if self.behavior else lines)
 
     def _stop_bar(self) -> None:
         if self._bar:
@@ -182,6 +196,8 @@ def outcome(run: Run, prefix: str = "") -> str:
         result += ", not solved"
     if summary["window_mean"] is not None:
         result += f": window mean {summary['window_mean']:.2f}"
+    if "elo" in summary:
+        result += f", Elo {summary['elo']:.0f}"
     if summary["first_episode_at_threshold"]:
         result += f", first at the threshold in episode {summary['first_episode_at_threshold']}"
     if void := summary.get("non_finite_lives"):

@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from ..config.behaviors import for_behavior
 from ..config.checks import check_solve_rule
 from ..config.code import check_named_again, named_code, refuse_untrusted
 from ..config.composition import groups_of
@@ -47,6 +48,14 @@ class Plan:
         check_named_again(config, asked, config.trust)
         return cls(config, run, saved)
 
+    def of_behavior(self, name: str, run: Run) -> Self:
+        """Plan one behaviour of a resumed run. What changes for the whole run changes for it too."""
+        now, before = (
+            flatten(plain(for_behavior(each or self.config, name))) for each in (self.config, self.saved)
+        )
+        changes = {key: value for key, value in now.items() if before.get(key) != value}
+        return self.resuming(run, run.checked_config(), changes | {"trust": self.config.trust}, now)
+
     @property
     def start(self) -> Literal["new", "warm", "resumed"]:
         if self.resumed:
@@ -73,6 +82,9 @@ class Plan:
         run = self.resumed
         if run is None or run.summary.get("status") not in ("solved", "finished"):
             return None
+        if paths := run.behaviors():
+            reasons = [self.of_behavior(name, Run(path)).reason_to_skip() for name, path in paths.items()]
+            return "\n".join(map(str, reasons)) if all(reasons) else None
         if not (more := _needed_to_go_on(self.config, run.summary)):
             return None
         advice = f"To go on, give {more}." if run.checkpoints() else "init_from= can start from its policy."
@@ -155,10 +167,11 @@ def new_config(values: Tree, overrides: Sequence[str]) -> Config:
 
 def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     """Return the settings that the source's weights depend on, but for those that the overrides set."""
-    source.policy_path("best")
+    if not source.behaviors():
+        source.policy_path("best")
     keys = _keys(overrides, plain(source.checked_config()))
     saved, ours, trust = flatten(source.config()), flatten(values), values.get("trust") is True
-    wanted = ["algo.policy_kwargs.net_arch"]
+    wanted = ["algo.policy_kwargs.net_arch", "behaviors"]
     if trust and not keys & {"algo", "experiment", "algo._target_"}:
         wanted.append("algo._target_")
     same_algo = "algo._target_" in wanted or saved.get("algo._target_") == ours.get("algo._target_")

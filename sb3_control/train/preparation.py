@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from .. import extras, scenes, wrappers
 from ..config import resources
+from ..config.behaviors import all_configs
 from ..config.resolve import changed
 from ..config.schema import Config, plain
 from ..config.secrets import fingerprints
@@ -23,6 +24,7 @@ log = logging.getLogger("sb3_control")
 def check_ahead(config: Config) -> None:
     """Refuse what is sure to fail, before any file is written."""
     scenes.check_scene(config.env)
+    all_configs(config)
     if task := config.env.task:
         resources.check_memory(config, config.env.all_agents, *task.sizes)
     if config.tensorboard:
@@ -30,13 +32,15 @@ def check_ahead(config: Config) -> None:
     WandbRun.resolve_mode(config.wandb)
 
 
-def first_model(config: Config, scene: wrappers.Scene, resumed: Run | None) -> tuple[Config, "BaseAlgorithm"]:
+def first_model(
+    config: Config, scene: wrappers.Scene, resumed: Run | None, behavior: str | None
+) -> tuple[Config, "BaseAlgorithm"]:
     """Return the model, and the config with what only the scene and the algorithm could settle."""
     from .. import agents
     from ..agents.build import with_scale, with_widths
     from ..agents.state import spec_of
 
-    source = Run(config.init_from) if config.init_from and not resumed else None
+    source = _source(Run(config.init_from), config, behavior) if config.init_from and not resumed else None
     first = source.policy(config.init_checkpoint) if source else None
     known = _last_policy(resumed) if resumed else first
     if config.algo.policy_kwargs.net_arch is None:
@@ -55,6 +59,27 @@ def first_model(config: Config, scene: wrappers.Scene, resumed: Run | None) -> t
         if flatten(source.config()).get("env.wrappers") == plain(config)["env"]["wrappers"]:
             wrappers.set_wrapper_state(scene, first["wrappers"])
     return config, model
+
+
+def _source(run: Run, config: Config, behavior: str | None) -> Run | None:
+    """Each behaviour starts from the policy of its name. One that learns alone takes any."""
+    name, paths = (behavior or "").partition("?")[0], run.behaviors()
+    known = list(paths) or [str(run.meta.get("behavior", name)).partition("?")[0]]
+    if name in known or not (paths or config.env.behavior):
+        return Run(paths[name]) if paths else run
+    if not paths and run.checked_config().env.behavior == config.env.behavior:
+        return run
+    log.warning("%s has learnt %s only, so %s starts from new weights.", run.path, " and ".join(known), name)
+    return None
+
+
+def known_rows(run: Run, config: Config) -> dict[str, int] | int | None:
+    """Return the rows that a resumed run's behaviours have had in each player."""
+    if paths := run.behaviors():
+        counts = {name: Run(path).meta.get("num_agents") for name, path in paths.items()}
+        return {name: count // config.env.players for name, count in counts.items() if isinstance(count, int)}
+    count = run.meta.get("num_agents")
+    return count // config.env.players if isinstance(count, int) and not config.selfplay.enabled else None
 
 
 def _last_policy(run: Run) -> Tree | None:

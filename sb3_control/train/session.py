@@ -2,9 +2,9 @@
 
 import contextlib
 import sys
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +18,7 @@ from ..runs.directory import Snapshot
 from ..runs.provenance import provenance
 from ..runs.writer import RunWriter
 from ..scoring import Episode
-from ..signals import StopRequest, stop_requests
-from ..terminal import say
+from ..signals import StopRequest
 from ..tracking import Console, WandbRun, hints
 from ..tracking.base import Tracker, Trackers
 from ..tracking.curve import Curve
@@ -31,51 +30,46 @@ if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
     from ..callbacks.run import RunCallback
-
-_one_at_a_time = threading.RLock()
-"""Runs in several threads take turns, since SB3 draws from the process's global generators."""
+    from ..callbacks.self_play import League
 
 
-def train(
+@dataclass(frozen=True)
+class Hooks:
+    """These let a caller follow a run."""
+
+    callback: object = None
+    """This is the user's, in any form that SB3's ``learn`` takes."""
+    watch: Callable[[Episode], bool] | None = None
+    """This sees each episode of the task itself, and returns True to end the run."""
+
+
+@contextlib.contextmanager
+def open_session(
     plan: Plan,
     directory: str | Path,
-    *,
-    watch: Callable[[Episode], bool] | None = None,
-    callback: object = None,
-    arguments: Sequence[str] | None = None,
-) -> Path:
-    """Train into ``directory``, or go on with a resumed run in its own. Return the run's directory.
+    stop: StopRequest,
+    hooks: Hooks,
+    arguments: Sequence[str] | None,
+    behavior: str | None = None,
+) -> Iterator["Session"]:
+    """Claim the run's directory, and write into it how the block has ended.
 
-    :param watch: sees each episode of the task itself, and returns True to end the run
-    :param callback: the user's, in any form that SB3's ``learn`` takes
-    :param arguments: those that started the run, by default the command line's
+    :param behavior: its name, if it learns together with others
     """
-    if plan.resumed and (reason := plan.reason_to_skip()):
-        say(reason)
-        return plan.resumed.path
     settled = {"threads": resources.thread_count(plan.config), "resume": None, "trust": False}
     config = changed(plan.config, settled)
-    preparation.check_ahead(config)
-    with (
-        _one_at_a_time,
-        stop_requests() as stop,
-        _open_run(plan, config, directory, arguments) as run,
-        Console(config, run) as console,
-    ):
-        session = Session(plan, config, run, console, stop)
+    with _open_run(plan, config, directory, arguments) as run, Console(config, run, behavior) as console:
+        session = Session(plan, config, run, console, stop, hooks, arguments)
         try:
-            session.learn(watch, callback)
+            yield session
         except BaseException as error:
             stop.deferred = True
-            if session.wandb.started or not plan.resumed:  # Otherwise the run is as it was.
+            if session.has_begun or not plan.resumed:  # Otherwise the run is as it was.
                 session.conclude(error)
-            if isinstance(error, Diverged):
+            if isinstance(error, Diverged) and not behavior:
                 raise Diverged(f"Training diverged: {error} {ending.DIVERGENCE_ADVICE}") from error
             raise
         session.conclude(None)
-        if stop.signum:  # The signal came too late for this run, but a sweep must not go on.
-            raise Interrupted(stop.signum)
-    return run.path
 
 
 def _open_run(
@@ -88,65 +82,82 @@ def _open_run(
     return RunWriter(directory, plain(config), meta)
 
 
+@dataclass
 class Session:
-    def __init__(
-        self, plan: Plan, config: Config, run: RunWriter, console: Console, stop: StopRequest
-    ) -> None:
-        self.plan = plan
-        self.config = config
-        self.run = run
-        self.console = console
-        self.stop = stop
+    plan: Plan
+    config: Config
+    run: RunWriter
+    console: Console
+    stop: StopRequest
+    hooks: Hooks
+    arguments: Sequence[str] | None
+    checkpoint: Snapshot | None = None
+    has_begun: bool = False
+
+    def __post_init__(self) -> None:
         self.started = time.perf_counter()
-        self.wandb = WandbRun(config.wandb, run)
-        optional: list[Tracker] = [TensorBoard(run)] if config.tensorboard else []
-        self.trackers = Trackers([Curve(run, config.env.solve_score), *optional, self.wandb, console])
+        self.wandb = WandbRun(self.config.wandb, self.run)
+        optional: list[Tracker] = [TensorBoard(self.run)] if self.config.tensorboard else []
+        self.curve = Curve(self.run, self.config.env.solve_score)
+        self.trackers = Trackers([self.curve, *optional, self.wandb, self.console])
 
-    def learn(self, watch: Callable[[Episode], bool] | None, callback: object) -> None:
-        # These load torch, which a mistake in the config need not wait for.
-        from stable_baselines3.common.logger import Logger
-
-        from .. import agents
-        from ..callbacks.run import RunCallback
+    def prepare(self) -> None:
+        """Do what may fail before a scene is opened."""
         from ..callbacks.user import UserCallbacks
 
-        agents.check_algorithm(self.config)
-        users = UserCallbacks(self.config.callbacks, callback, self.stop)
-        checkpoint = self.run.load_checkpoint()
-        with (
-            agents.torch_settings(resources.thread_count(self.config), self.config.seed),
-            self._open_scene(checkpoint) as scene,
-        ):
-            self.config, model = preparation.first_model(self.config, scene, self.run if checkpoint else None)
-            if checkpoint and self.plan.saved:
-                preparation.tell_changes(self.plan.saved, self.config, self.run, str(model.device))
-            self._announce(model, scene)
-            self._mend(checkpoint)
-            with contextlib.closing(Logger(None, self.trackers.start_writers())) as logger:
-                model.set_logger(logger)
-                ours = RunCallback(
-                    model, self.config, self.run, self.trackers, self.stop, users, self.started
-                )
-                ours.watch = watch
-                ours.resume_from = checkpoint
-                del checkpoint  # Its replay buffer is large.
-                self._drive(model, ours)
+        self._users = UserCallbacks(self.config.callbacks, self.hooks.callback, self.stop)
+        self.checkpoint = self.run.load_checkpoint()
 
-    def _open_scene(self, checkpoint: Snapshot | None) -> wrappers.Scene:
-        config = self.config
-        stage = len(checkpoint.state["scores"]["curriculum"]) if checkpoint else 0
-        return scenes.open_scene(
-            config.env, config.seed, self.run.player_log_path, apart=config.algo.off_policy, stage=stage
+    @property
+    def stage(self) -> int:
+        """The curriculum begins here."""
+        return len(self.checkpoint.state["scores"]["curriculum"]) if self.checkpoint else 0
+
+    def learn(self, scene: wrappers.Scene, league: "League", behavior: str | None = None) -> None:
+        from stable_baselines3.common.logger import Logger
+
+        from ..callbacks.run import RunCallback
+        from ..callbacks.self_play import SelfPlay
+
+        run, checkpoint = self.run, self.checkpoint
+        self.config, model = preparation.first_model(
+            self.config, scene, run if checkpoint else None, behavior
         )
+        config = self.config
+        if checkpoint and self.plan.saved:
+            preparation.tell_changes(self.plan.saved, config, run, str(model.device))
+        self_play = (
+            SelfPlay(model, config, league, behavior) if behavior and config.selfplay.enabled else None
+        )
+        self._announce(model, scene, behavior)
+        self._mend(checkpoint)
+        with contextlib.closing(Logger(None, self.trackers.start_writers())) as logger:
+            model.set_logger(logger)
+            ours = RunCallback(
+                model, config, run, self.trackers, self.stop, self._users, self.started, self_play
+            )
+            ours.watch = self.hooks.watch
+            ours.resume_from = checkpoint
+            if behavior:
+                ours.evaluator.company = league.join(behavior, model)
+            self.checkpoint = checkpoint = None  # Its replay buffer is large.
+            self._drive(model, ours)
 
-    def _announce(self, model: "BaseAlgorithm", scene: wrappers.Scene) -> None:
-        config, run = self.config, self.run
-        self.console.config = config
-        self.console.introduce(scene.num_agents, scenes.life_steps(config.env), str(model.device))
-        run.write_config(plain(config))
+    def begin(self) -> None:
+        config = self.config
+        self.has_begun = True
+        self.run.write_config(plain(config))
         labels = {"algo": config.algo.name, "env": config.env.name, "features": config.features}
-        run.update_summary(status="running", error=None, backend=config.env.backend, **labels)
-        run.update_meta(network=str(model.policy), num_agents=scene.num_agents, device=str(model.device))
+        self.run.update_summary(status="running", error=None, backend=config.env.backend, **labels)
+
+    def _announce(self, model: "BaseAlgorithm", scene: wrappers.Scene, behavior: str | None) -> None:
+        self.console.config = self.config
+        self.curve.threshold = self.config.env.solve_score
+        self.console.introduce(scene.num_agents, scenes.life_steps(self.config.env), str(model.device))
+        self.begin()
+        self.run.update_meta(network=str(model.policy), num_agents=scene.num_agents, device=str(model.device))
+        if behavior:
+            self.run.update_meta(behavior=behavior)
 
     def _mend(self, checkpoint: Snapshot | None) -> None:
         """Put back what a resumed run's files may have lost."""
@@ -180,7 +191,7 @@ class Session:
         callback.scores.board.lives.check_sound()
 
     def conclude(self, error: BaseException | None) -> None:
-        began = self.wandb.started or self.config.wandb.group or self.run.player_log_path.exists()
+        began = self.has_begun or self.config.wandb.group or self.run.player_log_path.exists()
         if isinstance(error, UserError) and not began:
             self.console.close()
             self.run.discard()

@@ -7,10 +7,16 @@ def asking(ids, reward=0.0):
     return Decisions(list(ids), np.array(ids, np.float32)[:, None], np.full(len(ids), reward))
 
 
+def seated(ids, rows=None):
+    roster = Roster(rows or len(ids), 1)
+    roster.advance([], asking(ids))
+    return roster
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_whoever_reports_no_two_lives_share_a_transition(seed):
     rng = np.random.default_rng(seed)
-    roster, living = Roster(asking([0, 1]), room=8), {0, 1}
+    roster, living = seated([0, 1], 8), {0, 1}
     returns, earned = np.zeros(8), dict.fromkeys(range(8), 0.0)
     for _ in range(100):
         ended = [agent for agent in living if rng.random() < 0.2]
@@ -32,7 +38,7 @@ def test_whoever_reports_no_two_lives_share_a_transition(seed):
 
 
 def test_an_agent_without_a_row_stays_out_for_its_whole_life():
-    roster = Roster(asking([1]))
+    roster = seated([1])
     roster.advance([], asking([2]))
     roster.advance([Ending(1, np.zeros(1), 0, False)], asking([2]))
     assert roster.outside == {2} and roster.step.vacant.all()
@@ -41,7 +47,7 @@ def test_an_agent_without_a_row_stays_out_for_its_whole_life():
 
 
 def test_an_api4_agent_that_falls_silent_after_its_end_gives_up_its_row():
-    roster = Roster(asking([1, 2]))
+    roster = seated([1, 2])
     roster.advance([Ending(1, None, 1, False)], asking([1, 2]))
     roster.advance([], asking([2]))
     assert roster.step.vacant.tolist() == [True, False]

@@ -13,7 +13,7 @@ from ..types import Array
 from ..unity.api4 import parse
 from ..unity.api4_messages import CONTINUOUS, EXTERNAL, OK, RESET, Message, Proto
 from ..unity.channel import Channel
-from ..unity.process import start_player
+from ..unity.process import HEADLESS, start_player
 from .academy import Academy, Orders
 from .brain import AllBrainInfo, BrainInfo, BrainParameters
 from .exception import UnityEnvironmentException, UnityTimeOutException
@@ -49,7 +49,7 @@ class Player(Academy):
             print(f"Waiting for the Unity Editor on port {port}: press Play.")
             return
         self._log = Path(tempfile.mkdtemp(prefix="sb3_control_"), "player.log")
-        start_player(executable, self._channel, headless, self._log, self._resources)
+        start_player(executable, self._channel, HEADLESS if headless else (), self._log, self._resources)
 
     def _greet(self, seed: int) -> None:
         report = self._channel.receive()

@@ -2,70 +2,93 @@
 
 import math
 from collections.abc import Sequence
-from importlib import import_module
+from functools import cached_property
 
 import numpy as np
 
 from ..masks import permitted, usable
+from ..spec import AgentSpec, Engine, unity_spec
 from ..types import Array, Flags, Floats
 from .api4_messages import Proto
+from .pictures import Picture, packed_floats
 from .roster import Decisions, Ending
-from .session import malformed
 
 
 class Behavior:
-    def __init__(self, brain: Proto, first_row: Proto) -> None:
-        spec = import_module("mlagents_envs.rpc_utils").behavior_spec_from_proto(brain, first_row)
-        self.sensors: list[tuple[int, ...]] = [sensor.shape for sensor in spec.observation_specs]
-        self.continuous: int = spec.action_spec.continuous_size
-        self.branches: list[int] = list(spec.action_spec.discrete_branches)
-        self._sizes = list(map(math.prod, self.sensors))
+    def __init__(self, brain: Proto, first_row: Proto, engine: Engine | None) -> None:
+        self._engine = engine
+        self._groups: dict[int, int] = {}
+        """This has the group of each living agent that is in one."""
+        sensors = first_row.observations
+        self.pictures = {
+            k: Picture(sensor, engine) for k, sensor in enumerate(sensors) if len(sensor.shape) == 3
+        }
+        self._shapes = [
+            self.pictures[k].shape if k in self.pictures else tuple(sensor.shape)
+            for k, sensor in enumerate(sensors)
+        ]
+        self._sizes = list(map(math.prod, self._shapes))
+        self._continuous: int = brain.action_spec.num_continuous_actions
+        self._branches = list(brain.action_spec.discrete_branch_sizes)
+        if not (self._continuous or self._branches):  # Players before API 1.3 use other fields.
+            sizes = list(brain.vector_action_size_deprecated)
+            is_continuous = brain.vector_action_space_type_deprecated == 1
+            self._continuous = sizes[0] if is_continuous else 0
+            self._branches = [] if is_continuous else sizes
+
+    @cached_property
+    def spec(self) -> AgentSpec:
+        return unity_spec(self._shapes, self._continuous, self._branches, bool(self._branches), self._engine)
 
     def decisions(self, rows: Sequence[Proto], group_reward: bool) -> Decisions:
         reward = np.array([_reward(row, group_reward) for row in rows])
-        return Decisions([row.id for row in rows], self._observations(rows), reward, self._allowed(rows))
+        self._groups |= {row.id: row.group_id for row in rows if row.group_id}
+        masks = self._masks(rows) if self.spec.masked else None
+        return Decisions([row.id for row in rows], self._observations(rows), reward, masks)
 
     def endings(self, rows: Sequence[Proto], group_reward: bool) -> list[Ending]:
+        for row in rows:
+            self._groups.pop(row.id, None)
+        living = set(self._groups.values())
         return [
-            Ending(row.id, self._observations([row])[0], _reward(row, group_reward), row.max_step_reached)
-            for row in rows
+            Ending(row.id, obs, _reward(row, group_reward), row.max_step_reached, row.group_id in living)
+            for row, obs in zip(rows, self._observations(rows), strict=True)
         ]
 
-    def _observations(self, rows: Sequence[Proto]) -> Floats:
-        """Packed floats end their message, and NumPy reads those bytes far quicker than the field."""
-        sensors = [sensor.float_data for row in rows for sensor in row.observations]
-        sizes = self._sizes * len(rows)
-        if [len(sensor.data) for sensor in sensors] != sizes:
-            raise malformed(f"not {sum(self._sizes)} values per agent")
-        packed = (
-            sensor.SerializeToString()[-4 * size :] for sensor, size in zip(sensors, sizes, strict=True)
-        )
-        return np.frombuffer(b"".join(packed), "<f4").reshape(len(rows), sum(self._sizes))
+    def forget_lives(self) -> None:
+        self._groups = {}
 
-    def _allowed(self, rows: Sequence[Proto]) -> Flags | None:
+    def _observations(self, rows: Sequence[Proto]) -> Floats:
+        parts = (
+            self.pictures[k].decode(sensor).tobytes() if k in self.pictures else packed_floats(sensor, size)
+            for row in rows
+            for k, (sensor, size) in enumerate(zip(row.observations, self._sizes, strict=True))
+        )
+        return np.frombuffer(b"".join(parts), "<f4").reshape(len(rows), sum(self._sizes))
+
+    def _masks(self, rows: Sequence[Proto]) -> Flags:
         """On the wire, True forbids a choice, and an agent that forbids none may send no mask."""
-        if not self.branches:
-            return None
-        forbidden = np.zeros((len(rows), sum(self.branches)), bool)
+        forbidden = np.zeros((len(rows), sum(self._branches)), bool)
         for index, row in enumerate(rows):
-            forbidden[index] = list(row.action_mask) or False
-        return usable(~forbidden, self.branches)
+            if row.action_mask:
+                forbidden[index] = list(row.action_mask)
+        return usable(~forbidden, self._branches) if forbidden.any() else ~forbidden
 
     def write(self, actions: Array, messages: Proto) -> None:
-        """Players before API 1.3 read the joint field."""
+        """Players before API 1.3 read the joint field. An idle branch gets its one choice."""
+        padding = [0] * (self._continuous + len(self._branches) - actions.shape[1])
         for action in actions.tolist():
+            action += padding
             messages.add(
                 vector_actions_deprecated=action,
-                continuous_actions=action[: self.continuous],
-                discrete_actions=map(int, action[self.continuous :]),
+                continuous_actions=action[: self._continuous],
+                discrete_actions=map(int, action[self._continuous :]),
             )
 
     def write_zeros(self, rows: Sequence[Proto], messages: Proto) -> None:
         """Write zeros, or the first choice that is allowed where 0 is forbidden."""
-        actions = np.zeros((len(rows), self.continuous + len(self.branches)))
-        if (allowed := self._allowed(rows)) is not None:
-            actions[:, self.continuous :] = permitted(actions[:, self.continuous :], allowed, self.branches)
-        self.write(actions, messages)
+        actions = np.zeros((len(rows), self._continuous + len(self._branches)))
+        self.write(permitted(actions, self._masks(rows), self._branches), messages)
 
 
 def _reward(row: Proto, group_reward: bool) -> float:

@@ -7,26 +7,24 @@ the cameras of behaviours that we do not control.
 import contextlib
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 
 from google.protobuf.message import DecodeError
 
-from ..errors import PlayerLost, PlayerQuit, SceneError
-from ..spec import Engine
+from ..errors import PlayerLost, PlayerQuit
+from ..spec import AgentSpec, Engine
 from ..types import Array
 from .api4_messages import Proto
 from .behavior import Behavior
 from .channel import Channel
 from .mlagents_shim import environment_module
-from .session import Report, Session, malformed
-from .settings import PlayerSettings, choose_behavior, matching, unsupported
+from .session import Ids, Report, Session, malformed
+from .settings import PlayerSettings
 from .side_channels import FAST as FAST
 from .side_channels import SideChannels
 
 OK, RESET = 200, 1
-PATIENCE = 1000
-"""Other behaviours may report for so many exchanges before the wanted one counts as missing."""
 
 
 class MlagentsSession(Session):
@@ -42,10 +40,7 @@ class MlagentsSession(Session):
         if not re.fullmatch(r"1(\.\d+){1,2}", version):
             raise PlayerLost(f"The player speaks version {version!r}, not API-4 or ML-Agents 1.x.")
         self._behaviors: dict[str, Behavior] = {}
-        self._others: dict[str, list[Proto]] = {}
-        """These are the rows of other behaviours that wait for an action."""
-        self._name = ""
-        self._waited = 0
+        self._rows: dict[str, Sequence[Proto]] = {}
         self._side_channels = SideChannels(settings, seed)
         self.configure(settings)
         setup = {
@@ -75,69 +70,58 @@ class MlagentsSession(Session):
         body = {"side_channel": self._side_channels.outgoing(), **fields}
         return self._message(header={"status": OK}, unity_input={"rl_input": body})
 
-    def _reset_command(self) -> bytes:
-        return bytes(self._command(command=RESET).SerializeToString())
+    @property
+    def names(self) -> list[str]:
+        return list(self._behaviors)
 
-    def _step_command(self, actions: Array | None) -> bytes:
+    def spec(self, name: str) -> AgentSpec:
+        return self._behaviors[name].spec
+
+    def needs_graphics(self, name: str) -> bool:
+        return any(picture.needs_graphics for picture in self._behaviors[name].pictures.values())
+
+    def send_reset(self) -> None:
+        for behavior in self._behaviors.values():
+            behavior.forget_lives()
+        self.channel.send(self._command(command=RESET).SerializeToString())
+
+    def send_actions(self, actions: Mapping[str, Array]) -> None:
         message = self._command()
         by_behavior = message.unity_input.rl_input.agent_actions
-        if actions is not None:
-            self._behaviors[self._name].write(actions, by_behavior[self._name].value)
-        for name, rows in self._others.items():
-            self._behaviors[name].write_zeros(rows, by_behavior[name].value)
-        return bytes(message.SerializeToString())
+        for name, ids in self.latest.items():
+            if name in actions:
+                self._behaviors[name].write(actions[name], by_behavior[name].value)
+            elif ids.asking:
+                with _malformed():
+                    self._behaviors[name].write_zeros(_asking(self._rows[name]), by_behavior[name].value)
+        self.channel.send(message.SerializeToString())
 
-    def _read(self, message: bytes) -> Report:
-        output = self._parse(message)
-        rows = {name: infos.value for name, infos in output.rl_output.agentInfos.items() if infos.value}
+    def receive(self) -> None:
+        """A behaviour is announced with its first row, which may come long after another's."""
+        output = self._parse(self.channel.receive())
+        self._rows = {name: infos.value for name, infos in output.rl_output.agentInfos.items() if infos.value}
         with _malformed():
             if data := output.rl_output.side_channel:
                 self._side_channels.receive(data)
             for brain in output.rl_initialization_output.brain_parameters:
-                if brain.brain_name in rows:
-                    self._behaviors[brain.brain_name] = Behavior(brain, rows[brain.brain_name][0])
-            self._choose()
-            ours = rows.pop(self._name, ())
-            self._others = {name: _asking(rows[name]) for name in rows if name in self._behaviors}
-            return self._report(ours) if ours else Report()
+                if rows := self._rows.get(brain.brain_name):
+                    self._behaviors[brain.brain_name] = Behavior(brain, rows[0], self.engine)
+        self.latest = {
+            name: Ids([row.id for row in rows if row.done], [row.id for row in rows if not row.done])
+            for name, rows in sorted(self._rows.items())
+            if name in self._behaviors
+        }
 
-    def _choose(self) -> None:
-        """A behaviour shows up only with its first row, which may come long after another's."""
-        matches = matching(self._behaviors, self.settings.behavior)
-        if self._name:
-            for name in (name for name in matches if name != self._name):
-                self.warn_once(f"{name} came after {self._name}, and gets zeros. env.behavior chooses.")
-            return
-        self._waited += bool(self._behaviors)
-        if matches or self._waited > PATIENCE:
-            self._name = choose_behavior(self._behaviors, self.settings.behavior)
-            self._inspect(self._behaviors[self._name])
-
-    def _inspect(self, behavior: Behavior) -> None:
-        if any(len(shape) > 2 for shape in behavior.sensors):
-            raise unsupported(self._name, "cameras or grid sensors")
-        if behavior.continuous and behavior.branches:
-            raise SceneError(
-                f"{self._name} has hybrid actions: {behavior.continuous} continuous, and the discrete "
-                f"branches {behavior.branches}. No algorithm of SB3 takes both. Make them all of one kind."
-            )
-        self._describe(
-            behavior.sensors, behavior.continuous, behavior.branches, masked=bool(behavior.branches)
-        )
-
-    def _silence(self) -> SceneError:
-        if self._behaviors and not self._name:
-            choose_behavior(self._behaviors, self.settings.behavior)
-        return super()._silence()
-
-    def _report(self, rows: list[Proto]) -> Report:
-        behavior, shared = self._behaviors[self._name], self.settings.group_reward
+    def report(self, name: str) -> Report:
+        behavior, rows, shared = self._behaviors[name], self._rows[name], self.settings.group_reward
         if not shared and any(row.group_reward for row in rows):
             self.warn_once("The player pays group rewards, which env.group_reward=false leaves out.")
-        return Report(
-            behavior.endings([row for row in rows if row.done], shared),
-            behavior.decisions(asking, shared) if (asking := _asking(rows)) else None,
-        )
+        ended, asking = [row for row in rows if row.done], _asking(rows)
+        with _malformed():
+            return Report(
+                behavior.endings(ended, shared) if ended else (),
+                behavior.decisions(asking, shared) if asking else None,
+            )
 
 
 def _engine_of(package_version: str) -> Engine | None:
@@ -148,7 +132,7 @@ def _engine_of(package_version: str) -> Engine | None:
     return "barracuda" if int(major[0]) < 3 else "sentis"
 
 
-def _asking(rows: list[Proto]) -> list[Proto]:
+def _asking(rows: Sequence[Proto]) -> list[Proto]:
     return [row for row in rows if not row.done]
 
 
@@ -160,6 +144,7 @@ def _malformed() -> Iterator[None]:
         DecodeError,
         ValueError,
         IndexError,
+        OSError,
         struct.error,
         import_module("mlagents_envs.exception").UnityException,
     ) as error:

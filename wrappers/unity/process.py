@@ -6,12 +6,16 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import SceneError
 from .channel import HOST, Channel
 
 QUIT_SECONDS = 3.0
+HEADLESS = ("-nographics", "-batchmode")
+HIDDEN = ("-batchmode",)
+"""A player with these options has no window, but its cameras still draw."""
 _HANDSHAKE = 2
 """A player that is dismissed before it has had so many commands logs an error, and keeps running."""
 
@@ -27,11 +31,11 @@ os.killpg(pid, signal.SIGKILL) if hasattr(os, "killpg") else os.kill(pid, signal
 class PlayerProcess:
     """It has a process group of its own, so that Ctrl-C leaves it alive until our checkpoint is written."""
 
-    def __init__(self, executable: Path, port: int, headless: bool, log_file: Path) -> None:
+    def __init__(self, executable: Path, port: int, options: Sequence[str], log_file: Path) -> None:
         _keep_earlier(log_file)
         # Each protocol's player reads its own flag and ignores the other.
         flags = ["--port", str(port), "--mlagents-port", str(port), "-logFile", str(log_file)]
-        flags += ["-nographics", "-batchmode"] if headless else []
+        flags += options
         try:
             with log_file.open("ab") as log:
                 self._player = _spawn(
@@ -62,10 +66,14 @@ class PlayerProcess:
 
 
 def start_player(
-    executable: Path, channel: Channel, headless: bool, log_file: Path, resources: contextlib.ExitStack
+    executable: Path,
+    channel: Channel,
+    options: Sequence[str],
+    log_file: Path,
+    resources: contextlib.ExitStack,
 ) -> None:
     """Start a player that calls ``channel``, and ends when ``resources`` close."""
-    process = PlayerProcess(executable, channel.port, headless, log_file)
+    process = PlayerProcess(executable, channel.port, options, log_file)
     channel.exit_code = process.exit_code
     resources.callback(lambda: process.close(QUIT_SECONDS if channel.commands_sent >= _HANDSHAKE else 0))
     resources.callback(channel.close)  # This asks the player to quit, so it must come before the wait.

@@ -21,6 +21,25 @@ class Decisions(NamedTuple):
     """This is all that each has earned since it last reported."""
     allowed: Flags | None = None
 
+    def select(self, agents: Flags) -> "Decisions":
+        ids = [agent for agent, is_selected in zip(self.ids, agents, strict=True) if is_selected]
+        return Decisions(
+            ids, self.obs[agents], self.reward[agents], None if self.allowed is None else self.allowed[agents]
+        )
+
+
+def joined(parts: Sequence[Decisions]) -> Decisions | None:
+    """Join the decisions of several teams."""
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    masks = [part.allowed for part in parts if part.allowed is not None]
+    return Decisions(
+        [agent for part in parts for agent in part.ids],
+        np.concatenate([part.obs for part in parts]),
+        np.concatenate([part.reward for part in parts]),
+        np.concatenate(masks) if masks else None,
+    )
+
 
 class Ending(NamedTuple):
     id: int
@@ -28,18 +47,17 @@ class Ending(NamedTuple):
     """API-4 does not send it. There the agent always asks once more, even if it is about to leave."""
     reward: float
     interrupted: bool
+    is_outlived: bool = False
+    """Others of its group live on."""
 
 
 class Roster:
-    """A life keeps its row until it ends: an agent that is absent without an end is merely waiting.
+    """A life keeps its row until it ends. An agent that is absent without an end is merely waiting."""
 
-    :param room: the number of rows; None is one for each agent in ``first``
-    """
-
-    def __init__(self, first: Decisions, room: int | None = None) -> None:
-        self.size = room or len(first.ids)
-        self.obs: Floats = np.zeros((self.size, first.obs.shape[1]), np.float32)
-        self.allowed = None if first.allowed is None else np.ones((self.size, first.allowed.shape[1]), bool)
+    def __init__(self, size: int, observation_size: int, choices: int = 0) -> None:
+        self.size = size
+        self.obs: Floats = np.zeros((size, observation_size), np.float32)
+        self.allowed = np.ones((size, choices), bool) if choices else None
         self.row_of: dict[int, int] = {}
         self.outside: set[int] = set()
         """These are the agents whose life began while no row was free."""
@@ -47,24 +65,27 @@ class Roster:
         self._may_have_left: set[int] = set()
         self._advance_reward = np.zeros(self.size)
         """This is what came with a life's first decision. It counts with the first step of that life."""
-        self.advance([], first)
+        self.advance([], None)
 
     @property
     def living(self) -> int:
         return len(self.row_of) + len(self.outside)
 
-    def advance(self, endings: Sequence[Ending], decisions: Decisions) -> Step:
+    def advance(self, endings: Sequence[Ending], decisions: Decisions | None) -> Step:
         """Take one step, which has the ends since the last decisions, and then these decisions."""
+        decisions = decisions or Decisions([], self.obs[:0], np.zeros(0))
         step = Step(self.obs.copy(), np.zeros(self.size), self._nobody(), self._nobody(), self.obs.copy())
+        if any(ending.is_outlived for ending in endings):
+            step = step._replace(outlived=self._nobody())
         for ending in endings:
             self._end(ending, step)
-        going_on = np.array([agent in self.row_of for agent in decisions.ids])
+        going_on = np.array([agent in self.row_of for agent in decisions.ids], bool)
         if not going_on.all():
             self._seat(decisions.ids)
         self._may_have_left.difference_update(decisions.ids)
         self._may_have_left.update(ending.id for ending in endings if ending.obs is None)
         self.decisions = decisions
-        self.rows: Array = np.array([self.row_of.get(agent, NO_ROW) for agent in decisions.ids])
+        self.rows: Array = np.array([self.row_of.get(agent, NO_ROW) for agent in decisions.ids], int)
         """This has the row of each of the ``decisions``."""
         self.step = self._take(decisions, going_on, step)
         self.obs = step.obs
@@ -77,6 +98,8 @@ class Roster:
             return
         step.reward[row] = ending.reward
         (step.truncated if ending.interrupted else step.terminated)[row] = True
+        if ending.is_outlived:
+            step.outlived[row] = True
         if ending.obs is not None:
             step.final_obs[row] = ending.obs
 
@@ -131,14 +154,12 @@ class Roster:
         return self.step.idle is NOBODY and self.step.waiting is NOBODY and not self.outside
 
 
-def out_of_step(roster: Roster, discrete: bool) -> SceneError:
+def out_of_step(roster: Roster) -> SceneError:
     """Return the error for a caller that needs a step of every agent each time."""
     known = int((roster.rows != NO_ROW).sum())
     newcomers = f", and so did {len(roster.rows) - known} more" if roster.outside else ""
-    remedy = "Use env=unity with algo=sac, algo=td3 or algo=ddpg, and without env.wrappers."
-    if discrete:
-        remedy = "Only SAC, TD3 and DDPG learn from such agents, and they need continuous actions."
     return SceneError(
         f"{known} of the scene's {roster.size} agents asked for a decision{newcomers}: "
-        f"its agents decide apart, or come and go. {remedy}"
+        "its agents decide apart, or come and go. "
+        "Use env=unity with algo=ppo or algo=sac, and without env.wrappers."
     )

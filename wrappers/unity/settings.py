@@ -13,7 +13,6 @@ from ..statistics import Statistics
 class PlayerSettings:
     """A session asks these of its player."""
 
-    behavior: str | None
     reset_parameters: Parameters
     time_scale: float | None
     num_areas: int = 1
@@ -22,23 +21,6 @@ class PlayerSettings:
     """Each makes a ``SideChannel`` of ``mlagents-envs``."""
     statistics: Statistics = field(default_factory=Statistics, compare=False)
     """This takes those that the player sends."""
-    room: int | None = None
-    """The scene has so many rows. None means as many as ask first."""
-
-
-def matching(names: Collection[str], wanted: str | None) -> list[str]:
-    """``Name`` also matches ML-Agents' ``Name?team=0``."""
-    return [name for name in names if wanted in (None, name, name.partition("?")[0])]
-
-
-def choose_behavior(names: Collection[str], wanted: str | None) -> str:
-    matches = matching(names, wanted)
-    if len(matches) == 1:
-        return matches[0]
-    if not names:
-        raise SceneError("The player has no brain or behaviour that takes actions from Python.")
-    problem = "several behaviours" if matches else f"no behaviour {wanted}"
-    raise SceneError(f"The player has {problem}. Set env.behavior to one of: {', '.join(sorted(names))}.")
 
 
 def check_parameters(given: Collection[str], known: Collection[str]) -> None:
@@ -47,7 +29,3 @@ def check_parameters(given: Collection[str], known: Collection[str]) -> None:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(sorted(known)) or 'none'}."
             raise SceneError(f"The player has no reset parameter {name}. {hint}")
-
-
-def unsupported(behavior: str, what: str) -> SceneError:
-    return SceneError(f"{behavior} uses {what}. Only vector observations work.")

@@ -34,6 +34,8 @@ def bake(policy: Policy, seen: Array) -> Baked | None:
     chain, rng = wrappers.chain, np.random.default_rng(0)
     if wrappers.has_memory:
         raise cannot_hold(policy, "they remember a life's earlier steps, or draw random numbers")
+    if policy.spec.pictures and policy.spec.frame_size != chain.task.frame_size:
+        raise cannot_hold(policy, "they change the size of a picture")
     task = chain.task.stacked(policy.frames)
     obs = with_own_values(_around(seen, rng), chain.task)
     with np.errstate(all="ignore"):

@@ -32,6 +32,8 @@ def usage(job: Job, path: Path) -> Iterator[str]:
             f"Each row holds the last {spec.frames} observations, the oldest first, "
             "with zeros for those before a life began."
         )
+    if size := job.policy.memory_size:
+        yield f"It takes {size} values as memory: zeros when a life begins, and then its own next_memory."
     if spec.masked:
         where = "beside its observations" if path.suffix.lower() == ".onnx" else "after each observation"
         yield f"It takes {sum(spec.branches)} action_masks {where}: 1 for each choice that is allowed."

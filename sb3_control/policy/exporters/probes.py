@@ -30,6 +30,8 @@ def observations(policy: Policy, seen: Array | None) -> Array:
     obs[::10] *= 10 ** rng.uniform(0, 4, (PROBES // 10, 1))
     obs[-1] = 0
     spec = policy.task_spec
+    if spec and (whites := spec.whites()[:size]).any():
+        obs = np.where(whites > 0, whites * rng.random(obs.shape), obs)
     return with_own_values(obs, spec) if spec else obs.astype(np.float32)
 
 

@@ -21,6 +21,7 @@ from ...agents.networks import is_foreign
 from ...config.schema import plain
 from ...config.secrets import is_secret, secrets_of
 from ...config.tree import mapped
+from ...errors import UserError
 from ...wrappers import AgentSpec
 from ..loaders.sb3_model import model_policy
 from ..policy import Policy
@@ -34,6 +35,8 @@ _SHORTEST = 4
 
 def write(job: Job, path: Path) -> Policy:
     assert job.policy.config
+    if job.policy.memory_size:
+        raise UserError("SB3's predict would not carry this policy's memory. Export an .onnx file.")
     model = _model(job)
     with _own_code_included(model) as folders:
         model.save(path)

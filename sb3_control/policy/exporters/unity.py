@@ -36,11 +36,9 @@ def usage(job: Job, path: Path) -> Iterator[str]:
     spec, sensors = actor.spec, _sensors(job, actor.spec)
     seen = f"sensors of {', '.join('x'.join(map(str, shape)) for shape in sensors)} values"
     seen = seen if sensors else f"vector sensors of {spec.frame_size} values in all"
-    done = (
-        f"the discrete branches {spec.branches}"
-        if spec.branches
-        else f"{spec.action_size} continuous actions"
-    )
+    branches = spec.branches or [1] * spec.idle_branches
+    parts = [f"{spec.continuous} continuous actions"] if spec.continuous else []
+    done = " and ".join([*parts, f"the discrete branches {branches}"] if branches else parts)
     yield f"Set it as the Model in Behavior Parameters of an agent with {seen}, and {done}."
     if engine := _engine(job, spec, sensors):
         yield f"It is for {engine.capitalize()} only, since the engines fill a buffer sensor differently."
@@ -58,6 +56,10 @@ def _check(spec: AgentSpec) -> None:
             f"Set Stacked Vectors to {spec.frames} in Behavior Parameters, "
             "and train on that build with env.frame_stack=1."
         )
+    if spec.pictures and not spec.sensor_shapes:
+        raise UserError(
+            "The policy's pictures are not those of Unity's cameras. Train it in the Unity scene."
+        )
     if spec.whole_actions and not spec.branches:
         raise UserError(f"Unity has no actions like {spec.acted}. Make them MultiDiscrete, or floats.")
 
@@ -67,7 +69,9 @@ def _sensors(job: Job, spec: AgentSpec) -> Shapes:
     given, config = job.options.sensors, job.policy.config
     if given is None:
         was_in_unity = config and config.env.backend == "Unity"
-        return spec.sensor_shapes or ([] if was_in_unity and not spec.branches else [(spec.frame_size,)])
+        return spec.sensor_shapes or (
+            [] if was_in_unity and not (spec.branches or job.policy.memory_size) else [(spec.frame_size,)]
+        )
     sensors = [(shape,) if isinstance(shape, int) else tuple(shape) for shape in given]
     if (size := sum(map(math.prod, sensors))) != spec.frame_size:
         raise UserError(f"sensors={given} hold {size} values, but the policy takes {spec.frame_size}.")

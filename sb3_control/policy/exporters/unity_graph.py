@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from ...agents.onnx import Actor, Predict, inner_bounds, save, traced
+from ...agents.onnx import Actor, inner_bounds, likeliest, save, traced
 from ...config.tree import Tree
 from ...wrappers import AgentSpec, Engine
 
@@ -33,30 +33,51 @@ EVERYWHERE = {
         "Cast",
         "Identity",
     ),
-    *("ArgMax", "ReduceMean", "BatchNormalization", "Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh"),
+    *("Conv", "ArgMax", "ReduceMean", "BatchNormalization", "Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh"),
 }
 """Every runtime of ML-Agents 2 and later has these operators."""
 
 
 class _Agent(nn.Module):
-    """This takes each sensor's values, and then any masks. Unity neither joins inputs nor clips actions."""
+    """This takes and gives what Unity does, which neither joins inputs nor clips actions."""
 
     def __init__(self, actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None) -> None:
         super().__init__()
         self.actor = _without_erf(actor)
-        self.sensors = sensors
         self.engine = engine
+        spec = actor.spec
+        self.sensors = {f"obs_{index}": shape for index, shape in enumerate(sensors)}
+        self.sensors = self.sensors or {"vector_observation": spec.observation_space.shape}
+        self.branches = spec.branches or [1] * spec.idle_branches
+        self.inputs = dict(self.sensors)
+        self.outputs: dict[str, tuple[int, ...]] = {}
+        if spec.continuous:
+            self.outputs["continuous_actions"] = (spec.continuous,)
+        if self.branches:
+            self.inputs[AgentSpec.MASKS] = (sum(self.branches),)
+            self.outputs["discrete_actions"] = (len(self.branches),)
+        if actor.memory_size:
+            self.inputs["recurrent_in"] = self.outputs["recurrent_out"] = (1, actor.memory_size)
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        network, spec = self.actor.network, self.actor.spec
-        rows = [self._row(values, shape) for shape, values in zip(self.sensors, inputs, strict=False)]
-        obs = rows[0] if len(rows) == 1 else torch.cat(rows, dim=1)
-        if not isinstance(spec.acted, Box):
-            choices: Tensor = self.actor(obs, inputs[-1])
-            return choices
-        low, high = (bound.reshape(1, -1) for bound in inner_bounds(spec.acted))
-        actions = network.means(obs) if isinstance(network, Predict) else network(obs)
-        return torch.minimum(torch.maximum(actions, low), high)
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        spec, size, named = (
+            self.actor.spec,
+            self.actor.memory_size,
+            dict(zip(self.inputs, inputs, strict=True)),
+        )
+        rows = [self._row(named[name], shape) for name, shape in self.sensors.items() if math.prod(shape)]
+        obs, allowed = rows[0] if len(rows) == 1 else torch.cat(rows, dim=1), named.get(AgentSpec.MASKS)
+        memory = named["recurrent_in"].reshape(-1, size) if size else None
+        continuous, choices, memory = self.actor.decide(obs, allowed, memory)
+        if continuous is not None and isinstance(spec.acted, Box):
+            low, high = (
+                torch.tensor(bound.reshape(1, -1)[:, : spec.continuous]) for bound in inner_bounds(spec.acted)
+            )
+            continuous = torch.minimum(torch.maximum(continuous, low), high)
+        if choices is None and allowed is not None:
+            choices = likeliest(allowed, None, self.branches)
+        memory = None if memory is None else memory.reshape(-1, 1, size)
+        return tuple(part for part in (continuous, choices, memory) if part is not None)
 
     def _row(self, values: Tensor, shape: tuple[int, ...]) -> Tensor:
         if len(shape) == 2 and self.engine == "barracuda":  # It fills a buffer sensor in the other order.
@@ -90,26 +111,37 @@ def write_unity_onnx(
     actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None, path: Path
 ) -> None:
     """Without ``sensors`` it has version 2, in which Unity joins all vector sensors into one input."""
-    spec, branches = actor.spec, actor.spec.branches
-    shapes = {f"obs_{index}": shape for index, shape in enumerate(sensors)}
-    shapes = shapes or {"vector_observation": spec.observation_space.shape}
-    kind = "discrete" if branches else "continuous"
-    masks = {AgentSpec.MASKS: (sum(branches),)} if branches else {}
-    model = traced(_Agent(actor, list(shapes.values()), engine), shapes | masks, f"{kind}_actions", OPSET)
+    spec, agent = actor.spec, _Agent(actor, sensors, engine)
+    model = traced(agent, agent.inputs, list(agent.outputs), OPSET)
     graph = model.graph
     _store_constants(graph)
     _slice_instead_of_split(graph)
-    actions = graph.output[0]
-    actions.type.tensor_type.shape.dim[1].dim_value = spec.action_size
-    _add_output(graph, f"deterministic_{actions.name}", actions.name, actions.type)
+    _declare_unused_inputs(graph, agent.inputs)
+    for output, shape in zip(list(graph.output), agent.outputs.values(), strict=True):
+        for dimension, size in zip(output.type.tensor_type.shape.dim[1:], shape, strict=True):
+            dimension.dim_value = size
+        if output.name.endswith("_actions"):
+            _add_output(graph, f"deterministic_{output.name}", output.name, output.type)
     _add_constant(graph, "version_number", [3 if sensors else 2])
-    _add_constant(graph, "memory_size", [0])
-    _add_constant(graph, f"{kind}_action_output_shape", [branches or spec.action_size])
+    _add_constant(graph, "memory_size", [actor.memory_size])
+    if spec.continuous:
+        _add_constant(graph, "continuous_action_output_shape", [spec.continuous])
+    if agent.branches:
+        _add_constant(graph, "discrete_action_output_shape", [agent.branches])
     save(model, spec, path)
 
 
 def rare_operators(path: Path) -> list[str]:
     return sorted({node.op_type for node in onnx.load(path, format="protobuf").graph.node} - EVERYWHERE)
+
+
+def _declare_unused_inputs(graph: onnx.GraphProto, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Unity wants an input for each sensor, also for one of no values."""
+    declared = {entry.name for entry in graph.input}
+    for name in [name for name in shapes if name not in declared]:
+        graph.input.append(
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shapes[name]])
+        )
 
 
 def _slice_instead_of_split(graph: onnx.GraphProto) -> None:

@@ -42,12 +42,15 @@ class OnnxModel:
         """Our own exports describe their task."""
 
     def run(self, output: str, inputs: Mapping[str, Array]) -> Array:
+        return self.run_for([output], inputs)[0]
+
+    def run_for(self, outputs: list[str], inputs: Mapping[str, Array]) -> list[Array]:
         typed = {
             name: values.astype(_TYPES.get(self.inputs[name].type, np.float32))
             for name, values in inputs.items()
         }
         try:
-            return np.asarray(self._session.run([output], typed)[0])
+            return list(map(np.asarray, self._session.run(outputs, typed)))
         except Exception as error:
             raise UserError(f"{self.path} fails on these observations: {error}") from None
 

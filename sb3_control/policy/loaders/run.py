@@ -22,8 +22,20 @@ from ..wrapper_chain import WrapperChain, refusal
 
 
 def run_policy(path: Path, options: PolicyFile) -> Policy:
-    run = Run(path)
-    return saved_policy(trusted_config(run, options.trust), run.policy(options.checkpoint))
+    run = Run(path).of_behavior(options.behavior)
+    return saved_policy(
+        _with_company(trusted_config(run, options.trust), run), run.policy(options.checkpoint)
+    )
+
+
+def _with_company(config: Config, run: Run) -> Config:
+    """The behaviours that have learnt together play together."""
+    if not (parent := run.parent()):
+        return config
+    others = {name: str(path) for name, path in parent.behaviors().items() if name != config.env.behavior}
+    given = config.env.others
+    others |= {wrappers.ANY_OTHER: given} if isinstance(given, str) else given or {}
+    return config.model_copy(update={"env": config.env.model_copy(update={"others": others})})
 
 
 def trusted_config(run: Run, trust: bool = False) -> Config:

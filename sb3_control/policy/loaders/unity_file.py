@@ -4,14 +4,14 @@ import math
 import re
 
 import numpy as np
-from gymnasium.spaces import Box, MultiDiscrete
 
 from ...errors import UserError
-from ...wrappers import AgentSpec, Array, SceneError
+from ...wrappers import AgentSpec, Array, SceneError, unity_spec
 from ..policy import Policy, Request
 from .onnx_model import OnnxModel
 
 _SENSOR = re.compile(r"obs_(\d+)|vector_observation")
+_MEMORY = "recurrent_in"
 _KINDS = ("continuous", "discrete")
 
 
@@ -22,20 +22,28 @@ def is_unitys(model: OnnxModel) -> bool:
 
 def unity_policy(model: OnnxModel) -> Policy:
     sensors = _sensors(model)
-    kind, *more = (kind for kind in _KINDS if f"{kind}_actions" in model.outputs)
-    if more:
-        raise UserError(f"{model.path} has hybrid actions. Only continuous or only discrete ones work.")
-    spec = model.spec or _spec(model, sensors, kind)
-    sampled = f"{kind}_actions"
-    noiseless = f"deterministic_{sampled}" if f"deterministic_{sampled}" in model.outputs else sampled
+    spec = model.spec or _spec(model, sensors)
+    sizes = {"continuous": spec.continuous, "discrete": len(spec.branches)}
+    sampled = [f"{kind}_actions" for kind in _KINDS if sizes[kind]]
+    noiseless = [
+        f"deterministic_{name}" if f"deterministic_{name}" in model.outputs else name for name in sampled
+    ]
+    memory_size = model.inputs[_MEMORY].shape[-1] if _MEMORY in model.inputs else 0
 
     def act(request: Request) -> Array:
-        inputs = _split(request.obs, sensors)
-        for name in model.transposed_inputs & inputs.keys():
-            inputs[name] = _as_barracuda_fills(inputs[name])
-        if AgentSpec.MASKS in model.inputs:
+        inputs, outputs = (
+            _inputs(model, sensors, request.obs),
+            noiseless if request.deterministic else sampled,
+        )
+        if AgentSpec.MASKS in inputs and spec.branches:
             inputs[AgentSpec.MASKS] = request.mask_input(spec)
-        return spec.task_actions(model.run(noiseless if request.deterministic else sampled, inputs))
+        if memory_size and request.memory is not None:
+            inputs[_MEMORY] = request.memory[:, None]
+            *parts, memory = model.run_for([*outputs, "recurrent_out"], inputs)
+            request.memory[:] = memory[:, 0]
+        else:
+            parts = model.run_for(outputs, inputs)
+        return spec.task_actions(np.hstack([part.reshape(len(request.obs), -1) for part in parts]))
 
     return Policy(
         act,
@@ -44,7 +52,8 @@ def unity_policy(model: OnnxModel) -> Policy:
         can_sample=True,
         features="inside the file",
         spec=spec,
-        takes_masks=kind == "discrete" and AgentSpec.MASKS in model.inputs,
+        takes_masks=bool(spec.branches) and AgentSpec.MASKS in model.inputs,
+        memory_size=memory_size,
     )
 
 
@@ -58,49 +67,49 @@ def _as_barracuda_fills(values: Array) -> Array:
 
 def _sensors(model: OnnxModel) -> dict[str, tuple[int, ...]]:
     """Return the sensors in the order of their numbers, which is that on the wire."""
-    if "recurrent_in" in model.inputs:
-        raise UserError(f"{model.path} has a memory. Train it without network_settings.memory.")
     numbered = {}
     for name, entry in model.inputs.items():
         shape, match = tuple(entry.shape[1:]), _SENSOR.fullmatch(name)
-        if match and len(shape) in (1, 2) and all(isinstance(size, int) for size in shape):
+        is_fixed = all(isinstance(size, int) for size in shape)
+        if match and len(shape) in (1, 2, 3) and is_fixed:
             numbered[int(match[1] or 0)] = name, shape
-        elif name != AgentSpec.MASKS:
-            raise UserError(f"{model.path} takes {name} {entry.shape}. Only vector sensors and masks work.")
+        elif not (is_fixed and (name, len(shape)) in ((AgentSpec.MASKS, 1), (_MEMORY, 2))):
+            raise UserError(
+                f"{model.path} takes {name} {entry.shape}. Only the inputs of ML-Agents 2 and later work."
+            )
     return dict(numbered[number] for number in sorted(numbered))
 
 
-def _split(obs: Array, sensors: dict[str, tuple[int, ...]]) -> dict[str, Array]:
+def _inputs(model: OnnxModel, sensors: dict[str, tuple[int, ...]], obs: Array) -> dict[str, Array]:
+    """Return each sensor's values, masks that allow all, and an empty memory."""
     ends = np.cumsum(list(map(math.prod, sensors.values())))
     parts = zip(sensors.items(), np.split(obs, ends[:-1], axis=1), strict=True)
-    return {name: part.reshape(len(obs), *shape) for (name, shape), part in parts}
+    inputs = {name: part.reshape(len(obs), *shape) for (name, shape), part in parts}
+    for name in model.transposed_inputs & inputs.keys():
+        inputs[name] = _as_barracuda_fills(inputs[name])
+    for name, value in ((AgentSpec.MASKS, 1), (_MEMORY, 0)):
+        if name in model.inputs:
+            inputs[name] = np.full((len(obs), *model.inputs[name].shape[1:]), value)
+    return inputs
 
 
-def _spec(model: OnnxModel, sensors: dict[str, tuple[int, ...]], kind: str) -> AgentSpec:
-    """Find the sizes from one run on zeros, as Unity does."""
-    size = sum(map(math.prod, sensors.values()))
-    inputs = _split(np.zeros((1, size)), sensors)
-    if AgentSpec.MASKS in model.inputs:
-        inputs[AgentSpec.MASKS] = np.ones((1, model.inputs[AgentSpec.MASKS].shape[1]))
-    count = model.run(f"{kind}_actions", inputs).size
-    acted = (
-        Box(-np.finfo("f").max, np.finfo("f").max, (count,))
-        if kind == "continuous"
-        else _branches(model, inputs, count)
-    )
+def _spec(model: OnnxModel, sensors: dict[str, tuple[int, ...]]) -> AgentSpec:
+    """Find the sizes from one run on zeros, as Unity does. It does not clip a model's actions."""
+    inputs = _inputs(model, sensors, np.zeros((1, sum(map(math.prod, sensors.values())))))
+    names = [f"{kind}_actions" for kind in _KINDS]
+    continuous, count = (model.run(name, inputs).size if name in model.outputs else 0 for name in names)
+    branches = _branches(model, inputs, count) if count else []
     try:
-        return AgentSpec(
-            Box(-np.inf, np.inf, (size,)), acted, owner=str(model.path), sensor_shapes=list(sensors.values())
-        )
+        return unity_spec(list(sensors.values()), continuous, branches, False, None, float(np.finfo("f").max))
     except SceneError as error:
-        raise UserError(str(error)) from error
+        raise UserError(f"{model.path} cannot be played. {error}") from error
 
 
-def _branches(model: OnnxModel, inputs: dict[str, Array], count: int) -> MultiDiscrete:
+def _branches(model: OnnxModel, inputs: dict[str, Array], count: int) -> list[int]:
     name = "discrete_action_output_shape"
     sizes = model.run(name, inputs).ravel() if name in model.outputs else np.zeros(0)
     if len(sizes) != count or (sizes < 1).any():
         raise UserError(
             f"{model.path} does not give a choice for each branch, as models of ML-Agents 2 and later do."
         )
-    return MultiDiscrete(sizes.astype(int))
+    return list(map(int, sizes))

@@ -1,0 +1,173 @@
+"""This rollout buffer keeps each life's decisions in order, however the agents take turns."""
+
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.buffers import BaseBuffer, RolloutBuffer
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import RolloutBufferSamples
+
+from ..wrappers import Array, Flags, Floats, compiled
+from .memory import memory_of
+from .rows import Rows
+
+NONE = -1
+VALUES_AT_ONCE = 2**21
+"""The networks take about so many inputs at a time."""
+
+
+@compiled
+def _advantages(
+    rewards: Floats, values: Floats, successors: Array, usable: Flags, gamma: float, gae_lambda: float
+) -> Floats:
+    """A decision without an outcome adds its value to the one before it, and nothing else."""
+    advantages = np.zeros_like(values)
+    for index in range(len(values) - 1, -1, -1):
+        if usable[index]:
+            advantages[index] = rewards[index] - values[index]
+            after = successors[index]
+            if after != NONE:
+                advantages[index] += gamma * (values[after] + gae_lambda * advantages[after])
+    return advantages
+
+
+class LifeRolloutBuffer(RolloutBuffer):
+    """An entry is a decision, which points to the next of its life. One that is pending outlasts a rollout.
+
+    The last observation of a life that is cut off is an entry too, though nothing is learnt from it.
+    After ``finish``, SB3's attributes have one value for each transition, agent after agent.
+
+    :param whites: as ``AgentSpec.whites`` gives them
+    :param sequence_length: a memory is trained on at most so many decisions in a row
+    """
+
+    def __init__(
+        self, *args: Any, gamma: float, gae_lambda: float, whites: Floats, sequence_length: int, **kwargs: Any
+    ) -> None:
+        BaseBuffer.__init__(self, *args, **kwargs)  # SB3's own arrays would hold pictures as floats.
+        self.gamma = gamma
+        self.gae_lambda = gae_lambda
+        self.sequence_length = sequence_length
+        count = 2 * (self.buffer_size + 4) * self.n_envs
+        whites = np.pad(whites, (0, self.obs_shape[0] - len(whites)))
+        self._obs = Rows(count, whites, f"algo.n_steps={self.buffer_size}")
+        self._actions = np.zeros((count, self.action_dim), np.float32)
+        self._rewards = np.zeros(count, np.float32)
+        self._log_probs = np.zeros(count, np.float32)
+        self._agents = np.zeros(count, np.int64)
+        self._successors = np.zeros(count, np.int64)
+        self._usable = np.zeros(count, bool)
+        self._pending = np.full(self.n_envs, NONE)
+        """Each agent waits for the outcome of this entry."""
+        self._latest = np.full(self.n_envs, NONE)
+        """The agent's next entry follows this one."""
+        self.reset()
+
+    def reset(self) -> None:
+        """Begin a rollout with the decisions that are pending. They keep the policy's old log_prob."""
+        agents = np.flatnonzero(self._pending != NONE)
+        kept = self._pending[agents]
+        obs, actions, log_probs = self._obs.take(kept), self._actions[kept], self._log_probs[kept]
+        self.pos = self.transitions = 0
+        self.full = False
+        self.decide(agents, obs, actions)
+        self._log_probs[: len(kept)] = log_probs
+        self._carried = len(kept)
+
+    @property
+    def is_due(self) -> bool:
+        is_crowded = self.pos > len(self._usable) - 3 * self.n_envs
+        return is_crowded or self.transitions >= self.buffer_size * self.n_envs
+
+    def decide(self, agents: Array, obs: Floats, actions: Array) -> None:
+        self._pending[agents] = entries = self.observe(agents, obs)
+        self._actions[entries] = actions.reshape(len(agents), self.action_dim)
+
+    def observe(self, agents: Array, obs: Floats) -> Array:
+        """Add entries that follow these agents' latest."""
+        entries = np.arange(self.pos, self.pos + len(agents))
+        self.pos += len(agents)
+        self._obs.put(entries, obs)
+        self._actions[entries] = 0
+        self._agents[entries] = agents
+        self._successors[entries] = NONE
+        self._usable[entries] = False
+        before = self._latest[agents]
+        self._successors[before[before != NONE]] = entries[before != NONE]
+        self._latest[agents] = NONE
+        return entries
+
+    def complete(self, moved: Flags, rewards: Floats, void: Flags) -> None:
+        """Take the outcomes of these agents' pending decisions."""
+        agents = np.flatnonzero(moved & (self._pending != NONE))
+        entries = self._pending[agents]
+        self._rewards[entries] = rewards[agents]
+        self._usable[entries] = ~void[agents]
+        self._latest[agents] = entries
+        self._pending[agents] = NONE
+        self.transitions += len(agents)
+
+    def end_lives(self, agents: Flags) -> None:
+        self._pending[agents] = self._latest[agents] = NONE
+
+    def finish(self, policy: ActorCriticPolicy, obs: Floats) -> None:
+        """Work out values and advantages. The lives under way go on from ``obs``."""
+        agents = np.flatnonzero(self._latest != NONE)
+        self.observe(agents, obs[agents])
+        values, usable = self._evaluate(policy), self._usable[: self.pos]
+        advantages = _advantages(
+            self._rewards, values, self._successors, usable, float(self.gamma), float(self.gae_lambda)
+        )
+        entries = np.flatnonzero(usable)
+        self._entries = entries = entries[np.argsort(self._agents[entries], kind="stable")]
+        self.actions = self._actions[entries]
+        self.rewards = self._rewards[entries]
+        self.log_probs = self._log_probs[entries]
+        self.values = values[entries]
+        self.advantages = advantages[entries]
+        self.returns = self.advantages + self.values
+        self._memory = memory_of(policy)
+        self.full = True
+
+    @torch.no_grad()
+    def _evaluate(self, policy: ActorCriticPolicy) -> Floats:
+        values, log_probs = np.zeros((2, self.pos), np.float32)
+        for part in np.array_split(np.arange(self.pos), 1 + self.pos * self._obs.size // VALUES_AT_ONCE):
+            obs, actions = self._tensor(self._obs.take(part)), self._tensor(self._actions[part])
+            actions = actions if self.action_space.shape else actions[:, 0]
+            value, log_prob, _ = policy.evaluate_actions(obs, actions)
+            values[part] = value.cpu().numpy().ravel()
+            log_probs[part] = log_prob.cpu().numpy()
+        self._log_probs[self._carried : self.pos] = log_probs[self._carried :]
+        return values
+
+    def get(self, batch_size: int | None = None) -> Generator[RolloutBufferSamples, None, None]:
+        """Yield batches of about this size. With a memory, they hold whole sequences."""
+        count, size = len(self._entries), batch_size or len(self._entries)
+        if self._memory:
+            continues = self._continues()
+            sequence = np.cumsum(~continues) - 1
+            order = np.argsort(np.random.permutation(sequence[-1] + 1)[sequence], kind="stable")
+            starts = np.flatnonzero(~continues[order])
+        else:
+            order, starts = np.random.permutation(count), np.arange(count)
+        # A few rows that are left over would make a step as large as that of a whole batch.
+        wanted = np.searchsorted(starts, np.arange(size, count - size // 4, size))
+        for batch in np.split(order, np.unique(starts[wanted[wanted < len(starts)]])):
+            obs = self._obs.take(self._entries[batch])
+            if self._memory:
+                obs[:, self._memory.columns.stop] = continues[batch]
+            columns = (self.actions, self.values, self.log_probs, self.advantages, self.returns)
+            yield RolloutBufferSamples(*map(self._tensor, (obs, *(column[batch] for column in columns))))
+
+    def _continues(self) -> Flags:
+        """Return for each transition whether it is in one sequence with the transition before."""
+        follows = np.append(False, self._successors[self._entries[:-1]] == self._entries[1:])
+        places = np.arange(len(follows))
+        ages = places - np.maximum.accumulate(np.where(follows, 0, places))
+        return np.asarray(ages % self.sequence_length > 0)
+
+    def _tensor(self, array: Array) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device)

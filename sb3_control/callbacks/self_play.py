@@ -1,0 +1,171 @@
+"""In self-play one team learns at a time. The others are played by snapshots, or by the latest policy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from .. import agents
+from ..config.schema import Config
+from ..errors import UserError
+from ..policy.helpers import PolicyHelper
+from ..policy.loaders.run import saved_policy
+from ..policy.loaders.sb3_model import model_policy
+from ..policy.policy import Policy
+from ..wrappers import Cast, State, Step
+
+SHORTEST_TURN = 5
+"""A change of team cuts the lives under way, so a turn lasts for at least so many episodes."""
+
+
+@dataclass
+class Snapshot:
+    config: Config
+    saved: State
+    ratings: dict[int, float]
+
+    @cached_property
+    def policy(self) -> Policy:
+        return saved_policy(self.config, self.saved)
+
+
+class League:
+    """The behaviours of one run share a league."""
+
+    def __init__(self, cast: Cast) -> None:
+        self.cast = cast
+        self.members: dict[str, SelfPlay] = {}
+        """These are in self-play."""
+        self._policies: dict[str, Policy] = {}
+
+    def join(self, name: str, model: BaseAlgorithm) -> Mapping[str, Policy]:
+        """Let a model play its agents that find no row. Return the policies of all that learn, by name."""
+        self._policies[name] = model_policy(model)
+        self.cast.stand_ins[name] = PolicyHelper(self._policies[name])
+        return self._policies
+
+    def teams_of(self, names: list[str]) -> list[int]:
+        return sorted({team for name in names for team in self.cast.teams[name]})
+
+    def opponents(self) -> list["SelfPlay"]:
+        teams, learning = self.cast.teams, self.cast.learning_team
+        return [member for name, member in self.members.items() if teams[name] != [learning]]
+
+    def change_team(self) -> None:
+        """The next team that has a learner takes its turn."""
+        teams = self.teams_of([name for name, member in self.members.items() if member.is_learning])
+        later = [team for team in teams if team > (self.cast.learning_team or 0)]
+        self.give_turn([*later, *teams, self.cast.learning_team][0])
+
+    def give_turn(self, team: int | None) -> None:
+        if team != self.cast.learning_team:
+            self.cast.learning_team = team
+            self.cast.resets += 1
+        for member in self.members.values():
+            member.begin_turn()
+
+
+class SelfPlay:
+    """This holds one behaviour's snapshots and ratings.
+
+    A policy has a rating for each of its teams, since one team may have the easier part, as in chess.
+    """
+
+    def __init__(self, model: BaseAlgorithm, config: Config, league: League, name: str) -> None:
+        cast = league.cast
+        if len(league.teams_of([each for each in cast.teams if cast.plays_itself(each)])) < 2:
+            raise UserError(
+                "Self-play needs two teams, but all its agents have one Team Id in their Behavior Parameters."
+            )
+        self.model = model
+        self.config = config
+        self.settings = config.selfplay
+        self.league = league
+        self.name = name
+        self.ratings = dict.fromkeys(cast.teams[name], self.settings.initial_elo)
+        self.is_learning = True
+        self._snapshots: list[Snapshot] = []
+        self._opponent: Snapshot | None = None
+        """None is the latest policy."""
+        self._latest = model_policy(model)
+        self._rng = np.random.default_rng(config.seed)
+        self._next_snapshot = self._next_swap = 0
+        self._helper = cast.opponents[name] = PolicyHelper(self._latest)
+        league.members[name] = self
+        self.begin_turn()
+
+    @property
+    def elo(self) -> float:
+        return fmean(self.ratings.values())
+
+    def begin_turn(self) -> None:
+        self._turn_began = self.model.num_timesteps
+        self._episodes = 0
+
+    def record(self, step: Step) -> None:
+        """A game is decided by the sign of the last reward of a group's last lives."""
+        for reward in step.score[step.terminated & ~step.outlived]:
+            if np.isfinite(reward):
+                self._rate((np.sign(reward) + 1) / 2)
+        env_steps = self.model.num_timesteps
+        if env_steps >= self._next_snapshot:
+            self._next_snapshot = env_steps + self.settings.save_steps
+            self._snapshots.append(Snapshot(self.config, agents.policy_state(self.model), dict(self.ratings)))
+            del self._snapshots[: -self.settings.window]
+        if env_steps >= self._next_swap:
+            self._next_swap = env_steps + self.settings.swap_steps
+            for opponent in self.league.opponents():
+                opponent.swap()
+
+    def _rate(self, result: float) -> None:
+        own = self.league.cast.learning_team
+        tables = [(each._opponent or each).ratings for each in self.league.opponents()]
+        rivals = [(ratings, team) for ratings in tables for team in ratings if team != own]
+        if own not in self.ratings or not rivals:
+            return
+        lead = self.ratings[own] - fmean(ratings[team] for ratings, team in rivals)
+        change = float(result - 1 / (1 + 10 ** (-lead / 400)))
+        self.ratings[own] += change
+        for ratings, team in rivals:
+            ratings[team] -= change
+
+    def swap(self) -> None:
+        is_latest = not self._snapshots or self._rng.random() < self.settings.latest_ratio
+        self._opponent = None if is_latest else self._snapshots[self._rng.integers(len(self._snapshots))]
+        self._helper.policy = self._opponent.policy if self._opponent else self._latest
+
+    def end_episode(self) -> None:
+        self._episodes += 1
+        steps = self.model.num_timesteps - self._turn_began
+        if self._episodes >= SHORTEST_TURN and steps >= (
+            self.settings.team_change or self.settings.save_steps
+        ):
+            self.league.change_team()
+
+    def figures(self) -> dict[str, float]:
+        return {"selfplay/elo": self.elo, "selfplay/team": self.league.cast.learning_team or 0}
+
+    def close(self) -> None:
+        self.is_learning = False
+        if self.league.cast.learning_team in self.league.cast.teams[self.name]:
+            self.league.change_team()
+
+    def get_state(self) -> State:
+        return {
+            "ratings": self.ratings,
+            "snapshots": [(snapshot.saved, snapshot.ratings) for snapshot in self._snapshots],
+            "next_snapshot": self._next_snapshot,
+            "team": self.league.cast.learning_team,
+        }
+
+    def set_state(self, state: State) -> None:
+        self.ratings |= state["ratings"]
+        self._snapshots = [Snapshot(self.config, saved, ratings) for saved, ratings in state["snapshots"]]
+        self._next_snapshot = state["next_snapshot"]
+        self._rng = np.random.default_rng([self.config.seed, self.model.num_timesteps])
+        if state["team"] in self.league.cast.teams[self.name]:
+            self.league.give_turn(state["team"])
+        self.begin_turn()

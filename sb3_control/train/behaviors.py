@@ -1,0 +1,107 @@
+"""Several behaviours learn together, each in a run of its own within the run's directory.
+
+SB3's ``learn`` wants to step its env itself. So each behaviour runs in a greenlet, and they take turns.
+"""
+
+import logging
+import signal
+import time
+from collections.abc import Mapping
+from functools import partial
+
+from greenlet import getcurrent, greenlet
+
+from .. import scenes, wrappers
+from ..callbacks.self_play import League
+from ..config.behaviors import for_behavior
+from ..config.resolve import changed
+from ..errors import Interrupted, UserError
+from ..policy.helpers import PolicyHelper
+from ..policy.loaders.run import saved_policy
+from ..runs.directory import Run
+from ..signals import StopRequest
+from .plan import Plan
+from .session import Session, open_session
+
+log = logging.getLogger("sb3_control")
+
+
+def learn_together(whole: Session, behaviors: Mapping[str, wrappers.Remote], league: League) -> None:
+    _check(whole, behaviors)
+    plans = {name: _plan(whole, name) for name in behaviors}
+    log.info("These behaviours learn together: %s.\nRun directory: %s", ", ".join(behaviors), whole.run.path)
+    whole.begin()
+    pause, learners = getcurrent().switch, []
+    for name, scene in behaviors.items():
+        if (run := plans[name].resumed) and plans[name].reason_to_skip():
+            policy = saved_policy(plans[name].config, run.policy("last"))
+            league.cast.stand_ins[name] = PolicyHelper(policy)
+            scene.close()
+        else:
+            turns = wrappers.TakingTurns(scene, pause)
+            learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, league)))
+    try:
+        _take_turns(learners, whole.stop)
+    finally:
+        _sum_up(whole)
+
+
+def _check(whole: Session, behaviors: Mapping[str, wrappers.Remote]) -> None:
+    several = f"The player has several behaviours ({', '.join(behaviors)})"
+    if whole.config.env.curriculum:
+        raise UserError(f"{several}, but env.curriculum goes by the score of one. Set env.behavior.")
+    if whole.hooks.watch:
+        raise UserError(f"{several}, but a search goes by the score of one. Set env.behavior.")
+    if whole.hooks.callback is not None:
+        raise UserError(f"{several}, which cannot share one callback. callbacks=[CLASS] makes one for each.")
+    if whole.checkpoint:
+        raise UserError(f"{several}, but the run has had one. Start from it with init_from=.")
+    if missing := [name for name in whole.run.behaviors() if name not in behaviors]:
+        raise UserError(f"The run has the behaviour {missing[0]}, of which the player shows no agent.")
+
+
+def _plan(whole: Session, name: str) -> Plan:
+    if path := whole.run.behaviors().get(name):
+        return whole.plan.of_behavior(name, Run(path))
+    config = whole.config
+    own = {"env.behavior": name, "wandb.group": config.wandb.group or whole.run.path.resolve().name}
+    own["wandb.name"] = f"{config.wandb.name or whole.run.path.resolve().name}/{name}"
+    return Plan(changed(for_behavior(config, name), own))
+
+
+def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, league: League) -> None:
+    """A behaviour that has finished leaves its agents to its last policy."""
+    path = whole.run.behavior_path(name)
+    with scene, open_session(plan, path, whole.stop, whole.hooks, whole.arguments, name) as session:
+        session.prepare()
+        session.learn(scenes.transformed(scene, plan.config.env, apart=True, stage=0), league, name)
+
+
+def _take_turns(learners: list[greenlet], stop: StopRequest) -> None:
+    """If one fails, the others stop as at a Ctrl-C, and the first error is raised after that."""
+    errors: list[BaseException] = []
+    while learners:
+        for learner in learners:
+            try:
+                if stop.is_urgent or (errors and not learner):  # A greenlet is false until it has begun.
+                    learner.throw(Interrupted(signal.SIGINT))
+                else:
+                    learner.switch()
+            except BaseException as error:
+                errors.append(error)
+                stop.signum = stop.signum or signal.SIGINT
+        learners = [learner for learner in learners if not learner.dead]
+    if errors:
+        raise errors[0]
+
+
+def _sum_up(whole: Session) -> None:
+    summaries = [Run(path).summary for path in whole.run.behaviors().values()]
+    solved = [summary.get("solved_episode") or 0 for summary in summaries]
+    whole.run.summary |= {
+        "episodes": min((summary.get("episodes", 0) for summary in summaries), default=0),
+        "env_steps": sum(summary.get("env_steps", 0) for summary in summaries),
+        "solved_episode": max(solved) if solved and all(solved) else None,
+        "findings": [finding for summary in summaries for finding in summary.get("findings", ())],
+        "wall_seconds": round(whole.run.summary["wall_seconds"] + time.perf_counter() - whole.started, 3),
+    }

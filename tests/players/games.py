@@ -1,0 +1,294 @@
+"""Small Unity scenes, each of which cannot be won without one feature. A life scores 1 at best.
+
+An area has agents. At each tick those that ``asking`` returns get an action, and then the area advances.
+"""
+
+import numpy as np
+
+
+class Agent:
+    continuous, branches, group, decisions = 0, (), 0, 0
+
+    def __init__(self, academy, name):
+        self.academy, self.name, self.rng = academy, name, academy.rng
+        self.id = next(academy.ids)
+        self.reward = self.total = 0.0
+        self.begin()
+
+    def begin(self):
+        pass
+
+    def forbidden(self):
+        return np.zeros(sum(self.branches), bool)
+
+    def asking(self):
+        return [self]
+
+    def advance(self):
+        pass
+
+    def pay(self, reward):
+        self.reward += reward
+        self.total += reward
+
+    def end(self, interrupted=False):
+        self.academy.end(self, interrupted)
+        self.begin()
+
+
+def one_hot(index, size):
+    return np.eye(size)[index]
+
+
+class Archer(Agent):
+    """It must pick the arrow of its cue and aim it. A mask hides one that is wrong; a branch is idle."""
+
+    continuous, branches = 1, (3, 1)
+
+    def begin(self):
+        self.shots = 0
+        self.draw()
+
+    def draw(self):
+        self.cue, self.target = self.rng.integers(3), self.rng.uniform(-0.8, 0.8)
+        self.hidden = (self.cue + self.rng.integers(1, 3)) % 3
+
+    def sensors(self):
+        return [np.append(one_hot(self.cue, 3), self.target)]
+
+    def forbidden(self):
+        return np.append(one_hot(self.hidden, 3), 0).astype(bool)
+
+    def act(self, aim, choices):
+        self.pay((choices[0] == self.cue) * max(1 - abs(aim[0] - self.target), 0) / 10)
+        self.shots += 1
+        self.draw()
+        if self.shots == 10:
+            self.end()
+
+
+class Pointer(Archer):
+    """It only aims, but has a branch of one choice too."""
+
+    branches = (1,)
+
+    def forbidden(self):
+        return np.zeros(1, bool)
+
+    def act(self, aim, choices):
+        super().act(aim, [self.cue])
+
+
+class Walker(Agent):
+    """It decides at its own pace, is paid only at the right end of a corridor, and dies at either.
+
+    Another agent is spawned in its place some ticks later.
+    """
+
+    branches = (3,)
+
+    def begin(self):
+        self.place, self.age, self.side = 0, 0, self.rng.choice([-1, 1])
+        self.period, self.wait = self.rng.integers(1, 4), self.rng.integers(8)
+
+    def asking(self):
+        self.wait -= 1
+        if self.wait >= 0:
+            return []
+        self.wait = self.period - 1
+        return [self]
+
+    def sensors(self):
+        return [np.array([self.place / 5, self.side])]
+
+    def act(self, _, choices):
+        self.place += choices[0] - 1
+        self.age += 1
+        if abs(self.place) == 5:
+            self.pay(self.place * self.side / 5)
+            self.die()
+        elif self.age == 30:
+            self.die(interrupted=True)
+
+    def die(self, interrupted=False):
+        self.end(interrupted)
+        self.id = next(self.academy.ids)
+
+
+class Hallway(Agent):
+    """It sees a cue at first, and must name it eight steps later. It decides on every other tick."""
+
+    branches = (2,)
+
+    def begin(self):
+        self.cue, self.age = self.rng.choice([-1, 1]), 0
+
+    def asking(self):
+        return [self] if self.academy.tick % 2 == 0 else []
+
+    def sensors(self):
+        return [np.array([self.cue * (self.age == 0), self.age / 8])]
+
+    def act(self, _, choices):
+        self.age += 1
+        if self.age > 8:
+            self.pay(1 if 2 * choices[0] - 1 == self.cue else -1)
+            self.end()
+
+
+class Lookout(Agent):
+    """A camera shows a bright and a dim spot. A vector says which one's corner it must name."""
+
+    branches = (4,)
+
+    def begin(self):
+        self.age = 0
+        self.draw()
+
+    def draw(self):
+        self.corners, self.wanted = self.rng.permutation(4)[:2], self.rng.integers(2)
+
+    def sensors(self):
+        picture = np.zeros((3, 36, 40))
+        for corner, colour in zip(self.corners, ([255, 255, 200], [150, 20, 21]), strict=True):
+            top, left = 4 + 18 * (corner // 2) + self.age % 3, 4 + 20 * (corner % 2) + self.age % 4
+            picture[:, top : top + 8, left : left + 8] = np.reshape(colour, (3, 1, 1)) / 255
+        return [picture, one_hot(self.wanted, 2)]
+
+    def act(self, _, choices):
+        self.pay((choices[0] == self.corners[self.wanted]) / 10)
+        self.age += 1
+        self.draw()
+        if self.age == 10:
+            self.end()
+
+
+class Steerer(Lookout):
+    """It must point up or down at the bright spot, so that any algorithm can play it."""
+
+    continuous, branches = 1, ()
+
+    def act(self, aim, _):
+        self.wanted = 0
+        super().act(aim, [self.corners[0] if (aim[0] > 0) == (self.corners[0] < 2) else -1])
+
+
+class Scout(Walker):
+    """It sees its side only at first, and must walk there and then aim. A mask keeps it from standing."""
+
+    continuous, branches = 1, (3,)
+
+    def begin(self):
+        super().begin()
+        self.target = self.rng.uniform(-0.8, 0.8)
+
+    def sensors(self):
+        return [np.array([self.side * (self.age == 0), self.age / 5, self.target])]
+
+    def forbidden(self):
+        return np.array([False, self.age >= 4, False])
+
+    def act(self, aim, choices):
+        self.age += 1
+        if self.age == 5:
+            self.pay((choices[0] - 1) * self.side * max(1 - abs(aim[0] - self.target) / 2, 0))
+            self.die()
+
+
+class Mark(Agent):
+    branches = (9,)
+
+    def sensors(self):
+        return [np.concatenate([self.game.board == self.sign, self.game.board == -self.sign])]
+
+    def forbidden(self):
+        return self.game.board != 0
+
+    def act(self, _, choices):
+        self.game.board[choices[0]] = self.sign
+
+
+class TicTacToe:
+    """Team 0 always begins."""
+
+    LINES = np.array([[0, 1, 2], [3, 4, 5], [6, 7, 8], [0, 3, 6], [1, 4, 7], [2, 5, 8], [0, 4, 8], [2, 4, 6]])
+
+    def __init__(self, academy):
+        self.board = np.zeros(9, int)
+        self.marks = [Mark(academy, f"Mark?team={team}") for team in (0, 1)]
+        for mark, sign in zip(self.marks, (1, -1), strict=True):
+            mark.game, mark.sign = self, sign
+
+    def asking(self):
+        return [self.marks[np.count_nonzero(self.board) % 2]]
+
+    def advance(self):
+        sums = self.board[self.LINES].sum(axis=1)
+        winner = int(sums.max() == 3) - int(sums.min() == -3)
+        if winner or self.board.all():
+            for mark in self.marks:
+                mark.pay(winner * mark.sign)
+                mark.end()
+            self.board[:] = 0
+
+
+class Kicker(Agent):
+    continuous = 1
+
+    def sensors(self):
+        return [np.array([self.game.keeper.place])]
+
+    def act(self, aim, _):
+        self.aim = float(np.clip(aim[0], -1, 1))
+
+
+class Keeper(Agent):
+    branches = (3,)
+
+    def begin(self):
+        self.place = self.rng.uniform(-1, 1)
+
+    def sensors(self):
+        return [np.array([self.place, self.game.kicker.aim])]
+
+    def act(self, _, choices):
+        self.place += 0.7 * (choices[0] - 1)
+
+
+class Penalty:
+    """Two teams of different behaviours take turns, and are paid as groups."""
+
+    def __init__(self, academy):
+        self.kicker, self.keeper = Kicker(academy, "Kicker?team=0"), Keeper(academy, "Keeper?team=1")
+        for agent in (self.kicker, self.keeper):
+            agent.game, agent.group = self, agent.id + 1
+        self.turn = self.kicker
+
+    def asking(self):
+        return [self.turn]
+
+    def advance(self):
+        if self.turn is self.keeper:
+            result = 1 if abs(self.kicker.aim - self.keeper.place) > 0.6 else -1
+            for agent, sign in ((self.kicker, 1), (self.keeper, -1)):
+                agent.pay(sign * result)
+                agent.end()
+        self.turn = self.keeper if self.turn is self.kicker else self.kicker
+
+
+def alone(kind, team=0):
+    return lambda academy: kind(academy, f"{kind.__name__}?team={team}")
+
+
+GAMES = {
+    "hybrid": [alone(Archer)],
+    "idle_branch": [alone(Pointer)],
+    "apart": [alone(Walker)],
+    "several": [alone(Archer), alone(Walker), alone(Archer), alone(Walker, team=1)],
+    "self_play": [TicTacToe],
+    "duel": [Penalty],
+    "memory": [alone(Hallway)],
+    "camera": [alone(Lookout)],
+    "steering": [alone(Steerer)],
+    "mix": [alone(Scout)],
+}
