@@ -2,7 +2,7 @@
 
 python -m benchmarks.mlagents_learn PATH/TO/mlagents-learn [TABLE ...]
 
-The peer needs an environment of its own: Python 3.10.12, ``mlagents==1.1.0``, ``setuptools<81`` and torch 2.8.
+The peer needs its own environment: Python 3.10.12, ``mlagents==1.1.0``, ``setuptools<81`` and torch 2.8.
 CPU time is that of a trainer's processes, with their start and without the player. Scores come from the
 scene's own ledger. Each measurement is kept in ``outputs/benchmarks``, and made only once.
 """
@@ -29,7 +29,6 @@ from tests.players import inference, make_player
 
 from .common import OUTPUTS, table
 
-SEEDS = (71, 72, 73)
 GOAL, LIVES, MOST_SECONDS = 0.7, 200, 60
 """A scene is learnt when the last lives of each behaviour average the goal."""
 
@@ -84,12 +83,19 @@ def command(trainer, game, seed, folder, steps=None):
     return [*program, "trainer.yaml", "--run-id=run", *flags]
 
 
+def heed_ctrl_c():
+    """A shell's background job would ignore it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 class Training:
     def __init__(self, words, folder):
         self.folder, self._seconds = folder, {}
         variables = os.environ | {"OMP_NUM_THREADS": "1"}
         log = (folder / "output").open("w")
-        self.process = psutil.Popen(words, cwd=folder, env=variables, stdout=log, stderr=subprocess.STDOUT)
+        self.process = psutil.Popen(
+            words, cwd=folder, env=variables, stdout=log, stderr=subprocess.STDOUT, preexec_fn=heed_ctrl_c
+        )
 
     def cpu_seconds(self):
         with contextlib.suppress(psutil.Error):
@@ -98,13 +104,15 @@ class Training:
                     self._seconds[each.pid] = sum(each.cpu_times()[:2])
         return sum(self._seconds.values())
 
-    def lives(self):
+    def lives(self, most_steps=math.inf):
         """Return each behaviour's lives since the last reset, as returns and decisions."""
         lives = defaultdict(list)
         for path in self.folder.glob("ledger-*"):
             for line in path.read_text().rpartition('["reset"]\n')[2].split("\n")[:-1]:
                 name, *life = json.loads(line)
-                lives[name.partition("?")[0]].append(life)
+                most_steps -= life[1]
+                if most_steps >= 0:
+                    lives[name.partition("?")[0]].append(life)
         return lives
 
     def run_until(self, condition, pause=0.2):
@@ -131,23 +139,40 @@ def kept(measure):
     return recall
 
 
+def decisions(lives):
+    return sum(life[1] for each in lives.values() for life in each)
+
+
+def score_of(lives, game):
+    last = [[life[0] for life in lives[name][-LIVES:]] for name in SCENES[game][0]]
+    return min(fmean(each) if len(each) == LIVES else -1 for each in last)
+
+
 @kept
 def to_goal(folder, trainer, game, seed):
     """Return the CPU seconds and decisions to the goal, or until the time was up, and the score then."""
     training = Training(command(trainer, game, seed, folder), folder)
 
-    def score():
-        lives = training.lives()
-        last = [[life[0] for life in lives[name][-LIVES:]] for name in SCENES[game][0]]
-        return min(fmean(each) if len(each) == LIVES else -1 for each in last)
+    def has_ended():
+        return score_of(training.lives(), game) >= GOAL or training.cpu_seconds() > MOST_SECONDS
 
-    seconds = training.run_until(lambda: score() >= GOAL or training.cpu_seconds() > MOST_SECONDS)
-    steps = sum(life[1] for lives in training.lives().values() for life in lives)
-    result = {"seconds": seconds, "steps": steps, "score": score()}
+    seconds, lives = training.run_until(has_ended), training.lives()
+    result = {"seconds": seconds, "steps": decisions(lives), "score": score_of(lives, game)}
     if training.process.poll() is not None:
         raise SystemExit((folder / "output").read_text())
     training.stop()
     return result
+
+
+@kept
+def for_its_steps(folder, game, seed):
+    """Return our CPU seconds and score after the peer's steps, with the same trainer file."""
+    steps = to_goal("peer", game, seed)["steps"]
+    training = Training(command("learn", game, seed, folder), folder)
+    training.run_until((folder / "results/run/configuration.yaml").exists)  # The agents are counted first.
+    seconds = training.run_until(lambda: decisions(training.lives()) >= steps, pause=0.1)
+    training.stop()
+    return {"seconds": seconds, "score": score_of(training.lives(steps), game)}
 
 
 @kept
@@ -175,9 +200,9 @@ def against_random(folder, trainer, seed, most_seconds):
     return {"seconds": seconds, "lost": [float((results < 0).mean()) for results in games]}
 
 
-def races(trainer):
+def recipe():
     def row(game):
-        runs = [[to_goal(each, game, seed) for seed in SEEDS] for each in (trainer, "peer")]
+        runs = [[to_goal(each, game, seed) for seed in arguments.seeds] for each in ("ours", "peer")]
         cells = [
             ", ".join(f"{'>' * (run['score'] < GOAL - 0.02)}{run[key] / unit:.0f}" for run in each)
             for key, unit in (("seconds", 1), ("steps", 1000))
@@ -186,34 +211,61 @@ def races(trainer):
         ours, theirs = (median(run["seconds"] for run in each) for each in runs)
         return game, *cells, f"{ours / theirs:.2f}"
 
-    header = ["Scene", "Our seconds", "Its seconds", "Our 1,000 steps", "Its 1,000 steps", "Share of its time"]
+    header = [
+        "Scene",
+        "Our seconds",
+        "Its seconds",
+        "Our 1,000 steps",
+        "Its 1,000 steps",
+        "Share of its time",
+    ]
+    table(header, map(row, [game for game in SCENES if game != "self_play"]))
+
+
+def trainer_file():
+    def row(game):
+        runs = [
+            [for_its_steps(game, seed) for seed in arguments.seeds],
+            [to_goal("peer", game, seed) for seed in arguments.seeds],
+        ]
+        scores = [", ".join(f"{run['score']:.2f}" for run in each) for each in runs]
+        ours, theirs = (median(run["seconds"] for run in each) for each in runs)
+        return game, *scores, f"{ours / theirs:.2f}"
+
+    header = ["Scene", "Our score", "Its score", "Share of its time"]
     table(header, map(row, [game for game in SCENES if game != "self_play"]))
 
 
 def start():
-    rows = [(each, *(f"{to_first_action(each, seed):.1f}" for seed in SEEDS)) for each in ("ours", "peer")]
-    table(["CPU seconds to the first action", *map(str, SEEDS)], rows)
+    rows = [
+        (each, *(f"{to_first_action(each, seed):.1f}" for seed in arguments.seeds))
+        for each in ("ours", "peer")
+    ]
+    table(["CPU seconds to the first action", *map(str, arguments.seeds)], rows)
 
 
 def self_play():
     def row(seed):
         ours = against_random("ours", seed, math.inf)
         runs = [ours, against_random("peer", seed, round(3 * ours["seconds"]))]
-        return seed, *(f"{run['lost'][0]:.1%}, {run['lost'][1]:.1%} in {run['seconds']:.0f} s" for run in runs)
+        return seed, *(
+            f"{run['lost'][0]:.1%}, {run['lost'][1]:.1%} in {run['seconds']:.0f} s" for run in runs
+        )
 
-    table(["Seed", "We lose", "It loses"], map(row, SEEDS))
+    table(["Seed", "We lose", "It loses"], map(row, arguments.seeds))
 
 
 if __name__ == "__main__":
     tables = {
-        "recipe": lambda: races("ours"),
-        "trainer_file": lambda: races("learn"),
+        "recipe": recipe,
+        "trainer_file": trainer_file,
         "start": start,
         "self_play": self_play,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", help="the path of mlagents-learn")
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[71, 72, 73])
     arguments = parser.parse_args()
     for name in arguments.tables:
         tables[name]()

@@ -12,6 +12,7 @@ from torch import nn
 
 from ..wrappers import Array, compiled
 from .direct import Chain, is_hooked, is_plain, is_plain_gaussian, layers_of
+from .scaled import ScaledLinear
 
 MOST_PRODUCTS = 1_000_000
 """From so many rows times weights on, torch is the quicker."""
@@ -40,6 +41,10 @@ def _layer_norm(inputs: Array, weight: Array, bias: Array, epsilon: float) -> Ar
     return out
 
 
+def _scaled_linear(inputs: Array, weight: Array, bias: Array, center: Array, scale: Array) -> Array:
+    return np.asarray(_linear(inputs, weight, bias) * scale + center)
+
+
 def _silu(inputs: Array) -> Array:
     half = inputs / 2
     return np.asarray(half * np.tanh(half) + half)
@@ -51,6 +56,7 @@ def _elu(inputs: Array, alpha: float) -> Array:
 
 _KERNELS: dict[type, tuple[Callable[..., Array], tuple[str, ...]]] = {
     nn.Linear: (_linear, ("weight", "bias")),
+    ScaledLinear: (_scaled_linear, ("weight", "bias", "center", "scale")),
     nn.LayerNorm: (_layer_norm, ("weight", "bias", "eps")),
     nn.ReLU: (partial(np.maximum, 0), ()),
     nn.SiLU: (_silu, ()),
@@ -113,17 +119,21 @@ class Explorer:
         parts = [actor.mu] if is_plain(actor, td3.Actor) else parts
         self._parts = [ArrayChain(self._device, part) for part in parts]
 
-    def __call__(self, obs: Any) -> Array:
+    def __call__(self, obs: Any, colored: Callable[[], Array] | None = None) -> Array:
         match self._parts:
             case [whole]:
                 return whole(obs)
             case [body, mean_head, log_std_head]:
                 latent = body(obs)
                 log_std = log_std_head(latent).clip(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
-                noise = draw(log_std, self._device) * np.exp(log_std)
+                noise = (colored() if colored else draw(log_std, self._device)) * np.exp(log_std)
                 return np.asarray(np.tanh(mean_head(latent) + noise))
         with torch.inference_mode():
-            return np.asarray(self._actor(torch.as_tensor(obs, device=self._device)).cpu())
+            rows = torch.as_tensor(obs, device=self._device)
+            if colored and hasattr(self._actor, "get_action_dist_params"):
+                mean, log_std, _ = self._actor.get_action_dist_params(rows)
+                return np.asarray(np.tanh(mean.cpu().numpy() + colored() * log_std.exp().cpu().numpy()))
+            return np.asarray(self._actor(rows).cpu())
 
 
 def draw(like: Array, device: torch.device) -> Array:

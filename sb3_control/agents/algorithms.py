@@ -26,6 +26,11 @@ class SAC(SeparateRates, DirectActions, SACUpdates):
 class PPO(SeparateRates, OptionalUpdates, LifeRollouts, sb3.PPO):
     """This is PPO with two learning rates, whose update a callback may skip."""
 
+    def train(self) -> None:
+        super().train()
+        if self.update_due:
+            self.follow_kl()
+
 
 class A2C(SeparateRates, OptionalUpdates, LifeRollouts, sb3.A2C):
     """This is A2C with two learning rates, whose update a callback may skip."""

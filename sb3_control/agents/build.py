@@ -17,9 +17,12 @@ from ..config.scaling import scaled
 from ..config.schema import Config, plain
 from ..config.tree import Tree
 from ..errors import UserError, refuse
+from .batched_values import BatchedValues
+from .branch_sac import BranchSAC
 from .checks import check_actions, device
 from .classes import (
     algorithm_class,
+    algorithm_for,
     extractor_class,
     follows_lives,
     parameters_of,
@@ -31,10 +34,12 @@ from .life_buffer import LifeRolloutBuffer
 from .masked import MaskedPolicy, MaskedVecEnv, takes_masks
 from .memory import MemoryVecEnv, remembering
 from .networks import ACTIVATIONS
-from .noise import BatchNoise
+from .noise import BatchNoise, ColoredNoise
 from .normalize import Normalizer
 from .replay import SceneReplayBuffer
 from .replay_apart import ApartReplayBuffer
+from .rollouts import DirectActions
+from .signals.scene import with_signals
 from .updates import TD3Updates
 
 
@@ -55,13 +60,13 @@ def with_widths(config: Config, saved: Tree | None = None) -> Config:
 
 def with_scale(config: Config, num_agents: int) -> Config:
     """Return ``config`` with the settings that waited for a player to tell its number of agents."""
-    settings = scaled(config.algo, num_agents)
+    settings = scaled(config, num_agents)
     return changed(config, settings) if settings else config
 
 
 def arguments(config: Config, spec: wrappers.AgentSpec) -> Tree:
     """Return arguments of the algorithm's constructor, made afresh: SB3 writes into ``policy_kwargs``."""
-    algorithm, values = algorithm_class(config), plain(config)["algo"]
+    algorithm, values = algorithm_for(config, spec), plain(config)["algo"]
     del values["_target_"]
     if "target_update_interval" not in parameters_of(algorithm):
         values.pop("target_update_interval", None)
@@ -69,8 +74,10 @@ def arguments(config: Config, spec: wrappers.AgentSpec) -> Tree:
         values["train_freq"] = tuple(values["train_freq"])
     policy = policy_with_options(algorithm.policy_aliases[config.algo.policy])
     policy_arguments = _policy_arguments(config, spec)
-    if takes_masks(policy, spec):
-        policy = MaskedPolicy
+    policy = MaskedPolicy if takes_masks(policy, spec) else policy
+    if algorithm is BranchSAC:
+        policy_arguments["net_arch"]["vf"] = policy_arguments["net_arch"]["qf"]
+    if issubclass(policy, MaskedPolicy):
         policy_arguments["branches"] = spec.choices
     return {**values, "policy": policy, "policy_kwargs": policy_arguments}
 
@@ -109,22 +116,34 @@ def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
     refuse(rollout_problems(config, scene.num_agents))
     check_actions(config, scene.agent_spec)
     gamma = 0.99 if config.algo.gamma is None else config.algo.gamma
+    scene = with_signals(scene, config)
     env, values = _vec_env(config, scene, gamma), arguments(config, scene.agent_spec)
     if config.net.memory:
         env = MemoryVecEnv(env, config.net.memory, has_leftovers=config.env.backend == "Unity")
         values["policy_kwargs"] |= remembering(values["policy_kwargs"], config.net.memory)
-    if values["policy"] is MaskedPolicy:
+    if issubclass(values["policy"], MaskedPolicy):
         env = MaskedVecEnv(env, scene)
     if config.algo.off_policy:
         values |= _replay_arguments(config, scene, values.pop("n_steps", 1), gamma)
     else:
-        values |= _rollout_arguments(config, scene.agent_spec, flatdim(env.observation_space))
-    algorithm = with_options(algorithm_class(config))
+        values |= _rollout_arguments(config, scene, flatdim(env.observation_space))
+    algorithm = with_options(algorithm_for(config, scene.agent_spec))
     # The constructor makes the optimizers, and that of a user's subclass takes no argument of ours.
     model = algorithm.__new__(algorithm)
     model.optim = config.optim
     with refusals(config):
         algorithm.__init__(model, env=env, seed=config.seed, device=device(config), **values)
+    if (
+        config.noise.color
+        and not config.algo.use_sde
+        and isinstance(model, BatchedValues | DirectActions | BranchSAC)
+    ):
+        spec = scene.agent_spec
+        model.colored = ColoredNoise(
+            config.noise, env.num_envs, spec.continuous + sum(spec.branches), lambda: model.num_timesteps
+        )
+        if isinstance(model.action_noise, BatchNoise):
+            model.action_noise.colored = model.colored
     if isinstance(model, TD3Updates):
         model.target_update_interval = config.algo.target_update_interval or 1
     return model
@@ -141,11 +160,15 @@ def _vec_env(config: Config, scene: wrappers.Scene, gamma: float) -> VecEnv:
     return Normalizer(env, config.normalize, gamma)
 
 
+def _may_be_apart(config: Config, scene: wrappers.Scene) -> bool:
+    return config.env.id is None or scene.decides_apart
+
+
 def _replay_arguments(config: Config, scene: wrappers.Scene, n_steps: int, gamma: float) -> Tree:
     spec = scene.agent_spec
     settings = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay, "whites": spec.whites()}
     values: Tree = {
-        "replay_buffer_class": ApartReplayBuffer if config.env.id is None else SceneReplayBuffer,
+        "replay_buffer_class": ApartReplayBuffer if _may_be_apart(config, scene) else SceneReplayBuffer,
         "replay_buffer_kwargs": settings,
     }
     if config.noise.kind != "none":
@@ -153,14 +176,21 @@ def _replay_arguments(config: Config, scene: wrappers.Scene, n_steps: int, gamma
     return values
 
 
-def _rollout_arguments(config: Config, spec: wrappers.AgentSpec, size: int) -> Tree:
+def _rollout_arguments(config: Config, scene: wrappers.Scene, size: int) -> Tree:
     """SB3's own buffer serves where all agents step together and see plain vectors."""
-    is_plain = config.env.id is not None and not (config.net.memory or spec.pictures)
+    spec = scene.agent_spec
+    if scene.decides_apart and not follows_lives(config):
+        raise UserError(f"{config.algo.name.upper()} needs a vector env whose autoreset_mode is SameStep.")
+    is_plain = not _may_be_apart(config, scene) and not (
+        config.net.memory or spec.pictures or config.optim.time_horizon
+    )
     if is_plain or not follows_lives(config):
         return {}
     whites = np.sign(spec.whites()) if config.normalize.obs else spec.whites()
     settings = {
         "whites": whites if spec.pictures else np.zeros(size),
         "sequence_length": config.net.sequence_length,
+        "time_horizon": config.optim.time_horizon,
+        "count_padding": config.optim.count_padding,
     }
     return {"rollout_buffer_class": LifeRolloutBuffer, "rollout_buffer_kwargs": settings}

@@ -12,7 +12,16 @@ from ..config import resources
 from ..config.schema import Config, plain
 from ..errors import UserError, refuse, suggest
 from ..wrappers import AgentSpec
-from .classes import algorithm_class, extractor_class, follows_lives, parameters_of, uses_our_updates
+from .branch_sac import BranchSAC
+from .classes import (
+    algorithm_class,
+    algorithm_for,
+    extractor_class,
+    follows_lives,
+    parameters_of,
+    uses_our_updates,
+)
+from .demos import demo_files
 from .networks import is_foreign
 
 UNBOUNDED = 1e18
@@ -35,6 +44,8 @@ def check_algorithm(config: Config) -> None:
         raise UserError("Actor and critic share net.memory, so it needs share_features_extractor.")
     if config.net.extractor:
         extractor_class(config.net.extractor)
+    for source in filter(None, (config.imitation.demos, config.imitation.gail_demos)):
+        demo_files(source)
     device(config)
 
 
@@ -62,17 +73,27 @@ def _check_own_updates(config: Config, algorithm: type[BaseAlgorithm]) -> None:
 
 def check_actions(config: Config, spec: AgentSpec) -> None:
     name, space = config.algo.name.upper(), spec.action_space
-    if spec.choices and not (_is_ppo_or_a2c(config) and not config.algo.use_sde):
+    algo = config.algo
+    if algorithm_for(config, spec) is BranchSAC:
+        asked = {
+            "algo.use_sde": algo.use_sde,
+            "noise.kind": config.noise.kind != "none",
+            "replay.prioritized": config.replay.prioritized is True,
+            "net.norm=batch": config.net.norm == "batch",
+            "net.action_layer": config.net.action_layer != 1,
+        }
+        return refuse(f"With discrete actions, SAC cannot honour {key}." for key in asked if asked[key])
+    if spec.choices and not (_is_ppo_or_a2c(config) and not algo.use_sde):
         raise UserError(
-            f"{name}{' with gSDE' if config.algo.use_sde else ''} cannot take hybrid actions: "
-            f"{spec.continuous} continuous ones and the branches {spec.choices}. algo=ppo and algo=a2c can."
+            f"{name}{' with gSDE' if algo.use_sde else ''} cannot take hybrid actions: "
+            f"{spec.continuous} continuous ones and the branches {spec.choices}. algo=ppo and algo=sac can."
         )
-    if not config.algo.off_policy:
+    if not algo.off_policy:
         return
     if not isinstance(space, Box):
         raise UserError(
             f"{name} needs continuous actions, but {config.env.name} has {spec.acted}. "
-            "PPO, A2C and TRPO take those: algo=ppo, algo=a2c or algo=trpo."
+            "Use algo=ppo, algo=a2c, algo=trpo or algo=sac."
         )
     if max(np.abs(space.low).max(), np.abs(space.high).max()) >= UNBOUNDED:
         raise UserError(

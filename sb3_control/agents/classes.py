@@ -13,10 +13,13 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from ..config.code import bound, class_named
-from ..config.schema import Code, Config
+from ..config.fields import Code
+from ..config.schema import Config
 from ..config.tree import Tree
 from ..errors import UserError
+from ..wrappers import AgentSpec
 from . import algorithms, policies
+from .branch_sac import BranchSAC
 from .life_rollouts import LifeRollouts
 from .networks import NetOptions
 from .optim import SeparateRates
@@ -35,6 +38,12 @@ def algorithm_class(config: Config) -> type[BaseAlgorithm]:
     if algo.policy not in algorithm.policy_aliases:
         raise UserError(f"{algorithm.__name__} has no {algo.policy}.")
     return algorithm
+
+
+def algorithm_for(config: Config, spec: AgentSpec) -> type[BaseAlgorithm]:
+    """Return the class that trains these actions. SB3's own SAC has no discrete ones."""
+    algorithm = algorithm_class(config)
+    return BranchSAC if spec.branches and algorithm in (sb3.SAC, algorithms.SAC) else algorithm
 
 
 def uses_our_updates(algorithm: type[BaseAlgorithm]) -> bool:

@@ -15,8 +15,9 @@ from ..config.schema import Config
 from ..config.tree import Tree
 from ..errors import UserError
 from .affine import AffineMap, ClippedAffine
+from .branch_sac import BranchSAC
 from .build import arguments, refusals, with_widths
-from .classes import algorithm_class
+from .classes import algorithm_for
 from .masked import MaskedPolicy, with_masks
 from .memory import remembering, with_memory
 from .normalize import EPSILON
@@ -115,16 +116,18 @@ def load_model(
     values["policy_kwargs"] |= _first_layer(values["policy_kwargs"], preprocess)
     encoder = "features_extractor.encoder." if config.net.memory else "features_extractor."
     weights = {name.replace(encoder, f"{encoder}inner.", 1): weight for name, weight in weights.items()}
+    if algorithm_for(config, spec) is BranchSAC:
+        weights = {name.replace("value_target.0.", "value_target.0.inner."): w for name, w in weights.items()}
     if config.net.memory:
         values["policy_kwargs"] |= remembering(values["policy_kwargs"], config.net.memory)
-    spaces = _Spaces(spec, config.net.memory, masks=values["policy"] is MaskedPolicy)
+    spaces = _Spaces(spec, config.net.memory, masks=issubclass(values["policy"], MaskedPolicy))
     if config.algo.off_policy:
         values["buffer_size"] = min(values["buffer_size"], 100_000)
         values.pop("n_steps", None)  # SB3 would warn of it at every load
     else:
         values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
     with refusals(config), generators_kept():
-        model: BaseAlgorithm = algorithm_class(config)(env=spaces, device="cpu", **values)
+        model: BaseAlgorithm = algorithm_for(config, spec)(env=spaces, device="cpu", **values)
     load_weights(model, weights)
     model.policy.eval()
     setattr(model, wrappers.AgentSpec.KEY, spec.get_state())

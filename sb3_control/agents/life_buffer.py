@@ -1,5 +1,6 @@
 """This rollout buffer keeps each life's decisions in order, however the agents take turns."""
 
+import math
 from collections.abc import Generator
 from typing import Any
 
@@ -20,16 +21,26 @@ VALUES_AT_ONCE = 2**21
 
 @compiled
 def _advantages(
-    rewards: Floats, values: Floats, successors: Array, usable: Flags, gamma: float, gae_lambda: float
+    rewards: Floats,
+    values: Floats,
+    successors: Array,
+    usable: Flags,
+    gamma: float,
+    gae_lambda: float,
+    horizon: int,
 ) -> Floats:
     """A decision without an outcome adds its value to the one before it, and nothing else."""
-    advantages = np.zeros_like(values)
+    advantages, ages = np.zeros_like(values), np.ones(len(values), np.int64)
+    for index in range(len(values)):
+        if successors[index] != NONE:
+            ages[successors[index]] = ages[index] + 1
     for index in range(len(values) - 1, -1, -1):
         if usable[index]:
             advantages[index] = rewards[index] - values[index]
             after = successors[index]
             if after != NONE:
-                advantages[index] += gamma * (values[after] + gae_lambda * advantages[after])
+                later = advantages[after] if ages[index] % horizon else 0
+                advantages[index] += gamma * (values[after] + gae_lambda * later)
     return advantages
 
 
@@ -41,15 +52,27 @@ class LifeRolloutBuffer(RolloutBuffer):
 
     :param whites: as ``AgentSpec.whites`` gives them
     :param sequence_length: a memory is trained on at most so many decisions in a row
+    :param time_horizon: after each so many decisions of a life, the critic stands for the rest
+    :param count_padding: as in ML-Agents, a life's last sequence counts in full toward a rollout and a batch
     """
 
     def __init__(
-        self, *args: Any, gamma: float, gae_lambda: float, whites: Floats, sequence_length: int, **kwargs: Any
+        self,
+        *args: Any,
+        gamma: float,
+        gae_lambda: float,
+        whites: Floats,
+        sequence_length: int,
+        time_horizon: int | None = None,
+        count_padding: bool = False,
+        **kwargs: Any,
     ) -> None:
         BaseBuffer.__init__(self, *args, **kwargs)  # SB3's own arrays would hold pictures as floats.
         self.gamma = gamma
         self.gae_lambda = gae_lambda
         self.sequence_length = sequence_length
+        self.time_horizon = time_horizon or 2**62
+        self._padded_length = sequence_length if count_padding else 1
         count = 2 * (self.buffer_size + 4) * self.n_envs
         whites = np.pad(whites, (0, self.obs_shape[0] - len(whites)))
         self._obs = Rows(count, whites, f"algo.n_steps={self.buffer_size}")
@@ -70,7 +93,8 @@ class LifeRolloutBuffer(RolloutBuffer):
         agents = np.flatnonzero(self._pending != NONE)
         kept = self._pending[agents]
         obs, actions, log_probs = self._obs.take(kept), self._actions[kept], self._log_probs[kept]
-        self.pos = self.transitions = 0
+        self.pos = self.transitions = self._padding = 0
+        self._ages = np.zeros(self.n_envs, np.int64)
         self.full = False
         self.decide(agents, obs, actions)
         self._log_probs[: len(kept)] = log_probs
@@ -79,7 +103,7 @@ class LifeRolloutBuffer(RolloutBuffer):
     @property
     def is_due(self) -> bool:
         is_crowded = self.pos > len(self._usable) - 3 * self.n_envs
-        return is_crowded or self.transitions >= self.buffer_size * self.n_envs
+        return is_crowded or self.transitions + self._padding >= self.buffer_size * self.n_envs
 
     def decide(self, agents: Array, obs: Floats, actions: Array) -> None:
         self._pending[agents] = entries = self.observe(agents, obs)
@@ -107,10 +131,13 @@ class LifeRolloutBuffer(RolloutBuffer):
         self._usable[entries] = ~void[agents]
         self._latest[agents] = entries
         self._pending[agents] = NONE
+        self._ages[agents] += 1
         self.transitions += len(agents)
 
     def end_lives(self, agents: Flags) -> None:
         self._pending[agents] = self._latest[agents] = NONE
+        self._padding += int((-self._ages[agents] % self._padded_length).sum())
+        self._ages[agents] = 0
 
     def finish(self, policy: ActorCriticPolicy, obs: Floats) -> None:
         """Work out values and advantages. The lives under way go on from ``obs``."""
@@ -118,7 +145,13 @@ class LifeRolloutBuffer(RolloutBuffer):
         self.observe(agents, obs[agents])
         values, usable = self._evaluate(policy), self._usable[: self.pos]
         advantages = _advantages(
-            self._rewards, values, self._successors, usable, float(self.gamma), float(self.gae_lambda)
+            self._rewards,
+            values,
+            self._successors,
+            usable,
+            float(self.gamma),
+            float(self.gae_lambda),
+            self.time_horizon,
         )
         entries = np.flatnonzero(usable)
         self._entries = entries = entries[np.argsort(self._agents[entries], kind="stable")]
@@ -143,9 +176,14 @@ class LifeRolloutBuffer(RolloutBuffer):
         self._log_probs[self._carried : self.pos] = log_probs[self._carried :]
         return values
 
+    @property
+    def observations(self) -> Floats:  # type: ignore[override]
+        return self._obs.take(self._entries)
+
     def get(self, batch_size: int | None = None) -> Generator[RolloutBufferSamples, None, None]:
         """Yield batches of about this size. With a memory, they hold whole sequences."""
-        count, size = len(self._entries), batch_size or len(self._entries)
+        count = len(self._entries)
+        size = math.ceil(batch_size * count / (count + self._padding)) if batch_size else count
         if self._memory:
             continues = self._continues()
             sequence = np.cumsum(~continues) - 1

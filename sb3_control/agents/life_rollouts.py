@@ -10,10 +10,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
 from ..wrappers import Array, Flags, Floats, Info, SceneVecEnv, Step
-from .acting import ArrayChain, draw
-from .batched_values import BatchedValues, is_plain_gaussian
+from .batched_values import BatchedValues
 from .life_buffer import LifeRolloutBuffer
 from .memory import MemoryVecEnv
+from .sampler import Sampler, can_sample
 
 
 class LifeRollouts(BatchedValues):
@@ -43,8 +43,7 @@ class LifeRollouts(BatchedValues):
                 rollout_buffer.decide(asking, obs[asking], actions[asking])
             if self.shows_values:
                 obs_tensor = torch.as_tensor(obs, device=self.device)
-                with torch.no_grad():
-                    values, log_probs, _ = self.policy.evaluate_actions(obs_tensor, obs_tensor.new(actions))
+                values, log_probs = self._evaluate(obs_tensor, actions)
             clipped_actions = self._within_bounds(actions)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
@@ -90,24 +89,21 @@ class _Actor:
     def __init__(self, model: LifeRollouts, env: VecEnv) -> None:
         self._policy = policy = model.policy
         self._device = model.device
-        self._means: ArrayChain | None = None
-        if is_plain_gaussian(policy):
-            self._means = ArrayChain(self._device, policy.mlp_extractor.policy_net, policy.action_net)
+        self._sampler = Sampler(policy, model.colored) if can_sample(policy) else None
         self._memories: Any = unwrap_vec_wrapper(env, MemoryVecEnv)
         if self._memories:  # A resumed run has them in its last observations only.
             self._memories.network = policy.features_extractor
             self._memories.memory[:] = np.asarray(model._last_obs)[:, self._memories.network.columns]
 
     def act(self, obs: Floats, agents: Array) -> Array:
-        policy = self._policy
-        if self._means:
-            mean = self._means(obs[agents])
-            with np.errstate(over="ignore"):  # A run that diverges says so itself.
-                return np.asarray(mean + draw(mean, self._device) * np.exp(policy.log_std.numpy(force=True)))
         # gSDE tells the agents apart by their rows.
-        rows, wanted = (obs, agents) if policy.use_sde else (obs[agents], slice(None))
-        with torch.inference_mode():
-            actions = policy.get_distribution(torch.as_tensor(rows, device=self._device)).sample()
+        rows, wanted = (obs, agents) if self._policy.use_sde else (obs[agents], slice(None))
+        if self._sampler:
+            actions = self._sampler(rows, agents)
+        else:
+            with torch.inference_mode():
+                distribution = self._policy.get_distribution(torch.as_tensor(rows, device=self._device))
+                actions = distribution.sample().cpu().numpy()[wanted]
         if self._memories:
             self._memories.memory[agents] = self._memories.network.next_memory.cpu().numpy()[wanted]
-        return actions.cpu().numpy()[wanted]
+        return actions

@@ -82,12 +82,16 @@ def _critic_network(mlp: nn.Sequential, net: Net, action_size: int, learnt_input
 
 
 def _initialise(body: nn.Module, output: nn.Module, net: Net) -> None:
-    if net.init == "fan_in":
-        linears = [module for module in (*body.modules(), *output.modules()) if isinstance(module, nn.Linear)]
-        for linear in linears:
-            bound = net.last_layer_bound if linear is linears[-1] else linear.in_features**-0.5
+    linears = [module for module in (*body.modules(), *output.modules()) if isinstance(module, nn.Linear)]
+    for linear in linears:
+        is_last, scale = linear is linears[-1], linear.in_features**-0.5
+        if net.init == "fan_in":
+            bound = net.last_layer_bound if is_last else scale
             nn.init.uniform_(linear.weight, -bound, bound)
             nn.init.uniform_(linear.bias, -bound, bound)
+        elif net.init == "kaiming":
+            nn.init.normal_(linear.weight, std=0.1 * scale if is_last else scale)
+            nn.init.zeros_(linear.bias)
 
 
 def is_foreign(module: nn.Module | type) -> bool:
@@ -109,7 +113,7 @@ class NetOptions(_Policy):  # type: ignore[misc]
     :param options: the config's ``net``, as a dict so that a saved model holds plain data
     """
 
-    options: Tree = Net().model_dump()
+    options: Tree = Net(scale_actions=False).model_dump()
 
     def __init__(self, *args: object, options: Tree | None = None, **kwargs: object) -> None:
         self.options = options or self.options

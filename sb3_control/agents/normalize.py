@@ -24,7 +24,7 @@ def _absorb(batch: Array, mean: Array, var: Array, count: float) -> None:
 
 
 @compiled
-def _standardise(batch: Array, mean: Array, var: Array, clip: float) -> Array:
+def standardise(batch: Array, mean: Array, var: Array, clip: float) -> Array:
     scale, out = 1 / np.sqrt(var + EPSILON), np.empty(batch.shape, np.float32)
     for row in range(len(batch)):
         for column in range(len(mean)):
@@ -112,7 +112,7 @@ class Normalizer(VecNormalize):
         if not self.norm_obs:
             return obs.copy()
         batch = obs.reshape(-1, obs.shape[-1])
-        standard: Array = _standardise(batch, self.obs_rms.mean, self.obs_rms.var, self.clip_obs)
+        standard: Array = standardise(batch, self.obs_rms.mean, self.obs_rms.var, self.clip_obs)
         return standard.reshape(obs.shape)
 
     def normalize_reward(self, reward: Array) -> Array:

@@ -16,7 +16,7 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
 from ..wrappers import AgentSpec, Array
-from .masked import masked_logits
+from .masked import MaskedPolicy, masked_logits
 from .memory import memory_of
 
 if TYPE_CHECKING:
@@ -54,12 +54,12 @@ class Predict(nn.Module):
     def decide(self, obs: Tensor, allowed: Tensor | None, memory: Tensor | None, spec: AgentSpec) -> Decision:
         """Do the same without the operators that building a distribution leaves."""
         policy: Any = self.policy
-        if hasattr(policy, "action_net"):
+        if hasattr(policy, "mlp_extractor"):
             head, memory = self._head(self.inputs(obs), memory)
         elif hasattr(getattr(policy, "actor", None), "get_action_dist_params"):
             head = policy.actor.get_action_dist_params(self.inputs(obs))[0]
         elif spec.branches:
-            head = policy.q_net(self.inputs(obs))
+            head = _merits(policy, self.inputs(obs))
         else:
             return Decision(self.forward(obs))
         if not spec.branches:
@@ -82,6 +82,15 @@ class Predict(nn.Module):
             high = torch.tensor(space.high.ravel(), dtype=torch.float32)
             actions = low + 0.5 * (actions + 1) * (high - low)
         return self.outputs(actions if actions.ndim == 2 else actions.flatten(1)) if self.outputs else actions
+
+
+def _merits(policy: Any, obs: Tensor) -> Any:
+    """Return what DQN, QR-DQN and ARS choose by."""
+    if hasattr(policy, "quantile_net"):
+        return policy.quantile_net(obs).mean(dim=1)
+    if hasattr(policy, "q_net"):
+        return policy.q_net(obs)
+    return policy.action_net(policy.extract_features(obs, policy.features_extractor))
 
 
 def likeliest(logits: Tensor, allowed: Tensor | None, branches: list[int]) -> Tensor:
@@ -116,7 +125,7 @@ class Actor(nn.Module):
 
     def forward(self, obs: Tensor, *further: Tensor) -> tuple[Tensor, ...]:
         """Return the actions, and then any next memory."""
-        if not further:
+        if not (further or isinstance(getattr(self.network, "policy", None), MaskedPolicy)):
             return (self._for_task(self.network(obs)),)
         named = dict(zip(self.further_inputs, further, strict=True))
         *parts, memory = self.decide(obs, named.get(AgentSpec.MASKS), named.get(MEMORY))

@@ -1,5 +1,6 @@
 """Actor and critic get separate rates and weight decay, on a schedule in env steps."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +13,13 @@ from torch.optim import Optimizer
 from ..config.schema import Optim
 from ..config.tree import Tree
 
+MOST_KL_STEP, LEAST_KL_FACTOR = 1.3, 0.01
+
 
 def actor_and_critic_weights(policy: ActorCriticPolicy) -> tuple[list[Tensor], list[Tensor]]:
     """What the two share goes to the actor."""
     owners: list[nn.Module] = [policy.mlp_extractor.value_net, policy.value_net]
+    owners += [policy.q_networks] if hasattr(policy, "q_networks") else []  # type: ignore[list-item]
     if not policy.share_features_extractor:
         owners.append(policy.vf_features_extractor)
     critic: list[Tensor] = [weight for owner in owners for weight in owner.parameters()]
@@ -28,13 +32,15 @@ class SeparateRates(BaseAlgorithm):
 
     optim = Optim()
     ent_coef_optimizer: Any
+    kl_factor = 1.0
+    """The actor's rate has this further factor, which follows ``optim.target_kl``."""
 
     @cached_property
     def _first_rate(self) -> float:
         return self.lr_schedule(1) or 1.0  # A warm-up starts from 0, of which no rate is a multiple.
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_first_rate"]
+        return [*super()._excluded_save_params(), "_first_rate", "colored"]
 
     def _setup_model(self) -> None:
         super()._setup_model()  # type: ignore[safe-super]
@@ -72,6 +78,14 @@ class SeparateRates(BaseAlgorithm):
             optimizer.register_step_pre_hook(clip)
         return optimizer
 
+    def follow_kl(self) -> None:
+        """Call this after an update. Unlike a schedule, it needs no budget."""
+        target, kl = self.optim.target_kl, self.logger.name_to_value.get("train/approx_kl")
+        if target and kl is not None:
+            wanted = math.sqrt(target / kl) if kl > 0 else MOST_KL_STEP
+            step = min(max(wanted, 1 / MOST_KL_STEP), MOST_KL_STEP)
+            self.kl_factor = min(max(self.kl_factor * step, LEAST_KL_FACTOR), 1.0)
+
     def _update_learning_rate(self, optimizers: list[Optimizer] | Optimizer) -> None:
         first = self._first_rate
         # SB3's own schedule is constant, unless a subclass or a callback has set another.
@@ -80,5 +94,7 @@ class SeparateRates(BaseAlgorithm):
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             for group in optimizer.param_groups:
                 group["lr"] = group.setdefault("base_lr", group["lr"]) * factor
-        self.logger.record("train/learning_rate", first * factor)
+        if self.optim.target_kl and isinstance(optimizers, Optimizer):
+            optimizers.param_groups[0]["lr"] *= self.kl_factor
+        self.logger.record("train/learning_rate", first * factor * self.kl_factor)
         self.logger.record("train/critic_learning_rate", (self.optim.critic_learning_rate or first) * factor)

@@ -66,6 +66,7 @@ class SceneReplayBuffer(ReplayBuffer):
         """With pictures, these take the place of SB3's two arrays of observations."""
         if whites is not None and has_pictures:
             count, option = self.buffer_size * self.n_envs, f"algo.buffer_size={buffer_size}"
+            whites = np.pad(whites, (0, observation_space.shape[0] - len(whites)))  # Masks may follow.
             self.packed = {name: Rows(count, whites, option) for name in _OBSERVED}
         self.n_steps = n_steps
         self.gamma = gamma

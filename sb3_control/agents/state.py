@@ -5,6 +5,7 @@ import copy
 import logging
 import math
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from ..errors import Diverged, UserError
 from ..wrappers import Array, SceneVecEnv, State
 from .noise import BatchNoise
 from .normalize import Normalizer
+from .optim import SeparateRates
 from .process import get_generators, set_generators
 from .replay import SceneReplayBuffer
 
@@ -30,7 +32,7 @@ def scene_env(model: BaseAlgorithm) -> SceneVecEnv:
 
 def remote_of(model: BaseAlgorithm) -> wrappers.Remote | None:
     *_, innermost = wrappers.layers(scene_env(model).scene)
-    return innermost if isinstance(innermost, wrappers.Remote) else None
+    return innermost if isinstance(innermost, wrappers.Remote) and innermost.backend == "Unity" else None
 
 
 def replay_of(model: BaseAlgorithm) -> SceneReplayBuffer | None:
@@ -143,6 +145,7 @@ def start_from(model: BaseAlgorithm, policy: State) -> None:
 def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
     """Return everything but the replay buffer. It is exact only at the start of a rollout."""
     env, normalizer, noise, gsde = scene_env(model), _normalizer(model), _noise(model), _gsde(model)
+    colored = getattr(model, "colored", None)
     return {
         "parameters": model.get_parameters(),
         "tensors": {name: getattr(model, name).detach() for name in model._get_torch_save_params()[1]},
@@ -150,6 +153,8 @@ def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
         "own": model.get_state() if hasattr(model, "get_state") else None,
         "normalizer": normalizer and {**normalizer.get_state(), "running_returns": normalizer.returns},
         "noise": noise and noise.state,
+        "colored": colored and [colored.state, colored.paid_steps],
+        "kl_factor": getattr(model, "kl_factor", 1.0),
         "gsde": gsde and [gsde.exploration_mat.detach(), gsde.exploration_matrices.detach()],
         "scene": env.scene.get_state() if with_scene else None,
         "wrappers": wrappers.get_wrapper_state(env.scene),
@@ -184,7 +189,11 @@ def _set_progress(model: BaseAlgorithm, state: State) -> None:
 
 def restore(model: BaseAlgorithm, state: State, replay: Mapping[str, Array] | None) -> bool:
     """Undo ``snapshot``, before a rollout. Return whether the lives under way go on."""
+    rates = [group.get("base_lr") for group in _parameter_groups(model)]
     model.set_parameters(copy.deepcopy(state["parameters"]), device=model.device)
+    for group, rate in zip(_parameter_groups(model), rates, strict=True):
+        if rate and "base_lr" in group:  # A trainer file may give a resumed run another rate.
+            group["base_lr"] = rate
     for name, value in state["tensors"].items():
         getattr(model, name).data.copy_(value)
     _set_progress(model, state["attributes"])
@@ -195,6 +204,10 @@ def restore(model: BaseAlgorithm, state: State, replay: Mapping[str, Array] | No
         normalizer.returns = state["normalizer"]["running_returns"]
     if noise := _noise(model):
         noise.state, noise.env_steps = state["noise"], model.num_timesteps
+    if colored := getattr(model, "colored", None):
+        colored.state[:], colored.paid_steps = state["colored"]
+    if isinstance(model, SeparateRates):
+        model.kl_factor = state["kl_factor"]
     if buffer := replay_of(model):
         buffer.env_steps = model.num_timesteps
         if replay is not None:
@@ -204,6 +217,11 @@ def restore(model: BaseAlgorithm, state: State, replay: Mapping[str, Array] | No
         _begin_anew(model)
     restore_randomness(model, state)
     return lives_go_on
+
+
+def _parameter_groups(model: BaseAlgorithm) -> list[State]:
+    parts = [attrgetter(name)(model) for name in model._get_torch_save_params()[0]]
+    return [group for part in parts for group in getattr(part, "param_groups", ())]
 
 
 def restore_randomness(model: BaseAlgorithm, state: State) -> None:

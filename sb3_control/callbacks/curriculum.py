@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from .. import wrappers
-from ..config.schema import Stage
+from ..config.env import Stage
 from ..scoring import Scoreboard, reaches
 
 log = logging.getLogger("sb3_control")

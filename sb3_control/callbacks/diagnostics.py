@@ -14,7 +14,7 @@ from ..diagnosis.detector import FIRST_STEPS, FaultDetector
 from ..diagnosis.gradients import Gradients
 from ..diagnosis.history import History
 from ..diagnosis.probe import probe
-from ..diagnosis.reading import Reading, RunFigures
+from ..diagnosis.reading import Reading, RunFigures, goal_of
 from ..diagnosis.trace import Trace
 from ..runs.writer import RunWriter
 from ..scoring import Episode, Scoreboard
@@ -71,6 +71,8 @@ class Diagnostics:
         self._due = steps + min(GAP, steps // 4)
         reading = self.history.read(board.episodes, len(board.recent), board.recent_mean or 0, board.easier)
         reading |= {"updates": model._n_updates, **losses, **self.gradients.norms}
+        if (goal := goal_of(self.config.env)) is not None:
+            reading["score/goal"] = goal
         if board.elo is not None:
             reading["selfplay/elo"] = board.elo
         self.gradients.watch({})

@@ -50,7 +50,10 @@ class Evaluator:
         env = self.config.env.model_copy(update={"players": 1, "port": None, "headless": True})
         options = Enjoy(episodes=self.config.eval.episodes, seed=self.config.eval.seed, render=False)
         others = {name: other for name, other in self.company.items() if env.behavior not in (None, name)}
-        return [row.score for row in watch(env, saved_policy(self.config, policy), options, company=others)]
+        return [
+            row.score
+            for row in watch(env, saved_policy(self.config, policy), options, company=others).episodes
+        ]
 
     def report(self, episode: int) -> Reading:
         if not (figures := self.rows.write(episode)):

@@ -8,6 +8,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from .. import agents
+from ..agents.cloning import Cloning
+from ..agents.signals.scene import signals_in
 from ..agents.state import check_losses, count_transitions, replay_of, restore_randomness, scene_env
 from ..config.schema import Config
 from ..errors import UserError
@@ -17,11 +19,14 @@ from ..scoring import Episode
 from ..signals import StopRequest
 from ..tracking import Tracker
 from .checkpoints import CheckpointTimer
+from .company import Company
 from .diagnostics import Diagnostics
 from .evaluator import Evaluator
+from .lessons import Lessons
 from .scores import Scorekeeper
 from .self_play import SelfPlay
 from .solve import log_episode
+from .step_cost import StepCost
 from .update_schedule import UpdateSchedule
 from .user import UserCallbacks
 
@@ -39,6 +44,7 @@ class RunCallback(BaseCallback):
 
     watch: Callable[[Episode], bool] | None = None
     resume_from: Snapshot | None = None
+    lessons: Lessons | None = None
 
     def __init__(
         self,
@@ -61,11 +67,22 @@ class RunCallback(BaseCallback):
         self.scores = Scorekeeper(model, config, run, started, self_play)
         self.evaluator = Evaluator(config, run, self.scores)
         self.diagnostics = Diagnostics(model, config, run, self.scores.board)
-        self.updates = UpdateSchedule(model, config, self.scores.board)
+        self.cost = StepCost(self.env, config, run)
+        self.updates = UpdateSchedule(model, config, self.scores.board, self.cost)
+        self.cloning = Cloning(model, config) if config.imitation.demos and config.imitation.cloning else None
+        self.signals = signals_in(self.env.scene)
         self.timer = CheckpointTimer(config.checkpoint)
         self._overrun = 0
         self._final_steps: int | None = None
         """The run's last checkpoint has so many env steps. Once this is set, nothing counts any more."""
+
+    def join(self, company: Company, behavior: str) -> None:
+        self.behavior = behavior
+        self.evaluator.company = company.policies
+        self.lessons = self.scores.lessons = company.lessons
+        if self.lessons:
+            self.lessons.set_state(self.resume_from.state["lessons"] if self.resume_from else {})
+            self.lessons.send(self.env.scene)
 
     @property
     def _is_ending(self) -> bool:
@@ -94,19 +111,28 @@ class RunCallback(BaseCallback):
             self._save()
         if is_ending:
             self._close()
-        else:
-            self.users.on_rollout_start()
+            return
+        if self.cloning:
+            self.cloning.update()
+        self.users.on_rollout_start()
 
     def _on_step(self) -> bool:
         if self._final_steps is not None:
             return False
         step = self.env.last_step
         count_transitions(self.model, step)
+        if colored := getattr(self.model, "colored", None):
+            colored.count(step.own_reward)
+        self.cost.record()
         self.diagnostics.record(self.locals, step)
         if self.self_play:
             self.self_play.record(step)
         if self.scores.record(step):
             self._on_episode_end()
+        if self.lessons:
+            self.lessons.record(self.behavior, self.env.scene, step, self.model.num_timesteps)
+            self.scores.follow_lessons()
+        self.trackers.step(step)
         if self._is_ending:
             self._overrun += 1
         if self._overrun > MAX_OVERRUN:  # A resume will repeat this rollout from the last checkpoint.
@@ -182,6 +208,9 @@ class RunCallback(BaseCallback):
                 "pacer": self.updates.get_state(),
                 "callbacks": self.users.get_state(),
                 "self_play": self.self_play and self.self_play.get_state(),
+                "lessons": self.lessons.numbers if self.lessons else {},
+                "cloning": self.cloning and self.cloning.get_state(),
+                "signals": self.signals and self.signals.get_learnt(),
                 "wandb_id": self.run.meta.get("wandb_id"),
             }
             buffer = replay_of(self.model)
@@ -192,6 +221,8 @@ class RunCallback(BaseCallback):
 
     def _restore(self, saved: Snapshot) -> None:
         try:
+            if self.signals and saved.state["signals"]:
+                self.signals.set_learnt(saved.state["signals"])
             lives_go_on = agents.restore(self.model, saved.state["model"], saved.replay)
         except (LookupError, ValueError, TypeError, RuntimeError) as error:
             raise UserError(
@@ -208,8 +239,10 @@ class RunCallback(BaseCallback):
             {"last": env_steps, "best": scores["best"] and scores["best"]["env_steps"]}
         )
         self.run.save_policy("last", agents.policy_state(self.model))
-        if self.self_play:
+        if self.self_play and saved.state["self_play"]:
             self.self_play.set_state(saved.state["self_play"])
+        if self.cloning and saved.state["cloning"]:
+            self.cloning.set_state(saved.state["cloning"])
         self.scores.set_state(scores, lives_go_on)
         if scores["evaluator"]:
             self.evaluator.rows.set_state(scores["evaluator"])

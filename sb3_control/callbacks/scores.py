@@ -8,19 +8,25 @@ import time
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from .. import agents, scenes
+from ..agents.signals.scene import signals_in
 from ..agents.state import remote_of, scene_env
 from ..config.schema import Config
 from ..runs.writer import RunWriter
 from ..scoring import LONG_LIFE, Episode, Scoreboard, no_end_yet
+from ..scoring.infos import SUCCESS_RATE, InfoLedger
 from ..wrappers import State, Step
 from .curriculum import Curriculum
-from .infos import SUCCESS_RATE, InfoLedger
+from .lessons import Lessons
 from .self_play import SelfPlay
 
 log = logging.getLogger("sb3_control")
 
+LIFE_STEPS = "score/life_steps"
+
 
 class Scorekeeper:
+    lessons: Lessons | None = None
+
     def __init__(
         self, model: BaseAlgorithm, config: Config, run: RunWriter, started: float, self_play: SelfPlay | None
     ) -> None:
@@ -40,6 +46,7 @@ class Scorekeeper:
         self.stop_requested = False
         """The user's code wants the run to end."""
         self._started = started
+        self._lesson_numbers: dict[str, int] | None = None
         self._best_saved = True
         self._may_never_end = scenes.life_steps(config.env) is None
 
@@ -64,6 +71,8 @@ class Scorekeeper:
     def record(self, step: Step) -> bool:
         """Score a step. Return whether it completed an episode."""
         figures = self.infos.record(step.infos, step.done) if step.infos else {}
+        for agent, length in self.env.ended_lengths.items():
+            figures.setdefault(agent, {})[LIFE_STEPS] = length
         is_complete = self.board.follow(step, self.model.num_timesteps, self.seconds, figures)
         if self._may_never_end:
             self._warn_of_long_lives()
@@ -97,6 +106,20 @@ class Scorekeeper:
         if self.curriculum.review() and self.best:
             self.best["settled"] = False  # The next stage's first episode replaces it.
 
+    def follow_lessons(self) -> None:
+        """As in a curriculum, only the last lessons choose the best policy for good, and can be solved."""
+        assert self.lessons
+        if self.lessons.numbers == self._lesson_numbers:
+            return
+        is_change = self._lesson_numbers is not None
+        self._lesson_numbers = dict(self.lessons.numbers)
+        if is_change or not self.lessons.are_over:
+            self.board.easier = len(self.board.episodes) if self.lessons.are_over else math.inf
+        if is_change:
+            self.board.change_task()
+        if is_change and self.best:
+            self.best["settled"] = False
+
     def report(self, row: Episode) -> dict[str, float]:
         """Write an episode into the run's files. Return the numbers that the task gave with it."""
         self.reported += 1
@@ -104,10 +127,14 @@ class Scorekeeper:
         numbers = self.board.take_info(row.episode) | self.curriculum.figures(row.episode)
         if self.self_play:
             numbers |= self.self_play.figures()
+        if self.lessons:
+            numbers |= self.lessons.figures()
+        if signals := signals_in(self.env.scene):
+            numbers |= signals.take_figures()
         if remote := remote_of(self.model):
             numbers |= {f"player/{name}": value for name, value in remote.statistics.take().items()}
-        if numbers:
-            self.run.append_info(row.episode, numbers)
+        if own := {name: value for name, value in numbers.items() if name != LIFE_STEPS}:
+            self.run.append_info(row.episode, own)
         self.board.success_rate = numbers.get(SUCCESS_RATE)
         return numbers
 
@@ -140,6 +167,7 @@ class Scorekeeper:
             "board": self.board.get_state(),
             "infos": self.infos.get_state(),
             "curriculum": self.curriculum.get_state(),
+            "easier": self.board.easier,
             "reported": self.reported,
             "best": self.best,
             "seconds": self.seconds,
@@ -147,6 +175,8 @@ class Scorekeeper:
 
     def set_state(self, state: State, lives_go_on: bool) -> None:
         self.curriculum.set_state(state["curriculum"])
+        if self.lessons:
+            self.board.easier = min(state["easier"], state["reported"]) if self.lessons.are_over else math.inf
         self.board.set_state(state["board"])
         if not lives_go_on:
             self.board.drop_lives()

@@ -1,6 +1,5 @@
 """In self-play one team learns at a time. The others are played by snapshots, or by the latest policy."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -39,13 +38,6 @@ class League:
         self.cast = cast
         self.members: dict[str, SelfPlay] = {}
         """These are in self-play."""
-        self._policies: dict[str, Policy] = {}
-
-    def join(self, name: str, model: BaseAlgorithm) -> Mapping[str, Policy]:
-        """Let a model play its agents that find no row. Return the policies of all that learn, by name."""
-        self._policies[name] = model_policy(model)
-        self.cast.stand_ins[name] = PolicyHelper(self._policies[name])
-        return self._policies
 
     def teams_of(self, names: list[str]) -> list[int]:
         return sorted({team for name in names for team in self.cast.teams[name]})

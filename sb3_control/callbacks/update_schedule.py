@@ -8,12 +8,14 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
+from stable_baselines3.common.utils import ConstantSchedule
 
 from ..agents.normalize import Normalizer
 from ..agents.rollouts import OptionalUpdates
 from ..agents.state import gsde_kept, remote_of, replay_of
 from ..config.schema import Config
 from ..scoring import Scoreboard
+from .step_cost import StepCost
 
 log = logging.getLogger("sb3_control")
 
@@ -21,9 +23,11 @@ log = logging.getLogger("sb3_control")
 class UpdateSchedule:
     """There are no updates while the replay buffer refills, and fewer on the plateau."""
 
-    def __init__(self, model: BaseAlgorithm, config: Config, board: Scoreboard) -> None:
+    def __init__(self, model: BaseAlgorithm, config: Config, board: Scoreboard, cost: StepCost) -> None:
         self._model = model
         self._algo = config.algo
+        self._optim = config.optim
+        self._cost = cost
         self._plateau = config.optim.plateau
         self._board = board
         self._overlap = Overlap(model, config)
@@ -34,6 +38,7 @@ class UpdateSchedule:
     def before_rollout(self) -> None:
         self._began_at = self._model.num_timesteps
         self._overlap.before_rollout()
+        self._look_further(self._model)
         normalizer = self._model.get_vec_normalize_env()
         if isinstance(normalizer, Normalizer) and self._algo.off_policy:
             normalizer.is_paused = self._is_on_plateau  # So few updates could not follow its drift.
@@ -42,8 +47,37 @@ class UpdateSchedule:
         """``variables`` are the local ones of SB3's rollout."""
         if isinstance(self._model, OptionalUpdates):
             self._model.update_due = bool(self._thinned(1))
+            self._follow_schedules(self._model)
         elif isinstance(self._model, OffPolicyAlgorithm):
             self._model.gradient_steps = self._updates(variables["num_collected_steps"] * self._model.n_envs)
+
+    def _look_further(self, model: Any) -> None:
+        """These two schedules scale the distance of gamma and lambda from 1."""
+        algo, optim = self._algo, self._optim
+        if algo.off_policy:
+            return
+        buffer, normalizer = model.rollout_buffer, model.get_vec_normalize_env()
+        if optim.gamma_schedule.kind != "constant" and algo.gamma is not None:
+            model.gamma = buffer.gamma = 1 - (1 - algo.gamma) * optim.gamma_schedule.factor(
+                model.num_timesteps
+            )
+            if normalizer:
+                normalizer.gamma = model.gamma
+        if optim.lambda_schedule.kind != "constant" and algo.gae_lambda is not None:
+            factor = optim.lambda_schedule.factor(model.num_timesteps)
+            model.gae_lambda = buffer.gae_lambda = 1 - (1 - algo.gae_lambda) * factor
+
+    def _follow_schedules(self, model: Any) -> None:
+        """What a user's own code has set stays, unless an option asks for a change."""
+        algo, optim = self._algo, self._optim
+        if optim.entropy_schedule.kind != "constant" and isinstance(algo.ent_coef, float):
+            model.ent_coef = algo.ent_coef * optim.entropy_schedule.factor(model.num_timesteps)
+        if optim.clip_schedule.kind != "constant" and algo.clip_range:
+            model.clip_range = ConstantSchedule(
+                algo.clip_range * optim.clip_schedule.factor(model.num_timesteps)
+            )
+        if algo.n_epochs and (factor := self._cost.update_factor()) > 1:
+            model.n_epochs = algo.n_epochs * factor
 
     def hand_over(self) -> None:
         self._overlap.take_over()
@@ -55,9 +89,13 @@ class UpdateSchedule:
         buffer, env_steps = replay_of(self._model), self._model.num_timesteps
         if env_steps < self._hold_until or not (buffer and buffer.tree.total):
             return 0
+        share = (env_steps - self._began_at) / rows
+        if env_steps > self._model.learning_starts:  # type: ignore[attr-defined]
+            share *= self._cost.update_factor()
+        if self._optim.steps_per_update:
+            return self._thinned(rows, share / self._optim.steps_per_update)
         updates = 1 if self._algo.gradient_steps is None else self._algo.gradient_steps
-        share_of_transitions = (env_steps - self._began_at) / rows
-        return self._thinned(rows if updates < 0 else updates, share_of_transitions)
+        return self._thinned(rows if updates < 0 else updates, share)
 
     @property
     def _is_on_plateau(self) -> bool:

@@ -7,7 +7,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Conve
 
 from ..agents.batched_values import BatchedValues
 from ..config.code import bound
-from ..config.schema import Code
+from ..config.fields import Code
 from ..errors import UserError
 from ..signals import StopRequest
 from ..wrappers import State

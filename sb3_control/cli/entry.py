@@ -1,5 +1,7 @@
 """This module says how every command starts and ends: help, and short messages in place of tracebacks."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -29,6 +31,9 @@ def run(
     if usage and {"-h", "--help"} & set(sys.argv):
         _print_help(usage, schema)
         return
+    # Imports make a million objects that all stay. Looking for garbage among them would take a second.
+    gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)
     try:
         with explained(schema):
             work(prepare(sys.argv[1:]))

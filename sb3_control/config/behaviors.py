@@ -7,7 +7,8 @@ from .schema import Config, plain
 from .tree import flatten, merged, within
 
 _OWN = (
-    *("algo", "net", "optim", "noise", "replay", "normalize", "selfplay", "reward_scale", "checkpoint"),
+    *("algo", "net", "optim", "noise", "replay", "normalize", "selfplay", "checkpoint"),
+    *("reward_scale", "task_reward", "curiosity", "imitation"),
     *("episodes", "max_env_steps", "env.solve_score", "env.solve_window", "env.recent_lives"),
 )
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from ..errors import UserError
 from .effects import schedules
+from .env import Env
 from .roles import Role, keys_of
-from .schema import Config, Env, Widths, has_role, plain
+from .schema import Config, Widths, has_role, plain
 from .tree import flatten, within
 
 _OURS = {
@@ -34,6 +35,7 @@ def problems(config: Config) -> list[str]:
         *_algo_problems(config),
         *_net_problems(config),
         *_self_play_problems(config),
+        *_imitation_problems(config),
     ]
 
 
@@ -51,6 +53,16 @@ def env_problems(env: Env) -> Iterator[str]:
                 yield f"env.{name} is for a Unity player: give env.executable too."
     if (env.goal_size, env.goal_speed) != (None, None) and not (env.task and env.task.parameters):
         yield "env.goal_size and env.goal_speed are Reacher's."
+    if env.reset_parameters and env.backend == "built-in":
+        yield "env.reset_parameters is for a Unity player or a Gymnasium task. Reacher has env.goal_size."
+    if env.lessons and env.curriculum:
+        yield "Give env.lessons or env.curriculum, not both."
+    if env.arguments and env.editor:
+        yield "env.arguments is for a build, and not for the Editor."
+    if env.workers > 1 and env.backend != "gymnasium":
+        yield "env.workers is for a Gymnasium task. A Unity build has env.players."
+    elif env.workers > env.all_agents:
+        yield f"env.workers={env.workers} needs as many copies: set env.num_agents={8 * env.workers}."
     if env.players > 1 and env.editor:
         yield "The Editor is one player: env.players needs a build, as env.executable=PATH."
     if env.port and env.port + env.players > 65536:
@@ -81,15 +93,15 @@ def check_solve_rule(env: Env) -> None:
 
 def _curriculum_problems(env: Env) -> Iterator[str]:
     known = env.task.parameters if env.task else ()
-    if env.curriculum and env.backend != "Unity" and not known:
-        yield "env.curriculum needs a task with parameters: Reacher, or a Unity player."
+    if env.curriculum and env.backend == "built-in" and not known:
+        yield "env.curriculum needs a task with parameters, and this simulator has none."
         return
     for number, stage in enumerate(env.curriculum, start=1):
         where = f"Stage {number} of env.curriculum"
         if stage.until is None and number < len(env.curriculum):
             yield f"{where} needs the score that ends it, as until: 20."
-        for name, value in stage.parameters.items():
-            if env.backend != "Unity" and name not in known:
+        for name, value in (stage.model_extra or {}).items():
+            if env.backend == "built-in" and name not in known:
                 yield f"{where} sets {name}, but the task has {' and '.join(known)}."
             if known and name == "goal_size" and (value[0] if isinstance(value, tuple) else value) <= 0:
                 yield f"{where} needs a goal_size above 0."
@@ -142,6 +154,14 @@ def _self_play_problems(config: Config) -> Iterator[str]:
         yield "In self-play every team learns in turn. Give env.behavior without its ?team."
     if config.eval.choose_best:
         yield "In self-play the Elo rating chooses the best policy, so eval.choose_best cannot."
+
+
+def _imitation_problems(config: Config) -> Iterator[str]:
+    imitation, env = config.imitation, config.env
+    if imitation.gail and not (imitation.demos or imitation.gail_demos):
+        yield "imitation.gail needs imitation.demos."
+    if (imitation.demos or imitation.gail) and (env.wrappers or env.frame_stack > 1):
+        yield "Demonstrations hold raw observations, so they cannot go with env.wrappers or env.frame_stack."
 
 
 def rollout_problems(config: Config, num_agents: int) -> Iterator[str]:

@@ -12,10 +12,11 @@ from hydra.utils import get_class, get_method, instantiate
 
 from .. import extras
 from ..errors import UserError, suggest
+from .fields import Code
 from .overrides import literally
 from .references import is_reference, looked_up
 from .roles import Role
-from .schema import Code, Config, option_keys, plain
+from .schema import Config, option_keys, plain
 from .tree import Tree, flatten, within
 
 _LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents)\.[A-Z][A-Za-z0-9]*"

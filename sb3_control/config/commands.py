@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ..wrappers import Engine
+from .fields import Count, Natural, Section, Seed, Text, Which, option
 from .roles import Role
-from .schema import Count, Natural, Section, Seed, Text, Which, option
 from .tree import Tree
 
 _Shape = Annotated[list[Count], Field(min_length=1, max_length=3)]
@@ -22,7 +22,7 @@ class PolicyFile(Section):
     checkpoint: Which = option("best", "A run's best, last, or a kept step-N.")
     behavior: Text | None = option(None, "The one that is meant, if the run has several.", Role.TEXT)
     layers: Text | list[Text] | None = option(
-        None, "What an actor runs, as in fc1,relu,fc2,tanh; null assumes.", Role.TEXT
+        None, "What an actor runs, as in fc1,relu,fc2,tanh; null tries the likely ones.", Role.TEXT
     )
     normalizer: Text | None = option(
         None, "An SB3 zip's VecNormalize file, or none; null looks beside the zip.", Role.TEXT
@@ -73,8 +73,10 @@ class Tune(Section):
     trials: Natural = option(20, "Trials that this command adds; a study's first has the starting settings.")
     sampler: Literal["tpe", "random", "grid"] = option("tpe", "How settings are drawn.")
     seeds: Annotated[list[Seed], Field(min_length=1)] = option([101, 102], "The seeds of every trial.")
-    objective: Literal["score", "time"] = option("score", "Mean score, or seconds to the threshold.")
-    finalists: Count = option(3, "The best trials that are run again beside the starting settings.")
+    objective: Literal["final", "score", "time"] = option(
+        "final", "The score of a run's last quarter, that of all of it, or the seconds to the threshold."
+    )
+    finalists: Count | None = option(None, "The best trials that are run again; null is one in six, up to 3.")
     fresh_seeds: Annotated[Count, Field(le=1000)] = option(5, "A winner beats those on so many new seeds.")
     prune: bool = option(True, "End a trial that is below the median of earlier ones.")
     study: Text | None = option(None, "The study's directory; null is outputs/tune_ENV_ALGO.", Role.TEXT)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from ..errors import UserError
-from .schema import Config, Env, Schedule, Section
+from .env import Env
+from .fields import Section
+from .schema import Config, Schedule
 from .tree import within
 
 _Switch = tuple[tuple[str, ...], object, str]
@@ -46,12 +48,31 @@ def _switches(config: Config) -> Sequence[_Switch]:
         ),
         (("net.norm_in", "net.norm_layers", "net.norm_position"), config.net.norm != "none", "a net.norm"),
         (("net.target_statistics",), config.net.norm == "batch", "net.norm=batch"),
-        (("net.sequence_length",), config.net.memory, "net.memory"),
+        (("net.sequence_length", "optim.count_padding"), config.net.memory, "net.memory"),
         (
             _settings_of("selfplay", config.selfplay, "enabled"),
             config.selfplay.enabled,
             "selfplay.enabled=true",
         ),
+        (("optim.entropy_schedule",), not algo.off_policy and algo.ent_coef, "algo.ent_coef, on-policy"),
+        (("optim.gamma_schedule", "optim.lambda_schedule"), not algo.off_policy, "an on-policy algorithm"),
+        (("noise.color_steps", "noise.color_until_paid"), config.noise.color, "noise.color"),
+        (("optim.clip_schedule",), algo.clip_range, "algo=ppo"),
+        (("optim.target_kl",), algo.clip_range or not config.optim.target_kl, "algo=ppo"),
+        (("optim.rollout_size", "optim.time_horizon"), not algo.off_policy, "an on-policy algorithm"),
+        (("optim.steps_per_update",), algo.off_policy, "an off-policy algorithm"),
+        (
+            ("optim.update_factor",),
+            algo.off_policy or algo.n_epochs or config.optim.update_factor == 1,
+            "algo=ppo, or an off-policy algorithm",
+        ),
+        (
+            ("net.scale_actions",),
+            not (algo.off_policy and not config.net.scale_actions),
+            "an on-policy algorithm",
+        ),
+        (("noise.color",), not (algo.use_sde and config.noise.color), "algo.use_sde=false"),
+        *_reward_switches(config),
         (("net.last_layer_bound",), config.net.init == "fan_in", "net.init=fan_in"),
         (("normalize.clip",), config.normalize.obs or config.normalize.reward, "normalize.obs or .reward"),
         (
@@ -88,6 +109,28 @@ def _switches(config: Config) -> Sequence[_Switch]:
     )
 
 
+def _reward_switches(config: Config) -> Sequence[_Switch]:
+    curiosity, imitation = config.curiosity, config.imitation
+    is_curious = curiosity.icm or curiosity.rnd
+    cloning = ("cloning_steps", "cloning_epochs", "cloning_samples", "batch_size")
+    gail = ("gail_demos", "gail_actions", "net_arch", "learning_rate")
+    return [
+        (("curiosity.net_arch", "curiosity.learning_rate"), is_curious, "curiosity.icm or curiosity.rnd"),
+        (("imitation.cloning",), imitation.demos or not imitation.cloning, "imitation.demos"),
+        (
+            tuple(f"imitation.{name}" for name in cloning),
+            imitation.demos and imitation.cloning,
+            "imitation.demos and cloning",
+        ),
+        (tuple(f"imitation.{name}" for name in gail), imitation.gail, "imitation.gail"),
+        (
+            ("imitation.demos",),
+            imitation.cloning or imitation.gail or not imitation.demos,
+            "imitation.cloning or .gail",
+        ),
+    ]
+
+
 def _settings_of(name: str, section: Section, switch: str) -> tuple[str, ...]:
     return tuple(f"{name}.{key}" for key in type(section).model_fields if key != switch)
 
@@ -95,10 +138,12 @@ def _settings_of(name: str, section: Section, switch: str) -> tuple[str, ...]:
 def _env_switches(env: Env) -> Sequence[_Switch]:
     return [
         (("env.timeout", "env.group_reward"), env.backend == "Unity", "a Unity player"),
+        (("env.action_masks",), env.action_masks or env.backend == "gymnasium", "a Gymnasium task"),
         (("env.max_restarts",), env.executable or not env.max_restarts, "env.executable"),
         (("env.headless",), env.executable or not env.headless, "env.executable"),
     ]
 
 
 def schedules(config: Config) -> dict[str, Schedule]:
-    return {"optim.schedule": config.optim.schedule, "noise.schedule": config.noise.schedule}
+    own = {f"optim.{name}": value for name, value in config.optim if isinstance(value, Schedule)}
+    return own | {"noise.schedule": config.noise.schedule}

@@ -10,12 +10,22 @@ from .scaling import scaled
 from .schema import Config, has_role, option_keys, plain
 from .tree import Tree, flatten, merged, validate, within
 
+_YIELDING: dict[str, tuple[object, tuple[str, ...]]] = {
+    "optim.update_factor": (
+        1,
+        ("algo.train_freq", "algo.gradient_steps", "algo.n_epochs", "optim.steps_per_update"),
+    ),
+    "optim.gamma_schedule.kind": ("constant", ("algo.gamma",)),
+    "optim.lambda_schedule.kind": ("constant", ("algo.gae_lambda",)),
+}
+"""A recipe's option takes this value if one of those is typed, which it would otherwise change."""
+
 
 def parse(values: Tree) -> Config:
     """Check types, limits and combinations. Resolve ``features=auto`` and what scales with the agents."""
     config = validate(Config, values)
-    is_known = config.env.num_agents or config.env.backend != "Unity"
-    if is_known and (settings := scaled(config.algo, config.env.all_agents)):
+    is_known = config.env.num_agents or not (config.env.backend == "Unity" or config.env.is_function)
+    if is_known and (settings := scaled(config, config.env.all_agents)):
         config = validate(Config, merged(values, settings))
     if config.features == "auto":
         config = config.model_copy(update={"features": "derived" if config.env.has_features else "raw"})
@@ -23,7 +33,16 @@ def parse(values: Tree) -> Config:
     return config
 
 
-def with_one_critic(values: Tree, typed: Collection[str]) -> Tree:
+def yielding_to(values: Tree, typed: Collection[str]) -> Tree:
+    """Return ``values`` without those choices of a file that would undo what the user has typed."""
+    options = flatten(values)
+    for key, (value, rivals) in _YIELDING.items():
+        if key not in typed and any(rival in typed for rival in rivals) and options.get(key, value) != value:
+            values = merged(values, {key: value})
+    return _with_one_critic(values, typed)
+
+
+def _with_one_critic(values: Tree, typed: Collection[str]) -> Tree:
     """A critic in a typed ``net_arch`` takes the place of a file's ``net.critic_arch``."""
     options = flatten(values)
     has_own = any(options.get(f"{net_arch.KEY}.{name}") is not None for name in ("qf", "vf"))
@@ -66,6 +85,8 @@ def _open(saved: Config, key: str, value: object) -> bool:
     """Return whether this value leaves open what the run settled when it began."""
     if key == "features":  # A wrapper may have ruled out the derived ones.
         return value == "auto" or (value == "derived" and bool(saved.env.wrappers))
+    if key == "optim.update_factor":
+        return value == "auto"
     return key == "recipe" or (
         key in ("algo.policy_kwargs.net_arch", *option_keys(Role.SCALED)) and value is None
     )

@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 
 from ..errors import UserError
-from .schema import Config, Env
+from .env import Env
+from .schema import Config
 
 _GYM_AGENT_BYTES = 100_000
 _THREADED_WORK, _GPU_WORK = 5e7, 1e8  # Work is the number of weights times the batch size.
@@ -77,9 +78,12 @@ def wants_gpu(config: Config) -> bool:
     return _work(config) >= _GPU_WORK
 
 
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_count(config: Config, parallel_jobs: int = 1) -> int:
     if config.threads != "auto":
         return config.threads
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # Threads wait for one another, so one that shares its core with another process holds all up.
-    return max(1, min(cores // 2 // parallel_jobs, 8, int(_work(config) / _THREADED_WORK)))
+    return max(1, min(core_count() // 2 // parallel_jobs, 8, int(_work(config) / _THREADED_WORK)))

@@ -1,6 +1,6 @@
 """This module holds the settings that follow the number of agents, where a config leaves them null."""
 
-from .schema import Algo
+from .schema import Config
 from .tree import Tree
 
 ROLLOUT = 1024
@@ -16,8 +16,9 @@ ENOUGH_AGENTS = 8
 """With fewer, much of a run's time goes into asking the policy for a handful of actions."""
 
 
-def scaled(algo: Algo, num_agents: int) -> Tree:
+def scaled(config: Config, num_agents: int) -> Tree:
     """Return values for the scaled options that are null, so that learning is alike in any scene."""
+    algo, size = config.algo, config.optim.rollout_size
     if algo.off_policy:
         period = algo.train_freq or max(round(TRANSITIONS_PER_UPDATE / num_agents), 1)
         steps, unit = (period, "step") if isinstance(period, int) else period
@@ -29,6 +30,6 @@ def scaled(algo: Algo, num_agents: int) -> Tree:
             "learning_starts": min(WARM_UP * num_agents, LONGEST_WARM_UP),
         }
     else:
-        values = {"n_steps": max(round(ROLLOUT / num_agents), SHORTEST_ROLLOUT)}
+        values = {"n_steps": max(round((size or ROLLOUT) / num_agents), 2 if size else SHORTEST_ROLLOUT)}
     left_open = {name for name in algo.model_fields_set if getattr(algo, name, 0) is None}
     return {f"algo.{name}": value for name, value in values.items() if name in left_open}

@@ -1,95 +1,37 @@
 """Every training option: its type, limits, default and one line of help."""
 
-import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import gymnasium
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
-    model_validator,
 )
 
-from ..wrappers import TASKS, Parameters, Task
 from .algorithms import AlgoInfo, algo_info
+from .env import Env
+from .fields import (
+    FLOAT32,
+    Activation,
+    Arch,
+    Code,
+    Count,
+    Natural,
+    NonNegative,
+    Number,
+    Positive,
+    Section,
+    Seed,
+    Share,
+    Size,
+    Text,
+    Which,
+    Whole,
+    option,
+)
 from .roles import Role, keys_of
 from .tree import Tree, flatten, within
 
-FUNCTIONS = "python"
-"""This is the Gymnasium namespace of envs that were given as functions.
-
-Such an id holds in one process only.
-"""
 DEFAULT_EPISODES = 1000
-
-
-def _no_flag(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] > bounds[1]:
-        raise ValueError("should be a range [low,high]")
-    return bounds
-
-
-def _checkpoint_name(name: str) -> str:
-    if not re.fullmatch(r"best|last|step-\d{1,12}", name):
-        raise ValueError("should be best, last, or a kept checkpoint such as step-000000010240")
-    return name
-
-
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_flag)]
-Positive = Annotated[Number, Field(gt=0)]
-NonNegative = Annotated[Number, Field(ge=0)]
-Share = Annotated[Number, Field(ge=0, le=1)]
-Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
-PositiveRange = Annotated[tuple[Positive, Positive], AfterValidator(_ordered)]
-_FLOAT32 = Field(le=1e38)  # Torch refuses a larger bound.
-Whole = Annotated[int, BeforeValidator(_no_flag)]
-Count = Annotated[Whole, Field(ge=1)]
-Natural = Annotated[Whole, Field(ge=0)]
-Size = Annotated[Count, Field(lt=2**31)]
-Arch = Annotated[list[Count], Field(max_length=100)]
-Seed = Annotated[Natural, Field(lt=2**31)]
-Text = Annotated[str, Field(min_length=1)]
-Which = Annotated[str, AfterValidator(_checkpoint_name)]
-Activation = Literal["relu", "leaky_relu", "tanh", "elu", "gelu", "silu"]
-
-
-def option(default: object, description: str, roles: Role | None = None, **limits: Any) -> Any:
-    field = Field(default, description=description, **limits)
-    if roles:
-        field.metadata.append(roles)
-    return field
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-
-class Code(Section):
-    """This is a class or function of the user's, by its dotted name, with its arguments beside it."""
-
-    model_config = ConfigDict(extra="allow", serialize_by_alias=True)
-
-    target: Text = Field(alias="_target_")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_alone(cls, value: object) -> object:
-        if isinstance(value, dict) and "_target_" not in value:
-            raise ValueError("each needs a _target_, as in {_target_: my_module.MyClass}")
-        return {"_target_": value} if isinstance(value, str) else value
-
-    @property
-    def arguments(self) -> Tree:
-        return self.model_extra or {}
 
 
 class Widths(Section):
@@ -142,16 +84,14 @@ class Algo(Section):
     target_policy_noise: NonNegative | None = option(
         None, "Standard deviation of the target action's noise (TD3)."
     )
-    target_noise_clip: Annotated[NonNegative, _FLOAT32] | None = option(None, "Bound on that noise (TD3).")
+    target_noise_clip: Annotated[NonNegative, FLOAT32] | None = option(None, "Bound on that noise (TD3).")
     ent_coef: NonNegative | Annotated[str, Field(pattern=r"^auto(_\d*\.?\d+(e-?\d+)?)?$")] | None = option(
         None, "Entropy weight; for SAC also auto, or auto_0.1 to start from 0.1."
     )
     target_entropy: Number | Literal["auto"] | None = option(None, "The entropy that auto aims at (SAC).")
     n_epochs: Size | None = option(None, "Passes over a rollout (PPO).")
-    clip_range: Annotated[Positive, _FLOAT32] | None = option(
-        None, "Bound on the change of the policy (PPO)."
-    )
-    clip_range_vf: Annotated[Positive, _FLOAT32] | None = option(
+    clip_range: Annotated[Positive, FLOAT32] | None = option(None, "Bound on the change of the policy (PPO).")
+    clip_range_vf: Annotated[Positive, FLOAT32] | None = option(
         None, "Bound on the change of the value (PPO).", Role.NULLABLE
     )
     target_kl: Positive | None = option(
@@ -181,149 +121,6 @@ class Algo(Section):
         return self.buffer_size is not None
 
 
-class Stage(Section):
-    """A stage of a curriculum has values or ranges of the task's parameters, and the score that ends it."""
-
-    model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Number | Range]
-
-    until: Number | None = None
-
-    @property
-    def parameters(self) -> Parameters:
-        return self.__pydantic_extra__
-
-
-class Env(Section):
-    name: Text = option("env", "The task's name in directories and reports.", Role.TEXT)
-    id: Text | None = option(None, "Gymnasium id of the task; null for any Unity build.")
-    num_agents: Count | None = option(
-        None, "Agents that act together, in each player; null is 1, or what it has."
-    )
-    solve_score: Number | None = option(
-        None, "Solved once the window's mean reaches this.", Role.SOLVE_RULE | Role.TRAINING_ONLY
-    )
-    solve_window: Count = option(100, "Episodes in that window.", Role.SOLVE_RULE | Role.TRAINING_ONLY)
-    recent_lives: Size | None = option(
-        None, "Lives that choose the best policy; null is max(agents, 10).", Role.TRAINING_ONLY
-    )
-    max_episode_steps: Count | None = option(
-        None, "Steps of a life at most, in place of Gymnasium's limit.", Role.TASK
-    )
-    frame_stack: Annotated[Count, Field(le=1000)] = option(
-        1, "The policy sees so many last observations.", Role.NETWORK
-    )
-    goal_size: Positive | PositiveRange | None = option(
-        None, "Diameter of Reacher's goal, or [low,high].", Role.TASK
-    )
-    goal_speed: Number | Range | None = option(
-        None, "Its top speed in degrees per tick, or [low,high].", Role.TASK
-    )
-    curriculum: list[Stage] = option([], "Stages before the task itself, as [{goal_size:9,until:20}].")
-    kwargs: Tree = option(
-        {}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.", Role.TASK | Role.ARGUMENTS
-    )
-    wrappers: list[Code] = option(
-        [], "Gymnasium wrappers, the first innermost. Scores stay the task's own.", Role.CODE | Role.ARGUMENTS
-    )
-    executable: Text | None = option(
-        None, "A Unity player to run the task in.", Role.SETUP | Role.TEXT | Role.PATH
-    )
-    editor: bool = option(False, "Wait for the Unity Editor in place of a player.")
-    protocol: Literal["auto", "api4", "mlagents"] = option(
-        "auto", "What the player speaks.", Role.PLAYER | Role.CONNECTION
-    )
-    behavior: Text | None = option(
-        None, "The one behaviour or brain that learns; null is all.", Role.PLAYER | Role.TASK | Role.TEXT
-    )
-    others: Text | dict[str, Text] | None = option(
-        None,
-        "Who plays the other behaviours: a run, an ONNX file or random, or {NAME:that}; null sends zeros.",
-        Role.PLAYER | Role.TASK | Role.PATH,
-    )
-    reset_parameters: dict[str, Number | Range] = option(
-        {}, "For the player, as +env.reset_parameters.mass=2, or [low,high].", Role.PLAYER | Role.TASK
-    )
-    players: Annotated[Count, Field(le=128)] = option(
-        1, "Copies of the player, which run as one scene.", Role.PLAYER
-    )
-    num_areas: Annotated[Count, Field(le=10_000)] = option(
-        1, "Copies that a TrainingAreaReplicator makes.", Role.PLAYER
-    )
-    group_reward: bool = option(True, "Add the reward of an agent's group to its own.", Role.TASK)
-    side_channels: list[Code] = option(
-        [],
-        "The project's own, as SideChannel classes of mlagents_envs.",
-        Role.PLAYER | Role.TASK | Role.SETUP | Role.CODE | Role.ARGUMENTS,
-    )
-    overlap: bool = option(
-        True,
-        "Make off-policy updates while the player computes.",
-        Role.PLAYER | Role.SETUP | Role.TRAINING_ONLY,
-    )
-    headless: bool = option(True, "Run the player without a window.", Role.PLAYER | Role.CONNECTION)
-    time_scale: Positive | None = option(
-        None, "Multiple of real time; null is fast. API-4 knows 1 and fast.", Role.PLAYER | Role.SETUP
-    )
-    timeout: Positive = option(60.0, "Seconds to wait for the player.", Role.CONNECTION)
-    max_restarts: Natural = option(3, "Restarts of a player that dies or stalls.", Role.CONNECTION)
-    port: Annotated[Count, Field(le=65535)] | None = option(
-        None, "Loopback port of the first player; null picks free ones.", Role.PLAYER | Role.CONNECTION
-    )
-
-    @property
-    def task(self) -> Task | None:
-        """These are the facts of a built-in task, wherever it runs."""
-        return TASKS.get(self.id or "")
-
-    @property
-    def own_life_steps(self) -> int | None:
-        """This is the task's own limit on a life, if that is known without opening it."""
-        spec = gymnasium.registry.get((self.id or "").rpartition(":")[2])
-        registered = self.task.life_steps if self.task else getattr(spec, "max_episode_steps", None)
-        given = self.kwargs.get("max_episode_steps")
-        return (given if given > 0 else None) if isinstance(given, int) else registered
-
-    @property
-    def all_agents(self) -> int:
-        """This counts the agents of all players. Until a player has told its own number, it is a guess."""
-        return (self.num_agents or 1) * self.players
-
-    @property
-    def stages(self) -> list[Parameters]:
-        """Each stage's parameters; the last are the task's own. One that only stages set keeps its value."""
-        built_in = {name: getattr(self, name) for name in (self.task.parameters if self.task else ())}
-        own = {name: value for name, value in built_in.items() if value is not None} | self.reset_parameters
-        so_far: Parameters = {}
-        stages: list[Parameters] = []
-        for stage in self.curriculum:
-            so_far = {**so_far, **stage.parameters}
-            stages.append({**so_far, **own, **stage.parameters})
-        is_open = self.curriculum and self.curriculum[-1].until is None
-        return stages if is_open else [*stages, {**so_far, **own}]
-
-    @property
-    def has_features(self) -> bool:
-        return self.task is not None and self.task.has_features
-
-    @property
-    def is_function(self) -> bool:
-        return (self.id or "").startswith(f"{FUNCTIONS}/")
-
-    @property
-    def backend(self) -> str:
-        if self.executable or self.editor:
-            return "Unity"
-        return "built-in" if self.task else "gymnasium"
-
-    def without_player(self) -> "Env":
-        """Return the same task on the built-in simulator."""
-        defaults = {
-            name: getattr(Env(), name) for name in ("executable", "editor", *keys_of(Env, Role.PLAYER))
-        }
-        return self.model_copy(update=defaults)
-
-
 class Net(Section):
     extractor: Code | None = option(
         None, "An SB3 features extractor, before the hidden layers.", Role.CODE | Role.ARGUMENTS
@@ -341,11 +138,12 @@ class Net(Section):
     target_statistics: Literal["running", "batch"] = option(
         "running", "What batch norm divides by in target networks: SB3's way, or that of most published code."
     )
+    scale_actions: bool = option(True, "An on-policy actor works from -1 to 1, whatever the bounds.")
     action_layer: Count = option(1, "The critic's layer that the action enters (off-policy).")
-    init: Literal["sb3", "fan_in"] = option(
-        "sb3", "fan_in: uniform in 1/sqrt(fan-in), with a small last layer."
+    init: Literal["sb3", "fan_in", "kaiming"] = option(
+        "sb3", "fan_in: uniform in 1/sqrt(fan-in), with a small last layer; kaiming: as in ML-Agents."
     )
-    last_layer_bound: Annotated[Positive, _FLOAT32] = option(
+    last_layer_bound: Annotated[Positive, FLOAT32] = option(
         3e-3, "Bound on the last layer's first weights under fan_in."
     )
 
@@ -374,14 +172,39 @@ class Optim(Section):
     actor_weight_decay: NonNegative = option(0.0, "L2 penalty on the actor.")
     critic_weight_decay: NonNegative = option(0.0, "L2 penalty on the critic.")
     max_grad_norm: Positive | None = option(None, "Bound on each network's gradient norm (off-policy).")
+    target_kl: Positive | None = option(
+        None, "The actor's rate falls while updates move the policy by more than this KL divergence (PPO)."
+    )
     schedule: Schedule = Schedule()
     plateau: Plateau = Plateau()
+    gamma_schedule: Schedule = Schedule()
+    lambda_schedule: Schedule = Schedule()
+    entropy_schedule: Schedule = Schedule()
+    clip_schedule: Schedule = Schedule()
+    rollout_size: Count | None = option(
+        None, "Transitions of a rollout, if algo.n_steps is null; null is 1,024."
+    )
+    time_horizon: Count | None = option(None, "An advantage looks at most so many steps ahead (on-policy).")
+    count_padding: bool = option(
+        False, "A life's last sequence counts as net.sequence_length steps of a rollout and a batch."
+    )
+    steps_per_update: Positive | None = option(
+        None, "Transitions for each update, in place of algo.gradient_steps (off-policy)."
+    )
+    update_factor: Count | Literal["auto"] = option(
+        1, "Multiplies the updates; auto follows the time that the task's first steps take."
+    )
     saturation_penalty: NonNegative = option(0.0, "Keeps actions off their bounds (DDPG, TD3, D4PG).")
 
 
 class Noise(Section):
     kind: Literal["none", "gaussian", "ou"] = option("none", "Noise on each agent's action (off-policy).")
     sigma: NonNegative = option(0.1, "Standard deviation of each step's draw, for actions in [-1, 1].")
+    color: Annotated[NonNegative, Field(le=2)] = option(
+        0.0, "How long any algorithm's exploration keeps its direction: 0 is white, 1 pink and 2 red."
+    )
+    color_steps: Count | None = option(None, "Env steps after which exploration is white; null keeps it.")
+    color_until_paid: bool = option(False, "Exploration is white once one step in 50 has earned a reward.")
     theta: Share = option(0.15, "The share by which OU noise returns to 0 each step.")
     schedule: Schedule = Schedule()
 
@@ -403,6 +226,31 @@ class Normalize(Section):
     return_spread: Positive = option(
         1.0, "Multiplies the normalised rewards, so that returns have this standard deviation."
     )
+
+
+class Curiosity(Section):
+    icm: NonNegative = option(0.0, "Weight of a reward for steps whose outcome surprises; try 0.02.")
+    rnd: NonNegative = option(0.0, "Weight of a reward for observations that are new; try 0.01.")
+    net_arch: Annotated[Arch, Field(min_length=1)] = option([128, 128], "Widths of their networks.")
+    learning_rate: Positive = option(3e-4, "The rate of those.")
+
+
+class Imitation(Section):
+    demos: Text | None = option(
+        None, "A .demo file, or a folder of them.", Role.TEXT | Role.PATH | Role.SETUP
+    )
+    cloning: NonNegative = option(1.0, "Behavioural cloning's rate, as a multiple of the actor's; 0 is none.")
+    cloning_steps: Count | None = option(None, "Env steps in which that rate falls to 0; null keeps it.")
+    cloning_epochs: Count = option(3, "Passes after each rollout, or off-policy each 1,024 transitions.")
+    cloning_samples: Count | None = option(4096, "Samples of such a pass at most; null is all.")
+    batch_size: Count = option(256, "Samples of each of its updates.")
+    gail: NonNegative = option(0.0, "Weight of a reward for steps that pass for the demonstrations' (GAIL).")
+    gail_demos: Text | None = option(
+        None, "GAIL's own demonstrations; null is demos.", Role.TEXT | Role.PATH | Role.SETUP
+    )
+    gail_actions: bool = option(True, "GAIL judges the actions too.")
+    net_arch: Annotated[Arch, Field(min_length=1)] = option([128, 128], "Widths of GAIL's discriminator.")
+    learning_rate: Positive = option(3e-4, "The discriminator's rate.")
 
 
 class SelfPlay(Section):
@@ -464,6 +312,7 @@ class Config(Section):
         "auto", "auto is derived for Reacher, else raw.", Role.NETWORK
     )
     reward_scale: Positive = option(1.0, "Multiplies the rewards that are learnt from, never the scores.")
+    task_reward: NonNegative = option(1.0, "Weight of the task's own reward beside curiosity and GAIL.")
     device: str = option(
         "auto", "auto, cpu, cuda, cuda:N or mps.", Role.COMPUTE, pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$"
     )
@@ -499,6 +348,8 @@ class Config(Section):
     noise: Noise = Noise()
     replay: Replay = Replay()
     normalize: Normalize = Normalize()
+    curiosity: Curiosity = Curiosity()
+    imitation: Imitation = Imitation()
     selfplay: SelfPlay = SelfPlay()
     eval: Annotated[Eval, Role.EVALUATION] = Eval()
     checkpoint: Annotated[Checkpoint, Role.LOGGING] = Checkpoint()

@@ -71,7 +71,8 @@ def _refuse_other_tools(values: Tree, path: Path) -> None:
     names = {str(key).rpartition(".")[2] for key in flatten(values) if not within(str(key), _FREE)}
     if "behaviors" in values or names & {"n_timesteps", "trainer_type"}:
         raise UserError(
-            f"{path} is a file of RL Zoo or of mlagents-learn. See the table in docs/coming-from.md."
+            f"{path} is a file of RL Zoo or of mlagents-learn. For the first, see the table in "
+            "docs/coming-from.md. python -m sb3_control.learn takes the second as it is."
         )
 
 

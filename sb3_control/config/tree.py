@@ -1,8 +1,9 @@
 """This module treats nested options as dotted keys, and validates them against a schema."""
 
 import copy
+import types
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
@@ -75,17 +76,29 @@ def defaults(schema: type[BaseModel]) -> Tree:
     return merged({}, {key: field.default for key, field in fields(schema) if not within(key, ("algo",))})
 
 
+def _keys_and_optional_sections(schema: type[BaseModel], prefix: str = "") -> tuple[list[str], list[str]]:
+    keys, sections = [], []
+    for key, field in fields(schema, prefix):
+        keys.append(key)
+        match get_args(field.annotation):
+            case (type() as section, types.NoneType) if issubclass(section, BaseModel):
+                inner_keys, inner_sections = _keys_and_optional_sections(section, f"{key}.")
+                keys += inner_keys
+                sections += [key, *inner_sections]
+    return keys, sections
+
+
 def validate(schema: type[S], values: Tree, prefix: str = "") -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        known = [key for key, _ in fields(schema)]
+        known, sections = _keys_and_optional_sections(schema)
         problems: dict[str, list[str]] = {}
         for problem in error.errors():
             path = [str(part) for part in problem["loc"]]
             # Pydantic appends a list's index or a union's member to the key.
             keys = [".".join(path[:end]) for end in range(1, len(path) + 1)]
-            key = next((key for key in keys if key in known), ".".join(path))
+            key = next((key for key in keys if key in known and key not in sections), ".".join(path))
             if problem["type"] == "extra_forbidden" and key not in known:
                 problems[f"There is no option {prefix}{key}.{suggest(key, known)}"] = []
             elif problem["type"] == "missing" and keys[-1] == key:

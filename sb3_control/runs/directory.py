@@ -121,6 +121,11 @@ class Run:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         try:
+            if self.path.is_file():
+                raise UserError(
+                    f"{self.path} is a file, but resume, init_from and run_dir take a run's directory. "
+                    "enjoy and export take a model's file as policy=FILE."
+                )
             if not self.path.is_dir():
                 raise UserError(f"There is no directory {self.path}.")
             is_run = any((self.path / name).is_file() for name in (CONFIG, SUMMARY, SCORES))

@@ -20,9 +20,19 @@ from ..config.tree import Tree, defaults, flatten, merged, within
 from ..scoring.sampler import NEXT_EPISODE, THIS_EPISODE, LifeSampler
 from ..wrappers import TASKS, AgentSpec, SceneError
 
-_CHANGED_DEFAULTS = ("env.group_reward", "eval.seed")
-_MODEL_PARTS: Tree = {"own": None, "lives": None, "wrappers": [], "task": None, "attributes_of_code": {}}
-_SCORE_PARTS: Tree = {"curriculum": [], "infos": None, "evaluator": None, "vitals": None}
+CHANGED_DEFAULTS = ("env.group_reward", "eval.seed", "net.scale_actions", "env.action_masks")
+_MODEL_PARTS: Tree = {
+    "kl_factor": 1.0,
+    "own": None,
+    "lives": None,
+    "wrappers": [],
+    "task": None,
+    "attributes_of_code": {},
+}
+_RUN_PARTS: Tree = {"callbacks": {}, "lessons": {}} | dict.fromkeys(
+    ("wandb_id", "self_play", "cloning", "signals")
+)
+_SCORE_PARTS: Tree = {"easier": 0, "curriculum": [], "infos": None, "evaluator": None, "vitals": None}
 _RENAMED_CLASSES = {
     "networks._Options": "sb3_control.agents.networks.NetOptions",
     "normalize.ApartNormalizer": "sb3_control.agents.normalize.Normalizer",
@@ -31,11 +41,27 @@ _RENAMED_CLASSES = {
 }
 """SB3's zips and normaliser files pickle the paths of our classes within ``agents``."""
 EVALUATION_SEED = 1_000_003
+_NORMALIZED: Tree = {"normalize.obs": True, "normalize.reward": True, "algo.n_steps": None}
+_NORMALIZED |= {"algo.policy_kwargs.net_arch": [128, 128], "algo.batch_size": 128}
+_OFF_POLICY = _NORMALIZED | dict.fromkeys(("algo.learning_starts", "algo.train_freq", "algo.gradient_steps"))
+_OFF_POLICY |= {"normalize.return_spread": 10, "algo.learning_rate": 1e-3, "algo.tau": 0.05}
+_OFF_POLICY |= {"net.norm": "layer", "noise.sigma": 0.2}
+_ON_POLICY = _NORMALIZED | {"algo.learning_rate": 7e-4, "algo.n_epochs": 5, "net.activation": "elu"}
+_FIRST_RECIPES: dict[str, Tree] = {
+    "ddpg": _OFF_POLICY,
+    "d4pg": _OFF_POLICY,
+    "td3": _OFF_POLICY | {"algo.target_policy_noise": 0.1},
+    "sac": _OFF_POLICY | {"algo.ent_coef": "auto_0.1"},
+    "ppo": _ON_POLICY | {"algo.policy_kwargs.log_std_init": -0.7},
+}
+"""These were the general recipes of configs that lack ``net.scale_actions``."""
 
 
 def config(values: Tree) -> Tree:
-    """A config without ``eval.seed`` is from a time when some defaults were others."""
+    """A config that lacks a key is from a time when some defaults were others."""
     old = flatten(values)
+    if "net.activation" in old and "net.scale_actions" not in old:
+        values = merged(values, {"net.scale_actions": False, "env.action_masks": False})
     if "eval.seed" in old or "env.id" not in old:
         return values
     changes: Tree = {"eval.seed": EVALUATION_SEED}
@@ -72,17 +98,25 @@ def as_begun(
     first = next(earlier, None)
     if first is None:
         return values
-    left_open = [key for key in (*_CHANGED_DEFAULTS, *also) if ours[key] == usual[key]]
+    left_open = [key for key in (*CHANGED_DEFAULTS, *also) if ours[key] == usual[key]]
     changes = {key: first.get(key, usual[key]) for key in left_open}
     group, _, algo = str(ours.get("recipe")).partition("/")
-    if group == "general" and any(saved.get("recipe") is None for saved in chain([first], earlier)):
+    first_recipes = list(filter(_has_begun_early, chain([first], earlier)))
+    if group == "general" and first_recipes:
         changes |= _without_recipe(ours, algo)
+        if all(saved.get("recipe") is not None for saved in first_recipes):
+            changes |= _FIRST_RECIPES.get(algo, {})
     typed = tuple(set(map(key_of, overrides)) - {"algo", "env"})
     return merged(values, {key: value for key, value in changes.items() if not within(key, typed)})
 
 
+def _has_begun_early(saved: Tree) -> bool:
+    """``config`` switches these two off, and so they stay when a resume has written the file again."""
+    return not (saved.get("net.scale_actions") or saved.get("env.action_masks"))
+
+
 def _without_recipe(ours: Tree, algo: str) -> Tree:
-    """Return what undoes a general recipe, for work that began before there were any."""
+    """Return what undoes a general recipe, for work that began with another or none."""
     with_recipe, without = (
         flatten(to_tree(compose("config", [f"algo={algo}", "env=gym", f"experiment={experiment}"])))
         for experiment in ("tuned", "none")
@@ -121,7 +155,7 @@ def checkpoint(state: Tree) -> Tree:
     if "waiting" in scores.get("board", ()):
         scores = _without_backlog(scores)
     pacer = [*state.get("pacer", ()), 0][:3]
-    return {"callbacks": {}, "wandb_id": None} | state | {"model": model, "scores": scores, "pacer": pacer}
+    return _RUN_PARTS | state | {"model": model, "scores": scores, "pacer": pacer}
 
 
 def _complete_gym_state(scene: Tree | None, is_wrapped: bool) -> None:

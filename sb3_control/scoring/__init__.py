@@ -1,7 +1,7 @@
 """This package says which lives count, which episodes they make, and when a task is solved."""
 
 from .board import Scoreboard
-from .episode import ENDLESS_LIFE, LONG_LIFE, Episode, no_end_yet, not_scored, reaches, solves
+from .episode import ENDLESS_LIFE, LONG_LIFE, Episode, no_end_yet, not_scored, reaches, shown, solves
 
 __all__ = [
     "ENDLESS_LIFE",
@@ -11,5 +11,6 @@ __all__ = [
     "no_end_yet",
     "not_scored",
     "reaches",
+    "shown",
     "solves",
 ]

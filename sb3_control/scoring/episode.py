@@ -30,6 +30,11 @@ class Episode(NamedTuple):
         }
 
 
+def shown(score: float, sign: str = "") -> str:
+    """Return a score with two decimals, or with three digits if it is small."""
+    return f"{score:{sign}.3g}" if 0 < abs(score) < 0.1 else f"{score:{sign}.2f}"
+
+
 def no_end_yet(steps: int) -> str:
     return (
         f"No episode has ended in {steps:,} steps. If the task never ends one, set env.max_episode_steps=N."

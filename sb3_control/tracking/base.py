@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..scoring import Episode, Scoreboard
+from ..wrappers import Step
 
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import KVWriter
@@ -15,6 +16,9 @@ class Tracker:
     def start_writer(self) -> "KVWriter | None":
         """Training begins. Return the writer, if any, through which SB3's logger reaches this tracker."""
         return None
+
+    def step(self, step: Step) -> None:
+        """The scene has taken a step."""
 
     def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
         """The lives of an episode have ended, whether or not the run still reports it."""
@@ -34,6 +38,10 @@ class Trackers(Tracker):
 
     def start_writers(self) -> list["KVWriter"]:
         return [writer for member in self.members if (writer := member.start_writer())]
+
+    def step(self, step: Step) -> None:
+        for member in self.members:
+            member.step(step)
 
     def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
         for member in self.members:

@@ -13,7 +13,7 @@ from ..config.secrets import hide, secrets_of
 from ..runs.directory import Run
 from ..runs.findings import findings_in
 from ..runs.writer import RunWriter
-from ..scoring import Episode, Scoreboard, no_end_yet, not_scored
+from ..scoring import Episode, Scoreboard, no_end_yet, not_scored, shown
 from ..terminal import say
 from . import description, hints
 from .base import Tracker
@@ -122,8 +122,9 @@ class Console(Tracker):
     def episode(self, row: Episode, board: Scoreboard) -> None:
         log.log(
             logging.DEBUG if self._bar else logging.INFO,
-            f"{self._prefix}episode {row.episode}  score {row.score:.2f} ({row.min:.2f} to {row.max:.2f})  "
-            f"window {row.window_mean:.2f}{self._recent(board)}  "
+            f"{self._prefix}episode {row.episode}  score {shown(row.score)} "
+            f"({shown(row.min)} to {shown(row.max)})  "
+            f"window {shown(row.window_mean)}{self._recent(board)}  "
             f"{row.env_steps:,} steps  {_clock(row.wall_seconds)}",
         )
 
@@ -158,8 +159,8 @@ class Console(Tracker):
         return max(left, 0)
 
     def _recent(self, board: Scoreboard) -> str:
-        shown = self.config.env.recent_lives and board.recent
-        text = f"  last {len(board.recent)} lives {board.recent_mean:.1f}" if shown else ""
+        is_shown = self.config.env.recent_lives and board.recent
+        text = f"  last {len(board.recent)} lives {board.recent_mean:.1f}" if is_shown else ""
         text += "" if board.elo is None else f"  Elo {board.elo:.0f}"
         return text if board.success_rate is None else f"{text}  success {board.success_rate:.0%}"
 
@@ -195,7 +196,7 @@ def outcome(run: Run, prefix: str = "") -> str:
     elif summary["status"] == "finished" and config.env.solve_score is not None:
         result += ", not solved"
     if summary["window_mean"] is not None:
-        result += f": window mean {summary['window_mean']:.2f}"
+        result += f": window mean {shown(summary['window_mean'])}"
     if "elo" in summary:
         result += f", Elo {summary['elo']:.0f}"
     if summary["first_episode_at_threshold"]:

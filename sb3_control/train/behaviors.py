@@ -12,11 +12,10 @@ from functools import partial
 from greenlet import getcurrent, greenlet
 
 from .. import scenes, wrappers
-from ..callbacks.self_play import League
+from ..callbacks.company import Company
 from ..config.behaviors import for_behavior
 from ..config.resolve import changed
 from ..errors import Interrupted, UserError
-from ..policy.helpers import PolicyHelper
 from ..policy.loaders.run import saved_policy
 from ..runs.directory import Run
 from ..signals import StopRequest
@@ -26,7 +25,7 @@ from .session import Session, open_session
 log = logging.getLogger("sb3_control")
 
 
-def learn_together(whole: Session, behaviors: Mapping[str, wrappers.Remote], league: League) -> None:
+def learn_together(whole: Session, behaviors: Mapping[str, wrappers.Remote], company: Company) -> None:
     _check(whole, behaviors)
     plans = {name: _plan(whole, name) for name in behaviors}
     log.info("These behaviours learn together: %s.\nRun directory: %s", ", ".join(behaviors), whole.run.path)
@@ -35,11 +34,11 @@ def learn_together(whole: Session, behaviors: Mapping[str, wrappers.Remote], lea
     for name, scene in behaviors.items():
         if (run := plans[name].resumed) and plans[name].reason_to_skip():
             policy = saved_policy(plans[name].config, run.policy("last"))
-            league.cast.stand_ins[name] = PolicyHelper(policy)
+            company.join(name, policy)
             scene.close()
         else:
             turns = wrappers.TakingTurns(scene, pause)
-            learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, league)))
+            learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, company)))
     try:
         _take_turns(learners, whole.stop)
     finally:
@@ -69,12 +68,12 @@ def _plan(whole: Session, name: str) -> Plan:
     return Plan(changed(for_behavior(config, name), own))
 
 
-def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, league: League) -> None:
+def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, company: Company) -> None:
     """A behaviour that has finished leaves its agents to its last policy."""
     path = whole.run.behavior_path(name)
     with scene, open_session(plan, path, whole.stop, whole.hooks, whole.arguments, name) as session:
         session.prepare()
-        session.learn(scenes.transformed(scene, plan.config.env, apart=True, stage=0), league, name)
+        session.learn(scenes.transformed(scene, plan.config.env, apart=True, stage=0), company, name)
 
 
 def _take_turns(learners: list[greenlet], stop: StopRequest) -> None:

@@ -14,7 +14,7 @@ from ..config.code import check_named_again, named_code, refuse_untrusted
 from ..config.composition import groups_of
 from ..config.effects import check_effective
 from ..config.overrides import given, key_of
-from ..config.resolve import changed, parse, resumed, with_one_critic
+from ..config.resolve import changed, parse, resumed, yielding_to
 from ..config.roles import Role
 from ..config.schema import Config, has_role, option_keys, plain, task_keys
 from ..config.tree import Tree, defaults, flatten, merged, validate, within
@@ -32,6 +32,8 @@ class Plan:
     """This is the run that goes on."""
     saved: Config | None = None
     """That run has had this config so far."""
+    is_retuned: bool = False
+    """The config is given whole, and may have other settings than the run, as long as its weights fit."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -48,8 +50,28 @@ class Plan:
         check_named_again(config, asked, config.trust)
         return cls(config, run, saved)
 
+    @classmethod
+    def retuned(cls, run: Run, config: Config) -> Self:
+        saved = run.checked_config()
+        own = for_behavior(config, str(run.meta.get("behavior")).partition("?")[0])
+        before, now = flatten(plain(saved)), flatten(plain(own))
+        kept = (
+            *option_keys(Role.NETWORK),
+            "algo._target_",
+            "algo.buffer_size",
+            "curiosity.net_arch",
+            "imitation.net_arch",
+        )
+        for key in () if run.behaviors() else [key for key in now if within(key, kept)]:
+            if before.get(key) != now[key]:
+                raise UserError(f"The run has {key}={before.get(key)}, and cannot go on with {now[key]}.")
+        return cls(config, run, saved, is_retuned=True)
+
     def of_behavior(self, name: str, run: Run) -> Self:
         """Plan one behaviour of a resumed run. What changes for the whole run changes for it too."""
+        if self.is_retuned:
+            shared = {"env.behavior": name, "wandb": run.config()["wandb"]}
+            return self.retuned(run, changed(for_behavior(self.config, name), shared))
         now, before = (
             flatten(plain(for_behavior(each or self.config, name))) for each in (self.config, self.saved)
         )
@@ -85,7 +107,9 @@ class Plan:
         if paths := run.behaviors():
             reasons = [self.of_behavior(name, Run(path)).reason_to_skip() for name, path in paths.items()]
             return "\n".join(map(str, reasons)) if all(reasons) else None
-        if not (more := _needed_to_go_on(self.config, run.summary)):
+        if not (
+            more := _needed_to_go_on(for_behavior(self.config, str(run.meta.get("behavior"))), run.summary)
+        ):
             return None
         advice = f"To go on, give {more}." if run.checkpoints() else "init_from= can start from its policy."
         return f"{run.path} is {run.summary['status']} already: skipped. {advice}"
@@ -157,7 +181,7 @@ def _needed_to_go_on(config: Config, summary: Tree) -> str:
 
 
 def new_config(values: Tree, overrides: Sequence[str]) -> Config:
-    values = with_one_critic(values, set(map(key_of, overrides)))
+    values = yielding_to(values, set(map(key_of, overrides)))
     if values.get("init_from"):
         values = merged(values, _inherited(Run(str(values["init_from"])), values, overrides))
     config = parse(values)
@@ -196,6 +220,8 @@ def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
 def _task_options(saved: Tree, ours: Tree, from_a_file: bool) -> list[str]:
     """Return the source's task options that still hold. What the user's chosen file sets comes first."""
     in_a_player = ours.get("env.executable") or ours.get("env.editor")
+    if (saved.get("env.executable") or saved.get("env.editor")) and not in_a_player:
+        saved = {key: value for key, value in saved.items() if not within(key, ("env.reset_parameters",))}
     options = [key for key in saved if within(key, task_keys(bool(in_a_player)))]
     usual = flatten(defaults(Config))
     return [key for key in options if not from_a_file or ours.get(key) == usual.get(key)]

@@ -29,8 +29,8 @@ from .plan import Plan
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
+    from ..callbacks.company import Company
     from ..callbacks.run import RunCallback
-    from ..callbacks.self_play import League
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Hooks:
     """This is the user's, in any form that SB3's ``learn`` takes."""
     watch: Callable[[Episode], bool] | None = None
     """This sees each episode of the task itself, and returns True to end the run."""
+    trackers: Callable[["Session", "BaseAlgorithm", str], list[Tracker]] | None = None
+    """This makes further trackers for each behaviour of a Unity scene."""
+    check_behaviors: Callable[[list[str]], None] = lambda _: None
+    """This may refuse the behaviours that the player turns out to have."""
 
 
 @contextlib.contextmanager
@@ -113,11 +117,12 @@ class Session:
         """The curriculum begins here."""
         return len(self.checkpoint.state["scores"]["curriculum"]) if self.checkpoint else 0
 
-    def learn(self, scene: wrappers.Scene, league: "League", behavior: str | None = None) -> None:
+    def learn(self, scene: wrappers.Scene, company: "Company", behavior: str | None = None) -> None:
         from stable_baselines3.common.logger import Logger
 
         from ..callbacks.run import RunCallback
         from ..callbacks.self_play import SelfPlay
+        from ..policy.loaders.sb3_model import model_policy
 
         run, checkpoint = self.run, self.checkpoint
         self.config, model = preparation.first_model(
@@ -126,21 +131,22 @@ class Session:
         config = self.config
         if checkpoint and self.plan.saved:
             preparation.tell_changes(self.plan.saved, config, run, str(model.device))
-        self_play = (
-            SelfPlay(model, config, league, behavior) if behavior and config.selfplay.enabled else None
-        )
+        self_play = None
+        if behavior:
+            company.join(behavior, model_policy(model))
+            self_play = SelfPlay(model, config, company.league, behavior) if config.selfplay.enabled else None
+        ours = RunCallback(model, config, run, self.trackers, self.stop, self._users, self.started, self_play)
+        ours.watch = self.hooks.watch
+        ours.resume_from = checkpoint
+        if behavior:
+            ours.join(company, behavior)
+        if behavior and self.hooks.trackers:
+            self.trackers.members = [*self.trackers.members, *self.hooks.trackers(self, model, behavior)]
         self._announce(model, scene, behavior)
         self._mend(checkpoint)
+        self.checkpoint = checkpoint = None  # Its replay buffer is large.
         with contextlib.closing(Logger(None, self.trackers.start_writers())) as logger:
             model.set_logger(logger)
-            ours = RunCallback(
-                model, config, run, self.trackers, self.stop, self._users, self.started, self_play
-            )
-            ours.watch = self.hooks.watch
-            ours.resume_from = checkpoint
-            if behavior:
-                ours.evaluator.company = league.join(behavior, model)
-            self.checkpoint = checkpoint = None  # Its replay buffer is large.
             self._drive(model, ours)
 
     def begin(self) -> None:
@@ -177,7 +183,7 @@ class Session:
             raise Interrupted from None
         except wrappers.SceneError as error:
             callback.rescue()
-            lost = isinstance(error, wrappers.PlayerLost)
+            lost = isinstance(error, wrappers.PlayerLost | wrappers.WorkerLost)
             hint = f" Continue: {hints.to_resume(self.config, self.run.path)}" if lost else ""
             raise UserError(f"{without_secrets(str(error), plain(self.config))}{hint}") from error
         except Exception:

@@ -44,7 +44,7 @@ def _learn(session: Session) -> None:
     # These load torch, which a mistake in the config need not wait for.
     from .. import agents
     from ..agents.classes import follows_lives
-    from ..callbacks.self_play import League
+    from ..callbacks.company import Company
     from ..policy.helpers import cast_for
     from .behaviors import learn_together
 
@@ -54,19 +54,20 @@ def _learn(session: Session) -> None:
     apart = all(map(follows_lives, all_configs(config)))
     session.prepare()
     with agents.torch_settings(resources.thread_count(config), config.seed), contextlib.ExitStack() as opened:
-        league = League(cast_for(env, config.seed))
+        company = Company(env, cast_for(env, config.seed))
         if env.backend != "Unity":
             scene = opened.enter_context(scenes.open_scene(env, config.seed, stage=session.stage))
-            return session.learn(scene, league)
-        behaviors = _open_behaviors(session, league.cast, apart)
+            return session.learn(scene, company)
+        behaviors = _open_behaviors(session, company.cast, apart)
         for scene in behaviors.values():
             opened.enter_context(scene)
+        session.hooks.check_behaviors(list(behaviors))
         if len(behaviors) > 1 or session.run.behaviors():
-            return learn_together(session, behaviors, league)
+            return learn_together(session, behaviors, company)
         ((name, scene),) = behaviors.items()
         session.config = for_behavior(config, name.partition("?")[0])
         session.learn(
-            opened.enter_context(scenes.transformed(scene, env, apart, session.stage)), league, name
+            opened.enter_context(scenes.transformed(scene, env, apart, session.stage)), company, name
         )
 
 

@@ -8,8 +8,8 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch import nn
 
 from sb3_control.agents.acting import ArrayChain
-from sb3_control.agents.batched_values import is_plain_gaussian
 from sb3_control.agents.direct import Chain
+from sb3_control.agents.sampler import can_sample
 from tests.agents.models import build
 
 SHOWN = ("obs_tensor", "actions", "clipped_actions", "values", "log_probs", "new_obs", "rewards", "dones")
@@ -42,9 +42,7 @@ def test_a_rollout_and_what_callbacks_see_of_it_equal_sb3s(task):
     ours, _ = collected(None, task, onlookers[0])
     theirs, _ = collected(OnPolicyAlgorithm.collect_rollouts, task, onlookers[1])
     assert (
-        is_plain_gaussian(ours.policy)
-        and ours.rollout_buffer.full
-        and ours.rollout_buffer.episode_starts[1:].any()
+        can_sample(ours.policy) and ours.rollout_buffer.full and ours.rollout_buffer.episode_starts[1:].any()
     )
     for name in STORED:
         stored = (getattr(model.rollout_buffer, name) for model in (ours, theirs))

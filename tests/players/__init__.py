@@ -17,6 +17,7 @@ def make_player(folder, protocol, name="Player.x86_64", **quirks):
     path = Path(folder, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     command = shlex.join([sys.executable, "-m", f"tests.players.{protocol}", json.dumps(quirks)])
-    path.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(ROOT))} exec {command} "$@"\n')
+    beside_it = 'cd "$(dirname "$0")"\n' if protocol == "academy" else ""  # Its ledger goes there.
+    path.write_text(f'#!/bin/sh\n{beside_it}PYTHONPATH={shlex.quote(str(ROOT))} exec {command} "$@"\n')
     path.chmod(0o755)
     return path

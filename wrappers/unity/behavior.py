@@ -1,6 +1,7 @@
 """This module reads the rows and writes the actions of one ML-Agents behaviour."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -19,6 +20,7 @@ class Behavior:
         self._engine = engine
         self._groups: dict[int, int] = {}
         """This has the group of each living agent that is in one."""
+        self._group_returns: defaultdict[int, float] = defaultdict(float)
         sensors = first_row.observations
         self.pictures = {
             k: Picture(sensor, engine) for k, sensor in enumerate(sensors) if len(sensor.shape) == 3
@@ -42,23 +44,36 @@ class Behavior:
 
     def decisions(self, rows: Sequence[Proto], group_reward: bool) -> Decisions:
         reward = np.array([_reward(row, group_reward) for row in rows])
-        self._groups |= {row.id: row.group_id for row in rows if row.group_id}
+        for row in (row for row in rows if row.group_id):
+            self._groups[row.id] = row.group_id
+            self._group_returns[row.id] += row.group_reward
         masks = self._masks(rows) if self.spec.masked else None
-        return Decisions([row.id for row in rows], self._observations(rows), reward, masks)
+        return Decisions([row.id for row in rows], self.observations(rows), reward, masks)
 
     def endings(self, rows: Sequence[Proto], group_reward: bool) -> list[Ending]:
         for row in rows:
             self._groups.pop(row.id, None)
         living = set(self._groups.values())
         return [
-            Ending(row.id, obs, _reward(row, group_reward), row.max_step_reached, row.group_id in living)
-            for row, obs in zip(rows, self._observations(rows), strict=True)
+            Ending(
+                row.id,
+                obs,
+                _reward(row, group_reward),
+                row.max_step_reached,
+                row.group_id in living,
+                self._group_return(row),
+            )
+            for row, obs in zip(rows, self.observations(rows), strict=True)
         ]
 
     def forget_lives(self) -> None:
-        self._groups = {}
+        self._groups.clear()
+        self._group_returns.clear()
 
-    def _observations(self, rows: Sequence[Proto]) -> Floats:
+    def _group_return(self, last: Proto) -> float | None:
+        return self._group_returns.pop(last.id, 0.0) + last.group_reward if last.group_id else None
+
+    def observations(self, rows: Sequence[Proto]) -> Floats:
         parts = (
             self.pictures[k].decode(sensor).tobytes() if k in self.pictures else packed_floats(sensor, size)
             for row in rows

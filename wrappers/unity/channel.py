@@ -89,7 +89,7 @@ class Channel:
                 report = self._reports.get(timeout=_POLL_SECONDS)
                 if len(report) > MAX_MESSAGE_BYTES:
                     raise PlayerLost(
-                        f"The player sent {len(report) >> 20} MiB at once, too much for vector observations."
+                        f"The player sent {len(report) >> 20} MiB at once. Use fewer or smaller cameras."
                     )
                 return report
             if (code := self.exit_code()) is not None:

@@ -5,6 +5,7 @@ import logging
 import shutil
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import PlayerLost, SceneError
@@ -32,12 +33,14 @@ class Launcher:
         timeout: float,
         port: int | None,
         log_file: str | Path | None,
+        arguments: Sequence[str] = (),
     ) -> None:
         if protocol not in ("auto", *SERVICES):
             raise ValueError(f"protocol must be auto, api4 or mlagents, not {protocol!r}.")
         self.executable = None if executable is None else find_executable(executable)
         self.protocol = protocol
         self.options: tuple[str, ...] = HEADLESS if headless else ()
+        self._arguments = arguments
         self._timeout = timeout
         self._port = port if self.executable else port or EDITOR_PORTS[protocol]
         self._is_log_temporary = log_file is None
@@ -52,7 +55,10 @@ class Launcher:
         channel = Channel(self._port, self._timeout)  # This comes first, since a player connects only once.
         self._resources.callback(channel.close)
         if self.executable:
-            start_player(self.executable, channel, self.options, self.log_file, self._resources)
+            options = [*self.options, *self._arguments]
+            # A player leaves files where it runs, but the user's arguments may hold relative paths.
+            folder = Path.cwd() if self._arguments else self.log_file.parent
+            start_player(self.executable, channel, options, self.log_file, folder, self._resources)
         else:
             log.warning("Waiting for the Unity Editor on port %d: press Play.", channel.port)
         greeting = channel.receive()
@@ -75,7 +81,8 @@ class Launcher:
         """Stop the player, keep its log, and return the error with the log's path."""
         self._is_log_temporary = False
         self.stop()
-        return PlayerLost(f"{error} Its log: {self.log_file}." if self.executable else str(error))
+        pointer = f" Its log: {self.log_file}." if self.executable else ""
+        return PlayerLost(str(error).replace(pointer, "") + pointer)
 
     def stop(self) -> None:
         self._resources.close()

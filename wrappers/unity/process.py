@@ -31,16 +31,16 @@ os.killpg(pid, signal.SIGKILL) if hasattr(os, "killpg") else os.kill(pid, signal
 class PlayerProcess:
     """It has a process group of its own, so that Ctrl-C leaves it alive until our checkpoint is written."""
 
-    def __init__(self, executable: Path, port: int, options: Sequence[str], log_file: Path) -> None:
+    def __init__(
+        self, executable: Path, port: int, options: Sequence[str], log_file: Path, folder: Path
+    ) -> None:
         _keep_earlier(log_file)
         # Each protocol's player reads its own flag and ignores the other.
         flags = ["--port", str(port), "--mlagents-port", str(port), "-logFile", str(log_file)]
         flags += options
         try:
             with log_file.open("ab") as log:
-                self._player = _spawn(
-                    [str(executable), *flags], subprocess.DEVNULL, log.fileno(), log_file.parent
-                )
+                self._player = _spawn([str(executable), *flags], subprocess.DEVNULL, log.fileno(), folder)
         except OSError as error:
             raise SceneError(
                 f"Cannot start {executable}: {error.strerror}. Is it a build for this system?"
@@ -70,10 +70,11 @@ def start_player(
     channel: Channel,
     options: Sequence[str],
     log_file: Path,
+    folder: Path,
     resources: contextlib.ExitStack,
 ) -> None:
-    """Start a player that calls ``channel``, and ends when ``resources`` close."""
-    process = PlayerProcess(executable, channel.port, options, log_file)
+    """Start a player in ``folder``. It calls ``channel``, and ends when ``resources`` close."""
+    process = PlayerProcess(executable, channel.port, options, log_file, folder)
     channel.exit_code = process.exit_code
     resources.callback(lambda: process.close(QUIT_SECONDS if channel.commands_sent >= _HANDSHAKE else 0))
     resources.callback(channel.close)  # This asks the player to quit, so it must come before the wait.

@@ -10,6 +10,7 @@ from ..step import NOBODY, Step
 from ..types import Array, Flags, Floats
 
 NO_ROW = -1
+GROUP_RETURN = "group_return"
 
 
 class Decisions(NamedTuple):
@@ -49,6 +50,7 @@ class Ending(NamedTuple):
     interrupted: bool
     is_outlived: bool = False
     """Others of its group live on."""
+    group_return: float | None = None
 
 
 class Roster:
@@ -77,6 +79,8 @@ class Roster:
         step = Step(self.obs.copy(), np.zeros(self.size), self._nobody(), self._nobody(), self.obs.copy())
         if any(ending.is_outlived for ending in endings):
             step = step._replace(outlived=self._nobody())
+        if any(ending.group_return is not None for ending in endings):
+            step = step._replace(infos=[{} for _ in range(self.size)])
         for ending in endings:
             self._end(ending, step)
         going_on = np.array([agent in self.row_of for agent in decisions.ids], bool)
@@ -98,6 +102,8 @@ class Roster:
             return
         step.reward[row] = ending.reward
         (step.truncated if ending.interrupted else step.terminated)[row] = True
+        if ending.group_return is not None:
+            step.infos[row][GROUP_RETURN] = ending.group_return
         if ending.is_outlived:
             step.outlived[row] = True
         if ending.obs is not None:

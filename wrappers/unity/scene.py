@@ -120,6 +120,8 @@ def open_player(
     apart: bool = False,
     room: Mapping[str, int] | int | None = None,
     cast: Cast | None = None,
+    arguments: Sequence[str] = (),
+    engine: Mapping[str, int] | None = None,
 ) -> Player:
     """Start a player, or wait for the Editor if ``executable`` is None.
 
@@ -140,8 +142,10 @@ def open_player(
     :param apart: the caller heeds ``Step.waiting`` and ``Step.idle``, so agents may decide apart
     :param room: the rows for such agents; None counts them first, in a few steps without actions
     :param cast: says who plays the other agents; by default they get zeros
+    :param arguments: end the player's command line
+    :param engine: ML-Agents' settings of the window, the quality and the frame rates
     """
-    launcher = Launcher(executable, protocol, headless, timeout, port, log_file)
+    launcher = Launcher(executable, protocol, headless, timeout, port, log_file, arguments)
     settings = PlayerSettings(
         dict(reset_parameters or {}),
         time_scale,
@@ -149,6 +153,7 @@ def open_player(
         group_reward,
         side_channels,
         statistics or Statistics(),
+        engine or {},
     )
     count = apart and not isinstance(room, int)
     return Player(

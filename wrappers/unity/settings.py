@@ -1,7 +1,7 @@
 """These are the settings of a player, and the checks that both protocols make on them."""
 
 import difflib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import SceneError
@@ -21,6 +21,8 @@ class PlayerSettings:
     """Each makes a ``SideChannel`` of ``mlagents-envs``."""
     statistics: Statistics = field(default_factory=Statistics, compare=False)
     """This takes those that the player sends."""
+    engine: Mapping[str, int] = field(default_factory=dict)
+    """These are further arguments of the engine's side channel, such as ``width``."""
 
 
 def check_parameters(given: Collection[str], known: Collection[str]) -> None:

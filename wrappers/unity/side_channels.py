@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SceneError
+from ..parameters import Gaussian, Parameter
 from .mlagents_shim import environment_module
 from .settings import PlayerSettings
 
@@ -33,16 +34,23 @@ class SideChannels:
     def queue(self, settings: PlayerSettings) -> None:
         speed = settings.time_scale or FAST
         # A capture rate unties game time from the clock, as ML-Agents' trainer does.
-        self._engine.set_configuration_parameters(
-            time_scale=speed,
-            target_frame_rate=-1 if speed > 1 else 60,
-            capture_frame_rate=60 if speed > 1 else 0,
-        )
+        usual = {"target_frame_rate": -1 if speed > 1 else 60, "capture_frame_rate": 60 if speed > 1 else 0}
+        self._engine.set_configuration_parameters(time_scale=speed, **usual | dict(settings.engine))
         for name, value in settings.reset_parameters.items():
-            if isinstance(value, tuple):
-                self._parameters.set_uniform_sampler_parameters(name, *value, int(self._rng.integers(2**31)))
-            else:
-                self._parameters.set_float_parameter(name, value)
+            self._send_parameter(name, value)
+
+    def _send_parameter(self, name: str, value: Parameter) -> None:
+        channel = self._parameters
+        if isinstance(value, int | float):
+            channel.set_float_parameter(name, value)
+            return
+        seed = int(self._rng.integers(2**31))
+        if isinstance(value, Gaussian):
+            channel.set_gaussian_sampler_parameters(name, value.mean, value.std, seed)
+        elif isinstance(value, list):
+            channel.set_multirangeuniform_sampler_parameters(name, value, seed)
+        else:
+            channel.set_uniform_sampler_parameters(name, *value, seed)
 
     def outgoing(self) -> bytes:
         return bytes(self._manager.generate_side_channel_messages())

@@ -18,7 +18,7 @@ Tally = dict[str, list[float]]
 
 
 class InfoLedger:
-    """``info/NAME`` is the value at the end of a life and ``info_mean/NAME`` the mean over its steps."""
+    """``info/NAME`` is a life's last value. ``info_mean/NAME`` and ``info_sum/NAME`` go over its steps."""
 
     def __init__(self, num_agents: int) -> None:
         self._lives: list[Tally] = [{} for _ in range(num_agents)]
@@ -57,6 +57,7 @@ def _figures(life: Tally) -> Iterator[tuple[str, float]]:
     for name, (total, count, last) in life.items():
         yield f"info/{name}", last
         yield f"info_mean/{name}", total / count
+        yield f"info_sum/{name}", total
     successes = [life[name][-1] for name in _SUCCESS_NAMES if name in life]
     if successes:
         yield SUCCESS_RATE, float(bool(successes[0]))

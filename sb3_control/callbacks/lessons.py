@@ -1,0 +1,96 @@
+"""Each of a player's parameters goes through its own lessons, by ML-Agents' rules."""
+
+import logging
+from collections import defaultdict, deque
+from statistics import fmean
+
+import numpy as np
+
+from ..config.env import Env, Lesson
+from ..wrappers import Array, Cast, Scene, State, Step
+
+log = logging.getLogger("sb3_control")
+
+
+class Lessons:
+    """The behaviours of one run share this. The lives under way go on, unless a lesson asks for a reset."""
+
+    def __init__(self, env: Env, cast: Cast) -> None:
+        self._env = env
+        self._cast = cast
+        self.numbers = dict.fromkeys(env.lessons, 0)
+        self._sent: dict[str, int] | None = None
+        self._smoothed = dict.fromkeys(env.lessons, 0.0)
+        self._returns: dict[str, Array] = {}
+        self._lives: defaultdict[str, deque[float]] = defaultdict(deque)
+
+    @property
+    def are_over(self) -> bool:
+        return all(number == len(self._env.lessons[name]) - 1 for name, number in self.numbers.items())
+
+    def send(self, scene: Scene) -> None:
+        if self._sent != self.numbers:
+            self._sent = dict(self.numbers)
+            now = {name: self._env.lessons[name][number].parameter for name, number in self.numbers.items()}
+            scene.configure({**self._env.stages[-1], **now})
+
+    def record(self, behavior: str, scene: Scene, step: Step, env_steps: int) -> None:
+        returns = self._returns.setdefault(behavior, np.zeros(len(step.obs)))
+        returns += step.score
+        ended = [float(value) for value in returns[step.done] if np.isfinite(value)]
+        returns[step.done] = 0
+        lives = self._lives[behavior]
+        lives.extend(ended)
+        own = [
+            lesson
+            for lessons in self._env.lessons.values()
+            for lesson in lessons
+            if _judges(lesson, behavior)
+        ]
+        while len(lives) > max([1, *(lesson.min_lesson_length for lesson in own)]):
+            lives.popleft()
+        passed = [name for name in self.numbers if self._has_passed(name, behavior, bool(ended), env_steps)]
+        for name in passed:
+            self._advance(name)
+        if passed:
+            self._lives.clear()
+            self.send(scene)
+
+    def _has_passed(self, name: str, behavior: str, has_news: bool, env_steps: int) -> bool:
+        lessons, lives = self._env.lessons[name], self._lives[behavior]
+        lesson = lessons[self.numbers[name]]
+        if lesson is lessons[-1] or not _judges(lesson, behavior) or len(lives) < lesson.min_lesson_length:
+            return False
+        if lesson.measure == "env_steps":
+            return env_steps > lesson.threshold
+        if not has_news:
+            return False
+        measure = fmean(lives)
+        if lesson.signal_smoothing:
+            measure = self._smoothed[name] = 0.25 * self._smoothed[name] + 0.75 * measure
+        return measure > lesson.threshold
+
+    def _advance(self, name: str) -> None:
+        lessons = self._env.lessons[name]
+        if lessons[self.numbers[name]].require_reset:
+            self._cast.resets += 1
+        self.numbers[name] += 1
+        lesson = lessons[self.numbers[name]]
+        log.info(
+            "%s is now in lesson %s, with the value %s.",
+            name,
+            lesson.name or self.numbers[name],
+            lesson.value,
+        )
+
+    def figures(self) -> dict[str, float]:
+        return {f"lesson/{name}": number for name, number in self.numbers.items()}
+
+    def set_state(self, numbers: State) -> None:
+        """Each behaviour's checkpoint has the lessons of its own time."""
+        for name, lessons in self._env.lessons.items():
+            self.numbers[name] = min(max(self.numbers[name], numbers.get(name, 0)), len(lessons) - 1)
+
+
+def _judges(lesson: Lesson, behavior: str) -> bool:
+    return lesson.behavior in (None, behavior.partition("?")[0])

@@ -1,0 +1,222 @@
+"""These are the options of ``env``, which say what the task is and where it runs."""
+
+from typing import Annotated, Literal
+
+import gymnasium
+from pydantic import ConfigDict, Field
+
+from ..wrappers import TASKS, Gaussian, Parameter, Parameters, Task
+from .fields import (
+    Code,
+    Count,
+    Natural,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveRange,
+    Range,
+    Section,
+    Size,
+    Text,
+    Whole,
+    option,
+)
+from .roles import Role, keys_of
+from .tree import Tree
+
+FUNCTIONS = "python"
+"""This is the Gymnasium namespace of envs that were given as functions.
+
+Such an id holds in one process only.
+"""
+EngineSetting = Literal["width", "height", "quality_level", "target_frame_rate", "capture_frame_rate"]
+
+
+class Normal(Section):
+    mean: Number
+    std: NonNegative
+
+
+Value = Number | Range | Annotated[list[Range], Field(min_length=1)] | Normal
+
+
+def _parameter(value: Value) -> Parameter:
+    return Gaussian(value.mean, value.std) if isinstance(value, Normal) else value
+
+
+class Lesson(Section):
+    """A lesson is a parameter's value, until one behaviour's measure is above the threshold."""
+
+    value: Value
+    name: str = ""
+    behavior: Text | None = None
+    measure: Literal["reward", "env_steps"] = "reward"
+    threshold: Number = 0.0
+    min_lesson_length: Natural = 0
+    signal_smoothing: bool = True
+    require_reset: bool = False
+
+    @property
+    def parameter(self) -> Parameter:
+        return _parameter(self.value)
+
+
+class Stage(Section):
+    """A stage of a curriculum has values or ranges of the task's parameters, and the score that ends it."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Number | Range]
+
+    until: Number | None = None
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.__pydantic_extra__
+
+
+class Env(Section):
+    name: Text = option("env", "The task's name in directories and reports.", Role.TEXT)
+    id: Text | None = option(None, "Gymnasium id of the task; null for any Unity build.")
+    num_agents: Count | None = option(
+        None, "Agents that act together, in each player; null is 1, or what it has."
+    )
+    solve_score: Number | None = option(
+        None, "Solved once the window's mean reaches this.", Role.SOLVE_RULE | Role.TRAINING_ONLY
+    )
+    solve_window: Count = option(100, "Episodes in that window.", Role.SOLVE_RULE | Role.TRAINING_ONLY)
+    recent_lives: Size | None = option(
+        None, "Lives that choose the best policy; null is max(agents, 10).", Role.TRAINING_ONLY
+    )
+    max_episode_steps: Count | None = option(
+        None, "Steps of a life at most, in place of Gymnasium's limit.", Role.TASK
+    )
+    frame_stack: Annotated[Count, Field(le=1000)] = option(
+        1, "The policy sees so many last observations.", Role.NETWORK
+    )
+    goal_size: Positive | PositiveRange | None = option(
+        None, "Diameter of Reacher's goal, or [low,high].", Role.TASK
+    )
+    goal_speed: Number | Range | None = option(
+        None, "Its top speed in degrees per tick, or [low,high].", Role.TASK
+    )
+    curriculum: list[Stage] = option([], "Stages before the task itself, as [{goal_size:9,until:20}].")
+    kwargs: Tree = option(
+        {}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.", Role.TASK | Role.ARGUMENTS
+    )
+    wrappers: list[Code] = option(
+        [], "Gymnasium wrappers, the first innermost. Scores stay the task's own.", Role.CODE | Role.ARGUMENTS
+    )
+    action_masks: bool = option(True, "Heed a Gymnasium task's action_masks().")
+    workers: Annotated[Count, Field(le=1024)] = option(
+        1, "Processes that step a Gymnasium task's copies.", Role.CONNECTION | Role.TRAINING_ONLY
+    )
+    executable: Text | None = option(
+        None, "A Unity player to run the task in.", Role.SETUP | Role.TEXT | Role.PATH
+    )
+    editor: bool = option(False, "Wait for the Unity Editor in place of a player.")
+    protocol: Literal["auto", "api4", "mlagents"] = option(
+        "auto", "What the player speaks.", Role.PLAYER | Role.CONNECTION
+    )
+    behavior: Text | None = option(
+        None, "The one behaviour or brain that learns; null is all.", Role.PLAYER | Role.TASK | Role.TEXT
+    )
+    others: Text | dict[str, Text] | None = option(
+        None,
+        "Who plays the other behaviours: a run, an ONNX file or random, or {NAME:that}; null sends zeros.",
+        Role.PLAYER | Role.TASK | Role.PATH,
+    )
+    reset_parameters: dict[str, Value] = option(
+        {},
+        "The task's own, as +env.reset_parameters.mass=2, [low,high], a list of those, or {mean:2,std:1}.",
+        Role.TASK,
+    )
+    lessons: dict[str, Annotated[list[Lesson], Field(min_length=1)]] = option(
+        {}, "A curriculum for each of a player's parameters, as ML-Agents has them.", Role.PLAYER | Role.TASK
+    )
+    arguments: list[str] = option(
+        [], "More words for the player's command line.", Role.PLAYER | Role.TASK | Role.ARGUMENTS
+    )
+    engine: dict[EngineSetting, Whole] = option(
+        {}, "The player's width, height, quality_level and frame rates.", Role.PLAYER | Role.SETUP
+    )
+    players: Annotated[Count, Field(le=128)] = option(
+        1, "Copies of the player, which run as one scene.", Role.PLAYER
+    )
+    num_areas: Annotated[Count, Field(le=10_000)] = option(
+        1, "Copies that a TrainingAreaReplicator makes.", Role.PLAYER
+    )
+    group_reward: bool = option(True, "Add the reward of an agent's group to its own.", Role.TASK)
+    side_channels: list[Code] = option(
+        [],
+        "The project's own, as SideChannel classes of mlagents_envs.",
+        Role.PLAYER | Role.TASK | Role.SETUP | Role.CODE | Role.ARGUMENTS,
+    )
+    overlap: bool = option(
+        True,
+        "Make off-policy updates while the player computes.",
+        Role.PLAYER | Role.SETUP | Role.TRAINING_ONLY,
+    )
+    headless: bool = option(True, "Run the player without a window.", Role.PLAYER | Role.CONNECTION)
+    time_scale: Positive | None = option(
+        None, "Multiple of real time; null is fast. API-4 knows 1 and fast.", Role.PLAYER | Role.SETUP
+    )
+    timeout: Positive = option(60.0, "Seconds to wait for the player.", Role.CONNECTION)
+    max_restarts: Natural = option(3, "Restarts of a player that dies or stalls.", Role.CONNECTION)
+    port: Annotated[Count, Field(le=65535)] | None = option(
+        None, "Loopback port of the first player; null picks free ones.", Role.PLAYER | Role.CONNECTION
+    )
+
+    @property
+    def task(self) -> Task | None:
+        """These are the facts of a built-in task, wherever it runs."""
+        return TASKS.get(self.id or "")
+
+    @property
+    def own_life_steps(self) -> int | None:
+        """This is the task's own limit on a life, if that is known without opening it."""
+        spec = gymnasium.registry.get((self.id or "").rpartition(":")[2])
+        registered = self.task.life_steps if self.task else getattr(spec, "max_episode_steps", None)
+        given = self.kwargs.get("max_episode_steps")
+        return (given if given > 0 else None) if isinstance(given, int) else registered
+
+    @property
+    def all_agents(self) -> int:
+        """This counts the agents of all players. Until a player has told its own number, it is a guess."""
+        return (self.num_agents or 1) * self.players
+
+    @property
+    def stages(self) -> list[Parameters]:
+        """Each stage's parameters; the last are the task's own. One that only stages set keeps its value."""
+        built_in = {name: getattr(self, name) for name in (self.task.parameters if self.task else ())}
+        own = {name: value for name, value in built_in.items() if value is not None}
+        own |= {name: _parameter(value) for name, value in self.reset_parameters.items()}
+        own |= {name: lessons[-1].parameter for name, lessons in self.lessons.items()}
+        so_far: Parameters = {}
+        stages: list[Parameters] = []
+        for stage in self.curriculum:
+            so_far = {**so_far, **stage.parameters}
+            stages.append({**so_far, **own, **stage.parameters})
+        is_open = self.curriculum and self.curriculum[-1].until is None
+        return stages if is_open else [*stages, {**so_far, **own}]
+
+    @property
+    def has_features(self) -> bool:
+        return self.task is not None and self.task.has_features
+
+    @property
+    def is_function(self) -> bool:
+        return (self.id or "").startswith(f"{FUNCTIONS}/")
+
+    @property
+    def backend(self) -> str:
+        if self.executable or self.editor:
+            return "Unity"
+        return "built-in" if self.task else "gymnasium"
+
+    def without_player(self) -> "Env":
+        """Return the same task on the built-in simulator."""
+        defaults = {
+            name: getattr(Env(), name) for name in ("executable", "editor", *keys_of(Env, Role.PLAYER))
+        }
+        defaults |= {"reset_parameters": {}} if self.backend == "Unity" else {}
+        return self.model_copy(update=defaults)

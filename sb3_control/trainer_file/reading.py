@@ -1,0 +1,96 @@
+"""This module reads a trainer file as ML-Agents does, but lets no misspelt key pass."""
+
+import copy
+from dataclasses import dataclass
+
+from ..config.tree import Tree, merged, validate
+from ..config.yaml_file import read_yaml
+from ..errors import UserError
+from .flags import Flags
+from .settings import Options, Ppo, PpoTrainer, SacTrainer, Trainer
+
+
+@dataclass(frozen=True)
+class TrainerFile:
+    options: Options
+    behaviors: dict[str, Trainer]
+    default: Trainer | None
+    """This serves the behaviours that are not listed."""
+
+    def trainer_of(self, name: str) -> Trainer:
+        if trainer := self.behaviors.get(name, self.default):
+            return trainer
+        listed = ", ".join(self.behaviors) or "none"
+        raise UserError(
+            f"The trainer file has no behaviour {name} and no default_settings. It lists: {listed}."
+        )
+
+    def filled_in(self) -> Tree:
+        """Return the whole file with its defaults, as ``configuration.yaml`` has it."""
+        trainers = {name: trainer.model_dump(mode="json") for name, trainer in self.behaviors.items()}
+        default = self.default and self.default.model_dump(mode="json")
+        return self.options.model_dump(mode="json") | {"behaviors": trainers, "default_settings": default}
+
+
+def read_trainer_file(flags: Flags) -> TrainerFile:
+    values = (read_yaml(flags.file) if flags.file else None) or {}
+    if not isinstance(values, dict):
+        raise UserError(f"{flags.file} holds no settings.")
+    if any(isinstance(section, dict) and "trainer" in section for section in values.values()):
+        raise UserError(
+            f"{flags.file} is for ML-Agents 0.16 or older. mlagents.trainers.upgrade_config converts it."
+        )
+    given = {key: value for key, value in values.items() if value is not None}
+    options = validate(Options, merged(given, flags.settings))
+    has_default = options.default_settings is not None or not (flags.file and options.behaviors)
+    default = _trainer(options.default_settings or {}, "default_settings.") if has_default else None
+    behaviors = {
+        name: _trainer(_over(default if options.default_settings else None, own or {}), f"behaviors.{name}.")
+        for name, own in options.behaviors.items()
+    }
+    return TrainerFile(options, behaviors, default)
+
+
+def _trainer(values: Tree, place: str) -> Trainer:
+    values = {key: value for key, value in values.items() if value is not None}
+    if isinstance(signals := values.get("reward_signals"), dict):
+        values["reward_signals"] = {name: _given(own) for name, own in signals.items() if own is not None}
+    if isinstance(kind := values.get("trainer_type"), str):
+        values["trainer_type"] = kind.lower()
+    trainer = validate(SacTrainer if values.get("trainer_type") == "sac" else PpoTrainer, values, place)
+    if not isinstance(own := trainer.hyperparameters, Ppo):
+        return trainer
+    schedules = {
+        name: getattr(own, name) or own.learning_rate_schedule
+        for name in ("beta_schedule", "epsilon_schedule")
+    }
+    return trainer.model_copy(update={"hyperparameters": own.model_copy(update=schedules)})
+
+
+def _given(values: object) -> object:
+    return (
+        {key: value for key, value in values.items() if value is not None}
+        if isinstance(values, dict)
+        else values
+    )
+
+
+def _over(default: Trainer | None, own: Tree) -> Tree:
+    """A behaviour is merged over the defaults in depth. One of another algorithm takes those that it has."""
+    if default is None:
+        return own
+    base = default.model_dump(exclude_none=True)
+    is_sac = str(own.get("trainer_type", default.trainer_type)).lower() == "sac"
+    if is_sac != (default.trainer_type == "sac"):
+        known = type((SacTrainer if is_sac else PpoTrainer)().hyperparameters).model_fields
+        typed = default.hyperparameters.model_dump(exclude_unset=True)
+        base["hyperparameters"] = {key: value for key, value in typed.items() if key in known}
+    return _deeply_merged(base, own)
+
+
+def _deeply_merged(base: Tree, own: Tree) -> Tree:
+    result = copy.deepcopy(base)
+    for key, value in own.items():
+        are_both_trees = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = _deeply_merged(base[key], value) if are_both_trees else value
+    return result

@@ -1,0 +1,239 @@
+"""These are the keys of a trainer file, with the defaults that ML-Agents 1.1 gives them."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from ..config.fields import Count, Natural, NonNegative, Number, Positive, Range, Section, Share, Text, Whole
+from ..config.tree import Tree
+
+Schedule = Literal["constant", "linear"]
+Steps = Annotated[
+    Count, BeforeValidator(lambda value: int(value) if isinstance(value, float) and value < 1e18 else value)
+]
+
+
+class Memory(Section):
+    sequence_length: Count = 64
+    memory_size: Annotated[Count, Field(multiple_of=2)] = 128
+
+
+class Network(Section):
+    normalize: bool = False
+    hidden_units: Count = 128
+    num_layers: Annotated[Count, Field(le=100)] = 2
+    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = "simple"
+    memory: Memory | None = None
+    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
+    deterministic: bool = False
+
+
+class Ppo(Section):
+    batch_size: Count = 1024
+    buffer_size: Count = 10240
+    learning_rate: Positive = 3e-4
+    beta: NonNegative = 0.005
+    epsilon: Positive = 0.2
+    lambd: Share = 0.95
+    num_epoch: Count = 3
+    shared_critic: bool = False
+    learning_rate_schedule: Schedule = "linear"
+    beta_schedule: Schedule | None = None
+    epsilon_schedule: Schedule | None = None
+    """Each of the two follows the rate's schedule, unless it is given."""
+
+
+class Sac(Section):
+    batch_size: Count = 128
+    buffer_size: Count = 50000
+    learning_rate: Positive = 3e-4
+    learning_rate_schedule: Schedule = "constant"
+    buffer_init_steps: Natural = 0
+    tau: Share = 0.005
+    steps_per_update: Positive = 1
+    save_replay_buffer: bool = False
+    init_entcoef: Positive = 1
+    reward_signal_steps_per_update: Positive | None = None
+
+
+class Extrinsic(Section):
+    gamma: Share = 0.99
+    strength: NonNegative = 1
+    network_settings: Network = Network()
+
+
+class Curiosity(Extrinsic):
+    learning_rate: Positive = 3e-4
+    encoding_size: Count | None = None
+
+    @property
+    def widths(self) -> list[int]:
+        network = self.network_settings
+        is_given = "network_settings" in self.model_fields_set
+        return [network.hidden_units if is_given else self.encoding_size or 128] * network.num_layers
+
+
+class Rnd(Curiosity):
+    learning_rate: Positive = 1e-4
+
+
+class Gail(Curiosity):
+    demo_path: Text
+    use_actions: bool = False
+    use_vail: bool = False
+
+
+class Signals(Section):
+    extrinsic: Extrinsic | None = None
+    curiosity: Curiosity | None = None
+    rnd: Rnd | None = None
+    gail: Gail | None = None
+
+
+class Cloning(Section):
+    demo_path: Text
+    steps: Natural = 0
+    strength: NonNegative = 1
+    samples_per_update: Natural = 0
+    num_epoch: Count | None = None
+    batch_size: Count | None = None
+
+
+class SelfPlay(Section):
+    save_steps: Steps = 20000
+    team_change: Steps | None = None
+    swap_steps: Steps = 2000
+    window: Count = 10
+    play_against_latest_model_ratio: Share = 0.5
+    initial_elo: Number = 1200
+
+
+class PpoTrainer(Section):
+    trainer_type: Literal["ppo", "poca", "sac"] = "ppo"
+    hyperparameters: Ppo = Ppo()
+    network_settings: Network = Network()
+    reward_signals: Signals = Signals(extrinsic=Extrinsic())
+    init_path: str | None = None
+    checkpoint_interval: Steps = 500_000
+    keep_checkpoints: Count = 5
+    even_checkpoints: bool = False
+    max_steps: Steps = 500_000
+    time_horizon: Steps = 64
+    summary_freq: Steps = 50_000
+    threaded: bool = False
+    self_play: SelfPlay | None = None
+    behavioral_cloning: Cloning | None = None
+    framework: str | None = None
+
+    @property
+    def interval(self) -> int:
+        return (
+            max(self.max_steps // self.keep_checkpoints, 1)
+            if self.even_checkpoints
+            else self.checkpoint_interval
+        )
+
+
+class SacTrainer(PpoTrainer):
+    hyperparameters: Sac = Sac()  # type: ignore[assignment]
+
+
+Trainer = PpoTrainer
+
+
+class Constant(Section):
+    seed: Whole = -1
+    value: Number = 0
+
+
+class Uniform(Section):
+    seed: Whole = -1
+    min_value: Number = 0
+    max_value: Number = 1
+
+
+class Gaussian(Section):
+    seed: Whole = -1
+    mean: Number = 1
+    st_dev: NonNegative = 1
+
+
+class MultiRange(Section):
+    seed: Whole = -1
+    intervals: list[Range] = Field([(0, 1)])
+
+
+class Sampler(Section):
+    sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
+    sampler_parameters: Tree
+
+
+class Criteria(Section):
+    behavior: Text
+    measure: Literal["reward", "progress"] = "reward"
+    min_lesson_length: Natural = 0
+    signal_smoothing: bool = True
+    threshold: Number = 0
+    require_reset: bool = False
+
+
+class Lesson(Section):
+    name: str = ""
+    value: object
+    completion_criteria: Criteria | None = None
+
+
+class Curriculum(Section):
+    curriculum: Annotated[list[object], Field(min_length=1)]
+
+
+class EnvSettings(Section):
+    env_path: Text | None = None
+    env_args: list[str] | None = None
+    base_port: Count = 5005
+    num_envs: Count = 1
+    num_areas: Count = 1
+    timeout_wait: Positive = 60
+    seed: Annotated[Whole, Field(ge=-1)] = -1
+    max_lifetime_restarts: Annotated[Whole, Field(ge=-1)] = 10
+    restarts_rate_limit_n: Whole = 1
+    restarts_rate_limit_period_s: Whole = 60
+
+
+class EngineSettings(Section):
+    width: Count = 84
+    height: Count = 84
+    quality_level: Natural = 5
+    time_scale: Positive = 20
+    target_frame_rate: Whole = -1
+    capture_frame_rate: Natural = 60
+    no_graphics: bool = False
+    no_graphics_monitor: bool = False
+
+
+class CheckpointSettings(Section):
+    run_id: Text = "ppo"
+    initialize_from: Text | None = None
+    load_model: bool = False
+    resume: bool = False
+    force: bool = False
+    train_model: bool = False
+    inference: bool = False
+    results_dir: Text = "results"
+
+
+class TorchSettings(Section):
+    device: Text | None = None
+
+
+class Options(Section):
+    """The trainers and the parameters are checked one by one, so that an error names its place."""
+
+    default_settings: Tree | None = None
+    behaviors: dict[str, Tree | None] = Field({})
+    environment_parameters: Tree | None = None
+    env_settings: EnvSettings = EnvSettings()
+    engine_settings: EngineSettings = EngineSettings()
+    checkpoint_settings: CheckpointSettings = CheckpointSettings()
+    torch_settings: TorchSettings = TorchSettings()
+    debug: bool = False

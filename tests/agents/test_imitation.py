@@ -1,0 +1,109 @@
+"""Demonstrations, cloning and the reward signals."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+
+from sb3_control import UserError, evaluate, fit, load_policy
+from sb3_control.agents.demos import read_demos
+from sb3_control.wrappers import AgentSpec, read_demonstration
+from tests.helpers import QUIET, same_weights, timeless, tiny
+from tests.players.demo import write_demo
+from tests.tasks import Broken, Lock
+
+LOCK = ["algo=ppo", "env=tests.tasks:Lock-v0", "env.num_agents=16", *QUIET]
+VECTOR = AgentSpec(Box(-9, 9, (3,)), Box(-1, 1, (2,)))
+
+
+def opening(folder):
+    life = np.eye(13), [[key] for key in Lock.KEYS]
+    return write_demo(folder / "lock.demo", [life] * 20, branches=(4,))
+
+
+def test_an_observation_is_paired_with_the_action_taken_on_it_in_each_file_of_a_folder(tmp_path):
+    rng = np.random.default_rng(0)
+    for name in ("a", "b"):
+        lives = [rng.uniform(-1, 1, (length, 3)) for length in (4, 2, 7)]
+        write_demo(tmp_path / f"{name}.demo", [(obs, obs[:-1, :2]) for obs in lives], continuous=2)
+    demos = read_demos(str(tmp_path), VECTOR)
+    assert np.array_equal(demos.actions, demos.obs[:, :2])
+    assert np.flatnonzero(demos.is_first).tolist() == [0, 3, 4, 10, 13, 14] and len(demos.obs) == 20
+
+
+def test_unitys_own_files_are_read(reference_data):
+    def read(name):
+        return read_demonstration((reference_data / f"mlagents/{name}.demo").read_bytes(), VECTOR)
+
+    ball, camera, hybrid = map(read, ("test", "testdcvis", "testhybridvis"))
+    assert len(ball.obs) == 2144 - 21 - 1
+    follows = ~ball.is_first[1:]
+    tilts = np.diff(ball.obs[:, 0], axis=0)[follows]
+    assert np.corrcoef(tilts, ball.actions[:-1, 0][follows])[0, 1] > 0.9
+    assert list(camera.spec.branches) == [3, 3, 3, 2] and camera.obs.shape[1] == 3 * 84 * 84
+    assert hybrid.actions.shape[1] == 4 and hybrid.obs.shape[1] == 3 * 84 * 84 + 1
+
+
+def test_a_torn_file_or_one_for_another_agent_gets_one_line(tmp_path):
+    path = opening(tmp_path)
+    with pytest.raises(
+        UserError, match=r"recorded with 13 observations, .* but the agent has 3 observations"
+    ):
+        read_demos(str(path), VECTOR)
+    whole = path.read_bytes()
+    for size in (0, 20, 40, len(whole) // 2, len(whole) - 5):
+        path.write_bytes(whole[:size])
+        with pytest.raises(UserError, match=r"^Cannot learn from \S+ It is torn[^\n]*$"):
+            read_demos(str(path), VECTOR)
+    with pytest.raises(UserError, match="There is no demonstration"):
+        fit(*LOCK, f"imitation.demos={tmp_path / 'gone'}", run_dir=tmp_path / "run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("steps", "settings", "score"),
+    [
+        (6000, [], 0),
+        (6000, ["imitation.demos={}", "imitation.cloning_epochs=10", "task_reward=0"], 1),
+        (20_000, ["curiosity.rnd=0.01"], None),
+    ],
+    ids=["alone", "cloning", "rnd"],
+)
+def test_a_sparse_task_is_opened_and_its_scores_stay_its_own(tmp_path, steps, settings, score):
+    settings = [each.format(opening(tmp_path)) for each in settings]
+    run = fit(*LOCK, *settings, f"max_env_steps={steps}", run_dir=tmp_path / "run")
+    assert {row.max for row in run.scores()} == ({0} if score == 0 else {0, 1})
+    if score is not None:
+        assert evaluate(load_policy(run, checkpoint="last", trust=True), episodes=1).mean == score
+
+
+@pytest.mark.slow
+def test_gail_leads_to_the_demonstrated_actions_without_any_reward(tmp_path):
+    path = write_demo(
+        tmp_path / "a.demo", [(np.zeros((200, 3)), np.full((199, 2), [0.7, -0.5]))], continuous=2
+    )
+    settings = [f"imitation.demos={path}", "imitation.cloning=0", "imitation.gail=1", "max_env_steps=5000"]
+    run = fit(
+        "algo=ppo",
+        "env.num_agents=32",
+        "env.max_episode_steps=8",
+        *QUIET,
+        *settings,
+        env=Broken,
+        run_dir=tmp_path / "run",
+    )
+    assert load_policy(run, checkpoint="last")(np.zeros(3)) @ [0.7, -0.5] > 0.3
+    assert {row.score for row in run.scores()} == {0}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_all_signals_and_cloning_resume_exactly(tmp_path, algo):
+    obs = np.random.default_rng(0).normal(size=(40, 33))
+    path = write_demo(tmp_path / "a.demo", [(obs, obs[1:, :4])], continuous=4)
+    signals = ["curiosity.icm=0.1", "curiosity.rnd=0.1", f"imitation.demos={path}", "imitation.gail=0.5"]
+    settings = [*tiny(algo), *signals, "env.num_agents=16", "algo.policy_kwargs.net_arch=[8]"]
+    whole = fit(*settings, "episodes=4", run_dir=tmp_path / "whole")
+    fit(*settings, "episodes=2", run_dir=tmp_path / "parts")
+    parts = fit(f"resume={tmp_path / 'parts'}", "episodes=4")
+    assert same_weights(whole, parts) and timeless(whole) == timeless(parts) and whole.info() == parts.info()
+    assert all(whole.info()[-1][f"signal/{name}_reward"] > 0 for name in ("curiosity", "rnd", "gail"))

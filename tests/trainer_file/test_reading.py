@@ -1,0 +1,92 @@
+"""A trainer file and its flags mean what they do to ``mlagents-learn``."""
+
+import pytest
+import yaml
+
+from sb3_control import UserError
+from sb3_control.config.behaviors import for_behavior
+from sb3_control.trainer_file.flags import read_flags
+from sb3_control.trainer_file.reading import read_trainer_file
+from sb3_control.trainer_file.translation import config_of, notes
+
+FILE = """
+default_settings:
+  hyperparameters: {batch_size: 64, learning_rate_schedule: constant}
+  max_steps: 5e5
+behaviors:
+  Ball:
+    hyperparameters: {buffer_size: 640, beta_schedule: linear}
+    network_settings: {normalize: true, hidden_units: 32, memory: {memory_size: 16}}
+    time_horizon: 100
+  Team:
+    trainer_type: poca
+    threaded: true
+    self_play: {save_steps: 10, play_against_latest_model_ratio: 0.25}
+    reward_signals: {extrinsic: {strength: 2}, rnd: {strength: 0.01}}
+env_settings: {num_envs: 2, seed: 3}
+environment_parameters:
+  mass: 2
+  size: {sampler_type: multirangeuniform, sampler_parameters: {intervals: [[1, 2], [4, 5]]}}
+  wall:
+    curriculum:
+      - name: low
+        value: {sampler_type: uniform, sampler_parameters: {min_value: 0, max_value: 4}}
+        completion_criteria: {behavior: Ball, measure: progress, threshold: 0.1}
+      - {name: high, value: 8}
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def reading(text, *flags):
+        (tmp_path / "trainer.yaml").write_text(text)
+        return read_trainer_file(read_flags([str(tmp_path / "trainer.yaml"), *flags], ""))
+
+    return reading
+
+
+def test_behaviours_merge_over_the_defaults_and_flags_win(read):
+    config = config_of(
+        read(FILE, "--env=Build", "--num-envs=4", "--width", "99", "--env-args", "--a", "b"), None, {}
+    )
+    ball, team, other = (for_behavior(config, name) for name in ("Ball", "Team", "Other"))
+    assert (config.seed, config.env.players, config.env.engine["width"]) == (3, 4, 99)
+    assert config.env.arguments == ["--a", "b"] and not config.env.headless and config.env.time_scale == 20
+    assert {(each.algo.batch_size, each.max_env_steps) for each in (ball, team, other)} == {(64, 500_000)}
+    assert (ball.optim.rollout_size, ball.optim.time_horizon, ball.net.memory) == (640, 100, 16)
+    assert (other.optim.rollout_size, other.optim.time_horizon, other.net.memory) == (10_240, 64, None)
+    assert ball.widths == ([32, 32], [32, 32]) and ball.normalize.obs and not team.normalize.obs
+    assert ball.optim.schedule.factor(500_000) == 1
+    assert ball.algo.ent_coef * ball.optim.entropy_schedule.factor(500_000) == pytest.approx(1e-5)
+    assert (team.selfplay.team_change, team.selfplay.latest_ratio, ball.selfplay.enabled) == (50, 0.25, False)
+    assert (team.task_reward, team.curiosity.rnd, ball.curiosity.rnd) == (2, 0.01, 0)
+    assert config.env.reset_parameters["mass"] == 2 and config.env.lessons["wall"][0].threshold == 50_000
+
+
+def test_what_differs_or_has_no_effect_is_said(read):
+    said = "\n".join(notes(read(FILE, "--no-graphics"), False))
+    assert "Team: poca trains as PPO" in said and "Team: These have no effect: threaded." in said
+    assert "These have no effect: no_graphics." in said
+
+
+def test_the_configuration_that_is_written_reads_the_same(read):
+    file = read(FILE, "--env=Build")
+    assert config_of(read(yaml.safe_dump(file.filled_in())), None, {}) == config_of(file, None, {})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("hidden_units", "hiden_units", r"behaviors\.Ball\.network_settings\.hiden_units.*hidden_units"),
+        ("save_steps", "safe_steps", r"self_play\.safe_steps"),
+        ("rnd:", "rdn:", "rdn"),
+        ("min_value", "minimum", "minimum"),
+        ("env_settings", "env_setting", "env_setting"),
+        ("poca", "dqn", "trainer_type"),
+        ("batch_size: 64", "batch_size: many", "batch_size"),
+        ("default_settings:", "default:\n  trainer: ppo", "0.16 or older"),
+    ],
+)
+def test_a_mistake_is_refused_by_its_place(read, old, new, message):
+    with pytest.raises(UserError, match=message):
+        config_of(read(FILE.replace(old, new)), None, {})

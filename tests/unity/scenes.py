@@ -1,0 +1,28 @@
+"""Runs on the stand-in scenes of ``tests.players.games``."""
+
+import json
+
+import numpy as np
+
+from sb3_control import export_policy, fit
+from tests.helpers import QUIET
+from tests.players import make_player
+
+
+def scene(folder, game, **quirks):
+    return ["env=unity", f"env.executable={make_player(folder, 'academy', game=game, **quirks)}"]
+
+
+def train(folder, game, *overrides, name="run", **quirks):
+    return fit("algo=ppo", *scene(folder, game, **quirks), *QUIET, *overrides, run_dir=folder / name)
+
+
+def ledger(folder, behavior, seed=0):
+    """The returns that the scene has counted since its last reset."""
+    lines = (folder / f"ledger-{seed}.jsonl").read_text().rpartition('["reset"]\n')[2].splitlines()
+    return np.array([life[1] for life in map(json.loads, lines) if life[0].startswith(behavior)])
+
+
+def for_unity(run, behavior=None, **options):
+    out = run.path.parent / f"{behavior}.onnx"
+    return export_policy(run, out, format="mlagents", behavior=behavior, **options).path

@@ -1,0 +1,72 @@
+"""Each scene is learnt with the general recipe, and the exported file wins it when fed as Unity feeds it."""
+
+import numpy as np
+import pytest
+
+from sb3_control import diagnose_run, evaluate, fit, load_policy, open_run
+from tests.helpers import command
+from tests.players.inference import play
+from tests.unity.scenes import for_unity, ledger, scene, train
+
+pytestmark = pytest.mark.slow
+QUICK_SAC = ["algo.ent_coef=auto_0.1", "algo.gamma=0.8"]  # The recipe needs more steps than a test has.
+
+
+@pytest.mark.parametrize(
+    ("game", "behavior", "steps", "options"),
+    [
+        ("hybrid", "Archer", 8000, []),
+        ("hybrid", "Archer", 6000, ["algo=sac", *QUICK_SAC]),
+        ("apart", "Walker", 5000, []),
+        ("apart", "Walker", 8000, ["algo=a2c"]),
+        ("memory", "Hallway", 9000, ["net.memory=32"]),
+        ("camera", "Lookout", 9000, []),
+        ("mix", "Scout", 12_000, ["net.memory=32"]),
+    ],
+)
+def test_a_scene_is_learnt_and_its_model_wins(tmp_path, game, behavior, steps, options):
+    run = train(tmp_path, game, f"max_env_steps={steps}", *options)
+    lives = ledger(tmp_path, behavior)
+    assert lives[:100].mean() < 0.4 < lives[-100:].mean()
+    assert {round(row.max, 4) for row in run.scores()} <= {*np.round(lives, 4), *np.round(lives + 1e-6, 4)}
+    model = for_unity(run, checkpoint="last")
+    assert play({behavior: model}, game=game)[f"{behavior}?team=0"].mean() > 0.8
+    assert evaluate(load_policy(model), *scene(tmp_path, game), episodes=3).mean > 0.75
+    assert not diagnose_run(run).findings
+
+
+def test_several_behaviours_learn_resume_and_play_together(tmp_path, capsys):
+    task = scene(tmp_path, "several")
+    run = train(
+        tmp_path, "several", "max_env_steps=3000", "+behaviors.Walker.algo.gamma=0.9", "eval.every=36"
+    )
+    before = {name: open_run(path).scores() for name, path in run.behaviors().items()}
+    assert "[Walker] episode 1 " in capsys.readouterr().out
+    run = fit(f"resume={run.path}", "max_env_steps=6000", task[1])
+    parts = {name: open_run(path) for name, path in run.behaviors().items()}
+    assert list(parts) == ["Archer", "Walker"] and run.summary["status"] == "finished"
+    assert [part.config()["algo"]["gamma"] == 0.9 for part in parts.values()] == [False, True]
+    for name, part in parts.items():
+        assert part.scores()[: len(before[name])] == before[name] and part.summary["env_steps"] >= 6000
+        assert part.evaluations() and "Resuming" in (part.path / "train.log").read_text()
+    played = play({name: for_unity(run, name, checkpoint="last") for name in parts}, game="several")
+    assert len(played) == 3 and all(lives.mean() > 0.8 for lives in played.values())
+    command(f"run_dir={run.path}", task[1], "episodes=1", "render=false", module="sb3_control.enjoy")
+    assert capsys.readouterr().out.count("over 1 episode") == 2
+    assert ledger(tmp_path, "Archer", seed=1_000_003).mean() > 0.7
+    command(f"runs={run.path}", module="sb3_control.compare")
+    assert all(name in (run.path / "comparison/report.md").read_text() for name in parts)
+    assert "Walker: PPO" in str(diagnose_run(run))
+    warm = train(tmp_path, "several", f"init_from={run.path}", "episodes=1", name="warm")
+    assert open_run(warm.behaviors()["Walker"]).scores()[0].score > 0.4
+    train(tmp_path, "several", "env.behavior=Archer", f"env.others={run.path}", "episodes=3", name="one")
+    assert ledger(tmp_path, "Walker").mean() > 0.8
+
+
+def test_self_play_learns_tic_tac_toe(tmp_path):
+    run = train(tmp_path, "self_play", "selfplay.enabled=true", "max_env_steps=130000", areas=64)
+    ratings, model = [row["selfplay/elo"] for row in run.info()], for_unity(run)
+    assert run.summary["best_score"] == max(ratings) > 1300 and not run.summary["findings"]
+    assert {row["selfplay/team"] for row in run.info()} == {0, 1}
+    games = [play({team: model}, 2000, game="self_play")[team] for team in ("Mark?team=0", "Mark?team=1")]
+    assert np.mean(np.concatenate(games) < 0) < 0.05

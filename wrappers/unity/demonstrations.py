@@ -1,0 +1,82 @@
+"""This module reads a ``.demo`` file of Unity's Demonstration Recorder."""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.internal.decoder import _DecodeVarint32  # type: ignore[attr-defined]
+from google.protobuf.message import DecodeError
+
+from ..errors import SceneError
+from ..spec import AgentSpec
+from ..types import Flags, Floats
+from .api4_messages import Proto
+from .behavior import Behavior
+from .mlagents_shim import environment_module
+
+_BRAIN_AT = 33
+"""The recorder leaves so many bytes for the header, which it writes last."""
+
+
+class Demonstrations(NamedTuple):
+    """Each row has an observation, and the action that was taken on it."""
+
+    spec: AgentSpec
+    obs: Floats
+    actions: Floats
+    is_first: Flags
+    """These rows do not follow the row before in one life."""
+
+
+def read_demonstration(data: bytes, like: AgentSpec) -> Demonstrations:
+    """``like`` is the spec of the agent that will learn, whose player may lay out a custom sensor."""
+    try:
+        brain, records = _messages(data)
+        rows = [record.agent_info for record in records]
+        behavior = Behavior(brain, rows[0], like.engine)
+        return _paired(behavior.spec, behavior.observations(rows), records)
+    except (DecodeError, IndexError, ValueError, OSError):
+        raise SceneError("It is torn, or no demonstration of ML-Agents.") from None
+
+
+def _messages(data: bytes) -> tuple[Proto, list[Proto]]:
+    """What follows the number of records in the header is junk."""
+    environment_module()
+
+    def read(module: str, name: str, start: int) -> tuple[Any, int]:
+        kind = getattr(import_module(f"mlagents_envs.communicator_objects.{module}_pb2"), name)
+        size, start = _DecodeVarint32(data, start)
+        if start + size > len(data):
+            raise DecodeError
+        return kind.FromString(data[start : start + size]), start + size
+
+    header, _ = read("demonstration_meta", "DemonstrationMetaProto", 0)
+    if header.api_version not in (0, 1):
+        raise DecodeError
+    brain, start = read("brain_parameters", "BrainParametersProto", _BRAIN_AT)
+    records = []
+    for _ in range(header.number_steps):
+        record, start = read("agent_info_action_pair", "AgentInfoActionPairProto", start)
+        records.append(record)
+    return brain, records
+
+
+def _paired(spec: AgentSpec, obs: Floats, records: list[Proto]) -> Demonstrations:
+    """The recorder writes each action with the next observation.
+
+    Unity has converted its oldest files so that they do not, which has left their last record without one.
+    """
+    actions = [_action(record.action_info) for record in records]
+    taken = np.array(actions[1:] if actions[-1] else actions[:-1], np.float32)
+    ids = np.array([record.agent_info.id for record in records])
+    ends = np.array([record.agent_info.done for record in records])
+    rows = np.flatnonzero(~ends[:-1] & (ids[:-1] == ids[1:]))
+    if not len(rows):
+        raise SceneError("It holds no action.")
+    if taken.shape[1] != spec.action_size + spec.idle_branches:
+        raise DecodeError
+    return Demonstrations(spec, obs[rows], taken[rows, : spec.action_size], np.diff(rows, prepend=-2) > 1)
+
+
+def _action(message: Proto) -> list[float]:
+    return [*message.continuous_actions, *message.discrete_actions] or list(message.vector_actions_deprecated)
