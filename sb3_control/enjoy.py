@@ -20,7 +20,7 @@ from .errors import UserError
 from .evaluation.video import check_video
 from .evaluation.watch import Evaluation
 from .runs.directory import Run, check_output
-from .scoring import Episode
+from .scoring import Episode, shown
 from .terminal import say
 
 _REPORT_MARK = b'\n  ],\n  "backend": '
@@ -73,6 +73,8 @@ def _enjoy(options: Enjoy, behavior: str | None, task: list[str], config_dir: st
         say(f"Wrote {options.video}")
     if options.report and result.scores:
         _write_report(result, Path(options.report).expanduser())
+    for name, value in result.info.items():
+        say(f"{name}: {value:.4g}")
     print(result if result.scores else "Stopped before an episode ended.")
 
 
@@ -90,12 +92,18 @@ def _check(options: Enjoy, task_chosen: bool) -> None:
 
 
 def print_episode(row: Episode) -> None:
-    print(f"episode {row.episode}  score {row.score:.2f} ({row.min:.2f} to {row.max:.2f})", flush=True)
+    print(
+        f"episode {row.episode}  score {shown(row.score)} ({shown(row.min)} to {shown(row.max)})", flush=True
+    )
 
 
 def _write_report(result: Evaluation, path: Path) -> None:
     report = {"mean": result.mean, "std": result.std, "episodes": len(result.scores), "scores": result.scores}
-    labels = {"backend": result.backend, "features": result.features}
+    labels = {
+        "backend": result.backend,
+        "features": result.features,
+        **({"info": result.info} if result.info else {}),
+    }
     outputs.write(path, json.dumps(report | labels, indent=2) + "\n", _REPORT_MARK)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..policy.controller import Controller, scene_for
 from ..policy.loaders.run import saved_policy
 from ..policy.policy import Policy
 from ..scoring import Scoreboard
+from ..scoring.infos import InfoLedger
 from .video import CLIP_BYTES, VIDEO_STEPS, Frame, recording
 
 CLIP_FRAMES = 75
@@ -25,13 +26,14 @@ def play(
 ) -> Iterator[Scoreboard]:
     """Yield the scores after every step, without end."""
     controller = Controller(policy, scene, deterministic)
-    board = Scoreboard(scene.num_agents)
+    board, infos, steps = Scoreboard(scene.num_agents), InfoLedger(scene.num_agents), 0
     guard = wrappers.FiniteGuard(scene.num_agents, *scene.observation_space.shape)
     try:
         step = guard.start(scene.start(seed))
-        for steps in count(scene.num_agents, scene.num_agents):
+        while True:
             step = guard.check(scene.step(controller.act(step)))
-            board.follow(step, steps, 0.0)
+            steps += step.transitions
+            board.follow(step, steps, 0.0, infos.record(step.infos, step.done))
             yield board
     except FloatingPointError as error:
         raise UserError("The policy's actions are not finite.") from error

@@ -6,7 +6,8 @@ from .. import wrappers
 from ..config.checks import env_problems
 from ..config.commands import Enjoy
 from ..config.effects import check_effective_in_play
-from ..config.schema import FUNCTIONS, Env, task_keys
+from ..config.env import FUNCTIONS, Env
+from ..config.schema import task_keys
 from ..config.tree import Tree, flatten, merged, validate, within
 from ..errors import UserError, refuse
 from ..functions import is_same_task
@@ -62,6 +63,8 @@ def _kept(own: Env, composed: Tree, keys: Collection[str]) -> Tree:
     """Return what the run had of its task, when that is named again. What another file sets comes first."""
     options = task_keys(in_a_player=bool(composed["executable"] or composed["editor"]))
     saved, usual = own.model_dump(), Env().model_dump()
+    if own.backend == "Unity" and not (composed["executable"] or composed["editor"]):
+        saved["reset_parameters"] = {}
     is_own_file = "experiment" not in keys and composed["name"] in (own.name, "gym")
     names = [*(key.removeprefix("env.") for key in options), "curriculum"]
     kept = {name: saved[name] for name in names if is_own_file or composed[name] == usual[name]}

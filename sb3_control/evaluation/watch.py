@@ -2,14 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from statistics import fmean, pstdev
+from typing import NamedTuple
 
-from .. import scenes, wrappers
+from .. import scenes, scoring, wrappers
 from ..config.commands import Enjoy
-from ..config.schema import Env
+from ..config.env import Env
 from ..config.secrets import without_secrets
 from ..errors import UserError
 from ..policy.controller import scene_for
@@ -25,13 +26,13 @@ FRESH_SEEDS = (1_000_003, 4_000_037, 5_000_011)
 
 @dataclass(frozen=True)
 class Evaluation:
-    """These are the scores of a policy's episodes, each the mean over the agents, with the labels of any
-    result.
-    """
+    """These are the scores of a policy's episodes, each the mean over the agents, with their labels."""
 
     scores: list[float]
     backend: str
     features: str
+    info: dict[str, float] = field(default_factory=dict)
+    """These are the numbers in the task's ``info``, named as in training and averaged over the episodes."""
 
     @property
     def mean(self) -> float:
@@ -43,7 +44,13 @@ class Evaluation:
 
     def __repr__(self) -> str:
         labels = f"backend: {self.backend}, features: {self.features}"
-        return f"Mean {self.mean:.2f}, std {self.std:.2f} over {len(self.scores)} episode(s) ({labels})."
+        mean, std = map(scoring.shown, (self.mean, self.std))
+        return f"Mean {mean}, std {std} over {len(self.scores)} episode(s) ({labels})."
+
+
+class Played(NamedTuple):
+    episodes: list[Episode]
+    info: dict[str, float]
 
 
 def watch(
@@ -52,7 +59,7 @@ def watch(
     options: Enjoy,
     on_episode: OnEpisode | None = None,
     company: Mapping[str, Policy] | None = None,
-) -> list[Episode]:
+) -> Played:
     """Play until the episodes are done or the user closes the window or stops the Editor.
 
     :param company: plays other behaviours, beside ``env.others``
@@ -137,8 +144,9 @@ def _play(
     options: Enjoy,
     shown: bool,
     on_episode: OnEpisode | None,
-) -> list[Episode]:
+) -> Played:
     episodes: list[Episode] = []
+    info = wrappers.Statistics()
     with contextlib.ExitStack() as stack:
         window = stack.enter_context(contextlib.closing(wrappers.Window.onto(scene))) if shown else None
         film = stack.enter_context(filming(scene, options.video, options.video_steps))
@@ -151,6 +159,8 @@ def _play(
                 if on_episode:
                     on_episode(row)
                 episodes.append(row)
+                for name, value in board.take_info(row.episode).items():
+                    info.add(name, value)
             if len(episodes) >= options.episodes:
                 break
-    return episodes
+    return Played(episodes, info.take())

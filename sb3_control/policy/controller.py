@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .. import wrappers
-from ..config.schema import Env
+from ..config.env import Env
 from ..errors import UserError
 from ..scenes import open_scene
 from ..wrappers import AgentSpec, Array, Scene, Step
@@ -18,7 +18,9 @@ def scene_for(
     env: Env, policy: Policy, seed: int, pictures: bool = False, cast: wrappers.Cast | None = None
 ) -> Iterator[Scene]:
     """Open a scene whose wrappers are as the policy knew them, and stay so."""
-    with open_scene(env, seed, pictures=pictures, apart=True, cast=cast) as scene:
+    with open_scene(
+        env.model_copy(update={"workers": 1}), seed, pictures=pictures, apart=True, cast=cast
+    ) as scene:
         if policy.config and policy.config.env.wrappers == env.wrappers:
             # Each copy has learnt a little otherwise. The policy is the same for all, with the first's state.
             wrappers.set_wrapper_state(scene, [copies[:1] for copies in policy.saved["wrappers"]])

@@ -13,7 +13,6 @@ from .exporters import onnx_file, probes, sb3_zip, unity
 from .exporters.baking import bake, cannot_hold
 from .exporters.job import Exporter, Job
 from .exporters.recording import Recording
-from .load import read_policy
 from .policy import Policy
 
 TOLERANCE = 1e-5
@@ -26,9 +25,9 @@ EXPORTERS = {
 }
 
 
-def export(source: Path, out: Path, options: Export) -> tuple[float, list[str]]:
+def export(policy: Policy, source: Path, out: Path, options: Export) -> tuple[float, list[str]]:
     """Return how far the file's actions are from the policy's, and sentences on that and on its use."""
-    exporter, policy = EXPORTERS[options.format, out.suffix.lower()], read_policy(source, options)
+    exporter = EXPORTERS[options.format, out.suffix.lower()]
     wrappers, recording = policy.wrappers(), Recording.of(policy)
     seen = _raw_observations(policy, wrappers.chain.task, recording) if wrappers else None
     job = Job(source, policy, None if seen is None else bake(policy, seen), options)

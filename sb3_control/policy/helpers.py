@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..config.commands import PolicyFile
-from ..config.schema import Env
+from ..config.env import Env
 from ..errors import UserError
 from ..runs.directory import Run
 from ..wrappers import ANY_OTHER, AgentSpec, Array, Cast, Decisions, Helper

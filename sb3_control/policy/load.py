@@ -22,6 +22,10 @@ def kind_of(path: Path) -> Kind:
         return "run"
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
+    if path.suffix.lower() == ".nn":
+        raise UserError(
+            f"{path} is in Barracuda's own format, which only Unity runs. Give the .onnx of its run."
+        )
     try:
         with path.open("rb") as file:
             return by_suffix or ("actor" if file.read(2) in _TORCH_STARTS else "ONNX")

@@ -1,6 +1,6 @@
 """``Policy`` maps a task's raw observations to its actions, whatever it was made from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -65,6 +65,8 @@ class Policy:
     """That run saved this of it."""
     wrappers: Callable[[], RunWrappers | None] = field(default=lambda: None, repr=False)
     """This gives the run's wrappers, if they change observations or actions. It builds them at first use."""
+    readings: Mapping[str, Callable[[], "Policy"]] = field(default_factory=dict, repr=False)
+    """Its file may mean any of these, by their ``layers``. It cannot act until a trial has chosen one."""
 
     @classmethod
     def of_function(cls, act: Callable[[Floats], Array]) -> Self:

@@ -15,6 +15,7 @@ from ..wrappers.course.exception import (
     UnityTimeOutException,
 )
 from ..wrappers.course.simulator import AGENTS_VARIABLE
+from .old_world import install
 
 __all__ = [
     "AGENTS_VARIABLE",
@@ -26,4 +27,5 @@ __all__ = [
     "UnityEnvironmentException",
     "UnityException",
     "UnityTimeOutException",
+    "install",
 ]

@@ -2,12 +2,15 @@
 
 import argparse
 import os
+import re
 import runpy
 import sys
 from pathlib import Path
 
-from ..terminal import harmless
-from . import AGENTS_VARIABLE
+from ..terminal import command, harmless
+from . import AGENTS_VARIABLE, install
+
+_PACKAGES = {"cv2": "opencv-python", "distutils": "setuptools", "sklearn": "scikit-learn", "yaml": "pyyaml"}
 
 
 def main(arguments: list[str]) -> None:
@@ -22,15 +25,22 @@ def main(arguments: list[str]) -> None:
     if not script.is_file():
         sys.exit(harmless(f"Error: There is no script {script}."))
     if script.suffix.lower() == ".ipynb":
-        sys.exit(
-            "Error: In a notebook, change the import: from sb3_control.unityagents import UnityEnvironment"
-        )
+        sys.exit("Error: In a notebook, begin with: from sb3_control.unityagents import install; install()")
     if options.agents is not None:
         os.environ[AGENTS_VARIABLE] = str(options.agents)
-    # On the path, and not only in sys.modules, so that the script's worker processes find it too.
-    sys.path[:0] = [str(Path(__file__).with_name("alias")), str(script.resolve().parent)]
+    install()
+    sys.path.insert(1, str(script.resolve().parent))
     sys.argv = [str(script), *options.rest]
-    runpy.run_path(str(script), run_name="__main__")
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except ModuleNotFoundError as error:
+        name = str(error.name).partition(".")[0]
+        hint = command("pip", "install", _PACKAGES.get(name, name))
+        sys.exit(harmless(f"Error: {script} needs the module {error.name}. If that is a package: {hint}"))
+    except Exception as error:
+        if AGENTS_VARIABLE not in os.environ and re.search(r"\b(20|660|80)\b|scalar|ambiguous", str(error)):
+            error.add_note("If this code is for one arm, and the simulator gave it 20, add --agents 1.")
+        raise
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import copy
 import json
 import pickle
 import zipfile
@@ -9,14 +10,17 @@ import zipfile
 import gymnasium
 import numpy as np
 import pytest
+import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
-from sb3_control import UserError, evaluate, load_policy
+from sb3_control import UserError, evaluate, export_policy, fit, load_policy
+from sb3_control.policy.loaders.course_actor import actor_policy
 from tests import tasks
 from tests.helpers import command, printed, words
 
@@ -69,11 +73,51 @@ USUAL = "fc1:33>24 fc2:24>16 fc3:16>4", "fc1 relu fc2 relu fc3 tanh"
         ("fc1:3>8 fc2:8>1", "fc1 relu fc2 tanh"),
     ],
 )
-def test_an_actors_layers_are_found_and_printed(defined, runs, tmp_path, capsys):
+def test_an_actors_layers_are_found(defined, runs, tmp_path):
     weights, obs, actions = actor(defined, runs)
     torch.save(weights, tmp_path / "checkpoint_actor.pth")
-    assert load_policy(tmp_path / "checkpoint_actor.pth")(obs) == pytest.approx(actions, abs=1e-6)
-    assert f"layers={runs.replace(' ', ',')}." in capsys.readouterr().out
+    layers, usual = next(iter(actor_policy(tmp_path / "checkpoint_actor.pth", None).readings.items()))
+    assert layers == runs.replace(" ", ",") and usual()(obs) == pytest.approx(actions, abs=1e-6)
+
+
+def test_without_a_task_an_actors_activations_are_asked_for(tmp_path):
+    weights, obs, _ = actor("fc1:3>8 fc2:8>1", "fc1 relu fc2 tanh")
+    torch.save(weights, tmp_path / "actor.pth")
+    with pytest.raises(UserError, match=r"no task to try them on.*layers=fc1,relu,fc2,tanh"):
+        load_policy(tmp_path / "actor.pth")(obs)
+    with pytest.raises(UserError, match="layers="):
+        export_policy(tmp_path / "actor.pth", tmp_path / "actor.onnx")
+    assert evaluate(load_policy(tmp_path / "actor.pth"), "env=pendulum", episodes=1).mean < 0
+
+
+def public_actor(folder, name):
+    arrays, kinds = np.load(folder / f"reacher/policies/{name}.npz"), {"W": "weight", "b": "bias"}
+    return {f"fc{int(key[1]) + 1}.{kinds[key[0]]}": torch.tensor(arrays[key]) for key in arrays}
+
+
+@pytest.mark.slow
+def test_the_task_tells_an_actors_activation_and_that_a_norm_was_never_called(
+    reference_data, tmp_path, capsys
+):
+    torch.save(public_actor(reference_data, "alessiodm_ppo"), tmp_path / "tanh.pth")
+    assert evaluate(load_policy(tmp_path / "tanh.pth"), "env=reacher20", episodes=1).mean > 30
+    assert "layers=fc1,tanh,fc2,tanh" in capsys.readouterr().out
+    weights = public_actor(reference_data, "1jsingh_ddpg")
+    idle = nn.BatchNorm1d(len(weights["fc1.bias"]))
+    nn.init.uniform_(idle.weight)
+    weights |= {f"bn1.{key}": value for key, value in idle.state_dict().items() if "tracked" not in key}
+    torch.save(weights, tmp_path / "idle.pth")
+    assert evaluate(load_policy(tmp_path / "idle.pth"), "env=reacher20", episodes=1).mean > 30
+
+
+def test_files_of_mlagents_learn_point_to_their_model(tmp_path):
+    torch.save({"Policy": {"network_body.fc.weight": torch.zeros(4, 33)}}, tmp_path / "checkpoint.pt")
+    (tmp_path / "Ball.nn").write_bytes(bytes([16, *bytes(40)]))
+    for name in ("checkpoint.pt", "Ball.nn"):
+        with pytest.raises(UserError, match=r"\.onnx"):
+            load_policy(tmp_path / name)
+    with pytest.raises(UserError, match="take a run's directory"):
+        fit(f"init_from={tmp_path / 'checkpoint.pt'}", run_dir=tmp_path / "run")
 
 
 @pytest.mark.parametrize(
@@ -112,12 +156,10 @@ def test_an_actor_is_found_in_an_old_cuda_checkpoint_beside_all_else(tmp_path, m
 
 
 def test_a_public_actor_solves_the_task_and_exports(reference_data, tmp_path, capsys):
-    arrays = np.load(reference_data / "reacher/policies/1jsingh_ddpg.npz")
-    names = {"W": "weight", "b": "bias"}
     path, out = tmp_path / "checkpoint_actor.pth", tmp_path / "actor.onnx"
-    torch.save({f"fc{int(key[1]) + 1}.{names[key[0]]}": torch.tensor(arrays[key]) for key in arrays}, path)
+    torch.save(public_actor(reference_data, "1jsingh_ddpg"), path)
     command(f"policy={path}", f"out={out}", module="sb3_control.export")
-    assumed = words(printed(capsys.readouterr().out, "Assuming ").partition(". ")[0])
+    assumed = words(printed(capsys.readouterr().out, "Taking ").partition(". ")[0])
     command(f"policy={path}", *assumed, "env=reacher20", "episodes=1", module="sb3_control.enjoy")
     mean = float(printed(capsys.readouterr().out, "Mean ").partition(",")[0])
     assert mean > 30 and evaluate(load_policy(out), episodes=1).mean == pytest.approx(mean, abs=1)
@@ -251,3 +293,69 @@ def test_a_model_finds_its_keys_in_a_task_that_lists_them_in_another_order():
     model = sb3.A2C("MultiInputPolicy", Listed("a", "b"), seed=0)
     expected = model.predict(Listed("a", "b").first[0], deterministic=True)[0][0]
     assert evaluate(model, env=lambda: Listed("b", "a"), episodes=1).mean == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("algorithm", [sb3.SAC, sb3.TD3])
+def test_a_trained_zip_without_a_normaliser_plays_raw_beside_anothers(algorithm, tmp_path):
+    saved_model(tmp_path, sb3.A2C, "Pendulum-v1")
+    model = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=99, policy_kwargs={"net_arch": [8]}, seed=0)
+    model.learn(30).save(tmp_path / "model.zip")
+    obs = np.float32([0.5, 0.5, 3])
+    assert load_policy(tmp_path / "model.zip", trust=True)(obs) == model.predict(obs, deterministic=True)[0]
+
+
+class Ledger(gymnasium.Env):
+    """Each life shows the same observations, and pays what the actions add up to."""
+
+    action_space = Box(-2, 3, (2,))
+
+    def __init__(self, space):
+        self.observation_space = copy.deepcopy(space)
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        self.observation_space.seed(1)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.age += 1
+        return self.observation_space.sample(), float(action @ [1, self.age]), self.age == 6, False, {}
+
+
+@pytest.mark.parametrize("normalised", ["not", "beneath", "above"])
+@pytest.mark.parametrize("space", [Box(1, 5, (2, 3)), Dict(b=Box(1, 5, (2,)), a=Box(-9, 0, (2, 2)))], ids=str)
+def test_a_zip_with_stacked_frames_plays_as_in_sb3(space, normalised, tmp_path):
+    env = make_vec_env(lambda: Ledger(space))
+    env = VecFrameStack(VecNormalize(env, norm_reward=False) if normalised == "beneath" else env, 3)
+    env = VecNormalize(env, norm_reward=False) if normalised == "above" else env
+    model = sb3.A2C("MlpPolicy" if space.shape else "MultiInputPolicy", env, seed=0).learn(40)
+    nn.init.normal_(model.policy.action_net.weight, std=0.1)
+    model.save(tmp_path / "model.zip")
+    if normalizer := model.get_vec_normalize_env():
+        normalizer.training = False
+        normalizer.save(tmp_path / "vecnormalize.pkl")
+    expected = evaluate_policy(model, env, 1)[0]
+    policy = load_policy(tmp_path / "model.zip", trust=True)
+    played = evaluate(policy, "env.frame_stack=3", env=lambda: Ledger(space), episodes=1)
+    assert played.mean == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "task"), [(sb3_contrib.ARS, "Pendulum-v1"), (sb3_contrib.QRDQN, "CartPole-v1")]
+)
+def test_zips_of_sb3_contrib_play_and_export(algorithm, task, tmp_path):
+    model = algorithm(
+        "MlpPolicy", task, seed=0, **({"zero_policy": False} if task[0] == "P" else {"buffer_size": 9})
+    )
+    model.save(tmp_path / "model.zip")
+    obs = np.random.default_rng(0).normal(size=(20, *model.observation_space.shape)).astype(np.float32)
+    out = export_policy(tmp_path / "model.zip", tmp_path / "model.onnx", trust=True).path
+    for policy in (load_policy(tmp_path / "model.zip", trust=True), load_policy(out)):
+        assert policy(obs) == pytest.approx(model.predict(obs, deterministic=True)[0], abs=1e-5)
+    if algorithm is sb3_contrib.QRDQN:
+        assert (
+            export_policy(
+                tmp_path / "model.zip", tmp_path / "unity.onnx", trust=True, format="mlagents"
+            ).error
+            == 0
+        )

@@ -234,10 +234,6 @@ def test_the_trainers_models_play_with_sensors_and_masks(tmp_path, caplog):
         evaluate(policy, *in_player(tmp_path, "ppo", branches=[2, 3])[-2:])
 
 
-@pytest.mark.parametrize(
-    ("more_inputs", "message"),
-    [({"recurrent_in": [1, 8]}, "has a memory"), ({"obs_2": [3, 8, 8]}, "Only vector")],
-)
-def test_one_with_a_memory_or_a_camera_is_refused(tmp_path, more_inputs, message):
-    with pytest.raises(UserError, match=message):
-        load_policy(trainers_model(tmp_path / "a.onnx", more_inputs=more_inputs))
+def test_one_with_an_input_of_an_older_format_is_refused(tmp_path):
+    with pytest.raises(UserError, match="ML-Agents 2 and later"):
+        load_policy(trainers_model(tmp_path / "a.onnx", more_inputs={"visual_observation_0": [8, 8, 3]}))

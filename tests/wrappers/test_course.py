@@ -123,7 +123,7 @@ def arms():
 
 if __name__ == "__main__":
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        print("GOT", pool.apply(arms), sys.argv[1:], "torch" in sys.modules)
+        print("GOT", pool.apply(arms), sys.argv[1:])
     sys.exit(7)
 """
 
@@ -135,4 +135,28 @@ def test_a_script_runs_unchanged_with_its_arguments_modules_and_workers(tmp_path
     (tmp_path / "project/train.py").write_text(SCRIPT)
     arguments = ["--agents", "1", "project/train.py", "--agents", "5", "-h"]
     status, output = shell(*arguments, module="sb3_control.unityagents", cwd=tmp_path)
-    assert (status, printed(output, "GOT ")) == (7, "1 ['--agents', '5', '-h'] False")
+    assert (status, printed(output, "GOT ")) == (7, "1 ['--agents', '5', '-h']")
+
+
+OLD_SCRIPT = """
+import logging
+import numpy as np, torch
+from mlagents.envs import UnityEnvironment
+
+env = UnityEnvironment(file_name="Reacher.app")
+env.reset()
+info = env.step(np.zeros(4, np.float))["ReacherBrain"]
+logging.info("GOT %s %s", len(info.agents), torch.load("actor.pth").in_features)
+import seaborn_of_2018
+"""
+
+
+@pytest.mark.slow
+def test_a_script_of_2018_for_one_arm_gets_its_world(tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.setattr(torch.serialization, "location_tag", lambda _: "cuda:0")
+    torch.save(torch.nn.Linear(33, 4), tmp_path / "actor.pth")
+    (tmp_path / "train.py").write_text(OLD_SCRIPT)
+    _, output = shell("train.py", module="sb3_control.unityagents", cwd=tmp_path)
+    assert printed(output, "GOT ") == "1 33" and "pip install seaborn_of_2018" in output.splitlines()[-1]

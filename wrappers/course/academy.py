@@ -34,3 +34,7 @@ class Academy(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def drop_to_one_agent(self) -> bool:
+        """Return whether the scene has only one agent from now on."""
+        return False

@@ -126,9 +126,11 @@ class UnityEnvironment:
         return given
 
     def _orders(self, name: str, action: object, memory: object, text: object) -> Orders:
-        brain, count = self.brains[name], self._counts.get(name, 0)
+        brain, count = self._academy.brains[name], self._counts.get(name, 0)
         size = brain.vector_action_space_size if brain.vector_action_space_type == "continuous" else 1
         actions = np.zeros(count * size) if action is None else _flat(action)
+        if len(actions) == size and count > 1 and self._academy.drop_to_one_agent():
+            count = 1
         if len(actions) != count * size:
             raise UnityActionException(
                 f"{name} takes {size} values for each of {count} agent(s), but got {len(actions)} in all."

@@ -1,5 +1,6 @@
 """This module chooses what a path stands for: the player that is there, or else a simulator."""
 
+import os
 import re
 
 from ..errors import SceneError
@@ -25,7 +26,7 @@ def open_academy(path: str | None, port: int, seed: int, headless: bool, num_age
     if task is None:
         raise SceneError(f"{absent[0]} A simulator stands in only for a file named Reacher or Crawler.")
     count = agent_count(task, path, num_agents)
-    simulator = Simulator(task, count, seed, headless)
+    simulator = Simulator(task, count, seed, headless, not (num_agents or os.environ.get(AGENTS_VARIABLE)))
     noun, other = ("arm", 20 if count == 1 else 1) if task is REACHER else ("agent", "N")
     print(
         f"{absent[0]}\nUsing sb3_control's built-in {task.name} simulator with {count} {noun}(s): "

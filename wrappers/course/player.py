@@ -49,7 +49,8 @@ class Player(Academy):
             print(f"Waiting for the Unity Editor on port {port}: press Play.")
             return
         self._log = Path(tempfile.mkdtemp(prefix="sb3_control_"), "player.log")
-        start_player(executable, self._channel, HEADLESS if headless else (), self._log, self._resources)
+        options = HEADLESS if headless else ()
+        start_player(executable, self._channel, options, self._log, self._log.parent, self._resources)
 
     def _greet(self, seed: int) -> None:
         report = self._channel.receive()
@@ -60,7 +61,7 @@ class Player(Academy):
                 "sb3_control.wrappers.UnityScene drives a newer one."
             )
         if any(brain.cameras for brain in greeting.brains):
-            raise SceneError("The player's agents observe through cameras. Pictures are out of scope.")
+            raise SceneError("The player's agents observe through cameras. This client cannot read those.")
         self.name = greeting.name
         self.log_path = greeting.log_path
         self.brains = {brain.name: _parameters(brain) for brain in greeting.brains}

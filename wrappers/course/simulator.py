@@ -43,7 +43,10 @@ def _last_parts(path: str, count: int) -> str:
 
 
 class Simulator(Academy):
-    def __init__(self, task: Task, num_agents: int, seed: int, headless: bool) -> None:
+    def __init__(self, task: Task, num_agents: int, seed: int, headless: bool, is_guess: bool) -> None:
+        self._task = task
+        self._first_seed = seed % 2**31
+        self._is_guess = is_guess
         self._scene = task.simulator(num_agents)
         self._headless = headless
         self._seed: int | None = seed % 2**31
@@ -65,6 +68,17 @@ class Simulator(Academy):
             self._window = Window.onto(scene)
         no_actions = np.zeros((scene.num_agents, scene.agent_spec.action_size))
         return self._report(Step.first(obs), no_actions)
+
+    def drop_to_one_agent(self) -> bool:
+        """A build's path seldom says that it has one arm, but code for it shows that by its actions."""
+        if not (self._is_guess and self._task is REACHER):
+            return False
+        print("This code acts for one arm, so the simulator goes on with one.", flush=True)
+        self.close()
+        self._scene = self._task.simulator(1)
+        self._seed = self._first_seed
+        self.reset(True, self.parameters)
+        return True
 
     def step(self, orders: Mapping[str, Orders]) -> AllBrainInfo:
         actions = orders[self._brain].actions

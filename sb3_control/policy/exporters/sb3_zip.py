@@ -17,7 +17,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from ...agents import load_model
 from ...agents.affine import ClippedAffine
+from ...agents.branch_sac import BranchSAC
 from ...agents.networks import is_foreign
+from ...agents.scaled import centers_and_scales
+from ...config.resolve import changed
 from ...config.schema import plain
 from ...config.secrets import is_secret, secrets_of
 from ...config.tree import mapped
@@ -38,6 +41,8 @@ def write(job: Job, path: Path) -> Policy:
     if job.policy.memory_size:
         raise UserError("SB3's predict would not carry this policy's memory. Export an .onnx file.")
     model = _model(job)
+    if isinstance(model, BranchSAC):
+        raise UserError("SB3's SAC has no discrete actions, so it could not load this. Export an .onnx file.")
     with _own_code_included(model) as folders:
         model.save(path)
     # Of the user's arguments, only the extractor's are in the file, and it may need any that is no secret.
@@ -69,10 +74,19 @@ def _model(job: Job) -> BaseAlgorithm:
     )
     acted = Box(low.numpy(), high.numpy(), dtype=baked.task.acted.dtype)  # type: ignore[arg-type]
     task = AgentSpec(baked.task.observed, acted, baked.task.frames)
-    model = load_model(policy.config, policy.saved, task, baked.observations)
+    unscaled = changed(policy.config, {"net.scale_actions": False})
+    model = load_model(unscaled, policy.saved, task, baked.observations)
     if not model.policy.squash_output:
+        if policy.config.net.scale_actions:
+            _fold_scale(model.policy.action_net, *map(torch.tensor, centers_and_scales(inner)))
         _fold(model.policy, mapping)
     return model
+
+
+@torch.no_grad()
+def _fold_scale(layer: Any, centers: torch.Tensor, scales: torch.Tensor) -> None:
+    layer.weight *= scales[:, None]
+    layer.bias.copy_(layer.bias * scales + centers)
 
 
 @torch.no_grad()

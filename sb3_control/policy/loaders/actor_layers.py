@@ -45,9 +45,11 @@ class Layer:
 
     @property
     def was_never_called(self) -> bool:
-        """This is true of a norm that is as it was made."""
-        made_as = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
-        return all(bool((tensor == made_as[name]).all()) for name, tensor in self.tensors.items())
+        """This is true of a norm that is as it was made. Old torch drew a batch norm's weights."""
+        made_as = {"running_mean": 0, "running_var": 1} if self.is_batch_norm else {"weight": 1, "bias": 0}
+        return all(
+            bool((self.tensors[name] == made_as[name]).all()) for name in made_as.keys() & self.tensors
+        )
 
     @property
     def follows_relu(self) -> bool:

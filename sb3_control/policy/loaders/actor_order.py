@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, islice, pairwise
+from itertools import groupby, islice, pairwise, product
 
 from ...wrappers import TASKS
 from .actor_layers import HALF, Layer
@@ -10,6 +10,7 @@ from .actor_layers import HALF, Layer
 Layers = Mapping[str, Layer]
 Chain = tuple[str, ...]
 _NOT_THE_ACTOR = re.compile(r"critic|value|target|(^|[._])(log)?(std|sigma|(q|qf|v|vf|var)\d*($|[._]))", re.I)
+HIDDEN_ACTIVATIONS = ("relu", "leaky_relu", "tanh", "elu", "selu")
 _MOST_LAYERS, _MOST_CHAINS = 100, 5000
 
 
@@ -122,3 +123,22 @@ def _place_by_name(norm: str, chain: Chain, on_input: Sequence[str]) -> int:
     ):
         return numbers.index(number) + 1
     raise Ambiguous(f"where {norm} runs")
+
+
+def other_orders(order: list[str], layers: Layers) -> Iterator[list[str]]:
+    """Yield what else the file may mean: other activations, a norm on their other side or unused, no tanh."""
+    norms = [name for name in order if name in layers and not layers[name].is_linear]
+    is_squashed = order[-1] == "tanh"
+    body = order[:-1] if is_squashed else order
+    bodies = [body, _norms_moved(body, norms), [name for name in body if name not in norms]]
+    for activation, each, ending in product(HIDDEN_ACTIVATIONS, bodies, (["tanh"], [])):
+        yield [*(activation if name in HIDDEN_ACTIVATIONS else name for name in each), *ending]
+
+
+def _norms_moved(order: list[str], norms: list[str]) -> list[str]:
+    moved = list(order)
+    for index in (order.index(name) for name in norms):
+        beside = [k for k in (index + 1, index - 1) if 0 <= k < len(order) and order[k] in HIDDEN_ACTIVATIONS]
+        for other in beside[:1]:
+            moved[index], moved[other] = order[other], order[index]
+    return moved

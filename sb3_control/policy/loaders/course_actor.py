@@ -5,6 +5,8 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +25,20 @@ from ...terminal import say, shell_argument
 from ...wrappers import AgentSpec, Array
 from ..policy import Policy, Request
 from .actor_layers import HALF, Layer, layers_in
-from .actor_order import Ambiguous, assumed_order
+from .actor_order import Ambiguous, assumed_order, other_orders
 
 _MOST_ENTRIES = 100_000
-_STEPS = (*ACTIVATIONS, HALF)
+_ACTIVATIONS = ACTIVATIONS | {"selu": nn.SELU, "sigmoid": nn.Sigmoid}
+_STEPS = (*_ACTIVATIONS, HALF)
 
 
 def actor_policy(path: Path, given: str | Sequence[str] | None) -> Policy:
-    """The file holds neither activations nor the order of its layers: ``given`` says, or we assume."""
+    """The file holds neither activations nor the order of its layers: ``given`` says, or a trial will."""
     tensors = dict(_tensors(_load(path), "", set()))
+    if any(name.startswith(("Policy.", "Optimizer:")) and "network_body." in name for name in tensors):
+        raise UserError(
+            f"{path} is a checkpoint of mlagents-learn. Give the .onnx file that it wrote beside it."
+        )
     if sum(tensor.nbytes for tensor in tensors.values()) > MAX_BYTES:  # A view can be larger than its file.
         raise UserError(f"{path} holds more than the limit of {MAX_BYTES >> 30} GB of tensors.")
     layers = layers_in(tensors)
@@ -46,19 +53,30 @@ def actor_policy(path: Path, given: str | Sequence[str] | None) -> Policy:
             f"{path} does not show {doubt}. It holds {_listed(layers)}. "
             "Say what runs, in order, as in layers=fc1,relu,fc2,tanh."
         ) from None
-    network, spec = _network(order, layers)
-    if not given:
-        left_out = {name: layer for name, layer in layers.items() if name not in order}
-        say(
-            f"Assuming {shell_argument('layers=' + ','.join(order))}. If the actor differs, give that option."
+    if given:
+        return _policy(order, layers)
+    if left_out := {name: layer for name, layer in layers.items() if name not in order}:
+        say(f"Leaving out {_listed(left_out)}.")
+    readings = {
+        ",".join(each): partial(_policy, each, layers) for each in (order, *other_orders(order, layers))
+    }
+
+    def ask(_: Request) -> Array:
+        raise UserError(
+            f"{path} does not hold its activations, and there is no task to try them on. "
+            f"Say what runs, as in {shell_argument('layers=' + ','.join(order))}."
         )
-        if left_out:
-            say(f"That leaves out {_listed(left_out)}.")
+
+    return replace(_policy(order, layers), network=ask, readings=readings)
+
+
+def _policy(order: Sequence[str], layers: Mapping[str, Layer]) -> Policy:
+    network, spec = _network(order, layers)
     actor = Actor(network, spec).eval()
 
     def act(request: Request) -> Array:
         with torch.inference_mode():
-            actions: Array = actor(torch.tensor(request.obs, dtype=torch.float32)).numpy()
+            actions: Array = actor(torch.tensor(request.obs, dtype=torch.float32))[0].numpy()
         return actions
 
     return Policy(act, spec.frame_size, spec.action_size, features="raw", actor=actor)
@@ -140,7 +158,7 @@ def _network(order: Sequence[str], layers: Mapping[str, Layer]) -> tuple[nn.Modu
             width = max(width // 2, 1)
             modules.append(_First(width))
         else:
-            modules.append(ACTIVATIONS[name]())
+            modules.append(_ACTIVATIONS[name]())
     return nn.Sequential(*modules), AgentSpec(Box(-np.inf, np.inf, (inputs,)), Box(-1, 1, (width,)))
 
 

@@ -11,7 +11,8 @@ from gymnasium.spaces import Box
 from ... import scenes, wrappers
 from ...config.code import bound, check_trust
 from ...config.commands import PolicyFile
-from ...config.schema import Config, Env
+from ...config.env import Env
+from ...config.schema import Config
 from ...config.tree import Tree
 from ...errors import UserError
 from ...runs.directory import Run

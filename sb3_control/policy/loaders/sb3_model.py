@@ -12,6 +12,8 @@ from stable_baselines3.td3.policies import TD3Policy
 
 from ...agents.masked import MaskedPolicy
 from ...agents.memory import memory_of
+from ...agents.policies import ActorCriticPolicy
+from ...agents.sampler import Sampler, can_sample
 from ...config.tree import Tree
 from ...errors import UserError
 from ...wrappers import AgentSpec, Array, SceneError, SceneVecEnv
@@ -42,19 +44,24 @@ def predicting(
 ) -> Policy:
     own = spaces_of(model)
     is_flat = len(own.observed.shape or ()) == 1 and own.observed.shape == own.observation_space.shape
-    masks_within = task.masked and isinstance(getattr(model, "policy", model), MaskedPolicy)
+    ours = getattr(model, "policy", model)
+    masks_within = isinstance(ours, MaskedPolicy) and task.observation_space.shape != own.observed.shape
     masks_apart = task.masked and "action_masks" in inspect.signature(model.predict).parameters
-    memory = memory_of(getattr(model, "policy", model))
-    is_deterministic = isinstance(getattr(model, "policy", model), TD3Policy)
+    memory = memory_of(ours)
+    sampler = Sampler(ours) if isinstance(ours, ActorCriticPolicy) and can_sample(ours) else None
+    is_deterministic = isinstance(ours, TD3Policy)
 
     def network(request: Request) -> Array:
-        seen: Any = features(request.obs) if is_flat else own.task_observations(request.obs)
+        seen: Any = features(request.obs) if is_flat else own.task_observations(features(request.obs))
         seen = normalizer.normalize_obs(seen) if normalizer else seen
         if memory:
             seen = np.hstack([seen, request.memory, np.zeros((len(seen), 1), np.float32)])  # type: ignore[list-item]
         seen = np.hstack([seen, request.mask_input(task)]) if masks_within else seen
         masks: Tree = {"action_masks": request.masks} if masks_apart else {}
-        actions = model.predict(seen, deterministic=request.deterministic, **masks)[0]
+        if sampler and not request.deterministic:
+            actions = sampler(seen)
+        else:
+            actions = model.predict(seen, deterministic=request.deterministic, **masks)[0]
         if memory and request.memory is not None:
             request.memory[:] = memory.next_memory.cpu().numpy()
         return task.task_actions(actions)
@@ -66,6 +73,6 @@ def predicting(
         can_sample=not is_deterministic,
         features="raw" if features is np.asarray else "derived",
         spec=task,
-        takes_masks=masks_within or masks_apart,
+        takes_masks=task.masked and (masks_within or masks_apart),
         memory_size=memory.size if memory else 0,
     )

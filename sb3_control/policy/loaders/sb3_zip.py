@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from torch import nn
 
 from ... import extras, files
 from ...agents.masked import MaskedPolicy
@@ -21,9 +23,9 @@ from ...errors import UserError
 from ...runs.state import MAX_BYTES
 from ...wrappers import AgentSpec
 from ..policy import Policy
-from .sb3_inputs import AsTrained
+from .sb3_inputs import AsTrained, FrameNormalizer
 from .sb3_model import predicting, spaces_of
-from .sb3_normalizer import read_normalizer
+from .sb3_normalizer import LastSeen, read_normalizer
 from .sb3_pickles import unpickle
 
 _NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space", "use_sde", AgentSpec.KEY)
@@ -41,13 +43,20 @@ def zip_policy(path: Path, normalizer_file: str | None) -> Policy:
         )
         own = spaces_of(network)
         task = AgentSpec.from_state(saved[AgentSpec.KEY]) if AgentSpec.KEY in saved else own
-    # SB3 keeps the raw observation only under VecNormalize, and only once it has learnt.
-    was_normalised = bool(data.get("_last_original_obs")) if data.get("_last_obs") or is_ours else None
-    normalizer = read_normalizer(path, normalizer_file, was_normalised, own)
+        seen = LastSeen(
+            _last(data, "_last_obs"), _last(data, "_last_original_obs"), "replay_buffer_class" in data
+        )
+    normalizer = read_normalizer(path, normalizer_file, seen, is_ours, own)
+    frames = FrameNormalizer.beneath_a_stack(normalizer, own) if normalizer else None
+    normalizer = None if frames else normalizer
     inputs = None if isinstance(network, MaskedPolicy) else AsTrained(own, normalizer)
-    actor = Actor(Predict(network, inputs), task)
+    actor = Actor(Predict(network, nn.Sequential(frames, inputs) if frames and inputs else inputs), task)
     label = "inside the file" if is_ours else "raw"
-    return replace(predicting(network, normalizer, task), actor=actor, features=label)
+    return replace(
+        predicting(network, normalizer, task, frames.on_arrays if frames else np.asarray),
+        actor=actor,
+        features=label,
+    )
 
 
 @contextlib.contextmanager
@@ -75,6 +84,13 @@ def _contents(path: Path) -> tuple[Tree, dict[str, torch.Tensor]]:
         return json.loads(archive.read("data")), weights
 
 
+def _last(data: Tree, key: str) -> object:
+    """Return None if the model has not learnt, or if its arrays do not load in this NumPy."""
+    with contextlib.suppress(Exception):
+        return _value(data.get(key))
+    return None
+
+
 def _value(saved: object) -> object:
     is_pickled = isinstance(saved, dict) and _PICKLED in saved
     return unpickle(base64.b64decode(saved[_PICKLED])) if is_pickled else saved  # type: ignore[index]
@@ -83,16 +99,18 @@ def _value(saved: object) -> object:
 def _network(saved: Tree, weights: dict[str, torch.Tensor]) -> BasePolicy:
     kind = saved["policy_class"]
     if "Recurrent" in kind.__name__:
-        raise UserError(f"{kind.__name__} is recurrent. Only SB3's MLP policies play here.")
+        raise UserError(
+            f"{kind.__name__} is recurrent. Of SB3's policies, only those without a memory play here."
+        )
     arguments = {
         key: value for key, value in saved["policy_kwargs"].items() if key not in ("device", "sde_net_arch")
     }
     if issubclass(kind, ActorCriticPolicy):
         arguments["use_sde"] = saved.get("use_sde", False)
+    if not kind.__name__.startswith("ARS"):  # It alone has no optimizer.
+        arguments["lr_schedule"] = lambda _: 0.0
     with generators_kept():
-        network: BasePolicy = kind(
-            saved["observation_space"], saved["action_space"], lambda _: 0.0, **arguments
-        )
+        network: BasePolicy = kind(saved["observation_space"], saved["action_space"], **arguments)
     missing, unknown = network.load_state_dict(weights, strict=False)
     if misfits := [name for name in (*missing, *unknown) if not name.startswith("critic")]:
         raise ValueError(f"This version of SB3 builds the network otherwise: {misfits[0]} does not match.")

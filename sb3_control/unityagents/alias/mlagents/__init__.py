@@ -1,0 +1,1 @@
+"""In late 2018, the client was ``mlagents.envs``."""

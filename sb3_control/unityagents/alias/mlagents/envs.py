@@ -1,0 +1,15 @@
+"""This is our client as ML-Agents 0.5 had it, where a brain lists the sizes of its actions."""
+
+import copy
+from typing import Any
+
+from sb3_control import unityagents
+from sb3_control.unityagents import *  # noqa: F403
+
+
+class UnityEnvironment(unityagents.UnityEnvironment):  # type: ignore[misc, no-redef]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.brains: dict[str, Any] = copy.deepcopy(self.brains)
+        for brain in self.brains.values():
+            brain.vector_action_space_size = [brain.vector_action_space_size]
