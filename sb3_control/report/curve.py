@@ -39,20 +39,20 @@ def curve_of(records: list[Record], threshold: float | None) -> bytes | None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    figure = Figure(figsize=(7, 4), dpi=110, layout="constrained")
+    figure = Figure(figsize=(7, 4), dpi=150, layout="constrained")
     axes, handles = figure.subplots(), {}
-    for kind, label, places, values in lines:
+    for kind, label, x, values in lines:
         dots: Tree = {"marker": "."} if len(values) < 30 else {}
-        handles[label] = axes.plot(places[:, 0], values[:, 0], **dots | _STYLES[kind])[0]
+        handles[label] = axes.plot(x, values[:, 0], **dots | _STYLES[kind])[0]
         if kind == "score":
-            axes.fill_between(places[:, 0], values[:, 1], values[:, 2], alpha=0.15, linewidth=0)
+            axes.fill_between(x, values[:, 1], values[:, 2], alpha=0.15, linewidth=0)
     if threshold is not None:
         handles["threshold"] = axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
     axes.set_title("{1} on {0} ({2}, {3} features)".format(*records[0].labels), parse_math=False)
-    axes.set(xlabel="episode", ylabel="score")
+    axes.set(xlabel="episode", ylabel=records[0].measure)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.spines[["top", "right"]].set_visible(False)
-    for text in axes.legend(handles.values(), handles, loc="lower right", frameon=False).get_texts():
+    for text in axes.legend(handles.values(), handles, loc="best", frameon=False).get_texts():
         text.set_parse_math(False)
     picture = io.BytesIO()
     with warnings.catch_warnings():

@@ -4,21 +4,30 @@ import re
 from itertools import groupby
 
 from ..config.tree import Tree
+from .figures import by_elo, figures_of
 from .groups import Group
 from .tables import run_cells
 
 
 def contents(groups: list[Group]) -> Tree:
     """Return what the template needs."""
-    from .plots import curves
+    from .plots import MOST_CURVES, MOST_PICTURED, curves
 
-    tasks: list[tuple[str, str, list[Group]]] = []
-    for task, members in groupby((group for group in groups if group.finals), lambda group: group.labels[0]):
-        tasks.append((task, _plot_name(task, [file for _, file, _ in tasks]), list(members)))
+    charts: list[tuple[str, list[str], list[Group]]] = []
+    pictures: dict[str, bytes] = {}
+    for task, each in groupby((group for group in groups if group.finals), lambda group: group.labels[0]):
+        members = list(each)
+        rated = list(filter(None, map(by_elo, members)))
+        for title, drawn in [(task, members), *([(f"{task}, Elo", rated)] if rated else [])]:
+            charts.append((title, [], drawn))
+            for start in range(0, min(len(drawn), MOST_PICTURED), MOST_CURVES):
+                charts[-1][1].append(_plot_name(title, list(pictures)))
+                pictures[charts[-1][1][-1]] = curves(drawn[start : start + MOST_CURVES])
     runs = [(group, record) for group in groups for record in group.records]
     return {
-        "tasks": tasks,
-        "pictures": {file: curves(members) for _, file, members in tasks},
+        "charts": charts,
+        "pictures": pictures,
+        "figures": [[str(group.number), *row] for group in groups for row in figures_of(group)],
         "findings": [
             [str(group.number), record.name, str(finding)]
             for group, record in runs

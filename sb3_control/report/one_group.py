@@ -7,14 +7,26 @@ from statistics import fmean, pstdev
 
 from ..config.schema import Config
 from ..config.tree import Tree, defaults, fields, flatten, within
+from ..scoring import shown
 from . import networks
 from .curve import curve_of
+from .figures import by_elo, figures_of
 from .groups import Group
 from .record import Record, show
 from .statistics import central, interval
 from .tables import run_cells
 
-_LEARNING = ("algo", "net", "optim", "noise", "replay", "normalize", "reward_scale", "init_from", "env")
+_LEARNING = (
+    *("algo", "net", "optim", "noise", "replay", "normalize", "reward_scale", "task_reward"),
+    *("curiosity", "imitation", "selfplay", "init_from", "env"),
+)
+_STATES = {
+    "failed": "failed",
+    "diverged": "diverged",
+    "interrupted": "was interrupted",
+    "running": "is still running, or was killed,",
+    "unreadable": "cannot be read",
+}
 _SAID_ELSEWHERE = ("algo.policy", "env.name", "env.executable")
 
 
@@ -35,9 +47,14 @@ def contents(group: Group, played: Played) -> Tree:
     """Return what the template needs."""
     first = group.records[0]
     pictures = {"report-curve.png": curve_of(group.drawn, first.threshold), "report-clip.gif": played.clip}
+    if rated := by_elo(group):
+        pictures["report-elo.png"] = curve_of(rated.records, None)
     return {
         "group": group,
         "result": result(group),
+        "troubles": list(_troubles(group)),
+        "rated": rated,
+        "figures": figures_of(group),
         "noise_free": _noise_free(group, played),
         "pictures": {name: content for name, content in pictures.items() if content},
         "layers": networks.layers(first.network),
@@ -47,14 +64,25 @@ def contents(group: Group, played: Played) -> Tree:
     }
 
 
+def _troubles(group: Group) -> Iterator[str]:
+    for record in group.records:
+        if state := _STATES.get(record.status):
+            whose = "This run" if len(group.records) == 1 else f"The run {record.name}"
+            yield f"{whose} {state} after {len(record.scores):,} episode(s). {record.note}".strip()
+
+
 def result(group: Group) -> str:
     task, algo, backend, features = group.labels
     runs, labels = group.contenders, f"(backend: {backend}, features: {features})"
     if not group.finals:
         return f"{algo.upper()} on {task} has no final score to show {labels}."
     low, high = interval(group.finals)
-    final = f"a final score of {central(group.finals):.2f}{' so far' if group.is_provisional else ''}"
-    final += "" if low is None else f" (95% interval {low:.2f} to {high:.2f})"
+    final = f"a final score of {shown(central(group.finals))}{' so far' if group.is_provisional else ''}"
+    final += "" if low is None else f" (95% interval {shown(low)} to {shown(high or 0)})"
+    if rated := by_elo(group):
+        final = (
+            f"an Elo rating of {fmean(record.scores[-1].score for record in rated.records):.0f} in self-play"
+        )
     count, episode, _ = group.reach("solved")
     seeds = f" on {count} of {len(runs)} seeds" if len(runs) > 1 else ""
     if count:
@@ -79,12 +107,12 @@ def _noise_free(group: Group, played: Played) -> str:
             else (f"The best policies of {len(runs)} seeds score", list(map(fmean, runs)))
         )
         return (
-            f"{whose} {fmean(values):.2f} (std {pstdev(values):.2f}) "
+            f"{whose} {shown(fmean(values))} (std {shown(pstdev(values))}) "
             f"over {len(runs[0])} fresh episode(s) (backend: {played.backend})."
         )
     latest = [row["mean"] for record in group.drawn for row in record.evaluations[-1:] if "mean" in row]
     if latest:
-        return f"The last evaluation during training scored {fmean(latest):.2f}."
+        return f"The last evaluation during training scored {shown(fmean(latest))}."
     return f"Not measured. {played.obstacle} eval.every=N measures it during training."
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..config.schema import Config
 from ..config.secrets import shareable, shareable_summary, shareable_text
-from ..config.tree import Tree, defaults, flatten
+from ..config.tree import Tree, defaults, flatten, within
 from ..errors import UserError
 from ..runs.directory import SCORES, Run
 from ..runs.findings import findings_in
@@ -15,6 +15,7 @@ from .record import Record
 from .task import easier_episodes, task_of
 
 _DEFAULTS = flatten(defaults(Config))
+_STAGED = ("env.curriculum", "env.lessons")
 
 
 def read(path: Path, name: str) -> Record:
@@ -28,6 +29,8 @@ def read(path: Path, name: str) -> Record:
     config = _read_config(record, run)
     with contextlib.suppress(UserError):  # A plot can do without them.
         record.evaluations = run.evaluations()
+    with contextlib.suppress(UserError):
+        record.info = [row for row in run.info() if row.get("episode", 0) <= len(record.scores)]
     summary = shareable_summary(run.summary, config)
     record.path, record.findings = path, findings_in(summary) if "findings" in summary else None
     record.status = "unreadable" if record.faults else summary.get("status", "no summary")
@@ -57,7 +60,11 @@ def _read_config(record: Record, run: Run) -> Tree:
     """Return it as it is stored, secrets included."""
     try:
         config = run.config()
-        info = run.info() if flatten(config).get("env.curriculum") else []
+        info = (
+            run.info()
+            if any(value and within(key, _STAGED) for key, value in flatten(config).items())
+            else []
+        )
     except UserError as error:
         record.faults.append(str(error))
         return {}
@@ -81,6 +88,8 @@ def _labels(run: Run, config: Tree) -> tuple[str, str, str, str]:
     task = config.get("env.name", summary.get("env", "?"))
     backend = summary.get("backend") or run.meta.get("backend") or "?"
     features = summary.get("features") or config.get("features") or "?"
+    if run.parent() or config.get("env.behavior"):
+        task = f"{task}: {config.get('env.behavior')}"
     return str(task), algo, str(backend), str(features)
 
 

@@ -45,6 +45,9 @@ class Record:
     faults: list[str] = field(default_factory=list)
     path: Path | None = None
     evaluations: list[dict[str, float]] = field(default_factory=list)
+    info: list[dict[str, float]] = field(default_factory=list)
+    measure: str = "score"
+    """This is what ``scores`` hold."""
     findings: list[Finding] | None = None
     """This is None if the run was not diagnosed."""
     source: str = ""

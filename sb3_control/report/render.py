@@ -42,7 +42,7 @@ def _environment(format: Format) -> jinja2.Environment:
         "as_markdown": tables.as_markdown,
         "asset": _asset,
         "chart_data": chart_data,
-        "filled_columns": tables.filled_columns,
+        "arranged": tables.arranged,
         "page_scripts": _page_scripts,
     }
     environment.globals.update(shared)

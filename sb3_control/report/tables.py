@@ -10,6 +10,7 @@ from rich.text import Text
 
 from ..config.tree import Tree
 from ..runs.table_file import as_text, digits
+from ..scoring import shown
 from .groups import Group
 from .record import Record
 from .statistics import central, distance, interval
@@ -32,6 +33,8 @@ HEADER = (
 )
 RUN_HEADER = ("#", "Run", "Seed", "Status", "Episodes", "Final score", "Note")
 SETTINGS, BRIEF = HEADER.index("Settings"), 80
+_LABELS = ("Task", "Algo", "Backend", "Features", "Runs")
+_FIRST = ("#", "Final score", "Against the best", "To solved", "To threshold")
 _WORDY = (SETTINGS, HEADER.index("Findings"), HEADER.index("Note"))
 
 
@@ -64,7 +67,9 @@ def _against(row: Tree) -> str:
     gap, low, high = (row.get(f"against_{name}") for name in ("best", "low", "high"))
     if not gap:
         return "" if gap is None else "best"
-    return f"{gap:+.2f} " + ("(one seed)" if low is None else f"({low:+.2f} to {high:+.2f})")
+    return f"{shown(gap, '+')} " + (
+        "(one seed)" if low is None else f"({shown(low, '+')} to {shown(high or 0, '+')})"
+    )
 
 
 def readable(row: Tree) -> list[str]:
@@ -74,9 +79,9 @@ def readable(row: Tree) -> list[str]:
         count, episodes, seconds = (row[f"{what}_to_{name}"] for what in ("runs", "episodes", "seconds"))
         text = "-" if episodes is None else f"ep. {episodes:g}, {seconds:,.0f} s"
         reached.append(f"{text} ({count} of {row['seeds']})" if 0 < count < row["seeds"] else text)
-    score = "-" if row["final_score"] is None else f"{row['final_score']:.2f}"
+    score = "-" if row["final_score"] is None else shown(row["final_score"])
     if row["final_low"] is not None:
-        score += f" ({row['final_low']:.2f} to {row['final_high']:.2f})"
+        score += f" ({shown(row['final_low'])} to {shown(row['final_high'])})"
     if row["provisional"]:
         score += " so far"
     texts = [row[key] for key in ("task", "algo", "backend", "features", "settings", "statuses")]
@@ -84,8 +89,26 @@ def readable(row: Tree) -> list[str]:
     return [str(row["number"]), *map(printable, texts), *reached, score, _against(row), *words]
 
 
+def sort_keys(row: Tree) -> dict[str, float | None]:
+    """Return the values by which the page sorts these columns. One that is None comes last."""
+    keys = {"To threshold": "episodes_to_threshold", "To solved": "episodes_to_solved", "#": "number"}
+    keys |= {"Final score": "final_score", "Against the best": "against_best"}
+    return {column: row[key] for column, key in keys.items()}
+
+
+def arranged(header: Sequence[str], rows: Rows) -> tuple[list[int], list[int]]:
+    """Return the columns of a table on the page, the results first, and the labels that all rows share."""
+    filled = [index for index in filled_columns(rows) if any(row[index] != "-" for row in rows)]
+    shared = [
+        index for index in filled if header[index] in _LABELS and len({row[index] for row in rows}) == 1
+    ]
+    first = {name: place for place, name in enumerate(_FIRST)} if header == HEADER else {}
+    own = sorted(set(filled) - set(shared), key=lambda index: (first.get(header[index], len(first)), index))
+    return own, shared
+
+
 def run_cells(group: Group, record: Record) -> list[str]:
-    score = "-" if record.final_score is None else f"{record.final_score:.2f}"
+    score = "-" if record.final_score is None else shown(record.final_score)
     left_out = record.left_out and f"Left out: {record.left_out}."
     cells = (
         record.name,

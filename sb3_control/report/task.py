@@ -2,13 +2,13 @@
 
 import contextlib
 
-from ..config.schema import Env
+from ..config.env import Env
 from ..config.secrets import is_secret
 from ..config.tree import Tree, flatten, validate
 from ..errors import UserError
 from .record import show
 
-_OF_ANY_TASK = {"id", "kwargs", "max_episode_steps", "behavior"}
+_OF_ANY_TASK = {"id", "kwargs", "max_episode_steps", "behavior", "others", "arguments"}
 _OF_AN_UNKNOWN_PLAYER = {"executable", "editor", "group_reward", "side_channels"}
 
 
@@ -31,7 +31,13 @@ def task_of(config: Tree, meta: Tree) -> str:
 def easier_episodes(config: Tree, info: list[dict[str, float]], episodes: int) -> int:
     """Return how many of a run's first episodes were of a curriculum's easier stages."""
     with contextlib.suppress(UserError):
-        last = len(validate(Env, config.get("env", {})).stages)
+        env = validate(Env, config.get("env", {}))
+        if env.lessons:
+            final = {f"lesson/{name}": len(lessons) - 1 for name, lessons in env.lessons.items()}
+            return min(
+                (int(row["episode"]) - 1 for row in info if final.items() <= row.items()), default=episodes
+            )
+        last = len(env.stages)
         own = (int(row["episode"]) - 1 for row in info if row.get("curriculum/stage") == last)
         return min(own, default=episodes) if last > 1 else 0
     return 0

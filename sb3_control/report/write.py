@@ -68,6 +68,7 @@ def write_report(found: list[groups.Group], out: Path, played: one_group.Played 
     check_out(out)
     figures = [tables.figures(group) for group in found]
     rows = [tables.readable(row) for row in figures]
+    keys = [tables.sort_keys(row) for row in figures]
     template, values = "many_groups", many_groups.contents(found)
     pictures = values["pictures"]
     if len(found) == 1:
@@ -77,8 +78,8 @@ def write_report(found: list[groups.Group], out: Path, played: one_group.Played 
     texts = {
         "table.csv": tables.as_csv(figures),
         "table.md": tables.as_markdown(rows),
-        "report.md": render(template, "markdown", rows=rows, **values),
-        "report.html": render(template, "html", rows=rows, **values),
+        "report.md": render(template, "markdown", rows=rows, keys=keys, **values),
+        "report.html": render(template, "html", rows=rows, keys=keys, **values),
     }
     for name, text in texts.items():
         outputs.write(out / name, text, _MARKS[name])

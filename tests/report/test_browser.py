@@ -1,10 +1,14 @@
 """``report.html`` in Chromium, which may load nothing else and must raise no error."""
 
+import io
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from pypdf import PdfReader
 
 from sb3_control.report import groups
 from sb3_control.report.reading import read
@@ -39,8 +43,9 @@ def visit(browser, tmp_path):
     """Opens the report in ``tmp_path / "out"``."""
     context, trouble = browser.new_context(offline=True), []
 
-    def open_page(width=1200):
+    def open_page(width=1200, scheme="light"):
         page = context.new_page()
+        page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 900})
         page.on("request", lambda request: request.url.endswith("report.html") or trouble.append(request.url))
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
@@ -66,38 +71,34 @@ def column(page, name):
 
 
 def lines(page):
-    return page.evaluate("document.querySelector('.plot').data.filter(line => line.name)")
+    return page.evaluate("document.querySelector('.plot').data.filter(line => line.meta)")
 
 
-@pytest.mark.parametrize("width", [1200, 360])
-def test_one_run_has_a_curve_that_switches_shows_values_and_hides(trained, tmp_path, visit, width):
+def test_one_run_has_a_curve_that_switches_and_hides(trained, tmp_path, visit):
     write(tmp_path, trained().path)
-    page, rows = visit(width), trained().scores()
+    page, rows = visit(360), trained().scores()
     assert [line["meta"] for line in lines(page)] == ["score", "window", "solved"]
-    assert page.evaluate("document.images[0].naturalWidth") == 800
+    assert page.get_by_alt_text("A clip").evaluate("clip => clip.naturalWidth") == 800
     expect(page.locator(".plot")).to_contain_text("threshold")
     for axis, place in (("Env steps", "env_steps"), ("Seconds", "wall_seconds"), ("Episodes", "episode")):
         page.get_by_role("button", name=axis).click()
         assert lines(page)[0]["x"] == pytest.approx([getattr(row, place) for row in rows])
-    page.locator(".nsewdrag").hover(force=True)
-    expect(page.locator(".hoverlayer")).to_contain_text(f"score: {rows[2].score:.2f}")
-    page.locator(".legendtoggle").first.click()
+    page.get_by_role("checkbox").first.uncheck()
     expect(page.locator(".scatterlayer .trace")).to_have_count(2)
     page.get_by_role("button", name="Seconds").click()
     expect(page.locator(".scatterlayer .trace")).to_have_count(2)
 
 
-@pytest.mark.parametrize("width", [1200, 360])
-def test_hostile_names_and_notes_stay_text(tmp_path, visit, width):
+def test_hostile_names_and_notes_stay_text(tmp_path, visit):
     for score, text in enumerate(HOSTILE):
         write_run(tmp_path / f"runs/<b>{score}", [score], env__name=HOSTILE[0], init_from=text, note=text)
     write(tmp_path)
-    page = visit(width)
+    page = visit(360)
     assert column(page, "Note") == HOSTILE[::-1] and page.locator("h2").first.text_content() == HOSTILE[0]
-    expect(page.locator(".legendtext")).to_have_count(4)
-    assert page.locator("a, b, img").count() == 0
+    expect(page.locator(".legend label")).to_have_count(4)
+    assert page.locator("a, b, :not(.still) > img").count() == 0
     write(tmp_path, "runs/<b>1")
-    expect(visit(width).locator("body")).to_contain_text(f"Note: {HOSTILE[1]}")
+    expect(visit(360).locator("body")).to_contain_text(f"Note: {HOSTILE[1]}")
 
 
 def test_500_runs_sort_and_filter_and_the_curves_follow(tmp_path, visit):
@@ -121,4 +122,84 @@ def test_500_runs_sort_and_filter_and_the_curves_follow(tmp_path, visit):
     page.get_by_label("Filter").fill("RUN499x idea")
     assert column(page, "#") == ["1"] and len(lines(page)) == 1
     page.get_by_label("Filter").fill("nothing has this")
-    expect(page.locator("output")).to_have_text("0 of 250 rows")
+    expect(page.locator(".filter output")).to_have_text("0 of 250 rows")
+
+
+def under_the_pointer(page, x, y):
+    plot = page.locator(".plot").first
+    plot.scroll_into_view_if_needed()
+    place = """(plot, [x, y]) => {
+        const { xaxis, yaxis } = plot._fullLayout, box = plot.getBoundingClientRect();
+        return [box.x + xaxis._offset + xaxis.d2p(x), box.y + yaxis._offset + yaxis.d2p(y)];
+    }"""
+    page.mouse.move(*plot.evaluate(place, [x, y]), steps=2)
+    return page.locator(".hoverlayer").first
+
+
+def test_values_under_the_pointer_are_those_of_the_files_on_each_axis(tmp_path, visit):
+    write_run(tmp_path / "runs/quick", [1, 5, 9, 13, 17, 21], seed=1, pace=10)
+    write_run(tmp_path / "runs/slow", [3, 7, 11, 15, 19, 23], seed=2, pace=25)
+    write(tmp_path)
+    page = visit()
+    page.get_by_label("mean of the last").uncheck()
+    for axis, x, y, text in (
+        ("Episodes", 3, 10, "score: 10.00 (9.00 to 11.00) at episode 3"),
+        ("Env steps", 4, 14, "score: 14.00 (13.00 to 15.00) at env step 4"),
+        ("Seconds", 40, 8, "score: 8.00 (3.00 to 13.00) at second 40"),
+        ("Seconds", 125, 19, "seed: 19.00 at second 125"),
+    ):
+        page.get_by_role("button", name=axis).click()
+        expect(under_the_pointer(page, x, y)).to_have_text(text)
+
+
+def on_paper(page):
+    """The text of the printed pages, and their pictures. Nothing may reach beyond the paper."""
+    printed = PdfReader(io.BytesIO(page.pdf(format="A4")))
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 700, "height": 900})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 700
+    text = " ".join(sheet.extract_text() for sheet in printed.pages)
+    return " ".join(text.split()), [each.image for sheet in printed.pages for each in sheet.images]
+
+
+def test_print_holds_the_whole_curve_with_a_short_collapse(tmp_path, visit):
+    scores = [0 if 1200 <= episode < 1206 else 35 for episode in range(4000)]
+    write_run(tmp_path / "runs/long", scores, status="failed")
+    write(tmp_path)
+    page = visit(1900)
+    assert min(lines(page)[0]["y"]) == 0 and lines(page)[0]["x"][-1] == 4000
+    expect(page.get_by_role("alert")).to_contain_text("failed")
+    text, pictures = on_paper(page)
+    whole = np.asarray(Image.open(tmp_path / "out/report-curve.png").convert("RGB"))
+    assert any(np.array_equal(np.asarray(each.convert("RGB")), whole) for each in pictures)
+    assert "nothing wrong" not in text and "Env steps" not in text.partition("Without noise")[0]
+
+
+@pytest.mark.slow
+def test_twenty_groups_print_whole_fit_a_phone_and_follow_the_keyboard(tmp_path, visit):
+    rates = [(index + 1) / 10_000 for index in range(20)]
+    for index, rate in enumerate(rates):
+        write_run(tmp_path / f"runs/{index}", [0.001 * (index + 1)] * 3, algo__learning_rate=rate)
+    write(tmp_path)
+    text, _ = on_paper(visit(1900))
+    assert all(f"learning_rate={rate:g} " in text and f" {10 * rate:.3g} " in text for rate in rates)
+    page = visit(390, "dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(21, 24, 29)"
+    for cell in page.locator("table").first.locator("td[data-column='Final score']").all():
+        assert cell.bounding_box()["x"] + cell.bounding_box()["width"] <= 390
+    page.get_by_role("button", name="Settings").first.press("Enter")
+    assert [float(cell.partition("=")[2]) for cell in column(page, "Settings")] == rates
+    colours = {line["meta"]: line["line"] for line in lines(page)}
+    page.get_by_role("checkbox").first.press("Space")
+    page.get_by_role("button", name="Settings").first.press("Enter")
+    assert {line["meta"]: line["line"] for line in lines(page)} | {"#20": colours["#20"]} == colours
+    page.get_by_label("Filter").focus()
+    while not page.evaluate("document.activeElement.classList.contains('plot')"):
+        page.keyboard.press("Tab")
+    read_out = set()
+    for _ in range(19):
+        page.keyboard.press("ArrowDown")
+        read_out.add(page.locator("figure output").text_content())
+    assert read_out == {f"#{20 - index}: {0.001 * (index + 1):.3g} at episode 1" for index in range(1, 20)}
+    page.get_by_label("Filter").fill("learning_rate=0.001")
+    assert column(page, "#") == ["11"]

@@ -1,14 +1,14 @@
 import html
 
-import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
 from sb3_control import compare
 from sb3_control.errors import UserError
-from sb3_control.report import groups, plots
+from sb3_control.report import plots
 from sb3_control.report.reading import read
 from sb3_control.report.record import Record
+from sb3_control.report.series import series_of
 from sb3_control.scoring import Episode
 from tests.report.helpers import BASE, table, write_run
 
@@ -119,6 +119,12 @@ def test_a_mean_is_drawn_only_where_every_seed_has_data():
     def record(delay):
         return Record("", scores=[Episode(n, 10 * n, 0, 0, 0, n, n + delay) for n in range(1, 9)])
 
-    seconds, scores = plots._by_time(groups.Group([record(0), record(5)]))
-    x, mean = plots._draw(Figure().subplots(), seconds, scores, np.mean, "C0").get_data()
-    assert (x.min(), x.max()) == (6, 8) and (np.diff(mean) >= 0).all()
+    mean, early, late, _ = series_of([record(0), record(5.5)], "seconds")
+    assert mean.x.tolist() == [6.5, 7, 7.5, 8] and (early.x[0], late.x[-1]) == (1, 13.5)
+    assert mean.values.tolist() == [[35, 10, 60], [40, 10, 70], [45, 20, 70], [50, 20, 80]]
+
+
+def test_thinning_keeps_a_short_collapse():
+    scores = [Episode(n, 0 if 1001 <= n <= 1006 else 30, 0, 30, 0, n, n) for n in range(1, 2001)]
+    thinned = series_of([Record("", scores=scores)])[0].thinned(250)
+    assert len(thinned.x) <= 250 and thinned.values[:, 0].min() == 0 and thinned.x[-1] == 2000

@@ -2,7 +2,9 @@
 "use strict";
 
 const AXES = { episodes: "Episodes", steps: "Env steps", seconds: "Seconds" };
+const PLACES = { episodes: "episode", steps: "env step", seconds: "second" };
 const COLOURS = ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"];
+const DASHES = [["solid", "solid"], ["dash", "dashed"], ["dot", "dotted"]]; // as Plotly and CSS name them
 const KINDS = {
   score: { colour: 0, mode: "lines" },
   seed: { colour: 0, mode: "lines", width: 0.7 },
@@ -10,42 +12,57 @@ const KINDS = {
   "noise-free": { colour: 2, mode: "markers", symbol: "diamond", size: 7 },
   solved: { colour: 3, mode: "markers", symbol: "star", size: 14 },
 };
-const NUMERIC = ["#", "Seed", "Episodes", "Runs", "To threshold", "To solved", "Final score", "Against the best"];
 
 const tables = [...document.querySelectorAll("table.groups")];
 const rowsOf = (table) => [...table.tBodies[0].rows];
 const numberOf = (row) => row.cells[0].textContent;
+const textOf = (cell) => (cell.querySelector("span") ?? cell).textContent;
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const shownNumbers = () => rowsOf(tables[0]).filter((row) => !row.hidden).map(numberOf);
+const shade = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+const digits = (value) => (value && Math.abs(value) < 0.1 ? String(Number(value.toPrecision(3))) : value.toFixed(2));
 
-function traces(line, axis, colour, legendgroup, isNamed) {
+// An entry is what one box of the legend hides: a kind of line, or a group. Its look never changes.
+function entriesOf({ groups, inDetail }) {
+  if (!inDetail) {
+    return groups.map((group, place) => ({
+      ...group, key: `#${group.number}`, colour: COLOURS[place % 10], dash: DASHES[Math.floor(place / 10) % 3],
+    }));
+  }
+  const [{ lines, threshold }] = groups;
+  const names = new Map(Object.values(lines).flat().map((line) => [line.kind, line.name]));
+  return [...names].map(([kind, name]) => ({
+    key: kind, name, threshold, colour: COLOURS[KINDS[kind].colour], dash: DASHES[0],
+    lines: Object.fromEntries(Object.keys(AXES).map((axis) => [axis, lines[axis].filter((line) => line.kind === kind)])),
+  }));
+}
+
+function reading(entry, line, index, axis, measure) {
+  const isPlain = line.kind === "score" || line.kind === entry.key;
+  const name = entry.key === "score" ? measure : isPlain ? entry.key : `${entry.key} ${line.kind}`;
+  const band = line.low && line.low[index] < line.high[index] ? ` (${digits(line.low[index])} to ${digits(line.high[index])})` : "";
+  return `${name}: ${digits(line.y[index])}${band} at ${PLACES[axis]} ${line.x[index].toLocaleString("en")}`;
+}
+
+function traces(entry, line, axis, measure) {
   const { mode, width = 2, symbol = "circle", size = 5 } = KINDS[line.kind];
-  const shared = { x: line[axis], legendgroup, showlegend: false };
-  const edge = { ...shared, mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
-  const band = line.low ? [{ ...edge, y: line.low }, { ...edge, y: line.high, fill: "tonexty", fillcolor: `${colour}2a` }] : [];
-  const label = line.kind === "noise-free" ? "noise-free" : "%{meta}";
+  const edge = { x: line.x, mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
+  const band = line.low ? [{ ...edge, y: line.low }, { ...edge, y: line.high, fill: "tonexty", fillcolor: `${entry.colour}2a` }] : [];
   return [...band, {
-    ...shared,
+    x: line.x,
     y: line.y,
-    name: line.name,
-    meta: legendgroup.startsWith("#") ? legendgroup : line.kind,
-    showlegend: isNamed,
+    meta: entry.key,
     mode: mode === "lines" && line.y.length < 30 ? "lines+markers" : mode,
-    line: { color: colour, width },
-    marker: { color: colour, symbol, size },
-    hovertemplate: `${label}: %{y:.2f}<extra></extra>`,
+    line: { color: entry.colour, width, dash: entry.dash[0] },
+    marker: { color: entry.colour, symbol, size },
+    hovertext: line.y.map((_, index) => reading(entry, line, index, axis, measure)),
+    hoverinfo: "text",
   }];
 }
 
-function figureOf(groups, axis, inDetail) {
-  const named = new Set();
-  const data = groups.flatMap((group, place) => group.lines.flatMap((line) => {
-    const key = inDetail ? line.kind : `#${group.number}`;
-    const isNamed = !named.has(key);
-    named.add(key);
-    return traces(line, axis, COLOURS[inDetail ? KINDS[line.kind].colour : place], key, isNamed);
-  }));
-  const thresholds = new Set(groups.map((group) => group.threshold).filter((value) => value !== null));
+function figureOf(entries, axis, { inDetail, measure }) {
+  const data = entries.flatMap((entry) => entry.lines[axis].flatMap((line) => traces(entry, line, axis, measure)));
+  const thresholds = new Set(entries.map((entry) => entry.threshold).filter((value) => value !== null));
   const scores = data.flatMap((trace) => trace.y).sort((a, b) => a - b);
   const isNear = (y) => inDetail || y - scores[0] < 4 * (scores.at(-1) - scores[0]); // else it would flatten the curves
   const shapes = [...thresholds].filter(isNear).map((y) => ({
@@ -54,69 +71,118 @@ function figureOf(groups, axis, inDetail) {
     label: { text: "threshold", textposition: "start", font: { size: 11, color: "grey" } },
   }));
   const isShort = axis === "episodes" && data.every((trace) => trace.x.at(-1) < 12);
+  const scale = { zeroline: false, gridcolor: shade("rule"), automargin: true };
   const layout = {
     shapes,
-    height: 380 + 20 * named.size,
-    margin: { l: 50, r: 10, t: 15, b: 50 + 20 * named.size, autoexpand: false },
-    hovermode: "x unified",
+    height: 400,
+    margin: { l: 50, r: 10, t: 15, b: 45 },
+    font: { color: shade("ink") },
+    paper_bgcolor: shade("paper"),
+    plot_bgcolor: shade("paper"),
+    hovermode: "closest",
+    hoverdistance: -1,
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
-    showlegend: true,
-    legend: { x: 0, y: -0.16, yanchor: "top", tracegroupgap: 0, uirevision: groups.map((group) => group.number).join() },
-    xaxis: { title: { text: AXES[axis] }, hoverformat: ",.0f", zeroline: false, dtick: isShort ? 1 : undefined },
-    yaxis: { title: { text: "Score" }, zeroline: false },
+    showlegend: false,
+    xaxis: { ...scale, title: { text: AXES[axis] }, dtick: isShort ? 1 : undefined },
+    yaxis: { ...scale, title: { text: measure[0].toUpperCase() + measure.slice(1) } },
   };
   return { data, layout, config: { responsive: true, displayModeBar: false } };
 }
 
+// Left and right walk along a curve, and up and down go to another.
+function followKeys(plot, readout) {
+  let line = 0;
+  let point = -1;
+  plot.onkeydown = (event) => {
+    const lines = plot.data.filter((trace) => trace.hovertext);
+    const along = { ArrowLeft: -1, ArrowRight: 1, PageUp: -20, PageDown: 20, Home: -Infinity, End: Infinity }[event.key];
+    const across = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (!lines.length || !(along || across)) return;
+    event.preventDefault();
+    line = (line + lines.length + (across ?? 0)) % lines.length;
+    point = Math.min(Math.max(point + (along ?? 0), 0), lines[line].x.length - 1);
+    readout.textContent = lines[line].hovertext[point];
+    Plotly.Fx.hover(plot, [{ curveNumber: plot.data.indexOf(lines[line]), pointNumber: point }]);
+  };
+}
+
 function chart(figure) {
-  const { groups, inDetail, most } = JSON.parse(figure.querySelector("script").textContent);
-  const byNumber = new Map(groups.map((group) => [group.number, group]));
-  const plot = element("div", { className: "plot" });
-  const caption = element("p", { className: "aside" });
+  const content = JSON.parse(figure.querySelector("script").textContent);
+  const entries = entriesOf(content);
+  const plot = element("div", { className: "plot", tabIndex: 0, role: "application", ariaLabel: "Curves: the arrow keys read their values" });
+  const [legend, caption, readout] = [element("div", { className: "legend" }), element("p", { className: "aside" }), element("output")];
   let axis = "episodes";
   const buttons = Object.entries(AXES).map(([value, textContent]) => element("button", {
     value, textContent, onclick: () => { axis = value; draw(); },
   }));
-  figure.append(...buttons, plot, caption);
+  for (const entry of entries) {
+    const swatch = element("i");
+    Object.assign(swatch.style, { color: entry.colour, borderTopStyle: entry.dash[1] });
+    entry.box = element("input", { type: "checkbox", checked: true, onchange: () => draw() });
+    entry.label = element("label");
+    entry.label.append(entry.box, swatch, entry.name);
+  }
+  const live = element("div", { className: "live" });
+  live.append(...buttons, plot, readout, legend, caption);
+  figure.append(live);
+  followKeys(plot, readout);
+  const byNumber = new Map(entries.map((entry) => [entry.number, entry]));
 
   function draw() {
-    const wanted = inDetail ? groups : shownNumbers().flatMap((number) => byNumber.get(number) ?? []);
-    const cut = wanted.length > most ? `These are the table's first ${most} of ${wanted.length}: sort or filter it for others. ` : "";
-    const lines = inDetail ? "" : "A line is the mean of its seeds, and a band their range. ";
-    caption.textContent = `${cut}${lines}Click a name to hide it.`;
+    const wanted = content.inDetail ? entries : shownNumbers().flatMap((number) => byNumber.get(number) ?? []);
+    const listed = wanted.slice(0, content.most);
+    const cut = listed.length < wanted.length ? `These are the table's first ${listed.length} of ${wanted.length}: sort or filter it for others. ` : "";
+    caption.textContent = `${cut}${content.inDetail ? "" : "A line is the mean of its seeds, and a band their range."}`;
+    if (listed.length !== legend.children.length || listed.some((entry, place) => legend.children[place] !== entry.label)) {
+      legend.replaceChildren(...listed.map((entry) => entry.label));
+    }
     buttons.forEach((button) => button.setAttribute("aria-pressed", button.value === axis));
-    Plotly.react(plot, figureOf(wanted.slice(0, most), axis, inDetail));
+    Plotly.react(plot, figureOf(listed.filter((entry) => entry.box.checked), axis, content));
   }
   return draw;
 }
 
 const charts = [...document.querySelectorAll("figure")].map(chart);
 const drawAll = () => charts.forEach((draw) => draw());
+matchMedia("(prefers-color-scheme: dark)").onchange = drawAll;
+
+// Texts are compared piece by piece, and the numbers within them by value.
+function compare(first, second) {
+  const [a, b] = [first, second].map((text) => text.split(/((?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|\d+)/));
+  for (let place = 0; place < Math.min(a.length, b.length); place++) {
+    const order = place % 2 ? a[place] - b[place] : a[place].localeCompare(b[place]);
+    if (order) return order;
+  }
+  return a.length - b.length;
+}
 
 function sortBy(table, header) {
   const sign = header.ariaSort === "ascending" ? -1 : 1;
-  const isNumeric = NUMERIC.includes(header.textContent);
-  const key = (row) => {
-    const text = row.cells[header.cellIndex].textContent;
-    return isNumeric ? Number(text === "best" ? 0 : text.match(/-?\d+(\.\d+)?/)?.[0]) : text;
-  };
-  const { compare } = new Intl.Collator(undefined, { numeric: true });
-  const order = isNumeric ? (a, b) => isNaN(a) - isNaN(b) || sign * (a - b) : (a, b) => sign * compare(a, b);
+  const key = (row) => (row.cells[header.cellIndex].dataset.value ?? textOf(row.cells[header.cellIndex])).replace(/^-$/, "");
+  const order = (a, b) => !a - !b || sign * compare(a, b);
   [...header.parentNode.cells].forEach((cell) => cell.removeAttribute("aria-sort"));
   header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
   table.tBodies[0].append(...rowsOf(table).sort((a, b) => order(key(a), key(b))));
   drawAll();
 }
 
+// A word such as gamma=0.9 asks for that very number.
+function matches(text, word) {
+  const [, key, value] = word.match(/^(.+=)(.+)$/) ?? [];
+  if (Number.isNaN(Number(value))) return text.includes(word);
+  return text.split(key).slice(1).some((rest) => parseFloat(rest) === Number(value));
+}
+
 // A group's text includes that of its runs, so that a run's name finds it.
 function filter(words, count) {
+  const shared = document.querySelector(".shared")?.textContent.toLowerCase() ?? "";
   const texts = new Map();
   for (const row of tables.flatMap(rowsOf)) {
-    const text = [...row.cells].map((cell) => cell.textContent).join(" ").toLowerCase();
-    texts.set(numberOf(row), `${texts.get(numberOf(row)) ?? ""} ${text}`);
+    const text = [...row.cells].map(textOf).join(" ").toLowerCase();
+    texts.set(numberOf(row), `${texts.get(numberOf(row)) ?? shared} ${text}`);
   }
   for (const row of tables.flatMap(rowsOf)) {
-    row.hidden = !words.every((word) => texts.get(numberOf(row)).includes(word));
+    row.hidden = !words.every((word) => matches(texts.get(numberOf(row)), word));
   }
   count.textContent = `${shownNumbers().length} of ${texts.size} rows`;
   drawAll();
@@ -129,9 +195,10 @@ for (const table of tables) {
 }
 if (tables.length) {
   const box = element("input", { type: "search", placeholder: "Filter by any words", ariaLabel: "Filter" });
-  const count = element("output");
+  const [count, line] = [element("output"), element("div", { className: "filter" })];
   box.oninput = () => filter(box.value.toLowerCase().split(/\s+/), count);
-  tables[0].parentNode.before(box, count);
+  line.append(box, count);
+  tables[0].parentNode.before(line);
   box.oninput();
 } else {
   drawAll();
