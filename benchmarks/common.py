@@ -6,7 +6,9 @@ import time
 from pathlib import Path
 
 import sb3_control
-from sb3_control.config.resolve import parse
+from sb3_control.config.resolve import resumed
+from sb3_control.config.schema import plain
+from sb3_control.config.tree import flatten
 from sb3_control.runs.directory import Run, holds_run
 from sb3_control.runs.writer import RunWriter
 from sb3_control.train.plan import Plan
@@ -28,7 +30,8 @@ def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf, cal
     """
     directory, config = OUTPUTS / name, configure(*overrides)
     earlier = Run(directory) if holds_run(directory) else None
-    if earlier and parse(earlier.config()) != config:
+    saved = earlier and earlier.checked_config()
+    if saved and resumed(saved, flatten(plain(config))) != saved:
         raise SystemExit(f"{directory} was run with other settings. Delete it to measure again.")
     if earlier and earlier.summary["status"] in ("solved", "finished"):
         return earlier
@@ -38,7 +41,7 @@ def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf, cal
         return until(row) or time.process_time() - began > cpu_seconds
 
     try:
-        plan = Plan(config, earlier, config) if earlier else Plan(config)
+        plan = Plan(saved, earlier, saved) if earlier else Plan(config)
         train(plan, directory, Hooks(callback, enough))
     finally:
         with RunWriter(directory) as run:

@@ -5,8 +5,6 @@ It shares its runs with ``benchmarks.reacher``, and trains those that are missin
 
 from pathlib import Path
 
-import numpy as np
-
 from sb3_control.report import groups, plots, reading
 
 from .reacher import solved
@@ -17,4 +15,4 @@ SEEDS = (61, 62, 63)
 if __name__ == "__main__":
     runs = [solved([f"algo={algo}", f"seed={seed}"]) for algo in ALGORITHMS for seed in SEEDS]
     found = groups.group(reading.read(run.path, run.path.name) for run in runs)
-    Path("docs/curves.png").write_bytes(plots.curves(found, middle=np.nanmedian, scale="log"))
+    Path("docs/curves.png").write_bytes(plots.curves(found, scale="log"))

@@ -1,116 +1,151 @@
-"""The general recipe beside SB3's defaults, for equal CPU time: ``python -m benchmarks.general``.
+"""The general recipe beside RL Zoo's settings for each task: ``python -m benchmarks.general [TABLE ...]``.
 
-It needs ``pip install "gymnasium[mujoco]"``. Start it twice to share the runs between two cores.
+It needs ``pip install "gymnasium[mujoco]"``. Runs are kept, and two processes may share them by ``--seeds``.
 """
 
 import argparse
-import json
-import re
-import tempfile
 import time
-from itertools import product
+from statistics import median
 
-import filelock
+import gymnasium
 import numpy as np
-from stable_baselines3.common.callbacks import BaseCallback
+import stable_baselines3 as sb3
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_control
 
-from .common import OUTPUTS, configure, table
+from .common import table, trained
 
-TASKS = ["Walker2d-v5", "Ant-v5", "InvertedDoublePendulum-v5", "Reacher-v5"]
-"""None of those on which the recipe was chosen: HalfCheetah, Hopper and LunarLander."""
-COPIES = {"sac": 8, "ppo": 16, "ddpg": 8, "td3": 8}
-WINDOW = 1 / 6
-"""A score is the mean of the training lives that ended within this share of the time."""
-
-
-class Lives(BaseCallback):
-    """Each life's return and the CPU second at which it ended, until the time is up."""
-
-    def __init__(self, seconds):
-        super().__init__()
-        self.seconds, self.ended = seconds, []
-
-    def _on_training_start(self):
-        self.began = time.process_time()
-
-    def _on_step(self):
-        now = time.process_time() - self.began
-        if now > self.seconds:
-            raise TimeoutError  # a stop would first finish the rollout
-        self.ended += [(now, info["episode"]["r"]) for info in self.locals["infos"] if "episode" in info]
-        return True
-
-
-def lives(seconds, *overrides, wait):
-    """Of this run, measured now unless it was before. None if another process is at it, and not ``wait``."""
-    path = OUTPUTS / "general" / re.sub("[=/:]", "-", f"{'_'.join(overrides)}_{seconds:g}s.json")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(path.with_suffix(".lock"), timeout=-1 if wait else 0):
-            if not path.exists():
-                path.write_text(json.dumps(train(seconds, overrides)))
-    except filelock.Timeout:
-        return None
-    return json.loads(path.read_text())
-
-
-def train(seconds, overrides):
-    config = configure(*overrides, "episodes=100000000", "stop_on_solve=false", "checkpoint.seconds=100000")
-    callback = Lives(seconds)
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            sb3_control.fit(config, run_dir=folder, callback=callback)
-        except TimeoutError:
-            return callback.ended
+REACHER = "Reacher, as an unknown scene"
+ROWS = {
+    "reacher": ("ppo", REACHER, 300_000, None),
+    "pendulum": ("ppo", "Pendulum-v1", 100_000, -172),
+    "car_ppo": ("ppo", "MountainCarContinuous-v0", 20_000, 88),
+    "car_sac": ("sac", "MountainCarContinuous-v0", 50_000, 95),
+    "cheetah": ("ppo", "HalfCheetah-v4", 1_000_000, 5819),
+    "hopper": ("ppo", "Hopper-v4", 1_000_000, 2410),
+    "swimmer": ("ppo", "Swimmer-v4", 1_000_000, 282),
+    "lander": ("ppo", "LunarLanderContinuous-v3", 1_000_000, 271),
+    "car": ("ppo", "MountainCar-v0", 1_000_000, -110),
+    "cheetah_sac": ("sac", "HalfCheetah-v4", 1_000_000, 9535),
+    # The recipe was not chosen on these.
+    "acrobot": ("ppo", "Acrobot-v1", 100_000, None),
+    "double_pendulum": ("ppo", "InvertedDoublePendulum-v5", 100_000, None),
+    **{f"cart_{algo}": (algo, "CartPole-v1", 50_000, None) for algo in ("a2c", "trpo")},
+    "pendulum_tqc": ("tqc", "Pendulum-v1", 20_000, None),
+}
+"""Each has the algorithm, the task, the env steps, and the score in the Zoo's ``benchmark.md``."""
+ZOO = {
+    "pendulum": (
+        4,
+        {"n_steps": 1024, "gamma": 0.9, "learning_rate": 1e-3, "use_sde": True, "sde_sample_freq": 4},
+    ),
+    "car_ppo": (
+        1,
+        {"n_steps": 8, "batch_size": 8, "gamma": 0.9999, "learning_rate": 7.77e-5, "ent_coef": 0.00429}
+        | {"clip_range": 0.1, "gae_lambda": 0.9, "max_grad_norm": 5, "vf_coef": 0.19, "use_sde": True}
+        | {"policy_kwargs": {"log_std_init": -3.29, "ortho_init": False}},
+    ),
+    "car_sac": (
+        1,
+        {"buffer_size": 50_000, "batch_size": 512, "ent_coef": 0.1, "train_freq": 32, "gradient_steps": 32}
+        | {"gamma": 0.9999, "tau": 0.01, "learning_starts": 0, "use_sde": True}
+        | {"policy_kwargs": {"log_std_init": -3.67, "net_arch": [64, 64]}},
+    ),
+}
+"""These are the Zoo's copies, and those of its settings that are not SB3's defaults."""
 
 
-def curve(ended, seconds):
-    """The score after each hundredth of the time. It stands while no life ends."""
-    times, returns = np.array(ended).T
-    scores = [np.nan]
-    for now in np.linspace(0, seconds, 101)[1:]:
-        recent = returns[(now - WINDOW * seconds < times) & (times <= now)]
-        scores.append(recent.mean() if len(recent) else scores[-1])
-    return np.array(scores[1:])
+def run_of(name, seed):
+    algo, task, steps, _ = ROWS[name]
+    unknown = ["env=reacher20", "experiment=none", f"general={algo}", "features=raw"]
+    copies = 8 if algo in ("sac", "tqc") else 16
+    scene = unknown if task == REACHER else [f"env={task}", f"env.num_agents={copies}"]
+    budget = [f"max_env_steps={steps}", "stop_on_solve=false"]
+    return trained(f"general/{name}-{seed}", f"algo={algo}", *scene, *budget, f"seed={seed}")
 
 
-def settings(algo, task, copies, seed):
-    shared = [f"algo={algo}", f"env={task}", f"seed={seed}"]
-    many = f"env.num_agents={copies or COPIES[algo]}"
-    return (
-        [*shared, many],
-        [*shared, "experiment=none", "env.num_agents=1"],
-        [*shared, "experiment=none", many],
-    )
+def final_scores(run):
+    """Return the noise-free scores of the best policy and of the last."""
+    episodes = 1 if run.summary["backend"] == "built-in" else 2
+    policies = (sb3_control.load_policy(run.path, checkpoint=each) for each in ("best", "last"))
+    return [sb3_control.evaluate(policy, episodes=episodes).mean for policy in policies]
 
 
-def row(algo, task, options):
-    by_seed = [settings(algo, task, options.copies, seed) for seed in options.seeds]
-    curves = np.array(
-        [
-            [curve(lives(options.seconds, *run, wait=True), options.seconds) for run in runs]
-            for runs in by_seed
+def scores():
+    def row(name):
+        algo, task, steps, zoo = ROWS[name]
+        runs = [run_of(name, seed) for seed in options.seeds]
+        cells = [
+            ", ".join(f"{score:.0f}" for score in each) for each in zip(*map(final_scores, runs), strict=True)
         ]
+        minutes = median(run.meta["cpu_seconds"] for run in runs) / 60
+        return f"{algo.upper()}, {task}", f"{steps:,}", zoo, *cells, f"{minutes:.1f}"
+
+    table(
+        ["Algorithm, task", "Steps", "Zoo", "Best policy", "Last policy", "CPU minutes"],
+        map(row, options.rows),
     )
-    finals = curves[:, :, -1].T
-    cells = [f"{each.mean():.4g} ({each.min():.4g} to {each.max():.4g})" for each in finals]
-    below = np.flatnonzero(~(curves[:, 0].mean(axis=0) >= finals[1:].mean(axis=1).max()))
-    share = below[-1] + 2 if len(below) else 1  # from which it stays at or above the better default
-    return algo.upper(), task, *cells, f"{share}%" if share <= 100 else "never"
+
+
+def zoo():
+    """Our time is that of the first episode in training, with its noise, that reaches the Zoo's score."""
+
+    def row(name):
+        algo, task, steps, goal = ROWS[name]
+        copies, settings = ZOO[name]
+        began, env = time.process_time(), make_vec_env(task, copies, seed=options.seeds[0])
+        env = VecNormalize(env, gamma=settings["gamma"]) if name == "car_ppo" else env
+        model = getattr(sb3, algo.upper())("MlpPolicy", env, seed=options.seeds[0], **settings).learn(steps)
+        seconds = time.process_time() - began
+        ours = [
+            next((row.wall_seconds for row in run_of(name, seed).scores() if row.score >= goal), np.inf)
+            for seed in options.seeds
+        ]
+        score = evaluate_policy(model, env, 32)[0]
+        return (
+            f"{algo.upper()}, {task}",
+            f"{score:.0f}",
+            f"{seconds:.0f}",
+            ", ".join(f"{each:.0f}" for each in ours),
+        )
+
+    table(
+        ["Algorithm, task", "The Zoo's score here", "Its seconds", "Ours to its published score"],
+        map(row, ZOO),
+    )
+
+
+class Busy(gymnasium.Wrapper):
+    """Each step computes for 2 ms."""
+
+    def step(self, action):
+        end = time.thread_time() + 0.002
+        while time.thread_time() < end:
+            pass
+        return super().step(action)
+
+
+def workers():
+    def rate(count):
+        task = ["algo=ppo", "env=Pendulum-v1", "env.num_agents=16", "env.wrappers=[benchmarks.general.Busy]"]
+        first, *_, last = trained(
+            f"general/workers-{count}", *task, f"env.workers={count}", "episodes=4"
+        ).scores()
+        return (last.env_steps - first.env_steps) / (last.wall_seconds - first.wall_seconds)
+
+    one, two = rate(1), rate(2)
+    table(["Steps a second, one process", "Two", "Ratio"], [(f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}")])
 
 
 if __name__ == "__main__":
+    tables = {"scores": scores, "zoo": zoo, "workers": workers}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algos", nargs="+", default=["sac", "ppo"], choices=COPIES)
-    parser.add_argument("--tasks", nargs="+", default=TASKS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    parser.add_argument("--seconds", type=float, default=60, help="CPU seconds for each run")
-    parser.add_argument("--copies", type=int, help="by default 8, and 16 for PPO")
+    parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
+    parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=ROWS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[131, 132, 133])
     options = parser.parse_args()
-    for seed, algo, task in product(options.seeds, options.algos, options.tasks):
-        for run in settings(algo, task, options.copies, seed):
-            lives(options.seconds, *run, wait=False)
-    header = ["Algorithm", "Task", "Recipe", "Defaults, one copy", "Defaults, as many", "Time to their score"]
-    table(header, (row(algo, task, options) for algo, task in product(options.algos, options.tasks)))
+    for name in options.tables:
+        tables[name]()

@@ -10,6 +10,8 @@ from .config.commands import Compare, Enjoy, Export, PolicyFile
 from .config.schema import Config
 from .config.tree import validate
 from .diagnosis.finished_run import Diagnosis, diagnosis_of
+from .errors import UserError
+from .evaluation.readings import tried, tried_on_its_task
 from .evaluation.task import choose_env
 from .evaluation.watch import Evaluation, OnEpisode, watch
 from .functions import EnvFunction
@@ -69,11 +71,13 @@ def fit(
 
     :param run_dir: by default a new directory under ``outputs/``
     :param callback: as in SB3's ``learn``
-    :param env: a function that returns a Gymnasium env, to train on in place of a named task
+    :param env: the task: a vector env, or a function that returns one or a Gymnasium env
     """
     asked = request.read(overrides, config_dir, env)
     plan = asked.plan().with_wandb_settings(asked.overrides)
     functions.bind(plan.config.env, env)
+    if wrappers.is_vector_env(env) and (plan.config.eval.every or plan.config.wandb.video is True):
+        raise UserError("Evaluating or filming would reset this vector env. Give a function that makes one.")
     if run_dir is not None:
         plan.check_place(run_dir)
     path = asked.run_directory(plan.config) if run_dir is None else Path(run_dir).expanduser()
@@ -106,7 +110,7 @@ def load_policy(
 
     :param trust: an SB3 zip needs it, and so does a run that names code
     :param behavior: the one that is meant, if the run has several
-    :param layers: what an actor runs, as in ``"fc1,relu,fc2,tanh"``; by default that is assumed and printed
+    :param layers: what an actor runs, as in ``"fc1,relu,fc2,tanh"``; by default a trial on its task tells
     :param normalizer: an SB3 zip's ``VecNormalize`` file, or ``"none"``; by default the one beside it
     """
     given = {
@@ -116,7 +120,7 @@ def load_policy(
         "layers": layers,
         "normalizer": normalizer and str(normalizer),
     }
-    return read_policy(Path(path).expanduser(), validate(PolicyFile, given))
+    return tried_on_its_task(read_policy(Path(path).expanduser(), validate(PolicyFile, given)))
 
 
 def evaluate(
@@ -146,8 +150,8 @@ def evaluate(
     task = choose_env(actor, asked.values["env"], asked.task_keys, options)
     functions.bind(task, env)
     scenes.check_scene(task)
-    rows = watch(task, actor, options, on_episode)
-    return Evaluation([row.score for row in rows], task.backend, actor.features)
+    rows, info = watch(task, tried(actor, task), options, on_episode)
+    return Evaluation([row.score for row in rows], task.backend, actor.features, info)
 
 
 @dataclass(frozen=True)
@@ -193,7 +197,7 @@ def export_policy(
     check_export(source, out, options)
     from .policy.export import export
 
-    return Exported(out, *export(source, out, options))
+    return Exported(out, *export(tried_on_its_task(read_policy(source, options)), source, out, options))
 
 
 def compare_runs(

@@ -9,6 +9,7 @@ _MODULES = {
     "box2d": ("Box2D",),
     "contrib": ("sb3_contrib",),
     "dashboard": ("wandb_workspaces",),
+    "learn": ("onnx", "onnxruntime", "tensorboard"),
     "mp4": ("imageio_ffmpeg",),
     "onnx": ("onnx", "onnxruntime"),
     "tensorboard": ("tensorboard",),

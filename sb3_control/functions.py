@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping
 import gymnasium
 import numpy as np
 
-from .config.schema import FUNCTIONS, Env
+from . import wrappers
+from .config.env import FUNCTIONS, Env
 from .errors import UserError
 
 EnvFunction = Callable[..., object]
@@ -24,6 +25,8 @@ def function_id(make: EnvFunction) -> tuple[str, str]:
     """Return a name for the task that ``make`` returns, and an id that only functions which are alike
     share.
     """
+    if wrappers.is_vector_env(make):  # Nothing tells whether another is alike.
+        return "vector", f"{FUNCTIONS}/vector.{secrets.token_hex(4)}-v0"
     name = re.sub(r"[^\w.-]", "", getattr(getattr(make, "func", make), "__name__", "")) or "env"
     name = "env" if name == "lambda" else name
     fingerprint = hashlib.sha256(repr(_described(make, _DEEPEST)).encode()).hexdigest()[:8]
@@ -88,6 +91,8 @@ def bind(env: Env, make: EnvFunction | None) -> None:
         return
     if not env.is_function:
         raise UserError(f"The run's task is {env.name}, which env= cannot replace. Use init_from=DIR.")
+    if wrappers.is_vector_env(make):
+        return _register(env, lambda **_: _as_task(make, is_ours=False))
     if not callable(make):
         raise UserError(f"env= takes a function that returns a Gymnasium env, not {make!r:.60}.")
     takes_render_mode = "render_mode" in env.kwargs or "render_mode" in inspect.signature(make).parameters
@@ -95,9 +100,19 @@ def bind(env: Env, make: EnvFunction | None) -> None:
     def entry_point(**kwargs: object) -> object:
         if not takes_render_mode:
             kwargs.pop("render_mode", None)
-        if not isinstance(made := make(**kwargs), gymnasium.Env):
-            raise UserError(f"env= must return a Gymnasium env, but returned {made!r:.60}.")
-        return made
+        return _as_task(make(**kwargs), is_ours=True)
 
+    _register(env, entry_point)
+
+
+def _as_task(made: object, is_ours: bool) -> object:
+    if wrappers.is_vector_env(made):
+        raise wrappers.IsVector(made, is_ours)
+    if not isinstance(made, gymnasium.Env):
+        raise UserError(f"env= must return a Gymnasium env, but returned {made!r:.60}.")
+    return made
+
+
+def _register(env: Env, entry_point: EnvFunction) -> None:
     gymnasium.registry.pop(str(env.id), None)
     gymnasium.register(str(env.id), entry_point, disable_env_checker=True)  # type: ignore[arg-type]

@@ -68,6 +68,12 @@ def write(path: Path, content: str | bytes, mark: bytes | None = None) -> None:
         )
 
 
+def remove(path: Path) -> None:
+    """Delete a file, if it is ours and nobody has edited it."""
+    if path.is_file() and _digest(path) in _digests(path):
+        path.unlink()
+
+
 def _digest(path: Path) -> str:
     try:
         with path.open("rb") as file:

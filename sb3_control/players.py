@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import wrappers
 from .config.code import bound
-from .config.schema import Env
+from .config.env import Env
 from .errors import UserError
 
 
@@ -50,6 +50,8 @@ def open_players(
             apart=apart,
             room=env.num_agents or rows,
             cast=cast,
+            arguments=env.arguments,
+            engine={str(name): value for name, value in env.engine.items()},
         )
         opened.callback(player.close)
         if len(player.seats) > 1 and not apart:

@@ -57,7 +57,7 @@ def _play(run: Run, options: Compare, shown: Played) -> None:
         raise UserError("A report starts no Unity player.")
     env = config.env.without_player()
     scenes.check_scene(env)
-    rows = watch(
+    rows, _ = watch(
         env, saved_policy(config, run.policy("best")), Enjoy(episodes=options.episodes, render=False)
     )
     shown.scores.append([row.score for row in rows])
@@ -79,6 +79,7 @@ def _new_clip(run: Run, trust: bool) -> bytes:
 
 def repeat_command(runs: list[Run]) -> str | None:
     """Build the command from the saved settings, so that it holds whatever today's recipes are."""
+    runs = [run.parent() or run for run in runs]
     config = runs[0].checked_config()
     if config.env.is_function:
         return None

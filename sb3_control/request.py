@@ -13,7 +13,7 @@ from .config.composition import compose, groups_of, overridden, to_tree
 from .config.effects import check_effective
 from .config.hydra_errors import explained
 from .config.overrides import from_values, key_of, prepare
-from .config.resolve import parse, with_one_critic
+from .config.resolve import parse, yielding_to
 from .config.schema import Config, plain
 from .config.tree import Tree, within
 from .errors import UserError
@@ -42,7 +42,7 @@ class Request:
     def plan(self) -> Plan:
         if self.directory or "init_from" in self.keys:
             return resolve(self.values, self.overrides)
-        config = parse(with_one_critic(self.values, self.keys))
+        config = parse(yielding_to(self.values, self.keys))
         check_solve_rule(config.env)
         check_effective(config, self.keys)
         return Plan.of(config)

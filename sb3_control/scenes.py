@@ -9,9 +9,9 @@ import gymnasium
 
 from . import extras, wrappers
 from .config.code import bound
+from .config.env import Env
 from .config.references import looked_up
 from .config.resources import check_agents
-from .config.schema import Env
 from .config.secrets import without_secrets
 from .errors import UserError
 from .players import open_players
@@ -64,13 +64,36 @@ def open_scene(
     with _explained(env):
         if env.task:
             scene = env.task.simulator(env.num_agents or 1)
-            if parameters := env.stages[-1 if stage is None else stage]:
-                scene.configure(parameters)
         else:
-            kwargs = looked_up(env.kwargs) | ({"render_mode": "rgb_array"} if pictures else {})
-            kwargs["lengthen_to"] = _lengthened(env)
-            scene, factories = wrappers.wrap_task(str(env.id), env.num_agents or 1, factories, kwargs)
+            scene, factories = _gym_scene(env, factories, pictures)
+        if parameters := env.stages[-1 if stage is None else stage]:
+            with contextlib.ExitStack() as unless_done:
+                unless_done.callback(scene.close)
+                if not env.task:
+                    scene.configure(env.stages[-1])  # This names all parameters, so a misspelt one shows now.
+                scene.configure(parameters)
+                unless_done.pop_all()
     return transformed(scene, env, apart, stage, factories)
+
+
+def _gym_scene(
+    env: Env, factories: Sequence[wrappers.Factory], pictures: bool
+) -> tuple[wrappers.Scene, Sequence[wrappers.Factory]]:
+    kwargs = looked_up(env.kwargs) | ({"render_mode": "rgb_array"} if pictures else {})
+    kwargs |= {"lengthen_to": _lengthened(env), "heed_masks": env.action_masks}
+    try:
+        return wrappers.wrap_task(str(env.id), env.num_agents or 1, factories, kwargs, env.workers)
+    except wrappers.IsVector as given:
+        scene = wrappers.vector_scene(given.env, given.is_ours)
+    asked = {
+        "wrappers": env.wrappers,
+        "max_episode_steps": env.max_episode_steps,
+        "num_agents": env.num_agents not in (None, scene.num_agents),
+    }
+    if names := [name for name, is_given in asked.items() if is_given]:
+        scene.close()
+        raise UserError(f"env.{names[0]} cannot change a vector env. Give a function that makes one copy.")
+    return scene, []
 
 
 def open_behaviors(

@@ -101,3 +101,22 @@ gymnasium.register("Gambler-v0", Gambler, max_episode_steps=6)
 gymnasium.register("Endless-v0", Broken)
 gymnasium.register("OldGym-v0", OldGym, max_episode_steps=5)
 gymnasium.register("FourValues-v0", lambda: Broken(later=(Broken.ZEROS, 0.0, False, {})), max_episode_steps=5)
+
+
+class Lock(gymnasium.Env):
+    """Twelve keys in a row open it, and only that is paid. A wrong key begins the row anew."""
+
+    KEYS = (2, 0, 3, 3, 1, 0, 2, 1, 3, 0, 0, 2)
+    observation_space, action_space = Discrete(len(KEYS) + 1), Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place = self.place + 1 if action == self.KEYS[self.place] else 0
+        is_open = self.place == len(self.KEYS)
+        return self.place, float(is_open), is_open, False, {}
+
+
+gymnasium.register("Lock-v0", Lock, max_episode_steps=20)

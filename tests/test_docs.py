@@ -10,7 +10,7 @@ import yaml
 from stable_baselines3 import A2C
 
 import sb3_control
-from sb3_control import configure
+from sb3_control import configure, learn
 from sb3_control.config.overrides import spelt
 from sb3_control.config.schema import Config
 from sb3_control.config.tree import fields
@@ -92,6 +92,10 @@ def bring_files(folder):
     course = next(block for block in examples if "UnityEnvironment(" in block)
     (folder / "train.py").write_text(course.replace("sb3_control.", "").replace("_Linux/", "_Mac/"))
     torch.save(actor(*USUAL)[0], folder / "checkpoint_actor.pth")
+    (folder / "config").mkdir()
+    (folder / "config/Crawler.yaml").write_text(
+        "default_settings: {max_steps: 9, hyperparameters: {batch_size: 8, buffer_size: 16}}"
+    )
     saved_model(folder, A2C, "Pendulum-v1")
 
 
@@ -101,12 +105,16 @@ def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     make_player(tmp_path, "api4", "Reacher_Linux/Reacher.x86_64", task="reacher")
     editor = f"env.executable={make_player(tmp_path, 'ticks')}"
+    make_player(tmp_path, "mlagents", "Build.x86_64")
     bring_files(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     for line in "".join(blocks("sh")).splitlines():
         if (match := re.search(r"python -m sb3_control(\S*)(.*)", line)) and "launcher=slurm" not in line:
             if match[1] == ".unityagents":
                 assert shell(*shlex.split(match[2]), module="sb3_control.unityagents", cwd=tmp_path)[0] == 0
+                continue
+            if match[1] == ".learn":
+                learn.main([*shlex.split(match[2]), "--num-envs=2", "--force"])
                 continue
             typed = match[2].replace("env.editor=true", editor)
             arguments = [*shlex.split(typed, comments=True), *TINY.get(match[1], [])]

@@ -79,7 +79,7 @@ def test_so_does_one_for_a_wrapper_and_one_over_a_finished_config(tmp_path, monk
     monkeypatch.setenv("AMOUNT", "12345.5")
     wrapper = "env.wrappers=[{_target_:tests.plugins.Bonus,amount:'${oc.decode:${oc.env:AMOUNT}}'}]"
     rewards = []
-    config = configure(*SMALL, TASK[0], wrapper)
+    config = configure(*SMALL, TASK[0], wrapper, "normalize.reward=false")
     fit(
         config, TASK[1], callback=lambda seen, _: rewards.append(seen["rewards"][0]) or True, run_dir=tmp_path
     )

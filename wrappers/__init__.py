@@ -12,10 +12,11 @@ import gymnasium
 from .adapters.gym_env import SceneEnv
 from .adapters.gym_vector_env import SceneVectorEnv
 from .concat import ConcatScene
-from .errors import EditorStopped, NoPictures, NotRepeatable, PlayerLost, SceneError
+from .errors import EditorStopped, IsVector, NoPictures, NotRepeatable, PlayerLost, SceneError, WorkerLost
 from .gym.scene import GymScene
 from .gym.task import find_task
-from .parameters import Parameters
+from .gym.vector_scene import is_vector_env, vector_scene
+from .parameters import Gaussian, Parameter, Parameters
 from .remote import Remote
 from .scene import Scene
 from .spec import AgentSpec, Engine, Sensor, unity_spec
@@ -33,7 +34,7 @@ from .transforms.turns import TakingTurns
 from .types import Array, Flags, Floats, Info, State
 from .unity.cast import ANY_OTHER, Cast, Helper
 from .unity.executable import find_executable
-from .unity.roster import Decisions
+from .unity.roster import GROUP_RETURN, Decisions
 from .user.base import Factory, class_of, is_vector
 from .user.offline import Flattening, OfflineWrapper
 from .user.state import (
@@ -52,11 +53,14 @@ if TYPE_CHECKING:
     from .sim.compiled import compiled
     from .sim.crawler import CrawlerScene
     from .sim.reacher import ReacherFeatures, ReacherScene
+    from .unity.demonstrations import Demonstrations, read_demonstration
     from .unity.mlagents_shim import environment_module
     from .unity.scene import BehaviorScene, UnityScene, open_player
 else:
     _LAZY = {
         "CrawlerScene": ".sim.crawler",
+        "Demonstrations": ".unity.demonstrations",
+        "read_demonstration": ".unity.demonstrations",
         "environment_module": ".unity.mlagents_shim",
         "ReacherFeatures": ".sim.reacher",
         "ReacherScene": ".sim.reacher",
@@ -77,6 +81,7 @@ else:
 
 __all__ = [
     "ANY_OTHER",
+    "GROUP_RETURN",
     "NOBODY",
     "TASKS",
     "AgentSpec",
@@ -87,6 +92,7 @@ __all__ = [
     "ConcatScene",
     "CrawlerScene",
     "Decisions",
+    "Demonstrations",
     "EditorStopped",
     "Engine",
     "Factory",
@@ -95,12 +101,15 @@ __all__ = [
     "Flattening",
     "Floats",
     "FrameStack",
+    "Gaussian",
     "GymScene",
     "Helper",
     "Info",
+    "IsVector",
     "NoPictures",
     "NotRepeatable",
     "OfflineWrapper",
+    "Parameter",
     "Parameters",
     "PlayerLost",
     "ReacherFeatures",
@@ -122,6 +131,7 @@ __all__ = [
     "TimeLimit",
     "UnityScene",
     "Window",
+    "WorkerLost",
     "attributes_of",
     "captioned",
     "class_of",
@@ -133,12 +143,15 @@ __all__ = [
     "get_wrapper_state",
     "in_order_of",
     "is_vector",
+    "is_vector_env",
     "layers",
     "open_player",
+    "read_demonstration",
     "set_wrapper_state",
     "task_view",
     "unity_spec",
     "unsaved_attributes",
+    "vector_scene",
     "wrap_scene",
     "wrap_task",
 ]

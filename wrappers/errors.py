@@ -23,3 +23,19 @@ class NotRepeatable(SceneError):
 
 class NoPictures(SceneError):
     """A scene works, but cannot be drawn."""
+
+
+class WorkerLost(SceneError):
+    """A process that steps copies of the task has raised an error, or died."""
+
+
+class IsVector(SceneError):
+    """The task's function has given a vector env, which is no single copy."""
+
+    def __init__(self, env: object, is_ours: bool) -> None:
+        super().__init__("The task is a vector env, which has its own copies. So env.workers cannot step it.")
+        self.env = env
+        self.is_ours = is_ours
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return SceneError, (str(self),)

@@ -24,6 +24,8 @@ class Scene(ABC):
     backend: str
     steps_per_second: float = 30.0
     """This is the pace of real time."""
+    decides_apart = False
+    """This scene is no Unity player's, but its agents may be idle too."""
 
     @cached_property
     def agent_spec(self) -> AgentSpec:

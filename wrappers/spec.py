@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from .errors import SceneError
+from .stacking import stacked_as
 from .step import Step
 from .types import Actions, Array, Flags, Floats, State
 
@@ -192,6 +193,8 @@ class AgentSpec:
     def columns_for(self, other: "AgentSpec") -> Array:
         """Return which of our columns to take for ``other``, which may have its keys in another order."""
         columns = np.arange(self.frames * self.frame_size).reshape(self.frames, -1)
+        if self.frames > other.frames == 1 and columns.size == other.frame_size and not other.sensor_shapes:
+            return self._stacked_columns(columns, other)
         for picture, known in zip(self.pictures, other.pictures, strict=False):
             columns[:, picture.columns] = _laid_out(columns[:, picture.columns], picture, known)
         ours, theirs = self._places(), other._places()
@@ -203,6 +206,16 @@ class AgentSpec:
                     f"The policy knows the observations {_listed(theirs)}, but the task has {_listed(ours)}."
                 )
         return columns.ravel()
+
+    def _stacked_columns(self, columns: Array, other: "AgentSpec") -> Array:
+        """``other`` has the frames within its own spaces, as behind SB3's ``VecFrameStack``."""
+        if self.parts.keys() != other.parts.keys():
+            return columns.ravel()
+        places, stacks = self._places(), []
+        for name, part in other.parts.items():
+            frames = columns[:, places[name]].reshape(self.frames, *(self.parts[name].shape or (-1,)))
+            stacks.append(stacked_as(frames, part.shape or ()).ravel())
+        return np.concatenate(stacks)
 
     def _places(self) -> dict[str, range]:
         """Return the columns of each member of a ``Dict`` or ``Tuple`` within a frame."""

@@ -13,7 +13,7 @@ class Statistics:
     def __init__(self) -> None:
         self._tallies: dict[str, tuple[float, int]] = {}
 
-    def add(self, name: str, value: float, method: int) -> None:
+    def add(self, name: str, value: float, method: int = MEAN) -> None:
         if not math.isfinite(value) or (name not in self._tallies and len(self._tallies) >= MOST_NAMES):
             return
         total, count = (0.0, 0) if method == LATEST else self._tallies.get(name, (0.0, 0))

@@ -43,6 +43,8 @@ class Step(NamedTuple):
     task_reward: Floats | None = None
     """This is the task's own reward, if a wrapper may have changed ``reward``."""
     infos: Sequence[Info] = ()
+    task_seconds: float = 0.0
+    """The task's own code has run for so long, in all its processes together. It is 0 if that is unknown."""
 
     @classmethod
     def first(cls, obs: Floats) -> Self:
@@ -66,12 +68,16 @@ class Step(NamedTuple):
         for name in ("void", "cut", "idle", "waiting", "vacant", "outlived"):
             if any(getattr(step, name) is not NOBODY for step in steps):
                 fields[name] = np.concatenate([step.each(getattr(step, name)) for step in steps])
+        has_infos = any(step.infos for step in steps)
         masks = [step.masks for step in steps if step.masks is not None]
         return cls(
             **fields,
+            task_seconds=sum(step.task_seconds for step in steps),
             masks=np.concatenate(masks) if masks else None,
             task_reward=np.concatenate([step.own_reward for step in steps]),
-            infos=[info for step in steps for info in step.infos],
+            infos=[info for step in steps for info in step.infos or [{} for _ in step.obs]]
+            if has_infos
+            else (),
         )
 
     @property

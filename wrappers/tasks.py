@@ -19,6 +19,7 @@ class Task:
     name: str
     observation_size: int
     action_size: int
+    solve_score: float
     agent_bytes: int
     """This is the memory that one simulated agent takes, roughly."""
     parameters: tuple[str, ...] = ()
@@ -51,6 +52,8 @@ class Task:
         return features
 
 
-REACHER = Task("Reacher", 33, 4, agent_bytes=4_000, parameters=("goal_size", "goal_speed"), has_features=True)
-CRAWLER = Task("Crawler", 129, 20, agent_bytes=10_000, compile_seconds=15)
+REACHER = Task(
+    "Reacher", 33, 4, 30, agent_bytes=4_000, parameters=("goal_size", "goal_speed"), has_features=True
+)
+CRAWLER = Task("Crawler", 129, 20, 2000, agent_bytes=10_000, compile_seconds=15)
 TASKS = {task.id: task for task in (REACHER, CRAWLER)}

@@ -1,12 +1,12 @@
 # @package _global_
+defaults:
+  - on_policy
+  - _self_
+
 recipe: general/ppo
-normalize: { obs: true, reward: true }
 algo:
-  learning_rate: 7.0e-4
-  n_steps: null # follows the number of agents
-  batch_size: 128
-  n_epochs: 5
-  policy_kwargs:
-    net_arch: [128, 128]
-    log_std_init: -0.7
-net: { activation: elu }
+  learning_rate: 1.0e-3
+  batch_size: 256
+  n_epochs: 8
+  target_kl: 0.05 # ends the epochs of an update that goes too far
+optim: { target_kl: 0.025, update_factor: auto }

@@ -7,7 +7,7 @@ from ..wrappers import State
 from .reading import RunFigures
 from .rules import AT_ONCE, faults
 
-FIRST_STEPS = 1000
+FIRST_STEPS = 999
 """Nothing is judged before so many steps of the scene."""
 
 

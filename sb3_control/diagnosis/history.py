@@ -1,8 +1,10 @@
 """This module says what a run's scores so far come to."""
 
+import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from statistics import fmean
 
 from ..scoring import Episode
 from ..wrappers import State
@@ -28,6 +30,11 @@ class History:
             self.highest = max(self.highest, row.max)
         self.episodes = len(episodes)
         reading = {"score/recent_lives": level, "score/range": self.highest - self.lowest}
+        half = bisect.bisect(episodes, episodes[-1].env_steps / 2, key=lambda row: row.env_steps)
+        earlier = episodes[max(half - max(half // 5, 1), 0) : half][-100:]
+        reading |= {"score/highest": self.highest}
+        if earlier and half > easier:
+            reading["score/halfway"] = fmean(row.score for row in earlier)
         if lives >= ENOUGH_LIVES and len(episodes) > easier:
             if level > self.best:
                 self.best = level

@@ -104,6 +104,7 @@ def _of_actions(model: BaseAlgorithm, config: Config, usual: Array, drawn: Array
         return {}
     return {
         "actions/at_bounds": float(np.mean(np.abs(usual) >= AT_BOUND)),
+        "actions/size": float(np.abs(usual).mean()),
         "actions/spread": float(usual.clip(-1, 1).std(axis=0).mean()),
         "actions/noise": float(np.hypot(np.sqrt(np.mean((drawn - usual) ** 2)), _added_noise(model, config))),
     }
@@ -123,6 +124,7 @@ def _of_values(values: Array, sample: Sample) -> Reading:
     reading = {
         "value/predicted": float(values.mean()),
         "value/predicted_spread": float(values.std()),
+        "value/rewarded": sample.rewarded,
         "value/largest_reward": sample.largest_reward,
     }
     if returns is not None:

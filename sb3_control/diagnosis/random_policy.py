@@ -7,7 +7,7 @@ from statistics import fmean, pstdev
 import numpy as np
 
 from ..agents.process import generators_kept
-from ..config.schema import Env
+from ..config.env import Env
 from ..evaluation.episodes import play
 from ..policy.policy import Policy
 from ..scenes import open_scene
@@ -19,7 +19,7 @@ LIVES, MOST_STEPS, SEED = 20, 4000, 2_000_003
 
 def try_at_random(env: Env) -> list[float]:
     """Return the returns of some lives, on a scene of their own."""
-    alone = {"num_agents": LIVES if env.task else 1, "wrappers": [], "frame_stack": 1}
+    alone = {"num_agents": LIVES if env.task else 1, "wrappers": [], "frame_stack": 1, "workers": 1}
     with generators_kept(), open_scene(env.without_player().model_copy(update=alone), SEED) as scene:
         space, rng = copy.deepcopy(scene.agent_spec.acted), np.random.default_rng(SEED)
         space.seed(SEED)

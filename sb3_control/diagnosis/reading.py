@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+import gymnasium
+
+from ..config.env import Env
 from ..config.schema import Config
 from ..scoring import reaches
 
@@ -14,6 +17,13 @@ LEAD_IN_STDS = 8
 """Luck does not give a lead of so many standard deviations of a random policy's lives."""
 ELO_LEAD = 40
 """Luck does not raise an Elo rating by so much. In self-play, the scores tell nothing."""
+
+
+def goal_of(env: Env) -> float | None:
+    """Return the run's threshold, or else the one that its task, unchanged, is registered with."""
+    spec = gymnasium.registry.get((env.id or "").rpartition(":")[2])
+    is_unchanged = not (env.kwargs or env.reset_parameters or env.max_episode_steps or env.curriculum)
+    return spec.reward_threshold if env.solve_score is None and spec and is_unchanged else env.solve_score
 
 
 @dataclass(frozen=True)

@@ -85,3 +85,11 @@ def rewards_near_one(config: Config, largest: float) -> list[str]:
     if config.normalize.reward:
         return ["reward_scale=1", "normalize.return_spread=1"]
     return [f"reward_scale={config.reward_scale / largest:.2g}"]
+
+
+def further_sight(config: Config) -> list[str]:
+    """A run that has settled for too little either does not look far enough ahead, or has not explored."""
+    horizon = config.optim.gamma_schedule
+    if (1 - (config.algo.gamma or 0.99)) * horizon.factor(horizon.steps) > 0.002:
+        return ["algo.gamma=0.999", *([] if config.algo.off_policy else ["algo.gae_lambda=0.95"])]
+    return ["curiosity.rnd=0.01", f"seed={config.seed + 1}"]

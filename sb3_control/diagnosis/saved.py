@@ -9,7 +9,8 @@ from .. import agents, wrappers
 from ..agents.noise import BatchNoise
 from ..agents.normalize import EPSILON
 from ..agents.process import generators_kept
-from ..config.schema import Config, Env
+from ..config.env import Env
+from ..config.schema import Config
 from ..config.tree import Tree
 from ..policy.controller import scene_for
 from ..policy.loaders.run import saved_policy

@@ -21,6 +21,8 @@ class Sample(NamedTuple):
     returns: Array
     """These are NaN where too little of the future is known."""
     largest_reward: float
+    rewarded: float
+    """This share of the steps has had a reward above 0."""
 
 
 @compiled
@@ -74,7 +76,9 @@ class Trace:
         returns = _returns(self.rewards[rows], self.done[rows], self.terminated[rows], float(gamma))
         kept = rows % self._stride == 0
         obs, actions = (np.concatenate(each[rows[kept] // self._stride]) for each in (self.obs, self.actions))
-        return Sample(obs, actions, returns[kept].ravel(), self.largest_reward)
+        return Sample(
+            obs, actions, returns[kept].ravel(), self.largest_reward, float(np.mean(self.rewards[rows] > 0))
+        )
 
     def get_state(self) -> State:
         return {"steps": self.steps, "largest": self._largest} | {

@@ -28,7 +28,7 @@ class Confirmation:
     def __init__(self, search: Search) -> None:
         self.search = search
         options = search.options
-        self._sign = 1 if options.objective == "score" else -1
+        self._sign = -1 if options.objective == "time" else 1
         after = ((max(options.seeds) + 1000 + step) % 2**31 for step in range(2**31))
         unseen = (seed for seed in after if seed not in options.seeds)
         self.seeds = [next(unseen) for _ in range(options.fresh_seeds)]
@@ -42,7 +42,7 @@ class Confirmation:
         for trial in ahead:
             if trial.user_attrs["settings"] != self.search.start:
                 distinct.setdefault(repr(trial.user_attrs["settings"]), trial)
-        return list(distinct.values())[: self.search.options.finalists]
+        return list(distinct.values())[: self.search.options.finalists or min(max(len(complete) // 6, 1), 3)]
 
     def _merit(self, trial: FrozenTrial) -> float:
         return self._sign * (trial.value or 0.0)

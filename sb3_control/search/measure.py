@@ -1,12 +1,15 @@
 """This module measures the value of some settings on one seed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 from pathlib import Path
+from statistics import fmean, median
 
 from ..config.schema import Config
 from ..errors import UserError
+from ..runs.directory import Run
 from ..runs.writer import RunWriter
-from ..scoring import Episode
+from ..scoring import Episode, reaches
 from ..train.plan import Plan
 from ..train.session import Hooks
 from ..train.start import train
@@ -21,6 +24,25 @@ ShouldStop = Callable[[int, float], bool]
 
 class NeverReached(UserError):
     """A run has stayed in a curriculum's easier stages, whose scores say nothing of the task."""
+
+
+def last_quarter(rows: list[Episode]) -> list[Episode]:
+    return rows[-max(len(rows) // 4, 1) :]
+
+
+def has_learnt(runs: Iterable[Path]) -> bool:
+    """Return whether these runs end clearly above their first quarters, or at their threshold."""
+    gains: list[float] = []
+    errors: list[float] = []
+    for run in map(Run, runs):
+        rows, config = run.scores(), run.checked_config()
+        last = [row.score for row in last_quarter(rows)]
+        if len(rows) < 4 or config.init_from or reaches(fmean(last), config.env.solve_score):
+            return True
+        gains.append(fmean(last) - fmean(row.score for row in rows[: len(last)]))
+        noise = median(abs(after.score - before.score) for before, after in pairwise(rows))
+        errors.append(1.5 * noise / len(last) ** 0.5)
+    return not gains or fmean(gains) > 2 * fmean(errors) / len(gains) ** 0.5
 
 
 def measure(config: Config, directory: Path, objective: str, should_stop: ShouldStop | None = None) -> float:
@@ -43,6 +65,8 @@ def measure(config: Config, directory: Path, objective: str, should_stop: Should
         raise NeverReached("No episode of the task itself followed the curriculum's easier stages.")
     if not rows:
         raise UserError("No episode ended within max_env_steps.")
-    if not by_time:
+    if objective == "final":
+        return fmean(row.score for row in last_quarter(rows))
+    if objective == "score":
         return total / len(rows)
     return rows[-1].wall_seconds if rows[-1].score >= threshold else NEVER - max(row.score for row in rows)

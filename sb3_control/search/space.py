@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from ..config.effects import needed_for
-from ..config.schema import Config, Count, Number, Section, plain
+from ..config.fields import Count, Number, Section
+from ..config.schema import Config, plain
 from ..config.tree import Tree, merged, validate
 from ..errors import UserError
 

@@ -1,6 +1,7 @@
 """A search is an Optuna study over training runs, stored so that it restarts and takes several workers."""
 
 import contextlib
+import math
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from ..config.resolve import changed
 from ..config.schema import Config, plain
 from ..config.tree import Tree, flatten
 from ..errors import Diverged, UserError
+from ..runs.directory import Run
 from ..terminal import say
 from ..train.plan import Plan
 from ..train.start import train
@@ -37,6 +39,12 @@ def _was_cut(trial: FrozenTrial) -> bool:
     return trial.state == TrialState.FAIL and trial.user_attrs.get("status", "interrupted") == "interrupted"
 
 
+def rehearse(config: Config) -> int:
+    """Train without leaving a trace, and return the number of agents."""
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
+        return int(Run(train(Plan(config), scratch)).meta["num_agents"])
+
+
 class Search:
     def __init__(self, base: Config, dimensions: space.Space, options: Tune, directory: Path) -> None:
         self.base = base
@@ -48,14 +56,16 @@ class Search:
         self.start = {key: settings.get(key) for key in self.dimensions}
         if options.trials:  # One step finds mistakes, and keeps start-up out of the first trial's time.
             rehearsal = changed(base, {"max_env_steps": 1, "wandb.mode": "disabled", "console": "quiet"})
-            with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
-                train(Plan(rehearsal), scratch)
+            self._agents = rehearse(rehearsal)
         optuna.logging.set_verbosity(optuna.logging.CRITICAL)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         directory.mkdir(parents=True, exist_ok=True)
         self.lock = filelock.FileLock(directory / ".lock")
         with self.lock:
             self.study = self._open()
+            if "objective" not in options.model_fields_set:
+                begun = self.study.user_attrs.get("terms", {}).get("objective")
+                self.options = options = options.model_copy(update={"objective": begun or options.objective})
             now = terms.terms_of(base, dimensions, options)
             terms.check_same(self.study.user_attrs.get("terms", now), now, directory)
             self.study.set_user_attr("terms", now)
@@ -83,7 +93,7 @@ class Search:
             storage=storage,
             study_name="sb3_control",
             load_if_exists=True,
-            direction="maximize" if options.objective == "score" else "minimize",
+            direction="minimize" if options.objective == "time" else "maximize",
             sampler=samplers[options.sampler](),  # type: ignore[operator]
             pruner=pruner,
         )
@@ -138,13 +148,21 @@ class Search:
     def _draw(self, trial: optuna.Trial) -> Tree:
         """Return what the trial changes."""
         if not trial.user_attrs.get("start"):
-            drawn = space.draw(self.dimensions, trial)
+            drawn = self._fitting(space.draw(self.dimensions, trial))
             trial.set_user_attr("settings", drawn)
             return drawn
         if space.as_params(self.dimensions, self.start):  # Drawing records them for the sampler.
             space.draw(self.dimensions, trial)
         trial.set_user_attr("settings", self.start)
         return {}
+
+    def _fitting(self, drawn: Tree) -> Tree:
+        """A batch cannot be larger than the rollout that it is drawn from."""
+        settings = flatten(plain(self.base)) | drawn
+        rollout = (settings.get("algo.n_steps") or math.inf) * self._agents
+        if self.base.algo.off_policy or not (settings.get("algo.batch_size") or 0) > rollout:
+            return drawn
+        return drawn | {"algo.batch_size": rollout}
 
     def _seed(self, trial: optuna.Trial, changes: Tree, index: int) -> float:
         seed, pruned = self.options.seeds[index], False

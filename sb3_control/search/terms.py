@@ -9,6 +9,7 @@ from ..config.schema import Config, has_role, option_keys, plain
 from ..config.tree import Tree, defaults, flatten, within
 from ..errors import UserError
 from ..runs.directory import Run
+from ..runs.migrate import CHANGED_DEFAULTS
 from .space import Space
 
 _OF_THE_RESULT = option_keys(Role.BUDGET | Role.SETUP)
@@ -34,7 +35,7 @@ def check_same(before: Tree, now: Tree, study: Path) -> None:
     unstated = usual | {key: now.get(key) for key in (*_OF_THE_RESULT, *option_keys(Role.COMPUTE))}
     with contextlib.suppress(UserError, StopIteration):
         first = usual | flatten(Run(next(study.glob("trial-*/seed-*"))).config())
-        unstated |= {key: first[key] for key in _OF_THE_RESULT}
+        unstated |= {key: first.get(key) for key in (*_OF_THE_RESULT, *CHANGED_DEFAULTS)}
     keys = {*before, *now} - ({"env.group_reward"} - set(now))
     for key in sorted(keys, key=lambda key: (key != "objective", key)):
         then = before.get(key, unstated.get(key))

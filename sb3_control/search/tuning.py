@@ -18,6 +18,7 @@ from ..runs.directory import configs_in
 from ..runs.migrate import as_begun
 from ..terminal import command, path_argument, say
 from ..train.plan import Plan, new_config
+from .measure import has_learnt
 from .space import Space, parse_space, switched_off
 from .terms import check_searchable
 from .winner import check_room, write_winner
@@ -45,7 +46,10 @@ class Tuning:
 
 def tune(values: Tree, typed: list[str], env: EnvFunction | None) -> Tuning:
     """``values`` are composed from ``conf/tune.yaml`` under the overrides that were ``typed``."""
-    options = validate(Tune, {key: values.pop(key) for key in Tune.model_fields})
+    given = {key: values.pop(key) for key in Tune.model_fields}
+    if "objective" not in map(key_of, typed) and given["objective"] == Tune().objective:
+        del given["objective"]  # A study that has begun keeps its own.
+    options = validate(Tune, given)
     if values["resume"]:
         raise UserError("A search starts new runs, so it takes no resume=. init_from= gives them weights.")
     if "seed" in map(key_of, typed):
@@ -107,6 +111,19 @@ def _conclude(search: "Search") -> Tree:
     from .results import describe
 
     final, contests = Confirmation(search), []
+    training = command("sb3_control", "--config-dir", path_argument(search.directory), "experiment=winner")
+    best = search.best
+    if (
+        best
+        and search.options.objective == "final"
+        and not has_learnt(search.directory.glob(f"trial-{best.number}/seed-*"))
+    ):
+        write_winner(search.base, search.directory, "The starting settings, since no trial has learnt.")
+        say(
+            "Even the best trial ends no better than it began, so there is no winner. "
+            "Give the trials a larger budget (episodes=N or max_env_steps=N) in another study=DIR."
+        )
+        return {}
     if count := len(final.finalists()):
         say(f"Checking the best {count} against the starting settings on {len(final.seeds)} fresh seed(s).")
     for contest in final.contests():
@@ -118,7 +135,6 @@ def _conclude(search: "Search") -> Tree:
             else f"no better on seed {final.seeds[len(contest.values) - 1]}"
         )
         say(f"trial {contest.trial.number}: {figures}, {verdict}.")
-    training = command("sb3_control", "--config-dir", path_argument(search.directory), "experiment=winner")
     if winner := final.winner(contests):
         config = changed(search.base, winner.trial.user_attrs["settings"])
         write_winner(config, search.directory, f"Trial {winner.trial.number}.")

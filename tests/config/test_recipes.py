@@ -23,7 +23,7 @@ TASK = "env=Pendulum-v1"
         (["algo=ppo", "env=pendulum"], "general/ppo", "experiment=none gives SB3's defaults"),
         (["algo=td3", "env=reacher1"], "tuned/td3-reacher1", "tuned for this task"),
         (["algo=sac", TASK, "experiment=none"], "defaults", "SB3's defaults"),
-        (["algo=a2c", TASK], "defaults", "SB3's defaults"),
+        (["algo=a2c", TASK], "general/a2c", "the general recipe for A2C"),
         (["experiment=ddpg_paper", TASK], "defaults", "what the experiment"),
     ],
 )
@@ -97,7 +97,7 @@ def test_a_sweep_from_before_the_recipe_goes_on_without_it(tmp_path):
     sweep.append(f"hydra.sweep.dir={tmp_path}")
     command(*sweep, "seed=1", "episodes=1", "~tuned")
     (saved,) = tmp_path.glob("*/config.yaml")
-    saved.write_text(re.sub(r"recipe: .*\n", "", saved.read_text()))
+    saved.write_text(re.sub(r"(recipe|  scale_actions|  action_masks): .*\n", "", saved.read_text()))
     command(*sweep, "seed=1,2", "episodes=2")
     command(f"resume={saved.parent}", "experiment=tuned", *sweep[1:-1], "seed=1", "episodes=3")
     configs = [yaml.safe_load(path.read_text()) for path in sorted(tmp_path.glob("*/config.yaml"))]
@@ -105,6 +105,19 @@ def test_a_sweep_from_before_the_recipe_goes_on_without_it(tmp_path):
         (3, False),
         (2, False),
     ]
+
+
+@pytest.mark.slow
+def test_a_sweep_on_the_first_recipe_goes_on_with_that(tmp_path):
+    sweep = ["-m", TASK, "algo=sac", "env.max_episode_steps=4", *QUIET, f"hydra.sweep.dir={tmp_path}"]
+    command(
+        *sweep, "seed=1", "episodes=1", "algo.ent_coef=auto_0.1", "noise.color=0", "optim.update_factor=1"
+    )
+    (saved,) = tmp_path.glob("*/config.yaml")
+    saved.write_text(re.sub(r"  (color|scale_actions|action_masks).*\n", "", saved.read_text()))
+    command(*sweep, "seed=1,2", "episodes=2")
+    configs = [yaml.safe_load(path.read_text()) for path in tmp_path.glob("*/config.yaml")]
+    assert [(each["algo"]["ent_coef"], each["noise"]["color"]) for each in configs] == [("auto_0.1", 0)] * 2
 
 
 ZOO = """

@@ -53,6 +53,18 @@ CASES = [  # the finding, the run's overrides, its figures, and the advice
     ("dead_units", "net.activation=relu", {"dead/critic_2": 0.95}, "net.activation=leaky_relu"),
     ("saturated_actions", "algo.learning_rate=0.05", {"actions/at_bounds": 1}, "algo.learning_rate=0.0005"),
     ("collapse", "", {"score/best": 35, "score/recent_lives": 9}, "algo.learning_rate=0.0002"),
+    (
+        "stuck",
+        "",
+        {"env_steps": 10**6, "score/goal": 30, "score/halfway": 2, "score/recent_lives": 3, "score/best": 3},
+        "algo.gamma=0.999",
+    ),
+    (
+        "only_saves_costs",
+        "",
+        {"score/highest": -1, "actions/size": 0.01, "value/rewarded": 0},
+        "noise.color=2 noise.color_steps=100000",
+    ),
     ("no_better_than_random", "algo.gamma=0", STUCK, "algo.gamma=0.95"),
 ]
 

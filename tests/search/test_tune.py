@@ -39,7 +39,7 @@ def pretend(monkeypatch):
 
         for module in (study, confirmation):
             monkeypatch.setattr(module, "measure", measure)
-        monkeypatch.setattr(study, "train", lambda *_: None)
+        monkeypatch.setattr(study, "rehearse", lambda _: 3)
         monkeypatch.setattr(results, "_save", lambda *_: None)
         return calls
 
@@ -78,7 +78,7 @@ def test_a_study_restarts_begins_with_the_defaults_and_writes_its_account(tmp_pa
 )
 def test_a_winner_must_hold_up_on_fresh_seeds(tmp_path, pretend, capsys, value, winner):
     calls = pretend(value)
-    search(tmp_path, *GAMMAS, "fresh_seeds=5")
+    search(tmp_path, *GAMMAS, "fresh_seeds=5", "finalists=3")
     output = capsys.readouterr().out
     assert winning_gamma(tmp_path) == (winner or configure().algo.gamma)
     assert ("Winner" in output, "The defaults stand" in output) == (bool(winner), not winner)

@@ -1,6 +1,7 @@
 """Every option is honoured or refused, on every backend and however a run starts."""
 
 import functools
+import re
 
 import gymnasium
 import numpy as np
@@ -61,6 +62,7 @@ LEARNING = [  # the override, the algorithms that honour it, and what switches i
     ("net.target_statistics=batch", OFF, "net.norm=batch"),
     ("net.action_layer=3", OFF, ""),
     ("net.init=fan_in", f"{ON} {OFF}", "net.init=sb3"),
+    ("net.init=kaiming", f"{ON} {OFF}", "net.init=sb3"),
     ("net.last_layer_bound=0.5", f"{ON} {OFF}", "net.init=fan_in"),
     ("optim.critic_learning_rate=0.02", f"{ON} {OFF}", ""),
     ("optim.actor_weight_decay=0.5", f"{ON} {OFF}", ""),
@@ -71,6 +73,37 @@ LEARNING = [  # the override, the algorithms that honour it, and what switches i
     ("optim.schedule.steps=50", f"{ON} {OFF}", "optim.schedule.kind=linear"),
     ("optim.plateau.score=-1", f"{ON} {OFF}", ""),
     ("optim.plateau.share=0.9", f"{ON} {OFF}", "optim.plateau.score=-1"),
+    *[
+        (f"optim.{name}_schedule.{text}", algos, f"{switch} optim.{name}_schedule={{kind:linear,steps:80}}")
+        for name, algos, switch in (
+            *[(name, ON, "algo.ent_coef=0.1") for name in ("gamma", "lambda", "entropy")],
+            ("clip", "ppo", "algo.n_epochs=12"),
+        )
+        for text in ("kind=exponential", "final=0.001", "steps=20")
+    ],
+    ("optim.target_kl=1e-9", "ppo", ""),
+    ("optim.rollout_size=12", ON, "algo.n_steps=null"),
+    ("optim.time_horizon=2", ON, ""),
+    ("optim.steps_per_update=7", OFF, ""),
+    ("optim.update_factor=3", f"ppo {OFF}", ""),
+    ("net.memory=8", ON, ""),
+    ("net.sequence_length=2", ON, "net.memory=8"),
+    ("optim.count_padding=true", ON, "net.memory=8 net.sequence_length=32 algo.n_steps=16"),
+    ("net.scale_actions=false", ON, "env=pendulum env.goal_size=null env.solve_score=null"),
+    ("noise.color=1.5", f"{ON} sac", ""),
+    ("noise.color_steps=10", f"{ON} sac", "noise.color=1"),
+    (
+        "noise.color_until_paid=false",
+        f"{ON} sac",
+        "noise.color=1 env=CartPole-v1 env.goal_size=null env.solve_score=null",
+    ),
+    (
+        "task_reward=0.1",
+        f"{ON} {OFF}",
+        "curiosity.rnd=0.1 env=pendulum env.goal_size=null env.solve_score=null",
+    ),
+    *[(f"curiosity.{name}=0.1", f"{ON} {OFF}", "") for name in ("icm", "rnd")],
+    ("curiosity.net_arch=[7]", f"{ON} {OFF}", "curiosity.icm=0.1"),
     ("optim.saturation_penalty=1", "ddpg td3", ""),
     ("noise.kind=gaussian", OFF, "noise.kind=none"),
     ("noise.sigma=0.77", OFF, "noise.kind=gaussian"),
@@ -98,14 +131,32 @@ OTHERS = [  # the override, and the backends that take it
     ("env.id=Pendulum-v1", "gymnasium"),
     ("env.goal_size=7", "built-in"),
     ("env.goal_speed=7", "built-in"),
-    ("env.curriculum=[{goal_size:7}]", "built-in Unity"),
+    ("env.curriculum=[{goal_size:7}]", EVERYWHERE),
+    ("+env.reset_parameters.mass=7", "gymnasium function Unity"),
+    ("env.action_masks=false", "gymnasium function"),
+    ("env.workers=2", ""),
+    *[(text, PLAYER) for text in ("env.others=random", "env.arguments=[a]", "+env.engine.width=7")],
+    *[(text, PLAYER) for text in ("+env.lessons.mass=[{value:7}]", "selfplay.enabled=true")],
+    ("+behaviors.B.reward_scale=7", PLAYER),
+    *[(f"selfplay.{name}=1", "") for name in ("save_steps", "swap_steps", "team_change", "window")],
+    *[(f"selfplay.{name}=1", "") for name in ("latest_ratio", "initial_elo")],
+    ("imitation.demos=a", EVERYWHERE),
+    *[
+        (f"imitation.{name}=7", "")
+        for name in ("cloning", "cloning_steps", "cloning_epochs", "cloning_samples")
+    ],
+    *[(f"imitation.{name}=7", "") for name in ("batch_size", "gail", "gail_demos", "learning_rate")],
+    *[
+        (text, "")
+        for text in ("imitation.gail_actions=false", "imitation.net_arch=[7]", "curiosity.learning_rate=7")
+    ],
     ("+env.kwargs.pay=7", "gymnasium function"),
     ("env.executable=Other", "built-in Unity"),
     ("env.editor=true", "built-in"),
     *[(f"env.{text}", PLAYER) for text in ("protocol=api4", "behavior=B", "players=2", "num_areas=2")],
     *[(f"env.{text}", PLAYER) for text in ("group_reward=false", "side_channels=[a.B]", "overlap=false")],
     *[(f"env.{text}", PLAYER) for text in ("headless=false", "time_scale=2", "timeout=7", "max_restarts=7")],
-    *[(override, PLAYER) for override in ("env.port=7000", "+env.reset_parameters.mass=7")],
+    ("env.port=7000", PLAYER),
     *[(text, EVERYWHERE) for text in ("episodes=7", "max_env_steps=7", "stop_on_solve=false", "device=cpu")],
     *[(text, EVERYWHERE) for text in ("threads=2", "console=plain", "tensorboard=true", "note=mine")],
     *[(text, EVERYWHERE) for text in ("callbacks=[a.B]", "eval.every=7", "wandb.mode=offline")],
@@ -143,7 +194,7 @@ def wage(**kwargs):
 
 
 def test_the_tables_have_every_option():
-    listed = {key(row[0]).removesuffix(".pay").removesuffix(".mass") for row in (*LEARNING, *OTHERS)}
+    listed = {re.sub(r"\.(pay|mass|width|B\..*)$", "", key(row[0])) for row in (*LEARNING, *OTHERS)}
     assert listed | OF_A_START == {option for option, _ in fields(Config)}
 
 

@@ -120,7 +120,7 @@ def test_a_callback_that_raises_leaves_the_last_sound_checkpoint(tmp_path):
 @pytest.mark.parametrize("protocol", ["api4", "mlagents"])
 def test_stop_in_the_editor_interrupts(tmp_path, capsys, protocol):
     port, player = free_port(), make_player(tmp_path, protocol, lives=[5, 5], stop_at=23)
-    settings = [*SMALL, "env=unity", "env.editor=true", f"env.port={port}"]
+    settings = [*SMALL, "env=unity", "env.editor=true", f"env.port={port}", "env.num_agents=2"]
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(fit, *settings, run_dir=tmp_path / "run")
         wait_for(lambda: any(c.laddr.port == port for c in psutil.Process().net_connections()))
@@ -133,11 +133,12 @@ def test_stop_in_the_editor_interrupts(tmp_path, capsys, protocol):
 
 def test_only_a_lost_player_gets_the_advice_to_continue(tmp_path):
     with pytest.raises(UserError, match="decide apart") as refusal:
-        fit(*in_player(tmp_path, "ppo", agents=[[1], [2]]), run_dir=tmp_path / "apart")
+        apart = in_player(tmp_path, "ppo", agents=[[1], [2]])
+        fit(*apart, "env.wrappers=[tests.plugins.Bonus]", "episodes=1", run_dir=tmp_path / "apart")
     assert "Continue" not in str(refusal.value)
     dying = in_player(tmp_path, "ppo", "api4", fault="exit", fault_at=4)
     with pytest.raises(UserError, match=r"Continue: .*resume=.* trust=true"):
-        fit(*dying, "env.max_restarts=0", run_dir=tmp_path / "lost")
+        fit(*dying, "env.max_restarts=0", "env.num_agents=4", run_dir=tmp_path / "lost")
 
 
 def in_two_parts(folder, task, *more):

@@ -72,12 +72,13 @@ def test_such_a_run_resumes_plays_and_warns_when_it_has_no_room(tmp_path, capsys
     assert run.meta["num_agents"] == 4 and len(run.scores()) == 4
     assert run.policy("last")["normalizer"]["obs"]["count"] < 1.5 * run.summary["env_steps"] + 10
     train_run(tmp_path / "tight", *settings, "episodes=2", "env.num_agents=2")
-    assert capsys.readouterr().out.count("Make room") == 1
+    assert capsys.readouterr().out.count("makes more room") == 1
 
 
-def test_on_policy_refuses_them_and_names_what_works(tmp_path):
-    with pytest.raises(UserError, match=r"decide apart.*algo=sac"):
-        train_run(tmp_path / "run", *in_player(tmp_path, "ppo", agents=IN_TURN))
+def test_wrappers_refuse_them_and_name_what_works(tmp_path):
+    settings = [*in_player(tmp_path, "ppo", agents=IN_TURN), "env.wrappers=[tests.plugins.Bonus]"]
+    with pytest.raises(UserError, match=r"decide apart.*without env.wrappers"):
+        train_run(tmp_path / "run", *settings)
 
 
 def test_players_get_all_commands_first_and_one_that_dies_costs_only_its_own_lives(tmp_path, monkeypatch):
@@ -95,6 +96,7 @@ def test_players_get_all_commands_first_and_one_that_dies_costs_only_its_own_liv
         *settings,
         "episodes=3",
         "normalize.obs=false",
+        "env.num_agents=2",
         callback=lambda seen, _: ages.append(seen["new_obs"][::2, 1].tolist()) or True,
     )
     assert ages[5:8] == [[1, 1, 1], [2, 0, 2], [3, 1, 3]] and "".join(events).count("sss") >= len(ages)
@@ -159,7 +161,7 @@ def test_discrete_branches_are_learnt_and_no_masked_choice_is_made(tmp_path, cap
 def test_maskable_ppo_finds_the_masks_and_off_policy_names_ppo(tmp_path, caplog):
     from sb3_contrib import MaskablePPO
 
-    settings = in_player(tmp_path, "sac", branches=[3, 2])
+    settings = in_player(tmp_path, "td3", branches=[3, 2])
     env = make_env(*settings)
     model = MaskablePPO("MlpPolicy", env, n_steps=8, batch_size=24, n_epochs=1).learn(48)
     played = evaluate(model, *settings[-2:], episodes=1)

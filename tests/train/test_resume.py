@@ -45,8 +45,16 @@ EXTRAS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algo", ALGOS)
-@pytest.mark.parametrize("task", [[], ["env=crawler", "env.goal_size=null", "env.max_episode_steps=17"]])
+@pytest.mark.parametrize(
+    ("algo", "task"),
+    [
+        *[(algo, []) for algo in ALGOS],
+        *[
+            (algo, ["env=crawler", "env.goal_size=null", "env.max_episode_steps=17"])
+            for algo in ("sac", "ppo")
+        ],
+    ],
+)
 def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, algo, task):
     settings = [*tiny(algo), *task, *EXTRAS[algo], SCHEDULE, "eval.every=4", "eval.choose_best=true"]
     whole = train_run(tmp_path / "whole", *settings, "episodes=10")

@@ -36,6 +36,7 @@ class SceneVecEnv(VecEnv):
     last_actions: Floats | None = None
     is_stepping = False
     """It stays set after an error that came from the scene."""
+    step_seconds = 0.0
 
     def __init__(
         self, scene: Scene, features: Callable[[Floats], Floats] | None = None, reward_scale: float = 1.0
@@ -46,6 +47,8 @@ class SceneVecEnv(VecEnv):
         self.features = features or np.asarray
         self._returns = np.zeros(scene.num_agents)
         self._lengths = np.zeros(scene.num_agents, np.int64)
+        self.ended_lengths: dict[int, int] = {}
+        """The lives that the latest step has ended had so many steps."""
         self._opened = time.time()
         self.last_step = Step.first(self.guard.last_obs)
         shape = self.features(self.guard.last_obs).shape[1:]
@@ -63,7 +66,9 @@ class SceneVecEnv(VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         unsent = self.last_step.waiting
         self.is_stepping = True
+        began = time.perf_counter()
         step = self.scene.step(np.asarray(self.last_actions))
+        self.step_seconds = time.perf_counter() - began
         self.is_stepping = False
         self.last_step = step = self.guard.check(step)
         self._returns += step.score
@@ -73,6 +78,7 @@ class SceneVecEnv(VecEnv):
         _mark(infos, "unsent", unsent)
         reward = (step.reward * self.reward_scale).astype(np.float32)
         done = step.done | step.void
+        self.ended_lengths = {}
         if np.count_nonzero(done):
             reward[step.each(step.void)] = 0
             self._describe_ends(infos, step, done)
@@ -89,6 +95,7 @@ class SceneVecEnv(VecEnv):
                 "invalid": void,
             }
             if life_over[agent] and np.isfinite(self._returns[agent]):
+                self.ended_lengths[int(agent)] = int(self._lengths[agent])
                 infos[agent]["episode"] = {
                     "r": float(self._returns[agent]),
                     "l": int(self._lengths[agent]),

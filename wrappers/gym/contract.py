@@ -101,6 +101,8 @@ def misfits(space: Space[Any], value: Any, name: str = "the observation") -> Ite
             return
         for index, member in enumerate(space.spaces):
             yield from misfits(member, value[index], f"{name}[{index}]")
+    elif space.shape is None:  # A wrapper may yet make numbers of it, as of text.
+        return
     elif (array := _numbers(value)) is None or _sides(array.shape) != _sides(space.shape or ()):
         yield f"{name} is {_kind(value)}, but observation_space declares the shape {space.shape}"
     elif isinstance(space, Discrete | MultiDiscrete) and not _is_choice(space, array):

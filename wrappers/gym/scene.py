@@ -1,8 +1,9 @@
 """This module runs copies of any Gymnasium task as a scene."""
 
 import contextlib
+import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,18 @@ import gymnasium
 import numpy as np
 
 from ..errors import NotRepeatable, SceneError
+from ..parameters import Parameters
 from ..scene import Scene
 from ..spec import AgentSpec
 from ..step import Step
 from ..types import Array, Flags, Floats, Image, Info, State
 from . import own_state
+from .attributes import check_attributes, set_attributes
 from .contract import GymEnv as GymEnv
 from .contract import breach, misfits
 from .global_rng import GlobalRng
 from .layers import layer_with
+from .masks import has_masks, masks_of
 from .picture import picture_of
 from .task import make_task, task_name
 
@@ -30,18 +34,29 @@ class GymScene(Scene):
     Any other task can give its own, by ``get_state`` and ``set_state``.
 
     :param lengthen_to: the steps to which a shorter time limit of Gymnasium's is raised
+    :param heed_masks: ask a task that has sb3-contrib's ``action_masks()`` before each step
     """
 
     backend = "gymnasium"
 
-    def __init__(self, env_id: str, num_agents: int = 1, *, lengthen_to: int = 0, **kwargs: object) -> None:
+    def __init__(
+        self,
+        env_id: str,
+        num_agents: int = 1,
+        *,
+        lengthen_to: int = 0,
+        heed_masks: bool = True,
+        **kwargs: object,
+    ) -> None:
         self._lengthen_to = lengthen_to
         self._unproven = {name: value for name, value in kwargs.items() if name != "render_mode"}
         self._name = task_name(env_id)
         with self._on_trial():
             self._envs = [self._make(env_id, kwargs)]
             first = self._envs[0]
-            self.adopt(AgentSpec(first.observation_space, first.action_space, owner=self._name))
+            spaces = first.observation_space, first.action_space
+            masked = heed_masks and has_masks(first)
+            self.adopt(AgentSpec(*spaces, owner=self._name, masked=masked))
             self._envs += [self._make(env_id, kwargs) for _ in range(num_agents - 1)]
         if len({id(env.unwrapped) for env in self._envs}) < num_agents:
             raise SceneError(f"{self._name} gives the same env at every call, but each agent needs its own.")
@@ -50,6 +65,7 @@ class GymScene(Scene):
         self._rng = np.random.default_rng()
         self._global_rng = GlobalRng()
         self._stepped = False
+        self._parameters: Parameters = {}
         self._obs = np.zeros((num_agents, self.agent_spec.frame_size), np.float32)
         self._seeds = [0] * num_agents
         self._returns = [0.0] * num_agents
@@ -81,12 +97,30 @@ class GymScene(Scene):
             return self.restart(np.ones(self.num_agents, bool))[0]
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        for agent in np.flatnonzero(agents).tolist():
-            self._begin(agent, int(self._rng.integers(2**31)))
-        return self._obs.copy(), agents
+        return self.begin(life_seeds(self._rng, agents)), agents
+
+    def begin(self, seeds: Mapping[int, int]) -> Floats:
+        """Start a life of each of these agents. Return all observations."""
+        for agent, seed in seeds.items():
+            self._begin(agent, seed)
+        return self._obs.copy()
+
+    def with_requests(self, step: Step) -> Step:
+        spec = self.agent_spec
+        return step._replace(masks=masks_of(self._envs, spec.branches, self._name)) if spec.masked else step
+
+    def configure(self, parameters: Parameters) -> None:
+        """A parameter is an attribute of the task, which is set before each life."""
+        check_attributes(self._envs[0], parameters, self._name)
+        self._parameters = parameters
 
     def step(self, actions: Floats) -> Step:
-        actions = self._clip(actions)
+        step = self.advance(actions)
+        return self.with_requests(step._replace(obs=self.restart(step.done)[0]))
+
+    def advance(self, actions: Floats) -> Step:
+        """Take a step, but start no new life yet."""
+        actions, began = self._clip(actions), time.perf_counter()
         theirs = self.agent_spec.task_actions(actions)
         with self._on_trial():
             outcomes = [self._act(agent, actions[agent], theirs[agent, ...]) for agent in range(len(actions))]
@@ -95,15 +129,15 @@ class GymScene(Scene):
         rewards, fell, timed_out, infos = zip(*outcomes, strict=True)
         terminated, truncated = np.array(fell, bool), np.array(timed_out, bool)
         final_obs = self._obs.copy()
-        obs, _ = self.restart(terminated | truncated)
-        return Step(
-            obs, np.array(rewards, float), terminated, truncated & ~terminated, final_obs, infos=infos
-        )
+        step = Step(final_obs, np.array(rewards, float), terminated, truncated & ~terminated, final_obs)
+        return step._replace(infos=infos, task_seconds=time.perf_counter() - began)
 
     def _begin(self, agent: int, seed: int) -> None:
         self._seeds[agent] = seed
         self._actions[agent] = []
         self._returns[agent] = 0.0
+        if self._parameters:
+            set_attributes(self._envs[agent], self._parameters, seed)
         _renew_world(self._envs[agent].unwrapped)
         with self._own_global_rng(agent):
             self._see(agent, self._envs[agent].reset(seed=seed)[0])
@@ -181,6 +215,10 @@ class GymScene(Scene):
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def life_seeds(rng: np.random.Generator, agents: Flags) -> dict[int, int]:
+    return {agent: int(rng.integers(2**31)) for agent in np.flatnonzero(agents).tolist()}
 
 
 def _renew_world(env: Any) -> None:

@@ -12,6 +12,8 @@ from ..types import Info
 from .contract import GymEnv, under_contract
 from .layers import time_limits
 
+_PACKAGES = {"dm_control/": "shimmy", "ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
+
 
 def make_task(env_id: str, kwargs: Info, lengthen_to: int = 0) -> GymEnv:
     try:
@@ -57,6 +59,8 @@ def _unregistered(env_id: str, error: Exception) -> str:
     complaint += "" if complaint.endswith("?") else "."
     if module:
         return f'{complaint} Importing {module} must run gymnasium.register("{name}", entry_point=CLASS).'
+    if package := next((own for start, own in _PACKAGES.items() if name.startswith(start)), None):
+        return f"{name} is registered by the package {package}. Install it, and write env={package}:{name}."
     if not isinstance(error, gymnasium.error.NameNotFound | gymnasium.error.NamespaceNotFound):
         return complaint
     nearby = (path.stem for path in sorted(Path().glob("*.py")) if _mentions(path, name))

@@ -20,6 +20,7 @@ class SceneWrapper(Scene):
         self.backend = scene.backend
         self.observation_space = scene.observation_space
         self.action_space = scene.action_space
+        self.decides_apart = scene.decides_apart
         self.steps_per_second = scene.steps_per_second
 
     def __getattr__(self, name: str) -> Any:

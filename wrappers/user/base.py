@@ -14,8 +14,7 @@ from ..transforms.base import SceneWrapper
 from ..types import Flags, Floats
 
 Factory = Callable[..., object]
-"""This is takes an environment and returns it wrapped: a wrapper's class, perhaps with its arguments bound.
-"""
+"""This takes an environment and returns it wrapped: a wrapper's class, perhaps with its arguments bound."""
 
 
 def class_of(factory: Factory) -> type | None:

@@ -81,12 +81,12 @@ class WrappedGymScene(GymScene):
         self._earned[agent] = self._tallies[agent].take()
         return outcome
 
-    def step(self, actions: Floats) -> Step:
+    def advance(self, actions: Floats) -> Step:
         self._earned = np.zeros(self.num_agents)
-        return super().step(actions)._replace(task_reward=self._earned)
+        return super().advance(actions)._replace(task_reward=self._earned)
 
     def _outcomes(self) -> list[Array]:
-        return [tally.outcome() for tally in self._tallies]
+        return [tally.outcome() for tally in self._tallies] if self.task_view() else super()._outcomes()
 
     def set_state(self, state: State) -> None:
         self._earned = np.zeros(self.num_agents)
@@ -95,7 +95,7 @@ class WrappedGymScene(GymScene):
     def task_view(self) -> TaskView | None:
         tally = self._tallies[0]
         try:
-            spec = AgentSpec(tally.observation_space, tally.action_space)
+            spec = AgentSpec(tally.observation_space, tally.action_space, masked=self.agent_spec.masked)
         except SceneError:
             return None
         action = np.zeros(spec.action_size) if tally.action is None else np.asarray(tally.action)

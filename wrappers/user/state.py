@@ -36,7 +36,7 @@ _STATELESS = (
 
 
 def get_wrapper_state(scene: Scene) -> list[list[State]]:
-    return [[_state_of(wrapper) for wrapper in copies] for copies in scene.gym_wrappers()]
+    return [[state_of(wrapper) for wrapper in copies] for copies in scene.gym_wrappers()]
 
 
 def set_wrapper_state(scene: Scene, saved: Sequence[Sequence[State]]) -> None:
@@ -105,7 +105,7 @@ def attributes_of(scene: Scene) -> dict[str, str]:
     }
 
 
-def _state_of(wrapper: object) -> State:
+def state_of(wrapper: object) -> State:
     if hasattr(wrapper, "get_state"):
         return copy.deepcopy(dict(wrapper.get_state()))
     return copy.deepcopy(_saved_members(vars(wrapper), _DEEPEST))

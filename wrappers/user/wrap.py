@@ -1,6 +1,7 @@
 """This module chooses how each wrapper is put on."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile
 
 from ..gym.scene import GymScene
@@ -31,20 +32,29 @@ def wrap_scene(scene: Scene, factories: Sequence[Factory]) -> Scene:
 
 
 def wrap_task(
-    env_id: str, num_agents: int, factories: Sequence[Factory], kwargs: Info
+    env_id: str, num_agents: int, factories: Sequence[Factory], kwargs: Info, workers: int = 1
 ) -> tuple[Scene, Sequence[Factory]]:
-    """Return copies of a Gymnasium task, each under the wrappers before the first vector wrapper; and the
-    rest.
-    """
+    """Return copies of a task, each under the wrappers before the first vector wrapper; and the others."""
     own = list(takewhile(lambda factory: not is_vector(factory), factories))
-    if not own:
-        return GymScene(env_id, num_agents, **kwargs), factories
-    return WrappedGymScene(env_id, num_agents, own, **kwargs), factories[len(own) :]
+    make = partial(_copies, env_id, own, kwargs)
+    if workers == 1:
+        return make(num_agents), factories[len(own) :]
+    from .workers import GymWorkers
+
+    return GymWorkers(make, env_id, num_agents, workers), factories[len(own) :]
+
+
+def _copies(env_id: str, factories: Sequence[Factory], kwargs: Info, count: int) -> GymScene:
+    return (
+        WrappedGymScene(env_id, count, factories, **kwargs)
+        if factories
+        else GymScene(env_id, count, **kwargs)
+    )
 
 
 def task_view(scene: Scene) -> TaskView | None:
     """Return None if the scene has no wrappers, or if the task's own spaces cannot be flattened."""
     for layer in layers(scene):
-        if isinstance(layer, TaskTap | WrappedGymScene):
-            return layer.task_view()
+        if view := getattr(type(layer), "task_view", None):
+            return view(layer)  # type: ignore[no-any-return]
     return None

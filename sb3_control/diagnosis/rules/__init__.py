@@ -9,8 +9,6 @@ from ..reading import RunFigures
 from . import exploration, inputs, networks, progress
 
 Rule = Callable[[RunFigures], str | None]
-AT_ONCE = ("updates_too_large",)
-"""One such reading is enough: the harm is done, and later updates may be small."""
 _CAUSES_FIRST: tuple[dict[str, Rule], ...] = (
     {
         "no_updates": inputs.no_updates,
@@ -31,18 +29,24 @@ _CAUSES_FIRST: tuple[dict[str, Rule], ...] = (
         "no_exploration": exploration.no_exploration,
     },
 )
+_OF_PROGRESS: dict[str, Rule] = {"only_saves_costs": progress.only_saves_costs, "stuck": progress.stuck}
+AT_ONCE = ("updates_too_large", "only_saves_costs")
+"""One such reading is enough: the harm is done, and a short run may have no second."""
 
 
 def faults(run: RunFigures, known: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     """Yield codes and messages. A cause hides its symptoms, also one that is ``known`` from earlier."""
     if collapse := progress.collapse(run):
         yield "collapse", collapse
+    late = [(code, message) for code, rule in _OF_PROGRESS.items() if (message := rule(run))]
     if run.is_good(run.score):  # The networks' figures do not matter then.
+        yield from [] if known or collapse else late[:1]
         return
     for rules in _CAUSES_FIRST:
         found = [(code, message) for code, rule in rules.items() if (message := rule(run))]
         yield from found
         if found or rules.keys() & known:
             return
-    if not (known or collapse) and (message := progress.no_better_than_random(run)):
-        yield "no_better_than_random", message
+    if message := progress.no_better_than_random(run):
+        late.append(("no_better_than_random", message))
+    yield from [] if known or collapse else late[:1]

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - ddpg
+recipe: general/tqc

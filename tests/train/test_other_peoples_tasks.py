@@ -1,0 +1,167 @@
+"""Odd bounds, masks, vector envs, parameters and costs, each against the task's own ledger."""
+
+import time
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Text
+from gymnasium.wrappers import FilterObservation
+from stable_baselines3.common.vec_env import DummyVecEnv
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from sb3_control import (
+    UserError,
+    configure,
+    evaluate,
+    export_policy,
+    fit,
+    load_policy,
+    open_run,
+    tune_settings,
+)
+from tests.helpers import QUIET, command, same_weights
+
+PPO = ["algo=ppo", "algo.n_steps=16", "algo.batch_size=64", "algo.policy_kwargs.net_arch=[16]", *QUIET]
+
+
+class Valve(gymnasium.Env):
+    """The best opening is ``aim``. A life has as many steps as ``length`` says, and each uses 2 of energy."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Box(100, 108, (1,))
+
+    def __init__(self, length=4, pause=0.0):
+        self.length, self.aim, self.pause, self.ledger = length, 106.0, pause, []
+
+    def reset(self, *, seed=None, options=None):
+        self.age = self.total = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        time.sleep(self.pause)
+        self.age += 1
+        self.total += (reward := -abs(float(action[0]) - self.aim))
+        if done := self.age == self.length:
+            self.ledger.append(self.total)
+        return np.zeros(1, np.float32), reward, done, False, {"energy": 2, "aim": self.aim}
+
+
+@pytest.mark.slow
+def test_actions_are_learnt_whatever_their_bounds_and_costs_are_summed(tmp_path):
+    run = fit(
+        *PPO,
+        "env.num_agents=8",
+        "max_env_steps=3000",
+        "tensorboard=true",
+        env=Valve,
+        run_dir=tmp_path / "run",
+    )
+    logged = EventAccumulator(str(run.path / "tensorboard")).Reload()
+    assert (run.info()[-1]["info_sum/energy"], logged.Scalars("score/life_steps")[-1].value) == (8, 4)
+    for source in (run, *(export_policy(run, tmp_path / name).path for name in ("a.onnx", "a.zip"))):
+        assert load_policy(source, trust=True)(np.zeros(1)) == pytest.approx(106, abs=0.5)
+    assert evaluate(load_policy(run), env=Valve).info["info_sum/energy"] == 8
+
+
+class Doors(gymnasium.Env):
+    """One door is locked, and only its mask tells which. It would pay best."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.locked = self.np_random.integers(3)
+        return np.zeros(1, np.float32), {}
+
+    def action_masks(self):
+        return np.arange(3) != self.locked
+
+    def step(self, action):
+        assert action != self.locked
+        return np.zeros(1, np.float32), float(action), True, False, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings", [PPO, ["algo=sac", "algo.learning_starts=40", "algo.batch_size=8", *QUIET]]
+)
+def test_masks_hold_in_training_playing_and_exports(tmp_path, settings):
+    run = fit(*settings, "env.num_agents=8", "episodes=20", env=Doors, run_dir=tmp_path / "run")
+    for source in (run, export_policy(run, tmp_path / "a.onnx").path):
+        assert evaluate(load_policy(source), env=Doors, episodes=20).mean > 0
+
+
+def test_a_wrapper_may_remove_what_we_cannot_take(tmp_path):
+    class Mission(Valve):
+        observation_space = Dict(place=Valve.observation_space, mission=Text(9))
+
+        def reset(self, **options):
+            return {"place": super().reset(**options)[0], "mission": "go"}, {}
+
+        def step(self, action):
+            obs, *rest = super().step(action)
+            return {"place": obs, "mission": "go"}, *rest
+
+    mended = {"env.wrappers": [{"_target_": FilterObservation, "filter_keys": ["place"]}]}
+    run = fit(*PPO, mended, "episodes=2", env=Mission, run_dir=tmp_path / "mended")
+    assert evaluate(load_policy(run, trust=True), env=Mission, episodes=1).mean == pytest.approx(-8, abs=0.5)
+    with pytest.raises(UserError, match="Text"):
+        fit(*PPO, env=Mission, run_dir=tmp_path / "bare")
+
+
+@pytest.mark.parametrize("kind", ["NextStep", "SameStep", "sb3"])
+def test_a_vector_env_trains_with_its_own_scores(tmp_path, kind):
+    copies = [Valve(length=3), Valve(length=3)]
+    makers = [lambda copy=copy: copy for copy in copies]
+    env = (
+        DummyVecEnv(makers) if kind == "sb3" else gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=kind)
+    )
+    run = fit(*PPO, "episodes=12", env=env, run_dir=tmp_path)
+    expected = np.mean([copy.ledger[:12] for copy in copies], axis=0)
+    assert [row.score for row in run.scores()] == pytest.approx(expected) and run.summary["updates"]
+
+
+def test_a_tasks_attributes_follow_ranges_and_a_curriculum(tmp_path):
+    stages = ["+env.reset_parameters.aim=[101,102]", "env.curriculum=[{aim:104,length:2,until:-99}]"]
+    run = fit(*PPO, *stages, "env.recent_lives=2", "episodes=8", env=Valve, run_dir=tmp_path / "run")
+    aims = [row["info/aim"] for row in run.info()]
+    assert aims[:2] == [104, 104] and len(set(aims[2:])) == 6 and all(101 <= aim <= 102 for aim in aims[2:])
+    with pytest.raises(UserError, match=r"no number aims .* It has: aim"):
+        fit(*PPO, "+env.reset_parameters.aims=1", env=Valve, run_dir=tmp_path / "misspelt")
+
+
+@pytest.mark.slow
+def test_the_updates_follow_a_steps_cost_once_and_for_all(tmp_path):
+    settings = ["algo=sac", "algo.learning_starts=16", "algo.batch_size=8", *QUIET]
+    slow = [*settings, "+env.kwargs.pause=0.011"]
+    assert (
+        fit(*slow, "episodes=6", env=Valve, run_dir=tmp_path / "slow").config()["optim"]["update_factor"] == 8
+    )
+    resumed = fit(f"resume={tmp_path / 'slow'}", "episodes=10", env=Valve)
+    given = fit(*settings, "optim.update_factor=8", "episodes=10", env=Valve, run_dir=tmp_path / "given")
+    assert same_weights(resumed, given)
+    assert configure(*settings, "algo.gradient_steps=2", env=Valve).optim.update_factor == 1
+
+
+@pytest.mark.slow
+def test_a_search_draws_batches_that_fit_and_says_when_nothing_has_learnt(tmp_path, capsys):
+    space = ["search=none", "+search.algo.batch_size=[512]", "sampler=grid", "seeds=[1]", "episodes=12"]
+    settings = ["algo=ppo", "algo.n_steps=16", "algo.learning_rate=1e-9", "env.num_agents=4", *QUIET]
+    found = tune_settings(*settings, *space, env=Valve, study=str(tmp_path))
+    assert not found.settings and "no winner" in capsys.readouterr().out
+    assert 64 in {int(trial["algo.batch_size"]) for trial in found.trials}
+
+
+@pytest.mark.slow
+def test_a_sweep_on_the_general_recipe_finds_its_jobs_again(tmp_path):
+    sweep = [
+        "-m",
+        *PPO,
+        "env=tests.tasks:Kinds-v0",
+        "env.num_agents=4",
+        "seed=1,2",
+        f"hydra.sweep.dir={tmp_path}",
+    ]
+    for episodes in (4, 8):
+        command(*sweep, f"episodes={episodes}")
+    assert [len(open_run(path).scores()) for path in tmp_path.glob("*seed-*")] == [8, 8]
