@@ -7,6 +7,10 @@ recipe: general/ppo
 algo:
   learning_rate: 1.0e-3
   batch_size: 256
-  n_epochs: 8
-  target_kl: 0.05 # ends the epochs of an update that goes too far
-optim: { target_kl: 0.025, update_factor: auto }
+  n_epochs: 6
+  ent_coef: 0.004
+  target_kl: 0.1 # ends the epochs of an update that goes too far
+optim:
+  rollout_size: 2048 # with half as many, sparse rewards such as Reacher's were often lost in the noise
+  target_kl: 0.05
+  update_factor: auto

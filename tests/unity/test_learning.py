@@ -15,7 +15,7 @@ QUICK_SAC = ["algo.ent_coef=auto_0.1", "algo.gamma=0.8"]  # The recipe needs mor
 @pytest.mark.parametrize(
     ("game", "behavior", "steps", "options"),
     [
-        ("hybrid", "Archer", 8000, []),
+        ("hybrid", "Archer", 13_000, []),
         ("hybrid", "Archer", 6000, ["algo=sac", *QUICK_SAC]),
         ("apart", "Walker", 5000, []),
         ("apart", "Walker", 8000, ["algo=a2c"]),
@@ -37,17 +37,16 @@ def test_a_scene_is_learnt_and_its_model_wins(tmp_path, game, behavior, steps, o
 
 def test_several_behaviours_learn_resume_and_play_together(tmp_path, capsys):
     task = scene(tmp_path, "several")
-    run = train(
-        tmp_path, "several", "max_env_steps=3000", "+behaviors.Walker.algo.gamma=0.9", "eval.every=36"
-    )
+    settings = ["optim.rollout_size=512", "+behaviors.Walker.algo.gamma=0.9", "eval.every=24"]
+    run = train(tmp_path, "several", "max_env_steps=2000", *settings)
     before = {name: open_run(path).scores() for name, path in run.behaviors().items()}
     assert "[Walker] episode 1 " in capsys.readouterr().out
-    run = fit(f"resume={run.path}", "max_env_steps=6000", task[1])
+    run = fit(f"resume={run.path}", "max_env_steps=5000", task[1])
     parts = {name: open_run(path) for name, path in run.behaviors().items()}
     assert list(parts) == ["Archer", "Walker"] and run.summary["status"] == "finished"
     assert [part.config()["algo"]["gamma"] == 0.9 for part in parts.values()] == [False, True]
     for name, part in parts.items():
-        assert part.scores()[: len(before[name])] == before[name] and part.summary["env_steps"] >= 6000
+        assert part.scores()[: len(before[name])] == before[name] and part.summary["env_steps"] >= 5000
         assert part.evaluations() and "Resuming" in (part.path / "train.log").read_text()
     played = play({name: for_unity(run, name, checkpoint="last") for name in parts}, game="several")
     assert len(played) == 3 and all(lives.mean() > 0.8 for lives in played.values())
