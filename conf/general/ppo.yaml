@@ -11,6 +11,6 @@ algo:
   ent_coef: 0.004
   target_kl: 0.1 # ends the epochs of an update that goes too far
 optim:
-  rollout_size: 2048 # with half as many, sparse rewards such as Reacher's were often lost in the noise
+  rollout_size: 2048 # with fewer, a sparse reward such as Reacher's is often lost in the noise
   target_kl: 0.05
   update_factor: auto
