@@ -3,7 +3,7 @@ normalize: { obs: true, reward: true }
 algo:
   n_steps: null # follows the number of agents
   gamma: 0.99
-  gae_lambda: 0.6
+  gae_lambda: null # follows the kind of actions
   normalize_advantage: true
   policy_kwargs:
     net_arch: [128, 128]
@@ -13,7 +13,7 @@ net: { activation: elu, norm: layer }
 # Where they lie near, that only topples the agent.
 noise: { color: 2, color_steps: 20_000, color_until_paid: true }
 optim:
-  # A short horizon learns quickly, and a long one ends well: gamma goes to 0.9995, and lambda to 0.96.
+  # A short horizon learns quickly, and a long one ends well: gamma goes to 0.9995, and lambda to 0.96 or 0.99.
   gamma_schedule: { kind: linear, final: 0.05, steps: 500_000 }
   lambda_schedule: { kind: linear, final: 0.1, steps: 500_000 }
   schedule: { kind: linear, final: 0.15, steps: 1_000_000 }

@@ -13,7 +13,7 @@ from .. import wrappers
 from ..config import resources
 from ..config.checks import rollout_problems
 from ..config.resolve import changed
-from ..config.scaling import scaled
+from ..config.scaling import for_actions, scaled
 from ..config.schema import Config, plain
 from ..config.tree import Tree
 from ..errors import UserError, refuse
@@ -58,9 +58,9 @@ def with_widths(config: Config, saved: Tree | None = None) -> Config:
     return changed(config, {"algo.policy_kwargs.net_arch": widths})
 
 
-def with_scale(config: Config, num_agents: int) -> Config:
-    """Return ``config`` with the settings that waited for a player to tell its number of agents."""
-    settings = scaled(config, num_agents)
+def with_scale(config: Config, scene: wrappers.Scene) -> Config:
+    """Return ``config`` with the settings that waited for the scene to tell its agents and actions."""
+    settings = scaled(config, scene.num_agents) | for_actions(config, bool(scene.agent_spec.continuous))
     return changed(config, settings) if settings else config
 
 
@@ -112,7 +112,7 @@ def refusals(config: Config) -> Iterator[None]:
 
 
 def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
-    config = with_widths(with_scale(config, scene.num_agents))
+    config = with_widths(with_scale(config, scene))
     refuse(rollout_problems(config, scene.num_agents))
     check_actions(config, scene.agent_spec)
     gamma = 0.99 if config.algo.gamma is None else config.algo.gamma

@@ -33,7 +33,7 @@ class Role(enum.Flag):
     TRAINING_ONLY = enum.auto()
     """It is an option of the env that has no effect when a policy plays."""
     SCALED = enum.auto()
-    """If it is null, it follows the number of agents."""
+    """If it is null, it follows the task."""
     NULLABLE = enum.auto()
     """It is an argument of the algorithm that takes null."""
     CODE = enum.auto()

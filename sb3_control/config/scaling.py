@@ -1,6 +1,6 @@
-"""This module holds the settings that follow the number of agents, where a config leaves them null."""
+"""This module holds the settings that follow the task, where a config leaves them null."""
 
-from .schema import Config
+from .schema import Algo, Config
 from .tree import Tree
 
 ROLLOUT = 1024
@@ -14,6 +14,8 @@ WARM_UP, LONGEST_WARM_UP = 100, 2000
 """Each agent takes the first number of random steps, and all together at most the second."""
 ENOUGH_AGENTS = 8
 """With fewer, much of a run's time goes into asking the policy for a handful of actions."""
+CONTINUOUS_LAMBDA, DISCRETE_LAMBDA = 0.6, 0.9
+"""A long sum of rewards drowns the small effect of noise on a continuous action, but not that of a choice."""
 
 
 def scaled(config: Config, num_agents: int) -> Tree:
@@ -31,5 +33,14 @@ def scaled(config: Config, num_agents: int) -> Tree:
         }
     else:
         values = {"n_steps": max(round((size or ROLLOUT) / num_agents), 2 if size else SHORTEST_ROLLOUT)}
+    return _left_open(algo, values)
+
+
+def for_actions(config: Config, are_continuous: bool) -> Tree:
+    """Return values for the options that are null and follow the kind of actions."""
+    return _left_open(config.algo, {"gae_lambda": CONTINUOUS_LAMBDA if are_continuous else DISCRETE_LAMBDA})
+
+
+def _left_open(algo: Algo, values: Tree) -> Tree:
     left_open = {name for name in algo.model_fields_set if getattr(algo, name, 0) is None}
     return {f"algo.{name}": value for name, value in values.items() if name in left_open}

@@ -97,7 +97,9 @@ class Algo(Section):
     target_kl: Positive | None = option(
         None, "KL divergence at which an update stops early (PPO).", Role.NULLABLE
     )
-    gae_lambda: Share | None = option(None, "Lambda of the advantage estimate (PPO, A2C).")
+    gae_lambda: Share | None = option(
+        None, "Lambda of the advantage estimate (on-policy); null follows the actions.", Role.SCALED
+    )
     normalize_advantage: bool | None = option(None, "Standardise advantages (PPO, A2C).")
     vf_coef: NonNegative | None = option(None, "Weight of the value loss (PPO, A2C).")
     max_grad_norm: Positive | None = option(None, "Bound on the gradient's norm (PPO, A2C).")

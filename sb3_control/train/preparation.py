@@ -47,7 +47,7 @@ def first_model(
         config = with_widths(config, resumed.policy("last") if resumed and not known else known)
     if known:
         scene = _in_order_of(scene, spec_of(known))
-    config = _with_usable_features(with_scale(config, scene.num_agents), scene)
+    config = _with_usable_features(with_scale(config, scene), scene)
     model = agents.build_model(config, scene)
     if unsaved := wrappers.unsaved_attributes(scene):
         log.warning(

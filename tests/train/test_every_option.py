@@ -88,7 +88,6 @@ LEARNING = [  # the override, the algorithms that honour it, and what switches i
     ("optim.update_factor=3", f"ppo {OFF}", ""),
     ("net.memory=8", ON, ""),
     ("net.sequence_length=2", ON, "net.memory=8"),
-    ("optim.count_padding=true", ON, "net.memory=8 net.sequence_length=32 algo.n_steps=16"),
     ("net.scale_actions=false", ON, "env=pendulum env.goal_size=null env.solve_score=null"),
     ("noise.color=1.5", f"{ON} sac", ""),
     ("noise.color_steps=10", f"{ON} sac", "noise.color=1"),
@@ -120,6 +119,7 @@ LEARNING = [  # the override, the algorithms that honour it, and what switches i
     ("normalize.reward=true", f"{ON} {OFF}", "normalize.reward=false"),
     ("normalize.clip=0.5", f"{ON} {OFF}", "normalize.obs=true"),
     ("normalize.return_spread=5", f"{ON} {OFF}", "normalize.reward=true"),
+    ("optim.count_padding=true", ON, "net.memory=8 net.sequence_length=32 algo.n_steps=16"),
 ]
 
 EVERYWHERE, PLAYER = "built-in gymnasium function Unity", "Unity"

@@ -147,7 +147,7 @@ def test_the_updates_follow_a_steps_cost_once_and_for_all(tmp_path):
 def test_a_search_draws_batches_that_fit_and_says_when_nothing_has_learnt(tmp_path, capsys):
     space = ["search=none", "+search.algo.batch_size=[512]", "sampler=grid", "seeds=[1]", "episodes=12"]
     settings = ["algo=ppo", "algo.n_steps=16", "algo.learning_rate=1e-9", "env.num_agents=4", *QUIET]
-    found = tune_settings(*settings, *space, env=Valve, study=str(tmp_path))
+    found = tune_settings(*settings, *space, "noise.color=0", env=Valve, study=str(tmp_path))
     assert not found.settings and "no winner" in capsys.readouterr().out
     assert 64 in {int(trial["algo.batch_size"]) for trial in found.trials}
 

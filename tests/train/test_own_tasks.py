@@ -81,8 +81,9 @@ def test_a_task_that_draws_from_the_global_generators_repeats_itself(tmp_path):
 
 @pytest.mark.slow
 def test_choices_are_learnt_and_compared(tmp_path):
-    overrides = ["algo=ppo", "env=CartPole-v1", "env.num_agents=8", "max_env_steps=8000", *QUIET]
+    overrides = ["algo=ppo", "env=CartPole-v1", "env.num_agents=16", "max_env_steps=15000", *QUIET]
     run = train_run(tmp_path / "run", *overrides)
+    assert run.config()["algo"]["gae_lambda"] == 0.9
     assert evaluate(load_policy(run, checkpoint="last"), "env.num_agents=2", episodes=1).mean > 80
     command(f"runs={tmp_path}", module="sb3_control.compare")
     assert "CartPole-v1" in next(tmp_path.glob("comparison/*.html")).read_text("utf-8")

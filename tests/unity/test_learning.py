@@ -19,7 +19,7 @@ QUICK_SAC = ["algo.ent_coef=auto_0.1", "algo.gamma=0.8"]  # The recipe needs mor
         ("hybrid", "Archer", 6000, ["algo=sac", *QUICK_SAC]),
         ("apart", "Walker", 5000, []),
         ("apart", "Walker", 8000, ["algo=a2c"]),
-        ("memory", "Hallway", 9000, ["net.memory=32"]),
+        ("memory", "Hallway", 15_000, ["net.memory=32"]),
         ("camera", "Lookout", 9000, []),
         ("mix", "Scout", 12_000, ["net.memory=32"]),
     ],

@@ -86,7 +86,15 @@ def test_what_cannot_work_is_refused_before_training(tmp_path, game, overrides, 
 
 @pytest.mark.slow
 def test_agents_beyond_the_rows_act_by_the_policy(tmp_path):
-    train(tmp_path, "apart", "max_env_steps=5000", "env.num_agents=4", more_at=20, areas=4)
+    train(
+        tmp_path,
+        "apart",
+        "max_env_steps=4000",
+        "optim.rollout_size=512",
+        "env.num_agents=4",
+        more_at=20,
+        areas=4,
+    )
     assert ledger(tmp_path, "Walker")[-200:].mean() > 0.9
 
 
