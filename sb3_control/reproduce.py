@@ -11,6 +11,7 @@ from .config.commands import Compare, Enjoy
 from .config.composition import choices, groups_of
 from .config.effects import needed_for
 from .config.overrides import WHOLE_KEYS, prepare, written
+from .config.resolve import yielded
 from .config.roles import Role
 from .config.schema import Config, has_role, plain
 from .config.secrets import shareable, shareable_text
@@ -109,6 +110,7 @@ def _choices(run: Run, config: Config) -> list[str]:
 def _differences(saved: Config, usual: Tree) -> Iterator[str]:
     wanted, there = _options(plain(saved)), _options(usual)
     yield from (f"~{key}" for key in there if key not in wanted)
+    there = there | yielded([key for key in wanted if there.get(key) != wanted[key]])
     for key, value in wanted.items():
         matters = not (has_role(key, Role.LOGGING | Role.LABEL) or needed_for(saved, key))
         if matters and (key not in there or there[key] != value):

@@ -36,10 +36,17 @@ def parse(values: Tree) -> Config:
 def yielding_to(values: Tree, typed: Collection[str]) -> Tree:
     """Return ``values`` without those choices of a file that would undo what the user has typed."""
     options = flatten(values)
-    for key, (value, rivals) in _YIELDING.items():
-        if key not in typed and any(rival in typed for rival in rivals) and options.get(key, value) != value:
-            values = merged(values, {key: value})
-    return _with_one_critic(values, typed)
+    changes = {key: value for key, value in yielded(typed).items() if options.get(key, value) != value}
+    return _with_one_critic(merged(values, changes), typed)
+
+
+def yielded(typed: Collection[str]) -> Tree:
+    """Return the values that options take because these others are typed."""
+    return {
+        key: value
+        for key, (value, rivals) in _YIELDING.items()
+        if key not in typed and any(rival in typed for rival in rivals)
+    }
 
 
 def _with_one_critic(values: Tree, typed: Collection[str]) -> Tree:

@@ -89,6 +89,7 @@ def test_the_table_of_networks_counts_every_linear_layer(trained, algo):
         [*tiny("sac"), "algo.ent_coef=auto_0.5", "+algo.policy_kwargs.clip_mean=1.5", "env.name='a b;$(c)'"],
         ["experiment=ddpg_paper", "env.curriculum=[{goal_size:[6,8],until:1}]", "net.norm_layers=[2]"],
         ["algo=ppo", "env=Pendulum-v1", "+env.kwargs.g=3", "env.wrappers=[gymnasium.wrappers.ClipAction]"],
+        ["algo=ppo", "env=Pendulum-v1", "algo.gae_lambda=0.6", "optim.lambda_schedule.kind=linear"],
     ],
 )
 def test_the_command_repeats_the_run(tmp_path, overrides):
