@@ -232,7 +232,7 @@ class Normalize(Section):
 
 class Curiosity(Section):
     icm: NonNegative = option(0.0, "Weight of a reward for steps whose outcome surprises; try 0.02.")
-    rnd: NonNegative = option(0.0, "Weight of a reward for observations that are new; try 0.01.")
+    rnd: NonNegative = option(0.0, "Weight of a reward for observations that are new; try 0.001.")
     net_arch: Annotated[Arch, Field(min_length=1)] = option([128, 128], "Widths of their networks.")
     learning_rate: Positive = option(3e-4, "The rate of those.")
 

@@ -63,8 +63,8 @@ def test_a_torn_file_or_one_for_another_agent_gets_one_line(tmp_path):
     ("steps", "settings", "score"),
     [
         (6000, [], 0),
-        (6000, ["imitation.demos={}", "imitation.cloning_epochs=25", "task_reward=0"], 1),
-        (20_000, ["curiosity.rnd=0.01"], None),
+        (12_000, ["imitation.demos={}", "imitation.cloning_epochs=40", "task_reward=0"], 1),
+        (50_000, ["curiosity.rnd=0.001"], 1),
     ],
     ids=["alone", "cloning", "rnd"],
 )
@@ -72,8 +72,7 @@ def test_a_sparse_task_is_opened_and_its_scores_stay_its_own(tmp_path, steps, se
     settings = [each.format(opening(tmp_path)) for each in settings]
     run = fit(*LOCK, *settings, f"max_env_steps={steps}", run_dir=tmp_path / "run")
     assert {row.max for row in run.scores()} == ({0} if score == 0 else {0, 1})
-    if score is not None:
-        assert evaluate(load_policy(run, checkpoint="last", trust=True), episodes=1).mean == score
+    assert evaluate(load_policy(run, checkpoint="last", trust=True), episodes=1).mean == score
 
 
 @pytest.mark.slow
