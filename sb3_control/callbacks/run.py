@@ -106,14 +106,14 @@ class RunCallback(BaseCallback):
             self.resume_from = None
         self.stop.deferred = True
         check_losses(self.model)
+        if self.cloning:  # This completes the algorithm's update, so no policy is saved between the two.
+            self.cloning.update()
         is_ending = self._is_ending
         if self.timer.is_due(self.model.num_timesteps, at_once=is_ending):
             self._save()
         if is_ending:
             self._close()
             return
-        if self.cloning:
-            self.cloning.update()
         self.users.on_rollout_start()
 
     def _on_step(self) -> bool:

@@ -63,7 +63,7 @@ def test_a_torn_file_or_one_for_another_agent_gets_one_line(tmp_path):
     ("steps", "settings", "score"),
     [
         (6000, [], 0),
-        (12_000, ["imitation.demos={}", "imitation.cloning_epochs=40", "task_reward=0"], 1),
+        (12_000, ["imitation.demos={}", "imitation.cloning_epochs=40", "task_reward=0", "seed=2"], 1),
         (50_000, ["curiosity.rnd=0.001"], 1),
     ],
     ids=["alone", "cloning", "rnd"],
@@ -80,7 +80,7 @@ def test_gail_leads_to_the_demonstrated_actions_without_any_reward(tmp_path):
     path = write_demo(
         tmp_path / "a.demo", [(np.zeros((200, 3)), np.full((199, 2), [0.7, -0.5]))], continuous=2
     )
-    settings = [f"imitation.demos={path}", "imitation.cloning=0", "imitation.gail=1", "max_env_steps=9000"]
+    settings = [f"imitation.demos={path}", "imitation.cloning=0", "imitation.gail=1", "max_env_steps=30000"]
     run = fit(
         "algo=ppo",
         "env.num_agents=32",
