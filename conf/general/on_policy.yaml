@@ -4,7 +4,7 @@ algo:
   n_steps: null # follows the number of agents
   gamma: 0.99
   gae_lambda: null # follows the kind of actions
-  normalize_advantage: true
+  normalize_advantage: null # true without a memory
   policy_kwargs:
     net_arch: [128, 128]
     log_std_init: -0.8

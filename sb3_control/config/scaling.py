@@ -32,7 +32,11 @@ def scaled(config: Config, num_agents: int) -> Tree:
             "learning_starts": min(WARM_UP * num_agents, LONGEST_WARM_UP),
         }
     else:
-        values = {"n_steps": max(round((size or ROLLOUT) / num_agents), 2 if size else SHORTEST_ROLLOUT)}
+        values = {
+            "n_steps": max(round((size or ROLLOUT) / num_agents), 2 if size else SHORTEST_ROLLOUT),
+            # Once a task is learnt, advantages are noise. At full scale, that noise wipes out a memory.
+            "normalize_advantage": not config.net.memory,
+        }
     return _left_open(algo, values)
 
 

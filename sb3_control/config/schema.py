@@ -100,7 +100,9 @@ class Algo(Section):
     gae_lambda: Share | None = option(
         None, "Lambda of the advantage estimate (on-policy); null follows the actions.", Role.SCALED
     )
-    normalize_advantage: bool | None = option(None, "Standardise advantages (PPO, A2C).")
+    normalize_advantage: bool | None = option(
+        None, "Standardise advantages (on-policy); null does so without a memory.", Role.SCALED
+    )
     vf_coef: NonNegative | None = option(None, "Weight of the value loss (PPO, A2C).")
     max_grad_norm: Positive | None = option(None, "Bound on the gradient's norm (PPO, A2C).")
     use_rms_prop: bool | None = option(None, "RMSprop in place of Adam (A2C).")

@@ -276,3 +276,11 @@ def test_a_config_directory_may_have_an_equals_sign(tmp_path):
             == compose("tune", [*map(str, flags), "experiment=mine"])["seed"]
             == 7
         )
+
+
+@pytest.mark.parametrize(
+    ("settings", "standardises"),
+    [([], True), (["net.memory=8"], False), (["net.memory=8", "algo.normalize_advantage=true"], True)],
+)
+def test_the_recipe_leaves_advantages_as_they_are_for_a_memory(settings, standardises):
+    assert configure("algo=ppo", "env=CartPole-v1", *settings).algo.normalize_advantage is standardises

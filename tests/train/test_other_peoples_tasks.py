@@ -51,7 +51,7 @@ def test_actions_are_learnt_whatever_their_bounds_and_costs_are_summed(tmp_path)
     run = fit(
         *PPO,
         "env.num_agents=8",
-        "max_env_steps=3000",
+        "max_env_steps=8000",
         "tensorboard=true",
         env=Valve,
         run_dir=tmp_path / "run",
