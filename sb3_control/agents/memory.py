@@ -48,6 +48,8 @@ class Memory(BaseFeaturesExtractor):
         self.columns = slice(seen, seen + size)
         self.encoder = encoder
         self.lstm = nn.LSTM(encoder.features_dim, size // 2)
+        # Torch scales these by the units, so that a cue among few inputs would barely reach the cells.
+        nn.init.kaiming_normal_(self.lstm.weight_ih_l0, nonlinearity="linear")  # type: ignore[arg-type]
         # A forget gate that begins open lets the first gradients reach back.
         nn.init.constant_(self.lstm.bias_hh_l0[size // 2 : size], 2.0)  # type: ignore[index]
 
