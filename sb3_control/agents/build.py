@@ -182,7 +182,7 @@ def _rollout_arguments(config: Config, scene: wrappers.Scene, size: int) -> Tree
     if scene.decides_apart and not follows_lives(config):
         raise UserError(f"{config.algo.name.upper()} needs a vector env whose autoreset_mode is SameStep.")
     is_plain = not _may_be_apart(config, scene) and not (
-        config.net.memory or spec.pictures or config.optim.time_horizon
+        config.net.memory or spec.pictures or config.optim.time_horizon or config.optim.normalize_rollout
     )
     if is_plain or not follows_lives(config):
         return {}
@@ -192,5 +192,6 @@ def _rollout_arguments(config: Config, scene: wrappers.Scene, size: int) -> Tree
         "sequence_length": config.net.sequence_length,
         "time_horizon": config.optim.time_horizon,
         "count_padding": config.optim.count_padding,
+        "normalize": config.optim.normalize_rollout,
     }
     return {"rollout_buffer_class": LifeRolloutBuffer, "rollout_buffer_kwargs": settings}

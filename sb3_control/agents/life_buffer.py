@@ -54,6 +54,7 @@ class LifeRolloutBuffer(RolloutBuffer):
     :param sequence_length: a memory is trained on at most so many decisions in a row
     :param time_horizon: after each so many decisions of a life, the critic stands for the rest
     :param count_padding: as in ML-Agents, a life's last sequence counts in full toward a rollout and a batch
+    :param normalize: as in ML-Agents, advantages are standardised over the whole rollout
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class LifeRolloutBuffer(RolloutBuffer):
         sequence_length: int,
         time_horizon: int | None = None,
         count_padding: bool = False,
+        normalize: bool = False,
         **kwargs: Any,
     ) -> None:
         BaseBuffer.__init__(self, *args, **kwargs)  # SB3's own arrays would hold pictures as floats.
@@ -72,6 +74,7 @@ class LifeRolloutBuffer(RolloutBuffer):
         self.gae_lambda = gae_lambda
         self.sequence_length = sequence_length
         self.time_horizon = time_horizon or 2**62
+        self._normalize = normalize
         self._padded_length = sequence_length if count_padding else 1
         count = 2 * (self.buffer_size + 4) * self.n_envs
         whites = np.pad(whites, (0, self.obs_shape[0] - len(whites)))
@@ -161,6 +164,8 @@ class LifeRolloutBuffer(RolloutBuffer):
         self.values = values[entries]
         self.advantages = advantages[entries]
         self.returns = self.advantages + self.values
+        if self._normalize and len(entries):
+            self.advantages = (self.advantages - self.advantages.mean()) / (self.advantages.std() + 1e-8)
         self._memory = memory_of(policy)
         self.full = True
 

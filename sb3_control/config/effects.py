@@ -59,7 +59,11 @@ def _switches(config: Config) -> Sequence[_Switch]:
         (("noise.color_steps", "noise.color_until_paid"), config.noise.color, "noise.color"),
         (("optim.clip_schedule",), algo.clip_range, "algo=ppo"),
         (("optim.target_kl",), algo.clip_range or not config.optim.target_kl, "algo=ppo"),
-        (("optim.rollout_size", "optim.time_horizon"), not algo.off_policy, "an on-policy algorithm"),
+        (
+            ("optim.rollout_size", "optim.time_horizon", "optim.normalize_rollout"),
+            not algo.off_policy,
+            "an on-policy algorithm",
+        ),
         (("optim.steps_per_update",), algo.off_policy, "an off-policy algorithm"),
         (
             ("optim.update_factor",),

@@ -189,6 +189,7 @@ class Optim(Section):
         None, "Transitions of a rollout, if algo.n_steps is null; null is 1,024."
     )
     time_horizon: Count | None = option(None, "An advantage looks at most so many steps ahead (on-policy).")
+    normalize_rollout: bool = option(False, "Standardise advantages over a whole rollout (on-policy).")
     count_padding: bool = option(
         False, "A life's last sequence counts as net.sequence_length steps of a rollout and a batch."
     )

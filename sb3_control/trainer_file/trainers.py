@@ -57,6 +57,8 @@ def _of_ppo(own: Ppo, trainer: Trainer) -> Tree:
         "algo.policy_kwargs.log_std_init": math.log(FIRST_STD),
         "optim.rollout_size": own.buffer_size,
         "optim.time_horizon": trainer.time_horizon,
+        "optim.normalize_rollout": True,
+        "algo.normalize_advantage": False,
         **_of_memory(trainer.network_settings),
         **_schedule("entropy_schedule", own.beta_schedule, 1e-5 / (own.beta or 1), trainer),
         **_schedule("clip_schedule", own.epsilon_schedule, 0.1 / own.epsilon, trainer),
@@ -131,6 +133,8 @@ def differences(trainer: Trainer) -> Iterator[str]:
             "PPO clips the ratio of a whole action and not of each part, does not clip values, "
             "and pays beta for the sum and not the mean of the continuous actions' entropies."
         )
+    if trainer.trainer_type != "sac" and trainer.network_settings.memory:
+        yield "One LSTM serves actor and critic. It comes before the hidden layers, and not after them."
     if len({signal.gamma for signal in signals.values()}) > 1:
         yield f"One critic serves all reward signals, with gamma {settings_of(trainer)['algo.gamma']:g}."
     if trainer.trainer_type == "sac" and signals.keys() - {"extrinsic"}:

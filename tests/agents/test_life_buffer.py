@@ -85,6 +85,18 @@ def test_lives_of_two_steps_may_count_as_sequences_of_eight(count_padding, trans
     assert [len(each.actions) for each in buffer.get(32)] == [batch] * 3
 
 
+def test_advantages_are_standardised_over_the_rollout_and_returns_stay():
+    options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "whites": np.zeros(2), "sequence_length": 1}
+    spaces = Box(-1, 1, (2,)), Box(-1, 1, (1,))
+    buffer = LifeRolloutBuffer(1, *spaces, device="cpu", n_envs=2, normalize=True, **options)
+    obs, both = np.zeros((2, 2), np.float32), np.ones(2, bool)
+    buffer.decide(np.arange(2), obs, obs[:, :1])
+    buffer.complete(both, np.array([3, 7]), ~both)
+    buffer.end_lives(both)
+    buffer.finish(Critic(), obs)
+    assert (buffer.advantages.tolist(), buffer.returns.tolist()) == ([-1, 1], [3, 7])
+
+
 def test_sequences_give_what_single_steps_gave():
     memory, obs = Memory(Box(-1, 1, (3 + 6 + 1,)), 6, FlattenExtractor, {}), torch.randn(7, 3)
     rows, features, state = [], [], None
