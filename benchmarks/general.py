@@ -145,7 +145,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=ROWS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[161, 162, 163])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[171, 172, 173])
     options = parser.parse_args()
     for name in options.tables:
         tables[name]()

@@ -13,7 +13,8 @@ net: { activation: elu, norm: layer }
 # Where they lie near, that only topples the agent.
 noise: { color: 2, color_steps: 20_000, color_until_paid: true }
 optim:
-  # A short horizon learns quickly, and a long one ends well: gamma goes to 0.9995, and lambda to 0.96 or 0.99.
+  # A short horizon learns quickly, and a long one ends well: gamma goes to 0.9995, and lambda to 0.98 or more.
   gamma_schedule: { kind: linear, final: 0.05, steps: 500_000 }
-  lambda_schedule: { kind: linear, final: 0.1, steps: 500_000 }
+  lambda_schedule: { kind: linear, final: 0.05, steps: 300_000 }
+  critic_lambda: 0.95 # with the actor's small lambda, Pendulum often ended worse than at random
   schedule: { kind: linear, final: 0.15, steps: 1_000_000 }

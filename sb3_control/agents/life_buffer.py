@@ -146,28 +146,32 @@ class LifeRolloutBuffer(RolloutBuffer):
         """Work out values and advantages. The lives under way go on from ``obs``."""
         agents = np.flatnonzero(self._latest != NONE)
         self.observe(agents, obs[agents])
-        values, usable = self._evaluate(policy), self._usable[: self.pos]
-        advantages = _advantages(
-            self._rewards,
-            values,
-            self._successors,
-            usable,
-            float(self.gamma),
-            float(self.gae_lambda),
-            self.time_horizon,
-        )
-        entries = np.flatnonzero(usable)
+        self._values = self._evaluate(policy)
+        entries = np.flatnonzero(self._usable[: self.pos])
         self._entries = entries = entries[np.argsort(self._agents[entries], kind="stable")]
         self.actions = self._actions[entries]
         self.rewards = self._rewards[entries]
         self.log_probs = self._log_probs[entries]
-        self.values = values[entries]
-        self.advantages = advantages[entries]
-        self.returns = self.advantages + self.values
-        if self._normalize and len(entries):
-            self.advantages = (self.advantages - self.advantages.mean()) / (self.advantages.std() + 1e-8)
+        self.values = self._values[entries]
+        self.compute_returns_and_advantage()
         self._memory = memory_of(policy)
         self.full = True
+
+    def compute_returns_and_advantage(self, last_values: object = None, dones: object = None) -> None:
+        """SB3's arguments are not needed, since the last observations are entries too."""
+        advantages = _advantages(
+            self._rewards,
+            self._values,
+            self._successors,
+            self._usable,
+            float(self.gamma),
+            float(self.gae_lambda),
+            self.time_horizon,
+        )[self._entries]
+        self.returns = advantages + self.values
+        if self._normalize and len(advantages):
+            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        self.advantages = advantages
 
     @torch.no_grad()
     def _evaluate(self, policy: ActorCriticPolicy) -> Floats:

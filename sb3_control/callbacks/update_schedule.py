@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.utils import ConstantSchedule
 
 from ..agents.normalize import Normalizer
+from ..agents.returns import lengthen_returns
 from ..agents.rollouts import OptionalUpdates
 from ..agents.state import gsde_kept, remote_of, replay_of
 from ..config.schema import Config
@@ -48,6 +49,8 @@ class UpdateSchedule:
         if isinstance(self._model, OptionalUpdates):
             self._model.update_due = bool(self._thinned(1))
             self._follow_schedules(self._model)
+            if self._optim.critic_lambda:
+                lengthen_returns(self._model.rollout_buffer, self._optim.critic_lambda, variables)
         elif isinstance(self._model, OffPolicyAlgorithm):
             self._model.gradient_steps = self._updates(variables["num_collected_steps"] * self._model.n_envs)
 

@@ -60,7 +60,7 @@ def _switches(config: Config) -> Sequence[_Switch]:
         (("optim.clip_schedule",), algo.clip_range, "algo=ppo"),
         (("optim.target_kl",), algo.clip_range or not config.optim.target_kl, "algo=ppo"),
         (
-            ("optim.rollout_size", "optim.time_horizon", "optim.normalize_rollout"),
+            ("optim.rollout_size", "optim.time_horizon", "optim.normalize_rollout", "optim.critic_lambda"),
             not algo.off_policy,
             "an on-policy algorithm",
         ),

@@ -17,6 +17,7 @@ _YIELDING: dict[str, tuple[object, tuple[str, ...]]] = {
     ),
     "optim.gamma_schedule.kind": ("constant", ("algo.gamma",)),
     "optim.lambda_schedule.kind": ("constant", ("algo.gae_lambda",)),
+    "optim.critic_lambda": (None, ("algo.gae_lambda",)),
 }
 """A recipe's option takes this value if one of those is typed, which it would otherwise change."""
 

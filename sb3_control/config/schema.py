@@ -189,6 +189,9 @@ class Optim(Section):
         None, "Transitions of a rollout, if algo.n_steps is null; null is 1,024."
     )
     time_horizon: Count | None = option(None, "An advantage looks at most so many steps ahead (on-policy).")
+    critic_lambda: Share | None = option(
+        None, "Lambda of the critic's returns if every step is rewarded; with fewer it nears algo.gae_lambda."
+    )
     normalize_rollout: bool = option(False, "Standardise advantages over a whole rollout (on-policy).")
     count_padding: bool = option(
         False, "A life's last sequence counts as net.sequence_length steps of a rollout and a batch."

@@ -121,6 +121,7 @@ LEARNING = [  # the override, the algorithms that honour it, and what switches i
     ("normalize.return_spread=5", f"{ON} {OFF}", "normalize.reward=true"),
     ("optim.count_padding=true", ON, "net.memory=8 net.sequence_length=32 algo.n_steps=16"),
     ("optim.normalize_rollout=true", ON, "algo.normalize_advantage=false"),
+    ("optim.critic_lambda=1", ON, "curiosity.rnd=1"),
 ]
 
 EVERYWHERE, PLAYER = "built-in gymnasium function Unity", "Unity"
