@@ -92,4 +92,4 @@ def further_sight(config: Config) -> list[str]:
     horizon = config.optim.gamma_schedule
     if (1 - (config.algo.gamma or 0.99)) * horizon.factor(horizon.steps) > 0.002:
         return ["algo.gamma=0.999", *([] if config.algo.off_policy else ["algo.gae_lambda=0.95"])]
-    return ["curiosity.rnd=0.01", f"seed={config.seed + 1}"]
+    return ["curiosity.rnd=0.001", f"seed={config.seed + 1}"]
