@@ -10,6 +10,7 @@ from statistics import median
 import gymnasium
 import numpy as np
 import stable_baselines3 as sb3
+import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
@@ -92,6 +93,7 @@ def scores():
 
 def zoo():
     """Our time is that of the first episode in training, with its noise, that reaches the Zoo's score."""
+    torch.set_num_threads(1)
 
     def row(name):
         algo, task, steps, goal = ROWS[name]
