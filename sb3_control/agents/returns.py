@@ -13,9 +13,11 @@ def lengthen_returns(buffer: RolloutBuffer, most_lambda: float, variables: Mappi
     With short returns, a critic lags behind dense rewards, and its error leads the actor astray.
     Long returns of rare rewards are mostly noise. ``variables`` are the local ones of SB3's rollout.
     """
+    if most_lambda <= buffer.gae_lambda:
+        return
     advantages, actor_lambda = buffer.advantages.copy(), buffer.gae_lambda
     share = np.count_nonzero(buffer.rewards) / max(buffer.rewards.size, 1)
-    buffer.gae_lambda += share * max(most_lambda - actor_lambda, 0)
+    buffer.gae_lambda += share * (most_lambda - actor_lambda)
     buffer.compute_returns_and_advantage(variables.get("values"), variables["dones"])  # type: ignore[arg-type]
     buffer.advantages = advantages
     buffer.gae_lambda = actor_lambda
