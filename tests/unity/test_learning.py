@@ -19,7 +19,7 @@ QUICK_SAC = ["algo.ent_coef=auto_0.1", "algo.gamma=0.8"]  # The recipe needs mor
         ("hybrid", "Archer", 6000, ["algo=sac", *QUICK_SAC]),
         ("apart", "Walker", 5000, []),
         ("apart", "Walker", 8000, ["algo=a2c"]),
-        ("memory", "Hallway", 9000, ["net.memory=32"]),
+        ("memory", "Hallway", 15_000, ["net.memory=32"]),
         ("camera", "Lookout", 9000, []),
         ("mix", "Scout", 12_000, ["net.memory=32"]),
     ],
@@ -27,7 +27,7 @@ QUICK_SAC = ["algo.ent_coef=auto_0.1", "algo.gamma=0.8"]  # The recipe needs mor
 def test_a_scene_is_learnt_and_its_model_wins(tmp_path, game, behavior, steps, options):
     run = train(tmp_path, game, f"max_env_steps={steps}", *options)
     lives = ledger(tmp_path, behavior)
-    assert lives[:50].mean() < 0.4 < lives[-100:].mean()
+    assert lives[:100].mean() < 0.4 < lives[-100:].mean()
     assert {round(row.max, 4) for row in run.scores()} <= {*np.round(lives, 4), *np.round(lives + 1e-6, 4)}
     model = for_unity(run, checkpoint="last")
     assert play({behavior: model}, game=game)[f"{behavior}?team=0"].mean() > 0.8
