@@ -99,6 +99,8 @@ def png(pixels, height, width):
 def sensor_message(values, quirks):
     if values.ndim == 1:
         return {1: varint(len(values)), 4: {1: values.astype("<f4").tobytes()}, 6: varint(1), 8: "Vector"}
+    if values.ndim == 2:
+        return {1: bytes(values.shape), 4: {1: values.astype("<f4").tobytes()}, 6: bytes([4, 1]), 8: "Buffer"}
     seen, is_last = as_observed(values, quirks), quirks.get("package", "3").startswith("2")
     seen = seen.transpose(1, 2, 0) if is_last else seen
     declared = {

@@ -173,6 +173,16 @@ class Steerer(Lookout):
         super().act(aim, [self.corners[0] if (aim[0] > 0) == (self.corners[0] < 2) else -1])
 
 
+class Spotter(Lookout):
+    """Its camera has four by three pixels, of which the corners count."""
+
+    def sensors(self):
+        image = np.zeros((3, 4, 3))
+        for channel, corner in enumerate(self.corners):
+            image[channel, 3 * (corner // 2), 2 * (corner % 2)] = 1
+        return [image, one_hot(self.wanted, 2)]
+
+
 class Scout(Walker):
     """It sees its side only at first, and must walk there and then aim. A mask keeps it from standing."""
 
@@ -193,6 +203,28 @@ class Scout(Walker):
         if self.age == 5:
             self.pay((choices[0] - 1) * self.side * max(1 - abs(aim[0] - self.target) / 2, 0))
             self.die()
+
+
+class Sorter(Agent):
+    """A buffer sensor shows up to four tiles in any order. It must name them from the lowest up."""
+
+    branches = (6,)
+
+    def begin(self):
+        self.tiles = list(self.rng.permutation(6)[: self.rng.integers(2, 5)])
+        self.count = len(self.tiles)
+
+    def sensors(self):
+        entities = np.zeros((4, 6))
+        entities[: len(self.tiles)] = np.eye(6)[self.rng.permutation(self.tiles).astype(int)]
+        return [entities, np.array([len(self.tiles) / 4])]
+
+    def act(self, _, choices):
+        if is_right := choices[0] == min(self.tiles):
+            self.tiles.remove(choices[0])
+            self.pay(1 / self.count)
+        if not (is_right and self.tiles):
+            self.end()
 
 
 class Mark(Agent):
@@ -291,4 +323,6 @@ GAMES = {
     "camera": [alone(Lookout)],
     "steering": [alone(Steerer)],
     "mix": [alone(Scout)],
+    "small_camera": [alone(Spotter)],
+    "buffer": [alone(Sorter)],
 }

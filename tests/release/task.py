@@ -3,6 +3,8 @@
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
 
 
 class Dock(gymnasium.Env):
@@ -28,3 +30,14 @@ class Dock(gymnasium.Env):
 
 
 gymnasium.register("PinnedDock-v0", Dock)
+
+
+class FlatExtractor(BaseFeaturesExtractor):
+    """A user's extractor that takes the ``Dict`` of ``Dock`` as one flat row."""
+
+    def __init__(self, observation_space, width=5):
+        super().__init__(observation_space, width)
+        self.linear = nn.Linear(observation_space.shape[0], width)
+
+    def forward(self, obs):
+        return self.linear(obs).tanh()
