@@ -22,22 +22,29 @@ F = TypeVar("F", bound=Callable[..., object])
 ZERO, X, Y, Z = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 IDENTITY = (0.0, 0.0, 0.0, 1.0)
 
-_OPTIONS = {"fastmath": True, "error_model": "numpy"}
+
+def kernel(function: F, fastmath: bool = True) -> F:
+    """Compile an entry point, and cache it on disk. What it calls inherits ``fastmath``."""
+    return compiled(function, fastmath=fastmath, error_model="numpy")
 
 
-def kernel(function: F) -> F:
-    """Compile an entry point, and cache it on disk."""
-    return compiled(function, **_OPTIONS)
+def strict_kernel(function: F) -> F:
+    """Compile an entry point that calls a ``subroutine``.
+
+    Numba optimizes a subroutine once alone and again within the cached kernel, and runs the first version
+    only until the process ends. With ``fastmath`` the two would round differently.
+    """
+    return kernel(function, fastmath=False)
 
 
 def inline(function: F) -> F:
     """Let kernels inline a function, which stays plain Python for other callers."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(F, register_jitable(forceinline=True, error_model="numpy")(function))
 
 
 def subroutine(function: F) -> F:
     """Compile a function that allocates nothing once for all its callers, and without reference counts."""
-    return cast(F, register_jitable(_nrt=False, **_OPTIONS)(function))
+    return cast(F, register_jitable(_nrt=False, error_model="numpy")(function))
 
 
 @inline

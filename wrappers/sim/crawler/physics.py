@@ -14,11 +14,11 @@ from ..algebra import (
     conjugate,
     dot,
     inline,
-    kernel,
     length,
     put,
     rotate,
     scale,
+    strict_kernel,
     sub,
     subroutine,
     vec_at,
@@ -106,7 +106,7 @@ def end_tick(kept: Floats, moving: Floats, lane: int, bodies: Floats) -> None:
         )
 
 
-@kernel
+@strict_kernel
 def step(state: Crawlers, actions: Floats, slerp: bool, rewards: Floats, fallen: Flags) -> None:
     """Advance every crawler by one decision. The actions are within [-1, 1]."""
     system = solver.new_system(SLOTS, crawler.INVERSE_MASSES)
@@ -125,7 +125,7 @@ def step(state: Crawlers, actions: Floats, slerp: bool, rewards: Floats, fallen:
                 end_tick(system.speeds, moving, agent - start, state.bodies[agent])
 
 
-@kernel
+@strict_kernel
 def observe(state: Crawlers, obs: Floats) -> None:
     for agent in range(len(obs)):
         row, torso = obs[agent], load(state.bodies[agent, TORSO])
