@@ -150,8 +150,8 @@ def evaluate(
     task = choose_env(actor, asked.values["env"], asked.task_keys, options)
     functions.bind(task, env)
     scenes.check_scene(task)
-    rows, info = watch(task, tried(actor, task), options, on_episode)
-    return Evaluation([row.score for row in rows], task.backend, actor.features, info)
+    rows, info, returns = watch(task, tried(actor, task), options, on_episode)
+    return Evaluation([row.score for row in rows], task.backend, actor.features, info, returns)
 
 
 @dataclass(frozen=True)
@@ -175,6 +175,7 @@ def export_policy(
     out: str | Path,
     *,
     format: str = "plain",
+    deterministic: bool = False,
     checkpoint: str = "best",
     trust: bool = False,
     behavior: str | None = None,
@@ -186,13 +187,13 @@ def export_policy(
     """Write what ``load_policy`` takes as one ``.onnx`` or ``.zip`` file, if that acts as the policy does.
 
     :param format: ``mlagents`` gives the model that Unity runs
+    :param deterministic: for Unity, make the default outputs deterministic too; other formats always are
     :param sensors: for Unity, the sensors' shapes; by default the run's
     :param engine: for Unity and a buffer sensor, ``sentis`` or ``barracuda``; by default the run's player's
     """
     given = {"format": format, "checkpoint": checkpoint, "trust": trust, "sensors": sensors, "engine": engine}
-    options = validate(
-        Export, given | {"behavior": behavior, "layers": layers, "normalizer": normalizer and str(normalizer)}
-    )
+    given |= {"behavior": behavior, "layers": layers, "normalizer": normalizer and str(normalizer)}
+    options = validate(Export, given | {"deterministic": deterministic})
     source, out = Path(source).expanduser(), Path(out).expanduser()
     check_export(source, out, options)
     from .policy.export import export

@@ -98,7 +98,8 @@ def print_episode(row: Episode) -> None:
 
 
 def _write_report(result: Evaluation, path: Path) -> None:
-    report = {"mean": result.mean, "std": result.std, "episodes": len(result.scores), "scores": result.scores}
+    report = {"mean": result.mean, "std": result.std, "returns": result.returns}
+    report |= {"episodes": len(result.scores), "scores": result.scores}
     labels = {
         "backend": result.backend,
         "features": result.features,

@@ -8,6 +8,7 @@ from pathlib import Path
 from . import wrappers
 from .config.code import bound
 from .config.env import Env
+from .config.references import looked_up
 from .errors import UserError
 
 
@@ -31,6 +32,9 @@ def open_players(
     apart = apart and not (env.task or env.wrappers)  # A wrapper takes each step for one of all agents.
 
     def scenes_of(index: int) -> dict[str, "wrappers.BehaviorScene"]:
+        own = wrappers.Statistics() if index else statistics
+        if index:
+            own.listeners.append(statistics.add_unless_latest)
         player = wrappers.open_player(
             env.executable,
             protocol=env.protocol,
@@ -46,11 +50,11 @@ def open_players(
             num_areas=env.num_areas,
             group_reward=env.group_reward,
             side_channels=side_channels,
-            statistics=statistics,
+            statistics=own,
             apart=apart,
             room=env.num_agents or rows,
             cast=cast,
-            arguments=env.arguments,
+            arguments=list(map(str, looked_up({"env.arguments": env.arguments})["env.arguments"])),
             engine={str(name): value for name, value in env.engine.items()},
         )
         opened.callback(player.close)

@@ -58,10 +58,11 @@ def _play(run: Run, options: Compare, shown: Played) -> None:
         raise UserError("A report starts no Unity player.")
     env = config.env.without_player()
     scenes.check_scene(env)
-    rows, _ = watch(
+    rows, _, returns = watch(
         env, saved_policy(config, run.policy("best")), Enjoy(episodes=options.episodes, render=False)
     )
     shown.scores.append([row.score for row in rows])
+    shown.returns += returns
     shown.backend = env.backend
 
 

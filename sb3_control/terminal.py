@@ -1,5 +1,6 @@
 """This module makes lines that cannot steer a terminal, and commands that can be pasted into one."""
 
+import logging
 import os
 import re
 import shlex
@@ -7,6 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
+NOTICE = logging.INFO + 5
+"""The log level of news that a quiet console shows too."""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 

@@ -153,7 +153,9 @@ def test_evaluate_gives_what_enjoy_prints(trained, capsys):
     command(
         f"run_dir={trained().path}", "env.goal_speed=3", "episodes=3", "seed=4", module="sb3_control.enjoy"
     )
-    assert f"Mean {result.mean:.3g}, std {result.std:.3g} over 3" in capsys.readouterr().out
+    assert (
+        f"Mean {result.mean:.3g} over 3 episode(s), std {result.std:.2f} among 9" in capsys.readouterr().out
+    )
     assert result.std == pytest.approx(np.std(result.scores)) and result.std > 0
 
 

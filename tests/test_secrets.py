@@ -1,6 +1,7 @@
 """No secret and no home path leaves in a report, an export or W&B."""
 
 import base64
+import contextlib
 import json
 import shutil
 import zipfile
@@ -159,3 +160,45 @@ def test_no_option_of_ours_and_no_ordinary_name_is():
 )
 def test_a_message_keeps_only_the_names_of_files(text, shown):
     assert shareable_text(text, {}) == (shown or text)
+
+
+@pytest.mark.slow
+def test_player_arguments_are_masked(tmp_path):
+    words = [
+        "--password",
+        PASSWORD,
+        "--api-token=abc-271828",
+        "-secret",
+        "${oc.env:SIM_TOKEN}",
+        "--level",
+        "3",
+    ]
+    settings = [*in_player(tmp_path, "ppo"), "episodes=2", "wandb.mode=offline", {"env.arguments": words}]
+    with contextlib.chdir(tmp_path):
+        run = fit(*settings, run_dir=tmp_path / "run")
+    assert (
+        f"--password {PASSWORD} --api-token=abc-271828 -secret {TOKEN}"
+        in (run.path / "player.log").read_text()
+    )
+    command(f"runs={run.path}", module="sb3_control.compare")
+    assert set(holding(run.path, PASSWORD, "abc-271828")) <= {
+        "config.yaml",
+        "meta.json",
+        "player.log",
+        "player.1.log",
+    }
+    assert not holding(run.path / "wandb", PASSWORD, "abc-271828", TOKEN)
+    assert "--api-token=${oc.env:API_TOKEN}" in (run.path / "comparison/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        (["-password", "-x1", "--next"], ["-password", "${oc.env:PASSWORD}", "--next"]),
+        (["--auth", "--level", "3"], ["--auth", "--level", "3"]),
+        (["--level 3 --token abc"], ["--level 3 --token ${oc.env:TOKEN}"]),
+        (["api_key=abc", "/pwd:abc"], ["api_key=${oc.env:API_KEY}", "/pwd:${oc.env:PWD}"]),
+    ],
+)
+def test_spellings_of_secret_arguments(words, shown):
+    assert shareable({"env": {"arguments": words}})["env"]["arguments"] == shown

@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from .adapters.vec_env import SceneVecEnv
     from .render.canvas import captioned
     from .render.window import Window
-    from .sim.compiled import compiled
+    from .sim.compiled import clock, compiled
     from .sim.crawler import CrawlerScene
     from .sim.reacher import ReacherFeatures, ReacherScene
     from .unity.demonstrations import Demonstrations, read_demonstration
@@ -70,6 +70,7 @@ else:
         "open_player": ".unity.scene",
         "Window": ".render.window",
         "captioned": ".render.canvas",
+        "clock": ".sim.compiled",
         "compiled": ".sim.compiled",
     }
 
@@ -135,6 +136,7 @@ __all__ = [
     "attributes_of",
     "captioned",
     "class_of",
+    "clock",
     "compiled",
     "environment_module",
     "find_executable",

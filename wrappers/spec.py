@@ -17,6 +17,7 @@ from .types import Actions, Array, Flags, Floats, State
 
 Shapes = Sequence[Sequence[int]]
 Engine = Literal["sentis", "barracuda"]
+Version = tuple[int, ...]
 _MOST_INPUTS = 10**7
 _NUMERIC = (Box, Discrete, MultiDiscrete, MultiBinary)
 
@@ -63,6 +64,8 @@ class AgentSpec:
     """An exported model holds ``get_state()`` under this name."""
     MASKS = "action_masks"
     """An ONNX file takes the masks under this name."""
+    package: Version = ()
+    """The version of ML-Agents' package in the running player. It is not saved."""
 
     def __init__(
         self,
@@ -197,6 +200,11 @@ class AgentSpec:
             return self._stacked_columns(columns, other)
         for picture, known in zip(self.pictures, other.pictures, strict=False):
             columns[:, picture.columns] = _laid_out(columns[:, picture.columns], picture, known)
+        if self.sensor_shapes and other.sensor_shapes and self.frame_size == other.frame_size:
+            # Unity's older models take the vector sensors as one input, wherever the cameras are among them.
+            own, known_order = (np.argsort(spec.whites() > 0, kind="stable") for spec in (self, other))
+            if len(own) == len(known_order):
+                columns.ravel()[known_order] = columns.ravel()[own]
         ours, theirs = self._places(), other._places()
         if {name: len(place) for name, place in ours.items()} == {n: len(p) for n, p in theirs.items()}:
             return columns[:, np.concatenate([ours[name] for name in theirs])].ravel()

@@ -17,4 +17,3 @@ algo:
     net_arch: [128, 128]
 net: { norm: layer }
 noise: { sigma: 0.2, color: 2, color_steps: 20_000, color_until_paid: true }
-optim: { update_factor: auto }

@@ -13,4 +13,3 @@ algo:
 optim:
   rollout_size: 2048 # with fewer, a sparse reward such as Reacher's is often lost in the noise
   target_kl: 0.05
-  update_factor: auto

@@ -1,5 +1,6 @@
 """In this on-policy rollout only the actor runs at each step, and the critic runs once at the end."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
-from ..wrappers import Array
+from ..wrappers import Array, State
 from .direct import LOG_ROOT_TAU
 from .noise import ColoredNoise
 from .sampler import Sampler, can_sample
 
 ROWS_AT_ONCE = 2048
+_FILLED = ("observations", "actions", "rewards", "episode_starts")
 
 
 class BatchedValues(OnPolicyAlgorithm):
@@ -25,6 +27,45 @@ class BatchedValues(OnPolicyAlgorithm):
     colored: ColoredNoise | None = None
     shows_values = True
     """Also work out ``obs_tensor``, ``values`` and ``log_probs`` at each step, for a callback to read."""
+    between_steps: Callable[[], bool] | None = None
+    """Called where a rollout can be saved. If it returns False, training ends."""
+    is_collecting = False
+    """Whether the buffer holds the first part of a rollout, which the next call goes on with."""
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "between_steps", "is_collecting", "_noises", "_cut_off"]
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self.is_collecting = False
+        return super()._setup_learn(*args, **kwargs)
+
+    def _begin_rollout(self, buffer: RolloutBuffer, callback: BaseCallback) -> None:
+        self.policy.set_training_mode(False)
+        if not self.is_collecting:
+            buffer.reset()
+            self._noises: list[Array] = []
+            self._cut_off: dict[tuple[int, int], Array] = {}
+        callback.on_rollout_start()
+        self.is_collecting = True
+
+    def get_rollout(self) -> State:
+        """Return the part of a rollout that has been collected."""
+        buffer = self.rollout_buffer
+        filled = {name: getattr(buffer, name)[: buffer.pos] for name in _FILLED}
+        return filled | {"noises": self._noises, "cut_off": self._cut_off}
+
+    def set_rollout(self, state: State, is_reset: bool) -> None:
+        """Go on with a saved rollout. If the env ``is_reset``, its episodes are truncated first."""
+        buffer = self.rollout_buffer
+        buffer.pos = len(state["rewards"])
+        for name in _FILLED:
+            getattr(buffer, name)[: buffer.pos] = state[name]
+        self._noises, self._cut_off = state["noises"], state["cut_off"]
+        for agent in (
+            np.flatnonzero(~np.asarray(self._last_episode_starts)) if is_reset and buffer.pos else ()
+        ):
+            self._cut_off[buffer.pos - 1, int(agent)] = np.asarray(self._last_obs)[agent]
+        self.is_collecting = True
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -32,13 +73,11 @@ class BatchedValues(OnPolicyAlgorithm):
         policy, space = self.policy, self.action_space
         if not (can_sample(policy) and type(rollout_buffer) is RolloutBuffer):
             return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
-        policy.set_training_mode(False)
-        rollout_buffer.reset()
-        callback.on_rollout_start()
-        sampler = Sampler(policy, self.colored)
-        cut_off: dict[tuple[int, int], Array] = {}
-        noises = []
-        for n_steps in range(n_rollout_steps):
+        self._begin_rollout(rollout_buffer, callback)
+        sampler, noises, cut_off = Sampler(policy, self.colored), self._noises, self._cut_off
+        for n_steps in range(rollout_buffer.pos, n_rollout_steps):
+            if self.between_steps and not self.between_steps():
+                return False
             actions = clipped_actions = sampler(self._last_obs)
             if self.shows_values:
                 obs_tensor = torch.as_tensor(self._last_obs, device=self.device)
@@ -62,6 +101,7 @@ class BatchedValues(OnPolicyAlgorithm):
             rollout_buffer.episode_starts[n_steps] = self._last_episode_starts
             rollout_buffer.pos += 1
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
+        self.is_collecting = False
         values, n_steps = self._values(new_obs), n_rollout_steps
         self._complete(rollout_buffer, noises, cut_off)
         rollout_buffer.compute_returns_and_advantage(last_values=values, dones=dones)
@@ -93,7 +133,7 @@ class BatchedValues(OnPolicyAlgorithm):
     @torch.no_grad()
     def _evaluate(self, obs: Any, actions: Array) -> tuple[Tensor, Tensor]:
         """Return the values and the log_probs."""
-        rows, shape = torch.as_tensor(obs, device=self.device), self.action_space.shape or ()
+        rows, shape = torch.as_tensor(obs, device=self.device), (-1,) if self.action_space.shape else ()
         taken = torch.as_tensor(actions, device=self.device).reshape(len(rows), *shape)
         return self.policy.evaluate_actions(rows, taken)[:2]
 

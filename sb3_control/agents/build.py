@@ -17,6 +17,7 @@ from ..config.scaling import for_actions, scaled
 from ..config.schema import Config, plain
 from ..config.tree import Tree
 from ..errors import UserError, refuse
+from . import mlagents
 from .batched_values import BatchedValues
 from .branch_sac import BranchSAC
 from .checks import check_actions, device
@@ -181,7 +182,8 @@ def _rollout_arguments(config: Config, scene: wrappers.Scene, size: int) -> Tree
     spec = scene.agent_spec
     if scene.decides_apart and not follows_lives(config):
         raise UserError(f"{config.algo.name.upper()} needs a vector env whose autoreset_mode is SameStep.")
-    is_plain = not _may_be_apart(config, scene) and not (
+    by_part = issubclass(algorithm_class(config), mlagents.PPO)
+    is_plain = not (by_part or _may_be_apart(config, scene)) and not (
         config.net.memory or spec.pictures or config.optim.time_horizon or config.optim.normalize_rollout
     )
     if is_plain or not follows_lives(config):
@@ -193,5 +195,6 @@ def _rollout_arguments(config: Config, scene: wrappers.Scene, size: int) -> Tree
         "time_horizon": config.optim.time_horizon,
         "count_padding": config.optim.count_padding,
         "normalize": config.optim.normalize_rollout,
+        "parts": spec.action_size if by_part else 0,
     }
     return {"rollout_buffer_class": LifeRolloutBuffer, "rollout_buffer_kwargs": settings}

@@ -38,6 +38,9 @@ def check_algorithm(config: Config) -> None:
     _check_arguments(name, "algo.policy_kwargs", policy, set(given.get("policy_kwargs", ())))
     if algo.off_policy and not uses_our_updates(algorithm):
         _check_own_updates(config, algorithm)
+    if not follows_lives(config):
+        asked = [key for key in ("time_horizon", "normalize_rollout") if getattr(config.optim, key)]
+        refuse(f"{name} cannot honour optim.{key}, since it collects its own rollouts." for key in asked)
     if config.net.memory and not _is_ppo_or_a2c(config):
         raise UserError(f"{name} cannot train a memory. algo=ppo and algo=a2c can, or try env.frame_stack=4.")
     if config.net.memory and given.get("policy_kwargs", {}).get("share_features_extractor") is False:

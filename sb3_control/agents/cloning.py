@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..config.schema import Config
 from ..wrappers import Array, State
-from .demos import read_demos
+from .demos import Demos
 from .masked import MaskedPolicy
 from .memory import memory_of
 from .optim import actor_and_critic_weights
@@ -28,7 +28,7 @@ class Cloning:
         self._settings = config.imitation
         self._env = scene_env(model)
         self._spec = self._env.scene.agent_spec
-        self._demos = read_demos(str(config.imitation.demos), self._spec)
+        self._demos = Demos(str(config.imitation.demos), self._spec)
         self._rate = config.imitation.cloning * (config.algo.learning_rate or 3e-4)
         self._period = OFF_POLICY_PERIOD if config.algo.off_policy else 1
         self._due = 1
@@ -38,7 +38,7 @@ class Cloning:
         self._optimizer = torch.optim.Adam(weights, self._rate, fused=True)
         # With a memory, a sequence begins from zeros, since the demonstrator's are not known.
         places, length = (
-            np.arange(len(self._demos.obs)),
+            np.arange(len(self._demos)),
             config.net.sequence_length if config.net.memory else 1,
         )
         ages = places - np.maximum.accumulate(np.where(self._demos.is_first, places, 0))
@@ -67,7 +67,7 @@ class Cloning:
     def _rows(self, rows: Array) -> Tensor:
         """Return these observations as the policy takes them."""
         policy, normalizer = self._model.policy, self._model.get_vec_normalize_env()
-        obs: Any = self._env.features(self._demos.obs[rows])
+        obs: Any = self._env.features(self._demos.obs.take(rows))
         parts: list[Any] = [normalizer.normalize_obs(obs) if normalizer else obs]
         if memory := memory_of(policy):
             continues = np.append(False, self._continues[rows[1:]])

@@ -1,7 +1,7 @@
 """This distribution has continuous actions, and after them a choice for each branch."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from stable_baselines3.common.distributions import DiagGaussianDistribution, MultiCategoricalDistribution
@@ -37,3 +37,22 @@ class HybridDistribution(DiagGaussianDistribution):
 
     def mode(self) -> Tensor:
         return torch.cat([super().mode(), self.choices.mode()], dim=1)
+
+
+def by_part(distribution: Any, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a log probability for each continuous action and each branch, and ML-Agents' entropy.
+
+    That entropy is the mean over the continuous actions plus the sum over the branches.
+    """
+    log_probs, entropies, count = [], [], 0
+    if isinstance(distribution, DiagGaussianDistribution):
+        count = distribution.action_dim
+        log_probs.append(distribution.distribution.log_prob(actions[:, :count]))
+        entropies.append(distribution.distribution.entropy().mean(dim=1))
+    if type(distribution) is not DiagGaussianDistribution:
+        branches = getattr(distribution, "choices", distribution).distribution
+        branches = branches if isinstance(branches, list) else [branches]
+        for branch, chosen in zip(branches, actions.reshape(len(actions), -1).T[count:], strict=True):
+            log_probs.append(branch.log_prob(chosen)[:, None])
+            entropies.append(branch.entropy())
+    return torch.cat(log_probs, dim=1), torch.stack(entropies).sum(dim=0)

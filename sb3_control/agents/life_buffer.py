@@ -10,11 +10,14 @@ from stable_baselines3.common.buffers import BaseBuffer, RolloutBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import RolloutBufferSamples
 
-from ..wrappers import Array, Flags, Floats, compiled
+from ..wrappers import Array, Flags, Floats, State, compiled
+from .hybrid import by_part
 from .memory import memory_of
 from .rows import Rows
 
 NONE = -1
+_BY_ENTRY = ("_actions", "_rewards", "_log_probs", "_agents", "_successors", "_usable")
+_PROGRESS = ("pos", "steps", "transitions", "_padding", "_carried", "_ages", "_pending", "_latest")
 VALUES_AT_ONCE = 2**21
 """The networks take about so many inputs at a time."""
 
@@ -55,6 +58,7 @@ class LifeRolloutBuffer(RolloutBuffer):
     :param time_horizon: after each so many decisions of a life, the critic stands for the rest
     :param count_padding: as in ML-Agents, a life's last sequence counts in full toward a rollout and a batch
     :param normalize: as in ML-Agents, advantages are standardised over the whole rollout
+    :param parts: as in ML-Agents, keep a log_prob for each of an action's so many parts
     """
 
     def __init__(
@@ -67,6 +71,7 @@ class LifeRolloutBuffer(RolloutBuffer):
         time_horizon: int | None = None,
         count_padding: bool = False,
         normalize: bool = False,
+        parts: int = 0,
         **kwargs: Any,
     ) -> None:
         BaseBuffer.__init__(self, *args, **kwargs)  # SB3's own arrays would hold pictures as floats.
@@ -81,7 +86,7 @@ class LifeRolloutBuffer(RolloutBuffer):
         self._obs = Rows(count, whites, f"algo.n_steps={self.buffer_size}")
         self._actions = np.zeros((count, self.action_dim), np.float32)
         self._rewards = np.zeros(count, np.float32)
-        self._log_probs = np.zeros(count, np.float32)
+        self._log_probs = np.zeros((count, parts) if parts else count, np.float32)
         self._agents = np.zeros(count, np.int64)
         self._successors = np.zeros(count, np.int64)
         self._usable = np.zeros(count, bool)
@@ -96,7 +101,7 @@ class LifeRolloutBuffer(RolloutBuffer):
         agents = np.flatnonzero(self._pending != NONE)
         kept = self._pending[agents]
         obs, actions, log_probs = self._obs.take(kept), self._actions[kept], self._log_probs[kept]
-        self.pos = self.transitions = self._padding = 0
+        self.pos = self.steps = self.transitions = self._padding = 0
         self._ages = np.zeros(self.n_envs, np.int64)
         self.full = False
         self.decide(agents, obs, actions)
@@ -136,11 +141,33 @@ class LifeRolloutBuffer(RolloutBuffer):
         self._pending[agents] = NONE
         self._ages[agents] += 1
         self.transitions += len(agents)
+        self.steps += 1
 
     def end_lives(self, agents: Flags) -> None:
         self._pending[agents] = self._latest[agents] = NONE
         self._padding += int((-self._ages[agents] % self._padded_length).sum())
         self._ages[agents] = 0
+
+    def truncate(self, obs: Floats) -> None:
+        """End all episodes at ``obs``, since the env is about to be reset."""
+        agents = np.flatnonzero(self._latest != NONE)
+        self.observe(agents, obs[agents])
+        self.end_lives(np.ones(self.n_envs, bool))
+
+    def get_state(self) -> State:
+        """Return a rollout that is under way."""
+        entries = {name: getattr(self, name)[: self.pos] for name in _BY_ENTRY}
+        return entries | {name: getattr(self, name) for name in _PROGRESS} | self._obs.get_state("obs")
+
+    def set_state(self, state: State) -> bool:
+        """Return False if the rollout does not fit, because a trainer file has made the buffer smaller."""
+        if max(state["pos"] + 4 * self.n_envs, len(state["obs_floats"])) > len(self._usable):
+            return False
+        for name in _BY_ENTRY:
+            getattr(self, name)[: state["pos"]] = state[name]
+        vars(self).update({name: state[name] for name in _PROGRESS})
+        self._obs.set_state("obs", state)
+        return True
 
     def finish(self, policy: ActorCriticPolicy, obs: Floats) -> None:
         """Work out values and advantages. The lives under way go on from ``obs``."""
@@ -175,12 +202,13 @@ class LifeRolloutBuffer(RolloutBuffer):
 
     @torch.no_grad()
     def _evaluate(self, policy: ActorCriticPolicy) -> Floats:
-        values, log_probs = np.zeros((2, self.pos), np.float32)
+        values, log_probs = np.zeros(self.pos, np.float32), np.zeros_like(self._log_probs[: self.pos])
         for part in np.array_split(np.arange(self.pos), 1 + self.pos * self._obs.size // VALUES_AT_ONCE):
             obs, actions = self._tensor(self._obs.take(part)), self._tensor(self._actions[part])
             actions = actions if self.action_space.shape else actions[:, 0]
             value, log_prob, _ = policy.evaluate_actions(obs, actions)
             values[part] = value.cpu().numpy().ravel()
+            log_prob = log_prob if log_probs.ndim == 1 else by_part(policy.action_dist, actions)[0]
             log_probs[part] = log_prob.cpu().numpy()
         self._log_probs[self._carried : self.pos] = log_probs[self._carried :]
         return values

@@ -9,7 +9,7 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
-from ..wrappers import Array, Flags, Floats, Info, SceneVecEnv, Step
+from ..wrappers import Array, Flags, Floats, Info, SceneVecEnv, State, Step
 from .batched_values import BatchedValues
 from .life_buffer import LifeRolloutBuffer
 from .memory import MemoryVecEnv
@@ -26,14 +26,15 @@ class LifeRollouts(BatchedValues):
             return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
         scene: Any = env.unwrapped
         assert isinstance(scene, SceneVecEnv)
-        self.policy.set_training_mode(False)
-        rollout_buffer.reset()
         if self.use_sde:
             self.policy.reset_noise(env.num_envs)
-        callback.on_rollout_start()
-        actor, n_steps = _Actor(self, env), 0
+        self._begin_rollout(rollout_buffer, callback)
+        actor = _Actor(self, env)
+        n_steps = first_step = rollout_buffer.steps
         actions = np.zeros((env.num_envs, *(self.action_space.shape or ())), self.action_space.dtype)
-        while not (rollout_buffer.is_due and n_steps):
+        while not (rollout_buffer.is_due and n_steps > first_step):
+            if self.between_steps and not self.between_steps():
+                return False
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
                 self.policy.reset_noise(env.num_envs)
             obs, asking = np.asarray(self._last_obs), np.arange(env.num_envs)[scene.last_step.asking]
@@ -55,10 +56,23 @@ class LifeRollouts(BatchedValues):
             _record(rollout_buffer, scene.last_step, rewards, dones, infos)
             self._last_obs = new_obs  # type: ignore[assignment]
             self._last_episode_starts = dones
+        self.is_collecting = False
         rollout_buffer.finish(self.policy, np.asarray(new_obs))
         callback.update_locals(locals())
         callback.on_rollout_end()
         return True
+
+    def get_rollout(self) -> State:
+        buffer = self.rollout_buffer
+        return buffer.get_state() if isinstance(buffer, LifeRolloutBuffer) else super().get_rollout()
+
+    def set_rollout(self, state: State, is_reset: bool) -> None:
+        buffer = self.rollout_buffer
+        if not isinstance(buffer, LifeRolloutBuffer):
+            return super().set_rollout(state, is_reset)
+        self.is_collecting = buffer.set_state(state)
+        if self.is_collecting and is_reset:
+            buffer.truncate(np.asarray(self._last_obs))
 
     def train(self) -> None:
         if self.rollout_buffer.values.size > 1:  # Every step of a rollout may have been void.

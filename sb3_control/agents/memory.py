@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import Tensor, nn
 from torch.nn import functional
@@ -93,8 +93,9 @@ def memory_of(policy: object) -> Memory | None:
 class MemoryVecEnv(VecEnvWrapper):
     """This adds each agent's memory to its row, and clears it when a life ends.
 
-    Unity clears it too, but then runs the model on the life's last observation and may keep the result.
-    So with ``has_leftovers`` half of the lives begin that way, and a policy learns to do well from both.
+    Unity clears it too, but then runs the model on a raw observation of zeros, and keeps the result unless
+    the agent is new or decides again in that same step. So with ``has_leftovers`` half of the episodes begin
+    that way, and a policy learns to do well from both.
     """
 
     network: Memory
@@ -123,7 +124,13 @@ class MemoryVecEnv(VecEnvWrapper):
             infos[agent]["terminal_observation"] = row
         self.memory[agents] = 0
         if self.has_leftovers and (chosen := np.random.random(len(agents)) < 0.5).any():
-            obs = torch.as_tensor(last[chosen], device=next(self.network.parameters()).device)
-            with torch.inference_mode():
-                leftovers = self.network.step(obs, obs.new_zeros(len(obs), self.network.size))[1]
-            self.memory[agents[chosen]] = leftovers.cpu().numpy()
+            self.memory[agents[chosen]] = self._leftover()
+
+    @torch.inference_mode()
+    def _leftover(self) -> Array:
+        env: Any = self.unwrapped
+        zeros = env.features(np.zeros((1, *env.scene.observation_space.shape), np.float32))
+        normalizer = unwrap_vec_normalize(self.venv)
+        seen = normalizer.normalize_obs(zeros) if normalizer else zeros
+        obs = torch.as_tensor(seen, device=next(self.network.parameters()).device)
+        return self.network.step(obs, obs.new_zeros(1, self.network.size))[1].cpu().numpy()

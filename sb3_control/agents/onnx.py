@@ -4,7 +4,7 @@ import copy
 import io
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,11 +13,13 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor, nn
 
 from ..wrappers import AgentSpec, Array
 from .masked import MaskedPolicy, masked_logits
 from .memory import memory_of
+from .process import generators_kept
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -26,11 +28,13 @@ MEMORY, NEXT_MEMORY = "memory", "next_memory"
 
 
 class Decision(NamedTuple):
-    """These are the parts of a network's answer. Each is None if the network has no such part."""
+    """The parts of a network's answer. Each is None if the network has no such part."""
 
     continuous: Tensor | None = None
-    choices: Tensor | None = None
+    logits: Tensor | None = None
     memory: Tensor | None = None
+    sampled: Tensor | None = None
+    """Continuous actions drawn from the policy's distribution, if they were asked for."""
 
 
 class Predict(nn.Module):
@@ -51,29 +55,36 @@ class Predict(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         return self._rescaled(self.policy._predict(self.inputs(obs), deterministic=True))
 
-    def decide(self, obs: Tensor, allowed: Tensor | None, memory: Tensor | None, spec: AgentSpec) -> Decision:
-        """Do the same without the operators that building a distribution leaves."""
+    def decide(self, obs: Tensor, memory: Tensor | None, spec: AgentSpec, sample: bool) -> Decision:
+        """Act without the operators that building a distribution would leave in the graph."""
         policy: Any = self.policy
         if hasattr(policy, "mlp_extractor"):
-            head, memory = self._head(self.inputs(obs), memory)
-        elif hasattr(getattr(policy, "actor", None), "get_action_dist_params"):
-            head = policy.actor.get_action_dist_params(self.inputs(obs))[0]
+            latent, memory = self._latent(self.inputs(obs), memory)
+            head, actor = policy.action_net(latent), policy
+        elif hasattr(getattr(policy, "actor", None), "latent_pi"):
+            actor = policy.actor
+            latent = actor.latent_pi(actor.extract_features(self.inputs(obs), actor.features_extractor))
+            head = actor.mu(latent)
         elif spec.branches:
-            head = _merits(policy, self.inputs(obs))
+            return Decision(logits=_merits(policy, self.inputs(obs)))
         else:
             return Decision(self.forward(obs))
-        if not spec.branches:
-            return Decision(self._rescaled(head.tanh() if policy.squash_output else head), None, memory)
-        means, logits = head.split([spec.continuous, sum(spec.branches)], 1) if spec.choices else (None, head)
-        return Decision(means, likeliest(logits, allowed, spec.branches), memory)
+        if not spec.continuous:
+            return Decision(None, head, memory)
+        mean, logits = head.split([spec.continuous, sum(spec.branches)], 1) if spec.choices else (head, None)
+        sampled = self._from_head(mean + torch.randn_like(mean) * _std(actor, latent)) if sample else None
+        return Decision(self._from_head(mean), logits, memory, sampled)
 
-    def _head(self, obs: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _from_head(self, head: Tensor) -> Tensor:
+        return self._rescaled(head.tanh() if self.policy.squash_output else head)
+
+    def _latent(self, obs: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
         policy: Any = self.policy
         if memory is None:
             features = BasePolicy.extract_features(policy, obs, policy.pi_features_extractor)
         else:
             features, memory = policy.features_extractor.step(obs, memory)
-        return policy.action_net(policy.mlp_extractor.forward_actor(features)), memory
+        return policy.mlp_extractor.forward_actor(features), memory
 
     def _rescaled(self, actions: Tensor) -> Tensor:
         space = self.policy.action_space
@@ -93,10 +104,28 @@ def _merits(policy: Any, obs: Tensor) -> Any:
     return policy.action_net(policy.extract_features(obs, policy.features_extractor))
 
 
-def likeliest(logits: Tensor, allowed: Tensor | None, branches: list[int]) -> Tensor:
-    """Return the likeliest choice of each branch among those that are ``allowed``."""
-    parts = (logits if allowed is None else masked_logits(logits, allowed)).split(branches, dim=1)
-    return torch.cat([part.argmax(dim=1, keepdim=True) for part in parts], dim=1)
+def _std(actor: Any, latent: Tensor) -> Any:
+    """Return the standard deviation of an on-policy network's or a SAC actor's Gaussian."""
+    if actor.use_sde:
+        variances = actor.action_dist.get_std(actor.log_std).detach() ** 2
+        return ((latent * latent) @ variances + actor.action_dist.epsilon).sqrt()
+    if isinstance(actor.log_std, nn.Module):
+        return actor.log_std(latent).clamp(LOG_STD_MIN, LOG_STD_MAX).exp()
+    return actor.log_std.detach().exp()[None]
+
+
+def likeliest(logits: Tensor) -> Tensor:
+    return logits.argmax(dim=1, keepdim=True)
+
+
+def by_branch(
+    choose: Callable[[Tensor], Tensor], logits: Tensor, allowed: Tensor | None, branches: list[int]
+) -> Tensor:
+    """Choose one of the ``allowed`` actions in each branch."""
+    logits = logits if allowed is None else masked_logits(logits, allowed)
+    if len(branches) == 1:  # Sentis 2.1.0 cannot import an output that is a Concat of one input.
+        return choose(logits)
+    return torch.cat(list(map(choose, logits.split(branches, dim=1))), dim=1)
 
 
 class Actor(nn.Module):
@@ -118,9 +147,9 @@ class Actor(nn.Module):
         }
         return {name: (size,) for name, size in sizes.items() if size}
 
-    def decide(self, obs: Tensor, allowed: Tensor | None, memory: Tensor | None) -> Decision:
+    def decide(self, obs: Tensor, memory: Tensor | None, sample: bool = False) -> Decision:
         if isinstance(self.network, Predict):
-            return self.network.decide(obs, allowed, memory, self.spec)
+            return self.network.decide(obs, memory, self.spec, sample)
         return Decision(self.network(obs))
 
     def forward(self, obs: Tensor, *further: Tensor) -> tuple[Tensor, ...]:
@@ -128,8 +157,11 @@ class Actor(nn.Module):
         if not (further or isinstance(getattr(self.network, "policy", None), MaskedPolicy)):
             return (self._for_task(self.network(obs)),)
         named = dict(zip(self.further_inputs, further, strict=True))
-        *parts, memory = self.decide(obs, named.get(AgentSpec.MASKS), named.get(MEMORY))
-        actions = self._for_task(torch.cat([part.float() for part in parts if part is not None], dim=1))
+        continuous, logits, memory, _ = self.decide(obs, named.get(MEMORY))
+        parts = [] if continuous is None else [continuous]
+        if logits is not None:
+            parts.append(by_branch(likeliest, logits, named.get(AgentSpec.MASKS), self.spec.branches).float())
+        actions = self._for_task(torch.cat(parts, dim=1))
         return (actions,) if memory is None else (actions, memory)
 
     def _for_task(self, actions: Tensor) -> Tensor:
@@ -177,7 +209,7 @@ def traced(
     import onnx
 
     file = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
+    with warnings.catch_warnings(), torch.no_grad(), generators_kept():
         warnings.simplefilter("ignore")  # The caller checks the result, in place of the tracer's doubts.
         torch.onnx.export(
             module.eval(),

@@ -47,8 +47,26 @@ class ApartReplayBuffer(SceneReplayBuffer):
         return super().get_state() | {"written": self.written}
 
     def set_state(self, state: Mapping[str, Array]) -> None:
+        if "written" in state and len(state["valid"]) != min(state["written"].max(), self.buffer_size):
+            state = self._resized(state)
         super().set_state(state)
         self.written[:] = state["written"] if "written" in state else self.pos + self.full * self.buffer_size
+
+    def _resized(self, state: Mapping[str, Array]) -> dict[str, Array]:
+        """Return the newest transitions of a buffer of another size, each column from its first row on."""
+        rows, written = len(state["valid"]), state["written"]
+        kept = np.minimum(written, min(rows, self.buffer_size))
+        places = np.arange(kept.max())[:, None]
+        cells = (written - kept + places) % rows * self.n_envs + np.arange(self.n_envs)
+        resized = {"written": kept, "position": kept.max() % self.buffer_size}
+        for name, array in state.items():
+            if name.endswith(("weights", "_pixels", "_floats")):
+                resized[name] = array.take(cells.ravel(), axis=0, mode="clip")
+            elif name not in resized:
+                resized[name] = array[cells // self.n_envs, cells % self.n_envs] if array.ndim else array
+        resized["valid"] &= places < kept
+        resized["weights"] *= (places < kept).ravel()
+        return resized
 
 
 def _flags(infos: list[State], key: str) -> Array:

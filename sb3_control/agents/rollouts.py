@@ -45,6 +45,7 @@ class DirectActions(DirectNetworks):
         if self.num_timesteps < learning_starts or not self._acts_as_sb3:
             return super()._sample_action(learning_starts, action_noise, n_envs)
         scaled = self._made(Explorer, self.actor)(self._last_obs, self.colored)
+        scaled = scaled.reshape(len(scaled), *self.action_space.shape or ())
         if action_noise is not None:
             scaled = np.minimum(np.maximum(scaled + action_noise(), -1), 1)
         return self.policy.unscale_action(scaled), scaled

@@ -15,6 +15,7 @@ from stable_baselines3.common.distributions import StateDependentNoiseDistributi
 from .. import wrappers
 from ..errors import Diverged, UserError
 from ..wrappers import Array, SceneVecEnv, State
+from .batched_values import BatchedValues
 from .noise import BatchNoise
 from .normalize import Normalizer
 from .optim import SeparateRates
@@ -143,7 +144,7 @@ def start_from(model: BaseAlgorithm, policy: State) -> None:
 
 
 def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
-    """Return everything but the replay buffer. It is exact only at the start of a rollout."""
+    """Return everything but the replay buffer. Call it between two rollouts, or from ``between_steps``."""
     env, normalizer, noise, gsde = scene_env(model), _normalizer(model), _noise(model), _gsde(model)
     colored = getattr(model, "colored", None)
     return {
@@ -160,6 +161,7 @@ def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
         "wrappers": wrappers.get_wrapper_state(env.scene),
         "task": task_sample(env.scene, env.last_step.obs, env.last_actions),
         "attributes_of_code": wrappers.attributes_of(env.scene),
+        "rollout": model.get_rollout() if isinstance(model, BatchedValues) and model.is_collecting else None,
         "guard": env.guard.get_state(),
         "lives": env.get_state(),
         "random": get_generators(model.device)
@@ -213,6 +215,8 @@ def restore(model: BaseAlgorithm, state: State, replay: Mapping[str, Array] | No
         if replay is not None:
             buffer.set_state(replay)
     lives_go_on = _restore_scene(scene_env(model), state)
+    if state["rollout"] and isinstance(model, BatchedValues):
+        model.set_rollout(state["rollout"], is_reset=not lives_go_on)
     if not lives_go_on:
         _begin_anew(model)
     restore_randomness(model, state)

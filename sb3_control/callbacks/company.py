@@ -1,6 +1,8 @@
 """The behaviours of one run have these things in common."""
 
-from ..config.env import Env
+from collections.abc import Callable
+
+from ..config.schema import Config
 from ..policy.helpers import PolicyHelper
 from ..policy.policy import Policy
 from ..wrappers import Cast
@@ -9,7 +11,12 @@ from .self_play import League
 
 
 class Company:
-    def __init__(self, env: Env, cast: Cast) -> None:
+    pause: Callable[[], bool] | None = None
+    """Let the other behaviors run, and return whether the run is to stop."""
+
+    def __init__(self, config: Config, cast: Cast) -> None:
+        env = config.env
+        self.config = config
         self.cast = cast
         self.league = League(cast)
         self.lessons = Lessons(env, cast) if env.lessons else None

@@ -16,8 +16,10 @@ from ..diagnosis.history import History
 from ..diagnosis.probe import probe
 from ..diagnosis.reading import Reading, RunFigures, goal_of
 from ..diagnosis.trace import Trace
+from ..runs.findings import Finding
 from ..runs.writer import RunWriter
 from ..scoring import Episode, Scoreboard
+from ..terminal import NOTICE
 from ..wrappers import State, Step
 from .pending_rows import PendingRows
 
@@ -42,7 +44,7 @@ class Diagnostics:
         self._losses: Reading = {}
         self._random: Reading | None = None
         self._due = 0
-        self._told = 0
+        self._told: list[Finding] = []
         self._in_step = True
         """Each step so far has been one of every agent."""
 
@@ -105,9 +107,13 @@ class Diagnostics:
 
     def report(self, episode: int) -> Reading:
         found = [finding for finding in self.detector.findings if finding.episode <= episode]
-        for finding in found[self._told :]:
-            log.warning("%s", finding)
-        self._told = len(found)
+        for finding in found:
+            if finding not in self._told:
+                log.warning("%s", finding)
+        for finding in self._told:
+            if finding not in found:
+                log.log(NOTICE, "The run has outgrown the finding %s, which is withdrawn.", finding.code)
+        self._told = found
         self.run.summary["findings"] = [finding._asdict() for finding in found]
         figures = self.rows.write(episode)
         return {name: value for name, value in figures.items() if "/" in name and np.isfinite(value)}
@@ -120,7 +126,7 @@ class Diagnostics:
             "gradients": self.gradients.norms,
             "losses": self._take_losses(),
             "random": self._random,
-            "progress": [self._due, self._told, self._in_step],
+            "progress": [self._due, len(self._told), self._in_step],
         }
 
     def set_state(self, state: State, reported: int) -> None:
@@ -131,5 +137,6 @@ class Diagnostics:
         self.gradients.watch(state["gradients"])
         self._losses = state["losses"]
         self._random = state["random"]
-        self._due, self._told, self._in_step = state["progress"]
+        self._due, told, self._in_step = state["progress"]
+        self._told = self.detector.findings[:told]
         self.report(reported)

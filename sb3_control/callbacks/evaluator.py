@@ -9,7 +9,7 @@ from ..config.commands import Enjoy
 from ..config.schema import Config
 from ..diagnosis.reading import Reading
 from ..errors import UserError
-from ..evaluation.watch import watch
+from ..evaluation.watch import Played, watch
 from ..policy.loaders.run import saved_policy
 from ..policy.policy import Policy
 from ..runs.writer import RunWriter
@@ -37,28 +37,25 @@ class Evaluator:
             return
         policy = agents.policy_state(self.scores.model)
         try:
-            scores = self._play(policy)
+            played = self._play(policy)
         except UserError as error:
             log.warning("The evaluation after episode %d failed: %s Training goes on.", row.episode, error)
             return
-        best, mean = self.scores.best, fmean(scores)
+        best, mean = self.scores.best, fmean(each.score for each in played.episodes)
         if settings.choose_best and not (best and best.get("evaluated") and best["score"] >= mean):
-            self.scores.choose({**policy, "score": mean, "settled": True, "evaluated": True})
-        self.rows.add(row, {"mean": mean, "std": pstdev(scores)})
+            self.scores.best = {**policy, "score": mean, "settled": True, "evaluated": True}
+        self.rows.add(row, {"mean": mean, "std": pstdev(played.returns), "returns": len(played.returns)})
 
-    def _play(self, policy: State) -> list[float]:
+    def _play(self, policy: State) -> Played:
         env = self.config.env.model_copy(update={"players": 1, "port": None, "headless": True})
         options = Enjoy(episodes=self.config.eval.episodes, seed=self.config.eval.seed, render=False)
         others = {name: other for name, other in self.company.items() if env.behavior not in (None, name)}
-        return [
-            row.score
-            for row in watch(env, saved_policy(self.config, policy), options, company=others).episodes
-        ]
+        return watch(env, saved_policy(self.config, policy), options, company=others)
 
     def report(self, episode: int) -> Reading:
         if not (figures := self.rows.write(episode)):
             return {}
-        log.info(
-            "After episode %d, without noise: %.2f (std %.2f).", episode, figures["mean"], figures["std"]
-        )
+        count = figures.get("returns", 0)
+        std = f" (std {figures['std']:.2f} among {count} agents' returns)" if count > 1 else ""
+        log.info("After episode %d, without noise: %.2f%s.", episode, figures["mean"], std)
         return {f"eval/{name}": figures[name] for name in ("mean", "std")}

@@ -4,10 +4,11 @@ import logging
 from collections import defaultdict, deque
 from statistics import fmean
 
-import numpy as np
-
 from ..config.env import Env, Lesson
-from ..wrappers import Array, Cast, Scene, State, Step
+from ..errors import UserError
+from ..scoring.totals import Totals
+from ..terminal import NOTICE
+from ..wrappers import Cast, Scene, State, Step
 
 log = logging.getLogger("sb3_control")
 
@@ -21,7 +22,7 @@ class Lessons:
         self.numbers = dict.fromkeys(env.lessons, 0)
         self._sent: dict[str, int] | None = None
         self._smoothed = dict.fromkeys(env.lessons, 0.0)
-        self._returns: dict[str, Array] = {}
+        self._totals = defaultdict[str, Totals](lambda: Totals(env.group_reward))
         self._lives: defaultdict[str, deque[float]] = defaultdict(deque)
 
     @property
@@ -35,10 +36,7 @@ class Lessons:
             scene.configure({**self._env.stages[-1], **now})
 
     def record(self, behavior: str, scene: Scene, step: Step, env_steps: int) -> None:
-        returns = self._returns.setdefault(behavior, np.zeros(len(step.obs)))
-        returns += step.score
-        ended = [float(value) for value in returns[step.done] if np.isfinite(value)]
-        returns[step.done] = 0
+        ended = [total.own for total in self._totals[behavior].record(step)]
         lives = self._lives[behavior]
         lives.extend(ended)
         own = [
@@ -75,21 +73,26 @@ class Lessons:
         if lessons[self.numbers[name]].require_reset:
             self._cast.resets += 1
         self.numbers[name] += 1
-        lesson = lessons[self.numbers[name]]
-        log.info(
-            "%s is now in lesson %s, with the value %s.",
-            name,
-            lesson.name or self.numbers[name],
-            lesson.value,
-        )
+        self.announce(name)
+
+    def announce(self, name: str) -> None:
+        log.log(NOTICE, self._env.lessons[name][self.numbers[name]].described(name, self.numbers[name]))
+
+    def check_behaviors(self, names: list[str]) -> None:
+        for name, lessons in self._env.lessons.items():
+            for lesson in lessons[:-1]:
+                if not any(_judges(lesson, behavior) for behavior in names):
+                    raise UserError(
+                        f"A lesson of {name} waits for the behavior {lesson.behavior}, "
+                        f"but those that learn are: {', '.join(names)}."
+                    )
 
     def figures(self) -> dict[str, float]:
         return {f"lesson/{name}": number for name, number in self.numbers.items()}
 
     def set_state(self, numbers: State) -> None:
-        """Each behaviour's checkpoint has the lessons of its own time."""
         for name, lessons in self._env.lessons.items():
-            self.numbers[name] = min(max(self.numbers[name], numbers.get(name, 0)), len(lessons) - 1)
+            self.numbers[name] = min(numbers.get(name, 0), len(lessons) - 1)
 
 
 def _judges(lesson: Lesson, behavior: str) -> bool:

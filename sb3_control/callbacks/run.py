@@ -1,5 +1,6 @@
 """``RunCallback`` is the one callback of a run. It calls everything else in the order written here."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -8,16 +9,19 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from .. import agents
+from ..agents.batched_values import BatchedValues
 from ..agents.cloning import Cloning
 from ..agents.signals.scene import signals_in
 from ..agents.state import check_losses, count_transitions, replay_of, restore_randomness, scene_env
 from ..config.schema import Config
-from ..errors import UserError
+from ..errors import Diverged, UserError
 from ..runs.directory import Snapshot
 from ..runs.writer import RunWriter
 from ..scoring import Episode
 from ..signals import StopRequest
+from ..terminal import NOTICE
 from ..tracking import Tracker
+from ..wrappers import State
 from .checkpoints import CheckpointTimer
 from .company import Company
 from .diagnostics import Diagnostics
@@ -34,17 +38,23 @@ log = logging.getLogger("sb3_control")
 
 MAX_OVERRUN = 2048
 """A finished run waits for its rollout to end for at most so many steps of the scene."""
+VALID_POLICY_GROWTH = 1.02
+"""A copy of the policy is kept for the case of a failure, whenever the steps have grown by this factor."""
 
 
 class RunCallback(BaseCallback):
-    """A run is saved between two rollouts, the one point at which SB3's state is whole.
+    """A run is saved where SB3's state is whole: between two rollouts, and between the steps of our own.
 
     SB3 lets a callback stop at a step only, so a step that counts for nothing follows the last checkpoint.
     """
 
     watch: Callable[[Episode], bool] | None = None
     resume_from: Snapshot | None = None
+    on_loaded: Callable[[], None] | None = None
+    """Called once the checkpoint is known to fit. Until then, a resume writes no file."""
     lessons: Lessons | None = None
+    is_paused = False
+    """Whether training has ended within a rollout."""
 
     def __init__(
         self,
@@ -54,7 +64,6 @@ class RunCallback(BaseCallback):
         trackers: Tracker,
         stop: StopRequest,
         users: UserCallbacks,
-        started: float,
         self_play: SelfPlay | None = None,
     ) -> None:
         super().__init__()
@@ -64,15 +73,17 @@ class RunCallback(BaseCallback):
         self.users = users
         self.env = scene_env(model)
         self.self_play = self_play
-        self.scores = Scorekeeper(model, config, run, started, self_play)
+        self.scores = Scorekeeper(model, config, run, self_play)
         self.evaluator = Evaluator(config, run, self.scores)
         self.diagnostics = Diagnostics(model, config, run, self.scores.board)
-        self.cost = StepCost(self.env, config, run)
-        self.updates = UpdateSchedule(model, config, self.scores.board, self.cost)
+        self.cost = StepCost(self.env, config)
+        self.updates = UpdateSchedule(model, config, self.scores.board)
         self.cloning = Cloning(model, config) if config.imitation.demos and config.imitation.cloning else None
         self.signals = signals_in(self.env.scene)
         self.timer = CheckpointTimer(config.checkpoint)
         self._overrun = 0
+        self._most_overrun = 0 if config.is_from_trainer_file else MAX_OVERRUN  # max_steps is exact there.
+        self._valid_policy: State | None = None
         self._final_steps: int | None = None
         """The run's last checkpoint has so many env steps. Once this is set, nothing counts any more."""
 
@@ -81,7 +92,6 @@ class RunCallback(BaseCallback):
         self.evaluator.company = company.policies
         self.lessons = self.scores.lessons = company.lessons
         if self.lessons:
-            self.lessons.set_state(self.resume_from.state["lessons"] if self.resume_from else {})
             self.lessons.send(self.env.scene)
 
     @property
@@ -90,31 +100,53 @@ class RunCallback(BaseCallback):
 
     def _init_callback(self) -> None:
         self.users.init_callback(self.model)
+        if isinstance(self.model, BatchedValues):
+            self.model.between_steps = self._between_steps
 
     def update_child_locals(self, locals_: dict[str, Any]) -> None:
         self.users.update_locals(locals_)
 
     def _on_training_start(self) -> None:
+        lives_go_on = bool(self.resume_from and self._load(self.resume_from))
+        if self.on_loaded:
+            self.on_loaded()
         if self.resume_from:
-            self._restore(self.resume_from)
+            self._restore(self.resume_from, lives_go_on)
         self.users.on_training_start(self.locals, self.globals)
+        self.scores.start_clock()
+
+    @property
+    def _is_collecting(self) -> bool:
+        return isinstance(self.model, BatchedValues) and self.model.is_collecting
 
     def _on_rollout_start(self) -> None:
-        self.updates.before_rollout()
+        is_continued = self._is_collecting
+        self.updates.before_rollout(is_continued)
         if self.resume_from:
             restore_randomness(self.model, self.resume_from.state["model"])
             self.resume_from = None
         self.stop.deferred = True
         check_losses(self.model)
-        if self.cloning:  # This completes the algorithm's update, so no policy is saved between the two.
+        # This completes the algorithm's update, so no policy is saved between the two.
+        if self.cloning and not is_continued:
             self.cloning.update()
-        is_ending = self._is_ending
+        is_ending = self._is_ending and not is_continued
         if self.timer.is_due(self.model.num_timesteps, at_once=is_ending):
             self._save()
         if is_ending:
             self._close()
             return
         self.users.on_rollout_start()
+
+    def _between_steps(self) -> bool:
+        if self._final_steps is not None:
+            return False
+        self.is_paused = self.stop.signum is not None or self._overrun > self._most_overrun
+        if self.timer.is_due(self.model.num_timesteps, at_once=self.is_paused):
+            self._save()
+        if self.is_paused:
+            self._close()
+        return not self.is_paused
 
     def _on_step(self) -> bool:
         if self._final_steps is not None:
@@ -135,8 +167,8 @@ class RunCallback(BaseCallback):
         self.trackers.step(step)
         if self._is_ending:
             self._overrun += 1
-        if self._overrun > MAX_OVERRUN:  # A resume will repeat this rollout from the last checkpoint.
-            self.run.save_policy("last", agents.policy_state(self.model))
+        if self._overrun > MAX_OVERRUN and not self._is_collecting:  # SB3's own rollouts cannot go on.
+            self._save(with_scene=False)
             self._close()
             return False
         if not self.users.on_step():
@@ -169,6 +201,9 @@ class RunCallback(BaseCallback):
                 self.scores.stop_requested = True
 
     def _on_rollout_end(self) -> None:
+        last_kept = self._valid_policy["env_steps"] if self._valid_policy else 0
+        if self.model.num_timesteps >= VALID_POLICY_GROWTH * last_kept:
+            self._valid_policy = agents.policy_state(self.model)
         self.updates.after_rollout(self.locals)
         self.users.on_rollout_end()
         self.updates.hand_over()
@@ -187,15 +222,22 @@ class RunCallback(BaseCallback):
         self._final_steps = self.model.num_timesteps
         self.updates.close()
 
-    def rescue(self) -> None:
-        """Save within a rollout, if the scene has failed. A resumed run then starts new lives."""
-        if self.timer.saved_at in (None, self.scores.model.num_timesteps):
-            return
-        if not self.env.is_stepping:  # An update or a callback may have left the state half changed.
+    def rescue(self, has_diverged: bool = False) -> None:
+        """Save what can be saved after an error: a checkpoint if the env failed, and else the policy."""
+        saved_at = self.timer.saved_at
+        if saved_at is None or saved_at == self.model.num_timesteps:
             return
         try:
-            self._save(with_scene=False)
-        except Exception as error:  # This error must not hide the scene's.
+            if self.env.is_stepping and not has_diverged:
+                return self._save(with_scene=False)
+            # An update or a callback may have left the rest of the state half changed.
+            policy = self._valid_policy
+            with contextlib.suppress(Diverged):
+                policy = policy if has_diverged else agents.policy_state(self.model)
+            if policy and policy["env_steps"] > saved_at:
+                self.run.save_policy("last", policy)
+                log.warning("The last valid policy, of step %d, is kept as last.pt.", policy["env_steps"])
+        except Exception as error:  # This error must not hide the first.
             log.warning("No checkpoint could be written at the error: %s", error)
 
     def _save(self, with_scene: bool = True) -> None:
@@ -217,33 +259,38 @@ class RunCallback(BaseCallback):
             snapshot = Snapshot(state, buffer.get_state() if buffer else None)
             self.run.save_checkpoint(self.model.num_timesteps, snapshot, self.timer.settings.keep)
             self.run.save_policy("last", policy)
-            self.scores.save_best()
+            self.scores.save_best(policy)
 
-    def _restore(self, saved: Snapshot) -> None:
+    def _load(self, saved: Snapshot) -> bool:
+        """Put the checkpoint into the model. Return whether the lives under way go on."""
         try:
             if self.signals and saved.state["signals"]:
                 self.signals.set_learnt(saved.state["signals"])
-            lives_go_on = agents.restore(self.model, saved.state["model"], saved.replay)
+            return agents.restore(self.model, saved.state["model"], saved.replay)
         except (LookupError, ValueError, TypeError, RuntimeError) as error:
             raise UserError(
                 f"The checkpoint in {self.run.path} does not fit its config.yaml, or is another run's."
             ) from error
+
+    def _restore(self, saved: Snapshot, lives_go_on: bool) -> None:
         env_steps, scores = self.model.num_timesteps, saved.state["scores"]
         self.timer.restart(env_steps)
-        log.info("Resuming in episode %d, at %s env steps.", scores["reported"] + 1, f"{env_steps:,}")
+        log.log(NOTICE, "Resuming in episode %d, at %s env steps.", scores["reported"] + 1, f"{env_steps:,}")
         if saved.state["model"]["scene"] is None:
             log.info(
                 "The checkpoint has no state of the scene, so resuming cannot be exact: lives start anew."
             )
         self.run.keep_policies_unlike(
-            {"last": env_steps, "best": scores["best"] and scores["best"]["env_steps"]}
+            {"last": [env_steps], "best": [env_steps, scores["best"] and scores["best"]["env_steps"]]}
         )
-        self.run.save_policy("last", agents.policy_state(self.model))
+        policy = agents.policy_state(self.model)
+        self.run.save_policy("last", policy)
         if self.self_play and saved.state["self_play"]:
             self.self_play.set_state(saved.state["self_play"])
         if self.cloning and saved.state["cloning"]:
             self.cloning.set_state(saved.state["cloning"])
         self.scores.set_state(scores, lives_go_on)
+        self.scores.save_best(policy)
         if scores["evaluator"]:
             self.evaluator.rows.set_state(scores["evaluator"])
         if scores["vitals"]:

@@ -3,18 +3,17 @@
 import logging
 import math
 import sys
-import time
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from .. import agents, scenes
+from .. import agents, scenes, wrappers
 from ..agents.signals.scene import signals_in
 from ..agents.state import remote_of, scene_env
 from ..config.schema import Config
 from ..runs.writer import RunWriter
-from ..scoring import LONG_LIFE, Episode, Scoreboard, no_end_yet
+from ..scoring import LONG_LIFE, Episode, Scoreboard, final_score, no_end_yet
 from ..scoring.infos import SUCCESS_RATE, InfoLedger
-from ..wrappers import State, Step
+from ..wrappers import State, Statistics, Step
 from .curriculum import Curriculum
 from .lessons import Lessons
 from .self_play import SelfPlay
@@ -22,13 +21,15 @@ from .self_play import SelfPlay
 log = logging.getLogger("sb3_control")
 
 LIFE_STEPS = "score/life_steps"
+CLEAR_LEAD, CLEAR_ELO_LEAD = 2, 20
+"""An earlier policy is better beyond noise if it leads by so many standard errors, or points of Elo."""
 
 
 class Scorekeeper:
     lessons: Lessons | None = None
 
     def __init__(
-        self, model: BaseAlgorithm, config: Config, run: RunWriter, started: float, self_play: SelfPlay | None
+        self, model: BaseAlgorithm, config: Config, run: RunWriter, self_play: SelfPlay | None
     ) -> None:
         self.self_play = self_play
         self.model = model
@@ -43,16 +44,26 @@ class Scorekeeper:
         self.reported = 0
         """So many episodes are in the run's files."""
         self.best: State | None = None
+        """The policy with the highest score so far."""
         self.stop_requested = False
         """The user's code wants the run to end."""
-        self._started = started
+        self._earlier_seconds = 0.0
+        self._started: float | None = None
         self._lesson_numbers: dict[str, int] | None = None
-        self._best_saved = True
+        self._saved_best: State | None = None
         self._may_never_end = scenes.life_steps(config.env) is None
+        self._statistics = Statistics()
+        if remote := remote_of(model):  # Several behaviors each get all of the player's.
+            remote.statistics.listeners.append(self._statistics.add)
+
+    def start_clock(self) -> None:
+        """Start counting. Imports and compiling are left out, since only a process's first run has them."""
+        self._started = wrappers.clock()
 
     @property
     def seconds(self) -> float:
-        return round(time.perf_counter() - self._started, 3)
+        running = 0 if self._started is None else wrappers.clock() - self._started
+        return round(self._earlier_seconds + running, 3)
 
     @property
     def limit(self) -> int:
@@ -91,16 +102,27 @@ class Scorekeeper:
         if self.best and self.best.get("evaluated") and self.config.eval.choose_best:
             return
         if self.best is None or not self.best["settled"] or score > self.best["score"]:
-            self.choose({**agents.policy_state(self.model), "score": score, "settled": settled})
+            measured = {"score": score, "error": self.board.recent_error, "settled": settled}
+            self.best = agents.policy_state(self.model) | measured
 
-    def choose(self, best: State) -> None:
-        self.best = best
-        self._best_saved = False
-
-    def save_best(self) -> None:
-        if self.best and not self._best_saved:
-            self.run.save_policy("best", self.best)
-        self._best_saved = True
+    def save_best(self, latest: State | None = None) -> None:
+        """Write ``best.pt``. It is the ``latest`` policy, unless an earlier one was clearly better."""
+        best, saved = self.best, self._saved_best
+        if best is None:
+            return
+        score = self.self_play.elo if self.self_play else self.board.recent_mean
+        noise = CLEAR_LEAD * math.hypot(best.get("error", 0), self.board.recent_error)
+        is_ahead = best["settled"] and best["score"] - (score or 0) > (
+            CLEAR_ELO_LEAD if self.self_play else noise
+        )
+        if not (is_ahead or best.get("evaluated")):
+            if latest:
+                best = latest | {"score": best["score"] if score is None else score}
+            elif saved and saved["env_steps"] >= best["env_steps"]:
+                return
+        if best is not saved:
+            self.run.save_policy("best", best)
+            self._saved_best = best
 
     def review_curriculum(self) -> None:
         if self.curriculum.review() and self.best:
@@ -131,8 +153,7 @@ class Scorekeeper:
             numbers |= self.lessons.figures()
         if signals := signals_in(self.env.scene):
             numbers |= signals.take_figures()
-        if remote := remote_of(self.model):
-            numbers |= {f"player/{name}": value for name, value in remote.statistics.take().items()}
+        numbers |= {f"player/{name}": value for name, value in self._statistics.take().items()}
         if own := {name: value for name, value in numbers.items() if name != LIFE_STEPS}:
             self.run.append_info(row.episode, own)
         self.board.success_rate = numbers.get(SUCCESS_RATE)
@@ -147,14 +168,16 @@ class Scorekeeper:
     def figures(self) -> State:
         """Return the summary's numbers. Steps that only complete the last rollout do not count."""
         env_steps = self.model.num_timesteps
+        first = 0 if self.board.easier >= self.reported else int(self.board.easier)
         if self.reported >= self.limit and not self.stop_requested:
             env_steps = self.board.episodes[self.reported - 1].env_steps
         return {
             **self.board.figures(self.reported),
             "env_steps": env_steps,
             "wall_seconds": self.seconds,
+            "final_score": final_score(self.board.episodes[max(self.reported - 100, first) : self.reported]),
             "recent_mean": self.board.recent_mean,
-            "best_score": self.best and self.best["score"],
+            "best_score": self._saved_best and self._saved_best["score"],
             **({"elo": self.self_play.elo} if self.self_play else {}),
             "updates": self.model._n_updates,
             "non_finite_values": self.env.guard.count,
@@ -183,8 +206,6 @@ class Scorekeeper:
         elif state["infos"]:
             self.infos.set_state(state["infos"])
         self.reported = state["reported"]
-        self._started -= state["seconds"]
+        self._earlier_seconds = state["seconds"]
         self.run.write_scores(self.board.episodes[: self.reported])
-        if state["best"]:
-            self.choose(state["best"])
-            self.save_best()
+        self.best = state["best"]

@@ -36,21 +36,32 @@ class League:
 
     def __init__(self, cast: Cast) -> None:
         self.cast = cast
-        self.members: dict[str, SelfPlay] = {}
+        self.members: dict[str, Opponent] = {}
         """These are in self-play."""
 
     def teams_of(self, names: list[str]) -> list[int]:
         return sorted({team for name in names for team in self.cast.teams[name]})
 
-    def opponents(self) -> list["SelfPlay"]:
+    def opponents(self) -> list["Opponent"]:
         teams, learning = self.cast.teams, self.cast.learning_team
         return [member for name, member in self.members.items() if teams[name] != [learning]]
 
+    def _learning_teams(self) -> list[int]:
+        finished = [name for name, member in self.members.items() if not member.is_learning]
+        return self.teams_of(
+            [each for each in self.cast.teams if self.cast.plays_itself(each) and each not in finished]
+        )
+
     def change_team(self) -> None:
         """The next team that has a learner takes its turn."""
-        teams = self.teams_of([name for name, member in self.members.items() if member.is_learning])
+        teams = self._learning_teams()
         later = [team for team in teams if team > (self.cast.learning_team or 0)]
         self.give_turn([*later, *teams, self.cast.learning_team][0])
+
+    def skip_finished(self) -> None:
+        """Pass the turn on if the team that has it has no learner left."""
+        if self.cast.learning_team not in self._learning_teams():
+            self.change_team()
 
     def give_turn(self, team: int | None) -> None:
         if team != self.cast.learning_team:
@@ -60,11 +71,43 @@ class League:
             member.begin_turn()
 
 
-class SelfPlay:
-    """This holds one behaviour's snapshots and ratings.
+class Opponent:
+    """One behavior's snapshots and ratings. A behavior that has finished stays an opponent.
 
     A policy has a rating for each of its teams, since one team may have the easier part, as in chess.
     """
+
+    is_learning = False
+
+    def __init__(self, latest: Policy, config: Config, league: League, name: str) -> None:
+        self.config = config
+        self.settings = config.selfplay
+        self.league = league
+        self.name = name
+        self.ratings = dict.fromkeys(league.cast.teams[name], self.settings.initial_elo)
+        self._snapshots: list[Snapshot] = []
+        self._opponent: Snapshot | None = None
+        """None is the latest policy."""
+        self._latest = latest
+        self._rng = np.random.default_rng(config.seed)
+        self._helper = league.cast.opponents[name] = PolicyHelper(latest)
+        league.members[name] = self
+
+    def begin_turn(self) -> None:
+        """Note that the learning team has changed."""
+
+    def swap(self) -> None:
+        is_latest = not self._snapshots or self._rng.random() < self.settings.latest_ratio
+        self._opponent = None if is_latest else self._snapshots[self._rng.integers(len(self._snapshots))]
+        self._helper.policy = self._opponent.policy if self._opponent else self._latest
+
+    def set_state(self, state: State) -> None:
+        self.ratings |= state.get("ratings", {})
+        self._snapshots = [Snapshot(self.config, *snapshot) for snapshot in state.get("snapshots", ())]
+
+
+class SelfPlay(Opponent):
+    """A behavior that learns by self-play."""
 
     def __init__(self, model: BaseAlgorithm, config: Config, league: League, name: str) -> None:
         cast = league.cast
@@ -72,21 +115,10 @@ class SelfPlay:
             raise UserError(
                 "Self-play needs two teams, but all its agents have one Team Id in their Behavior Parameters."
             )
+        super().__init__(model_policy(model), config, league, name)
         self.model = model
-        self.config = config
-        self.settings = config.selfplay
-        self.league = league
-        self.name = name
-        self.ratings = dict.fromkeys(cast.teams[name], self.settings.initial_elo)
         self.is_learning = True
-        self._snapshots: list[Snapshot] = []
-        self._opponent: Snapshot | None = None
-        """None is the latest policy."""
-        self._latest = model_policy(model)
-        self._rng = np.random.default_rng(config.seed)
         self._next_snapshot = self._next_swap = 0
-        self._helper = cast.opponents[name] = PolicyHelper(self._latest)
-        league.members[name] = self
         self.begin_turn()
 
     @property
@@ -124,11 +156,6 @@ class SelfPlay:
         for ratings, team in rivals:
             ratings[team] -= change
 
-    def swap(self) -> None:
-        is_latest = not self._snapshots or self._rng.random() < self.settings.latest_ratio
-        self._opponent = None if is_latest else self._snapshots[self._rng.integers(len(self._snapshots))]
-        self._helper.policy = self._opponent.policy if self._opponent else self._latest
-
     def end_episode(self) -> None:
         self._episodes += 1
         steps = self.model.num_timesteps - self._turn_began
@@ -142,8 +169,7 @@ class SelfPlay:
 
     def close(self) -> None:
         self.is_learning = False
-        if self.league.cast.learning_team in self.league.cast.teams[self.name]:
-            self.league.change_team()
+        self.league.skip_finished()
 
     def get_state(self) -> State:
         return {
@@ -154,8 +180,7 @@ class SelfPlay:
         }
 
     def set_state(self, state: State) -> None:
-        self.ratings |= state["ratings"]
-        self._snapshots = [Snapshot(self.config, saved, ratings) for saved, ratings in state["snapshots"]]
+        super().set_state(state)
         self._next_snapshot = state["next_snapshot"]
         self._rng = np.random.default_rng([self.config.seed, self.model.num_timesteps])
         if state["team"] in self.league.cast.teams[self.name]:

@@ -16,7 +16,6 @@ from ..agents.rollouts import OptionalUpdates
 from ..agents.state import gsde_kept, remote_of, replay_of
 from ..config.schema import Config
 from ..scoring import Scoreboard
-from .step_cost import StepCost
 
 log = logging.getLogger("sb3_control")
 
@@ -24,20 +23,21 @@ log = logging.getLogger("sb3_control")
 class UpdateSchedule:
     """There are no updates while the replay buffer refills, and fewer on the plateau."""
 
-    def __init__(self, model: BaseAlgorithm, config: Config, board: Scoreboard, cost: StepCost) -> None:
+    def __init__(self, model: BaseAlgorithm, config: Config, board: Scoreboard) -> None:
         self._model = model
         self._algo = config.algo
         self._optim = config.optim
-        self._cost = cost
         self._plateau = config.optim.plateau
         self._board = board
         self._overlap = Overlap(model, config)
-        self._hold_until = 0
+        self._hold_until = self._began_at = 0
         self._credit = 0.0
         """This fraction of an update is carried over to the next round."""
 
-    def before_rollout(self) -> None:
-        self._began_at = self._model.num_timesteps
+    def before_rollout(self, is_continued: bool) -> None:
+        """``is_continued`` marks a rollout whose first part a checkpoint held."""
+        if not is_continued:
+            self._began_at = self._model.num_timesteps
         self._overlap.before_rollout()
         self._look_further(self._model)
         normalizer = self._model.get_vec_normalize_env()
@@ -61,13 +61,11 @@ class UpdateSchedule:
             return
         buffer, normalizer = model.rollout_buffer, model.get_vec_normalize_env()
         if optim.gamma_schedule.kind != "constant" and algo.gamma is not None:
-            model.gamma = buffer.gamma = 1 - (1 - algo.gamma) * optim.gamma_schedule.factor(
-                model.num_timesteps
-            )
+            model.gamma = buffer.gamma = 1 - (1 - algo.gamma) * optim.gamma_schedule.factor(self._began_at)
             if normalizer:
                 normalizer.gamma = model.gamma
         if optim.lambda_schedule.kind != "constant" and algo.gae_lambda is not None:
-            factor = optim.lambda_schedule.factor(model.num_timesteps)
+            factor = optim.lambda_schedule.factor(self._began_at)
             model.gae_lambda = buffer.gae_lambda = 1 - (1 - algo.gae_lambda) * factor
 
     def _follow_schedules(self, model: Any) -> None:
@@ -79,8 +77,8 @@ class UpdateSchedule:
             model.clip_range = ConstantSchedule(
                 algo.clip_range * optim.clip_schedule.factor(model.num_timesteps)
             )
-        if algo.n_epochs and (factor := self._cost.update_factor()) > 1:
-            model.n_epochs = algo.n_epochs * factor
+        if algo.n_epochs and optim.update_factor > 1:
+            model.n_epochs = algo.n_epochs * optim.update_factor
 
     def hand_over(self) -> None:
         self._overlap.take_over()
@@ -94,7 +92,7 @@ class UpdateSchedule:
             return 0
         share = (env_steps - self._began_at) / rows
         if env_steps > self._model.learning_starts:  # type: ignore[attr-defined]
-            share *= self._cost.update_factor()
+            share *= self._optim.update_factor
         if self._optim.steps_per_update:
             return self._thinned(rows, share / self._optim.steps_per_update)
         updates = 1 if self._algo.gradient_steps is None else self._algo.gradient_steps
@@ -124,12 +122,13 @@ class UpdateSchedule:
         )
 
     def get_state(self) -> list[float]:
-        return [self._hold_until, self._credit, self._overlap.owed]
+        return [self._hold_until, self._credit, self._overlap.owed, self._began_at]
 
     def set_state(self, state: list[float]) -> None:
         self._hold_until = int(state[0])
         self._credit = state[1]
         self._overlap.owed = int(state[2])
+        self._began_at = int(state[3])
 
 
 class Overlap:

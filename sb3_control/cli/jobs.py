@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
 from hydra.conf import HydraConf
@@ -114,7 +115,9 @@ def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) 
         return resolve(values, launch.overrides.task).config
     overrides = launch.overrides.task  # One without effect here may have one in another job.
     sweep = Path(launch.runtime.cwd, launch.sweep.dir)
-    config = new_config(as_begun(values, overrides, configs_in(sweep)), overrides)
+    config = new_config(
+        as_begun(values, overrides, chain(configs_in(directory), configs_in(sweep))), overrides
+    )
     config = Plan(config).with_wandb_settings(overrides).config
     swept = set(map(key_of, launch.job.override_dirname.split(",")))
     changes: Tree = {"wandb.group": config.wandb.group or group}

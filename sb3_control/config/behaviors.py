@@ -9,7 +9,15 @@ from .tree import flatten, merged, within
 _OWN = (
     *("algo", "net", "optim", "noise", "replay", "normalize", "selfplay", "checkpoint"),
     *("reward_scale", "task_reward", "curiosity", "imitation"),
-    *("episodes", "max_env_steps", "env.solve_score", "env.solve_window", "env.recent_lives"),
+    *(
+        "init_from",
+        "init_checkpoint",
+        "episodes",
+        "max_env_steps",
+        "env.solve_score",
+        "env.solve_window",
+        "env.recent_lives",
+    ),
 )
 
 

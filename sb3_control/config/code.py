@@ -19,7 +19,7 @@ from .roles import Role
 from .schema import Config, option_keys, plain
 from .tree import Tree, flatten, within
 
-_LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents)\.[A-Z][A-Za-z0-9]*"
+_LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents(\.mlagents)?)\.[A-Z][A-Za-z0-9]*"
 
 
 def named_code(values: Tree) -> dict[str, str]:
@@ -38,7 +38,7 @@ def named_code(values: Tree) -> dict[str, str]:
         elif key in option_keys(Role.CODE) and value:
             listed = value if isinstance(value, list) else [value]
             named[key] = ", ".join(str(c.get("_target_") if isinstance(c, dict) else c) for c in listed)
-        elif within(key, ("env.kwargs",)) and is_reference(str(value)):
+        elif within(key, ("env.kwargs", "env.arguments")) and is_reference(str(value)):
             named[key] = str(value)
     return named
 

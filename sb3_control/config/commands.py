@@ -61,6 +61,7 @@ class Diagnose(Section):
 class Export(PolicyFile):
     out: Text | None = option(None, "An .onnx file; for a run also a .zip.")
     format: Literal["plain", "mlagents"] = option("plain", "mlagents is the .onnx that Unity runs.")
+    deterministic: bool = option(False, "For mlagents: the model never samples, whatever Unity asks for.")
     sensors: Annotated[list[Count | _Shape], Field(min_length=1)] | None = option(
         None, "For mlagents, their sizes in Unity's order, as [8,[10,4]]; null is the run's."
     )

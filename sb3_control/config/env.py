@@ -1,5 +1,6 @@
 """These are the options of ``env``, which say what the task is and where it runs."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import gymnasium
@@ -59,6 +60,9 @@ class Lesson(Section):
     @property
     def parameter(self) -> Parameter:
         return _parameter(self.value)
+
+    def described(self, parameter: str, number: int) -> str:
+        return f"Parameter '{parameter}' is in lesson '{self.name or number}' and has value '{self.value}'."
 
 
 class Stage(Section):
@@ -156,7 +160,11 @@ class Env(Section):
         "Make off-policy updates while the player computes.",
         Role.PLAYER | Role.SETUP | Role.TRAINING_ONLY,
     )
-    headless: bool = option(True, "Run the player without a window.", Role.PLAYER | Role.CONNECTION)
+    headless: bool | Literal["always"] = option(
+        True,
+        "Run the player without a window; always: even cameras do not draw.",
+        Role.PLAYER | Role.CONNECTION,
+    )
     time_scale: Positive | None = option(
         None, "Multiple of real time; null is fast. API-4 knows 1 and fast.", Role.PLAYER | Role.SETUP
     )
@@ -198,6 +206,11 @@ class Env(Section):
             stages.append({**so_far, **own, **stage.parameters})
         is_open = self.curriculum and self.curriculum[-1].until is None
         return stages if is_open else [*stages, {**so_far, **own}]
+
+    def in_lessons(self, numbers: Mapping[str, int]) -> "Env":
+        """Return the task as it is in these lessons."""
+        so_far = {name: lessons[: numbers.get(name, 0) + 1] for name, lessons in self.lessons.items()}
+        return self.model_copy(update={"lessons": so_far})
 
     @property
     def has_features(self) -> bool:

@@ -11,10 +11,6 @@ from .schema import Config, has_role, option_keys, plain
 from .tree import Tree, flatten, merged, validate, within
 
 _YIELDING: dict[str, tuple[object, tuple[str, ...]]] = {
-    "optim.update_factor": (
-        1,
-        ("algo.train_freq", "algo.gradient_steps", "algo.n_epochs", "optim.steps_per_update"),
-    ),
     "optim.gamma_schedule.kind": ("constant", ("algo.gamma",)),
     "optim.lambda_schedule.kind": ("constant", ("algo.gae_lambda",)),
     "optim.critic_lambda": (None, ("algo.gae_lambda",)),
@@ -93,8 +89,6 @@ def _open(saved: Config, key: str, value: object) -> bool:
     """Return whether this value leaves open what the run settled when it began."""
     if key == "features":  # A wrapper may have ruled out the derived ones.
         return value == "auto" or (value == "derived" and bool(saved.env.wrappers))
-    if key == "optim.update_factor":
-        return value == "auto"
     return key == "recipe" or (
         key in ("algo.policy_kwargs.net_arch", *option_keys(Role.SCALED)) and value is None
     )

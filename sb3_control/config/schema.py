@@ -32,6 +32,8 @@ from .roles import Role, keys_of
 from .tree import Tree, flatten, within
 
 DEFAULT_EPISODES = 1000
+TRAINER_FILE = "trainer file"
+"""The ``recipe`` of a run that ``learn`` has begun."""
 
 
 class Widths(Section):
@@ -199,9 +201,7 @@ class Optim(Section):
     steps_per_update: Positive | None = option(
         None, "Transitions for each update, in place of algo.gradient_steps (off-policy)."
     )
-    update_factor: Count | Literal["auto"] = option(
-        1, "Multiplies the updates; auto follows the time that the task's first steps take."
-    )
+    update_factor: Count = option(1, "Multiplies the updates, or PPO's epochs. Raise it for a slow env.")
     saturation_penalty: NonNegative = option(0.0, "Keeps actions off their bounds (DDPG, TD3, D4PG).")
 
 
@@ -367,6 +367,10 @@ class Config(Section):
     def most_episodes(self) -> int | None:
         """This is None where env steps alone are the budget."""
         return self.episodes or (None if self.max_env_steps else DEFAULT_EPISODES)
+
+    @property
+    def is_from_trainer_file(self) -> bool:
+        return self.recipe == TRAINER_FILE
 
     @property
     def widths(self) -> tuple[list[int], list[int]]:

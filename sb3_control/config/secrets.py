@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 
 from .references import TELLING_LENGTH, is_reference, variables_in
@@ -16,6 +17,7 @@ _SECRET_NAME = re.compile(
     r"(token|auth|authorization|cookie|pwd|(api|access|private|licen[cs]e|auth)[_-]?key)$"
 )
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?i:(?<=token=)|(?<=key=)|(?<=password=))[^&\s]+(?=&|$)")
+_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)(?=[=: ](.+))", re.DOTALL)
 _ANY_HOME = r"(?:/home|/Users|[A-Za-z]:[\\/]+Users)[\\/]+[^\\/\s'\"]+"
 _FOLDERS = re.compile(r"""(?<![\w.:/~\\])(?:~|[A-Za-z]:)?(?:[/\\][^/\\\s'"]+)+[/\\](?=[^/\\\s])""")
 """This matches the folders of an absolute path within a message."""
@@ -39,7 +41,20 @@ def _is_literal_secret(key: str, value: object) -> bool:
     return is_secret(key) and not (value is None or isinstance(value, bool) or is_reference(value))
 
 
+def _in_arguments(values: Tree) -> dict[str, tuple[str, str]]:
+    """Return the name and the value of each secret on a player's command line, by its dotted key."""
+    words = [(key, str(value)) for key, value in leaves(values) if within(key, ("env.arguments",))]
+    found = {}
+    for (_, before), (key, word) in pairwise([("", ""), *words]):
+        if match := next((each for each in _ASSIGNMENT.finditer(word) if is_secret(each[1])), None):
+            found[key] = match[1], match[2]
+        elif re.fullmatch(r"[-+/][\w.-]+", before) and is_secret(before) and not word.startswith("--"):
+            found[key] = before, word
+    return {key: (name.strip("-+/"), text) for key, (name, text) in found.items() if not is_reference(text)}
+
+
 def _secrets(values: Tree) -> Iterator[str]:
+    yield from (secret for _, secret in _in_arguments(values).values())
     for key, value in leaves(values):
         if _is_literal_secret(key, value):
             yield str(value)
@@ -80,10 +95,14 @@ def shareable_text(text: str, values: Tree) -> str:
 def shareable(values: Tree) -> Tree:
     """Return a config for other eyes. A secret becomes a reference to a variable of its name."""
 
+    in_arguments = _in_arguments(values)
+
     def shown(key: str, value: object) -> object:
+        if key in in_arguments:
+            name, secret = in_arguments[key]
+            return str(value).removesuffix(secret) + _reference_to(name)
         if _is_literal_secret(key, value):
-            name = re.sub(r"\W", "_", key.rpartition(".")[2]).upper()
-            return f"${{oc.env:{name}}}"
+            return _reference_to(key.rpartition(".")[2])
         if not isinstance(value, str):
             return value
         if has_role(key, Role.PATH):
@@ -93,6 +112,10 @@ def shareable(values: Tree) -> Tree:
         return without_home(without_secrets(value, values) if key == "note" else value)
 
     return mapped(values, shown)
+
+
+def _reference_to(name: str) -> str:
+    return "${oc.env:" + re.sub(r"\W", "_", name).upper() + "}"
 
 
 def shareable_summary(summary: Tree, values: Tree) -> Tree:

@@ -1,7 +1,7 @@
 """This module reads anyone's YAML within limits. Each value means what it would on the command line."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from .tree import Tree, fields, within
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 50_000, 32
 """A value counts each time that an alias repeats it."""
 _UNSEEN = {b"\t": "Indent with spaces, not tabs.", b"\xc2\xa0": "Retype its no-break spaces as plain ones."}
-_TAG = "tag:yaml.org,2002:"
+TAG = "tag:yaml.org,2002:"
 # YAML 1.1 would read 010 as 8, 12:30 as 750 and 2024-02-03 as a date, and 1e-3 as text.
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?\d){0,60}|0x[\da-fA-F]{1,16})$")
 _FLOAT = re.compile(
@@ -37,13 +37,13 @@ class _Loader(yaml.CSafeLoader):
     yaml_constructors = {  # noqa: RUF012
         tag: make
         for tag, make in yaml.SafeLoader.yaml_constructors.items()
-        if tag is None or tag.removeprefix(_TAG) in ("null", "bool", "str", "seq", "map")
+        if tag is None or tag.removeprefix(TAG) in ("null", "bool", "str", "seq", "map")
     }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value:
-            if key.tag == f"{_TAG}str" and key.value in seen:
+            if key.tag == f"{TAG}str" and key.value in seen:
                 raise yaml.MarkedYAMLError(None, None, f"{key.value} is given twice", key.start_mark)
             seen.add(key.value if isinstance(key, yaml.ScalarNode) else None)
         return super().construct_mapping(node, deep)
@@ -53,28 +53,33 @@ class _Dumper(yaml.SafeDumper):
     """This quotes the text that ``_Loader``, or YAML 1.1, would take for a number."""
 
 
-_Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value[:200], 0))
-_Loader.add_constructor(f"{_TAG}float", lambda _, node: float(re.sub(r"\.(?=[iInN])", "", node.value)))
+_Loader.add_constructor(f"{TAG}int", lambda _, node: int(node.value[:200], 0))
+_Loader.add_constructor(f"{TAG}float", lambda _, node: float(re.sub(r"\.(?=[iInN])", "", node.value)))
 for _kind in (_Loader, _Dumper):
-    _kind.add_implicit_resolver(f"{_TAG}int", _INTEGER, list("+-0123456789"))
-    _kind.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("+-0123456789.iInN"))
-    _kind.add_implicit_resolver(f"{_TAG}bool", _BOOLEAN, list("tTfF"))
+    _kind.add_implicit_resolver(f"{TAG}int", _INTEGER, list("+-0123456789"))
+    _kind.add_implicit_resolver(f"{TAG}float", _FLOAT, list("+-0123456789.iInN"))
+    _kind.add_implicit_resolver(f"{TAG}bool", _BOOLEAN, list("tTfF"))
 
 
 def as_yaml(values: Tree) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def read_yaml(path: Path, section: str = "") -> object:
-    """``section`` is where in a config the file's content goes, such as ``env``."""
+def read_yaml(path: Path, section: str = "", retag: Callable[[yaml.Node, str], None] | None = None) -> object:
+    """Read a file.
+
+    :param section: where in a config the file's content goes, such as ``env``
+    :param retag: sees each node with its dotted key, and may change its type
+    """
     data = read_bytes(path, MAX_BYTES)
     try:
         _check_limits(data)
         loader = _Loader(data)
         if (root := loader.get_single_node()) is None:
             return None
-        _keep_text(root, section)
-        _refuse_ambiguous(root, section)
+        for node, key in _nodes(root, section):
+            (retag or _keep_text)(node, key)
+            _refuse_ambiguous(node, key)
         return loader.construct_document(root)
     except yaml.reader.ReaderError:
         raise Damaged(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
@@ -116,26 +121,31 @@ def _check_limits(data: bytes) -> None:
             raise ValueError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
 
 
-def _keep_text(node: yaml.Node, key: str) -> None:
+def _nodes(node: yaml.Node, key: str) -> Iterator[tuple[yaml.Node, str]]:
+    """Yield each node with its dotted key. The items of a list have the list's."""
+    yield node, key
     if isinstance(node, yaml.MappingNode):
         for name, child in node.value:
-            if isinstance(name, yaml.ScalarNode):
-                _keep_text(child, f"{key}.{name.value}".removeprefix("."))
-    elif key in (*option_keys(Role.TEXT), "wandb.tags"):
-        for scalar in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-            if isinstance(scalar, yaml.ScalarNode) and scalar.tag != f"{_TAG}null":
-                scalar.tag = f"{_TAG}str"
+            yield from _nodes(child, f"{key}.{name.value}".removeprefix("."))
+    elif isinstance(node, yaml.SequenceNode):
+        for child in node.value:
+            yield from _nodes(child, key)
+
+
+def _keep_text(node: yaml.Node, key: str) -> None:
+    is_text = key in (*option_keys(Role.TEXT), "wandb.tags", "env.arguments")
+    if is_text and isinstance(node, yaml.ScalarNode) and node.tag != f"{TAG}null":
+        node.tag = f"{TAG}str"
 
 
 def _refuse_ambiguous(node: yaml.Node, key: str) -> None:
     """Where no type is declared, ``no`` might be meant as false, and as text it would count as true."""
-    if isinstance(node, yaml.MappingNode):
-        for name, child in node.value:
-            _refuse_ambiguous(child, f"{key}.{name.value}".removeprefix("."))
-    elif isinstance(node, yaml.SequenceNode):
-        for child in node.value:
-            _refuse_ambiguous(child, key)
-    elif not getattr(node, "style", None) and _AMBIGUOUS.match(node.value) and _is_untyped(key):
+    if (
+        isinstance(node, yaml.ScalarNode)
+        and not node.style
+        and _AMBIGUOUS.match(node.value)
+        and _is_untyped(key)
+    ):
         problem = f"{key}: {node.value} is ambiguous. Write true or false, or quote it as text"
         raise yaml.MarkedYAMLError(None, None, problem, node.start_mark)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ..runs.findings import Finding
 from ..wrappers import State
 from .reading import RunFigures
-from .rules import AT_ONCE, faults
+from .rules import AT_ONCE, faults, outgrown
 
 FIRST_STEPS = 999
 """Nothing is judged before so many steps of the scene."""
@@ -24,6 +24,7 @@ class FaultDetector:
             return
         known = {finding.code for finding in self.findings}
         seen = dict(faults(run, known))
+        self.findings = [each for each in self.findings if each.code in seen or not outgrown(run, each.code)]
         self._streaks = {code: self._streaks.get(code, 0) + 1 for code in seen}
         for code, message in seen.items():
             if code not in known and (self._streaks[code] >= self.patience or code in AT_ONCE):

@@ -32,7 +32,9 @@ class History:
         reading = {"score/recent_lives": level, "score/range": self.highest - self.lowest}
         half = bisect.bisect(episodes, episodes[-1].env_steps / 2, key=lambda row: row.env_steps)
         earlier = episodes[max(half - max(half // 5, 1), 0) : half][-100:]
-        reading |= {"score/highest": self.highest}
+        # A few lives of a sparse task often all score 0, so what the user is told rests on more.
+        late = episodes[-min(max(len(episodes) // 4, 1), 100) :]
+        reading |= {"score/highest": self.highest, "score/late": fmean(row.score for row in late)}
         if earlier and half > easier:
             reading["score/halfway"] = fmean(row.score for row in earlier)
         if lives >= ENOUGH_LIVES and len(episodes) > easier:

@@ -47,6 +47,11 @@ class RunFigures:
         return self["score/recent_lives"]
 
     @property
+    def steady_score(self) -> float:
+        """The mean of the last quarter of the episodes, and of 100 at most."""
+        return self.reading.get("score/late", self.score)
+
+    @property
     def largest_reward(self) -> float:
         """This is the largest reward that is learnt from."""
         return self["value/largest_reward"]
@@ -81,4 +86,4 @@ class RunFigures:
         chance = (
             "" if math.isnan(self["score/random"]) else f", and a random policy {self['score/random']:.4g}"
         )
-        return f"Recent lives score {self.score:.4g}{chance}."
+        return f"Recent episodes score {self.steady_score:.4g}{chance}."

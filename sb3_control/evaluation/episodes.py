@@ -22,7 +22,11 @@ CLIP_FRAMES = 75
 
 
 def play(
-    scene: wrappers.Scene, policy: Policy, seed: int, deterministic: bool = True
+    scene: wrappers.Scene,
+    policy: Policy,
+    seed: int,
+    deterministic: bool = True,
+    on_step: Callable[[wrappers.Step], None] = lambda _: None,
 ) -> Iterator[Scoreboard]:
     """Yield the scores after every step, without end."""
     controller = Controller(policy, scene, deterministic)
@@ -34,6 +38,7 @@ def play(
             step = guard.check(scene.step(controller.act(step)))
             steps += step.transitions
             board.follow(step, steps, 0.0, infos.record(step.infos, step.done))
+            on_step(step)
             yield board
     except FloatingPointError as error:
         raise UserError("The policy's actions are not finite.") from error

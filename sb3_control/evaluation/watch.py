@@ -33,6 +33,8 @@ class Evaluation:
     features: str
     info: dict[str, float] = field(default_factory=dict)
     """These are the numbers in the task's ``info``, named as in training and averaged over the episodes."""
+    returns: list[float] = field(default_factory=list)
+    """The return of each single agent in those episodes."""
 
     @property
     def mean(self) -> float:
@@ -40,17 +42,19 @@ class Evaluation:
 
     @property
     def std(self) -> float:
-        return pstdev(self.scores) if self.scores else float("nan")
+        """The standard deviation of ``returns``, as SB3's ``evaluate_policy`` gives it."""
+        return pstdev(self.returns) if self.returns else float("nan")
 
     def __repr__(self) -> str:
         labels = f"backend: {self.backend}, features: {self.features}"
-        mean, std = map(scoring.shown, (self.mean, self.std))
-        return f"Mean {mean}, std {std} over {len(self.scores)} episode(s) ({labels})."
+        mean = f"Mean {scoring.shown(self.mean)} over {len(self.scores)} episode(s)"
+        return f"{mean}{scoring.shown_std(self.returns)} ({labels})."
 
 
 class Played(NamedTuple):
     episodes: list[Episode]
     info: dict[str, float]
+    returns: list[float]
 
 
 def watch(
@@ -59,6 +63,7 @@ def watch(
     options: Enjoy,
     on_episode: OnEpisode | None = None,
     company: Mapping[str, Policy] | None = None,
+    on_step: Callable[[wrappers.Step], None] = lambda _: None,
 ) -> Played:
     """Play until the episodes are done or the user closes the window or stops the Editor.
 
@@ -80,7 +85,7 @@ def watch(
             scene, shown = _open(stack, env, policy, seed, cast, shown, filmed=bool(options.video))
             for name in cast.teams:
                 cast.stand_ins[name] = PolicyHelper(policy, options.deterministic)
-            boards = play(scene, policy, seed, options.deterministic)
+            boards = play(scene, policy, seed, options.deterministic, on_step)
             boards = boards if scenes.life_steps(env) else _while_lives_end(boards)
             boards = chain([next(boards)], boards)  # A task can be drawn only once it has begun.
             return _play(scene, boards, options, shown and _can_show(scene), on_episode)
@@ -146,6 +151,7 @@ def _play(
     on_episode: OnEpisode | None,
 ) -> Played:
     episodes: list[Episode] = []
+    returns: list[float] = []
     info = wrappers.Statistics()
     with contextlib.ExitStack() as stack:
         window = stack.enter_context(contextlib.closing(wrappers.Window.onto(scene))) if shown else None
@@ -159,8 +165,9 @@ def _play(
                 if on_episode:
                     on_episode(row)
                 episodes.append(row)
+                returns += board.returns
                 for name, value in board.take_info(row.episode).items():
                     info.add(name, value)
             if len(episodes) >= options.episodes:
                 break
-    return Played(episodes, info.take())
+    return Played(episodes, info.take(), returns)

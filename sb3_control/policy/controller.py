@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, Space
 
 from .. import wrappers
 from ..config.env import Env
@@ -48,6 +50,8 @@ class Controller:
             check_sizes(policy.observation_size, policy.action_size, task)
             self._columns = task.columns_for(own)
         check_actions(policy, own, task)
+        if not policy.config:
+            _check_rescaled(own.observed, task.observed)
 
     def act(self, step: Step) -> Array:
         """Return the scene's actions for the step that it gave last."""
@@ -72,6 +76,29 @@ def check_actions(policy: Policy, own: AgentSpec, task: AgentSpec) -> None:
     must_be_equal = (task.masked and policy.takes_masks) or not (own.branches and task.branches)
     if own.branches != task.branches and must_be_equal:
         raise UserError(f"The policy gives actions of {own.acted}, but the env takes {task.acted}.")
+    if _bounds_differ(own.action_space, task.action_space):
+        raise UserError(
+            f"The policy gives actions of {own.acted}, but the env takes {task.acted}. "
+            "If it was trained behind a wrapper such as RescaleAction, add that to env.wrappers."
+        )
+
+
+def _check_rescaled(own: Space[Any], task: Space[Any]) -> None:
+    """Bounds of observations change between an env's versions, so only the mark of a rescaling counts."""
+    is_rescaled = isinstance(own, Box) and set(own.low.flat) in ({-1}, {0}) and set(own.high.flat) == {1}
+    if is_rescaled and _bounds_differ(own, task):
+        raise UserError(
+            f"The policy takes observations of {own}, but the env gives {task}. "
+            "If it was trained behind a wrapper such as RescaleObservation, add that to env.wrappers."
+        )
+
+
+def _bounds_differ(own: Space[Any], task: Space[Any]) -> bool:
+    """Unity's models and sensors state no bounds."""
+    if not (isinstance(own, Box) and isinstance(task, Box) and own.shape == task.shape):
+        return False
+    bounds = np.array([[own.low, own.high], [task.low, task.high]], float)
+    return bool(np.abs(bounds).max() < 1e30 and not np.allclose(*bounds))
 
 
 def check_sizes(observations: int | None, actions: int | None, task: AgentSpec) -> None:

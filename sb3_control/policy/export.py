@@ -1,5 +1,6 @@
 """An export is one file that takes raw observations. It is written only if it acts as its policy does."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -50,21 +51,26 @@ def _raw_observations(policy: Policy, task: AgentSpec, recording: Recording | No
     return np.asarray(np.nan_to_num(center) + offsets)
 
 
-def _check(job: Job, written: Policy, obs: Array, recording: Recording | None, out: Path) -> float:
+def _check(
+    job: Job, written: Policy, batches: Iterable[Array], recording: Recording | None, out: Path
+) -> float:
     """Return the largest difference between the actions, or for whole numbers the share that differs."""
     policy, actor = job.policy, job.actor()
-    masks = probes.masks(policy.spec) if policy.takes_masks and policy.spec else None
-    differences = _difference(_actions(policy, obs, masks), _actions(written, obs, masks))
+    parts, rounding = [], 0.0
+    for obs in batches:
+        masks = probes.masks(policy.spec, len(obs)) if policy.takes_masks and policy.spec else None
+        parts.append(_difference(_actions(policy, obs, masks), _actions(written, obs, masks)))
+        if actor and not actor.spec.whole_actions:
+            rounding = max(rounding, rounding_error(actor, np.tile(obs, policy.frames) if job.baked else obs))
     if recording:
-        differences = np.vstack([differences, _difference(recording.actions, recording.replayed_by(written))])
+        parts.append(_difference(recording.actions, recording.replayed_by(written)))
+    differences = np.vstack(parts)
     if job.spec and job.spec.choices and np.mean(differences[:, job.spec.continuous :] > 0) <= TIES:
         differences = differences[:, : job.spec.continuous]
     if job.spec and job.spec.whole_actions:
         error, allowed = float(np.mean(differences != 0)), TIES
     else:
-        error = float(differences.max())
-        rows = np.tile(obs, policy.frames) if job.baked else obs
-        allowed = TOLERANCE * (10 if job.baked else 1) + (4 * rounding_error(actor, rows) if actor else 0)
+        error, allowed = float(differences.max()), TOLERANCE * (10 if job.baked else 1) + 4 * rounding
     if error <= allowed:
         return error
     if job.baked or recording:

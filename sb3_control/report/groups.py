@@ -64,6 +64,15 @@ class Group:
         return [score for record in self.counted if (score := record.final_score) is not None]
 
     @property
+    def env_steps(self) -> float | None:
+        """The median length of its runs."""
+        return median(record.env_steps for record in self.counted) if self.counted else None
+
+    def score_at(self, env_steps: float) -> float | None:
+        scores = [score for record in self.counted if (score := record.score_at(env_steps)) is not None]
+        return central(scores) if scores else None
+
+    @property
     def is_ranked(self) -> bool:
         return bool(self.finals) and not self.is_provisional
 

@@ -1,13 +1,14 @@
 """This module prepares the report on one run, or on one group of seeds, as a course asks for it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import product
-from statistics import fmean, pstdev
+from statistics import fmean, median
 
 from ..config.schema import Config
 from ..config.tree import Tree, defaults, fields, flatten, within
-from ..scoring import shown
+from ..scoring import final_episodes, shown, shown_std
 from . import networks
 from .curve import curve_of
 from .figures import by_elo, figures_of
@@ -36,6 +37,8 @@ class Played:
 
     scores: list[list[float]] = field(default_factory=list)
     """These are the noise-free episodes of each run's best policy."""
+    returns: list[float] = field(default_factory=list)
+    """The single agents' returns in all of those."""
     backend: str = ""
     obstacle: str = ""
     """This says why no policy was played."""
@@ -52,6 +55,7 @@ def contents(group: Group, played: Played) -> Tree:
     return {
         "group": group,
         "result": result(group),
+        "conditions": list(_conditions(group)),
         "troubles": list(_troubles(group)),
         "rated": rated,
         "figures": figures_of(group),
@@ -85,18 +89,42 @@ def result(group: Group) -> str:
         )
     count, episode, _ = group.reach("solved")
     seeds = f" on {count} of {len(runs)} seeds" if len(runs) > 1 else ""
+    window = runs[0].config.get("env.solve_window")
+    rule = f"an average of {runs[0].threshold or 0:g} over {window} episodes"
     if count:
         when = f" at episode {episode:g}{' in the median' if seeds else ''}" if episode else ""
-        return f"{algo.upper()} solved {task}{seeds}{when}, and has {final} {labels}."
+        means = [run.solved.window_mean for run in runs if run.solved]
+        graded = f"{'then' if episode else 'when solved'} averaged {shown(median(means))}"
+        return (
+            f"{algo.upper()} solved {task}{seeds}{when}. That takes {rule}, and the last {window} {graded}. "
+            f"It has {final} {labels}."
+        )
     played = f"{max(len(run.scores) for run in runs):,} episode(s)"
     if seeds:
         played += f" on {len(runs)} seeds"
     if runs[0].threshold is None:
         return f"{algo.upper()} on {task} has {final} after {played} {labels}."
-    rule = f"an average of {runs[0].threshold:g} over {runs[0].config.get('env.solve_window')} episodes"
+    mean = median(run.scores[-1].window_mean for run in group.drawn)
+    last = min(max(len(run.scores) for run in runs), window if isinstance(window, int) else math.inf)
     return (
-        f"{algo.upper()} has {final} after {played}, and has not solved {task}, which takes {rule} {labels}."
+        f"{algo.upper()} has not solved {task}, which takes {rule}. The last {last} averaged {shown(mean)}. "
+        f"It has {final} after {played} {labels}."
     )
+
+
+def _conditions(group: Group) -> Iterator[str]:
+    """Say in plain words what the scores rest on."""
+    _, _, backend, features = group.labels
+    if backend == "built-in":
+        yield "These scores come from sb3_control's built-in simulator of the task, and not from Unity."
+    if features == "derived":
+        yield (
+            "The policy had 12 extra inputs, computed from the observation alone, such as the distance "
+            "from the hand to the goal. features=raw trains without them."
+        )
+    if group.finals:
+        count = final_episodes(max(len(run.scores) - run.easier for run in group.counted))
+        yield f"The final score is the mean of a run's last {count} episode(s) in scores.csv."
 
 
 def _noise_free(group: Group, played: Played) -> str:
@@ -107,8 +135,8 @@ def _noise_free(group: Group, played: Played) -> str:
             else (f"The best policies of {len(runs)} seeds score", list(map(fmean, runs)))
         )
         return (
-            f"{whose} {shown(fmean(values))} (std {shown(pstdev(values))}) "
-            f"over {len(runs[0])} fresh episode(s) (backend: {played.backend})."
+            f"{whose} {shown(fmean(values))} over {len(runs[0])} fresh episode(s)"
+            f"{shown_std(played.returns)} (backend: {played.backend})."
         )
     latest = [row["mean"] for record in group.drawn for row in record.evaluations[-1:] if "mean" in row]
     if latest:

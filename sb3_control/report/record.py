@@ -4,17 +4,13 @@ import json
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 
 from ..config.roles import Role
 from ..config.schema import DEFAULT_EPISODES, option_keys
 from ..config.tree import Tree, within
 from ..runs.findings import Finding
 from ..runs.table_file import LARGEST
-from ..scoring import Episode
-
-FINAL_EPISODES = 10
-"""This is the most episodes in a final score, which is the mean of a run's last tenth."""
+from ..scoring import Episode, final_score
 
 
 @dataclass
@@ -65,9 +61,11 @@ class Record:
 
     @property
     def final_score(self) -> float | None:
-        rows = self.scores[self.easier :]
-        count = min(max(len(rows) // 10, 1), FINAL_EPISODES)
-        return fmean(row.score for row in rows[-count:]) if rows else None
+        return final_score(self.scores[self.easier :])
+
+    def score_at(self, env_steps: float) -> float | None:
+        """Return the final score that it would have had with a budget of so many steps."""
+        return final_score([row for row in self.scores[self.easier :] if row.env_steps <= env_steps])
 
     @property
     def env_steps(self) -> int:

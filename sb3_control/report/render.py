@@ -10,7 +10,6 @@ import jinja2
 
 from . import tables
 from .chart import chart_data
-from .record import FINAL_EPISODES
 
 Format = Literal["html", "markdown"]
 
@@ -36,7 +35,6 @@ def _environment(format: Format) -> jinja2.Environment:
         "sha256": lambda text: _base64(hashlib.sha256(text.encode()).digest()),
     }
     shared: dict[str, object] = {
-        "FINAL_EPISODES": FINAL_EPISODES,
         "HEADER": tables.HEADER,
         "RUN_HEADER": tables.RUN_HEADER,
         "as_markdown": tables.as_markdown,

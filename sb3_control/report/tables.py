@@ -28,13 +28,15 @@ HEADER = (
     "To solved",
     "Final score",
     "Against the best",
+    "Env steps",
+    "At equal steps",
     "Findings",
     "Note",
 )
 RUN_HEADER = ("#", "Run", "Seed", "Status", "Episodes", "Final score", "Note")
 SETTINGS, BRIEF = HEADER.index("Settings"), 80
 _LABELS = ("Task", "Algo", "Backend", "Features", "Runs")
-_FIRST = ("#", "Final score", "Against the best", "To solved", "To threshold")
+_FIRST = ("#", "Final score", "Against the best", "Env steps", "At equal steps", "To solved", "To threshold")
 _WORDY = (SETTINGS, HEADER.index("Findings"), HEADER.index("Note"))
 
 
@@ -55,7 +57,24 @@ def figures(group: Group) -> Tree:
     row |= zip(("against_low", "against_high"), span, strict=True)
     row |= {"findings": ", ".join(group.codes), "note": "; ".join(group.remarks)}
     left_out = "; ".join(record.name for record in group.records if record.left_out)
-    return row | {"seeds": len(group.contenders), "left_out": left_out, "provisional": group.is_provisional}
+    row |= {"seeds": len(group.contenders), "left_out": left_out, "provisional": group.is_provisional}
+    return row | {"env_steps": group.env_steps} | _at_equal_steps(group)
+
+
+def _at_equal_steps(group: Group) -> Tree:
+    """Compare a group with the best at the smaller of their budgets, if those differ by over a tenth."""
+    pair = group, group.best or group
+    fewer, more = sorted(each.env_steps or 0 for each in pair)
+    values = [fewer, *(each.score_at(fewer) for each in pair)] if more > 1.1 * fewer else [None] * 3
+    return dict(zip(("equal_steps", "score_at_equal_steps", "best_at_equal_steps"), values, strict=True))
+
+
+def _equal_steps_cell(row: Tree) -> str:
+    own, best = (
+        "-" if row[key] is None else shown(row[key])
+        for key in ("score_at_equal_steps", "best_at_equal_steps")
+    )
+    return f"{own} against the best's {best}, at {row['equal_steps']:,.0f}" if row["equal_steps"] else ""
 
 
 def _statuses(group: Group) -> str:
@@ -86,13 +105,14 @@ def readable(row: Tree) -> list[str]:
         score += " so far"
     texts = [row[key] for key in ("task", "algo", "backend", "features", "settings", "statuses")]
     words = [printable(row.get(key, "")) for key in ("findings", "note")]
-    return [str(row["number"]), *map(printable, texts), *reached, score, _against(row), *words]
+    steps = ["-" if row["env_steps"] is None else f"{row['env_steps']:,.0f}", _equal_steps_cell(row)]
+    return [str(row["number"]), *map(printable, texts), *reached, score, _against(row), *steps, *words]
 
 
 def sort_keys(row: Tree) -> dict[str, float | None]:
     """Return the values by which the page sorts these columns. One that is None comes last."""
     keys = {"To threshold": "episodes_to_threshold", "To solved": "episodes_to_solved", "#": "number"}
-    keys |= {"Final score": "final_score", "Against the best": "against_best"}
+    keys |= {"Final score": "final_score", "Against the best": "against_best", "Env steps": "env_steps"}
     return {column: row[key] for column, key in keys.items()}
 
 

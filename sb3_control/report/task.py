@@ -3,7 +3,7 @@
 import contextlib
 
 from ..config.env import Env
-from ..config.secrets import is_secret
+from ..config.secrets import is_secret, shareable
 from ..config.tree import Tree, flatten, validate
 from ..errors import UserError
 from .record import show
@@ -19,6 +19,7 @@ def task_of(config: Tree, meta: Tree) -> str:
     except UserError:
         return show(config.get("env"))
     facts = env.model_dump(include=_OF_ANY_TASK if env.id else _OF_ANY_TASK | _OF_AN_UNKNOWN_PLAYER)
+    facts["arguments"] = shareable({"env": {"arguments": env.arguments}})["env"]["arguments"]
     facts["parameters"] = dict(env.stages[-1])
     facts["limits"] = [code.model_dump() for code in env.wrappers if "TimeLimit" in code.target]
     facts["variables"] = meta.get("variables", {})

@@ -33,6 +33,8 @@ CHECKPOINTS, TENSORBOARD, STATE, REPLAY = "checkpoints", "tensorboard", "state.p
 INFO, METRICS, EVALUATIONS = "info.jsonl", "metrics.csv", "evaluations.csv"
 BEHAVIORS = "behaviors"
 """Where several behaviours learn together, each has a run of its own in this folder."""
+CONFIGURATION = "configuration.yaml"
+"""A run of ``learn`` keeps its trainer file under this name."""
 WAITING = "scores.waiting.csv"
 """These are the rows that came while another program held ``scores.csv``."""
 _OURS = (
@@ -98,6 +100,12 @@ def in_the_way(path: Path) -> list[str]:
 
 def holds_run(path: Path) -> bool:
     return bool(in_the_way(path))
+
+
+def whole_of(path: Path) -> Path:
+    """Return the directory of the run that a behavior is part of; for any other run, its own."""
+    is_part = path.parent.name == BEHAVIORS and (path.parent.parent / CONFIG).is_file()
+    return path.parent.parent if is_part else path
 
 
 def configs_in(folder: Path) -> Iterator[Tree]:
@@ -215,8 +223,8 @@ class Run:
 
     def parent(self) -> "Run | None":
         """Return the run in which this one's behaviour has learnt with others."""
-        folder = self.path.resolve().parent
-        return Run(folder.parent) if folder.name == BEHAVIORS and (folder.parent / CONFIG).is_file() else None
+        path = self.path.resolve()
+        return None if whole_of(path) == path else Run(whole_of(path))
 
     def has_results(self) -> bool:
         """Return whether training it from the start would overwrite weights or scores."""
@@ -275,6 +283,18 @@ class Run:
         ours = (path for path in named if re.fullmatch(r"step-\d{12}", path.name))
         whole_or_torn = (path for path in ours if any(os.path.lexists(path / n) for n in (STATE, REPLAY)))
         return sorted(whole_or_torn, reverse=True)
+
+    def saved_part(self, name: str) -> Tree:
+        """Return a part of the newest checkpoint that can be read, or nothing."""
+        for folder in self.checkpoints():
+            with contextlib.suppress(files.Damaged):
+                return migrate.checkpoint(load_state(folder / STATE)).get(name) or {}
+        return {}
+
+    def lesson_numbers(self) -> dict[str, int]:
+        """Return each parameter's lesson. Of several behaviors, the last to be saved knows it."""
+        saved = [Run(path).saved_part("lessons") for path in self.behaviors().values() or [self.path]]
+        return {name: max(each.get(name, 0) for each in saved) for numbers in saved for name in numbers}
 
     def check_resumable(self) -> None:
         if not (self.checkpoints() or self.behaviors()) and self.has_results():

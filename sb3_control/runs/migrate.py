@@ -20,10 +20,14 @@ from ..config.tree import Tree, defaults, flatten, merged, within
 from ..scoring.sampler import NEXT_EPISODE, THIS_EPISODE, LifeSampler
 from ..wrappers import TASKS, AgentSpec, SceneError
 
-CHANGED_DEFAULTS = ("env.group_reward", "eval.seed", "net.scale_actions", "env.action_masks")
+CHANGED_DEFAULTS = (
+    *("env.group_reward", "eval.seed", "net.scale_actions", "env.action_masks"),
+    "optim.update_factor",
+)
 _MODEL_PARTS: Tree = {
     "kl_factor": 1.0,
     "own": None,
+    "rollout": None,
     "lives": None,
     "wrappers": [],
     "task": None,
@@ -60,6 +64,8 @@ _FIRST_RECIPES: dict[str, Tree] = {
 def config(values: Tree) -> Tree:
     """A config that lacks a key is from a time when some defaults were others."""
     old = flatten(values)
+    if old.get("optim.update_factor") == "auto":  # The run ended before a timer chose it.
+        values = merged(values, {"optim.update_factor": 1})
     if "net.activation" in old and "net.scale_actions" not in old:
         values = merged(values, {"net.scale_actions": False, "env.action_masks": False})
     if "eval.seed" in old or "env.id" not in old:
@@ -84,6 +90,11 @@ def _life_limit(old: Tree) -> Tree:
     if spec := gymnasium.registry.get(env_id):
         return {"env.max_episode_steps": min(steps, spec.max_episode_steps or steps)}
     return {"env.kwargs.max_episode_steps": None}  # This keeps the task's own limit, whatever it is.
+
+
+def study_terms(terms: Tree) -> Tree:
+    """Drop an update factor that a timer chose, so that the study's first trial settles it."""
+    return {key: value for key, value in terms.items() if (key, value) != ("optim.update_factor", "auto")}
 
 
 def as_begun(
@@ -154,7 +165,7 @@ def checkpoint(state: Tree) -> Tree:
     scores = _SCORE_PARTS | scores
     if "waiting" in scores.get("board", ()):
         scores = _without_backlog(scores)
-    pacer = [*state.get("pacer", ()), 0][:3]
+    pacer = [*state.get("pacer", ()), 0, 0][:4]
     return _RUN_PARTS | state | {"model": model, "scores": scores, "pacer": pacer}
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -72,6 +73,8 @@ class RunWriter(Run):
         self.metric_table = TableWriter(path / METRICS, self._keep)
         self.evaluation_table = TableWriter(path / EVALUATIONS, self._keep)
         self._postponed: dict[str, Callable[[], None]] = {}
+        self._torn: list[Path] = []
+        self._player_logs = {log.stat().st_ino: log for log in path.glob("player*.log") if log.is_file()}
         self._lock = filelock.FileLock(path / LOCK, timeout=0)
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -85,8 +88,6 @@ class RunWriter(Run):
                 self._create(config, meta or {})
             else:
                 self.summary = _FIRST_SUMMARY | self.summary
-                files.remove_partial(path)
-                files.remove_partial(path / CHECKPOINTS)
         except BaseException:
             self.close()
             raise
@@ -113,6 +114,25 @@ class RunWriter(Run):
         self.update_meta(**meta)
         files.write_text(self.path / CONFIG, as_yaml(config))
         self.write_scores([])
+
+    def tidy(self) -> None:
+        """Clear away what a killed writer has left."""
+        files.remove_partial(self.path)
+        files.remove_partial(self.path / CHECKPOINTS)
+        while self._torn:
+            checkpoint_folder.set_aside(self._torn.pop(0))
+
+    def restore_player_logs(self, error: BaseException) -> None:
+        """Take back a launch that came to nothing. A log that ``error`` names moves to a temporary folder."""
+        with contextlib.suppress(OSError):
+            logs = {log.stat().st_ino: log for log in self.path.glob("player*.log")}
+            for log in (logs[inode] for inode in logs.keys() - self._player_logs.keys()):
+                if str(log.absolute()) in str(error):
+                    moved = shutil.move(log, tempfile.mkdtemp(prefix="sb3_control_"))
+                    error.args = (str(error).replace(str(log.absolute()), str(moved)),)
+                log.unlink(missing_ok=True)
+            for inode in logs.keys() & self._player_logs.keys():
+                logs[inode].rename(self._player_logs[inode])
 
     def write_config(self, config: Tree) -> None:
         with contextlib.suppress(files.Damaged):
@@ -146,15 +166,15 @@ class RunWriter(Run):
         state = {"format_version": FORMAT_VERSION, **policy}
         self._write(f"{CHECKPOINTS}/{which}.pt", partial(save_state, state=state))
 
-    def keep_policies_unlike(self, env_steps: dict[str, int | None]) -> None:
+    def keep_policies_unlike(self, env_steps: dict[str, list[int | None]]) -> None:
         """Copy the policies that a checkpoint's will replace.
 
-        ``env_steps`` says when each of those was made.
+        ``env_steps`` says when each of those may have been made.
         """
         for which, steps in env_steps.items():
             path = self.path / CHECKPOINTS / f"{which}.pt"
             with contextlib.suppress(files.Damaged):
-                if not path.exists() or load_state(path).get("env_steps", -1) == steps:
+                if not path.exists() or load_state(path).get("env_steps", -1) in steps:
                     continue
             self._keep(path)
 
@@ -195,7 +215,7 @@ class RunWriter(Run):
             checkpoint_folder.remove(checkpoint)
 
     def load_checkpoint(self) -> Snapshot | None:
-        """Return the newest intact checkpoint; None if the run never wrote one. Torn ones are set aside."""
+        """Return the newest intact checkpoint; None if the run never wrote one."""
         self.check_resumable()
         checkpoints = self.checkpoints()
         for index, folder in enumerate(checkpoints):
@@ -204,8 +224,7 @@ class RunWriter(Run):
             except files.Damaged as error:
                 raise UserError(f"{error} {self._no_checkpoint()}") from None
             if snapshot:
-                for torn in checkpoints[:index]:
-                    checkpoint_folder.set_aside(torn)
+                self._torn = checkpoints[:index]
                 return snapshot
         return None
 

@@ -34,6 +34,8 @@ class Scoreboard:
         self.elo: float | None = None
         """In self-play, this is the rating of the latest policy."""
         self.lives = LifeSampler(num_agents)
+        self.returns: list[float] = []
+        """The single agents' returns in the latest episode."""
         self.recent: deque[float] = deque(maxlen=recent_lives or max(num_agents, 10))
         """These are the returns of the last lives that went into episodes."""
         self._recent_scores: deque[float] = deque(maxlen=self.recent.maxlen)
@@ -64,7 +66,8 @@ class Scoreboard:
         """Take one step, as ``LifeSampler.record`` does. Return whether it completed an episode."""
         lives = self.lives.record(reward, done, vacant, cut, figures or {})
         if lives:
-            self._add_episode([life.score for life in lives], env_steps, seconds)
+            self.returns = [life.score for life in lives]
+            self._add_episode(self.returns, env_steps, seconds)
             self._add_recent(lives)
             self._add_info(lives)
         return bool(lives)
@@ -115,6 +118,11 @@ class Scoreboard:
     def recent_mean(self) -> float | None:
         """This says how agents do now. The best policy, the plateau and the curriculum go by it."""
         return _mean(self._recent_scores) if self._recent_scores else None
+
+    @property
+    def recent_error(self) -> float:
+        """The standard error of ``recent_mean``."""
+        return float(np.std(self.recent) / (len(self.recent) - 1) ** 0.5) if len(self.recent) > 1 else 0.0
 
     @property
     def is_settled(self) -> bool:

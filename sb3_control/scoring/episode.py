@@ -1,5 +1,7 @@
 """This module defines an episode and the solve rule."""
 
+from collections.abc import Sequence
+from statistics import fmean, pstdev
 from typing import NamedTuple
 
 LONG_LIFE, ENDLESS_LIFE = 10_000, 100_000
@@ -30,9 +32,25 @@ class Episode(NamedTuple):
         }
 
 
+def final_episodes(count: int) -> int:
+    """Return how many of a run's episodes make its final score: the last tenth, from 1 to 10."""
+    return min(max(count // 10, 1), 10)
+
+
+def final_score(rows: Sequence[Episode]) -> float | None:
+    return fmean(row.score for row in rows[-final_episodes(len(rows)) :]) if rows else None
+
+
 def shown(score: float, sign: str = "") -> str:
     """Return a score with two decimals, or with three digits if it is small."""
     return f"{score:{sign}.3g}" if 0 < abs(score) < 0.1 else f"{score:{sign}.2f}"
+
+
+def shown_std(returns: Sequence[float]) -> str:
+    """Return a clause on how far single agents' returns differ. One return tells nothing of that."""
+    return (
+        f", std {shown(pstdev(returns))} among {len(returns):,} agents' returns" if len(returns) > 1 else ""
+    )
 
 
 def no_end_yet(steps: int) -> str:

@@ -22,11 +22,15 @@ from ..runs.directory import Run
 from ..terminal import say
 from ..train.plan import Plan
 from ..train.start import train
+from ..wrappers import AgentSpec
 from . import space, terms
 from .measure import measure
 
 MOST_EPISODES = 10**7
 """This keeps the episodes of a trial's seeds apart for the pruner, where the budget is in env steps."""
+
+
+CONTINUOUS_ONLY = {"algo.policy_kwargs.log_std_init", "algo.target_entropy"}
 
 
 def is_start(trial: FrozenTrial) -> bool:
@@ -39,10 +43,11 @@ def _was_cut(trial: FrozenTrial) -> bool:
     return trial.state == TrialState.FAIL and trial.user_attrs.get("status", "interrupted") == "interrupted"
 
 
-def rehearse(config: Config) -> int:
-    """Train without leaving a trace, and return the number of agents."""
+def rehearse(config: Config) -> tuple[int, AgentSpec]:
+    """Train without leaving a trace. Return the number of agents, and their spec."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
-        return int(Run(train(Plan(config), scratch)).meta["num_agents"])
+        run = Run(train(Plan(config), scratch))
+        return int(run.meta["num_agents"]), AgentSpec.from_state(run.policy("last")["layout"])
 
 
 class Search:
@@ -51,12 +56,17 @@ class Search:
         self.options = options
         self.directory = directory
         idle = space.switched_off(dimensions, base)
-        self.dimensions = {key: dimension for key, dimension in dimensions.items() if key not in idle}
-        settings = flatten(plain(base))
-        self.start = {key: settings.get(key) for key in self.dimensions}
         if options.trials:  # One step finds mistakes, and keeps start-up out of the first trial's time.
             rehearsal = changed(base, {"max_env_steps": 1, "wandb.mode": "disabled", "console": "quiet"})
-            self._agents = rehearse(rehearsal)
+            self._agents, spec = rehearse(rehearsal)
+            for key in () if spec.continuous else sorted(CONTINUOUS_ONLY & dimensions.keys() - idle.keys()):
+                idle[key] = "continuous actions"
+                say(f"{key} is not searched: it has no effect without continuous actions.")
+        self.dimensions = {key: dimension for key, dimension in dimensions.items() if key not in idle}
+        if not self.dimensions:
+            raise UserError("The search space is empty. Add to it, as in +search.algo.gamma=[0.9,0.99].")
+        settings = flatten(plain(base))
+        self.start = {key: settings.get(key) for key in self.dimensions}
         optuna.logging.set_verbosity(optuna.logging.CRITICAL)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         directory.mkdir(parents=True, exist_ok=True)
@@ -68,7 +78,21 @@ class Search:
                 self.options = options = options.model_copy(update={"objective": begun or options.objective})
             now = terms.terms_of(base, dimensions, options)
             terms.check_same(self.study.user_attrs.get("terms", now), now, directory)
+            if not base.trust:
+                self._check_trials(dimensions, settings)
             self.study.set_user_attr("terms", now)
+
+    def _check_trials(self, dimensions: space.Space, base: Tree) -> None:
+        """Refuse stored settings that this command could not have drawn. They would be trained again."""
+        for trial in self.study.get_trials(False):
+            for key, value in trial.user_attrs.get("settings", {}).items():
+                dimension = dimensions.get(key, [])
+                is_number = isinstance(value, int | float) and (dimension or key == "algo.batch_size")
+                if not (is_number or value == base.get(key) or value in space.values_of(dimension)):
+                    raise UserError(
+                        f"Trial {trial.number} of {self.directory} has {key}={value!r:.200}, which is not in "
+                        "the search space and may run code. If you trust the study, add trust=true."
+                    )
 
     def _open(self) -> optuna.Study:
         options, path = self.options, self.directory / "study.db"

@@ -9,7 +9,7 @@ from ..config.schema import Config, has_role, option_keys, plain
 from ..config.tree import Tree, defaults, flatten, within
 from ..errors import UserError
 from ..runs.directory import Run
-from ..runs.migrate import CHANGED_DEFAULTS
+from ..runs.migrate import CHANGED_DEFAULTS, study_terms
 from .space import Space
 
 _OF_THE_RESULT = option_keys(Role.BUDGET | Role.SETUP)
@@ -31,7 +31,7 @@ def terms_of(base: Config, space: Space, options: Tune) -> Tree:
 
 def check_same(before: Tree, now: Tree, study: Path) -> None:
     """A study of an earlier release may lack a term: then its runs tell, or it had the default."""
-    usual = flatten(defaults(Config))
+    before, usual = study_terms(before), flatten(defaults(Config))
     unstated = usual | {key: now.get(key) for key in (*_OF_THE_RESULT, *option_keys(Role.COMPUTE))}
     with contextlib.suppress(UserError, StopIteration):
         first = usual | flatten(Run(next(study.glob("trial-*/seed-*"))).config())

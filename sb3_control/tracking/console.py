@@ -2,9 +2,11 @@
 
 import contextlib
 import logging
+import sys
 import time
 from contextvars import ContextVar
 from datetime import timedelta
+from logging.handlers import MemoryHandler
 from typing import NamedTuple, Self
 
 from .. import files, scenes
@@ -14,7 +16,7 @@ from ..runs.directory import Run
 from ..runs.findings import findings_in
 from ..runs.writer import RunWriter
 from ..scoring import Episode, Scoreboard, no_end_yet, not_scored, shown
-from ..terminal import say
+from ..terminal import NOTICE, say
 from . import description, hints
 from .base import Tracker
 from .progress import Bar, open_bar
@@ -64,14 +66,16 @@ class Console(Tracker):
         self.config = config
         self.behavior = behavior
         self.run = run
-        printer = _Printer(logging.WARNING if config.console == "quiet" else logging.INFO)
+        printer = _Printer(NOTICE if config.console == "quiet" else logging.INFO)
         printer.prefix = f"[{behavior}] " if behavior else ""
         try:
             file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise files.cannot_write(run.log_path, error) from None
         file.setFormatter(_LogLine(config))
-        self._handlers = [printer, file]
+        self._file = file
+        self._held = MemoryHandler(sys.maxsize, flushOnClose=False)
+        self._handlers = [printer, self._held]
         self._bar: Bar | None = None
         self._prefix = f"[{run.path.name}] " if config.wandb.group and not behavior else ""
         self._first_seen: _Moment | None = None
@@ -91,9 +95,15 @@ class Console(Tracker):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def start_log(self) -> None:
+        """Write the log file from here on, and what has been held back. A refused resume never does."""
+        self._held.setTarget(self._file)
+        self._held.capacity = 1
+        self._held.flush()
+
     def close(self) -> None:
         self._stop_bar()
-        for handler in self._handlers:
+        for handler in (*self._handlers, self._file):
             log.removeHandler(handler)
             with contextlib.suppress(OSError):
                 handler.close()
@@ -195,8 +205,11 @@ def outcome(run: Run, prefix: str = "") -> str:
         result = f"Solved at episode {summary['solved_episode']}"
     elif summary["status"] == "finished" and config.env.solve_score is not None:
         result += ", not solved"
-    if summary["window_mean"] is not None:
-        result += f": window mean {shown(summary['window_mean'])}"
+    if summary.get("final_score") is not None:
+        result += f": final score {shown(summary['final_score'])}"
+    if summary["window_mean"] is not None and config.env.solve_score is not None:
+        count = min(summary["episodes"], config.env.solve_window)
+        result += f", mean of the last {count} episode(s) {shown(summary['window_mean'])}"
     if "elo" in summary:
         result += f", Elo {summary['elo']:.0f}"
     if summary["first_episode_at_threshold"]:

@@ -4,10 +4,18 @@ from pathlib import Path
 
 from ..config.code import named_code, needing_trust
 from ..config.schema import Config, plain
+from ..runs.directory import CONFIGURATION, whole_of
 from ..terminal import command, path_argument
 
 
 def to_resume(config: Config, run: Path) -> str:
+    run = whole_of(run)
+    if config.is_from_trainer_file and (run / CONFIGURATION).is_file():
+        place = [
+            f"--results-dir={run.absolute().parent if run == Path() else run.parent}",
+            f"--run-id={run.absolute().name}",
+        ]
+        return command("sb3_control.learn", path_argument(run / CONFIGURATION), *place, "--resume")
     options = [f"resume={_place(run)}"]
     if needing_trust(config):
         options.append("trust=true")

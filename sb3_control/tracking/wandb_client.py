@@ -41,11 +41,18 @@ def root_of(run: Run) -> Path:
     return Path(wandb.env.get_dir() or run.path)
 
 
+def config_of(run: Run) -> Tree:
+    return {
+        **shareable(run.config()),
+        "backend": run.summary["backend"],
+        "algorithm": run.summary.get("algo"),
+    }
+
+
 def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
     import wandb
 
-    theirs, summary, config = client_settings(), run.summary, run.config()
-    shown = shareable(config)
+    theirs, config, shown = client_settings(), run.config(), config_of(run)
     chosen = {name: getattr(theirs, name) for name in _UNLESS_CHOSEN if name in theirs.model_fields_set}
     try:
         client = wandb.init(
@@ -59,7 +66,7 @@ def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
             group=options.group and _shortened(options.group),
             notes=shown.get("note"),
             tags=options.tags or None,
-            config={**shown, "backend": summary["backend"], "algorithm": summary.get("algo")},
+            config=shown,
             allow_val_change=True,
             reinit="create_new",
             settings=wandb.Settings(

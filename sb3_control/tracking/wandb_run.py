@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..runs.writer import RunWriter
 from ..terminal import command, path_argument
 from . import wandb_parts, wandb_settings
 from .base import Tracker
-from .wandb_client import log_model, open_run, summary_of
+from .wandb_client import config_of, log_model, open_run, summary_of
 from .wandb_settings import Mode
 
 if TYPE_CHECKING:
@@ -68,9 +69,10 @@ class WandbRun(Tracker):
             self._warned = False
 
     def _new_id(self) -> str:
-        """Return the client's id, as a sweep's agent sets it, unless several of our jobs would share that."""
+        """Return the client's id, as a sweep's agent sets it, unless several runs would share that."""
         client = wandb_settings.client_settings()
-        given = client.run_id if client.sweep_id or not self.settings.group else None
+        is_alone = not (users_run() or self.run.parent())
+        given = client.run_id if is_alone and (client.sweep_id or not self.settings.group) else None
         return given or secrets.token_hex(6)
 
     def _find_earlier_parts(self) -> None:
@@ -170,3 +172,35 @@ class WandbRun(Tracker):
             level = logging.DEBUG if self._warned else logging.WARNING
             log.log(level, "W&B failed (%s). %s", " ".join(str(error).split()), consequence)
             self._warned = True
+
+
+def users_run() -> "wandb.Run | None":
+    """Return the run that the user's own ``wandb.init`` has opened. Ours never become ``wandb.run``."""
+    return getattr(sys.modules.get("wandb"), "run", None)
+
+
+class UsersWandbRun(WandbRun):
+    """Log into the user's open run, and leave it open. Its steps, and the keys of its config, stay theirs."""
+
+    def start(self) -> None:
+        self.started = True
+        self._client = client = users_run()
+        self._defined = {"env_steps"}
+        assert client
+        with self._guarded("Training goes on."):
+            client.config.setdefaults(config_of(self.run))
+
+    def log(self, metrics: Tree) -> None:
+        assert self._client
+        with self._guarded("Training goes on; scores.csv has every episode."):
+            for name in metrics.keys() - self._defined:
+                self._client.define_metric(name, step_metric="env_steps")
+            self._defined |= metrics.keys()
+            self._client.log(metrics)
+
+    def finish(self) -> None:
+        if client := self._client:
+            with self._guarded("The run directory has everything."):
+                self._log_video()
+                client.summary.update(summary_of(self.run))
+                log_model(client, self.run, Path(tempfile.mkdtemp(prefix="sb3_control_")))

@@ -6,13 +6,14 @@ SB3's ``learn`` wants to step its env itself. So each behaviour runs in a greenl
 import logging
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from greenlet import getcurrent, greenlet
 
 from .. import scenes, wrappers
 from ..callbacks.company import Company
+from ..callbacks.self_play import Opponent
 from ..config.behaviors import for_behavior
 from ..config.resolve import changed
 from ..errors import Interrupted, UserError
@@ -29,18 +30,25 @@ def learn_together(whole: Session, behaviors: Mapping[str, wrappers.Remote], com
     _check(whole, behaviors)
     plans = {name: _plan(whole, name) for name in behaviors}
     log.info("These behaviours learn together: %s.\nRun directory: %s", ", ".join(behaviors), whole.run.path)
-    whole.begin()
-    pause, learners = getcurrent().switch, []
+    if not whole.plan.resumed:
+        whole.begin()
+    scheduler, learners = getcurrent(), []
+
+    def pause() -> bool:
+        scheduler.switch()
+        return whole.stop.signum is not None
+
+    company.pause = pause
     for name, scene in behaviors.items():
         if (run := plans[name].resumed) and plans[name].reason_to_skip():
-            policy = saved_policy(plans[name].config, run.policy("last"))
-            company.join(name, policy)
+            _join_finished(name, run, company)
             scene.close()
         else:
             turns = wrappers.TakingTurns(scene, pause)
             learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, company)))
+    company.league.skip_finished()
     try:
-        _take_turns(learners, whole.stop)
+        _take_turns(learners, whole.stop, whole.begin)
     finally:
         _sum_up(whole)
 
@@ -68,6 +76,14 @@ def _plan(whole: Session, name: str) -> Plan:
     return Plan(changed(for_behavior(config, name), own))
 
 
+def _join_finished(name: str, run: Run, company: Company) -> None:
+    config = run.checked_config()
+    policy = saved_policy(config, run.policy("last"))
+    company.join(name, policy)
+    if company.cast.plays_itself(name):
+        Opponent(policy, config, company.league, name).set_state(run.saved_part("self_play"))
+
+
 def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, company: Company) -> None:
     """A behaviour that has finished leaves its agents to its last policy."""
     path = whole.run.behavior_path(name)
@@ -76,16 +92,23 @@ def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, company
         session.learn(scenes.transformed(scene, plan.config.env, apart=True, stage=0), company, name)
 
 
-def _take_turns(learners: list[greenlet], stop: StopRequest) -> None:
-    """If one fails, the others stop as at a Ctrl-C, and the first error is raised after that."""
+def _take_turns(learners: list[greenlet], stop: StopRequest, begin: Callable[[], None]) -> None:
+    """If one fails, the others stop as at a Ctrl-C, and the first error is raised after that.
+
+    :param begin: called after the first round, in which each has loaded its checkpoint and written nothing
+    """
     errors: list[BaseException] = []
+    has_begun = False
     while learners:
         for learner in learners:
             try:
-                if stop.is_urgent or (errors and not learner):  # A greenlet is false until it has begun.
+                if stop.is_urgent or (errors and not has_begun):
                     learner.throw(Interrupted(signal.SIGINT))
                 else:
                     learner.switch()
+                if learner is learners[-1] and not (has_begun or errors):
+                    has_begun = True
+                    begin()
             except BaseException as error:
                 errors.append(error)
                 stop.signum = stop.signum or signal.SIGINT

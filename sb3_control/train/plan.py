@@ -55,14 +55,12 @@ class Plan:
         saved = run.checked_config()
         own = for_behavior(config, str(run.meta.get("behavior")).partition("?")[0])
         before, now = flatten(plain(saved)), flatten(plain(own))
-        kept = (
-            *option_keys(Role.NETWORK),
-            "algo._target_",
-            "algo.buffer_size",
-            "curiosity.net_arch",
-            "imitation.net_arch",
-        )
-        for key in () if run.behaviors() else [key for key in now if within(key, kept)]:
+        before["algo"], now["algo"] = saved.algo.name, own.algo.name
+        for flag, key in (("--num-envs", "env.players"), ("--num-areas", "env.num_areas")):
+            if before[key] != now[key]:
+                raise UserError(f"The run has {flag}={before[key]}, and cannot go on with {now[key]}.")
+        kept = (*option_keys(Role.NETWORK), "curiosity.net_arch", "imitation.net_arch")
+        for key in () if run.behaviors() else ["algo", *(key for key in now if within(key, kept))]:
             if before.get(key) != now[key]:
                 raise UserError(f"The run has {key}={before.get(key)}, and cannot go on with {now[key]}.")
         return cls(config, run, saved, is_retuned=True)

@@ -33,14 +33,23 @@ def check_ahead(config: Config) -> None:
 
 
 def first_model(
-    config: Config, scene: wrappers.Scene, resumed: Run | None, behavior: str | None
+    config: Config,
+    scene: wrappers.Scene,
+    resumed: Run | None,
+    behavior: str | None,
+    shared_source: str | None,
 ) -> tuple[Config, "BaseAlgorithm"]:
-    """Return the model, and the config with what only the scene and the algorithm could settle."""
+    """Return the model, and the config with what only the scene and the algorithm could settle.
+
+    :param shared_source: the ``init_from`` of all behaviors, of which each takes the policy of its name
+    """
     from .. import agents
     from ..agents.build import with_scale, with_widths
     from ..agents.state import spec_of
 
-    source = _source(Run(config.init_from), config, behavior) if config.init_from and not resumed else None
+    source = Run(config.init_from) if config.init_from and not resumed else None
+    if source and (config.init_from == shared_source or source.behaviors()):
+        source = _source(source, config, behavior)
     first = source.policy(config.init_checkpoint) if source else None
     known = _last_policy(resumed) if resumed else first
     if config.algo.policy_kwargs.net_arch is None:

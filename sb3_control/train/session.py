@@ -23,6 +23,7 @@ from ..tracking import Console, WandbRun, hints
 from ..tracking.base import Tracker, Trackers
 from ..tracking.curve import Curve
 from ..tracking.tensorboard import TensorBoard
+from ..tracking.wandb_run import UsersWandbRun, users_run
 from . import ending, preparation
 from .plan import Plan
 
@@ -41,8 +42,8 @@ class Hooks:
     """This is the user's, in any form that SB3's ``learn`` takes."""
     watch: Callable[[Episode], bool] | None = None
     """This sees each episode of the task itself, and returns True to end the run."""
-    trackers: Callable[["Session", "BaseAlgorithm", str], list[Tracker]] | None = None
-    """This makes further trackers for each behaviour of a Unity scene."""
+    on_begin: Callable[[], None] = lambda: None
+    """Called when the run may write its files."""
     check_behaviors: Callable[[list[str]], None] = lambda _: None
     """This may refuse the behaviours that the player turns out to have."""
 
@@ -63,13 +64,17 @@ def open_session(
     settled = {"threads": resources.thread_count(plan.config), "resume": None, "trust": False}
     config = changed(plan.config, settled)
     with _open_run(plan, config, directory, arguments) as run, Console(config, run, behavior) as console:
+        if not plan.resumed:
+            console.start_log()
         session = Session(plan, config, run, console, stop, hooks, arguments)
         try:
             yield session
         except BaseException as error:
             stop.deferred = True
-            if session.has_begun or not plan.resumed:  # Otherwise the run is as it was.
+            if session.has_begun or not plan.resumed:
                 session.conclude(error)
+            else:  # The run stays as it was.
+                run.restore_player_logs(error)
             if isinstance(error, Diverged) and not behavior:
                 raise Diverged(f"Training diverged: {error} {ending.DIVERGENCE_ADVICE}") from error
             raise
@@ -100,7 +105,10 @@ class Session:
 
     def __post_init__(self) -> None:
         self.started = time.perf_counter()
-        self.wandb = WandbRun(self.config.wandb, self.run)
+        # A search's trials and a scene's behaviors would mix their scores in one run.
+        is_alone = not (self.hooks.watch or self.run.parent())
+        is_users = is_alone and self.config.wandb.mode != "disabled" and users_run()
+        self.wandb = (UsersWandbRun if is_users else WandbRun)(self.config.wandb, self.run)
         optional: list[Tracker] = [TensorBoard(self.run)] if self.config.tensorboard else []
         self.curve = Curve(self.run, self.config.env.solve_score)
         self.trackers = Trackers([self.curve, *optional, self.wandb, self.console])
@@ -126,7 +134,7 @@ class Session:
 
         run, checkpoint = self.run, self.checkpoint
         self.config, model = preparation.first_model(
-            self.config, scene, run if checkpoint else None, behavior
+            self.config, scene, run if checkpoint else None, behavior, company.config.init_from
         )
         config = self.config
         if checkpoint and self.plan.saved:
@@ -135,23 +143,41 @@ class Session:
         if behavior:
             company.join(behavior, model_policy(model))
             self_play = SelfPlay(model, config, company.league, behavior) if config.selfplay.enabled else None
-        ours = RunCallback(model, config, run, self.trackers, self.stop, self._users, self.started, self_play)
+        ours = RunCallback(model, config, run, self.trackers, self.stop, self._users, self_play)
         ours.watch = self.hooks.watch
         ours.resume_from = checkpoint
         if behavior:
             ours.join(company, behavior)
-        if behavior and self.hooks.trackers:
-            self.trackers.members = [*self.trackers.members, *self.hooks.trackers(self, model, behavior)]
-        self._announce(model, scene, behavior)
-        self._mend(checkpoint)
-        self.checkpoint = checkpoint = None  # Its replay buffer is large.
-        with contextlib.closing(Logger(None, self.trackers.start_writers())) as logger:
+        del checkpoint
+
+        def begin() -> None:
+            if self.plan.resumed and company.pause:  # The others must have loaded theirs too.
+                company.pause()
+            self._announce(model, scene, behavior)
+            self._mend(self.checkpoint)
+            self.checkpoint = None  # Its replay buffer is large.
+            if behavior and config.is_from_trainer_file:
+                from ..trainer_file.trackers import trackers_for
+
+                lessons = company.lessons.numbers if company.lessons else {}
+                own = trackers_for(model, config, run, behavior, lessons)
+                self.trackers.members = [*own, *self.trackers.members]
+            logger.output_formats += self.trackers.start_writers()
+
+        with contextlib.closing(Logger(None, [])) as logger:
             model.set_logger(logger)
+            if self.checkpoint:
+                ours.on_loaded = begin
+            else:
+                begin()
             self._drive(model, ours)
 
     def begin(self) -> None:
         config = self.config
         self.has_begun = True
+        self.console.start_log()
+        self.run.tidy()
+        self.hooks.on_begin()
         self.run.write_config(plain(config))
         labels = {"algo": config.algo.name, "env": config.env.name, "features": config.features}
         self.run.update_summary(status="running", error=None, backend=config.env.backend, **labels)
@@ -177,6 +203,7 @@ class Session:
             # SB3's budget is unbounded, so that nothing in the first episodes depends on ours.
             model.learn(sys.maxsize, callback, log_interval=None)  # type: ignore[arg-type]
         except FloatingPointError as error:
+            callback.rescue(has_diverged=True)
             raise Diverged("The policy's actions are no longer finite.") from error
         except wrappers.EditorStopped:
             callback.rescue()
@@ -186,13 +213,19 @@ class Session:
             lost = isinstance(error, wrappers.PlayerLost | wrappers.WorkerLost)
             hint = f" Continue: {hints.to_resume(self.config, self.run.path)}" if lost else ""
             raise UserError(f"{without_secrets(str(error), plain(self.config))}{hint}") from error
-        except Exception:
-            callback.rescue()
+        except Exception as error:
+            callback.rescue(has_diverged=isinstance(error, Diverged))
+            raise
+        except KeyboardInterrupt:
+            if (
+                callback.env.is_stepping and self.config.env.backend == "Unity"
+            ):  # It was a second, for a player that hangs.
+                callback.rescue()
             raise
         finally:
-            if self.stop.deferred:
+            if self.stop.deferred and callback.timer.saved_at is not None:
                 self.run.summary |= callback.scores.figures()
-        if self.stop.signum and not callback.scores.finished:
+        if self.stop.signum and (callback.is_paused or not callback.scores.finished):
             raise Interrupted(self.stop.signum)
         callback.scores.board.lives.check_sound()
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from .. import scenes, wrappers
 from ..config import resources
 from ..config.behaviors import all_configs, for_behavior
+from ..config.env import Env
 from ..errors import Interrupted, UserError
 from ..signals import stop_requests
 from ..terminal import say
@@ -54,14 +55,21 @@ def _learn(session: Session) -> None:
     apart = all(map(follows_lives, all_configs(config)))
     session.prepare()
     with agents.torch_settings(resources.thread_count(config), config.seed), contextlib.ExitStack() as opened:
-        company = Company(env, cast_for(env, config.seed))
+        company = Company(config, cast_for(env, config.seed))
         if env.backend != "Unity":
             scene = opened.enter_context(scenes.open_scene(env, config.seed, stage=session.stage))
             return session.learn(scene, company)
-        behaviors = _open_behaviors(session, company.cast, apart)
+        if lessons := company.lessons:
+            lessons.set_state(session.run.lesson_numbers())
+        now = env.in_lessons(lessons.numbers) if lessons else env
+        behaviors = _open_behaviors(session, now, company.cast, apart)
         for scene in behaviors.values():
             opened.enter_context(scene)
         session.hooks.check_behaviors(list(behaviors))
+        if lessons:
+            lessons.check_behaviors(list(behaviors))
+            for name in lessons.numbers:
+                lessons.announce(name)
         if len(behaviors) > 1 or session.run.behaviors():
             return learn_together(session, behaviors, company)
         ((name, scene),) = behaviors.items()
@@ -71,10 +79,12 @@ def _learn(session: Session) -> None:
         )
 
 
-def _open_behaviors(session: Session, cast: wrappers.Cast, apart: bool) -> dict[str, wrappers.Remote]:
+def _open_behaviors(
+    session: Session, env: Env, cast: wrappers.Cast, apart: bool
+) -> dict[str, wrappers.Remote]:
     config = session.config
     in_self_play = {name: for_behavior(config, name).selfplay.enabled for name in config.behaviors}
     cast.plays_itself = lambda name: in_self_play.get(name, config.selfplay.enabled)
     rows = preparation.known_rows(session.run, config)
     log_file = session.run.player_log_path
-    return scenes.open_behaviors(config.env, config.seed, log_file, apart, session.stage, cast, rows)
+    return scenes.open_behaviors(env, config.seed, log_file, apart, session.stage, cast, rows)

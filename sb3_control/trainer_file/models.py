@@ -46,9 +46,12 @@ class Models(Tracker):
     def finish(self) -> None:
         """After a failure, this is the last policy that was sound."""
         if self._run.checkpoints():
-            last = self._folder.with_name(f"{self._folder.name}.onnx")
-            outputs.write(last, self._export(self._run.policy("last")).read_bytes(), outputs.ANY)
-            say(f"[INFO] Exported {last}")
+            last, saved = self._folder.with_name(f"{self._folder.name}.onnx"), self._run.policy("last")
+            try:
+                outputs.write(last, self._export(saved).read_bytes(), outputs.ANY)
+                say(f"[INFO] Exported {last}, the policy of step {saved['env_steps']}.")
+            except UserError as error:  # The other trackers must still finish.
+                log.warning("%s was not written. %s", last, error)
 
     def _export(self, saved: State) -> Path:
         name = self._folder.name
@@ -58,7 +61,9 @@ class Models(Tracker):
         found = (
             re.fullmatch(rf"{re.escape(name)}-(\d+)\.onnx", each.name) for each in self._folder.iterdir()
         )
-        for steps in sorted(int(match[1]) for match in found if match)[: -self._trainer.keep_checkpoints]:
+        for steps in sorted(int(match[1]) for match in found if match)[
+            : -max(self._trainer.keep_checkpoints, 0)
+        ]:
             if steps != saved["env_steps"]:
                 outputs.remove(self._folder / f"{name}-{steps}.onnx")
         return path

@@ -54,5 +54,9 @@ def _lesson(given: object, place: str, file: TrainerFile, is_last: bool) -> Tree
     values |= criteria.model_dump()
     most_steps = file.trainer_of(criteria.behavior).max_steps
     if criteria.measure == "progress":
+        if not 0 <= criteria.threshold <= 1:
+            raise UserError(
+                f"{place}completion_criteria: a threshold of progress is a share of max_steps, from 0 to 1."
+            )
         values |= {"measure": "env_steps", "threshold": criteria.threshold * most_steps}
     return values

@@ -1,13 +1,18 @@
 """This module reads a trainer file as ML-Agents does, but lets no misspelt key pass."""
 
 import copy
+import re
 from dataclasses import dataclass
 
+import yaml
+
 from ..config.tree import Tree, merged, validate
-from ..config.yaml_file import read_yaml
+from ..config.yaml_file import TAG, read_yaml
 from ..errors import UserError
 from .flags import Flags
 from .settings import Options, Ppo, PpoTrainer, SacTrainer, Trainer
+
+_TEXT = re.compile(r"\.(env_args|\w+_path|run_id|initialize_from|results_dir|behavior|name)$")
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class TrainerFile:
 
 
 def read_trainer_file(flags: Flags) -> TrainerFile:
-    values = (read_yaml(flags.file) if flags.file else None) or {}
+    values = (read_yaml(flags.file, retag=_retag) if flags.file else None) or {}
     if not isinstance(values, dict):
         raise UserError(f"{flags.file} holds no settings.")
     if any(isinstance(section, dict) and "trainer" in section for section in values.values()):
@@ -54,7 +59,7 @@ def read_trainer_file(flags: Flags) -> TrainerFile:
 def _trainer(values: Tree, place: str) -> Trainer:
     values = {key: value for key, value in values.items() if value is not None}
     if isinstance(signals := values.get("reward_signals"), dict):
-        values["reward_signals"] = {name: _given(own) for name, own in signals.items() if own is not None}
+        values["reward_signals"] = {name: _signal(own) for name, own in signals.items() if own is not None}
     if isinstance(kind := values.get("trainer_type"), str):
         values["trainer_type"] = kind.lower()
     trainer = validate(SacTrainer if values.get("trainer_type") == "sac" else PpoTrainer, values, place)
@@ -67,12 +72,24 @@ def _trainer(values: Tree, place: str) -> Trainer:
     return trainer.model_copy(update={"hyperparameters": own.model_copy(update=schedules)})
 
 
-def _given(values: object) -> object:
-    return (
-        {key: value for key, value in values.items() if value is not None}
-        if isinstance(values, dict)
-        else values
-    )
+def _signal(values: object) -> object:
+    if not isinstance(values, dict):
+        return values
+    given = {key: value for key, value in values.items() if value is not None}
+    if "encoding_size" in given:  # The older name of hidden_units
+        given.setdefault("network_settings", {"hidden_units": given["encoding_size"]})
+    return given
+
+
+def _retag(node: yaml.Node, key: str) -> None:
+    """Keep names as they were typed, and read a signal with nothing below it as one with its defaults."""
+    if isinstance(node, yaml.ScalarNode) and _TEXT.search(key) and node.tag != f"{TAG}null":
+        node.tag = f"{TAG}str"
+    if isinstance(node, yaml.MappingNode):
+        for index, (name, child) in enumerate(node.value):
+            name.tag = name.tag if name.tag == f"{TAG}merge" else f"{TAG}str"
+            if key.endswith(".reward_signals") and child.value == "":
+                node.value[index] = name, yaml.MappingNode(f"{TAG}map", [])
 
 
 def _over(default: Trainer | None, own: Tree) -> Tree:

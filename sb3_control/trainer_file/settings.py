@@ -8,9 +8,17 @@ from ..config.fields import Count, Natural, NonNegative, Number, Positive, Range
 from ..config.tree import Tree
 
 Schedule = Literal["constant", "linear"]
-Steps = Annotated[
-    Count, BeforeValidator(lambda value: int(value) if isinstance(value, float) and value < 1e18 else value)
-]
+
+
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and abs(value) < 1e18 else value
+
+
+Steps = Annotated[Count, BeforeValidator(_whole)]
+
+
+Period = Annotated[Natural, BeforeValidator(_whole)]
+"""Steps between two events. 0 is as often as possible."""
 
 
 class Memory(Section):
@@ -26,6 +34,10 @@ class Network(Section):
     memory: Memory | None = None
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: bool = False
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.hidden_units] * self.num_layers
 
 
 class Ppo(Section):
@@ -66,12 +78,6 @@ class Curiosity(Extrinsic):
     learning_rate: Positive = 3e-4
     encoding_size: Count | None = None
 
-    @property
-    def widths(self) -> list[int]:
-        network = self.network_settings
-        is_given = "network_settings" in self.model_fields_set
-        return [network.hidden_units if is_given else self.encoding_size or 128] * network.num_layers
-
 
 class Rnd(Curiosity):
     learning_rate: Positive = 1e-4
@@ -100,9 +106,9 @@ class Cloning(Section):
 
 
 class SelfPlay(Section):
-    save_steps: Steps = 20000
-    team_change: Steps | None = None
-    swap_steps: Steps = 2000
+    save_steps: Period = 20000
+    team_change: Period | None = None
+    swap_steps: Period = 2000
     window: Count = 10
     play_against_latest_model_ratio: Share = 0.5
     initial_elo: Number = 1200
@@ -115,7 +121,8 @@ class PpoTrainer(Section):
     reward_signals: Signals = Signals(extrinsic=Extrinsic())
     init_path: str | None = None
     checkpoint_interval: Steps = 500_000
-    keep_checkpoints: Count = 5
+    keep_checkpoints: Whole = 5
+    """0 or less keeps all."""
     even_checkpoints: bool = False
     max_steps: Steps = 500_000
     time_horizon: Steps = 64
@@ -129,7 +136,7 @@ class PpoTrainer(Section):
     def interval(self) -> int:
         return (
             max(self.max_steps // self.keep_checkpoints, 1)
-            if self.even_checkpoints
+            if self.even_checkpoints and self.keep_checkpoints > 0
             else self.checkpoint_interval
         )
 

@@ -1,138 +1,188 @@
-"""This tracker writes a line and TensorBoard's events at each ``summary_freq``, under ML-Agents' tags."""
+"""Write a line and TensorBoard's events at each ``summary_freq``, with ML-Agents' tags and values."""
 
+import math
 import time
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.base_class import BaseAlgorithm
+import torch
 from stable_baselines3.common.logger import KVWriter
 
+from ..agents.hybrid import by_part
+from ..agents.mlagents import ACTION_SCALE
+from ..agents.process import generators_kept
+from ..agents.state import remote_of
+from ..config.schema import Config
 from ..config.tree import Tree
+from ..scoring.totals import Totals
 from ..terminal import say
 from ..tracking.base import Tracker
 from ..tracking.relay import Relay
-from ..wrappers import GROUP_RETURN, Statistics, Step
+from ..wrappers import Statistics, Step
+from .settings import Trainer
 
-_TAGS = {
+_OF_AN_UPDATE = {
     "train/learning_rate": "Policy/Learning Rate",
     "train/clip_range": "Policy/Epsilon",
-    "train/ent_coef": "Policy/Entropy Coeff",
-    "train/policy_gradient_loss": "Losses/Policy Loss",
+    "train/policy_loss": "Losses/Policy Loss",
     "train/actor_loss": "Losses/Policy Loss",
     "train/value_loss": "Losses/Value Loss",
-    "train/critic_loss": "Losses/Q1 Loss",
     "train/cloning_loss": "Losses/Pretraining Loss",
+}
+_OF_AN_EPISODE = {
     "signal/curiosity_loss": "Losses/Curiosity Forward Loss",
     "signal/rnd_loss": "Losses/RND Loss",
     "signal/gail_loss": "Losses/GAIL Loss",
-    "actions/entropy": "Policy/Entropy",
-    "value/predicted": "Policy/Extrinsic Value Estimate",
     "selfplay/elo": "Self-play/ELO",
 }
-_PER_STEP = {
-    "signal/curiosity_reward": "Policy/Curiosity Reward",
-    "signal/rnd_reward": "Policy/Rnd Reward",
-    "signal/gail_reward": "Policy/Gail Reward",
-}
-"""ML-Agents shows these for a life."""
 _REWARD, _GROUP, _LENGTH = (
     f"Environment/{name}" for name in ("Cumulative Reward", "Group Cumulative Reward", "Episode Length")
 )
+PROBES = 32
+"""Entropy and value are measured on about so many steps between two summaries."""
 
 
-class Summaries(Tracker):
-    """As in ML-Agents, the reward is the mean of all lives that have ended since, without their group's."""
+class ConsoleSummaries(Tracker):
+    """Print the mean reward of the episodes that have ended since the last line, without their group's."""
 
-    def __init__(self, model: BaseAlgorithm, behavior: str, period: int, folder: Path, weight: float) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+    state = "Not Training"
 
-        self._model = model
+    def __init__(self, behavior: str, trainer: Trainer, env_steps: int = 0) -> None:
+        self.env_steps = env_steps
         self._behavior = behavior
-        self._period = period
-        self._weight = weight
-        self._writer = SummaryWriter(str(folder))
+        self._trainer = trainer
         self._began = time.perf_counter()
-        self._due: int | None = None
-        self._returns = np.zeros(model.n_envs)
-        self._lengths = np.zeros(model.n_envs)
-        self._means = Statistics()
-        self._latest: dict[str, float] = {}
-
-    def start_writer(self) -> KVWriter:
-        return Relay("tensorboard", self._take)
-
-    def _take(self, figures: Tree) -> None:
-        for name, value in figures.items():
-            group, _, rest = name.partition("/")
-            if group == "player":
-                self._means.add(rest, value)
-            elif group == "lesson":
-                self._note_lesson(rest, value)
-            elif tag := (_TAGS | _PER_STEP).get(name):
-                self._latest[tag] = float(value)
-        if "train/entropy_loss" in figures:
-            self._latest["Policy/Entropy"] = -float(figures["train/entropy_loss"])
-
-    def _note_lesson(self, parameter: str, number: int) -> None:
-        tag = f"Environment/Lesson Number/{parameter}"
-        if self._latest.get(tag, number) != number:
-            say(f"[INFO] {self._behavior}. Parameter '{parameter}' is now in lesson {number}.")
-        self._latest[tag] = number
+        self._totals = Totals(with_group=True)
+        self._values: defaultdict[str, list[float]] = defaultdict(list)
+        self._methods = {_REWARD: Statistics.HISTOGRAM}
 
     def step(self, step: Step) -> None:
-        env_steps = self._model.num_timesteps
-        self._returns += step.score
-        self._lengths[step.moved] += 1
-        for agent in np.flatnonzero(step.done).tolist():
-            self._end_life(agent, step.infos[agent].get(GROUP_RETURN) if step.infos else None)
-        self._due = self._due or ((env_steps - step.transitions) // self._period + 1) * self._period
-        if env_steps >= self._due:
-            self._write(env_steps - env_steps % self._period)
-            self._due = (env_steps // self._period + 1) * self._period
-
-    def _end_life(self, agent: int, of_group: float | None) -> None:
-        total = float(self._returns[agent])
-        if np.isfinite(total):
-            own = total - (of_group or 0)
-            figures = {_REWARD: own, "square": own**2, _LENGTH: self._lengths[agent], _GROUP: of_group}
-            for tag, value in (figures | {"Policy/Extrinsic Reward": self._weight * total}).items():
-                if value is not None:
-                    self._means.add(tag, value)
-        self._returns[agent] = self._lengths[agent] = 0
+        extrinsic, period = self._trainer.reward_signals.extrinsic, self._trainer.summary_freq
+        for own, group, steps in self._totals.record(step):
+            self._values[_REWARD].append(own)
+            self._values[_LENGTH].append(steps - 1)  # ML-Agents does not count the last step.
+            if group is not None or self._trainer.trainer_type == "poca":
+                self._values[_GROUP].append(group or 0)
+            if extrinsic:
+                self._values["Policy/Extrinsic Reward"].append(extrinsic.strength * (own + (group or 0)))
+        self.env_steps += step.transitions
+        if self.env_steps % period < step.transitions:
+            self._write(self.env_steps - self.env_steps % period)
+            self._values.clear()
 
     def _write(self, env_steps: int) -> None:
-        model: Any = self._model
-        self._take(model.logger.name_to_value)
-        figures = self._latest | self._means.take()
-        if hasattr(model, "clip_range"):
-            figures["Policy/Beta"] = model.ent_coef
-        for tag in figures.keys() & _PER_STEP.values():
-            figures[tag] *= figures.get(_LENGTH, np.nan)
-        say(self._line(env_steps, figures, figures.pop("square", 0)))
-        for tag, value in figures.items():
-            if np.isfinite(value):
-                self._writer.add_scalar(tag, value, env_steps)
-        self._writer.flush()
-
-    def _line(self, env_steps: int, figures: dict[str, float], square: float) -> str:
-        parts = [
-            f"[INFO] {self._behavior}",
-            f"Step: {env_steps}",
-            f"Time Elapsed: {time.perf_counter() - self._began:.3f} s",
-        ]
-        if _REWARD in figures:
-            std = max(square - figures[_REWARD] ** 2, 0) ** 0.5
-            spread = (
-                f"Mean Group Reward: {figures[_GROUP]:.3f}"
-                if _GROUP in figures
-                else f"Std of Reward: {std:.3f}"
-            )
-            parts += [f"Mean Reward: {figures[_REWARD]:.3f}", spread]
+        values, seconds = self._values, time.perf_counter() - self._began
+        parts = [f"[INFO] {self._behavior}", f"Step: {env_steps}", f"Time Elapsed: {seconds:.3f} s"]
+        if _REWARD not in values:
+            parts.append("No episode was completed since last summary")
         else:
-            parts.append("No life has ended since the last line")
-        rating = [f"ELO: {figures['Self-play/ELO']:.3f}"] if "Self-play/ELO" in figures else []
-        return ". ".join([*parts, "Training", *rating]) + "."
+            parts.append(f"Mean Reward: {np.mean(values[_REWARD]):.3f}")
+            if _GROUP in values:
+                parts.append(f"Mean Group Reward: {np.mean(values[_GROUP]):.3f}")
+            else:
+                parts.append(f"Std of Reward: {np.std(values[_REWARD]):.3f}")
+        rating = [f"ELO: {np.mean(values['Self-play/ELO']):.3f}"] if "Self-play/ELO" in values else []
+        say(". ".join([*parts, self.state, *rating]) + ".")
+
+
+class Summaries(ConsoleSummaries):
+    """Also write events into ``folder``. As in ML-Agents, each tag covers the steps since the last."""
+
+    state = "Training"
+
+    def __init__(self, model: Any, config: Config, behavior: str, trainer: Trainer, folder: Path) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        super().__init__(behavior, trainer, model.num_timesteps)
+        self.lessons: Mapping[str, int] = {}
+        self._model = model
+        self._config = config
+        self._updates = model._n_updates
+        self._logged: Tree = {}
+        self._writer = SummaryWriter(str(folder))
+        if remote := remote_of(model):
+            remote.statistics.listeners.append(self._add)
+
+    def _add(self, tag: str, value: float, method: int = Statistics.MEAN) -> None:
+        if tag in self._values or len(self._values) < Statistics.MOST_NAMES:
+            self._methods[tag] = method
+            self._values[tag].append(value)
+
+    def start_writer(self) -> KVWriter:
+        return Relay("tensorboard", self._take_episode)
+
+    def _take_episode(self, metrics: Tree) -> None:
+        self._logged |= metrics
+        for name in metrics.keys() & _OF_AN_EPISODE.keys():
+            self._add(_OF_AN_EPISODE[name], metrics[name])
+
+    def step(self, step: Step) -> None:
+        if self._updates != self._model._n_updates:
+            self._updates = self._model._n_updates
+            self._take_update(self._logged | self._model.logger.name_to_value)
+        if (self.env_steps + step.transitions) % max(
+            self._trainer.summary_freq // PROBES, 1
+        ) < step.transitions:
+            with torch.no_grad(), generators_kept():
+                self._probe(torch.as_tensor(self._model._last_obs[step.moved], device=self._model.device))
+        super().step(step)
+
+    def _take_update(self, metrics: Tree) -> None:
+        model = self._model
+        for name in metrics.keys() & _OF_AN_UPDATE.keys():
+            self._add(_OF_AN_UPDATE[name], metrics[name])
+        if not self._config.algo.off_policy:
+            return self._add("Policy/Beta", model.ent_coef)
+        self._add("Losses/Q1 Loss", metrics["train/critic_loss"] / 2)  # Ours is the sum of two.
+        weights = (
+            (model.log_ent_coef if hasattr(model, "actor") else model.policy.log_ent_coefs).exp().tolist()
+        )
+        for index, weight in enumerate(weights):
+            kind = "Discrete" if index < len(getattr(model.policy, "sizes", ())) else "Continuous"
+            self._add(f"Policy/{kind} Entropy Coeff", weight)
+
+    def _probe(self, obs: torch.Tensor) -> None:
+        model, policy = self._model, self._model.policy
+        if hasattr(policy, "actor"):
+            actions, log_prob = policy.actor.action_log_prob(obs)
+            entropy = policy.actor.action_dist.distribution.entropy()
+            value = (
+                torch.cat(policy.critic(obs, actions), dim=1).amin(dim=1)
+                - model.log_ent_coef.exp() * log_prob
+            )
+        else:
+            distribution = policy.get_distribution(obs)
+            entropy, value = by_part(distribution, distribution.mode())[1], policy.predict_values(obs)
+            if hasattr(policy, "log_std") and not self._config.algo.off_policy:
+                entropy += math.log(ACTION_SCALE)
+        self._add("Policy/Entropy", entropy.mean().item())
+        # Our one critic also counts what other signals give.
+        if [name for name, signal in self._trainer.reward_signals if signal] == ["extrinsic"]:
+            self._add("Policy/Extrinsic Value Estimate", value.mean().item())
+
+    def _write(self, env_steps: int) -> None:
+        super()._write(env_steps)
+        for name in ("curiosity", "rnd", "gail"):  # ML-Agents gives these for a whole episode.
+            if (reward := self._logged.get(f"signal/{name}_reward")) is not None and _LENGTH in self._values:
+                self._add(f"Policy/{name.capitalize()} Reward", reward * (np.mean(self._values[_LENGTH]) + 1))
+        for parameter, number in self.lessons.items():
+            self._add(f"Environment/Lesson Number/{parameter}", number)
+        for tag, values in self._values.items():
+            method = self._methods.get(tag)
+            value = (
+                values[-1]
+                if method == Statistics.LATEST
+                else np.sum(values)
+                if method == Statistics.SUM
+                else np.mean(values)
+            )
+            self._writer.add_scalar(tag, value, env_steps)
+            if method == Statistics.HISTOGRAM and np.isfinite(value):
+                self._writer.add_histogram(f"{tag}_hist", np.array(values), env_steps)
+        self._writer.flush()
 
     def finish(self) -> None:
         self._writer.close()

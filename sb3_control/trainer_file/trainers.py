@@ -22,7 +22,7 @@ def settings_of(trainer: Trainer) -> Tree:
         "algo.learning_rate": own.learning_rate,
         "algo.batch_size": own.batch_size,
         "algo.gamma": first.gamma,
-        "algo.policy_kwargs.net_arch": [network.hidden_units] * network.num_layers,
+        "algo.policy_kwargs.net_arch": network.widths,
         "net.activation": "silu",
         "net.init": "kaiming",
         "normalize.obs": network.normalize,
@@ -46,7 +46,7 @@ def _schedule(name: str, kind: str | None, final: float, trainer: Trainer) -> Tr
 
 def _of_ppo(own: Ppo, trainer: Trainer) -> Tree:
     return {
-        "algo._target_": "stable_baselines3.PPO",
+        "algo._target_": "sb3_control.agents.mlagents.PPO",
         "algo.n_steps": None,
         "algo.n_epochs": own.num_epoch,
         "algo.gae_lambda": own.lambd,
@@ -94,7 +94,10 @@ def _of_curiosity(trainer: Trainer) -> Tree:
     if not (first := icm or rnd):
         return {}
     strengths = {"curiosity.icm": icm.strength if icm else 0, "curiosity.rnd": rnd.strength if rnd else 0}
-    return strengths | {"curiosity.net_arch": first.widths, "curiosity.learning_rate": first.learning_rate}
+    return strengths | {
+        "curiosity.net_arch": first.network_settings.widths,
+        "curiosity.learning_rate": first.learning_rate,
+    }
 
 
 def _of_imitation(trainer: Trainer) -> Tree:
@@ -102,7 +105,7 @@ def _of_imitation(trainer: Trainer) -> Tree:
     values: Tree = {}
     if gail:
         values = {"gail": gail.strength, "gail_demos": gail.demo_path, "gail_actions": gail.use_actions}
-        values |= {"net_arch": gail.widths, "learning_rate": gail.learning_rate}
+        values |= {"net_arch": gail.network_settings.widths, "learning_rate": gail.learning_rate}
     if cloning:
         values |= {
             "demos": cloning.demo_path,
@@ -118,7 +121,9 @@ def _of_imitation(trainer: Trainer) -> Tree:
 def _of_self_play(trainer: Trainer) -> Tree:
     if not (own := trainer.self_play):
         return {}
-    values = own.model_dump() | {"enabled": True, "team_change": own.team_change or 5 * own.save_steps}
+    team_change = 5 * own.save_steps if own.team_change is None else own.team_change
+    values = own.model_dump() | {"enabled": True, "team_change": team_change}
+    values |= {key: max(values[key], 1) for key in ("save_steps", "swap_steps", "team_change")}
     values["latest_ratio"] = values.pop("play_against_latest_model_ratio")
     return {f"selfplay.{key}": value for key, value in values.items()}
 
@@ -128,11 +133,8 @@ def differences(trainer: Trainer) -> Iterator[str]:
     signals = {name: signal for name, signal in trainer.reward_signals if signal}
     if trainer.trainer_type == "poca":
         yield "poca trains as PPO, on each agent's own reward plus its group's. The critic sees one agent."
-    if trainer.trainer_type != "sac":
-        yield (
-            "PPO clips the ratio of a whole action and not of each part, does not clip values, "
-            "and pays beta for the sum and not the mean of the continuous actions' entropies."
-        )
+    if isinstance(trainer.hyperparameters, Sac) and not trainer.hyperparameters.save_replay_buffer:
+        yield "save_replay_buffer: false has no effect, since every checkpoint holds the buffer."
     if trainer.trainer_type != "sac" and trainer.network_settings.memory:
         yield "One LSTM serves actor and critic. It comes before the hidden layers, and not after them."
     if len({signal.gamma for signal in signals.values()}) > 1:
@@ -151,7 +153,7 @@ def _without_effect(trainer: Trainer) -> Iterator[str]:
     own, is_sac = trainer.hyperparameters, trainer.trainer_type == "sac"
     honoured = {"normalize", "hidden_units", "num_layers", *([] if is_sac else ["memory"])}
     yield from _changed(trainer.network_settings, "network_settings", honoured)
-    yield from (key for key in ("threaded", "init_path", "framework") if getattr(trainer, key))
+    yield from (key for key in ("threaded", "framework") if getattr(trainer, key))
     if getattr(own, "shared_critic", False):
         yield "shared_critic"
     if getattr(own, "reward_signal_steps_per_update", None) not in (

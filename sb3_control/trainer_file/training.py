@@ -1,36 +1,29 @@
 """This module does what ``mlagents-learn`` does with a run's id: it begins, resumes or plays that run."""
 
 import contextlib
-import re
+import os
 import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .. import api, extras, files, outputs, scenes
 from ..config.commands import Enjoy
 from ..config.schema import Config
 from ..config.yaml_file import as_yaml
 from ..errors import UserError
-from ..runs.directory import SUMMARY, Run
+from ..runs.directory import CONFIGURATION, SUMMARY, Run
 from ..runs.writer import RunWriter
-from ..scoring import Episode
 from ..terminal import say
 from ..tracking import hints
-from ..tracking.base import Tracker
 from ..train import preparation
 from ..train.plan import Plan
-from ..train.session import Hooks, Session
+from ..train.session import Hooks
 from ..train.start import train
+from ..wrappers import Step
 from .flags import Flags
 from .reading import TrainerFile, read_trainer_file
 from .translation import config_of, notes
-
-if TYPE_CHECKING:
-    from stable_baselines3.common.base_class import BaseAlgorithm
-
-CONFIGURATION = "configuration.yaml"
 
 
 class _Enough(Exception):
@@ -42,6 +35,10 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
     own = file.options.checkpoint_settings
     results = Path(own.results_dir).expanduser()
     path, resumes = results / own.run_id, own.resume or own.load_model
+    if not Path(os.path.abspath(path)).parent.is_relative_to(os.path.abspath(results)):  # noqa: PTH100
+        raise UserError(
+            f"--run-id={own.run_id} leads out of {results}. Choose the folder with --results-dir."
+        )
     source = results / own.initialize_from if own.initialize_from and not resumes else None
     if own.inference:
         if not (resumes or source):
@@ -57,7 +54,9 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
         return say(f"{path} has reached max_steps already. To go on, raise that in the trainer file.")
     if not resumes:
         _make_room(path, plan.config, own.force)
-    hooks = Hooks(trackers=partial(_trackers, file, path), check_behaviors=partial(_check_behaviors, file))
+    hooks = Hooks(
+        on_begin=partial(_write_configuration, file, path), check_behaviors=partial(_check_behaviors, file)
+    )
     train(plan.with_wandb_settings(()), path, hooks, arguments)
     say(f"Next: {hints.to_enjoy(plan.config, path)}")
 
@@ -76,9 +75,8 @@ def _ours(path: Path) -> Run:
 def _beginning(file: TrainerFile, path: Path, source: Run | None) -> Plan:
     if source and source.path.resolve() == path.resolve():
         raise UserError("--initialize-from names the run itself. Use --resume, or another --run-id.")
-    return Plan(
-        config_of(file, None, {"init_from": str(source.path), "init_checkpoint": "last"} if source else {})
-    )
+    start = {"init_from": str(source.path), "init_checkpoint": "last"} if source else {}
+    return Plan(config_of(file, None, start, with_init_paths=True))
 
 
 def _resuming(file: TrainerFile, run: Run) -> Plan:
@@ -120,24 +118,17 @@ def _check_behaviors(file: TrainerFile, names: list[str]) -> None:
         say(f"Note: The scene shows no agent of {', '.join(absent)}, whose settings so have no effect.")
 
 
-def _trackers(
-    file: TrainerFile, path: Path, session: Session, model: "BaseAlgorithm", behavior: str
-) -> list[Tracker]:
-    from .models import Models
-    from .summaries import Summaries
-
-    config, trainer = session.config, file.trainer_of(behavior)
+def _write_configuration(file: TrainerFile, path: Path) -> None:
+    """Leave out what only this command has meant, so that the file serves another run too."""
     values = file.filled_in()
-    values["checkpoint_settings"] |= {"force": False}
+    values["checkpoint_settings"] |= dict.fromkeys(("force", "resume", "load_model"), False)
     outputs.write(path / CONFIGURATION, as_yaml(values), outputs.ANY)
-    folder = path / re.sub(r"""[\\/:*?"<>|\x00-\x1f]|^\.""", "_", behavior)
-    summaries = Summaries(model, behavior, trainer.summary_freq, folder, config.task_reward)
-    return [summaries, Models(model, config, session.run, trainer, folder)]
 
 
 def _play(file: TrainerFile, run: Run, deterministic: bool) -> None:
     """All behaviours play, and the first is scored. It goes on until its ``max_steps``, or until Ctrl-C."""
     from ..evaluation.watch import watch
+    from .summaries import ConsoleSummaries
 
     name = next(iter(run.behaviors()), None) or run.meta.get("behavior")
     policy = api.load_policy(run.path, checkpoint="last", behavior=name)
@@ -145,13 +136,19 @@ def _play(file: TrainerFile, run: Run, deterministic: bool) -> None:
     played = policy.config.env.model_dump(include={"behavior", "others"})
     config = config_of(file, None, {f"env.{key}": value for key, value in played.items()})
     scenes.check_scene(config.env)
-    most_steps = file.trainer_of(str(name).partition("?")[0]).max_steps
+    trainer = file.trainer_of(str(name).partition("?")[0])
+    summaries = ConsoleSummaries(str(name), trainer)
+    # As in ML-Agents, only a resume knows the run's lessons.
+    own = file.options.checkpoint_settings
+    env = config.env.in_lessons(run.lesson_numbers() if own.resume or own.load_model else {})
+    for parameter, lessons in env.lessons.items():
+        say(lessons[-1].described(parameter, len(lessons) - 1))
 
-    def report(row: Episode) -> None:
-        say(f"[INFO] {name}. Step: {row.env_steps}. Mean Reward: {row.score:.3f}. Not Training.")
-        if row.env_steps >= most_steps:
+    def report(step: Step) -> None:
+        summaries.step(step)
+        if summaries.env_steps >= trainer.max_steps:
             raise _Enough
 
     options = Enjoy(episodes=sys.maxsize, seed=config.seed, deterministic=deterministic, render=False)
     with contextlib.suppress(_Enough):
-        watch(config.env, policy, options, report)
+        watch(env, policy, options, on_step=report)

@@ -1,12 +1,16 @@
 """A trainer file and its flags become the config of an ordinary run."""
 
+import re
 import secrets
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..config.behaviors import all_configs
 from ..config.resolve import parse
-from ..config.schema import Config
+from ..config.schema import TRAINER_FILE, Config
 from ..config.tree import Tree, defaults, flatten, leaves, merged
+from ..errors import UserError
+from ..runs.directory import CHECKPOINTS, STATE, SUMMARY
 from .parameters import parameters_of
 from .reading import TrainerFile
 from .settings import EnvSettings, Trainer
@@ -15,22 +19,39 @@ from .trainers import differences, settings_of
 UNLIMITED = 10**9
 
 
-def config_of(file: TrainerFile, seed: int | None, more: Tree) -> Config:
+def config_of(file: TrainerFile, seed: int | None, more: Tree, with_init_paths: bool = False) -> Config:
     """``seed`` serves unless the file or a flag gives one. ``more`` has further options by dotted key."""
     usual, given = defaults(Config), file.options.env_settings.seed
     base = settings_of(file.default or next(iter(file.behaviors.values()), Trainer()))
     undone = {key: value for key, value in flatten(usual).items() if key in base}
     behaviors = {name: merged({}, undone | settings_of(trainer)) for name, trainer in file.behaviors.items()}
+    if with_init_paths:
+        more = more | _start_of(file.default)
+        behaviors = {name: own | _start_of(file.behaviors[name]) for name, own in behaviors.items()}
     values = {
         "seed": given if given >= 0 else secrets.randbelow(10_000) if seed is None else seed,
         "device": file.options.torch_settings.device or "auto",
         "console": "plain" if file.options.debug else "quiet",
-        "recipe": "trainer file",
+        "recipe": TRAINER_FILE,
         "behaviors": behaviors,
     }
     config = parse(merged(usual, base | values | _of_the_player(file) | parameters_of(file) | more))
     all_configs(config)
     return config
+
+
+def _start_of(trainer: Trainer | None) -> Tree:
+    """Return the options for an ``init_path``, which is a run of ours or one of its checkpoints."""
+    if not (trainer and trainer.init_path):
+        return {}
+    path = Path(trainer.init_path).expanduser()
+    within_run = rf"(.*?)(?:/{CHECKPOINTS}/(best|last|step-\d+)(?:\.pt|/{STATE})?)?"
+    match = re.fullmatch(within_run, path.absolute().as_posix(), re.DOTALL)
+    if not (match and path.exists() and Path(match[1], SUMMARY).is_file()):
+        raise UserError(
+            f"init_path: {path} is no checkpoint of sb3_control, such as results/RUN/checkpoints/last.pt."
+        )
+    return {"init_from": match[1], "init_checkpoint": match[2] or "last"}
 
 
 def _of_the_player(file: TrainerFile) -> Tree:
@@ -49,7 +70,7 @@ def _of_the_player(file: TrainerFile) -> Tree:
     if own.env_path:
         values |= {
             "arguments": own.env_args or [],
-            "headless": engine.no_graphics,
+            "headless": engine.no_graphics and "always",
             "port": None if own.base_port == EnvSettings().base_port else own.base_port,
             "max_restarts": UNLIMITED if own.max_lifetime_restarts < 0 else own.max_lifetime_restarts,
         }

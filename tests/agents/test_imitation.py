@@ -5,8 +5,8 @@ import pytest
 from gymnasium.spaces import Box
 
 from sb3_control import UserError, evaluate, fit, load_policy
-from sb3_control.agents.demos import read_demos
-from sb3_control.wrappers import AgentSpec, read_demonstration
+from sb3_control.agents.demos import Demos
+from sb3_control.wrappers import AgentSpec, read_demonstration, unity_spec
 from tests.helpers import QUIET, same_weights, timeless, tiny
 from tests.players.demo import write_demo
 from tests.tasks import Broken, Lock
@@ -25,9 +25,9 @@ def test_an_observation_is_paired_with_the_action_taken_on_it_in_each_file_of_a_
     for name in ("a", "b"):
         lives = [rng.uniform(-1, 1, (length, 3)) for length in (4, 2, 7)]
         write_demo(tmp_path / f"{name}.demo", [(obs, obs[:-1, :2]) for obs in lives], continuous=2)
-    demos = read_demos(str(tmp_path), VECTOR)
-    assert np.array_equal(demos.actions, demos.obs[:, :2])
-    assert np.flatnonzero(demos.is_first).tolist() == [0, 3, 4, 10, 13, 14] and len(demos.obs) == 20
+    demos = Demos(str(tmp_path), VECTOR)
+    assert np.array_equal(demos.actions, demos.obs.take(np.arange(20))[:, :2])
+    assert np.flatnonzero(demos.is_first).tolist() == [0, 3, 4, 10, 13, 14] and len(demos) == 20
 
 
 def test_unitys_own_files_are_read(reference_data):
@@ -35,12 +35,15 @@ def test_unitys_own_files_are_read(reference_data):
         return read_demonstration((reference_data / f"mlagents/{name}.demo").read_bytes(), VECTOR)
 
     ball, camera, hybrid = map(read, ("test", "testdcvis", "testhybridvis"))
-    assert len(ball.obs) == 2144 - 21 - 1
+    assert len(ball.observations(slice(None))) == 2144 - 21 - 1
     follows = ~ball.is_first[1:]
-    tilts = np.diff(ball.obs[:, 0], axis=0)[follows]
+    tilts = np.diff(ball.observations(slice(None))[:, 0], axis=0)[follows]
     assert np.corrcoef(tilts, ball.actions[:-1, 0][follows])[0, 1] > 0.9
-    assert list(camera.spec.branches) == [3, 3, 3, 2] and camera.obs.shape[1] == 3 * 84 * 84
-    assert hybrid.actions.shape[1] == 4 and hybrid.obs.shape[1] == 3 * 84 * 84 + 1
+    assert (
+        list(camera.spec.branches) == [3, 3, 3, 2]
+        and camera.observations(slice(None)).shape[1] == 3 * 84 * 84
+    )
+    assert hybrid.actions.shape[1] == 4 and hybrid.observations(slice(None)).shape[1] == 3 * 84 * 84 + 1
 
 
 def test_a_torn_file_or_one_for_another_agent_gets_one_line(tmp_path):
@@ -48,12 +51,12 @@ def test_a_torn_file_or_one_for_another_agent_gets_one_line(tmp_path):
     with pytest.raises(
         UserError, match=r"recorded with 13 observations, .* but the agent has 3 observations"
     ):
-        read_demos(str(path), VECTOR)
+        Demos(str(path), VECTOR)
     whole = path.read_bytes()
     for size in (0, 20, 40, len(whole) // 2, len(whole) - 5):
         path.write_bytes(whole[:size])
         with pytest.raises(UserError, match=r"^Cannot learn from \S+ It is torn[^\n]*$"):
-            read_demos(str(path), VECTOR)
+            Demos(str(path), VECTOR)
     with pytest.raises(UserError, match="There is no demonstration"):
         fit(*LOCK, f"imitation.demos={tmp_path / 'gone'}", run_dir=tmp_path / "run")
 
@@ -106,3 +109,19 @@ def test_all_signals_and_cloning_resume_exactly(tmp_path, algo):
     parts = fit(f"resume={tmp_path / 'parts'}", "episodes=4")
     assert same_weights(whole, parts) and timeless(whole) == timeless(parts) and whole.info() == parts.info()
     assert all(whole.info()[-1][f"signal/{name}_reward"] > 0 for name in ("curiosity", "rnd", "gail"))
+
+
+def test_demonstrated_images_stay_bytes(tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(41, 3, 8, 6)) / 255
+    path = write_demo(tmp_path / "a.demo", [(images, np.zeros((40, 1)))], continuous=1)
+    demos = Demos(str(path), unity_spec([(3, 8, 6)], 1, [], False, None))
+    np.testing.assert_allclose(demos.obs.take(np.arange(40)), images[:40].reshape(40, -1), atol=1e-6)
+    assert sum(part.nbytes for part in demos.obs.get_state("obs").values()) == images[:40].size
+
+
+def test_demonstrated_floats_keep_their_axes(tmp_path):
+    images = np.random.default_rng(0).random((3, 3, 8, 6))
+    path = write_demo(tmp_path / "a.demo", [(images, np.zeros((2, 1)))], continuous=1, floats=True)
+    spec = unity_spec([(3, 8, 6)], 1, [], False, "sentis")
+    spec.package = (3, 0, 0)
+    np.testing.assert_allclose(Demos(str(path), spec).obs.take(np.arange(2)), images[:2].reshape(2, -1))

@@ -84,7 +84,7 @@ def test_a_run_that_was_not_diagnosed_is_judged_by_its_weights_and_stays_untouch
 def test_a_released_run_is_diagnosed(name, monkeypatch):
     monkeypatch.setattr("sb3_control.diagnosis.finished_run.FIRST_STEPS", 0)
     assert re.search(
-        r"last weights.*\nRecent lives score .*a random policy", str(diagnose_run(RELEASE / name))
+        r"last weights.*\nRecent episodes score .*a random policy", str(diagnose_run(RELEASE / name))
     )
 
 

@@ -30,7 +30,7 @@ def test_a_moved_run_replays_and_stays_untouched(trained, play, tmp_path, monkey
         report == play(f"run_dir={trained(algo).path}") and report["episodes"] == len(report["scores"]) == 2
     )
     assert [report["mean"], report["std"]] == pytest.approx(
-        [np.mean(report["scores"]), np.std(report["scores"])]
+        [np.mean(report["scores"]), np.std(report["returns"])]
     )
     assert contents(moved) == before and not (moved / "outputs").exists()
 

@@ -161,7 +161,7 @@ def test_a_public_actor_solves_the_task_and_exports(reference_data, tmp_path, ca
     command(f"policy={path}", f"out={out}", module="sb3_control.export")
     assumed = words(printed(capsys.readouterr().out, "Taking ").partition(". ")[0])
     command(f"policy={path}", *assumed, "env=reacher20", "episodes=1", module="sb3_control.enjoy")
-    mean = float(printed(capsys.readouterr().out, "Mean ").partition(",")[0])
+    mean = float(printed(capsys.readouterr().out, "Mean ").split()[0])
     assert mean > 30 and evaluate(load_policy(out), episodes=1).mean == pytest.approx(mean, abs=1)
     command(f"policy={out}", f"out={tmp_path / 'again.onnx'}", module="sb3_control.export")
     assert np.array_equal(load_policy(tmp_path / "again.onnx")(np.ones(33)), load_policy(out)(np.ones(33)))

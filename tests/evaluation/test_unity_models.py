@@ -15,7 +15,7 @@ from tests.helpers import ALGOS, ROOT, in_player, pendulum, tiny, train_run
 
 IN_EVERY_RUNTIME = """Gemm MatMul Add Sub Mul Div Pow Sqrt Exp Neg Min Max Clip Concat Slice Transpose Gather
 Squeeze Unsqueeze Reshape Cast Identity ReduceMean BatchNormalization Relu LeakyRelu Elu Sigmoid Tanh
-ArgMax Flatten"""
+ArgMax Flatten RandomNormalLike Multinomial"""
 
 
 def for_unity(source, folder, *more):
@@ -62,8 +62,14 @@ def as_unity_runs(path, sensors, size, obs, allowed=None):
     for (name, value), computed in zip(constants.items(), on_zeros, strict=True):
         assert computed.tolist() == stored[name].tolist() == value and computed.dtype == np.float32
     usual, noiseless = session.run(actions, feed)
-    assert np.array_equal(usual, noiseless) and usual.dtype == (np.float32 if allowed is None else np.int64)
-    return usual
+    samples = bool({"RandomNormalLike", "Multinomial"} & {node.op_type for node in graph.node})
+    assert np.array_equal(usual, noiseless) != samples
+    assert usual.dtype == noiseless.dtype == (np.float32 if allowed is None else np.int64)
+    # Sentis 2.1.0 makes an Identity of such a Concat, merges equal nodes, and then misses an output.
+    assert all(len(node.input) > 1 for node in graph.node if node.op_type == "Concat")
+    last = [(n.op_type, *n.input, str(n.attribute)) for n in graph.node if n.output[0] in actions]
+    assert len(set(last)) == 2
+    return noiseless
 
 
 def probes(size):
@@ -235,5 +241,5 @@ def test_the_trainers_models_play_with_sensors_and_masks(tmp_path, caplog):
 
 
 def test_one_with_an_input_of_an_older_format_is_refused(tmp_path):
-    with pytest.raises(UserError, match="ML-Agents 2 and later"):
-        load_policy(trainers_model(tmp_path / "a.onnx", more_inputs={"visual_observation_0": [8, 8, 3]}))
+    with pytest.raises(UserError, match=r"ML-Agents 1\.0 and later"):
+        load_policy(trainers_model(tmp_path / "a.onnx", more_inputs={"epsilon": [2]}))

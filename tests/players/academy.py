@@ -1,7 +1,8 @@
 """An ML-Agents stand-in that plays one of ``games``, and writes each life's return into a ledger.
 
 Its quirks, beside ``World``'s faults: game; areas; package (2.x declares pictures with the channels last);
-floats, grey and stacked (of a camera); more_at (the tick from which there are thrice as many areas).
+floats, grey and stacked (of a camera); more_at (the tick from which there are thrice as many areas);
+nan_from (the tick from which observations are NaN); names (other names for the behaviours).
 """
 
 import functools
@@ -39,9 +40,12 @@ class Academy:
         ]
 
     def row(self, agent, done=False, interrupted=False):
+        agent.name = self.quirks.get("names", {}).get(agent.name, agent.name)
         reward, agent.reward = float(agent.reward), 0.0
         sensors = [self.camera(agent, each) if each.ndim == 3 else each for each in agent.sensors()]
         ends = {"done": done, "interrupted": interrupted, "forbidden": agent.forbidden()}
+        if self.tick > self.quirks.get("nan_from", np.inf):
+            sensors = [np.nan * each for each in sensors]
         return {"agent": agent, "id": agent.id, "reward": reward, "sensors": sensors, **ends}
 
     def camera(self, agent, picture):
@@ -109,6 +113,8 @@ def sensor_message(values, quirks):
         8: "Camera",
     }
     if quirks.get("floats"):
+        # These packages declare the channels first, and write them last.
+        seen = seen.transpose(1, 2, 0) if quirks.get("package", "3.0.0")[:5] in ("3.0.0", "4.0.0") else seen
         return declared | {4: {1: seen.astype("<f4").tobytes()}}
     frames = np.rint(255 * values).astype(np.uint8).reshape(-1, 3, *values.shape[1:]).transpose(0, 2, 3, 1)
     targets = [channel // 3 if quirks.get("grey") else channel for channel in range(len(values))]
@@ -135,7 +141,7 @@ def output(by_name, announced, quirks):
 
 
 def actions_of(command, by_name):
-    for entry in decode(command)[1]:
+    for entry in sorted(decode(command)[1], key=lambda entry: at(entry, 1)):  # A map has no order.
         asking = [row for row in by_name[at(entry, 1).decode()] if not row["done"]]
         for row, message in zip(asking, decode(at(entry, 2))[1], strict=True):
             fields = decode(message)

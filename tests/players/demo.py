@@ -6,13 +6,13 @@ from .academy import sensor_message
 from .wire import encode, varint
 
 
-def write_demo(path, lives, continuous=0, branches=()):
+def write_demo(path, lives, continuous=0, branches=(), **quirks):
     """A life is its observations, and the actions between them."""
     records = []
     for observations, actions in lives:
         before = [np.zeros(continuous + len(branches)), *actions]
         for index, (obs, action) in enumerate(zip(observations, before, strict=True)):
-            info = {8: int(index == len(actions)), 10: 1, 13: [sensor_message(np.asarray(obs), {})]}
+            info = {8: int(index == len(actions)), 10: 1, 13: [sensor_message(np.asarray(obs), quirks)]}
             floats, choices = np.asarray(action[:continuous], "<f4"), bytes(map(int, action[continuous:]))
             records.append({1: info, 2: {6: floats.tobytes(), 7: choices}})
     brain = {7: "Expert", 9: {1: continuous, 2: len(branches), 3: bytes(branches)}}

@@ -227,6 +227,25 @@ class Sorter(Agent):
             self.end()
 
 
+class Wanderer(Agent):
+    """Three cells look alike, and the middle one swaps left and right. Only a mixed policy escapes."""
+
+    branches = (2,)
+
+    def begin(self):
+        self.place = self.age = 0
+
+    def sensors(self):
+        return [np.ones(1)]
+
+    def act(self, _, choices):
+        move = (2 * choices[0] - 1) * (-1 if self.place == 1 else 1)
+        self.place, self.age = max(self.place + move, 0), self.age + 1
+        if self.place == 3 or self.age == 100:
+            self.pay((self.place == 3) * (1 - self.age / 1000))
+            self.end(interrupted=self.place < 3)
+
+
 class Mark(Agent):
     branches = (9,)
 
@@ -325,4 +344,5 @@ GAMES = {
     "mix": [alone(Scout)],
     "small_camera": [alone(Spotter)],
     "buffer": [alone(Sorter)],
+    "aliased": [alone(Wanderer)],
 }

@@ -9,16 +9,17 @@ from .academy import Academy, as_observed
 
 
 class ModelRunner:
-    """It zeroes the memory for a terminal row, and then stores what the model makes of that row."""
+    """It zeroes the memory for a terminal row, and then stores what the model makes of zeros."""
 
     def __init__(self, path, quirks):
+        onnxruntime.set_seed(1)
         self.session, self.quirks, self.memories = onnxruntime.InferenceSession(str(path)), quirks, {}
         self.inputs = {entry.name: entry.shape for entry in self.session.get_inputs()}
 
     def decide(self, rows):
         feeds = {}
         for k in range(len(rows[0]["sensors"])):
-            values = [row["sensors"][k] for row in rows]
+            values = [row["sensors"][k] * (not row["done"]) for row in rows]  # Nobody writes a terminal row.
             feeds[f"obs_{k}"] = [
                 as_observed(each, self.quirks) if each.ndim == 3 else each for each in values
             ]
@@ -33,7 +34,10 @@ class ModelRunner:
         named = dict(zip((entry.name for entry in self.session.get_outputs()), results, strict=True))
         for row, memory in zip(rows, named.get("recurrent_out", ()), strict=False):
             self.memories[row["id"]] = memory
-        parts = [named.get(f"{kind}_actions", [[]] * len(rows)) for kind in ("continuous", "discrete")]
+        prefix = "deterministic_" if self.quirks.get("deterministic") else ""
+        parts = [
+            named.get(f"{prefix}{kind}_actions", [[]] * len(rows)) for kind in ("continuous", "discrete")
+        ]
         return [action for action in zip(rows, *parts, strict=True) if not action[0]["done"]]
 
 

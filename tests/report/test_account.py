@@ -44,7 +44,7 @@ def test_it_has_what_a_course_asks_for(trained, tmp_path):
     [
         (
             {},
-            "score of 2.50 (95% interval -3.85 to 8.85) after 2 episode(s) on 2 seeds, and has not",
+            "2.50. It has a final score of 2.50 (95% interval -3.85 to 8.85) after 2 episode(s) on 2",
         ),
         ({"env__solve_score": None}, "DDPG on reacher20 has a final score of 2.50"),
     ],

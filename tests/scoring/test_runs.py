@@ -44,8 +44,9 @@ def toll(path, *overrides, **kwargs):
 def test_the_first_lives_to_end_do_not_choose_the_best_policy(tmp_path):
     run = toll(tmp_path, "env.num_agents=64", "episodes=4")
     best = max(run.scores(), key=lambda row: row.score)
-    assert run.summary["best_score"] == pytest.approx(best.score)
-    assert run.policy("best")["env_steps"] == best.env_steps
+    record = run.saved_part("scores")["best"]
+    assert record["score"] == pytest.approx(best.score)
+    assert record["env_steps"] == best.env_steps
     assert [-row["info/length"] for row in run.info()] == pytest.approx([row.score for row in run.scores()])
 
 

@@ -5,7 +5,7 @@ import shutil
 import optuna
 import pytest
 
-from sb3_control import configure, tune
+from sb3_control import configure, tune, tune_settings
 from sb3_control.cli.argv import compose
 from sb3_control.config.composition import choices
 from sb3_control.config.overrides import prepare
@@ -15,6 +15,7 @@ from sb3_control.runs.directory import Run
 from sb3_control.search import confirmation, results, study
 from sb3_control.search.space import Range, parse_space
 from sb3_control.search.terms import check_same
+from sb3_control.wrappers import ReacherScene
 from tests.helpers import QUIET, ROOT, command, follow, posix, timeless, tiny, train_run
 
 BRIEF = ["episodes=2", "seeds=[1]", "fresh_seeds=1"]
@@ -39,7 +40,7 @@ def pretend(monkeypatch):
 
         for module in (study, confirmation):
             monkeypatch.setattr(module, "measure", measure)
-        monkeypatch.setattr(study, "rehearse", lambda _: 3)
+        monkeypatch.setattr(study, "rehearse", lambda _: (3, ReacherScene(1).agent_spec))
         monkeypatch.setattr(results, "_save", lambda *_: None)
         return calls
 
@@ -233,3 +234,24 @@ def test_a_study_of_the_first_release_is_held_to_the_budget_of_its_runs(tmp_path
     check_same({"objective": "score"}, now, tmp_path)
     with pytest.raises(UserError, match="has max_env_steps=None"):
         check_same({"objective": "score"}, now | {"max_env_steps": 20}, tmp_path)
+
+
+def tune_cart_pole(study, *more):
+    settings = ["algo=ppo", "env=CartPole-v1", "algo.n_steps=16", "episodes=1", "seeds=[1]", *QUIET]
+    return tune_settings(*settings, "fresh_seeds=1", "trials=1", f"study={study}", *more)
+
+
+@pytest.mark.slow
+def test_search_leaves_out_log_std(tmp_path, capsys):
+    assert "algo.policy_kwargs.log_std_init" not in tune_cart_pole(tmp_path).trials[0]
+    assert "log_std_init is not searched" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_study_needs_trust_for_code(tmp_path):
+    tune_cart_pole(tmp_path)
+    stored = optuna.load_study(study_name="sb3_control", storage=f"sqlite:///{tmp_path}/study.db")
+    attributes = {"settings": {"callbacks": ["absent.Callback"]}}
+    stored.add_trial(optuna.trial.create_trial(value=1e9, user_attrs=attributes))
+    with pytest.raises(UserError, match=r"absent\.Callback.*trust=true"):
+        tune_cart_pole(tmp_path)

@@ -175,3 +175,17 @@ def test_a_sweeps_agent_gives_every_kind_of_value_and_its_run_resumes(server, tm
     assert {key: values[key] for key in drawn} == drawn
     assert list(server.runs) == ["drawn"] and server.run.facts["project"] == "swept"
     assert server.run.episodes == [1, 2]
+
+
+@pytest.mark.slow
+def test_users_run_stays_open(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "theirs")  # As under wandb.agent
+    with wandb.init(project="own", config={"seed": "mine"}) as theirs:
+        theirs.log({"before": 1}, step=10**6)
+        train_run(tmp_path / "run", *SETTINGS, "episodes=3")
+        assert wandb.run is theirs
+        assert (theirs.config["seed"], theirs.config["algorithm"]) == ("mine", "a2c")
+        theirs.log({"after": 1})
+    assert server.run.episodes == [1, 2, 3]
+    assert server.run.history[-1]["after"] == 1
+    assert server.committed

@@ -12,7 +12,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sb3_control import (
     UserError,
-    configure,
     evaluate,
     export_policy,
     fit,
@@ -20,6 +19,7 @@ from sb3_control import (
     open_run,
     tune_settings,
 )
+from sb3_control.callbacks import step_cost
 from tests.helpers import QUIET, command, same_weights
 
 PPO = ["algo=ppo", "algo.n_steps=16", "algo.batch_size=64", "algo.policy_kwargs.net_arch=[16]", *QUIET]
@@ -103,7 +103,7 @@ def test_a_wrapper_may_remove_what_we_cannot_take(tmp_path):
             return {"place": obs, "mission": "go"}, *rest
 
     mended = {"env.wrappers": [{"_target_": FilterObservation, "filter_keys": ["place"]}]}
-    run = fit(*PPO, mended, "episodes=2", env=Mission, run_dir=tmp_path / "mended")
+    run = fit(*PPO, mended, "algo.learning_rate=1e-5", "episodes=2", env=Mission, run_dir=tmp_path / "mended")
     assert evaluate(load_policy(run, trust=True), env=Mission, episodes=1).mean == pytest.approx(-8, abs=0.5)
     with pytest.raises(UserError, match="Text"):
         fit(*PPO, env=Mission, run_dir=tmp_path / "bare")
@@ -130,17 +130,15 @@ def test_a_tasks_attributes_follow_ranges_and_a_curriculum(tmp_path):
         fit(*PPO, "+env.reset_parameters.aims=1", env=Valve, run_dir=tmp_path / "misspelt")
 
 
-@pytest.mark.slow
-def test_the_updates_follow_a_steps_cost_once_and_for_all(tmp_path):
-    settings = ["algo=sac", "algo.learning_starts=16", "algo.batch_size=8", *QUIET]
-    slow = [*settings, "+env.kwargs.pause=0.011"]
-    assert (
-        fit(*slow, "episodes=6", env=Valve, run_dir=tmp_path / "slow").config()["optim"]["update_factor"] == 8
-    )
-    resumed = fit(f"resume={tmp_path / 'slow'}", "episodes=10", env=Valve)
-    given = fit(*settings, "optim.update_factor=8", "episodes=10", env=Valve, run_dir=tmp_path / "given")
-    assert same_weights(resumed, given)
-    assert configure(*settings, "algo.gradient_steps=2", env=Valve).optim.update_factor == 1
+def test_clock_decides_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(step_cost, "ADVICE_AFTER_SECONDS", 0.2)
+    settings = ["algo=sac", "algo.learning_starts=16", "algo.batch_size=8", "episodes=6", *QUIET]
+    slow = fit(*settings, "+env.kwargs.pause=0.011", env=Valve, run_dir=tmp_path / "slow")
+    assert "optim.update_factor=4 would" in capsys.readouterr().out
+    quick = fit(*settings, env=Valve, run_dir=tmp_path / "quick")
+    assert same_weights(slow, quick)
+    more = fit(*settings, "optim.update_factor=4", env=Valve, run_dir=tmp_path / "more")
+    assert more.summary["updates"] == 4 * quick.summary["updates"]
 
 
 @pytest.mark.slow

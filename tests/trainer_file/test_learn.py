@@ -4,12 +4,12 @@ import signal
 from pathlib import Path
 
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_control import UserError, diagnose_run, learn, open_run
 from tests.helpers import ROOT, posix, start, wait_for
 from tests.players import make_player
 from tests.players.inference import play
+from tests.trainer_file.helpers import scalars
 from tests.unity.scenes import ledger
 
 pytestmark = pytest.mark.slow
@@ -44,16 +44,11 @@ def words(tmp_path, monkeypatch):
     return words_for
 
 
-def scalars(folder):
-    events = EventAccumulator(folder).Reload()
-    return {tag: {each.step: each.value for each in events.Scalars(tag)} for tag in events.Tags()["scalars"]}
-
-
 def test_a_run_leaves_what_its_users_look_for_and_goes_on(words, tmp_path, capsys):
     learn.main(words("apart", 3000))
     output = capsys.readouterr().out
     assert "[INFO] Walker. Step: 2000. Time Elapsed:" in output and "no agent of Archer" in output
-    assert "Parameter 'wall' is now in lesson 1." in output
+    assert "Parameter 'wall' is in lesson 'high' and has value '2.0'." in output
     with pytest.raises(UserError, match=r"--resume .* --force"):
         learn.main(words("apart", 3000))
     resumed_seed = open_run("results/first").policy("last")["env_steps"]
@@ -90,5 +85,5 @@ def test_ctrl_c_leaves_a_model_of_each_behaviour(words, tmp_path, monkeypatch):
     output = process.communicate(timeout=100)[0]
     assert process.returncode == 0 and "--resume goes on" in output
     models = {name: tmp_path / f"results/first/{name}.onnx" for name in ("Archer", "Walker")}
-    assert len(play(models, 20, game="several")) == 3
+    assert len(play(models, 100, game="several")) == 3
     assert "Policy/Curiosity Reward" in scalars("results/first/Archer")

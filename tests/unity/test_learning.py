@@ -30,7 +30,8 @@ def test_a_scene_is_learnt_and_its_model_wins(tmp_path, game, behavior, steps, o
     assert lives[:100].mean() < 0.4 < lives[-100:].mean()
     assert {round(row.max, 4) for row in run.scores()} <= {*np.round(lives, 4), *np.round(lives + 1e-6, 4)}
     model = for_unity(run, checkpoint="last")
-    assert play({behavior: model}, game=game)[f"{behavior}?team=0"].mean() > 0.8
+    assert play({behavior: model}, game=game, deterministic=True)[f"{behavior}?team=0"].mean() > 0.8
+    assert play({behavior: model}, game=game)[f"{behavior}?team=0"].mean() > lives[-100:].mean() - 0.1
     assert evaluate(load_policy(model), *scene(tmp_path, game), episodes=3).mean > 0.75
     assert not diagnose_run(run).findings
 
@@ -48,7 +49,9 @@ def test_several_behaviours_learn_resume_and_play_together(tmp_path, capsys):
     for name, part in parts.items():
         assert part.scores()[: len(before[name])] == before[name] and part.summary["env_steps"] >= 5000
         assert part.evaluations() and "Resuming" in (part.path / "train.log").read_text()
-    played = play({name: for_unity(run, name, checkpoint="last") for name in parts}, game="several")
+    played = play(
+        {name: for_unity(run, name, checkpoint="last") for name in parts}, game="several", deterministic=True
+    )
     assert len(played) == 3 and all(lives.mean() > 0.8 for lives in played.values())
     command(f"run_dir={run.path}", task[1], "episodes=1", "render=false", module="sb3_control.enjoy")
     assert capsys.readouterr().out.count("over 1 episode") == 2

@@ -1,7 +1,12 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from sb3_control.wrappers import CrawlerScene
+from tests.helpers import ROOT
 from tests.reference import first_lives, noisy, real_policy
 
 
@@ -68,3 +73,17 @@ def test_standing_still_earns_fifty_and_times_out_at_step_1001():
     steps = [scene.step(stand) for _ in range(1001)]
     assert [step.done[0] for step in steps] == [False] * 1000 + [True] and steps[-1].truncated
     assert sum(step.reward[0] for step in steps) == pytest.approx(50, abs=5)
+
+
+@pytest.mark.slow
+def test_cold_and_warm_cache_agree(tmp_path):
+    code = (
+        "import numpy as np; from sb3_control.wrappers import CrawlerScene\n"
+        "scene, rng = CrawlerScene(4), np.random.default_rng(0); scene.reset(0)\n"
+        "print([scene.step(rng.uniform(-1, 1, (4, 20))) for _ in range(500)][-1].obs.tolist())"
+    )
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    cold, warm = (
+        subprocess.check_output([sys.executable, "-c", code], env=variables, cwd=ROOT) for _ in "cw"
+    )
+    assert cold == warm

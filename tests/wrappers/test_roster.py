@@ -32,7 +32,8 @@ def test_whoever_reports_no_two_lives_share_a_transition(seed):
             a: earned[a] + 10 for a in ended
         }
         returns[step.done] = 0
-        earned = {agent: (agent not in ended) * total + (agent in ids) for agent, total in earned.items()}
+        going_on = living - set(ended)  # What comes with a first decision is dropped.
+        earned = {agent: (agent in going_on) * (total + (agent in ids)) for agent, total in earned.items()}
         living = living - set(ended) | set(ids)
         assert roster.living == len(living) == (~step.vacant).sum()
 

@@ -292,11 +292,11 @@ def test_a_late_behaviour_is_found_beside_one_with_a_camera(launch):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_a_life_counts_its_first_reward_and_its_groups_unless_that_is_off(launch, caplog, shared):
+def test_group_reward_counts_and_first_reward_does_not(launch, caplog, shared):
     env = SceneVecEnv(launch("ticks", {"agents": [[5]], "bonus": 0.5, "grouped": True}, group_reward=shared))
     env.reset()
     lives = [info["episode"] for _ in range(12) for info in env.step(np.zeros((1, 2)))[3] if info]
-    assert [life["r"] for life in lives] == [shared * (0.5 + life * length(life)) for life in (1, 2, 3)]
+    assert [life["r"] for life in lives] == [shared * life * length(life) for life in (1, 2, 3)]
     assert caplog.text.count("env.group_reward=false") == (not shared)
 
 

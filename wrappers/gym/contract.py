@@ -22,6 +22,9 @@ class Contract(gymnasium.Wrapper[Any, Any, Any, Any]):
     Values beyond a ``Box``'s bounds pass, as they do in SB3: many well-known tasks have them.
     """
 
+    passes_vectors = False
+    """Whether a reward may be a vector, since a wrapper is still to make one number of it."""
+
     def __init__(self, env: GymEnv, name: str) -> None:
         super().__init__(env)
         self._name = name
@@ -49,7 +52,7 @@ class Contract(gymnasium.Wrapper[Any, Any, Any, Any]):
                 self._name, "its reset must be `def reset(self, *, seed=None, options=None)`"
             ) from None
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
         result: object = self.env.step(action)
         if not (isinstance(result, tuple | list) and len(result) == 5):
             raise breach(self._name, f"step must return {_STEP}, but returns {_kind(result)}")
@@ -60,6 +63,8 @@ class Contract(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._check_observation(obs, "step")
             self._stepped = True
         ends = bool(self._one(terminated, "terminated")), bool(self._one(truncated, "truncated"))
+        if self.passes_vectors and isinstance(reward, np.ndarray | list | tuple) and np.size(reward) > 1:
+            return obs, reward, *ends, _copied(info)
         return obs, float(self._one(reward, "the reward")), *ends, _copied(info)
 
     def _one(self, value: object, name: str) -> float:

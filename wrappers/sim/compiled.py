@@ -3,6 +3,7 @@
 import functools
 import logging
 import sys
+import time
 from collections.abc import Callable
 from typing import TypeVar, cast
 
@@ -50,3 +51,11 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 
 event.register("numba:compile", _CompileNotice())
+
+_compiling = event.TimingListener()
+event.register("numba:compiler_lock", _compiling)
+
+
+def clock() -> float:
+    """Return seconds that stand still while Numba compiles, or loads from its cache."""
+    return time.perf_counter() - float(_compiling.duration if _compiling.done else 0)

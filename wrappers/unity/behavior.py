@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..masks import permitted, usable
-from ..spec import AgentSpec, Engine, unity_spec
+from ..spec import AgentSpec, Engine, Version, unity_spec
 from ..types import Array, Flags, Floats
 from .api4_messages import Proto
 from .pictures import Picture, packed_floats
@@ -16,14 +16,14 @@ from .roster import Decisions, Ending
 
 
 class Behavior:
-    def __init__(self, brain: Proto, first_row: Proto, engine: Engine | None) -> None:
-        self._engine = engine
+    def __init__(self, brain: Proto, first_row: Proto, package: Version) -> None:
+        self._package = package
         self._groups: dict[int, int] = {}
         """This has the group of each living agent that is in one."""
         self._group_returns: defaultdict[int, float] = defaultdict(float)
         sensors = first_row.observations
         self.pictures = {
-            k: Picture(sensor, engine) for k, sensor in enumerate(sensors) if len(sensor.shape) == 3
+            k: Picture(sensor, package) for k, sensor in enumerate(sensors) if len(sensor.shape) == 3
         }
         self._shapes = [
             self.pictures[k].shape if k in self.pictures else tuple(sensor.shape)
@@ -40,13 +40,16 @@ class Behavior:
 
     @cached_property
     def spec(self) -> AgentSpec:
-        return unity_spec(self._shapes, self._continuous, self._branches, bool(self._branches), self._engine)
+        engine: Engine | None = "sentis" if self._package >= (3,) else "barracuda" if self._package else None
+        spec = unity_spec(self._shapes, self._continuous, self._branches, bool(self._branches), engine)
+        spec.package = self._package
+        return spec
 
     def decisions(self, rows: Sequence[Proto], group_reward: bool) -> Decisions:
         reward = np.array([_reward(row, group_reward) for row in rows])
         for row in (row for row in rows if row.group_id):
+            self._group_returns[row.id] += row.group_reward if row.id in self._groups else 0
             self._groups[row.id] = row.group_id
-            self._group_returns[row.id] += row.group_reward
         masks = self._masks(rows) if self.spec.masked else None
         return Decisions([row.id for row in rows], self.observations(rows), reward, masks)
 

@@ -1,5 +1,7 @@
 """This module reads a ``.demo`` file of Unity's Demonstration Recorder."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -22,7 +24,8 @@ class Demonstrations(NamedTuple):
     """Each row has an observation, and the action that was taken on it."""
 
     spec: AgentSpec
-    obs: Floats
+    observations: Callable[[slice], Floats]
+    """Decode these rows. All images at once might not fit in memory as floats."""
     actions: Floats
     is_first: Flags
     """These rows do not follow the row before in one life."""
@@ -30,11 +33,15 @@ class Demonstrations(NamedTuple):
 
 def read_demonstration(data: bytes, like: AgentSpec) -> Demonstrations:
     """``like`` is the spec of the agent that will learn, whose player may lay out a custom sensor."""
-    try:
+    with _explained():
         brain, records = _messages(data)
-        rows = [record.agent_info for record in records]
-        behavior = Behavior(brain, rows[0], like.engine)
-        return _paired(behavior.spec, behavior.observations(rows), records)
+        return _paired(Behavior(brain, records[0].agent_info, like.package), records)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
     except (DecodeError, IndexError, ValueError, OSError):
         raise SceneError("It is torn, or no demonstration of ML-Agents.") from None
 
@@ -61,11 +68,12 @@ def _messages(data: bytes) -> tuple[Proto, list[Proto]]:
     return brain, records
 
 
-def _paired(spec: AgentSpec, obs: Floats, records: list[Proto]) -> Demonstrations:
+def _paired(behavior: Behavior, records: list[Proto]) -> Demonstrations:
     """The recorder writes each action with the next observation.
 
     Unity has converted its oldest files so that they do not, which has left their last record without one.
     """
+    spec = behavior.spec
     actions = [_action(record.action_info) for record in records]
     taken = np.array(actions[1:] if actions[-1] else actions[:-1], np.float32)
     ids = np.array([record.agent_info.id for record in records])
@@ -75,7 +83,12 @@ def _paired(spec: AgentSpec, obs: Floats, records: list[Proto]) -> Demonstration
         raise SceneError("It holds no action.")
     if taken.shape[1] != spec.action_size + spec.idle_branches:
         raise DecodeError
-    return Demonstrations(spec, obs[rows], taken[rows, : spec.action_size], np.diff(rows, prepend=-2) > 1)
+
+    def observations(part: slice) -> Floats:
+        with _explained():
+            return behavior.observations([records[row].agent_info for row in rows[part]])
+
+    return Demonstrations(spec, observations, taken[rows, : spec.action_size], np.diff(rows, prepend=-2) > 1)
 
 
 def _action(message: Proto) -> list[float]:

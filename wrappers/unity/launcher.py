@@ -29,7 +29,7 @@ class Launcher:
         self,
         executable: str | Path | None,
         protocol: str,
-        headless: bool,
+        headless: bool | str,
         timeout: float,
         port: int | None,
         log_file: str | Path | None,
@@ -40,6 +40,7 @@ class Launcher:
         self.executable = None if executable is None else find_executable(executable)
         self.protocol = protocol
         self.options: tuple[str, ...] = HEADLESS if headless else ()
+        self._may_draw = headless != "always"
         self._arguments = arguments
         self._timeout = timeout
         self._port = port if self.executable else port or EDITOR_PORTS[protocol]
@@ -73,6 +74,9 @@ class Launcher:
     def switch_graphics_on(self) -> bool:
         """Return whether the player has to be launched again for that."""
         if not (self.executable and self.options == HEADLESS):
+            return False
+        if not self._may_draw:
+            log.warning("The player has no graphics, so a sensor that is a camera sees nothing.")
             return False
         self.options = HIDDEN
         return True

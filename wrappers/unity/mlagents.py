@@ -13,7 +13,7 @@ from importlib import import_module
 from google.protobuf.message import DecodeError
 
 from ..errors import PlayerLost, PlayerQuit
-from ..spec import AgentSpec, Engine
+from ..spec import AgentSpec
 from ..types import Array
 from .api4_messages import Proto
 from .behavior import Behavior
@@ -36,7 +36,7 @@ class MlagentsSession(Session):
         ).UnityMessageProto
         greeting = self._parse(first_report).rl_initialization_output
         version = greeting.communication_version
-        self.engine = _engine_of(greeting.package_version)
+        self._package = tuple(map(int, re.findall(r"\d{1,9}", greeting.package_version)[:3]))
         if not re.fullmatch(r"1(\.\d+){1,2}", version):
             raise PlayerLost(f"The player speaks version {version!r}, not API-4 or ML-Agents 1.x.")
         self._behaviors: dict[str, Behavior] = {}
@@ -105,7 +105,7 @@ class MlagentsSession(Session):
                 self._side_channels.receive(data)
             for brain in output.rl_initialization_output.brain_parameters:
                 if rows := self._rows.get(brain.brain_name):
-                    self._behaviors[brain.brain_name] = Behavior(brain, rows[0], self.engine)
+                    self._behaviors[brain.brain_name] = Behavior(brain, rows[0], self._package)
         self.latest = {
             name: Ids([row.id for row in rows if row.done], [row.id for row in rows if not row.done])
             for name, rows in sorted(self._rows.items())
@@ -122,14 +122,6 @@ class MlagentsSession(Session):
                 behavior.endings(ended, shared) if ended else (),
                 behavior.decisions(asking, shared) if asking else None,
             )
-
-
-def _engine_of(package_version: str) -> Engine | None:
-    """Return the engine with which this version of Unity's package runs models."""
-    major = re.match(r"\d{1,3}", package_version)
-    if major is None:
-        return None
-    return "barracuda" if int(major[0]) < 3 else "sentis"
 
 
 def _asking(rows: Sequence[Proto]) -> list[Proto]:

@@ -65,8 +65,6 @@ class Roster:
         """These are the agents whose life began while no row was free."""
         self._last_id: list[int | None] = [None] * self.size
         self._may_have_left: set[int] = set()
-        self._advance_reward = np.zeros(self.size)
-        """This is what came with a life's first decision. It counts with the first step of that life."""
         self.advance([], None)
 
     @property
@@ -132,7 +130,8 @@ class Roster:
 
     def _take(self, decisions: Decisions, going_on: Flags, step: Step) -> Step:
         seated = self.rows != NO_ROW
-        asking, old, new = self.rows[seated], self.rows[going_on], self.rows[seated & ~going_on]
+        # As in ML-Agents, a reward that comes with a first decision is dropped: no action has earned it.
+        asking, old = self.rows[seated], self.rows[going_on]
         step.obs[asking] = decisions.obs[seated]
         step.final_obs[old], step.reward[old] = decisions.obs[going_on], decisions.reward[going_on]
         if self.allowed is not None and decisions.allowed is not None:
@@ -140,9 +139,6 @@ class Roster:
             self.allowed[asking] = decisions.allowed[seated]
         moved = step.done
         moved[old] = True
-        step.reward[moved] += self._advance_reward[moved]
-        self._advance_reward[moved] = 0
-        self._advance_reward[new] = decisions.reward[seated & ~going_on]
         step = step._replace(idle=NOBODY if moved.all() else ~moved, masks=self.allowed)
         if len(asking) == self.size:
             return step

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..parameters import Parameters, has_ranges
 from ..remote import Remote
@@ -107,7 +107,7 @@ def open_player(
     behavior: str | None = None,
     seed: int = 0,
     reset_parameters: Parameters | None = None,
-    headless: bool = True,
+    headless: bool | Literal["always"] = True,
     time_scale: float | None = None,
     timeout: float = 60.0,
     max_restarts: int = 3,
@@ -130,6 +130,7 @@ def open_player(
 
     :param behavior: the one that learns; None is each that ``cast`` has no helper for
     :param protocol: ``api4``, ``mlagents``, or ``auto`` for whichever the player speaks
+    :param headless: True keeps the graphics of a player with cameras, and ``always`` does not
     :param time_scale: a multiple of real time; None is as fast as training allows
     :param timeout: seconds to wait for the player, at launch and at every step
     :param max_restarts: how often a player that dies or stalls is replaced; that step is ``broken``

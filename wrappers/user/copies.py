@@ -24,6 +24,8 @@ class _Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
     total = 0.0
     """This sums the rewards since the last ``take``."""
     life_return = 0.0
+    is_vector = False
+    """Whether the rewards are vectors, as in MO-Gymnasium. The score is then what the wrappers give."""
     obs: object = None
     action: object = None
     steps = 0
@@ -40,8 +42,10 @@ class _Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.obs = copy.deepcopy(obs)
         self.action = action
         self.steps += 1
-        self.total += float(reward)
-        self.life_return += float(reward)
+        self.is_vector = not isinstance(reward, float)  # The contract has made a single number a float.
+        number = float(np.asarray(reward).sum() if self.is_vector else reward)
+        self.total += number
+        self.life_return += number
         return obs, reward, terminated, truncated, info
 
     def outcome(self) -> Array:
@@ -65,6 +69,7 @@ class WrappedGymScene(GymScene):
     def _make(self, env_id: str, kwargs: Info) -> GymEnv:
         self._tallies.append(_Tally(super()._make(env_id, kwargs)))
         env: GymEnv = self._tallies[-1]
+        env.set_wrapper_attr("passes_vectors", True)
         for factory, layer in zip(self._factories, self._layers, strict=True):
             wrapped = apply(factory, env)
             if not isinstance(wrapped, gymnasium.Env):
@@ -78,7 +83,8 @@ class WrappedGymScene(GymScene):
     def _act(self, agent: int, ours: Array, theirs: Array) -> tuple[float, bool, bool, Info]:
         outcome = super()._act(agent, ours, theirs)
         self._is_in_step &= self._tallies[agent].steps == 1
-        self._earned[agent] = self._tallies[agent].take()
+        total = self._tallies[agent].take()
+        self._earned[agent] = outcome[0] if self._tallies[agent].is_vector else total
         return outcome
 
     def advance(self, actions: Floats) -> Step:

@@ -35,14 +35,15 @@ class Icm(Signal):
         before, after = self.encoder(torch.cat([batch.obs, batch.next_obs])).chunk(2)
         return self._error(before, batch.actions, after).clamp(max=1 / self.strength)
 
-    def loss(self, batch: Transitions) -> Tensor:
+    def loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         before, after = self.encoder(torch.cat([batch.obs, batch.next_obs])).chunk(2)
         means, *logits = self.action_between(torch.cat([before, after], dim=1)).split(self.sizes, dim=1)
         continuous, *choices = batch.actions.split(self.sizes, dim=1)
         inverse: Tensor = (means - continuous).square().sum(dim=1).mean() + sum(
             map(cross_entropy, logits, choices)
         )
-        return 2 * self._error(before, batch.actions, after).mean() + 8 * inverse
+        forward = self._error(before, batch.actions, after).mean()
+        return 2 * forward + 8 * inverse, forward
 
 
 class Rnd(Signal):
@@ -61,5 +62,6 @@ class Rnd(Signal):
         error: Tensor = self.predictor(batch.next_obs) - self.target(batch.next_obs)
         return error.square().sum(dim=1)
 
-    def loss(self, batch: Transitions) -> Tensor:
-        return self.reward(batch).mean()
+    def loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
+        loss = self.reward(batch).mean()
+        return loss, loss

@@ -8,22 +8,24 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ...config.schema import Imitation
-from ...wrappers import AgentSpec, Demonstrations, Floats
+from ...wrappers import AgentSpec, Floats
+from ..demos import Demos
 from .signal import Signal, Transitions, encoded, features, layers
 
 GRADIENT_PENALTY = 10
 
 
 class Gail(Signal):
-    """The penalty is ML-Agents': it holds the discriminator's slope near 1 between the two kinds of step."""
+    """GAIL, with a penalty that holds the slope of the logit near 1 between the two kinds of step."""
 
     name = "gail"
+    outlasts_episodes = False
 
     def __init__(
         self,
         spec: AgentSpec,
         settings: Imitation,
-        demos: Demonstrations,
+        demos: Demos,
         standard: Callable[[Floats], Tensor],
     ) -> None:
         super().__init__()
@@ -43,12 +45,12 @@ class Gail(Signal):
         """This is -log(1 - D)."""
         return softplus(self.discriminator(self._inputs(batch.obs, batch.actions))[:, 0].clamp(max=16))
 
-    def loss(self, batch: Transitions) -> Tensor:
-        rows = np.random.randint(len(self._obs), size=len(batch.obs))
+    def loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
+        rows = np.random.randint(len(self._actions), size=len(batch.obs))
         ours = self._inputs(batch.obs, batch.actions)
-        theirs = self._inputs(self._standard(self._obs[rows]), self._actions[rows])
+        theirs = self._inputs(self._standard(self._obs.take(rows)), self._actions[rows])
         between = torch.lerp(ours, theirs, torch.rand(len(ours), 1)).detach().requires_grad_()
         (slope,) = torch.autograd.grad(self.discriminator(between).sum(), between, create_graph=True)
         penalty = ((slope.square().sum(dim=1) + 1e-7).sqrt() - 1).square().mean()
         mistakes = softplus(self.discriminator(ours)) + softplus(-self.discriminator(theirs))
-        return mistakes.mean() + GRADIENT_PENALTY * penalty
+        return mistakes.mean() + GRADIENT_PENALTY * penalty, mistakes.mean()

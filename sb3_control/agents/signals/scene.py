@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...config.schema import Config
 from ...wrappers import Flags, Floats, Scene, SceneWrapper, State, Step, layers
-from ..demos import read_demos
+from ..demos import Demos
 from ..normalize import PictureMeanStd, standardise
 from .curiosity import Icm, Rnd
 from .gail import Gail
@@ -26,6 +26,8 @@ class RewardSignals(SceneWrapper):
         super().__init__(scene)
         spec, imitation = scene.agent_spec, config.imitation
         self._weight = config.task_reward
+        gamma = min(config.algo.gamma or 0, 0.999)
+        self._horizon = gamma / (1 - gamma)
         self._moments = PictureMeanStd(spec)
         self.signals: list[Signal] = []
         if config.curiosity.icm:
@@ -33,8 +35,9 @@ class RewardSignals(SceneWrapper):
         if config.curiosity.rnd:
             self.signals.append(Rnd(spec, config.curiosity))
         if imitation.gail:
-            demos = read_demos(str(imitation.gail_demos or imitation.demos), spec)
-            self._moments.update(demos.obs)
+            demos = Demos(str(imitation.gail_demos or imitation.demos), spec)
+            for rows in np.array_split(np.arange(len(demos)), 1 + len(demos) // (demos.batch_size + 1)):
+                self._moments.update(demos.obs.take(rows))
             self.signals.append(Gail(spec, imitation, demos, self._standard))
         self._networks = nn.ModuleList(self.signals)
         groups = [{"params": signal.parameters(), "lr": signal.learning_rate} for signal in self.signals]
@@ -60,7 +63,7 @@ class RewardSignals(SceneWrapper):
         reward = self._weight * np.asarray(step.reward, float)
         if self.signals and (agents := self._learnable(step)).any():
             transitions = [self._obs[agents], self._actions[agents], step.final_obs[agents]]
-            reward[agents] += self._pay(transitions)
+            reward[agents] += self._pay(transitions, step.terminated[agents])
             self._round.append(transitions)
             if sum(len(obs) for obs, _, _ in self._round) >= ROUND:
                 self._learn()
@@ -78,13 +81,15 @@ class RewardSignals(SceneWrapper):
         return Transitions(self._standard(obs), encoded(actions, self.agent_spec), self._standard(next_obs))
 
     @torch.no_grad()
-    def _pay(self, transitions: list[Floats]) -> Floats:
+    def _pay(self, transitions: list[Floats], terminated: Flags) -> Floats:
         self._moments.update(transitions[2])
         batch, total = self._batch(*transitions), np.zeros(len(transitions[0]))
         for signal in self.signals:
             paid = signal.strength * signal.reward(batch).numpy()
             self._note(f"{signal.name}_reward", paid.sum(), len(paid))
             total += paid
+            if signal.outlasts_episodes:  # The critic's value ends here, so this stands for the rest.
+                total[terminated] += paid.mean() * self._horizon
         return total
 
     def _learn(self) -> None:
@@ -97,9 +102,9 @@ class RewardSignals(SceneWrapper):
                     signal.loss(Transitions(*(part[rows] for part in whole))) for signal in self.signals
                 ]
                 self._optimizer.zero_grad()
-                torch.stack(losses).sum().backward()
+                torch.stack([whole_loss for whole_loss, _ in losses]).sum().backward()
                 self._optimizer.step()
-        for signal, loss in zip(self.signals, losses, strict=True):
+        for signal, (_, loss) in zip(self.signals, losses, strict=True):
             self._note(f"{signal.name}_loss", loss.item(), 1)
 
     def _note(self, name: str, total: float, count: int) -> None:

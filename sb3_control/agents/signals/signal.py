@@ -27,12 +27,15 @@ class Signal(nn.Module, ABC):
     name: str
     strength: float
     learning_rate: float
+    outlasts_episodes = True
+    """As in ML-Agents, its rewards go on after an episode ends, so that ending one loses none of them."""
 
     @abstractmethod
     def reward(self, batch: Transitions) -> Tensor: ...
 
     @abstractmethod
-    def loss(self, batch: Transitions) -> Tensor: ...
+    def loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
+        """Return the whole loss, and the part of it that is logged."""
 
 
 def encoded(actions: Floats, spec: AgentSpec) -> Tensor:

@@ -5,6 +5,7 @@ The limits lie between what the mistakes of ``benchmarks/mistakes.py`` show, and
 
 from collections.abc import Callable, Collection, Iterator
 
+from ...scoring import reaches
 from ..reading import RunFigures
 from . import exploration, inputs, networks, progress
 
@@ -50,3 +51,14 @@ def faults(run: RunFigures, known: Collection[str] = ()) -> Iterator[tuple[str, 
     if message := progress.no_better_than_random(run):
         late.append(("no_better_than_random", message))
     yield from [] if known or collapse else late[:1]
+
+
+def outgrown(run: RunFigures, code: str) -> bool:
+    """Return whether the run has since disproved a finding."""
+    if reaches(run.steady_score, run.config.env.solve_score):
+        return True
+    is_at_its_best = run["score/best_steps"] == run["env_steps"] or run.config.selfplay.enabled
+    of_the_scores = ("collapse", "no_better_than_random", "no_reward", *_OF_PROGRESS)
+    return (
+        code in of_the_scores and is_at_its_best and run.is_good(run.steady_score) and not progress.stuck(run)
+    )

@@ -10,7 +10,9 @@ SHORTFALL = 0.35
 def collapse(run: RunFigures) -> str | None:
     best, random = run["score/best"], run["score/random"]
     floor = random if "score/random" in run.reading else best - run["score/range"]
-    if run.config.selfplay.enabled:
+    # One lucky life among those of an untrained policy is no level that it could fall from.
+    has_risen = best - floor > max(0.05 * abs(best), (run["score/highest"] - floor) / 4)
+    if run.config.selfplay.enabled or not has_risen:
         return None
     if not (run.is_good(best, way=0.5) and run.score - floor < (best - floor) / 3):
         return None
@@ -22,7 +24,9 @@ def collapse(run: RunFigures) -> str | None:
 
 def no_better_than_random(run: RunFigures) -> str | None:
     config, bar = run.config, run["score/random"] + run["score/random_spread"] / 3
-    is_idle = run.config.selfplay.enabled or run.score <= bar  # An Elo that has risen rules this out earlier.
+    is_idle = (
+        run.config.selfplay.enabled or max(run.score, run.steady_score) <= bar
+    )  # An Elo that has risen rules this out earlier.
     if run["env_steps"] < max(50_000, 5000 * run.agents) or not is_idle:
         return None
     bare = ["env.wrappers=[]"] if config.env.wrappers else []

@@ -37,7 +37,7 @@ def bake(policy: Policy, seen: Array) -> Baked | None:
     if policy.spec.pictures and policy.spec.frame_size != chain.task.frame_size:
         raise cannot_hold(policy, "they change the size of a picture")
     task = chain.task.stacked(policy.frames)
-    obs = with_own_values(_around(seen, rng), chain.task)
+    obs = with_own_values(_around(seen, rng), chain.task, rng)
     with np.errstate(all="ignore"):
         observations = _fit(obs, np.array([chain.observe_afresh(row) for row in obs]))
     space = policy.spec.action_space

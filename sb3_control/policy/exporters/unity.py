@@ -21,7 +21,7 @@ def write(job: Job, path: Path) -> Policy:
     _check(actor.spec)
     sensors = _sensors(job, actor.spec)
     try:
-        write_unity_onnx(actor, sensors, _engine(job, actor.spec, sensors), path)
+        write_unity_onnx(actor, sensors, _engine(job, actor.spec, sensors), _samples(job), path)
     except (RuntimeError, AttributeError) as error:  # Torch raises these for an operator that opset 9 lacks.
         reason = " ".join(str(error).split())
         raise UserError(f"This network cannot be written for Unity: {reason:.300}") from error
@@ -40,12 +40,18 @@ def usage(job: Job, path: Path) -> Iterator[str]:
     parts = [f"{spec.continuous} continuous actions"] if spec.continuous else []
     done = " and ".join([*parts, f"the discrete branches {branches}"] if branches else parts)
     yield f"Set it as the Model in Behavior Parameters of an agent with {seen}, and {done}."
+    if _samples(job):
+        yield "It samples its actions as in training, unless Deterministic Inference is ticked there."
     if engine := _engine(job, spec, sensors):
         yield f"It is for {engine.capitalize()} only, since the engines fill a buffer sensor differently."
     if not sensors:
         yield "The run has not stored its sensors. If one is a buffer sensor, add sensors=[8,[10,4]]."
     if rare := rare_operators(path):
         yield f"Warning: it uses {', '.join(rare)}, which not every version of Barracuda and Sentis has."
+
+
+def _samples(job: Job) -> bool:
+    return job.policy.can_sample and not job.options.deterministic
 
 
 def _check(spec: AgentSpec) -> None:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ from gymnasium.spaces import Box
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from ...agents.onnx import Actor, inner_bounds, likeliest, save, traced
+from ...agents.onnx import Actor, by_branch, inner_bounds, likeliest, save, traced
 from ...config.tree import Tree
 from ...wrappers import AgentSpec, Engine
 
@@ -34,6 +35,7 @@ EVERYWHERE = {
         "Identity",
     ),
     *("Conv", "ArgMax", "ReduceMean", "BatchNormalization", "Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh"),
+    *("RandomNormalLike", "Multinomial"),
 }
 """Every runtime of ML-Agents 2 and later has these operators."""
 
@@ -41,48 +43,71 @@ EVERYWHERE = {
 class _Agent(nn.Module):
     """This takes and gives what Unity does, which neither joins inputs nor clips actions."""
 
-    def __init__(self, actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None) -> None:
+    def __init__(
+        self, actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None, sample: bool
+    ) -> None:
         super().__init__()
         self.actor = _without_erf(actor)
         self.engine = engine
+        self.sample = sample
         spec = actor.spec
         self.sensors = {f"obs_{index}": shape for index, shape in enumerate(sensors)}
         self.sensors = self.sensors or {"vector_observation": spec.observation_space.shape}
         self.branches = spec.branches or [1] * spec.idle_branches
         self.inputs = dict(self.sensors)
         self.outputs: dict[str, tuple[int, ...]] = {}
-        if spec.continuous:
-            self.outputs["continuous_actions"] = (spec.continuous,)
+        for name, size, is_sampled in (
+            ("continuous_actions", spec.continuous, sample),
+            ("discrete_actions", len(self.branches), sample and spec.branches),
+        ):
+            if size:
+                self.outputs[name] = (size,)
+            if size and is_sampled:
+                self.outputs[f"deterministic_{name}"] = (size,)
         if self.branches:
             self.inputs[AgentSpec.MASKS] = (sum(self.branches),)
-            self.outputs["discrete_actions"] = (len(self.branches),)
         if actor.memory_size:
             self.inputs["recurrent_in"] = self.outputs["recurrent_out"] = (1, actor.memory_size)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        spec, size, named = (
-            self.actor.spec,
-            self.actor.memory_size,
-            dict(zip(self.inputs, inputs, strict=True)),
-        )
+        size = self.actor.memory_size
+        named = dict(zip(self.inputs, inputs, strict=True))
         rows = [self._row(named[name], shape) for name, shape in self.sensors.items() if math.prod(shape)]
         obs, allowed = rows[0] if len(rows) == 1 else torch.cat(rows, dim=1), named.get(AgentSpec.MASKS)
         memory = named["recurrent_in"].reshape(-1, size) if size else None
-        continuous, choices, memory = self.actor.decide(obs, allowed, memory)
-        if continuous is not None and isinstance(spec.acted, Box):
-            low, high = (
-                torch.tensor(bound.reshape(1, -1)[:, : spec.continuous]) for bound in inner_bounds(spec.acted)
-            )
-            continuous = torch.minimum(torch.maximum(continuous, low), high)
-        if choices is None and allowed is not None:
-            choices = likeliest(allowed, None, self.branches)
-        memory = None if memory is None else memory.reshape(-1, 1, size)
-        return tuple(part for part in (continuous, choices, memory) if part is not None)
+        continuous, logits, memory, sampled = self.actor.decide(obs, memory, self.sample)
+        outputs = [self._clipped(actions) for actions in (sampled, continuous) if actions is not None]
+        if logits is not None:
+            rules = [_Multinomial.apply, likeliest] if self.sample else [likeliest]
+            outputs += [by_branch(rule, logits, allowed, self.branches) for rule in rules]
+        elif allowed is not None:  # Each branch has one action.
+            outputs.append(by_branch(likeliest, allowed, None, self.branches))
+        return (*outputs, memory.reshape(-1, 1, size)) if memory is not None else tuple(outputs)
+
+    def _clipped(self, actions: Tensor) -> Tensor:
+        spec = self.actor.spec
+        assert isinstance(spec.acted, Box)
+        low, high = (
+            torch.tensor(bound.reshape(1, -1)[:, : spec.continuous]) for bound in inner_bounds(spec.acted)
+        )
+        return torch.minimum(torch.maximum(actions, low), high)
 
     def _row(self, values: Tensor, shape: tuple[int, ...]) -> Tensor:
         if len(shape) == 2 and self.engine == "barracuda":  # It fills a buffer sensor in the other order.
             values = values.transpose(1, 2)
         return values if len(shape) == 1 else values.reshape(-1, math.prod(shape))
+
+
+class _Multinomial(torch.autograd.Function):
+    """Sample from logits. ``torch.multinomial`` would add a softmax and a logarithm to the graph."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        return likeliest(logits)  # Tracing needs only the shape and the type.
+
+    @staticmethod
+    def symbolic(graph: Any, logits: Any) -> Any:
+        return graph.op("Multinomial", logits, dtype_i=onnx.TensorProto.INT64, sample_size_i=1)
 
 
 class _Gelu(nn.Module):
@@ -108,10 +133,10 @@ def _without_erf(actor: Actor) -> Actor:
 
 
 def write_unity_onnx(
-    actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None, path: Path
+    actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None, sample: bool, path: Path
 ) -> None:
     """Without ``sensors`` it has version 2, in which Unity joins all vector sensors into one input."""
-    spec, agent = actor.spec, _Agent(actor, sensors, engine)
+    spec, agent = actor.spec, _Agent(actor, sensors, engine, sample)
     model = traced(agent, agent.inputs, list(agent.outputs), OPSET)
     graph = model.graph
     _store_constants(graph)
@@ -120,8 +145,10 @@ def write_unity_onnx(
     for output, shape in zip(list(graph.output), agent.outputs.values(), strict=True):
         for dimension, size in zip(output.type.tensor_type.shape.dim[1:], shape, strict=True):
             dimension.dim_value = size
-        if output.name.endswith("_actions"):
-            _add_output(graph, f"deterministic_{output.name}", output.name, output.type)
+        twin = f"deterministic_{output.name}"
+        # An Identity, since Sentis would merge a second, equal node, and then lose one of the two outputs.
+        if output.name in ("continuous_actions", "discrete_actions") and twin not in agent.outputs:
+            _add_output(graph, twin, output.name, output.type)
     _add_constant(graph, "version_number", [3 if sensors else 2])
     _add_constant(graph, "memory_size", [actor.memory_size])
     if spec.continuous:

@@ -126,11 +126,15 @@ def _place_by_name(norm: str, chain: Chain, on_input: Sequence[str]) -> int:
 
 
 def other_orders(order: list[str], layers: Layers) -> Iterator[list[str]]:
-    """Yield what else the file may mean: other activations, a norm on their other side or unused, no tanh."""
+    """Yield what else the file may mean: other activations, a norm elsewhere or unused, no tanh."""
     norms = [name for name in order if name in layers and not layers[name].is_linear]
     is_squashed = order[-1] == "tanh"
     body = order[:-1] if is_squashed else order
     bodies = [body, _norms_moved(body, norms), [name for name in body if name not in norms]]
+    # An activation on both sides of each norm. One that takes the observations may have one after it.
+    around = [step for name in body[1:] for step in (["relu", name, "relu"] if name in norms else [name])]
+    for first in (body[:1], [body[0], "relu"]) if body[0] in norms else (body[:1],):
+        bodies.append([step for step, _ in groupby([*first, *around])])
     for activation, each, ending in product(HIDDEN_ACTIVATIONS, bodies, (["tanh"], [])):
         yield [*(activation if name in HIDDEN_ACTIVATIONS else name for name in each), *ending]
 

@@ -28,6 +28,7 @@ class OnnxModel:
         self.path = path
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+        onnxruntime.set_seed(0)  # Otherwise the clock would seed a model that samples.
         try:
             model = onnx.load(path, format="protobuf", load_external_data=False)
             self._session = onnxruntime.InferenceSession(
@@ -37,6 +38,10 @@ class OnnxModel:
             raise UserError(f"{path} is no usable ONNX model: {error}") from None
         self.inputs = {entry.name: entry for entry in self._session.get_inputs()}
         self.transposed_inputs = {node.input[0] for node in model.graph.node if node.op_type == "Transpose"}
+        cuts = (
+            node for node in model.graph.node if node.op_type == "Slice" and AgentSpec.MASKS in node.input
+        )
+        self.mask_ends = sorted({a.ints[0] for node in cuts for a in node.attribute if a.name == "ends"})
         self.outputs = {entry.name: entry for entry in self._session.get_outputs()}
         self.spec = self._spec()
         """Our own exports describe their task."""

@@ -8,7 +8,6 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
-from stable_baselines3.td3.policies import TD3Policy
 
 from ...agents.masked import MaskedPolicy
 from ...agents.memory import memory_of
@@ -46,10 +45,11 @@ def predicting(
     is_flat = len(own.observed.shape or ()) == 1 and own.observed.shape == own.observation_space.shape
     ours = getattr(model, "policy", model)
     masks_within = isinstance(ours, MaskedPolicy) and task.observation_space.shape != own.observed.shape
-    masks_apart = task.masked and "action_masks" in inspect.signature(model.predict).parameters
+    masks_apart = "action_masks" in inspect.signature(model.predict).parameters
+    if masks_apart and not task.masked:  # sb3-contrib's model does not say so in its spaces.
+        task = AgentSpec(task.observed, task.acted, task.frames, masked=True)
     memory = memory_of(ours)
     sampler = Sampler(ours) if isinstance(ours, ActorCriticPolicy) and can_sample(ours) else None
-    is_deterministic = isinstance(ours, TD3Policy)
 
     def network(request: Request) -> Array:
         seen: Any = features(request.obs) if is_flat else own.task_observations(features(request.obs))
@@ -70,7 +70,7 @@ def predicting(
         network,
         task.observation_space.shape[0],
         task.action_size,
-        can_sample=not is_deterministic,
+        can_sample=hasattr(getattr(ours, "actor", ours), "action_dist"),
         features="raw" if features is np.asarray else "derived",
         spec=task,
         takes_masks=task.masked and (masks_within or masks_apart),

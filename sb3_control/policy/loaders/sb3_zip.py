@@ -50,13 +50,10 @@ def zip_policy(path: Path, normalizer_file: str | None) -> Policy:
     frames = FrameNormalizer.beneath_a_stack(normalizer, own) if normalizer else None
     normalizer = None if frames else normalizer
     inputs = None if isinstance(network, MaskedPolicy) else AsTrained(own, normalizer)
-    actor = Actor(Predict(network, nn.Sequential(frames, inputs) if frames and inputs else inputs), task)
+    policy = predicting(network, normalizer, task, frames.on_arrays if frames else np.asarray)
+    predict = Predict(network, nn.Sequential(frames, inputs) if frames and inputs else inputs)
     label = "inside the file" if is_ours else "raw"
-    return replace(
-        predicting(network, normalizer, task, frames.on_arrays if frames else np.asarray),
-        actor=actor,
-        features=label,
-    )
+    return replace(policy, actor=Actor(predict, policy.spec or task), features=label)
 
 
 @contextlib.contextmanager
@@ -109,6 +106,7 @@ def _network(saved: Tree, weights: dict[str, torch.Tensor]) -> BasePolicy:
         arguments["use_sde"] = saved.get("use_sde", False)
     if not kind.__name__.startswith("ARS"):  # It alone has no optimizer.
         arguments["lr_schedule"] = lambda _: 0.0
+    saved["observation_space"].seed(0)  # Its own generator is not loaded, and NatureCNN draws a sample.
     with generators_kept():
         network: BasePolicy = kind(saved["observation_space"], saved["action_space"], **arguments)
     missing, unknown = network.load_state_dict(weights, strict=False)

@@ -10,40 +10,42 @@ from ...wrappers import AgentSpec, Array, SceneError, unity_spec
 from ..policy import Policy, Request
 from .onnx_model import OnnxModel
 
-_SENSOR = re.compile(r"obs_(\d+)|vector_observation")
+_SENSOR = re.compile(r"(?:obs|visual_observation)_(\d+)|vector_observation")
 _MEMORY = "recurrent_in"
 _KINDS = ("continuous", "discrete")
 
 
 def is_unitys(model: OnnxModel) -> bool:
-    acts = any(f"{kind}_actions" in model.outputs for kind in _KINDS)
+    acts = "is_continuous_control" in model.outputs or any(f"{k}_actions" in model.outputs for k in _KINDS)
     return acts and any(map(_SENSOR.fullmatch, model.inputs))
 
 
 def unity_policy(model: OnnxModel) -> Policy:
     sensors = _sensors(model)
     spec = model.spec or _spec(model, sensors)
-    sizes = {"continuous": spec.continuous, "discrete": len(spec.branches)}
-    sampled = [f"{kind}_actions" for kind in _KINDS if sizes[kind]]
+    sampled = _action_outputs(model, bool(spec.continuous), bool(spec.branches))
     noiseless = [
         f"deterministic_{name}" if f"deterministic_{name}" in model.outputs else name for name in sampled
     ]
     memory_size = model.inputs[_MEMORY].shape[-1] if _MEMORY in model.inputs else 0
 
     def act(request: Request) -> Array:
-        inputs, outputs = (
-            _inputs(model, sensors, request.obs),
-            noiseless if request.deterministic else sampled,
-        )
+        inputs = _inputs(model, sensors, request.obs)
+        outputs = noiseless if request.deterministic else sampled
         if AgentSpec.MASKS in inputs and spec.branches:
             inputs[AgentSpec.MASKS] = request.mask_input(spec)
         if memory_size and request.memory is not None:
             inputs[_MEMORY] = request.memory[:, None]
             *parts, memory = model.run_for([*outputs, "recurrent_out"], inputs)
-            request.memory[:] = memory[:, 0]
+            request.memory[:] = memory.reshape(request.memory.shape)
         else:
             parts = model.run_for(outputs, inputs)
-        return spec.task_actions(np.hstack([part.reshape(len(request.obs), -1) for part in parts]))
+        parts = [part.reshape(len(request.obs), -1) for part in parts]
+        if spec.branches and parts[-1].dtype.kind == "f":  # Version 2 gives logits, and Unity samples.
+            logits = parts.pop()
+            logits = logits if request.deterministic else logits + np.random.gumbel(size=logits.shape)
+            parts += [each.argmax(axis=1, keepdims=True) for each in np.hsplit(logits, model.mask_ends[:-1])]
+        return spec.task_actions(np.hstack(parts))
 
     return Policy(
         act,
@@ -55,6 +57,12 @@ def unity_policy(model: OnnxModel) -> Policy:
         takes_masks=bool(spec.branches) and AgentSpec.MASKS in model.inputs,
         memory_size=memory_size,
     )
+
+
+def _action_outputs(model: OnnxModel, is_continuous: bool, is_discrete: bool) -> list[str]:
+    """Return the names of the outputs. Models from before hybrid actions have one, named ``action``."""
+    names = [f"{kind}_actions" for kind, has in zip(_KINDS, (is_continuous, is_discrete), strict=True) if has]
+    return ["action"] if len(names) == 1 and "action" in model.outputs else names
 
 
 def _as_barracuda_fills(values: Array) -> Array:
@@ -72,10 +80,10 @@ def _sensors(model: OnnxModel) -> dict[str, tuple[int, ...]]:
         shape, match = tuple(entry.shape[1:]), _SENSOR.fullmatch(name)
         is_fixed = all(isinstance(size, int) for size in shape)
         if match and len(shape) in (1, 2, 3) and is_fixed:
-            numbered[int(match[1] or 0)] = name, shape
+            numbered[name.startswith("obs"), int(match[1] or -1)] = name, shape
         elif not (is_fixed and (name, len(shape)) in ((AgentSpec.MASKS, 1), (_MEMORY, 2))):
             raise UserError(
-                f"{model.path} takes {name} {entry.shape}. Only the inputs of ML-Agents 2 and later work."
+                f"{model.path} takes {name} {entry.shape}. Only the inputs of ML-Agents 1.0 and later work."
             )
     return dict(numbered[number] for number in sorted(numbered))
 
@@ -96,20 +104,15 @@ def _inputs(model: OnnxModel, sensors: dict[str, tuple[int, ...]], obs: Array) -
 def _spec(model: OnnxModel, sensors: dict[str, tuple[int, ...]]) -> AgentSpec:
     """Find the sizes from one run on zeros, as Unity does. It does not clip a model's actions."""
     inputs = _inputs(model, sensors, np.zeros((1, sum(map(math.prod, sensors.values())))))
-    names = [f"{kind}_actions" for kind in _KINDS]
-    continuous, count = (model.run(name, inputs).size if name in model.outputs else 0 for name in names)
-    branches = _branches(model, inputs, count) if count else []
+    declared = "discrete_action_output_shape"
+    sizes = model.run(declared, inputs).ravel() if declared in model.outputs else np.zeros(0)
+    # Version 2 declares only the sum of the branches, but its graph cuts the masks at their ends.
+    branches = np.diff([0, *model.mask_ends]) if model.mask_ends else sizes
+    branches = branches[branches > 0].astype(int)
+    name = "continuous_actions" if "continuous_actions" in model.outputs or len(branches) else "action"
+    continuous = model.run(name, inputs).size if name in model.outputs else 0
     try:
-        return unity_spec(list(sensors.values()), continuous, branches, False, None, float(np.finfo("f").max))
+        shapes, bound = list(sensors.values()), float(np.finfo("f").max)
+        return unity_spec(shapes, continuous, branches.tolist(), False, None, bound)
     except SceneError as error:
         raise UserError(f"{model.path} cannot be played. {error}") from error
-
-
-def _branches(model: OnnxModel, inputs: dict[str, Array], count: int) -> list[int]:
-    name = "discrete_action_output_shape"
-    sizes = model.run(name, inputs).ravel() if name in model.outputs else np.zeros(0)
-    if len(sizes) != count or (sizes < 1).any():
-        raise UserError(
-            f"{model.path} does not give a choice for each branch, as models of ML-Agents 2 and later do."
-        )
-    return list(map(int, sizes))

@@ -1,0 +1,71 @@
+"""PPO as ML-Agents updates it, so that a trainer file's numbers mean what they do there."""
+
+import numpy as np
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.type_aliases import RolloutBufferSamples
+from stable_baselines3.common.utils import explained_variance
+from torch import Tensor
+
+from . import algorithms
+from .hybrid import by_part
+
+ACTION_SCALE = 3
+"""ML-Agents' Gaussian is in thirds of an action: it clips a sample at 3, and divides by 3."""
+
+
+class _Update(sb3.PPO):
+    def _setup_model(self) -> None:
+        if self.use_sde or self.target_kl or self.clip_range_vf or self.normalize_advantage:
+            raise ValueError("it has no use_sde, target_kl, clip_range_vf or normalize_advantage")
+        super()._setup_model()
+        self.policy.optimizer_kwargs = {"eps": 1e-8}
+        for weight in self._mean_weights():
+            weight *= 2 / ACTION_SCALE  # Its means start with twice the gain of its logits.
+
+    def _mean_weights(self) -> list[Tensor]:
+        count = len(getattr(self.policy, "log_std", ()))
+        return [weight.data[:count] for weight in self.policy.action_net.parameters() if count]
+
+    def train(self) -> None:
+        policy, buffer = self.policy, self.rollout_buffer
+        policy.set_training_mode(True)
+        self._update_learning_rate(policy.optimizer)
+        epsilon = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]
+        means, history = self._mean_weights(), []
+        for _ in range(self.n_epochs):
+            for batch in buffer.get(self.batch_size):
+                loss, metrics = self._loss(batch, epsilon)
+                history.append([value.item() for value in metrics.values()])
+                policy.optimizer.zero_grad()
+                loss.backward()
+                if self.max_grad_norm < 1e9:
+                    torch.nn.utils.clip_grad_norm_(policy.parameters(), self.max_grad_norm)
+                before = [weight.clone() for weight in means]
+                policy.optimizer.step()
+                # Adam's step has the same size in any unit, so in whole actions it is a third.
+                for weight, old in zip(means, before, strict=True):
+                    weight.lerp_(old, 1 - 1 / ACTION_SCALE)
+            self._n_updates += 1
+        for name, value in zip(metrics, np.mean(history, axis=0), strict=True):
+            self.logger.record(f"train/{name}", value)
+        self.logger.record("train/explained_variance", explained_variance(buffer.values, buffer.returns))
+        self.logger.record("train/clip_range", epsilon)
+
+    def _loss(self, batch: RolloutBufferSamples, epsilon: float) -> tuple[Tensor, dict[str, Tensor]]:
+        values = self.policy.evaluate_actions(batch.observations, batch.actions)[0].flatten()
+        log_prob, entropy = by_part(self.policy.action_dist, batch.actions)
+        log_ratio, advantages = log_prob - batch.old_log_prob, batch.advantages[:, None]
+        ratio = log_ratio.exp()
+        policy_loss = -torch.min(
+            ratio * advantages, ratio.clamp(1 - epsilon, 1 + epsilon) * advantages
+        ).mean()
+        clipped = batch.old_values + (values - batch.old_values).clamp(-epsilon, epsilon)
+        value_loss = torch.max((batch.returns - values).square(), (batch.returns - clipped).square()).mean()
+        loss = policy_loss + self.vf_coef * value_loss - self.ent_coef * entropy.mean()
+        metrics = {"loss": loss, "policy_loss": policy_loss.abs(), "value_loss": value_loss}
+        return loss, metrics | {"approx_kl": (ratio - 1 - log_ratio).mean()}
+
+
+class PPO(algorithms.PPO, _Update):
+    """PPO that clips each part of an action by itself, and clips values too."""

@@ -1,0 +1,217 @@
+"""A stop at any moment loses nothing, and a failed resume changes no file."""
+
+import contextlib
+import itertools
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sb3_control import Diverged, Interrupted, UserError, learn, load_policy, open_run
+from sb3_control.agents import mlagents
+from sb3_control.runs.writer import RunWriter
+from sb3_control.wrappers import SceneVecEnv
+from tests.helpers import command, contents, follow, posix
+from tests.players import make_player
+from tests.trainer_file.helpers import for_all, trainer
+
+pytestmark = [pytest.mark.slow, posix]
+MOMENTS = {
+    "step": (SceneVecEnv, "step_wait"),
+    "update": (mlagents.PPO, "train"),
+    "save": (RunWriter, "save_policy"),
+}
+
+
+@contextlib.contextmanager
+def signalled(monkeypatch, moment, count, signum=signal.SIGINT):
+    """Raise a signal at a call of a method. Yield the transitions that each env has given."""
+    real, calls, taken = getattr(*MOMENTS[moment]), itertools.count(1), {}
+
+    def signalling(*args):
+        if next(calls) == count:
+            signal.raise_signal(signum)
+        return real(*args)
+
+    with monkeypatch.context() as patch, contextlib.suppress(Interrupted):
+        patch.setattr(*MOMENTS[moment], signalling)
+        step_wait = SceneVecEnv.step_wait
+
+        def counting(env):
+            result = step_wait(env)
+            taken[env] = taken.get(env, 0) + env.last_step.transitions
+            return result
+
+        patch.setattr(SceneVecEnv, "step_wait", counting)
+        yield taken
+
+
+def parts(path):
+    run = open_run(path)
+    return [open_run(part) for part in run.behaviors().values()] or [run]
+
+
+def assert_models_are_current(path):
+    for part in parts(path):
+        policy, model = (
+            load_policy(part, checkpoint="last"),
+            load_policy(path / f"{part.meta['behavior']}.onnx"),
+        )
+        obs = np.random.default_rng(0).normal(size=(50, policy.observation_size))
+        np.testing.assert_allclose(model(obs), policy(obs), atol=1e-5)
+        assert (
+            path / part.meta["behavior"] / f"{part.meta['behavior']}-{part.policy('last')['env_steps']}.onnx"
+        ).exists()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_stop_at_any_moment(run_learn, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    game, areas = [("hybrid", 1), ("apart", 2), ("several", 4), ("memory", 5), ("several", 8)][seed % 5]
+    moment = rng.choice(list(MOMENTS))
+    count = rng.integers(1, 80 if moment == "step" else 3)
+    signum = rng.choice([signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+    settings = for_all(700, 64 if moment == "update" else int(rng.choice([64, 10240])))
+    with signalled(monkeypatch, moment, count, signum) as taken:
+        run_learn(game, settings, areas=areas)
+    path = Path("results/run")
+    assert open_run(path).summary["status"] == "interrupted"
+    saved = sorted(part.policy("last")["env_steps"] for part in parts(path))
+    assert [steps for steps in saved if steps] == sorted(filter(None, taken.values()))
+    assert sum(saved) < 600
+    assert_models_are_current(path)
+    scores = {part.path: part.scores() for part in parts(path)}
+
+    with signalled(monkeypatch, "step", 0) as taken:
+        run_learn(game, settings, "--resume", areas=areas)
+    assert sum(taken.values()) + sum(saved) == open_run(path).summary["env_steps"]
+    for part in parts(path):
+        before = scores.get(part.path, [])
+        assert 700 <= part.summary["env_steps"] <= 700 + areas
+        assert part.scores()[: len(before)] == before
+    assert_models_are_current(path)
+
+
+def test_short_stints_fill_one_rollout(run_learn):
+    for steps, flags in ((200, []), (400, ["--resume"]), (600, ["--resume"])):
+        run = open_run(run_learn("hybrid", for_all(steps, 500), *flags, areas=2))
+        assert (run.summary["env_steps"], run.summary["updates"]) == (steps, 3 * (steps > 500))
+
+
+@pytest.mark.parametrize(
+    ("game", "flags", "changes", "message"),
+    [
+        ("several", ["--num-envs=5"], {}, "--num-envs=1"),
+        ("several", ["--num-areas=2"], {}, "--num-areas=1"),
+        ("several", [], {"network_settings": {"hidden_units": 9}}, "cannot go on"),
+        ("several", [], {"quirks": {"fault": "exit"}}, "before it connected"),
+        ("hybrid", [], {}, "shows no agent"),
+        ("hybrid", [], {"quirks": {"names": {"Archer?team=0": "Walker?team=0"}}}, "shows no agent"),
+        (
+            "duel",
+            [],
+            {"quirks": {"names": {"Kicker?team=0": "Archer", "Keeper?team=1": "Walker"}}},
+            "not fit",
+        ),
+    ],
+)
+def test_failed_resume_changes_nothing(run_learn, game, flags, changes, message):
+    path = run_learn("several", for_all(100), areas=4)
+    before, changes = contents(path), dict(changes)
+    quirks = changes.pop("quirks", {})
+    with pytest.raises(UserError, match=message) as error:
+        run_learn(game, for_all(200, **changes), "--resume", *flags, areas=4, **quirks)
+    assert contents(path) == before
+    if "Its log: " in str(error.value):
+        assert "stand-in" in Path(str(error.value).partition("Its log: ")[2].rstrip(".")).read_text()
+    assert open_run(run_learn("several", for_all(200), "--resume", areas=4)).summary["env_steps"] >= 400
+
+
+def test_resume_after_one_has_finished(run_learn, monkeypatch):
+    settings = {"behaviors": {"Archer": trainer(50), "Walker": trainer(400)}}
+    with signalled(monkeypatch, "step", 120):
+        run_learn("several", settings, areas=4)
+    assert [part.summary["status"] for part in parts("results/run")] == ["finished", "interrupted"]
+    path = run_learn("several", settings, "--resume", areas=4)
+    assert parts(path)[1].summary["env_steps"] >= 400
+    assert_models_are_current(path)
+
+
+@pytest.mark.parametrize("finished", ["Kicker", "Keeper"])
+def test_finished_team_stays_an_opponent(run_learn, finished):
+    def settings(steps):
+        own = {"self_play": {"save_steps": 50, "team_change": 100, "swap_steps": 20}}
+        return {
+            "behaviors": {
+                name: trainer(150 if name == finished else steps, **own) for name in ("Kicker", "Keeper")
+            }
+        }
+
+    run_learn("duel", settings(150), areas=4)
+    path = run_learn("duel", settings(600), "--resume", areas=4)
+    (other,) = (part for part in parts(path) if part.meta["behavior"] != finished)
+    assert other.summary["env_steps"] >= 600
+    assert len({row["selfplay/elo"] for row in other.info()[-20:]}) > 5
+
+
+@pytest.mark.parametrize("game", ["hybrid", "several"])
+def test_printed_command_goes_on(run_learn, tmp_path, game):
+    with pytest.raises(UserError, match="Gave up") as error:
+        run_learn(
+            game,
+            for_all(400),
+            "--max-lifetime-restarts=0",
+            areas=4,
+            fault="exit",
+            fault_at=140,
+        )
+    make_player(tmp_path, "academy", game=game, areas=4)
+    assert "sb3_control.learn" in str(error.value)
+    follow(str(error.value), "Continue: ")
+    assert all(part.summary["env_steps"] >= 400 for part in parts("results/run"))
+    assert_models_are_current(Path("results/run"))
+
+
+def test_training_command_keeps_the_model_current(run_learn):
+    path = run_learn("hybrid", for_all(100), areas=2)
+    command(f"resume={path}", "trust=true", "max_env_steps=300")
+    assert open_run(path).policy("last")["env_steps"] == 300
+    assert_models_are_current(path)
+
+
+def test_configuration_serves_a_new_run(run_learn):
+    run_learn("hybrid", for_all(50), areas=2)
+    path = run_learn("hybrid", for_all(100), "--resume", areas=2)
+    learn.main([str(path / "configuration.yaml"), "--run-id=again"])
+    assert open_run("results/again").config() == open_run(path).config()
+
+
+@pytest.mark.parametrize("run_id", ["../x", "a/../../x", ".", "/x"])
+def test_run_id_stays_within_results(run_learn, run_id):
+    with pytest.raises(UserError, match="leads out of results"):
+        run_learn("hybrid", for_all(50), f"--run-id={run_id}")
+
+
+def test_nan_observations_leave_a_trained_model(run_learn, capsys):
+    with pytest.raises(UserError, match="non-finite"):
+        run_learn("hybrid", for_all(10**6), areas=2, nan_from=350)
+    steps = open_run("results/run").policy("last")["env_steps"]
+    assert steps > 400
+    assert f"the policy of step {steps}." in capsys.readouterr().out
+    assert_models_are_current(Path("results/run"))
+
+
+def test_divergence_leaves_a_trained_model(run_learn, monkeypatch, capsys):
+    real = mlagents.PPO.train
+
+    def diverging(model):
+        real(model)
+        if model.num_timesteps > 300:
+            model.policy.action_net.weight.data[:] = np.nan
+
+    monkeypatch.setattr(mlagents.PPO, "train", diverging)
+    with pytest.raises(Diverged):
+        run_learn("hybrid", for_all(10**6), areas=2)
+    assert "the policy of step 320." in capsys.readouterr().out
+    assert_models_are_current(Path("results/run"))
