@@ -166,6 +166,8 @@ def checkpoint(state: Tree) -> Tree:
     if "waiting" in scores.get("board", ()):
         scores = _without_backlog(scores)
     pacer = [*state.get("pacer", ()), 0, 0][:4]
+    if state.get("signals"):  # Without their means, the signals stay uncentered.
+        state["signals"].setdefault("means", {})
     return _RUN_PARTS | state | {"model": model, "scores": scores, "pacer": pacer}
 
 

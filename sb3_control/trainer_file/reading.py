@@ -82,7 +82,7 @@ def _signal(values: object) -> object:
 
 
 def _retag(node: yaml.Node, key: str) -> None:
-    """Keep names as they were typed, and read a signal with nothing below it as one with its defaults."""
+    """Keep names as they were typed, and give a key or a signal with nothing after it its defaults."""
     if isinstance(node, yaml.ScalarNode) and _TEXT.search(key) and node.tag != f"{TAG}null":
         node.tag = f"{TAG}str"
     if isinstance(node, yaml.MappingNode):
@@ -90,6 +90,7 @@ def _retag(node: yaml.Node, key: str) -> None:
             name.tag = name.tag if name.tag == f"{TAG}merge" else f"{TAG}str"
             if key.endswith(".reward_signals") and child.value == "":
                 node.value[index] = name, yaml.MappingNode(f"{TAG}map", [])
+        node.value = [pair for pair in node.value if pair[1].value != "" or key == "behaviors"]
 
 
 def _over(default: Trainer | None, own: Tree) -> Tree:

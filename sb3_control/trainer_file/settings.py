@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..config.fields import Count, Natural, NonNegative, Number, Positive, Range, Section, Share, Text, Whole
 from ..config.tree import Tree
@@ -17,8 +17,10 @@ def _whole(value: object) -> object:
 Steps = Annotated[Count, BeforeValidator(_whole)]
 
 
-Period = Annotated[Natural, BeforeValidator(_whole)]
-"""Steps between two events. 0 is as often as possible."""
+Rate = Annotated[NonNegative, AfterValidator(lambda rate: max(rate, 1e-10))]
+"""A rate of 0 keeps a behavior as it is."""
+Period = Annotated[Natural, BeforeValidator(_whole), AfterValidator(lambda steps: max(steps, 1))]
+"""A number of steps, of which 0 means as few as possible."""
 
 
 class Memory(Section):
@@ -29,7 +31,7 @@ class Memory(Section):
 class Network(Section):
     normalize: bool = False
     hidden_units: Count = 128
-    num_layers: Annotated[Count, Field(le=100)] = 2
+    num_layers: Annotated[Natural, Field(le=100)] = 2
     vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = "simple"
     memory: Memory | None = None
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
@@ -37,13 +39,13 @@ class Network(Section):
 
     @property
     def widths(self) -> list[int]:
-        return [self.hidden_units] * self.num_layers
+        return [self.hidden_units] * max(self.num_layers, 1)  # ML-Agents always builds the first.
 
 
 class Ppo(Section):
     batch_size: Count = 1024
     buffer_size: Count = 10240
-    learning_rate: Positive = 3e-4
+    learning_rate: Rate = 3e-4
     beta: NonNegative = 0.005
     epsilon: Positive = 0.2
     lambd: Share = 0.95
@@ -58,14 +60,14 @@ class Ppo(Section):
 class Sac(Section):
     batch_size: Count = 128
     buffer_size: Count = 50000
-    learning_rate: Positive = 3e-4
+    learning_rate: Rate = 3e-4
     learning_rate_schedule: Schedule = "constant"
     buffer_init_steps: Natural = 0
     tau: Share = 0.005
     steps_per_update: Positive = 1
     save_replay_buffer: bool = False
     init_entcoef: Positive = 1
-    reward_signal_steps_per_update: Positive | None = None
+    reward_signal_steps_per_update: Number | None = None
 
 
 class Extrinsic(Section):
@@ -101,8 +103,8 @@ class Cloning(Section):
     steps: Natural = 0
     strength: NonNegative = 1
     samples_per_update: Natural = 0
-    num_epoch: Count | None = None
-    batch_size: Count | None = None
+    num_epoch: Natural | None = None
+    batch_size: Natural | None = None
 
 
 class SelfPlay(Section):
@@ -124,7 +126,7 @@ class PpoTrainer(Section):
     keep_checkpoints: Whole = 5
     """0 or less keeps all."""
     even_checkpoints: bool = False
-    max_steps: Steps = 500_000
+    max_steps: Period = 500_000
     time_horizon: Steps = 64
     summary_freq: Steps = 50_000
     threaded: bool = False
@@ -208,12 +210,12 @@ class EnvSettings(Section):
 
 
 class EngineSettings(Section):
-    width: Count = 84
-    height: Count = 84
-    quality_level: Natural = 5
+    width: Whole = 84
+    height: Whole = 84
+    quality_level: Whole = 5
     time_scale: Positive = 20
     target_frame_rate: Whole = -1
-    capture_frame_rate: Natural = 60
+    capture_frame_rate: Whole = 60
     no_graphics: bool = False
     no_graphics_monitor: bool = False
 

@@ -161,7 +161,8 @@ class Summaries(ConsoleSummaries):
         self._add("Policy/Entropy", entropy.mean().item())
         # Our one critic also counts what other signals give.
         if [name for name, signal in self._trainer.reward_signals if signal] == ["extrinsic"]:
-            self._add("Policy/Extrinsic Value Estimate", value.mean().item())
+            tag = "Policy/Extrinsic Value" + ("" if self._config.algo.off_policy else " Estimate")
+            self._add(tag, value.mean().item())
 
     def _write(self, env_steps: int) -> None:
         super()._write(env_steps)

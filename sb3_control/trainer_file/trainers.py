@@ -121,9 +121,7 @@ def _of_imitation(trainer: Trainer) -> Tree:
 def _of_self_play(trainer: Trainer) -> Tree:
     if not (own := trainer.self_play):
         return {}
-    team_change = 5 * own.save_steps if own.team_change is None else own.team_change
-    values = own.model_dump() | {"enabled": True, "team_change": team_change}
-    values |= {key: max(values[key], 1) for key in ("save_steps", "swap_steps", "team_change")}
+    values = own.model_dump() | {"enabled": True, "team_change": own.team_change or 5 * own.save_steps}
     values["latest_ratio"] = values.pop("play_against_latest_model_ratio")
     return {f"selfplay.{key}": value for key, value in values.items()}
 

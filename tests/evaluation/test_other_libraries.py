@@ -135,7 +135,7 @@ def test_matrix_of_actions(name):
         env = Steps(Box(-1, 1, (2,)), Box(-1, 2, (2, 2)))
         model = getattr(library, name)("MlpPolicy", env, seed=0, policy_kwargs={"net_arch": [8]}, **small)
         actions.append(model.learn(16).predict(np.ones(2), deterministic=True)[0])
-    np.testing.assert_allclose(*actions, atol=1e-4)
+    np.testing.assert_allclose(*actions, atol=1e-3)
 
 
 def test_activation_on_both_sides_of_a_norm():

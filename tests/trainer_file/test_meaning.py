@@ -55,7 +55,11 @@ def test_encoding_size_in_defaults(tmp_path):
     assert config(tmp_path, text).behaviors["A"]["curiosity"]["net_arch"] == [256, 256]
 
 
-def test_zero_periods(tmp_path):
+def test_zeros_and_blanks(tmp_path):
+    text = "default_settings:\n  network_settings: {num_layers: 0, normalize: }\n"
+    text += "  hyperparameters: {learning_rate: 0}"
+    frozen = config(tmp_path, text)
+    assert (frozen.widths[0], frozen.normalize.obs, frozen.algo.learning_rate) == ([128], False, 1e-10)
     result = config(tmp_path, "default_settings: {self_play: {team_change: 0, swap_steps: 0}}")
     assert (result.selfplay.team_change, result.selfplay.swap_steps) == (1, 1)
 

@@ -19,7 +19,7 @@ class Gail(Signal):
     """GAIL, with a penalty that holds the slope of the logit near 1 between the two kinds of step."""
 
     name = "gail"
-    outlasts_episodes = False
+    is_centered = False
 
     def __init__(
         self,

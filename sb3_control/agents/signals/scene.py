@@ -16,6 +16,8 @@ from .signal import Signal, Transitions, encoded
 
 ROUND, EPOCHS, BATCH = 512, 3, 128
 """After each round of so many transitions, the signals learn from them."""
+MEAN_STEPS = 128
+"""The mean of a centered signal follows about so many transitions."""
 CLIP = 5.0
 
 
@@ -26,8 +28,6 @@ class RewardSignals(SceneWrapper):
         super().__init__(scene)
         spec, imitation = scene.agent_spec, config.imitation
         self._weight = config.task_reward
-        gamma = min(config.algo.gamma or 0, 0.999)
-        self._horizon = gamma / (1 - gamma)
         self._moments = PictureMeanStd(spec)
         self.signals: list[Signal] = []
         if config.curiosity.icm:
@@ -39,6 +39,7 @@ class RewardSignals(SceneWrapper):
             for rows in np.array_split(np.arange(len(demos)), 1 + len(demos) // (demos.batch_size + 1)):
                 self._moments.update(demos.obs.take(rows))
             self.signals.append(Gail(spec, imitation, demos, self._standard))
+        self._means = {signal.name: 0.0 for signal in self.signals if signal.is_centered}
         self._networks = nn.ModuleList(self.signals)
         groups = [{"params": signal.parameters(), "lr": signal.learning_rate} for signal in self.signals]
         self._optimizer = torch.optim.Adam(groups, fused=True) if groups else None
@@ -63,7 +64,7 @@ class RewardSignals(SceneWrapper):
         reward = self._weight * np.asarray(step.reward, float)
         if self.signals and (agents := self._learnable(step)).any():
             transitions = [self._obs[agents], self._actions[agents], step.final_obs[agents]]
-            reward[agents] += self._pay(transitions, step.terminated[agents])
+            reward[agents] += self._pay(transitions)
             self._round.append(transitions)
             if sum(len(obs) for obs, _, _ in self._round) >= ROUND:
                 self._learn()
@@ -81,15 +82,18 @@ class RewardSignals(SceneWrapper):
         return Transitions(self._standard(obs), encoded(actions, self.agent_spec), self._standard(next_obs))
 
     @torch.no_grad()
-    def _pay(self, transitions: list[Floats], terminated: Flags) -> Floats:
+    def _pay(self, transitions: list[Floats]) -> Floats:
         self._moments.update(transitions[2])
         batch, total = self._batch(*transitions), np.zeros(len(transitions[0]))
         for signal in self.signals:
             paid = signal.strength * signal.reward(batch).numpy()
             self._note(f"{signal.name}_reward", paid.sum(), len(paid))
             total += paid
-            if signal.outlasts_episodes:  # The critic's value ends here, so this stands for the rest.
-                total[terminated] += paid.mean() * self._horizon
+            if signal.name in self._means:
+                self._means[signal.name] += min(len(paid) / MEAN_STEPS, 1) * (
+                    paid.mean() - self._means[signal.name]
+                )
+                total -= self._means[signal.name]
         return total
 
     def _learn(self) -> None:
@@ -126,6 +130,7 @@ class RewardSignals(SceneWrapper):
             "round": self._round,
             "figures": dict(self._figures),
             "obs": self._obs,
+            "means": self._means,
         }
 
     def set_learnt(self, state: State) -> None:
@@ -136,6 +141,7 @@ class RewardSignals(SceneWrapper):
         self._round = state["round"]
         self._figures.update(state["figures"])
         self._obs = state["obs"]
+        self._means = state["means"]
 
 
 def with_signals(scene: Scene, config: Config) -> Scene:

@@ -27,8 +27,8 @@ class Signal(nn.Module, ABC):
     name: str
     strength: float
     learning_rate: float
-    outlasts_episodes = True
-    """As in ML-Agents, its rewards go on after an episode ends, so that ending one loses none of them."""
+    is_centered = True
+    """Its recent mean is subtracted. Otherwise an agent would avoid a goal that ends its episode."""
 
     @abstractmethod
     def reward(self, batch: Transitions) -> Tensor: ...
