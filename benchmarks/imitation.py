@@ -20,7 +20,12 @@ IMITATION = {
     "GAIL": ["episodes=8", "imitation.cloning=0", "imitation.gail=1"],
 }
 LOCK = ["algo=ppo", "env=tests.tasks:Lock-v0", "env.num_agents=16", "max_env_steps=60000"]
-CURIOSITY = {"None": [], "ICM": ["curiosity.icm=0.02"], "RND": ["curiosity.rnd=0.001"]}
+CURIOSITY = {
+    "None": [],
+    "ICM": ["curiosity.icm=0.02"],
+    "RND": ["curiosity.rnd=0.001"],
+    "Strong RND": ["curiosity.rnd=0.01"],
+}
 
 
 def write_expert(source):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from .errors import Diverged, Interrupted, UserError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # In a checkout, conf/ and wrappers/ lie beside this package; once installed, they lie inside it.
 _here = Path(__file__).resolve().parent

@@ -39,7 +39,7 @@ class Enjoy(PolicyFile):
     render: bool = option(True, "Show a window in real time, if there is a display.")
     video: Text | None = option(None, "A .gif or .mp4 file to record.", Role.TEXT)
     video_steps: Count | None = option(None, "The steps that the video shows; null is up to 500 and 2 MB.")
-    report: Text | None = option(None, "A JSON file for mean, std, episodes and scores.", Role.TEXT)
+    report: Text | None = option(None, "A JSON file for mean, std, episodes, scores and returns.", Role.TEXT)
 
 
 class Compare(Section):

@@ -139,6 +139,8 @@ def differences(trainer: Trainer) -> Iterator[str]:
         yield f"One critic serves all reward signals, with gamma {settings_of(trainer)['algo.gamma']:g}."
     if trainer.trainer_type == "sac" and signals.keys() - {"extrinsic"}:
         yield "The replay buffer keeps the signals' rewards as they were when a step was taken."
+    if signals.keys() & {"curiosity", "rnd"}:
+        yield "Curiosity and RND are centered on their mean, and do not go on after an episode's end."
     if {"curiosity", "rnd"} <= signals.keys():
         yield "rnd has curiosity's network_settings and learning_rate."
     if trainer.self_play:
