@@ -110,7 +110,7 @@ def _choices(run: Run, config: Config) -> list[str]:
 
 def _differences(saved: Config, usual: Tree) -> Iterator[str]:
     wanted, there = _options(plain(saved)), _options(usual)
-    yield from (f"~{key}" for key in there if key not in wanted)
+    yield from (f"~{key}" for key in there if key not in wanted and there[key] is not None)
     there = there | yielded([key for key in wanted if there.get(key) != wanted[key]])
     for key, value in wanted.items():
         matters = not (has_role(key, Role.LOGGING | Role.LABEL) or needed_for(saved, key))

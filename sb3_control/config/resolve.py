@@ -1,5 +1,6 @@
 """This module makes a checked ``Config`` from composed values, or from another ``Config``."""
 
+import re
 from collections.abc import Collection
 
 from ..errors import UserError, refuse
@@ -72,7 +73,8 @@ def resumed(saved: Config, changes: Tree) -> Config:
     fixed = [
         key
         for key in after | before
-        if after.get(key) != before.get(key) and not has_role(key, Role.RESUMABLE)
+        if after.get(key) != before.get(key)
+        and not has_role(re.sub(r"^behaviors\.[^.]+\.", "", key), Role.RESUMABLE)
     ]
     if config.env.backend != saved.env.backend:
         fixed.append("env.executable")

@@ -194,7 +194,7 @@ def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     keys = _keys(overrides, plain(source.checked_config()))
     saved, ours, trust = flatten(source.config()), flatten(values), values.get("trust") is True
     wanted = ["algo.policy_kwargs.net_arch", "behaviors"]
-    if trust and not keys & {"algo", "experiment", "algo._target_"}:
+    if trust and "algo._target_" in named_code(saved) and not keys & {"algo", "experiment", "algo._target_"}:
         wanted.append("algo._target_")
     same_algo = "algo._target_" in wanted or saved.get("algo._target_") == ours.get("algo._target_")
     wanted += [key for key in option_keys(Role.NETWORK) if same_algo or not within(key, ("algo",))]
@@ -204,7 +204,11 @@ def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
         wanted += ["env.id", "env.name"]
     if "env.id" in wanted or is_same_task(saved.get("env.id"), ours.get("env.id")):
         wanted += _task_options(saved, ours, from_a_file=bool(keys & {"env", "experiment"}))
-    typed = tuple(keys - {"algo", "env"})
+    # A behavior's own source was only where that run began.
+    typed = (
+        *(keys - {"algo", "env"}),
+        *(key for key in saved if key.endswith((".init_from", ".init_checkpoint"))),
+    )
     taken = {
         key: value for key, value in saved.items() if within(key, tuple(wanted)) and not within(key, typed)
     }

@@ -12,7 +12,7 @@ from sb3_control import Diverged, Interrupted, UserError, learn, load_policy, op
 from sb3_control.agents import mlagents
 from sb3_control.runs.writer import RunWriter
 from sb3_control.wrappers import SceneVecEnv
-from tests.helpers import command, contents, follow, posix
+from tests.helpers import command, contents, follow, posix, printed, words
 from tests.players import make_player
 from tests.trainer_file.helpers import for_all, trainer
 
@@ -215,3 +215,16 @@ def test_divergence_leaves_a_trained_model(run_learn, monkeypatch, capsys):
         run_learn("hybrid", for_all(10**6), areas=2)
     assert "the policy of step 320." in capsys.readouterr().out
     assert_models_are_current(Path("results/run"))
+
+
+def test_other_commands_take_a_results_folder(run_learn, capsys):
+    path = run_learn("several", for_all(100), areas=4)
+    task = ["env.executable=Player.x86_64", "trust=true"]
+    command(f"init_from={path}", *task, "max_env_steps=10", "hydra.run.dir=warm")
+    assert [part.config()["algo"]["policy_kwargs"]["net_arch"] for part in parts("warm")] == [[8, 8]] * 2
+    command(f"resume={path}", *task, "+behaviors.Archer.max_env_steps=200", "max_env_steps=200")
+    assert_models_are_current(path)
+    command(f"runs={path}/behaviors/Archer", module="sb3_control.compare")
+    report = (path / "behaviors/Archer/comparison/report.md").read_text()
+    command(*words(printed(report, "python -m sb3_control ")), "hydra.run.dir=again")
+    assert len(parts("again")) == 2
