@@ -138,7 +138,7 @@ def resolve(values: Tree, overrides: Sequence[str]) -> Plan:
         plan = Plan.resuming(run, saved, changes, flatten(plain(asked)))
     else:
         plan = Plan(new_config(values, overrides))
-    check_effective(plan.config, map(key_of, overrides))
+    check_effective(plan.config, (key_of(override) for override in overrides if override[0] != "~"))
     return plan
 
 

@@ -107,12 +107,12 @@ def _spec(model: OnnxModel, sensors: dict[str, tuple[int, ...]]) -> AgentSpec:
     declared = "discrete_action_output_shape"
     sizes = model.run(declared, inputs).ravel() if declared in model.outputs else np.zeros(0)
     # Version 2 declares only the sum of the branches, but its graph cuts the masks at their ends.
-    branches = np.diff([0, *model.mask_ends]) if model.mask_ends else sizes
-    branches = branches[branches > 0].astype(int)
-    name = "continuous_actions" if "continuous_actions" in model.outputs or len(branches) else "action"
+    sizes = np.diff([0, *model.mask_ends]) if model.mask_ends else sizes
+    branches = [int(size) for size in sizes if size > 0]
+    name = "continuous_actions" if "continuous_actions" in model.outputs or branches else "action"
     continuous = model.run(name, inputs).size if name in model.outputs else 0
     try:
         shapes, bound = list(sensors.values()), float(np.finfo("f").max)
-        return unity_spec(shapes, continuous, branches.tolist(), False, None, bound)
+        return unity_spec(shapes, continuous, branches, False, None, bound)
     except SceneError as error:
         raise UserError(f"{model.path} cannot be played. {error}") from error
