@@ -156,7 +156,7 @@ def test_evaluate_gives_what_enjoy_prints(trained, capsys):
     assert (
         f"Mean {result.mean:.3g} over 3 episode(s), std {result.std:.2f} among 9" in capsys.readouterr().out
     )
-    assert result.std == pytest.approx(np.std(result.scores)) and result.std > 0
+    assert result.std == pytest.approx(np.std(result.returns)) and result.std > 0
 
 
 def test_an_sb3_model_is_evaluated_behind_its_own_normaliser():

@@ -63,7 +63,8 @@ def as_unity_runs(path, sensors, size, obs, allowed=None):
         assert computed.tolist() == stored[name].tolist() == value and computed.dtype == np.float32
     usual, noiseless = session.run(actions, feed)
     samples = bool({"RandomNormalLike", "Multinomial"} & {node.op_type for node in graph.node})
-    assert np.array_equal(usual, noiseless) != samples
+    has_choice = allowed is None or (allowed.sum(axis=1) > len(size)).any()
+    assert np.array_equal(usual, noiseless) != (samples and has_choice)
     assert usual.dtype == noiseless.dtype == (np.float32 if allowed is None else np.int64)
     # Sentis 2.1.0 makes an Identity of such a Concat, merges equal nodes, and then misses an output.
     assert all(len(node.input) > 1 for node in graph.node if node.op_type == "Concat")

@@ -65,7 +65,7 @@ def test_a_run_leaves_what_its_users_look_for_and_goes_on(words, tmp_path, capsy
     assert play({"Walker": run.path / "Walker.onnx"}, game="apart")["Walker?team=0"].mean() > 0.9
     learn.main(words("apart", 200, "--run-id=second", "--initialize-from=first"))
     assert ledger(tmp_path, "Walker").mean() > 0.8
-    learn.main(words("apart", 200, "--resume", "--inference"))
+    learn.main(words("apart", 1000, "--resume", "--inference"))
     assert "Not Training." in capsys.readouterr().out and ledger(tmp_path, "Walker").mean() > 0.8
     before = run.scores()
     learn.main(words("apart", 100, "--force"))
