@@ -1,5 +1,6 @@
 """This module holds the one interface of all that follows a run."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -52,5 +53,7 @@ class Trackers(Tracker):
             member.episode(row, board)
 
     def finish(self) -> None:
-        for member in self.members:
-            member.finish()
+        """Finish each in turn, even if one before it fails."""
+        with contextlib.ExitStack() as stack:
+            for member in reversed(self.members):
+                stack.callback(member.finish)

@@ -47,11 +47,8 @@ class Models(Tracker):
         """After a failure, this is the last policy that was sound."""
         if self._run.checkpoints():
             last, saved = self._folder.with_name(f"{self._folder.name}.onnx"), self._run.policy("last")
-            try:
-                outputs.write(last, self._export(saved).read_bytes(), outputs.ANY)
-                say(f"[INFO] Exported {last}, the policy of step {saved['env_steps']}.")
-            except UserError as error:  # The other trackers must still finish.
-                log.warning("%s was not written. %s", last, error)
+            outputs.write(last, self._export(saved).read_bytes(), outputs.ANY)
+            say(f"[INFO] Exported {last}, the policy of step {saved['env_steps']}.")
 
     def _export(self, saved: State) -> Path:
         name = self._folder.name

@@ -228,3 +228,13 @@ def test_other_commands_take_a_results_folder(run_learn, capsys):
     report = (path / "behaviors/Archer/comparison/report.md").read_text()
     command(*words(printed(report, "python -m sb3_control ")), "hydra.run.dir=again")
     assert len(parts("again")) == 2
+
+
+def test_failed_export_is_an_error(run_learn, monkeypatch):
+    def refuse(*_):
+        raise UserError("No export.")
+
+    monkeypatch.setattr("sb3_control.trainer_file.models.export", refuse)
+    with pytest.raises(UserError, match="No export"):
+        run_learn("hybrid", for_all(20), areas=2)
+    assert "Finished after" in Path("results/run/train.log").read_text()
