@@ -84,7 +84,10 @@ def check_actions(policy: Policy, own: AgentSpec, task: AgentSpec) -> None:
 
 
 def _check_rescaled(own: Space[Any], task: Space[Any]) -> None:
-    """Bounds of observations change between an env's versions, so only the mark of a rescaling counts."""
+    """Refuse a policy trained on observations rescaled to [-1, 1] or [0, 1], if the env's are not.
+
+    Other differences pass, since an env's bounds often change between its versions.
+    """
     is_rescaled = isinstance(own, Box) and set(own.low.flat) in ({-1}, {0}) and set(own.high.flat) == {1}
     if is_rescaled and _bounds_differ(own, task):
         raise UserError(
@@ -94,7 +97,7 @@ def _check_rescaled(own: Space[Any], task: Space[Any]) -> None:
 
 
 def _bounds_differ(own: Space[Any], task: Space[Any]) -> bool:
-    """Unity's models and sensors state no bounds."""
+    """Return whether two boxes have different finite bounds. Unity's models and sensors have none."""
     if not (isinstance(own, Box) and isinstance(task, Box) and own.shape == task.shape):
         return False
     bounds = np.array([[own.low, own.high], [task.low, task.high]], float)

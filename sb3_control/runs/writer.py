@@ -123,7 +123,10 @@ class RunWriter(Run):
             checkpoint_folder.set_aside(self._torn.pop(0))
 
     def restore_player_logs(self, error: BaseException) -> None:
-        """Take back a launch that came to nothing. A log that ``error`` names moves to a temporary folder."""
+        """Put the player logs back as they were before a failed resume.
+
+        A new log that ``error`` names moves to a temporary folder, and the message is changed to match.
+        """
         with contextlib.suppress(OSError):
             logs = {log.stat().st_ino: log for log in self.path.glob("player*.log")}
             for log in (logs[inode] for inode in logs.keys() - self._player_logs.keys()):

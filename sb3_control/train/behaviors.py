@@ -48,7 +48,7 @@ def learn_together(whole: Session, behaviors: Mapping[str, wrappers.Remote], com
             learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, company)))
     company.league.skip_finished()
     try:
-        _take_turns(learners, whole.stop, whole.begin)
+        _take_turns(learners, whole.stop, whole.begin if whole.plan.resumed else lambda: None)
     finally:
         _sum_up(whole)
 
@@ -95,7 +95,7 @@ def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, company
 def _take_turns(learners: list[greenlet], stop: StopRequest, begin: Callable[[], None]) -> None:
     """If one fails, the others stop as at a Ctrl-C, and the first error is raised after that.
 
-    :param begin: called after the first round, in which each has loaded its checkpoint and written nothing
+    :param begin: called after the first round, in which a resume loads checkpoints and writes nothing
     """
     errors: list[BaseException] = []
     has_begun = False

@@ -43,7 +43,7 @@ class Hooks:
     watch: Callable[[Episode], bool] | None = None
     """This sees each episode of the task itself, and returns True to end the run."""
     on_begin: Callable[[], None] = lambda: None
-    """Called when the run may write its files."""
+    """Called once, when the run may write its files."""
     check_behaviors: Callable[[list[str]], None] = lambda _: None
     """This may refuse the behaviours that the player turns out to have."""
 
@@ -177,7 +177,8 @@ class Session:
         self.has_begun = True
         self.console.start_log()
         self.run.tidy()
-        self.hooks.on_begin()
+        if not self.run.parent():
+            self.hooks.on_begin()
         self.run.write_config(plain(config))
         labels = {"algo": config.algo.name, "env": config.env.name, "features": config.features}
         self.run.update_summary(status="running", error=None, backend=config.env.backend, **labels)

@@ -58,9 +58,8 @@ class Models(Tracker):
         found = (
             re.fullmatch(rf"{re.escape(name)}-(\d+)\.onnx", each.name) for each in self._folder.iterdir()
         )
-        for steps in sorted(int(match[1]) for match in found if match)[
-            : -max(self._trainer.keep_checkpoints, 0)
-        ]:
+        written, keep = sorted(int(match[1]) for match in found if match), self._trainer.keep_checkpoints
+        for steps in written[:-keep] if keep > 0 else ():
             if steps != saved["env_steps"]:
                 outputs.remove(self._folder / f"{name}-{steps}.onnx")
         return path

@@ -24,9 +24,8 @@ def collapse(run: RunFigures) -> str | None:
 
 def no_better_than_random(run: RunFigures) -> str | None:
     config, bar = run.config, run["score/random"] + run["score/random_spread"] / 3
-    is_idle = (
-        run.config.selfplay.enabled or max(run.score, run.steady_score) <= bar
-    )  # An Elo that has risen rules this out earlier.
+    # An Elo that has risen rules this out earlier.
+    is_idle = run.config.selfplay.enabled or max(run.score, run.steady_score) <= bar
     if run["env_steps"] < max(50_000, 5000 * run.agents) or not is_idle:
         return None
     bare = ["env.wrappers=[]"] if config.env.wrappers else []
