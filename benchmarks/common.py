@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 
 import sb3_control
+from sb3_control.config.fields import flatten
 from sb3_control.config.resolve import resumed
 from sb3_control.config.schema import plain
-from sb3_control.config.tree import flatten
 from sb3_control.runs.directory import Run, holds_run
 from sb3_control.runs.writer import RunWriter
+from sb3_control.train.launch import train
 from sb3_control.train.plan import Plan
 from sb3_control.train.session import Hooks
-from sb3_control.train.start import train
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 OUTPUTS = Path("outputs/benchmarks")

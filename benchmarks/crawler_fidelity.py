@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sb3_control.wrappers import CrawlerScene
-from tests.reference import first_lives, noisy, real_policy
+from tests.reference import first_returns, noisy, real_policy
 
 from .common import table
 
@@ -25,7 +25,7 @@ def rows(folder):
     for name, policy in policies.items():
         rates, lives = [], []
         for drive in ("slerp", "per_axis"):
-            total, life = first_lives(CrawlerScene(AGENTS, drive), policy, 1001)
+            total, life = first_returns(CrawlerScene(AGENTS, drive), policy, 1001)
             rates.append(f"{total.mean():.0f} ± {total.std() / AGENTS**0.5:.0f}")
             lives.append(f"{life.mean():.0f} ± {life.std() / AGENTS**0.5:.0f}")
         _, rate, life = REAL.get(name, (None, 21, 208))

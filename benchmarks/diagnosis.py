@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 from sb3_control import conf, fit, open_run
-from sb3_control.callbacks.diagnostics import Diagnostics
+from sb3_control.callbacks.monitoring import Diagnostics
 
 from .common import OUTPUTS, configure, table, trained
 from .mistakes import MISTAKES

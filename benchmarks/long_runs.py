@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 from sb3_control.report.reading import read
+from sb3_control.train.launch import train
 from sb3_control.train.plan import Plan
 from sb3_control.train.session import Hooks
-from sb3_control.train.start import train
 from tests.report.test_compare import write_run
 from tests.runs.test_reading import BOMB
 

@@ -6,9 +6,9 @@ from importlib import import_module
 
 import psutil
 
+from sb3_control.train.launch import train
 from sb3_control.train.plan import Plan
 from sb3_control.train.session import Hooks
-from sb3_control.train.start import train
 
 from .common import configure, table
 

@@ -19,8 +19,8 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_control import configure, wrappers
-from sb3_control.agents.networks import ACTIVATIONS
 from sb3_control.agents.noise import BatchNoise
+from sb3_control.agents.policies import ACTIVATIONS
 from sb3_control.config.schema import plain
 
 ENV_ID = "sb3_control/Reacher-v0"

@@ -6,8 +6,9 @@ import time
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
-from sb3_control import agents
-from sb3_control.scenes import open_scene
+from sb3_control.agents.build import build_model
+from sb3_control.agents.checkpoint import torch_settings
+from sb3_control.envs import open_scene
 
 from .common import configure, table
 
@@ -16,7 +17,7 @@ def filled(stored, prioritized):
     config = configure(
         f"algo.buffer_size={stored}", f"replay.prioritized={prioritized}", "algo.learning_starts=0"
     )
-    model = agents.build_model(config, open_scene(config.env, 0))
+    model = build_model(config, open_scene(config.env, 0))
     model.set_logger(Logger(None, []))
     buffer = model.learn(2000).replay_buffer
     state = buffer.get_state()
@@ -45,5 +46,5 @@ def measure(prioritized):
 
 
 if __name__ == "__main__":
-    with agents.torch_settings(1):
+    with torch_settings(1):
         table(["Replay", "100,000 stored", "1,000,000 stored", "Ratio"], map(measure, (False, True)))

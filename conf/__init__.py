@@ -11,9 +11,9 @@ from omegaconf import OmegaConf
 
 from sb3_control.config.commands import Compare, Dashboard, Diagnose, Enjoy, Export, Tune
 from sb3_control.config.env import Env
+from sb3_control.config.fields import defaults
 from sb3_control.config.schema import Config
 from sb3_control.config.secrets import without_home
-from sb3_control.config.tree import defaults
 
 
 def job_name(overrides: str) -> str:

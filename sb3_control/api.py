@@ -5,28 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import functions, request, scenes, wrappers
+from . import envs, wrappers
 from .config.commands import Compare, Enjoy, Export, PolicyFile
+from .config.fields import validate
 from .config.schema import Config
-from .config.tree import validate
 from .diagnosis.finished_run import Diagnosis, diagnosis_of
+from .envs import EnvFunction
 from .errors import UserError
-from .evaluation.readings import tried, tried_on_its_task
-from .evaluation.task import choose_env
-from .evaluation.watch import Evaluation, OnEpisode, watch
-from .functions import EnvFunction
-from .policy.export_options import check_export
-from .policy.load import as_policy, read_policy
+from .evaluation.episodes import Evaluation, OnEpisode, watch
+from .evaluation.task import choose_env, infer_layers_on_builtin, tried
+from .policy.load import as_policy, check_export, read_policy
 from .policy.policy import Policy
 from .report import groups
-from .report.card import card
-from .report.write import Comparison, check_out, read_runs, write_report
-from .reproduce import played
-from .request import Override
+from .report.render import card
+from .report.write import Comparison, check_out, played, read_runs, write_report
 from .runs import directory
 from .search.tuning import Tuning, tune
+from .train.launch import train
+from .train.request import Override, read_request, read_search_request
 from .train.session import Hooks
-from .train.start import train
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
@@ -55,8 +52,8 @@ def configure(
     *overrides: Override, config_dir: str | Path | None = None, env: EnvFunction | None = None
 ) -> Config:
     """Return the checked config that the training command would use with these overrides."""
-    config = request.read(overrides, config_dir, env).plan().config
-    functions.bind(config.env, env)
+    config = read_request(overrides, config_dir, env).plan().config
+    envs.bind(config.env, env)
     return config
 
 
@@ -73,9 +70,9 @@ def fit(
     :param callback: as in SB3's ``learn``
     :param env: the task: a vector env, or a function that returns one or a Gymnasium env
     """
-    asked = request.read(overrides, config_dir, env)
+    asked = read_request(overrides, config_dir, env)
     plan = asked.plan().with_wandb_settings(asked.overrides)
-    functions.bind(plan.config.env, env)
+    envs.bind(plan.config.env, env)
     if wrappers.is_vector_env(env) and (plan.config.eval.every or plan.config.wandb.video is True):
         raise UserError("Evaluating or filming would reset this vector env. Give a function that makes one.")
     if run_dir is not None:
@@ -120,7 +117,7 @@ def load_policy(
         "layers": layers,
         "normalizer": normalizer and str(normalizer),
     }
-    return tried_on_its_task(read_policy(Path(path).expanduser(), validate(PolicyFile, given)))
+    return infer_layers_on_builtin(read_policy(Path(path).expanduser(), validate(PolicyFile, given)))
 
 
 def evaluate(
@@ -144,12 +141,12 @@ def evaluate(
     :param video: a .gif or .mp4 file for the first ``video_steps`` steps; by default, for up to 500 and 2 MB
     """
     settings = {"episodes": episodes, "seed": seed, "deterministic": deterministic, "render": render}
-    asked, actor = request.read(overrides, config_dir, env), as_policy(policy)
+    asked, actor = read_request(overrides, config_dir, env), as_policy(policy)
     settings |= {key: asked.values[key] for key in asked.keys & {"episodes", "seed"}}
     options = validate(Enjoy, settings | {"video": video and str(video), "video_steps": video_steps})
-    task = choose_env(actor, asked.values["env"], asked.task_keys, options)
-    functions.bind(task, env)
-    scenes.check_scene(task)
+    task = choose_env(actor, asked.values["env"], asked.env_keys, options)
+    envs.bind(task, env)
+    envs.check_scene(task)
     rows, info, returns = watch(task, tried(actor, task), options, on_episode)
     return Evaluation([row.score for row in rows], task.backend, actor.features, info, returns)
 
@@ -198,7 +195,7 @@ def export_policy(
     check_export(source, out, options)
     from .policy.export import export
 
-    return Exported(out, *export(tried_on_its_task(read_policy(source, options)), source, out, options))
+    return Exported(out, *export(infer_layers_on_builtin(read_policy(source, options)), source, out, options))
 
 
 def compare_runs(
@@ -234,14 +231,14 @@ def tune_settings(
 
     :param options: the command's own, such as ``trials``, ``seeds`` and ``study``; overrides may set them too
     """
-    asked = request.read_search([*overrides, options], config_dir, env)
+    asked = read_search_request([*overrides, options], config_dir, env)
     return tune(asked.values, asked.overrides, env)
 
 
 def make_env(*overrides: Override, config_dir: str | Path | None = None) -> "wrappers.SceneVecEnv":
     """Return the task as an SB3 ``VecEnv``, with raw observations and rewards. The caller closes it."""
     config = configure(*overrides, config_dir=config_dir)
-    scenes.check_scene(config.env)
-    env = wrappers.SceneVecEnv(scenes.open_scene(config.env, config.seed))
+    envs.check_scene(config.env)
+    env = wrappers.SceneVecEnv(envs.open_scene(config.env, config.seed))
     env.seed(config.seed)
     return env

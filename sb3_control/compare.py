@@ -4,14 +4,14 @@ python -m sb3_control.compare runs=DIR [out=DIR]
 """
 
 from . import api
-from .cli import argv, entry
+from .cli import entry
 from .config.commands import Compare
 from .report.tables import print_table, readable
-from .terminal import say
+from .utils.terminal import say
 
 
 def main(arguments: list[str]) -> None:
-    comparison = api.compare_runs(**argv.options("compare", Compare, arguments).model_dump())
+    comparison = api.compare_runs(**entry.options("compare", Compare, arguments).model_dump())
     print_table([readable(row) for row in comparison.rows])
     say("\n".join(comparison.notes))
 

@@ -9,34 +9,34 @@ env=NAME and env.OPTION=VALUE change the task, as in training.
 import json
 from pathlib import Path
 
-from . import api, outputs
-from .cli import argv, entry
+from . import api
+from .cli import entry
 from .config.commands import Enjoy
+from .config.fields import Role, validate, within
 from .config.overrides import key_of
-from .config.roles import Role
 from .config.schema import has_role
-from .config.tree import validate, within
 from .errors import UserError
+from .evaluation.episodes import Evaluation
 from .evaluation.video import check_video
-from .evaluation.watch import Evaluation
 from .runs.directory import Run, check_output
-from .scoring import Episode, shown
-from .terminal import say
+from .scoring.episodes import Episode, format_score
+from .utils import files
+from .utils.terminal import say
 
 _REPORT_MARK = b'\n  ],\n  "backend": '
 
 
 def main(arguments: list[str]) -> None:
-    values = argv.compose("enjoy", arguments)
+    values = entry.compose_command("enjoy", arguments)
     options = validate(Enjoy, {key: value for key, value in values.items() if key != "env"})
-    overrides, _ = argv.split(arguments)
+    overrides, _ = entry.split(arguments)
     task = [override for override in overrides if within(key_of(override), ("env",))]
     _check(options, "env" in map(key_of, task))
     for override in task:
         if has_role(key_of(override), Role.TRAINING_ONLY) and not override.endswith("=null"):
             raise UserError(f"{key_of(override)} has an effect in training only.")
     for behavior in _behaviors(options):
-        _enjoy(options, behavior, task, argv.config_dir(arguments))
+        _enjoy(options, behavior, task, entry.config_dir(arguments))
 
 
 def _behaviors(options: Enjoy) -> list[str | None]:
@@ -88,12 +88,13 @@ def _check(options: Enjoy, task_chosen: bool) -> None:
         check_video(Path(options.video).expanduser())
     if options.report:
         check_output(Path(options.report).expanduser())
-        outputs.check(Path(options.report).expanduser(), _REPORT_MARK)
+        files.check_output_path(Path(options.report).expanduser(), _REPORT_MARK)
 
 
 def print_episode(row: Episode) -> None:
     print(
-        f"episode {row.episode}  score {shown(row.score)} ({shown(row.min)} to {shown(row.max)})", flush=True
+        f"episode {row.episode}  score {format_score(row.score)} ({format_score(row.min)} to {format_score(row.max)})",
+        flush=True,
     )
 
 
@@ -105,7 +106,7 @@ def _write_report(result: Evaluation, path: Path) -> None:
         "features": result.features,
         **({"info": result.info} if result.info else {}),
     }
-    outputs.write(path, json.dumps(report | labels, indent=2) + "\n", _REPORT_MARK)
+    files.write_output(path, json.dumps(report | labels, indent=2) + "\n", _REPORT_MARK)
 
 
 if __name__ == "__main__":

@@ -7,14 +7,14 @@ python -m sb3_control.export policy=checkpoint_actor.pth out=FILE.onnx
 """
 
 from . import api
-from .cli import argv, entry
+from .cli import entry
 from .config.commands import Export
 from .errors import UserError
-from .terminal import say
+from .utils.terminal import say
 
 
 def main(arguments: list[str]) -> None:
-    options = argv.options("export", Export, arguments)
+    options = entry.options("export", Export, arguments)
     if bool(options.run_dir) == bool(options.policy) or not options.out:
         raise UserError("Give run_dir=DIR or policy=FILE, and out=FILE.onnx or out=FILE.zip.")
     keywords = options.model_dump(exclude={"run_dir", "policy"})

@@ -8,7 +8,7 @@ import sys
 
 from .cli import entry
 from .errors import Interrupted
-from .trainer_file.flags import read_flags
+from .trainer_file.reading import read_flags
 from .trainer_file.training import learn
 
 

@@ -6,12 +6,12 @@ Training options apply to every trial; one that is in the search space is taken 
 """
 
 from . import api
-from .cli import argv, entry
+from .cli import entry
 from .config.commands import Tune
 
 
 def main(arguments: list[str]) -> None:
-    api.tune_settings(*argv.split(arguments)[0], config_dir=argv.config_dir(arguments))
+    api.tune_settings(*entry.split(arguments)[0], config_dir=entry.config_dir(arguments))
 
 
 if __name__ == "__main__":

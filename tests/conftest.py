@@ -22,11 +22,11 @@ def wandb_home(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def real_curve():
     """Drawing ``curve.png`` takes a fifth of a tiny run's time, so only the ``trained`` runs do."""
-    from sb3_control.tracking import curve
+    from sb3_control.tracking import base
 
-    real = curve.curve_png
-    with mock.patch.object(curve, "curve_png", lambda *_: None):
-        yield lambda: mock.patch.object(curve, "curve_png", real)
+    real = base.curve_png
+    with mock.patch.object(base, "curve_png", lambda *_: None):
+        yield lambda: mock.patch.object(base, "curve_png", real)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,8 +14,7 @@ from pathlib import Path
 import pytest
 
 from sb3_control import fit
-from sb3_control.config.hydra_errors import explained
-from sb3_control.config.overrides import prepare
+from sb3_control.config.overrides import explained, prepare
 from sb3_control.errors import Interrupted
 from sb3_control.runs.directory import Run
 from sb3_control.wrappers import TimeLimit

@@ -41,7 +41,7 @@ def noisy(policy, sigma, rng):
     return act
 
 
-def first_lives(scene, policy, steps):
+def first_returns(scene, policy, steps):
     """Each agent's reward per 1000 steps, restarts included, and the length of its first life."""
     obs, total, life = scene.reset(0), 0.0, np.full(scene.num_agents, steps)
     for number in range(1, steps + 1):

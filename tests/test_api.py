@@ -21,7 +21,7 @@ from sb3_control import UserError, compare, configure, evaluate, fit, load_polic
 from tests.helpers import QUIET, ROOT, command, pendulum, same_weights, timeless, tiny
 from tests.plugins import Counter
 
-TASK = ["env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22"]
+ENV = ["env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22"]
 
 
 def test_importing_and_configuring_load_no_heavy_library():
@@ -142,7 +142,7 @@ def test_a_policy_takes_one_observation_or_many_and_serves_sb3(trained):
     policy, obs = load_policy(trained("sac")), np.random.default_rng(0).normal(size=(5, 33))
     assert policy(obs).shape == (5, 4) and policy(obs[0].tolist()) == pytest.approx(policy(obs)[0], abs=1e-5)
     assert not np.array_equal(policy.predict(obs)[0], policy.predict(obs)[0])
-    theirs = evaluate_policy(policy, make_env(*TASK, "env.goal_size=28"), n_eval_episodes=6)[0]
+    theirs = evaluate_policy(policy, make_env(*ENV, "env.goal_size=28"), n_eval_episodes=6)[0]
     assert theirs == pytest.approx(evaluate(policy, "env.goal_size=28", episodes=2).mean) and theirs > 0
     with pytest.raises(UserError, match="rows of 33 values"):
         policy(np.ones(45))
@@ -177,7 +177,7 @@ def test_watching_from_a_callback_changes_no_score(tmp_path, trained):
 
     def watch(locals_, _):
         if locals_["self"].num_timesteps % 45 == 0:
-            evaluate(locals_["self"], *TASK, episodes=1, deterministic=False)
+            evaluate(locals_["self"], *ENV, episodes=1, deterministic=False)
             evaluate(load_policy(other), episodes=1)
         return True
 

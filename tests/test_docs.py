@@ -11,9 +11,9 @@ from stable_baselines3 import A2C
 
 import sb3_control
 from sb3_control import configure, learn
-from sb3_control.config.overrides import spelt
+from sb3_control.config.fields import fields
+from sb3_control.config.overrides import format_value
 from sb3_control.config.schema import Config
-from sb3_control.config.tree import fields
 from tests.evaluation.test_foreign import USUAL, actor, saved_model
 from tests.helpers import ROOT, command, shell
 from tests.players import make_player
@@ -45,7 +45,7 @@ def options_page():
             if kinds and "," in kinds[1] and key[:5] != "algo."
             else ""
         )
-        default = "" if key.startswith("algo.") else f"`{spelt(field.default)}`"
+        default = "" if key.startswith("algo.") else f"`{format_value(field.default)}`"
         rows.append(f"| `{key}` | {default} | {field.description}{choices} |\n")
     return INTRO + "".join(rows)
 

@@ -11,10 +11,9 @@ from gymnasium.spaces import Box
 from stable_baselines3 import PPO
 
 from sb3_control import UserError, compare_runs, evaluate, fit
-from sb3_control.diagnosis.detector import FaultDetector
-from sb3_control.diagnosis.history import History
-from sb3_control.diagnosis.rules import faults
-from sb3_control.scoring import Episode
+from sb3_control.diagnosis.metrics import History
+from sb3_control.diagnosis.rules import FaultDetector, faults
+from sb3_control.scoring.episodes import Episode
 from tests.diagnosis.test_rules import case
 from tests.helpers import QUIET, ROOT, tiny
 

@@ -20,7 +20,7 @@ from tests.tracking.test_wandb_online import server  # noqa: F401
 
 TOKEN, PASSWORD = "tok-3141592653", "hunter2-hunter2"
 SMALL = ["algo=a2c", "episodes=2", *QUIET]
-TASK = ["env=tests.test_secrets:Guarded-v0", "+env.kwargs.api_token=${oc.env:SIM_TOKEN}"]
+ENV = ["env=tests.test_secrets:Guarded-v0", "+env.kwargs.api_token=${oc.env:SIM_TOKEN}"]
 
 
 class Guarded(tasks.Toy):
@@ -58,7 +58,7 @@ def test_a_variable_reaches_the_task_and_is_stored_nowhere(tmp_path, monkeypatch
     number = "+env.kwargs.level='${oc.decode:${oc.env:LEVEL}}'"
     monkeypatch.setenv("KEYS", f"{{first: {TOKEN}}}")
     mixed += ["+env.kwargs.more='${oc.decode:${oc.env:KEYS}}'", {"env.kwargs.text": "${oc.env:LEVEL}"}]
-    run = fit(*SMALL, *TASK, *mixed, number, "wandb.mode=offline", run_dir=tmp_path)
+    run = fit(*SMALL, *ENV, *mixed, number, "wandb.mode=offline", run_dir=tmp_path)
     assert Guarded.others == {
         "url": f"tcp://0/{TOKEN}",
         "copy": TOKEN,
@@ -80,10 +80,8 @@ def test_so_does_one_for_a_wrapper_and_one_over_a_finished_config(tmp_path, monk
     monkeypatch.setenv("AMOUNT", "12345.5")
     wrapper = "env.wrappers=[{_target_:tests.plugins.Bonus,amount:'${oc.decode:${oc.env:AMOUNT}}'}]"
     rewards = []
-    config = configure(*SMALL, TASK[0], wrapper, "normalize.reward=false")
-    fit(
-        config, TASK[1], callback=lambda seen, _: rewards.append(seen["rewards"][0]) or True, run_dir=tmp_path
-    )
+    config = configure(*SMALL, ENV[0], wrapper, "normalize.reward=false")
+    fit(config, ENV[1], callback=lambda seen, _: rewards.append(seen["rewards"][0]) or True, run_dir=tmp_path)
     assert min(rewards) > 12000 and holding(tmp_path, TOKEN) == []
 
 
@@ -91,7 +89,7 @@ def test_so_does_one_for_a_wrapper_and_one_over_a_finished_config(tmp_path, monk
 @pytest.mark.parametrize("step", [1, 9])
 def test_an_error_does_not_carry_it_out(tmp_path, step):
     with pytest.raises((UserError, ConnectionError)):
-        fit(*SMALL, *TASK, f"+env.kwargs.fails_at={step}", "wandb.mode=offline", run_dir=tmp_path)
+        fit(*SMALL, *ENV, f"+env.kwargs.fails_at={step}", "wandb.mode=offline", run_dir=tmp_path)
     table(tmp_path)
     assert holding(tmp_path, TOKEN) == [] and holding(tmp_path / "comparison", __file__) == []
     assert "was refused in test" in (tmp_path / "comparison/report.md").read_text()
@@ -102,7 +100,7 @@ def test_literals_and_paths_stay_out_of_wandb_and_reports(server, tmp_path, caps
     home, runs = tmp_path / "home", tmp_path / "home/runs"
     literals = [f"+env.kwargs.db.password={PASSWORD}", f"+env.kwargs.data={home}/maps"]
     literals.append(f"+env.kwargs.url='https://me:{PASSWORD[::-1]}@example.org'")
-    first = fit(*SMALL, *TASK, *literals, "wandb.mode=auto", run_dir=runs / "gym")
+    first = fit(*SMALL, *ENV, *literals, "wandb.mode=auto", run_dir=runs / "gym")
     fit(*in_player(home, "a2c"), "episodes=2", "wandb.mode=offline", run_dir=runs / "unity")
     paste(printed(capsys.readouterr().out, "To upload: "))
     fit(f"init_from={first.path}", "trust=true", *SMALL, "wandb.mode=auto", run_dir=runs / "warm")

@@ -10,13 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 from numba.core import caching
+from sb3_control.wrappers.sim import reacher_physics as physics
 from sb3_control.wrappers.sim.compiled import _CompileNotice
-from sb3_control.wrappers.sim.reacher import physics
 
-from sb3_control import files, fit, open_run, terminal, wrappers
+from sb3_control import fit, open_run, wrappers
 from sb3_control.agents import normalize
 from sb3_control.cli import launch
 from sb3_control.errors import Interrupted
+from sb3_control.utils import files, terminal
 from tests.helpers import posix, tiny, train_run
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from wandb.proto.wandb_internal_pb2 import Record
 
-from sb3_control.tracking.wandb_parts import read_log
+from sb3_control.tracking.wandb_client import read_log
 
 
 def _values(items):

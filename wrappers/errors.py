@@ -21,7 +21,7 @@ class NotRepeatable(SceneError):
     """A scene cannot get back to a saved state. It works again after a reset."""
 
 
-class NoPictures(SceneError):
+class CannotRender(SceneError):
     """A scene works, but cannot be drawn."""
 
 

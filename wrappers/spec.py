@@ -11,9 +11,28 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from .errors import SceneError
-from .stacking import stacked_as
-from .step import Step
-from .types import Actions, Array, Flags, Floats, State
+from .step import Actions, Array, Flags, Floats, State, Step
+
+# MERGED: SB3 stacks frames within each part of an observation, where our rows have one whole frame after
+
+
+def stacked_as(frames: Array, wanted: tuple[int, ...]) -> Array:
+    """Return ``frames``, whose first axis counts them, in the shape of another library's stack."""
+    if frames.ndim == 1:
+        return frames
+    along_last = np.concatenate(frames, axis=-1)
+    layouts = [along_last, np.concatenate(frames, axis=0), frames]
+    if frames.ndim == 4:  # SB3 then puts a picture's channels first.
+        layouts.append(along_last.transpose(2, 0, 1))
+    for layout in [*layouts, *([frames.ravel()] if len(wanted) == 1 else [])]:
+        if layout.shape == wanted:
+            return layout
+    raise SceneError(
+        f"The policy takes {wanted}, which is no stack of {len(frames)} times {frames.shape[1:]}."
+    )
+
+
+# MERGED: ``AgentSpec`` describes one agent: its sensors, its actions, and the flat rows that hold them.
 
 Shapes = Sequence[Sequence[int]]
 Engine = Literal["sentis", "barracuda"]
@@ -29,7 +48,7 @@ class Sensor(NamedTuple):
     shape: tuple[int, ...]
     start: int
     """Its columns begin here within a frame."""
-    is_picture: bool = False
+    is_image: bool = False
     channels_last: bool = False
     white: float = 1.0
     """This is a picture's brightest value."""
@@ -97,7 +116,7 @@ class AgentSpec:
         self.observation_space = Box(-np.inf, np.inf, (frames * self.frame_size,), np.float32)
         self.action_space = _flat_actions(acted, f"{owner} has the actions {acted}")
         self.sensors = self._sensors()
-        self.first_choice: Array = np.asarray(getattr(acted, "start", 0))
+        self.action_start: Array = np.asarray(getattr(acted, "start", 0))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AgentSpec) and self.get_state() == other.get_state()
@@ -111,13 +130,13 @@ class AgentSpec:
         return [sensor._replace(start=start) for sensor, start in zip(sensors, starts, strict=False)]
 
     @property
-    def pictures(self) -> list[Sensor]:
-        return [sensor for sensor in self.sensors if sensor.is_picture]
+    def images(self) -> list[Sensor]:
+        return [sensor for sensor in self.sensors if sensor.is_image]
 
-    def whites(self) -> Floats:
+    def pixel_max(self) -> Floats:
         """Return for each column of a row the brightest value of its picture, and 0 if it is of none."""
         frame = np.zeros(self.frame_size, np.float32)
-        for sensor in self.pictures:
+        for sensor in self.images:
             frame[sensor.columns] = sensor.white
         return np.tile(frame, self.frames)
 
@@ -198,11 +217,11 @@ class AgentSpec:
         columns = np.arange(self.frames * self.frame_size).reshape(self.frames, -1)
         if self.frames > other.frames == 1 and columns.size == other.frame_size and not other.sensor_shapes:
             return self._stacked_columns(columns, other)
-        for picture, known in zip(self.pictures, other.pictures, strict=False):
+        for picture, known in zip(self.images, other.images, strict=False):
             columns[:, picture.columns] = _laid_out(columns[:, picture.columns], picture, known)
         if self.sensor_shapes and other.sensor_shapes and self.frame_size == other.frame_size:
             # Unity's older models take the vector sensors as one input, wherever the cameras are among them.
-            own, known_order = (np.argsort(spec.whites() > 0, kind="stable") for spec in (self, other))
+            own, known_order = (np.argsort(spec.pixel_max() > 0, kind="stable") for spec in (self, other))
             if len(own) == len(known_order):
                 columns.ravel()[known_order] = columns.ravel()[own]
         ours, theirs = self._places(), other._places()
@@ -231,25 +250,25 @@ class AgentSpec:
         ends = accumulate(sizes)
         return {name: range(end - size, end) for name, size, end in zip(self.parts, sizes, ends, strict=True)}
 
-    def task_observations(self, rows: Floats) -> Any:
+    def to_env_observations(self, rows: Floats) -> Any:
         """Turn rows back into a batch in the task's own form."""
         space = self.observed
         each = [spaces.unflatten(space, row) for row in rows]
         batch: Any = create_empty_array(space, len(rows))
         return concatenate(space, each, batch)
 
-    def task_actions(self, rows: Array) -> Array:
+    def to_env_actions(self, rows: Array) -> Array:
         """Turn a scene's actions into a new array of the task's, each of which its space contains."""
         acted = self.acted
         rows = rows.reshape(len(rows), *acted.shape or ())
         if not isinstance(acted, Box):
-            return np.array(rows + self.first_choice, acted.dtype)
+            return np.array(rows + self.action_start, acted.dtype)
         rows = np.rint(rows) if self.whole_actions else rows
         return np.array(np.minimum(np.maximum(rows, acted.low), acted.high), acted.dtype)
 
-    def scene_actions(self, batch: Array) -> Array:
+    def to_flat_actions(self, batch: Array) -> Array:
         """Turn a batch of the task's actions into a scene's rows."""
-        shifted = batch.reshape(len(batch), -1) - self.first_choice.ravel()
+        shifted = batch.reshape(len(batch), -1) - self.action_start.ravel()
         return np.asarray(shifted, np.float32).reshape(len(batch), *self.action_space.shape or ())
 
     def get_state(self) -> State:
@@ -331,12 +350,12 @@ def _sensor_of(name: str, space: Space[Any]) -> Sensor:
     white = 255.0 if space.high.max() == 255 else 1.0
     *channels, height, width = space.shape
     if len(space.shape) == 3 and width < channels[0]:
-        return Sensor(name, space.shape, 0, is_picture=True, channels_last=True, white=white)
+        return Sensor(name, space.shape, 0, is_image=True, channels_last=True, white=white)
     if len(space.shape) > 3 and width <= 4:
         raise SceneError(
             f"{space} is a stack of colour pictures. Use env.frame_stack in place of the wrapper."
         )
-    return Sensor(name, (math.prod(channels), height, width), 0, is_picture=True, white=white)
+    return Sensor(name, (math.prod(channels), height, width), 0, is_image=True, white=white)
 
 
 def _has_even_bounds(space: Box) -> bool:

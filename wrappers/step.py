@@ -1,11 +1,50 @@
 """``Step`` holds all that is known of one step of a scene."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from numpy.typing import NDArray
 
-from .types import Flags, Floats, Info
+# MERGED: This module holds type aliases for the arrays and plain values that scenes exchange.
+
+Array = NDArray[Any]
+Floats = NDArray[np.floating]
+Flags = NDArray[np.bool_]
+Image = NDArray[np.uint8]
+Actions = Box | Discrete | MultiDiscrete
+"""This is the action space of a scene: a bounded vector, or choices that count from 0."""
+State = dict[str, Any]
+"""These are arrays and plain values by name, as a checkpoint holds them."""
+Info = dict[str, Any]
+"""This is Gymnasium's ``info``, and its ``options``."""
+
+
+# MERGED: A mask has a column for each choice, branch after branch. True allows the choice.
+
+
+def columns(branches: Sequence[int]) -> Iterator[slice]:
+    return (slice(end - size, end) for size, end in zip(branches, accumulate(branches), strict=True))
+
+
+def usable(allowed: Flags, branches: Sequence[int]) -> Flags:
+    """A branch with no choice left allows them all, since an action must be sent."""
+    parts = [allowed[:, branch] for branch in columns(branches)]
+    return np.hstack([part | ~part.any(axis=1, keepdims=True) for part in parts])
+
+
+def permitted(choices: Array, allowed: Flags, branches: Sequence[int]) -> Array:
+    """Return ``choices``, with the first that is allowed in the place of each that is not."""
+    result, rows = choices.copy(), np.arange(len(choices))
+    for index, branch in enumerate(columns(branches), start=-len(branches)):  # Continuous actions come first.
+        part, chosen = allowed[:, branch], np.rint(result[:, index]).astype(int)
+        result[:, index] = np.where(part[rows, chosen], chosen, part.argmax(axis=1))
+    return result
+
+
+# MERGED: ``Step`` holds all that is known of one step of a scene.
 
 NOBODY: Flags = np.zeros(1, bool)
 """These flags are false for every agent. They broadcast to a scene of any size."""
@@ -43,7 +82,7 @@ class Step(NamedTuple):
     task_reward: Floats | None = None
     """This is the task's own reward, if a wrapper may have changed ``reward``."""
     infos: Sequence[Info] = ()
-    task_seconds: float = 0.0
+    env_seconds: float = 0.0
     """The task's own code has run for so long, in all its processes together. It is 0 if that is unknown."""
 
     @classmethod
@@ -72,7 +111,7 @@ class Step(NamedTuple):
         masks = [step.masks for step in steps if step.masks is not None]
         return cls(
             **fields,
-            task_seconds=sum(step.task_seconds for step in steps),
+            env_seconds=sum(step.env_seconds for step in steps),
             masks=np.concatenate(masks) if masks else None,
             task_reward=np.concatenate([step.own_reward for step in steps]),
             infos=[info for step in steps for info in step.infos or [{} for _ in step.obs]]

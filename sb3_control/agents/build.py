@@ -1,47 +1,264 @@
 """This module puts an SB3 model together."""
 
 import contextlib
+import inspect
+import sys
+import types
 import warnings
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
+import stable_baselines3 as sb3
+import torch
 from gymnasium.spaces import Box, flatdim
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 
 from .. import wrappers
 from ..config import resources
-from ..config.checks import rollout_problems
-from ..config.resolve import changed
-from ..config.scaling import for_actions, scaled
+from ..config.code import bound, class_named
+from ..config.fields import Code, Tree
+from ..config.resolve import changed, for_actions, scaled
 from ..config.schema import Config, plain
-from ..config.tree import Tree
-from ..errors import UserError, refuse
-from . import mlagents
-from .batched_values import BatchedValues
-from .branch_sac import BranchSAC
-from .checks import check_actions, device
-from .classes import (
-    algorithm_class,
-    algorithm_for,
-    extractor_class,
-    follows_lives,
-    parameters_of,
-    policy_with_options,
-    with_options,
-)
-from .encoder import SensorEncoder, encoder_arguments
-from .life_buffer import LifeRolloutBuffer
-from .masked import MaskedPolicy, MaskedVecEnv, takes_masks
-from .memory import MemoryVecEnv, remembering
-from .networks import ACTIVATIONS
+from ..config.validation import rollout_problems
+from ..errors import UserError, refuse, suggest
+from ..wrappers import AgentSpec
+from . import algorithms, mlagents, policies
+from .discrete_sac import BranchSAC
+from .imitation import demo_files
+from .intrinsic import with_signals
+from .layers import SensorEncoder, encoder_arguments
 from .noise import BatchNoise, ColoredNoise
 from .normalize import Normalizer
-from .replay import SceneReplayBuffer
-from .replay_apart import ApartReplayBuffer
-from .rollouts import DirectActions
-from .signals.scene import with_signals
-from .updates import TD3Updates
+from .off_policy import DirectActions, OptionalUpdates, SACUpdates, TD3Updates
+from .on_policy import BatchedValues, LifeRollouts
+from .optim import SeparateRates
+from .policies import ACTIVATIONS, MaskedPolicy, MaskedVecEnv, NetOptions, is_foreign, takes_masks
+from .recurrent import MemoryVecEnv, remembering
+from .replay_buffer import ApartReplayBuffer, SceneReplayBuffer
+from .rollout_buffer import AsyncRolloutBuffer
+
+# MERGED: This module holds the classes that a config's ``algo._target_`` stands for, with our options ad
+
+
+def algorithm_class(config: Config) -> type[BaseAlgorithm]:
+    """Return the class that ``algo._target_`` names."""
+    algo = config.algo
+    algorithm = class_named(algo.target, "algo._target_")
+    if not issubclass(algorithm, OffPolicyAlgorithm | OnPolicyAlgorithm):
+        raise UserError(f"algo._target_={algo.target} is no on- or off-policy algorithm of SB3's kind.")
+    if issubclass(algorithm, OffPolicyAlgorithm) != algo.off_policy:
+        raise UserError(f"{algorithm.__name__} {'has no' if algo.off_policy else 'needs'} algo.buffer_size.")
+    if algo.policy not in algorithm.policy_aliases:
+        raise UserError(f"{algorithm.__name__} has no {algo.policy}.")
+    return algorithm
+
+
+def algorithm_for(config: Config, spec: AgentSpec) -> type[BaseAlgorithm]:
+    """Return the class that trains these actions. SB3's own SAC has no discrete ones."""
+    algorithm = algorithm_class(config)
+    return BranchSAC if spec.branches and algorithm in (sb3.SAC, algorithms.SAC) else algorithm
+
+
+def uses_our_updates(algorithm: type[BaseAlgorithm]) -> bool:
+    """Return whether it is DDPG, TD3 or SAC, and has not written a ``train`` of its own."""
+    return getattr(algorithm, "train", None) in (
+        sb3.TD3.train,
+        sb3.SAC.train,
+        TD3Updates.train,
+        SACUpdates.train,
+    )
+
+
+def supports_async(config: Config) -> bool:
+    """Return whether the algorithm can learn from agents that decide apart."""
+    if config.algo.off_policy:
+        return True
+    algorithm = with_options(algorithm_class(config))
+    takes_buffer = "rollout_buffer_class" in parameters_of(algorithm_class(config))
+    return takes_buffer and getattr(algorithm, "collect_rollouts", None) is LifeRollouts.collect_rollouts
+
+
+def with_options(algorithm: type[BaseAlgorithm]) -> type[SeparateRates]:
+    """Return our class for it.
+
+    A user's subclass has its own methods first, and its ``super()`` reaches ours.
+    """
+    if issubclass(algorithm, SeparateRates):
+        return algorithm
+    named = _named()
+    if algorithm in named:
+        return named[algorithm]
+    for ancestor in algorithm.__mro__:
+        if ancestor in named:
+            return _joined(algorithm, (algorithm, named[ancestor]))
+    if issubclass(algorithm, OnPolicyAlgorithm):
+        return _joined(algorithm, (OptionalUpdates, algorithm, _OnPolicyRates))
+    return _joined(algorithm, (algorithm, _OffPolicyRates))
+
+
+class _OnPolicyRates(SeparateRates, OnPolicyAlgorithm):
+    pass
+
+
+class _OffPolicyRates(SeparateRates, OffPolicyAlgorithm):
+    pass
+
+
+def policy_with_options(policy: type[BasePolicy]) -> type[BasePolicy]:
+    """Return our class for an algorithm's policy.
+
+    It reshapes the networks that the policy's own methods make.
+    """
+    if issubclass(policy, NetOptions):
+        return policy
+    if not (hasattr(policy, "make_critic") or hasattr(policy, "_build_mlp_extractor")):
+        raise UserError(f"{policy.__name__} has no actor and critic of the kind that SB3's algorithms have.")
+    return _named().get(policy) or _joined(policy, (NetOptions, policy))
+
+
+def _named() -> dict[type, type]:
+    named = algorithms.OURS | policies.OURS
+    if "sb3_contrib" in sys.modules:
+        from . import contrib
+
+        named |= contrib.OURS
+    return named
+
+
+@cache
+def _joined(theirs: type, bases: tuple[type, ...]) -> type:
+    """Only a class that we have never seen needs one made for it at run time."""
+    return types.new_class(
+        theirs.__name__, bases, exec_body=lambda body: body.update(__module__=theirs.__module__)
+    )
+
+
+def extractor_class(code: Code) -> tuple[type[BaseFeaturesExtractor], Tree]:
+    """Return the class that ``net.extractor`` names, and its arguments."""
+    extractor = bound(code, "net.extractor")
+    if not (isinstance(extractor.func, type) and issubclass(extractor.func, BaseFeaturesExtractor)):
+        raise UserError(
+            f"net.extractor names {code.target}, which is no subclass of SB3's BaseFeaturesExtractor."
+        )
+    return extractor.func, extractor.keywords
+
+
+def parameters_of(owner: type) -> set[str]:
+    """Return the names that a constructor takes, and those that it passes on with ``**``."""
+    names: set[str] = set()
+    for ancestor in (ancestor for ancestor in owner.__mro__ if "__init__" in ancestor.__dict__):
+        parameters = inspect.signature(ancestor.__dict__["__init__"]).parameters
+        names |= set(parameters)
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+            break
+    return names
+
+
+# MERGED: This module says what can be known to fail before a model is built.
+
+UNBOUNDED = 1e18
+"""The square of a larger action is no longer finite in float32."""
+
+
+def check_algorithm(config: Config) -> None:
+    """Refuse what the algorithm would not take, or would take and ignore."""
+    algorithm, algo = algorithm_class(config), config.algo
+    name, given = algorithm.__name__, plain(config)["algo"]
+    ours = {"_target_", "target_update_interval"} if algo.off_policy else {"_target_"}
+    _check_arguments(name, "algo", algorithm, set(given) - ours)
+    policy = algorithm.policy_aliases[algo.policy]
+    _check_arguments(name, "algo.policy_kwargs", policy, set(given.get("policy_kwargs", ())))
+    if algo.off_policy and not uses_our_updates(algorithm):
+        _check_own_updates(config, algorithm)
+    if not supports_async(config):
+        asked = [key for key in ("time_horizon", "normalize_rollout") if getattr(config.optim, key)]
+        refuse(f"{name} cannot honour optim.{key}, since it collects its own rollouts." for key in asked)
+    if config.net.memory and not _is_ppo_or_a2c(config):
+        raise UserError(f"{name} cannot train a memory. algo=ppo and algo=a2c can, or try env.frame_stack=4.")
+    if config.net.memory and given.get("policy_kwargs", {}).get("share_features_extractor") is False:
+        raise UserError("Actor and critic share net.memory, so it needs share_features_extractor.")
+    if config.net.extractor:
+        extractor_class(config.net.extractor)
+    for source in filter(None, (config.imitation.demos, config.imitation.gail_demos)):
+        demo_files(source)
+    device(config)
+
+
+def _is_ppo_or_a2c(config: Config) -> bool:
+    return issubclass(algorithm_class(config), PPO | A2C) and supports_async(config)
+
+
+def _check_arguments(name: str, section: str, owner: type, keys: set[str]) -> None:
+    parameters, known = inspect.signature(owner).parameters.values(), parameters_of(owner)
+    if not is_foreign(owner) or all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+        refuse(f"{name} has no option {section}.{key}.{suggest(key, known)}" for key in sorted(keys - known))
+
+
+def _check_own_updates(config: Config, algorithm: type[BaseAlgorithm]) -> None:
+    name, period = algorithm.__name__, config.algo.target_update_interval or 1
+    if config.replay.prioritized is True:  # With auto, priorities that nothing updates stay equal.
+        raise UserError(f"{name} cannot honour replay.prioritized, since it has a train() of its own.")
+    if period > 1 and "target_update_interval" not in parameters_of(algorithm):
+        raise UserError(
+            f"{name} cannot honour algo.target_update_interval, since it has a train() of its own."
+        )
+    if (config.algo.gradient_steps or 1) % period:
+        raise UserError(f"{name} honours algo.target_update_interval only if it divides algo.gradient_steps.")
+
+
+def check_actions(config: Config, spec: AgentSpec) -> None:
+    name, space = config.algo.name.upper(), spec.action_space
+    algo = config.algo
+    if algorithm_for(config, spec) is BranchSAC:
+        asked = {
+            "algo.use_sde": algo.use_sde,
+            "noise.kind": config.noise.kind != "none",
+            "replay.prioritized": config.replay.prioritized is True,
+            "net.norm=batch": config.net.norm == "batch",
+            "net.action_layer": config.net.action_layer != 1,
+        }
+        return refuse(f"With discrete actions, SAC cannot honour {key}." for key in asked if asked[key])
+    if spec.choices and not (_is_ppo_or_a2c(config) and not algo.use_sde):
+        raise UserError(
+            f"{name}{' with gSDE' if algo.use_sde else ''} cannot take hybrid actions: "
+            f"{spec.continuous} continuous ones and the branches {spec.choices}. algo=ppo and algo=sac can."
+        )
+    if not algo.off_policy:
+        return
+    if not isinstance(space, Box):
+        raise UserError(
+            f"{name} needs continuous actions, but {config.env.name} has {spec.acted}. "
+            "Use algo=ppo, algo=a2c, algo=trpo or algo=sac."
+        )
+    if max(np.abs(space.low).max(), np.abs(space.high).max()) >= UNBOUNDED:
+        raise UserError(
+            f"{name} spreads its actions over their whole range, but {config.env.name} has unbounded ones. "
+            "Give the Box the low and high that the task can use, or use algo=ppo."
+        )
+    if (space.low == space.high).any():
+        raise UserError(
+            f"{name} cannot scale an action whose low equals its high. Widen it, or use algo=ppo."
+        )
+
+
+def device(config: Config) -> str:
+    if config.device == "auto":
+        return "cuda" if resources.wants_gpu(config) and torch.cuda.is_available() else "cpu"
+    wanted = torch.device(config.device)
+    count = {"cpu": lambda: 1, "cuda": torch.cuda.device_count, "mps": torch.mps.device_count}[wanted.type]()
+    if (wanted.index or 0) >= count:
+        raise UserError(f"Torch finds no device {config.device}. Use device=cpu.")
+    return config.device
+
+
+# MERGED: This module puts an SB3 model together.
 
 
 def with_widths(config: Config, saved: Tree | None = None) -> Config:
@@ -95,7 +312,7 @@ def _policy_arguments(config: Config, spec: wrappers.AgentSpec) -> Tree:
         values["features_extractor_class"], values["features_extractor_kwargs"] = extractor_class(
             config.net.extractor
         )
-    elif spec.pictures:
+    elif spec.images:
         values["features_extractor_class"] = SensorEncoder
         values["features_extractor_kwargs"] = encoder_arguments(spec, config.normalize.obs)
     return values
@@ -151,23 +368,25 @@ def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
 
 
 def _vec_env(config: Config, scene: wrappers.Scene, gamma: float) -> VecEnv:
-    task = config.env.task
+    task = config.env.builtin
     features = task.features() if task and config.features == "derived" else None
     env = wrappers.SceneVecEnv(scene, features, config.reward_scale)
     spec, size = scene.agent_spec, flatdim(env.observation_space)
-    resources.check_memory(config, env.num_envs, size, spec.action_size, int(np.count_nonzero(spec.whites())))
+    resources.check_memory(
+        config, env.num_envs, size, spec.action_size, int(np.count_nonzero(spec.pixel_max()))
+    )
     if not (config.normalize.obs or config.normalize.reward):
         return env
     return Normalizer(env, config.normalize, gamma)
 
 
 def _may_be_apart(config: Config, scene: wrappers.Scene) -> bool:
-    return config.env.id is None or scene.decides_apart
+    return config.env.id is None or scene.is_asynchronous
 
 
 def _replay_arguments(config: Config, scene: wrappers.Scene, n_steps: int, gamma: float) -> Tree:
     spec = scene.agent_spec
-    settings = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay, "whites": spec.whites()}
+    settings = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay, "pixel_max": spec.pixel_max()}
     values: Tree = {
         "replay_buffer_class": ApartReplayBuffer if _may_be_apart(config, scene) else SceneReplayBuffer,
         "replay_buffer_kwargs": settings,
@@ -180,21 +399,21 @@ def _replay_arguments(config: Config, scene: wrappers.Scene, n_steps: int, gamma
 def _rollout_arguments(config: Config, scene: wrappers.Scene, size: int) -> Tree:
     """SB3's own buffer serves where all agents step together and see plain vectors."""
     spec = scene.agent_spec
-    if scene.decides_apart and not follows_lives(config):
+    if scene.is_asynchronous and not supports_async(config):
         raise UserError(f"{config.algo.name.upper()} needs a vector env whose autoreset_mode is SameStep.")
     by_part = issubclass(algorithm_class(config), mlagents.PPO)
     is_plain = not (by_part or _may_be_apart(config, scene)) and not (
-        config.net.memory or spec.pictures or config.optim.time_horizon or config.optim.normalize_rollout
+        config.net.memory or spec.images or config.optim.time_horizon or config.optim.normalize_rollout
     )
-    if is_plain or not follows_lives(config):
+    if is_plain or not supports_async(config):
         return {}
-    whites = np.sign(spec.whites()) if config.normalize.obs else spec.whites()
+    pixel_max = np.sign(spec.pixel_max()) if config.normalize.obs else spec.pixel_max()
     settings = {
-        "whites": whites if spec.pictures else np.zeros(size),
+        "pixel_max": pixel_max if spec.images else np.zeros(size),
         "sequence_length": config.net.sequence_length,
         "time_horizon": config.optim.time_horizon,
         "count_padding": config.optim.count_padding,
         "normalize": config.optim.normalize_rollout,
         "parts": spec.action_size if by_part else 0,
     }
-    return {"rollout_buffer_class": LifeRolloutBuffer, "rollout_buffer_kwargs": settings}
+    return {"rollout_buffer_class": AsyncRolloutBuffer, "rollout_buffer_kwargs": settings}

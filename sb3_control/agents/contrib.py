@@ -6,10 +6,10 @@ Importing this needs the extra ``contrib``.
 import sb3_contrib
 from sb3_contrib.tqc.policies import TQCPolicy as PlainTQCPolicy
 
-from .life_rollouts import LifeRollouts
-from .networks import NetOptions
+from .off_policy import DirectActions, OptionalUpdates
+from .on_policy import LifeRollouts
 from .optim import SeparateRates
-from .rollouts import DirectActions, OptionalUpdates
+from .policies import NetOptions
 
 
 class TQC(SeparateRates, DirectActions, sb3_contrib.TQC):

@@ -8,7 +8,7 @@ from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
 from . import algorithms
-from .hybrid import by_part
+from .layers import by_part
 
 ACTION_SCALE = 3
 """ML-Agents' Gaussian is in thirds of an action: it clips a sample at 3, and divides by 3."""

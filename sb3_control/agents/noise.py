@@ -26,18 +26,18 @@ class ColoredNoise:
         self._steps = settings.color_steps or np.inf
         self._env_steps = env_steps
         self._until_paid = settings.color_until_paid
-        self.paid_steps = 0
+        self.rewarded_steps = 0
         self._kept = 1 - 1 / TIME_SCALES
         self._renewed = np.sqrt(1 - self._kept**2)
         self.state = np.full((num_agents, size, len(TIME_SCALES)), np.nan)
 
     def count(self, rewards: NDArray[np.floating]) -> None:
-        self.paid_steps += int(np.count_nonzero(rewards > 0))
+        self.rewarded_steps += int(np.count_nonzero(rewards > 0))
 
     @property
     def _is_white(self) -> bool:
         env_steps = self._env_steps()
-        is_paid = self.paid_steps >= max(PAID_SHARE * env_steps, FEWEST_PAID)
+        is_paid = self.rewarded_steps >= max(PAID_SHARE * env_steps, FEWEST_PAID)
         return env_steps >= self._steps or (self._until_paid and is_paid)
 
     def __call__(self, agents: NDArray[np.int64] | slice = slice(None)) -> NDArray[np.float32]:

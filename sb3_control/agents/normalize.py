@@ -24,7 +24,7 @@ def _absorb(batch: Array, mean: Array, var: Array, count: float) -> None:
 
 
 @compiled
-def standardise(batch: Array, mean: Array, var: Array, clip: float) -> Array:
+def standardize(batch: Array, mean: Array, var: Array, clip: float) -> Array:
     scale, out = 1 / np.sqrt(var + EPSILON), np.empty(batch.shape, np.float32)
     for row in range(len(batch)):
         for column in range(len(mean)):
@@ -39,15 +39,15 @@ class CompiledMeanStd(RunningMeanStd):
         self.count += len(arr)
 
 
-class PictureMeanStd(CompiledMeanStd):
+class ImageMeanStd(CompiledMeanStd):
     """A picture keeps its contrasts. It is only divided by its brightest value so far, or by its white."""
 
     def __init__(self, spec: AgentSpec) -> None:
-        whites = spec.whites()
-        super().__init__(shape=whites.shape)
-        self.var[whites > 0] = whites[whites > 0] ** 2
-        self._plain = np.flatnonzero(whites == 0)
-        self._pictures = [sensor.columns for sensor in spec.pictures]
+        pixel_max = spec.pixel_max()
+        super().__init__(shape=pixel_max.shape)
+        self.var[pixel_max > 0] = pixel_max[pixel_max > 0] ** 2
+        self._plain = np.flatnonzero(pixel_max == 0)
+        self._pictures = [sensor.columns for sensor in spec.images]
         self._frames = spec.frames
 
     def update(self, arr: Array) -> None:
@@ -76,8 +76,8 @@ class Normalizer(VecNormalize):
         super().__init__(venv, True, settings.obs, settings.reward, clip, clip, gamma, EPSILON)
         self.return_spread = settings.return_spread if settings.reward else 1.0
         self.obs_rms = CompiledMeanStd(shape=venv.observation_space.shape or ())
-        if isinstance(venv, SceneVecEnv) and venv.scene.agent_spec.pictures:
-            self.obs_rms = PictureMeanStd(venv.scene.agent_spec)
+        if isinstance(venv, SceneVecEnv) and venv.scene.agent_spec.images:
+            self.obs_rms = ImageMeanStd(venv.scene.agent_spec)
         self.ret_rms = CompiledMeanStd(shape=())
 
     def reset(self) -> Array:
@@ -112,7 +112,7 @@ class Normalizer(VecNormalize):
         if not self.norm_obs:
             return obs.copy()
         batch = obs.reshape(-1, obs.shape[-1])
-        standard: Array = standardise(batch, self.obs_rms.mean, self.obs_rms.var, self.clip_obs)
+        standard: Array = standardize(batch, self.obs_rms.mean, self.obs_rms.var, self.clip_obs)
         return standard.reshape(obs.shape)
 
     def normalize_reward(self, reward: Array) -> Array:

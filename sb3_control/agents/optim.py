@@ -10,8 +10,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from ..config.fields import Tree
 from ..config.schema import Optim
-from ..config.tree import Tree
 
 MOST_KL_STEP, LEAST_KL_FACTOR = 1.3, 0.01
 

@@ -6,21 +6,20 @@ import sys
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from .. import agents, scenes, wrappers
-from ..agents.signals.scene import signals_in
-from ..agents.state import remote_of, scene_env
+from .. import envs, wrappers
+from ..agents.checkpoint import policy_state, remote_of, scene_env
+from ..agents.intrinsic import signals_in
 from ..config.schema import Config
 from ..runs.writer import RunWriter
-from ..scoring import LONG_LIFE, Episode, Scoreboard, final_score, no_end_yet
-from ..scoring.infos import SUCCESS_RATE, InfoLedger
+from ..scoring.episodes import LONG_EPISODE, Episode, final_score, no_end_yet
+from ..scoring.scoreboard import SUCCESS_RATE, InfoLedger, Scoreboard
 from ..wrappers import State, Statistics, Step
-from .curriculum import Curriculum
-from .lessons import Lessons
+from .curriculum import Curriculum, Lessons
 from .self_play import SelfPlay
 
 log = logging.getLogger("sb3_control")
 
-LIFE_STEPS = "score/life_steps"
+EPISODE_STEPS = "score/life_steps"
 CLEAR_LEAD, CLEAR_ELO_LEAD = 2, 20
 """An earlier policy is better beyond noise if it leads by so many standard errors, or points of Elo."""
 
@@ -51,7 +50,7 @@ class Scorekeeper:
         self._started: float | None = None
         self._lesson_numbers: dict[str, int] | None = None
         self._saved_best: State | None = None
-        self._may_never_end = scenes.life_steps(config.env) is None
+        self._may_never_end = envs.time_limit(config.env) is None
         self._statistics = Statistics()
         if remote := remote_of(model):  # Several behaviors each get all of the player's.
             remote.statistics.listeners.append(self._statistics.add)
@@ -83,7 +82,7 @@ class Scorekeeper:
         """Score a step. Return whether it completed an episode."""
         figures = self.infos.record(step.infos, step.done) if step.infos else {}
         for agent, length in self.env.ended_lengths.items():
-            figures.setdefault(agent, {})[LIFE_STEPS] = length
+            figures.setdefault(agent, {})[EPISODE_STEPS] = length
         is_complete = self.board.follow(step, self.model.num_timesteps, self.seconds, figures)
         if self._may_never_end:
             self._warn_of_long_lives()
@@ -91,8 +90,8 @@ class Scorekeeper:
 
     def _warn_of_long_lives(self) -> None:
         since = self.board.episodes[-1].env_steps if self.board.episodes else 0
-        if (self.model.num_timesteps - since) // self.env.num_envs == LONG_LIFE:
-            log.warning(no_end_yet(LONG_LIFE))
+        if (self.model.num_timesteps - since) // self.env.num_envs == LONG_EPISODE:
+            log.warning(no_end_yet(LONG_EPISODE))
             self._may_never_end = False
 
     def consider_best(self) -> None:
@@ -103,7 +102,7 @@ class Scorekeeper:
             return
         if self.best is None or not self.best["settled"] or score > self.best["score"]:
             measured = {"score": score, "error": self.board.recent_error, "settled": settled}
-            self.best = agents.policy_state(self.model) | measured
+            self.best = policy_state(self.model) | measured
 
     def save_best(self, latest: State | None = None) -> None:
         """Write ``best.pt``. It is the ``latest`` policy, unless an earlier one was clearly better."""
@@ -136,9 +135,9 @@ class Scorekeeper:
         is_change = self._lesson_numbers is not None
         self._lesson_numbers = dict(self.lessons.numbers)
         if is_change or not self.lessons.are_over:
-            self.board.easier = len(self.board.episodes) if self.lessons.are_over else math.inf
+            self.board.curriculum_episodes = len(self.board.episodes) if self.lessons.are_over else math.inf
         if is_change:
-            self.board.change_task()
+            self.board.on_env_change()
         if is_change and self.best:
             self.best["settled"] = False
 
@@ -152,9 +151,9 @@ class Scorekeeper:
         if self.lessons:
             numbers |= self.lessons.figures()
         if signals := signals_in(self.env.scene):
-            numbers |= signals.take_figures()
+            numbers |= signals.pop_metrics()
         numbers |= {f"player/{name}": value for name, value in self._statistics.take().items()}
-        if own := {name: value for name, value in numbers.items() if name != LIFE_STEPS}:
+        if own := {name: value for name, value in numbers.items() if name != EPISODE_STEPS}:
             self.run.append_info(row.episode, own)
         self.board.success_rate = numbers.get(SUCCESS_RATE)
         return numbers
@@ -168,7 +167,7 @@ class Scorekeeper:
     def figures(self) -> State:
         """Return the summary's numbers. Steps that only complete the last rollout do not count."""
         env_steps = self.model.num_timesteps
-        first = 0 if self.board.easier >= self.reported else int(self.board.easier)
+        first = 0 if self.board.curriculum_episodes >= self.reported else int(self.board.curriculum_episodes)
         if self.reported >= self.limit and not self.stop_requested:
             env_steps = self.board.episodes[self.reported - 1].env_steps
         return {
@@ -190,19 +189,21 @@ class Scorekeeper:
             "board": self.board.get_state(),
             "infos": self.infos.get_state(),
             "curriculum": self.curriculum.get_state(),
-            "easier": self.board.easier,
+            "easier": self.board.curriculum_episodes,
             "reported": self.reported,
             "best": self.best,
             "seconds": self.seconds,
         }
 
-    def set_state(self, state: State, lives_go_on: bool) -> None:
+    def set_state(self, state: State, episodes_continue: bool) -> None:
         self.curriculum.set_state(state["curriculum"])
         if self.lessons:
-            self.board.easier = min(state["easier"], state["reported"]) if self.lessons.are_over else math.inf
+            self.board.curriculum_episodes = (
+                min(state["easier"], state["reported"]) if self.lessons.are_over else math.inf
+            )
         self.board.set_state(state["board"])
-        if not lives_go_on:
-            self.board.drop_lives()
+        if not episodes_continue:
+            self.board.drop_unfinished()
         elif state["infos"]:
             self.infos.set_state(state["infos"])
         self.reported = state["reported"]

@@ -7,14 +7,14 @@ from statistics import fmean
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from .. import agents
+from ..agents.checkpoint import policy_state
 from ..config.schema import Config
 from ..errors import UserError
-from ..policy.helpers import PolicyHelper
-from ..policy.loaders.run import saved_policy
-from ..policy.loaders.sb3_model import model_policy
+from ..policy.fixed import FixedNetwork
+from ..policy.load import saved_policy
 from ..policy.policy import Policy
-from ..wrappers import Cast, State, Step
+from ..policy.sb3_model import model_policy
+from ..wrappers import PolicyAssignment, State, Step
 
 SHORTEST_TURN = 5
 """A change of team cuts the lives under way, so a turn lasts for at least so many episodes."""
@@ -34,39 +34,43 @@ class Snapshot:
 class League:
     """The behaviours of one run share a league."""
 
-    def __init__(self, cast: Cast) -> None:
-        self.cast = cast
+    def __init__(self, assignment: PolicyAssignment) -> None:
+        self.assignment = assignment
         self.members: dict[str, Opponent] = {}
         """These are in self-play."""
 
     def teams_of(self, names: list[str]) -> list[int]:
-        return sorted({team for name in names for team in self.cast.teams[name]})
+        return sorted({team for name in names for team in self.assignment.teams[name]})
 
     def opponents(self) -> list["Opponent"]:
-        teams, learning = self.cast.teams, self.cast.learning_team
+        teams, learning = self.assignment.teams, self.assignment.learning_team
         return [member for name, member in self.members.items() if teams[name] != [learning]]
 
     def _learning_teams(self) -> list[int]:
         finished = [name for name, member in self.members.items() if not member.is_learning]
         return self.teams_of(
-            [each for each in self.cast.teams if self.cast.plays_itself(each) and each not in finished]
+            [
+                each
+                for each in self.assignment.teams
+                if self.assignment.plays_itself(each) and each not in finished
+            ]
         )
 
     def change_team(self) -> None:
         """The next team that has a learner takes its turn."""
         teams = self._learning_teams()
-        later = [team for team in teams if team > (self.cast.learning_team or 0)]
-        self.give_turn([*later, *teams, self.cast.learning_team][0])
+        later = [team for team in teams if team > (self.assignment.learning_team or 0)]
+        self.give_turn([*later, *teams, self.assignment.learning_team][0])
 
     def skip_finished(self) -> None:
         """Pass the turn on if the team that has it has no learner left."""
-        if self.cast.learning_team not in self._learning_teams():
+        if self.assignment.learning_team not in self._learning_teams():
             self.change_team()
 
     def give_turn(self, team: int | None) -> None:
-        if team != self.cast.learning_team:
-            self.cast.learning_team = team
-            self.cast.resets += 1
+        if team != self.assignment.learning_team:
+            self.assignment.learning_team = team
+            self.assignment.resets += 1
         for member in self.members.values():
             member.begin_turn()
 
@@ -84,13 +88,13 @@ class Opponent:
         self.settings = config.selfplay
         self.league = league
         self.name = name
-        self.ratings = dict.fromkeys(league.cast.teams[name], self.settings.initial_elo)
+        self.ratings = dict.fromkeys(league.assignment.teams[name], self.settings.initial_elo)
         self._snapshots: list[Snapshot] = []
         self._opponent: Snapshot | None = None
         """None is the latest policy."""
         self._latest = latest
         self._rng = np.random.default_rng(config.seed)
-        self._helper = league.cast.opponents[name] = PolicyHelper(latest)
+        self._helper = league.assignment.opponents[name] = FixedNetwork(latest)
         league.members[name] = self
 
     def begin_turn(self) -> None:
@@ -110,8 +114,8 @@ class SelfPlay(Opponent):
     """A behavior that learns by self-play."""
 
     def __init__(self, model: BaseAlgorithm, config: Config, league: League, name: str) -> None:
-        cast = league.cast
-        if len(league.teams_of([each for each in cast.teams if cast.plays_itself(each)])) < 2:
+        assignment = league.assignment
+        if len(league.teams_of([each for each in assignment.teams if assignment.plays_itself(each)])) < 2:
             raise UserError(
                 "Self-play needs two teams, but all its agents have one Team Id in their Behavior Parameters."
             )
@@ -137,7 +141,7 @@ class SelfPlay(Opponent):
         env_steps = self.model.num_timesteps
         if env_steps >= self._next_snapshot:
             self._next_snapshot = env_steps + self.settings.save_steps
-            self._snapshots.append(Snapshot(self.config, agents.policy_state(self.model), dict(self.ratings)))
+            self._snapshots.append(Snapshot(self.config, policy_state(self.model), dict(self.ratings)))
             del self._snapshots[: -self.settings.window]
         if env_steps >= self._next_swap:
             self._next_swap = env_steps + self.settings.swap_steps
@@ -145,7 +149,7 @@ class SelfPlay(Opponent):
                 opponent.swap()
 
     def _rate(self, result: float) -> None:
-        own = self.league.cast.learning_team
+        own = self.league.assignment.learning_team
         tables = [(each._opponent or each).ratings for each in self.league.opponents()]
         rivals = [(ratings, team) for ratings in tables for team in ratings if team != own]
         if own not in self.ratings or not rivals:
@@ -165,7 +169,7 @@ class SelfPlay(Opponent):
             self.league.change_team()
 
     def figures(self) -> dict[str, float]:
-        return {"selfplay/elo": self.elo, "selfplay/team": self.league.cast.learning_team or 0}
+        return {"selfplay/elo": self.elo, "selfplay/team": self.league.assignment.learning_team or 0}
 
     def close(self) -> None:
         self.is_learning = False
@@ -176,13 +180,13 @@ class SelfPlay(Opponent):
             "ratings": self.ratings,
             "snapshots": [(snapshot.saved, snapshot.ratings) for snapshot in self._snapshots],
             "next_snapshot": self._next_snapshot,
-            "team": self.league.cast.learning_team,
+            "team": self.league.assignment.learning_team,
         }
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
         self._next_snapshot = state["next_snapshot"]
         self._rng = np.random.default_rng([self.config.seed, self.model.num_timesteps])
-        if state["team"] in self.league.cast.teams[self.name]:
+        if state["team"] in self.league.assignment.teams[self.name]:
             self.league.give_turn(state["team"])
         self.begin_turn()

@@ -9,7 +9,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
 
-from ..scoring import Episode, Scoreboard
+from ..scoring.episodes import Episode
+from ..scoring.scoreboard import Scoreboard
 from ..wrappers import Array, SceneVecEnv
 
 Metrics = dict[str, float]
@@ -59,7 +60,7 @@ class SolveCallback(BaseCallback):
             self.board = Scoreboard(env.num_envs, self.threshold, self.window)
             self.started = time.perf_counter()
         elif self.model.num_timesteps == 0:  # learn() has reset the env.
-            self.board.drop_lives()
+            self.board.drop_unfinished()
 
     def _on_step(self) -> bool:
         if self._record():

@@ -6,24 +6,192 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+import time
+import traceback
+from collections.abc import Collection, Iterator, Sequence
+from importlib import import_module
+from itertools import chain
+from pathlib import Path
 
 import hydra
+from hydra.conf import HydraConf
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import RunMode
+from omegaconf import DictConfig
 
-from ..config.composition import CONF, VERSION_BASE, general_recipe
-from ..config.overrides import GROUPS, quoted
-from ..config.sources import our_sources
-from ..errors import Interrupted
-from ..signals import handling, known
-from ..train.plan import saved_choices
-from .argv import known_config_dir, split
-from .jobs import JobStopped, Refused, run_job
+from ..config import resources
+from ..config.compose import CONF, VERSION_BASE, compose, general_recipe, our_sources, to_tree
+from ..config.fields import Role, Tree, flatten, validate
+from ..config.overrides import GROUPS, explained, key_of, quoted
+from ..config.resolve import changed, resumed
+from ..config.schema import Config, Wandb, has_role, plain
+from ..config.secrets import without_secrets
+from ..errors import Interrupted, UserError
+from ..runs.directory import CONFIG, Run, configs_in, holds_run
+from ..runs.migrate import as_begun
+from ..runs.writer import RunWriter
+from ..tracking import wandb_client
+from ..tracking.wandb_run import WandbRun
+from ..train.launch import train
+from ..train.plan import Plan, new_config, resolve, saved_groups
+from ..utils.signals import handling, known
+from ..utils.terminal import harmless
+from .entry import known_config_dir, split
+
+# MERGED: This module finds a job again in a sweep's directory, even if its name differs now.
+
+
+def earlier_job(config: Config, sweep: Path, swept: Collection[str]) -> Path | None:
+    """Return the run of an earlier command that has this config, but for a budget or logging that is not
+    swept.
+    """
+    wanted = flatten(plain(config))
+    ignored = tuple(
+        key for key in wanted if has_role(key, Role.BUDGET | Role.LOGGING | Role.COMPUTE) and key not in swept
+    )
+    plan = sweep / "multirun.yaml"  # Hydra writes it before the first job
+    matches = []
+    for path in sorted(sweep.glob(f"*/{CONFIG}")):
+        try:
+            if path.stat().st_mtime_ns >= plan.stat().st_mtime_ns:
+                continue
+            saved = Run(path.parent).checked_config()
+            before, after = flatten(plain(saved)), flatten(plain(resumed(saved, wanted)))
+        except (UserError, OSError):
+            continue
+        changes = [key for key in after if after[key] != before.get(key)]
+        if all(key in ignored for key in changes):
+            matches.append((len(changes), path.parent))
+    return min(matches)[1] if matches else None
+
+
+# MERGED: This module runs one Hydra job, alone or in a sweep, under any launcher.
+
+import_module(CONF)  # A worker needs its resolver before Hydra names the job.
+
+
+class JobFailed(UserError):
+    """A job of a sweep failed, and has said why."""
+
+
+class Refused(BaseException):
+    """This carries a ``UserError``, its cause, past Hydra, which would add words of its own."""
+
+
+class JobStopped(Exception):
+    """A worker's job was interrupted. A ``KeyboardInterrupt`` would make joblib kill the other workers."""
+
+
+_stopped_by: list[int] = []
+
+
+def run_job(composed: DictConfig) -> None:
+    launch = HydraConfig.get()
+    directory = Path(launch.runtime.output_dir)
+    with contextlib.suppress(ValueError):
+        directory = directory.relative_to(Path.cwd())
+    try:
+        if launch.mode == RunMode.MULTIRUN:
+            _sweep_job(composed, directory, launch)
+        else:
+            _single_job(composed, directory, launch)
+    finally:
+        # Hydra makes the directory before the job can say whether it needs one.
+        for folder in (directory, directory.parent) if directory.parent == Path("outputs") else (directory,):
+            with contextlib.suppress(OSError):
+                if folder.resolve() != Path.cwd():
+                    folder.rmdir()
+
+
+def _single_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
+    try:
+        with explained():
+            plan = resolve(to_tree(composed), launch.overrides.task)
+        if "hydra.run.dir" in map(key_of, launch.overrides.hydra):
+            plan.check_place(directory)
+        train(plan.with_wandb_settings(launch.overrides.task), directory)
+    except UserError as error:
+        raise Refused from error
+
+
+def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
+    launcher, group = launch.launcher._target_, Path(launch.sweep.dir).resolve().name
+    try:
+        if _stopped_by:
+            raise Interrupted(_stopped_by[0])
+        with explained():
+            values = to_tree(_with_recipe(launch))
+        train(Plan.of(_sweep_config(values, directory, group, launch)), directory)
+    except Interrupted as interrupt:
+        if "submitit" in launcher:
+            _await_requeue(interrupt.signum)
+        if "joblib" not in launcher:
+            raise
+        _stopped_by.append(interrupt.signum)
+        raise JobStopped(interrupt.signum) from None
+    except Exception as error:
+        message = f"Error: {error}" if isinstance(error, UserError) else traceback.format_exc()
+        print(harmless(f"[{directory.name}] {message}"), file=sys.stderr, flush=True)
+        with contextlib.suppress(UserError):
+            _mark_failed(composed, directory, group, error)
+        raise JobFailed(f"Not every job succeeded; the first that failed is {directory}.") from None
+
+
+def _with_recipe(launch: HydraConf) -> DictConfig:
+    """Compose a sweep's job again. Whether it has a general recipe depends on its own algorithm and task."""
+    folders = [source.path for source in launch.runtime.config_sources if source.provider == "command-line"]
+    paths = [override for override in launch.overrides.hydra if key_of(override) == "hydra.searchpath"]
+    return compose("config", [*paths, *launch.overrides.task], folders[0] if folders else None)
+
+
+def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) -> Config:
+    if values.get("resume"):
+        return resolve(values, launch.overrides.task).config
+    overrides = launch.overrides.task  # One without effect here may have one in another job.
+    sweep = Path(launch.runtime.cwd, launch.sweep.dir)
+    config = new_config(
+        as_begun(values, overrides, chain(configs_in(directory), configs_in(sweep))), overrides
+    )
+    config = Plan(config).with_wandb_settings(overrides).config
+    swept = set(map(key_of, launch.job.override_dirname.split(",")))
+    changes: Tree = {"wandb.group": config.wandb.group or group}
+    if holds_run(directory):
+        changes["resume"] = str(directory)
+    elif earlier := earlier_job(config, sweep, swept):
+        changes["resume"] = str(earlier)
+    if "joblib" in launch.launcher._target_:
+        jobs = launch.launcher.n_jobs if launch.launcher.n_jobs > 0 else os.cpu_count() or 1
+        changes["threads"] = resources.thread_count(config, jobs)
+        changes["console"] = "plain" if config.console == "auto" else config.console
+    return changed(config, changes)
+
+
+def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Exception) -> None:
+    """Leave a record of a job whose settings were refused before it had a run."""
+    if directory.exists() and any(directory.iterdir()):
+        return
+    with explained():
+        values = to_tree(composed)
+    with RunWriter(directory, values) as run:
+        run.update_summary(status="failed", error=without_secrets(str(error), values))
+        settings = wandb_client.completed(validate(Wandb, values["wandb"]), ())
+        WandbRun(settings.model_copy(update={"group": settings.group or group}), run).finish()
+
+
+def _await_requeue(signum: int) -> None:
+    """The checkpoint is written. Hand the signal to submitit, which requeues, or wait for Slurm to."""
+    if signum != signal.SIGINT:
+        signal.raise_signal(signum)
+        time.sleep(600)
+
+
+# MERGED: This module hands the training command to Hydra, which runs one job or a sweep.
 
 
 def launch(arguments: Sequence[str]) -> None:
     overrides, flags = split(arguments)
-    overrides = [*saved_choices(overrides), *overrides]
+    overrides = [*saved_groups(overrides), *overrides]
     if {"-m", "--multirun"} & set(flags):
         overrides.append(_job_names(overrides))
     else:

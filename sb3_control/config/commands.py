@@ -5,9 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ..wrappers import Engine
-from .fields import Count, Natural, Section, Seed, Text, Which, option
-from .roles import Role
-from .tree import Tree
+from .fields import Count, Natural, Role, Section, Seed, Text, Tree, Which, option
 
 _Shape = Annotated[list[Count], Field(min_length=1, max_length=3)]
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import gymnasium
 from pydantic import ConfigDict, Field
 
-from ..wrappers import TASKS, Gaussian, Parameter, Parameters, Task
+from ..wrappers import BUILTIN_ENVS, BuiltinEnv, Gaussian, Parameter, Parameters
 from .fields import (
     Code,
     Count,
@@ -16,14 +16,15 @@ from .fields import (
     Positive,
     PositiveRange,
     Range,
+    Role,
     Section,
     Size,
     Text,
+    Tree,
     Whole,
+    keys_of,
     option,
 )
-from .roles import Role, keys_of
-from .tree import Tree
 
 FUNCTIONS = "python"
 """This is the Gymnasium namespace of envs that were given as functions.
@@ -92,20 +93,20 @@ class Env(Section):
         None, "Lives that choose the best policy; null is max(agents, 10).", Role.TRAINING_ONLY
     )
     max_episode_steps: Count | None = option(
-        None, "Steps of a life at most, in place of Gymnasium's limit.", Role.TASK
+        None, "Steps of a life at most, in place of Gymnasium's limit.", Role.ENV
     )
     frame_stack: Annotated[Count, Field(le=1000)] = option(
         1, "The policy sees so many last observations.", Role.NETWORK
     )
     goal_size: Positive | PositiveRange | None = option(
-        None, "Diameter of Reacher's goal, or [low,high].", Role.TASK
+        None, "Diameter of Reacher's goal, or [low,high].", Role.ENV
     )
     goal_speed: Number | Range | None = option(
-        None, "Its top speed in degrees per tick, or [low,high].", Role.TASK
+        None, "Its top speed in degrees per tick, or [low,high].", Role.ENV
     )
     curriculum: list[Stage] = option([], "Stages before the task itself, as [{goal_size:9,until:20}].")
     kwargs: Tree = option(
-        {}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.", Role.TASK | Role.ARGUMENTS
+        {}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.", Role.ENV | Role.ARGUMENTS
     )
     wrappers: list[Code] = option(
         [], "Gymnasium wrappers, the first innermost. Scores stay the task's own.", Role.CODE | Role.ARGUMENTS
@@ -122,23 +123,23 @@ class Env(Section):
         "auto", "What the player speaks.", Role.PLAYER | Role.CONNECTION
     )
     behavior: Text | None = option(
-        None, "The one behaviour or brain that learns; null is all.", Role.PLAYER | Role.TASK | Role.TEXT
+        None, "The one behaviour or brain that learns; null is all.", Role.PLAYER | Role.ENV | Role.TEXT
     )
     others: Text | dict[str, Text] | None = option(
         None,
         "Who plays the other behaviours: a run, an ONNX file or random, or {NAME:that}; null sends zeros.",
-        Role.PLAYER | Role.TASK | Role.PATH,
+        Role.PLAYER | Role.ENV | Role.PATH,
     )
     reset_parameters: dict[str, Value] = option(
         {},
         "The task's own, as +env.reset_parameters.mass=2, [low,high], a list of those, or {mean:2,std:1}.",
-        Role.TASK,
+        Role.ENV,
     )
     lessons: dict[str, Annotated[list[Lesson], Field(min_length=1)]] = option(
-        {}, "A curriculum for each of a player's parameters, as ML-Agents has them.", Role.PLAYER | Role.TASK
+        {}, "A curriculum for each of a player's parameters, as ML-Agents has them.", Role.PLAYER | Role.ENV
     )
     arguments: list[str] = option(
-        [], "More words for the player's command line.", Role.PLAYER | Role.TASK | Role.ARGUMENTS
+        [], "More words for the player's command line.", Role.PLAYER | Role.ENV | Role.ARGUMENTS
     )
     engine: dict[EngineSetting, Whole] = option(
         {}, "The player's width, height, quality_level and frame rates.", Role.PLAYER | Role.SETUP
@@ -149,11 +150,11 @@ class Env(Section):
     num_areas: Annotated[Count, Field(le=10_000)] = option(
         1, "Copies that a TrainingAreaReplicator makes.", Role.PLAYER
     )
-    group_reward: bool = option(True, "Add the reward of an agent's group to its own.", Role.TASK)
+    group_reward: bool = option(True, "Add the reward of an agent's group to its own.", Role.ENV)
     side_channels: list[Code] = option(
         [],
         "The project's own, as SideChannel classes of mlagents_envs.",
-        Role.PLAYER | Role.TASK | Role.SETUP | Role.CODE | Role.ARGUMENTS,
+        Role.PLAYER | Role.ENV | Role.SETUP | Role.CODE | Role.ARGUMENTS,
     )
     overlap: bool = option(
         True,
@@ -175,15 +176,15 @@ class Env(Section):
     )
 
     @property
-    def task(self) -> Task | None:
+    def builtin(self) -> BuiltinEnv | None:
         """These are the facts of a built-in task, wherever it runs."""
-        return TASKS.get(self.id or "")
+        return BUILTIN_ENVS.get(self.id or "")
 
     @property
-    def own_life_steps(self) -> int | None:
+    def own_time_limit(self) -> int | None:
         """This is the task's own limit on a life, if that is known without opening it."""
         spec = gymnasium.registry.get((self.id or "").rpartition(":")[2])
-        registered = self.task.life_steps if self.task else getattr(spec, "max_episode_steps", None)
+        registered = self.builtin.time_limit if self.builtin else getattr(spec, "max_episode_steps", None)
         given = self.kwargs.get("max_episode_steps")
         return (given if given > 0 else None) if isinstance(given, int) else registered
 
@@ -195,7 +196,7 @@ class Env(Section):
     @property
     def stages(self) -> list[Parameters]:
         """Each stage's parameters; the last are the task's own. One that only stages set keeps its value."""
-        built_in = {name: getattr(self, name) for name in (self.task.parameters if self.task else ())}
+        built_in = {name: getattr(self, name) for name in (self.builtin.parameters if self.builtin else ())}
         own = {name: value for name, value in built_in.items() if value is not None}
         own |= {name: _parameter(value) for name, value in self.reset_parameters.items()}
         own |= {name: lessons[-1].parameter for name, lessons in self.lessons.items()}
@@ -214,7 +215,7 @@ class Env(Section):
 
     @property
     def has_features(self) -> bool:
-        return self.task is not None and self.task.has_features
+        return self.builtin is not None and self.builtin.has_features
 
     @property
     def is_function(self) -> bool:
@@ -224,7 +225,7 @@ class Env(Section):
     def backend(self) -> str:
         if self.executable or self.editor:
             return "Unity"
-        return "built-in" if self.task else "gymnasium"
+        return "built-in" if self.builtin else "gymnasium"
 
     def without_player(self) -> "Env":
         """Return the same task on the built-in simulator."""

@@ -1,22 +1,67 @@
 """This module makes Hydra's overrides from what people type, and from Python values."""
 
 import ast
+import contextlib
 import functools
+import json
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 import numpy as np
 import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel
 
-from ..errors import UserError
-from . import net_arch
+from ..errors import UserError, suggest
 from .commands import Compare, Dashboard, Enjoy, Tune
-from .roles import Role, keys_of
+from .fields import Role, Tree, fields, flatten, keys_of, within
 from .schema import Config
-from .tree import Tree, fields, flatten, within
+
+# MERGED: This module carries ``net_arch={pi,qf}`` through Hydra, which cannot merge a dict into the list
+# MERGED: earlier file.
+
+NET_ARCH = "algo.policy_kwargs.net_arch"
+_BESIDE = "net_arch__"
+"""This starts a key beside ``net_arch`` that holds what was typed: a part of the dict, or all of it."""
+
+
+def as_text(widths: Tree) -> str:
+    """Return the widths as text for a file. Text replaces a list, and a later list replaces it."""
+    return json.dumps(widths)
+
+
+def beside(key: str) -> str:
+    """Return the key that stands for ``KEY`` or one below it."""
+    return f"algo.policy_kwargs.{_BESIDE}{key.removeprefix(NET_ARCH).removeprefix('.')}"
+
+
+def meant(key: str) -> str:
+    return key.replace(_BESIDE, "net_arch.").removesuffix(".")
+
+
+def restored(values: Tree) -> Tree:
+    """Undo both, in place."""
+    algo = values.get("algo")
+    arguments = algo.get("policy_kwargs") if isinstance(algo, dict) else None
+    if not isinstance(arguments, dict):
+        return values
+    if isinstance(text := arguments.get("net_arch"), str) and text.startswith('{"'):
+        arguments["net_arch"] = json.loads(text)
+    if _BESIDE in arguments:
+        arguments["net_arch"] = arguments.pop(_BESIDE)
+    for name in [name for name in arguments if str(name).startswith(_BESIDE)]:
+        widths = arguments.get("net_arch")
+        widths = widths if isinstance(widths, dict) else {"pi": widths}
+        arguments["net_arch"] = widths | {name.removeprefix(_BESIDE): arguments.pop(name)}
+    return values
+
+
+# MERGED: This module makes Hydra's overrides from what people type, and from Python values.
 
 GROUPS = ("algo", "env", "experiment")
 _TEXT_KEYS = {
@@ -27,12 +72,12 @@ _AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[
 _PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
 """Hydra would refuse or misread these spellings of Python's: None, a tuple and a quoted key."""
 _DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-WHOLE_KEYS = ("net.extractor", net_arch.KEY)
+WHOLE_KEYS = ("net.extractor", NET_ARCH)
 """A dict replaces these options. Hydra would merge it into what is there."""
 
 
 def key_of(override: str) -> str:
-    return net_arch.meant(override.partition("=")[0].lstrip("+~"))
+    return meant(override.partition("=")[0].lstrip("+~"))
 
 
 def given(overrides: Sequence[str], values: Tree) -> Tree:
@@ -62,8 +107,8 @@ def _prepared(argument: str, sweeping: bool) -> list[str]:
     if key in _DIRECTORY_KEYS:
         return [f"{head}={quoted(os.path.expanduser(value), interpolate=True)}"]  # noqa: PTH111
     has_dicts = sweeping and bool(re.search(r"[]}],\{|\},\[", value))
-    if key.startswith(f"{net_arch.KEY}.") or (key == net_arch.KEY and has_dicts):
-        return [f"++{net_arch.beside(key)}={value}"]
+    if key.startswith(f"{NET_ARCH}.") or (key == NET_ARCH and has_dicts):
+        return [f"++{beside(key)}={value}"]
     if key in WHOLE_KEYS and value.startswith("{") and not head.startswith("~"):
         return [argument] if has_dicts else [f"++{key}=null", f"++{key}={value}"]
     several = (sweeping and "," in value) or (key == "runs" and re.fullmatch(r"\[.*\]", value))
@@ -104,8 +149,8 @@ def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]
         elif key in WHOLE_KEYS:
             yield f"++{key}=null"
             yield f"++{key}={written(value, named=key == 'net.extractor')}"
-        elif key.startswith(f"{net_arch.KEY}."):
-            yield f"++{net_arch.beside(key)}={written(value)}"
+        elif key.startswith(f"{NET_ARCH}."):
+            yield f"++{beside(key)}={written(value)}"
         elif isinstance(value, Mapping) and value:
             yield from from_values(value, f"{key}.")
         elif key.endswith("._target_") and callable(value):
@@ -173,7 +218,7 @@ def literal(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-def spelt(value: object) -> str:
+def format_value(value: object) -> str:
     """Return a value as it is written on the command line."""
     return yaml.safe_dump([value], default_flow_style=True).strip()[1:-1].replace(", ", ",")
 
@@ -185,3 +230,64 @@ def literally(value: object) -> object:
     if isinstance(value, list):
         return list(map(literally, value))
     return literal(value) if isinstance(value, str) else value
+
+
+# MERGED: This module turns the errors of Hydra, OmegaConf and YAML into short messages.
+
+_CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError)
+
+
+@contextlib.contextmanager
+def explained(schema: type[BaseModel] = Config) -> Iterator[None]:
+    """Turn the errors of Hydra, OmegaConf and YAML into a ``UserError``."""
+    try:
+        yield
+    except _CONFIG_ERRORS as error:
+        raise UserError(_explain(error, schema)) from error
+    except (OSError, ValueError) as error:
+        if not _raised_in(error, ("hydra", "omegaconf")):
+            raise
+        raise UserError(f"Cannot use this configuration: {error}") from error
+
+
+def _raised_in(error: BaseException, packages: tuple[str, ...]) -> bool:
+    """Return whether the innermost frame outside the standard library is in one of these packages."""
+    inside, frame = False, error.__traceback__
+    while frame:
+        package = frame.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+        inside = inside if package in sys.stdlib_module_names else package in packages
+        frame = frame.tb_next
+    return inside
+
+
+def _explain(error: BaseException, schema: type[BaseModel]) -> str:
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        listed = ", ".join(error.options)
+        return f"There is no {group}={name}.{suggest(name, error.options)} Choose from: {listed}."
+    if isinstance(error, OverrideParseException):
+        return f"Cannot read the argument {error.override!r}. Write KEY=VALUE, and quote unusual values."
+    if match := re.match(r"Could not override '([^']+)'", text):
+        return _unknown(match[1], schema)
+    if match := re.match(r"Ambiguous value for argument '(.*)'", text):
+        return f"{match[1]} has several values. Add -m to sweep over them, or write a list as [a,b]."
+    if isinstance(error, UnicodeDecodeError):
+        return "A config file is not UTF-8 text. Save it as UTF-8."
+    lines = [line.strip() for line in text.partition("Config search path:")[0].splitlines()]
+    telling = [line for line in lines if line and not line.startswith(("object_type", "reference_type"))]
+    if text.startswith("Error merging") and error.__cause__:
+        telling.append(f"({str(error.__cause__).splitlines()[0]})")
+    return " ".join(telling)
+
+
+def _unknown(key: str, schema: type[BaseModel]) -> str:
+    known = [option for option, _ in fields(schema)]
+    training = [option for option, _ in fields(Config)]
+    if schema is Tune:
+        known += training
+    if schema is Enjoy:
+        known += [option for option in training if option.startswith("env.")]
+    if within(key, tuple(known)):
+        return f"The chosen configs have no {key}. If it applies to them, add it with +{key}=VALUE."
+    return f"There is no option {key}.{suggest(key, [*known, *GROUPS])}"

@@ -16,7 +16,7 @@ _THREADED_WORK, _GPU_WORK = 5e7, 1e8  # Work is the number of weights times the 
 
 
 def check_agents(env: Env) -> None:
-    per_agent = env.task.agent_bytes if env.task else _GYM_AGENT_BYTES
+    per_agent = env.builtin.agent_bytes if env.builtin else _GYM_AGENT_BYTES
     require((env.num_agents or 1) * per_agent, f"env.num_agents={env.num_agents}")
 
 

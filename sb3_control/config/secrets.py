@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 
-from .references import TELLING_LENGTH, is_reference, variables_in
-from .roles import Role
+from .code import TELLING_LENGTH, is_reference, variables_in
+from .fields import Role, Tree, leaves, mapped, within
 from .schema import has_role
-from .tree import Tree, leaves, mapped, within
 
 HIDDEN = "***"
 _SECRET_NAME = re.compile(

@@ -7,10 +7,9 @@ from typing import Any
 
 import yaml
 
-from ..files import Damaged, read_bytes
-from .roles import Role
+from ..utils.files import Damaged, read_bytes
+from .fields import Role, Tree, fields, within
 from .schema import Config, option_keys
-from .tree import Tree, fields, within
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 50_000, 32
 """A value counts each time that an alias repeats it."""

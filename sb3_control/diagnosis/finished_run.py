@@ -3,16 +3,15 @@
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from .. import scenes
+from .. import envs
 from ..config.schema import Config
 from ..errors import UserError
-from ..policy.loaders.run import trusted_config
+from ..policy.load import trusted_config
 from ..runs.directory import Run
-from ..runs.findings import Finding, findings_in
-from ..scoring import Episode
-from .detector import FIRST_STEPS, FaultDetector
-from .history import ENOUGH_LIVES, History
-from .reading import Reading, RunFigures
+from ..runs.storage import Finding, findings_in
+from ..scoring.episodes import Episode
+from .metrics import ENOUGH_RETURNS, History, Metrics, RunMetrics
+from .rules import FIRST_STEPS, FaultDetector
 
 
 @dataclass
@@ -47,7 +46,7 @@ def _of_one(run: Run, trust: bool) -> Diagnosis:
     if "findings" in run.summary:
         last = run.metrics()[-1:]
         return Diagnosis(
-            findings, [*remarks, *(RunFigures(config, agents, reading).standing for reading in last)]
+            findings, [*remarks, *(RunMetrics(config, agents, reading).standing for reading in last)]
         )
     remarks.append("It was not diagnosed in training, so this goes by its last weights and its scores.")
     reading = _of_scores(run, rows, agents)
@@ -55,7 +54,7 @@ def _of_one(run: Run, trust: bool) -> Diagnosis:
         reading |= _of_weights(run, trusted_config(run, trust))
     except UserError as error:
         remarks.append(f"The weights are left out. {error}")
-    figures = RunFigures(config, agents, reading)
+    figures = RunMetrics(config, agents, reading)
     detector = FaultDetector(patience=1)
     detector.review(figures)
     if run.summary.get("status") == "diverged":
@@ -63,9 +62,9 @@ def _of_one(run: Run, trust: bool) -> Diagnosis:
     return Diagnosis(detector.findings, [*remarks, figures.standing])
 
 
-def _of_scores(run: Run, rows: list[Episode], agents: int) -> Reading:
+def _of_scores(run: Run, rows: list[Episode], agents: int) -> Metrics:
     """An episode's score stands for each of its lives."""
-    history, span = History(), -(-ENOUGH_LIVES // agents)
+    history, span = History(), -(-ENOUGH_RETURNS // agents)
     for end in [*range(span, len(rows), max(span, len(rows) // 1000)), len(rows)]:
         scores = [row.score for row in rows[max(end - span, 0) : end]]
         reading = history.read(rows[:end], len(scores) * agents, fmean(scores))
@@ -73,12 +72,12 @@ def _of_scores(run: Run, rows: list[Episode], agents: int) -> Reading:
     return rows[-1]._asdict() | reading | ({"updates": updates} if isinstance(updates, int) else {})
 
 
-def _of_weights(run: Run, config: Config) -> Reading:
-    from . import random_policy, saved
+def _of_weights(run: Run, config: Config) -> Metrics:
+    from . import probe
 
-    if config.env.backend == "Unity" and not config.env.task:
+    if config.env.backend == "Unity" and not config.env.builtin:
         raise UserError("They would need the Unity player.")
     env = config.env.without_player()
-    scenes.check_scene(env)
-    random = random_policy.of_lives(random_policy.try_at_random(env)) if env.task or not env.wrappers else {}
-    return random | saved.reading_of(config, env, run.policy("last"))
+    envs.check_scene(env)
+    random = probe.random_baseline(probe.try_at_random(env)) if env.builtin or not env.wrappers else {}
+    return random | probe.measure_policy(config, env, run.policy("last"))

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import extras, outputs
-from ..config.tree import Tree
+from ..config.fields import Tree
 from ..errors import UserError
+from ..utils import files, terminal
 
 Frame = NDArray[np.uint8]
 AddFrame = Callable[[Frame], bool]
@@ -23,8 +23,8 @@ def check_video(path: Path) -> None:
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise UserError(f"video={path} must end in .gif or .mp4.")
     if path.suffix.lower() == ".mp4":
-        extras.require("mp4", "A .gif needs nothing, but an .mp4")
-    outputs.check(path)
+        terminal.require_extra("mp4", "A .gif needs nothing, but an .mp4")
+    files.check_output_path(path)
 
 
 @contextlib.contextmanager
@@ -32,7 +32,10 @@ def recording(path: Path, fps: float, most_bytes: int | None = None) -> Iterator
     """The file appears when the block ends well."""
     check_video(path)
     writer = _gif if path.suffix.lower() == ".gif" else _mp4
-    with outputs.writing(path, durable=False) as partial, writer(partial, fps, most_bytes or math.inf) as add:
+    with (
+        files.writing_output(path, durable=False) as partial,
+        writer(partial, fps, most_bytes or math.inf) as add,
+    ):
         yield add
 
 

@@ -5,24 +5,27 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import outputs
-from ..agents import rounding_error
 from ..config.commands import Export
 from ..errors import UserError
+from ..policy.inference import rounding_error
+from ..utils import files
 from ..wrappers import AgentSpec, Array, Flags
-from .exporters import onnx_file, probes, sb3_zip, unity
-from .exporters.baking import bake, cannot_hold
-from .exporters.job import Exporter, Job
-from .exporters.recording import Recording
+from . import export_onnx, export_sb3, exporter as probes
+from .exporter import Exporter, Job, Recording, cannot_hold, fold_wrappers
 from .policy import Policy
+
+# MERGED: This check refuses a mistaken export before the seconds that loading a policy takes.
+
+
+# MERGED: An export is one file that takes raw observations. It is written only if it acts as its policy
 
 TOLERANCE = 1e-5
 TIES = 0.005
 """Rounding may tip this share of whole-number actions the other way."""
 EXPORTERS = {
-    ("plain", ".onnx"): Exporter(onnx_file.write, onnx_file.usage),
-    ("plain", ".zip"): Exporter(sb3_zip.write, sb3_zip.usage),
-    ("mlagents", ".onnx"): Exporter(unity.write, unity.usage),
+    ("plain", ".onnx"): Exporter(export_onnx.write_plain, export_onnx.plain_usage),
+    ("plain", ".zip"): Exporter(export_sb3.write, export_sb3.usage),
+    ("mlagents", ".onnx"): Exporter(export_onnx.write_for_unity, export_onnx.unity_usage),
 }
 
 
@@ -31,8 +34,8 @@ def export(policy: Policy, source: Path, out: Path, options: Export) -> tuple[fl
     exporter = EXPORTERS[options.format, out.suffix.lower()]
     wrappers, recording = policy.wrappers(), Recording.of(policy)
     seen = _raw_observations(policy, wrappers.chain.task, recording) if wrappers else None
-    job = Job(source, policy, None if seen is None else bake(policy, seen), options)
-    with outputs.writing(out, AgentSpec.KEY.encode()) as unfinished:
+    job = Job(source, policy, None if seen is None else fold_wrappers(policy, seen), options)
+    with files.writing_output(out, AgentSpec.KEY.encode()) as unfinished:
         written = exporter.write(job, unfinished)
         error = _check(job, written, probes.observations(policy, seen), recording, out)
     if job.spec and job.spec.whole_actions:
@@ -61,7 +64,9 @@ def _check(
         masks = probes.masks(policy.spec, len(obs)) if policy.takes_masks and policy.spec else None
         parts.append(_difference(_actions(policy, obs, masks), _actions(written, obs, masks)))
         if actor and not actor.spec.whole_actions:
-            rounding = max(rounding, rounding_error(actor, np.tile(obs, policy.frames) if job.baked else obs))
+            rounding = max(
+                rounding, rounding_error(actor, np.tile(obs, policy.frames) if job.folded else obs)
+            )
     if recording:
         parts.append(_difference(recording.actions, recording.replayed_by(written)))
     differences = np.vstack(parts)
@@ -70,10 +75,10 @@ def _check(
     if job.spec and job.spec.whole_actions:
         error, allowed = float(np.mean(differences != 0)), TIES
     else:
-        error, allowed = float(differences.max()), TOLERANCE * (10 if job.baked else 1) + 4 * rounding
+        error, allowed = float(differences.max()), TOLERANCE * (10 if job.folded else 1) + 4 * rounding
     if error <= allowed:
         return error
-    if job.baked or recording:
+    if job.folded or recording:
         raise cannot_hold(policy, f"the file's actions differ from the run's by {error:.2g}")
     raise UserError(
         f"The exported actions differ from the policy's by {error:.2g}, so {out} was not written."

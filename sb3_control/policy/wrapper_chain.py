@@ -101,13 +101,13 @@ class WrapperChain:
         A wrapper passes an action on within its ``step``, before the next observation is known.
         So a wrapper with a memory takes this step on a copy, and takes it again in ``observe``.
         """
-        action = self._top.task_actions(row[None])[0]
+        action = self._top.to_env_actions(row[None])[0]
         self._last_action = []
         for stage in reversed(copy.deepcopy(self._stages) if has_memory else self._stages):
             self._last_action.insert(0, action)
             stage.step(action, stage.task.obs)
             action = stage.task.action
-        return self.task.scene_actions(np.asarray(action)[None]).ravel()
+        return self.task.to_flat_actions(np.asarray(action)[None]).ravel()
 
     def observe_afresh(self, row: Floats) -> Floats:
         """Observe as a chain without a memory does, whatever was observed before."""
@@ -153,7 +153,7 @@ class WrapperChain:
                 row *= 10 ** rng.uniform(-1, 6, len(row))  # A wrapper may only clip.
             is_last = step == _PROBE_STEPS - 1
             obs = self.observe(row, is_first=step == 0 or (restart and is_last))
-            wanted = self._top.scene_actions(np.asarray(_sample(self._top.acted, step))[None]).ravel()
+            wanted = self._top.to_flat_actions(np.asarray(_sample(self._top.acted, step))[None]).ravel()
             action = self.act(wanted, has_memory=True)
         for stage in self._stages:
             stage.task.reward = 0.0
@@ -184,7 +184,7 @@ def _sample(space: gymnasium.Space[Any], seed: int = 0) -> Any:
 
 @contextlib.contextmanager
 def _randomness_kept() -> Iterator[None]:
-    from ..agents.process import generators_kept
+    from ..agents.checkpoint import generators_kept
 
     with generators_kept(), np.errstate(all="ignore"):
         yield

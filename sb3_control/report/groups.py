@@ -2,12 +2,60 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from statistics import median
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean, median
 
-from .record import Record
-from .statistics import central
+import numpy as np
+
+from ..runs.curve import Record
+
+# MERGED: This module estimates the middle of a few seeds' scores, and how sure that is.
+
+TRIMMED = 0.25
+Interval = tuple[float, float] | tuple[None, None]
+
+
+def central(values: Sequence[float]) -> float:
+    """Return the interquartile mean, which is the mean for fewer than four values."""
+    from scipy import stats
+
+    return float(stats.trim_mean(values, TRIMMED))
+
+
+def distance(values: Sequence[float], others: Sequence[float]) -> float:
+    return central(values) - central(others)
+
+
+def interval(values: Sequence[float], others: Sequence[float] | None = None) -> Interval:
+    """Return Yuen's 95% interval of ``central``, or of its ``distance``. One seed gives none.
+
+    It rests on Student's t, and so holds with few seeds, where a bootstrap is far too narrow.
+    """
+    samples = [values] if others is None else [values, others]
+    if min(map(len, samples)) < 2:
+        return None, None
+    from scipy import stats
+
+    middle = central(values) if others is None else distance(values, others)
+    errors = list(map(_squared_error, samples))
+    total = sum(error for error, _ in errors)
+    if not total:
+        return middle, middle
+    degrees = 1 / sum((error / total) ** 2 / own for error, own in errors)
+    half = float(stats.t.ppf(0.975, degrees)) * math.sqrt(total)
+    return middle - half, middle + half
+
+
+def _squared_error(values: Sequence[float]) -> tuple[float, int]:
+    """Return the squared standard error of ``central``, and its degrees of freedom."""
+    ordered, cut = np.sort(values), int(TRIMMED * len(values))
+    kept = len(values) - 2 * cut
+    winsorized = np.clip(ordered, ordered[cut], ordered[-1 - cut])
+    return float(len(values) * winsorized.var() / (kept * (kept - 1))), kept - 1
+
+
+# MERGED: This module groups runs, in whatever state, by their task and their settings.
 
 STOPPED_EARLY, DIVERGED, EASIER = "it stopped early", "it diverged", "it stayed in an easier stage"
 _NEVER = (DIVERGED, EASIER)
@@ -178,3 +226,41 @@ def _varying(settings: list[dict[str, str]]) -> dict[str, int]:
     """Return the keys that take several values, and how many."""
     keys = {key for values in settings for key in values}
     return {key: count for key in keys if (count := len({values.get(key) for values in settings})) > 1}
+
+
+# MERGED: This module gathers what runs have logged beside their scores: Elo, and the numbers of the task
+
+ELO = "selfplay/elo"
+MOST_NAMES = 40
+_OF_THE_TASK = ("info/", "info_sum/", "info_mean/", "player/", "score/", "lesson/", "signal/", ELO)
+
+
+def metrics_of(group: Group) -> list[list[str]]:
+    """Return each name, with its mean over the seeds in their first tenth and in their last."""
+    names = dict.fromkeys(name for record in group.drawn for row in record.info for name in row)
+    rows = []
+    for name in [name for name in names if name.startswith(_OF_THE_TASK)][:MOST_NAMES]:
+        seeds = [values for record in group.drawn if (values := _values(record, name))]
+        tenths = [max(len(values) // 10, 1) for values in seeds]
+        first = fmean(fmean(values[:count]) for values, count in zip(seeds, tenths, strict=True))
+        last = fmean(fmean(values[-count:]) for values, count in zip(seeds, tenths, strict=True))
+        rows.append([name, f"{first:.4g}", f"{last:.4g}"])
+    return rows
+
+
+def _values(record: Record, name: str) -> list[float]:
+    return [row[name] for row in record.info if name in row]
+
+
+def by_elo(group: Group) -> Group | None:
+    """Return the group with its ratings in the place of its scores, if it has learnt by self-play."""
+    records = []
+    for record in group.drawn:
+        ratings = {row["episode"]: row[ELO] for row in record.info if ELO in row}
+        rated = [(row, ratings[row.episode]) for row in record.scores if row.episode in ratings]
+        scores = [row._replace(score=elo, min=elo, max=elo, window_mean=elo) for row, elo in rated]
+        config = record.config | {"env.solve_score": None}
+        records.append(
+            replace(record, scores=scores, evaluations=[], solved=None, config=config, measure="Elo")
+        )
+    return replace(group, records=records) if records and all(record.scores for record in records) else None

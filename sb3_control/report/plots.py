@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
+from ..runs.curve import Axis, Series, series_of
 from .groups import Group
-from .series import Axis, Series, series_of
 from .tables import brief, printable
 
 MOST_CURVES, MOST_PICTURED = 10, 30

@@ -4,15 +4,55 @@ import contextlib
 import os
 from pathlib import Path
 
+from ..config.env import Env
+from ..config.fields import Tree, defaults, flatten, validate, within
 from ..config.schema import Config
-from ..config.secrets import shareable, shareable_summary, shareable_text
-from ..config.tree import Tree, defaults, flatten, within
+from ..config.secrets import is_secret, shareable, shareable_summary, shareable_text
 from ..errors import UserError
+from ..runs.curve import Record, show
 from ..runs.directory import SCORES, Run
-from ..runs.findings import findings_in
-from ..scoring import Episode, not_scored, reaches, solves
-from .record import Record
-from .task import easier_episodes, task_of
+from ..runs.storage import findings_in
+from ..scoring.episodes import Episode, not_scored, reaches, solves
+
+# MERGED: This module tells which task a run's scores belong to.
+
+_OF_ANY_TASK = {"id", "kwargs", "max_episode_steps", "behavior", "others", "arguments"}
+_OF_AN_UNKNOWN_PLAYER = {"executable", "editor", "group_reward", "side_channels"}
+
+
+def task_of(config: Tree, meta: Tree) -> str:
+    """Return text that is equal for two runs of one task, whatever their agents and their learning."""
+    try:
+        env = validate(Env, config.get("env", {}))
+    except UserError:
+        return show(config.get("env"))
+    facts = env.model_dump(include=_OF_ANY_TASK if env.id else _OF_ANY_TASK | _OF_AN_UNKNOWN_PLAYER)
+    facts["arguments"] = shareable({"env": {"arguments": env.arguments}})["env"]["arguments"]
+    facts["parameters"] = dict(env.stages[-1])
+    facts["limits"] = [code.model_dump() for code in env.wrappers if "TimeLimit" in code.target]
+    facts["variables"] = meta.get("variables", {})
+    known = flatten(facts).items()
+    return show(
+        sorted((key, show(value)) for key, value in known if value is not None and not is_secret(key))
+    )
+
+
+def easier_episodes(config: Tree, info: list[dict[str, float]], episodes: int) -> int:
+    """Return how many of a run's first episodes were of a curriculum's easier stages."""
+    with contextlib.suppress(UserError):
+        env = validate(Env, config.get("env", {}))
+        if env.lessons:
+            final = {f"lesson/{name}": len(lessons) - 1 for name, lessons in env.lessons.items()}
+            return min(
+                (int(row["episode"]) - 1 for row in info if final.items() <= row.items()), default=episodes
+            )
+        last = len(env.stages)
+        own = (int(row["episode"]) - 1 for row in info if row.get("curriculum/stage") == last)
+        return min(own, default=episodes) if last > 1 else 0
+    return 0
+
+
+# MERGED: This module reads what it can of a run, in whatever state that is.
 
 _DEFAULTS = flatten(defaults(Config))
 _STAGED = ("env.curriculum", "env.lessons")
@@ -70,7 +110,7 @@ def _read_config(record: Record, run: Run) -> Tree:
         return {}
     record.config = _DEFAULTS | flatten(shareable(config))  # An older run lacks the newer options.
     record.task, record.source = task_of(config, run.meta), str(config.get("init_from"))
-    record.easier = easier_episodes(config, info, len(record.scores))
+    record.curriculum_episodes = easier_episodes(config, info, len(record.scores))
     return config
 
 
@@ -101,6 +141,6 @@ def _milestones(record: Record, summary: Tree) -> tuple[Episode | None, Episode 
         first, solved = (summary.get(key) or 0 for key in ("first_episode_at_threshold", "solved_episode"))
         return by_number.get(first), by_number.get(solved)
     return (
-        next((row for row in rows[record.easier :] if reaches(row.score, threshold)), None),
-        next((row for row in rows if solves(row, threshold, window, record.easier)), None),
+        next((row for row in rows[record.curriculum_episodes :] if reaches(row.score, threshold)), None),
+        next((row for row in rows if solves(row, threshold, window, record.curriculum_episodes)), None),
     )

@@ -8,12 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..config.tree import Tree
-from ..runs.table_file import as_text, digits
-from ..scoring import shown
-from .groups import Group
-from .record import Record
-from .statistics import central, distance, interval
+from ..config.fields import Tree
+from ..runs.curve import Record
+from ..runs.tables import as_text, digits
+from ..scoring.episodes import format_score
+from .groups import Group, central, distance, interval
 
 Rows = Sequence[Sequence[str]]
 HEADER = (
@@ -71,7 +70,7 @@ def _at_equal_steps(group: Group) -> Tree:
 
 def _equal_steps_cell(row: Tree) -> str:
     own, best = (
-        "-" if row[key] is None else shown(row[key])
+        "-" if row[key] is None else format_score(row[key])
         for key in ("score_at_equal_steps", "best_at_equal_steps")
     )
     return f"{own} against the best's {best}, at {row['equal_steps']:,.0f}" if row["equal_steps"] else ""
@@ -86,8 +85,8 @@ def _against(row: Tree) -> str:
     gap, low, high = (row.get(f"against_{name}") for name in ("best", "low", "high"))
     if not gap:
         return "" if gap is None else "best"
-    return f"{shown(gap, '+')} " + (
-        "(one seed)" if low is None else f"({shown(low, '+')} to {shown(high or 0, '+')})"
+    return f"{format_score(gap, '+')} " + (
+        "(one seed)" if low is None else f"({format_score(low, '+')} to {format_score(high or 0, '+')})"
     )
 
 
@@ -98,9 +97,9 @@ def readable(row: Tree) -> list[str]:
         count, episodes, seconds = (row[f"{what}_to_{name}"] for what in ("runs", "episodes", "seconds"))
         text = "-" if episodes is None else f"ep. {episodes:g}, {seconds:,.0f} s"
         reached.append(f"{text} ({count} of {row['seeds']})" if 0 < count < row["seeds"] else text)
-    score = "-" if row["final_score"] is None else shown(row["final_score"])
+    score = "-" if row["final_score"] is None else format_score(row["final_score"])
     if row["final_low"] is not None:
-        score += f" ({shown(row['final_low'])} to {shown(row['final_high'])})"
+        score += f" ({format_score(row['final_low'])} to {format_score(row['final_high'])})"
     if row["provisional"]:
         score += " so far"
     texts = [row[key] for key in ("task", "algo", "backend", "features", "settings", "statuses")]
@@ -128,7 +127,7 @@ def arranged(header: Sequence[str], rows: Rows) -> tuple[list[int], list[int]]:
 
 
 def run_cells(group: Group, record: Record) -> list[str]:
-    score = "-" if record.final_score is None else shown(record.final_score)
+    score = "-" if record.final_score is None else format_score(record.final_score)
     left_out = record.left_out and f"Left out: {record.left_out}."
     cells = (
         record.name,

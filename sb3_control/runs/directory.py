@@ -12,19 +12,16 @@ from urllib.parse import quote, unquote
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import files
+from ..config.fields import Tree, flatten
 from ..config.resolve import parse
 from ..config.schema import Config
-from ..config.tree import Tree, flatten
 from ..config.yaml_file import read_yaml
 from ..errors import UserError
-from ..scoring import Episode
+from ..scoring.episodes import Episode
+from ..utils import files
 from . import migrate
-from .info_file import read_info
-from .json_file import read_json
-from .score_file import check_complete, read_scores
-from .state import load_state
-from .table_file import read_table
+from .storage import load_state, read_json
+from .tables import check_complete, read_info, read_scores, read_table
 
 FORMAT_VERSION = 1
 CONFIG, SUMMARY, SCORES, META = "config.yaml", "summary.json", "scores.csv", "meta.json"

@@ -4,21 +4,23 @@ A run, sweep or study goes on as it began, with the defaults of its own time.
 """
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from itertools import chain
+from types import ModuleType
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from hydra.utils import get_class
 
-from ..config.composition import compose, to_tree
+from ..config.compose import compose, to_tree
+from ..config.fields import Tree, defaults, flatten, merged, within
 from ..config.overrides import key_of
 from ..config.schema import Config
-from ..config.tree import Tree, defaults, flatten, merged, within
-from ..scoring.sampler import NEXT_EPISODE, THIS_EPISODE, LifeSampler
-from ..wrappers import TASKS, AgentSpec, SceneError
+from ..scoring.episodes import NEXT_EPISODE, THIS_EPISODE, EpisodeSampler
+from ..wrappers import BUILTIN_ENVS, AgentSpec, SceneError
 
 CHANGED_DEFAULTS = (
     *("env.group_reward", "eval.seed", "net.scale_actions", "env.action_masks"),
@@ -37,13 +39,28 @@ _RUN_PARTS: Tree = {"callbacks": {}, "lessons": {}} | dict.fromkeys(
     ("wandb_id", "self_play", "cloning", "signals")
 )
 _SCORE_PARTS: Tree = {"easier": 0, "curriculum": [], "infos": None, "evaluator": None, "vitals": None}
-_RENAMED_CLASSES = {
-    "networks._Options": "sb3_control.agents.networks.NetOptions",
-    "normalize.ApartNormalizer": "sb3_control.agents.normalize.Normalizer",
-    "normalize._Moments": "sb3_control.agents.normalize.CompiledMeanStd",
-    "rollouts.DirectGaussian": "stable_baselines3.common.policies.ActorCriticPolicy",
+_MOVED_MODULES = {
+    "branch_sac": "agents.discrete_sac",
+    "categorical": "agents.policies",
+    "encoder": "agents.layers",
+    "frozen": "policy.sb3_model",
+    "life_buffer": "agents.rollout_buffer",
+    "masked": "agents.policies",
+    "memory": "agents.recurrent",
+    "networks": "agents.policies",
+    "normalize": "agents.normalize",
+    "replay": "agents.replay_buffer",
+    "replay_apart": "agents.replay_buffer",
+    "rollouts": "agents.on_policy",
 }
-"""SB3's zips and normaliser files pickle the paths of our classes within ``agents``."""
+"""SB3's zips and ``VecNormalize`` files pickle the paths of our classes. The keys are within ``agents``."""
+_RENAMED_CLASSES = {
+    "_Options": "NetOptions",
+    "ApartNormalizer": "Normalizer",
+    "_Moments": "CompiledMeanStd",
+    "DirectGaussian": "ActorCriticPolicy",  # SB3's own
+    "ImageMeanStd": "ImageMeanStd",
+}
 EVALUATION_SEED = 1_000_003
 _NORMALIZED: Tree = {"normalize.obs": True, "normalize.reward": True, "algo.n_steps": None}
 _NORMALIZED |= {"algo.policy_kwargs.net_arch": [128, 128], "algo.batch_size": 128}
@@ -85,8 +102,8 @@ def _life_limit(old: Tree) -> Tree:
     env_id, steps = old["env.id"], old.get("env.max_episode_steps")
     if not (isinstance(env_id, str) and isinstance(steps, int)) or "env.kwargs.max_episode_steps" in old:
         return {}
-    if env_id in TASKS:
-        return {"env.max_episode_steps": min(steps, TASKS[env_id].life_steps)}
+    if env_id in BUILTIN_ENVS:
+        return {"env.max_episode_steps": min(steps, BUILTIN_ENVS[env_id].time_limit)}
     if spec := gymnasium.registry.get(env_id):
         return {"env.max_episode_steps": min(steps, spec.max_episode_steps or steps)}
     return {"env.kwargs.max_episode_steps": None}  # This keeps the task's own limit, whatever it is.
@@ -136,11 +153,19 @@ def _without_recipe(ours: Tree, algo: str) -> Tree:
     return {key: without[key] for key in of_recipe}
 
 
-def restore_pickled_names() -> None:
-    """Let pickle find our renamed classes. ``sb3_control.agents`` calls this when it is imported."""
-    for old, new in _RENAMED_CLASSES.items():
-        module, _, name = old.partition(".")
-        setattr(import_module(f"sb3_control.agents.{module}"), name, get_class(new))
+def register_pickled_names() -> None:
+    """Let pickle find our classes under their earlier paths. ``sb3_control.agents`` calls this on import."""
+    for old, new in _MOVED_MODULES.items():
+        name = f"sb3_control.agents.{old}"
+        module = import_module(name) if new == f"agents.{old}" else ModuleType(name)
+        vars(sys.modules.setdefault(name, module))["__getattr__"] = partial(_moved_class, new, module)
+
+
+def _moved_class(new: str, old: ModuleType, name: str) -> object:
+    # Tools such as inspect probe every module for attributes, which must not import anything.
+    if name.startswith("__") or (old.__spec__ and name not in _RENAMED_CLASSES):
+        raise AttributeError(f"module {old.__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"sb3_control.{new}"), _RENAMED_CLASSES.get(name, name))
 
 
 def policy(saved: Tree) -> Tree:
@@ -202,7 +227,7 @@ def _without_backlog(scores: Tree) -> Tree:
 def _lives(board: Tree, figures: Tree) -> Tree:
     """Of a backlog, only the latest life still tells how its agent does."""
     waiting = board["waiting"]
-    return LifeSampler(len(waiting)).get_state() | {
+    return EpisodeSampler(len(waiting)).get_state() | {
         "returns": board["returns"],
         "this_episode": {agent: (lives[-1], 0, figures) for agent, lives in enumerate(waiting) if lives},
         "goes_to": [NEXT_EPISODE if lives else THIS_EPISODE for lives in waiting],

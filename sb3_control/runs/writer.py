@@ -3,21 +3,28 @@
 import contextlib
 import json
 import logging
+import platform
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import cached_property, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
 import filelock
+import numpy as np
 
-from .. import files
-from ..config.tree import Tree
+from .. import __version__
+from ..config.fields import Tree
 from ..config.yaml_file import as_yaml
 from ..errors import UserError
-from ..scoring import Episode
-from . import checkpoint_folder
+from ..scoring.episodes import Episode
+from ..utils import files
+from . import migrate
 from .directory import (
     CHECKPOINTS,
     CONFIG,
@@ -30,7 +37,9 @@ from .directory import (
     META,
     METRICS,
     PLAYER_LOG,
+    REPLAY,
     SCORES,
+    STATE,
     SUMMARY,
     TENSORBOARD,
     VIDEO,
@@ -39,12 +48,104 @@ from .directory import (
     Snapshot,
     in_the_way,
 )
-from .info_file import append_info, cut_info
-from .score_writer import ScoreWriter
-from .state import load_state, save_state
-from .table_file import TableWriter
+from .storage import check_archive, load_state, save_state
+from .tables import ScoreWriter, TableWriter, append_info, truncate_info
 
 log = logging.getLogger("sb3_control")
+
+
+# MERGED: This module says where a run came from.
+
+_PACKAGES = ("stable-baselines3", "torch", "gymnasium", "numpy", "numba", "hydra-core", "wandb")
+
+
+def provenance(arguments: Sequence[str] | None = None) -> Tree:
+    """``arguments`` are those that started the run, by default the command line's."""
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "arguments": sys.argv[1:] if arguments is None else list(arguments),
+        "platform": platform.platform(),
+        "versions": {
+            "python": platform.python_version(),
+            "sb3_control": __version__,
+            **{name: version(name) for name in _PACKAGES},
+        },
+        "git_commit": _commit(),
+    }
+
+
+def _commit() -> str | None:
+    """Return the commit of this code's checkout, or else of the working directory. ``-dirty`` marks edits."""
+    checkout = Path(__file__).parents[2]
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        folder = checkout if (checkout / ".git").exists() else None
+        return (
+            subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=5).stdout.strip()
+            or None
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+
+
+# MERGED: A checkpoint is a folder with a state and a replay buffer. It may hold the user's files too.
+
+
+def _write_checkpoint(folder: Path, snapshot: Snapshot) -> None:
+    """The folder appears whole, by one rename."""
+    partial = folder.with_name(".partial")
+    try:
+        shutil.rmtree(partial, ignore_errors=True)
+        save_state(partial / STATE, {"format_version": FORMAT_VERSION, **snapshot.state})
+        if snapshot.replay is not None:
+            with files.replacing(partial / REPLAY) as path:
+                np.savez(path, allow_pickle=False, **snapshot.replay)
+        if folder.exists():
+            _set_aside(folder)
+        files.rename(partial, folder)
+    except OSError as error:
+        raise files.cannot_write(folder, error) from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _read_checkpoint(folder: Path, has_fallback: bool) -> Snapshot | None:
+    """Return None if it is torn. A state without its buffer will do where there is no other."""
+    try:
+        state = migrate.checkpoint(load_state(folder / STATE))
+    except files.Damaged as error:
+        if not has_fallback:
+            raise
+        log.warning("%s Trying the checkpoint before it.", error)
+        return None
+    if not (folder / REPLAY).is_file():
+        return Snapshot(state, None)
+    try:
+        check_archive(folder / REPLAY)
+    except files.Damaged as error:
+        log.warning("%s", error)
+        return None if has_fallback else Snapshot(state, None)
+    return Snapshot(state, np.load(folder / REPLAY))
+
+
+def _remove_checkpoint(folder: Path) -> None:
+    """Only our own files go. One that another program holds waits for the next time."""
+    if not folder.is_symlink():
+        with contextlib.suppress(OSError):
+            (folder / STATE).unlink(missing_ok=True)
+            (folder / REPLAY).unlink(missing_ok=True)
+            folder.rmdir()
+
+
+def _set_aside(folder: Path) -> None:
+    try:
+        files.rename(folder, files.unused(folder.with_name("damaged")))
+    except OSError as error:
+        raise files.cannot_write(folder, error) from error
+
+
+# MERGED: This module writes a run directory, so that a kill at any moment leaves one that opens.
+
 _FIRST_SUMMARY: Tree = {
     "format_version": FORMAT_VERSION,
     "status": "running",
@@ -120,7 +221,7 @@ class RunWriter(Run):
         files.remove_partial(self.path)
         files.remove_partial(self.path / CHECKPOINTS)
         while self._torn:
-            checkpoint_folder.set_aside(self._torn.pop(0))
+            _set_aside(self._torn.pop(0))
 
     def restore_player_logs(self, error: BaseException) -> None:
         """Put the player logs back as they were before a failed resume.
@@ -157,7 +258,7 @@ class RunWriter(Run):
 
     def write_scores(self, rows: Sequence[Episode]) -> None:
         self._scores.write(rows)
-        cut_info(self.path / INFO, len(rows), self._keep)
+        truncate_info(self.path / INFO, len(rows), self._keep)
 
     def append_score(self, row: Episode) -> None:
         self._scores.add(row)
@@ -208,14 +309,14 @@ class RunWriter(Run):
 
     def save_checkpoint(self, env_steps: int, snapshot: Snapshot, keep: int) -> None:
         """Older ones go only once the new one is whole."""
-        checkpoint_folder.write(self.checkpoint_folder(env_steps), snapshot)
+        _write_checkpoint(self.checkpoint_folder(env_steps), snapshot)
         for old in self.checkpoints()[keep:]:
-            checkpoint_folder.remove(old)
+            _remove_checkpoint(old)
 
     def drop_checkpoints(self) -> None:
         """Free the space that resuming needs. The policies stay."""
         for checkpoint in self.checkpoints():
-            checkpoint_folder.remove(checkpoint)
+            _remove_checkpoint(checkpoint)
 
     def load_checkpoint(self) -> Snapshot | None:
         """Return the newest intact checkpoint; None if the run never wrote one."""
@@ -223,7 +324,7 @@ class RunWriter(Run):
         checkpoints = self.checkpoints()
         for index, folder in enumerate(checkpoints):
             try:
-                snapshot = checkpoint_folder.read(folder, has_fallback=index + 1 < len(checkpoints))
+                snapshot = _read_checkpoint(folder, has_fallback=index + 1 < len(checkpoints))
             except files.Damaged as error:
                 raise UserError(f"{error} {self._no_checkpoint()}") from None
             if snapshot:

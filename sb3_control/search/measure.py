@@ -9,10 +9,10 @@ from ..config.schema import Config
 from ..errors import UserError
 from ..runs.directory import Run
 from ..runs.writer import RunWriter
-from ..scoring import Episode, reaches
+from ..scoring.episodes import Episode, reaches
+from ..train.launch import train
 from ..train.plan import Plan
 from ..train.session import Hooks
-from ..train.start import train
 
 NEVER = 1e6
 """This is the seconds of a run that misses the threshold, less its best score so that nearer misses rank
@@ -30,7 +30,7 @@ def last_quarter(rows: list[Episode]) -> list[Episode]:
     return rows[-max(len(rows) // 4, 1) :]
 
 
-def has_learnt(runs: Iterable[Path]) -> bool:
+def has_learned(runs: Iterable[Path]) -> bool:
     """Return whether these runs end clearly above their first quarters, or at their threshold."""
     gains: list[float] = []
     errors: list[float] = []

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from optuna.trial import FrozenTrial, TrialState
 from optuna.visualization import matplotlib as plots
 
-from .. import outputs
-from ..config.overrides import spelt
-from ..config.tree import Tree
+from ..config.fields import Tree
+from ..config.overrides import format_value
 from ..report.tables import as_csv
+from ..utils import files
 from .study import is_start
 
 
@@ -25,7 +25,7 @@ def result_of(trial: FrozenTrial) -> str:
 
 def describe(trial: FrozenTrial) -> str:
     settings = " ".join(
-        f"{key}={spelt(value)}" for key, value in trial.user_attrs.get("settings", {}).items()
+        f"{key}={format_value(value)}" for key, value in trial.user_attrs.get("settings", {}).items()
     )
     remark = " (starting settings)" if is_start(trial) else ""
     return f"trial {trial.number}{remark}: {result_of(trial)}  {settings}"
@@ -44,7 +44,7 @@ def table(trials: Sequence[FrozenTrial], keys: Sequence[str]) -> str:
     """Return plain columns, which stay whole on a narrow terminal and in a log."""
     rows = [["trial", "value", *keys]]
     for trial in trials:
-        settings = [spelt(trial.user_attrs["settings"].get(key)) for key in keys]
+        settings = [format_value(trial.user_attrs["settings"].get(key)) for key in keys]
         rows.append(
             [
                 f"{trial.number}{' (start)' if is_start(trial) else ''}",
@@ -67,7 +67,7 @@ def rows(study: optuna.Study, keys: Sequence[str]) -> list[Tree]:
 
 def write(study: optuna.Study, keys: Sequence[str], directory: Path) -> list[str]:
     """Write the table and the plots. Return the names of the files."""
-    outputs.write(directory / "trials.csv", as_csv(rows(study, keys)), outputs.ANY)
+    files.write_output(directory / "trials.csv", as_csv(rows(study, keys)), files.ANY)
     _save(lambda: plots.plot_optimization_history(study), directory / "history.png")
     drawn = optuna.create_study(direction=study.direction)  # The starting settings may lie outside the space.
     drawn.add_trials(trial for trial in study.get_trials(False, [TrialState.COMPLETE]) if trial.params)
@@ -82,6 +82,6 @@ def _save(plot: Callable[[], Axes], path: Path) -> None:
     with pyplot.ioff(), pyplot.rc_context(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Optuna warns of few trials, which the plot itself shows.
         plot()
-        with outputs.writing(path, outputs.ANY, durable=False) as partial:
+        with files.writing_output(path, files.ANY, durable=False) as partial:
             pyplot.savefig(partial, format="png", bbox_inches="tight")
         pyplot.close()

@@ -4,9 +4,10 @@ import contextlib
 import math
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import filelock
 import optuna
@@ -14,17 +15,20 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import URL, exc
 
 from ..config.commands import Tune
+from ..config.fields import Tree, flatten
 from ..config.resolve import changed
 from ..config.schema import Config, plain
-from ..config.tree import Tree, flatten
 from ..errors import Diverged, UserError
 from ..runs.directory import Run
-from ..terminal import say
+from ..train.launch import train
 from ..train.plan import Plan
-from ..train.start import train
+from ..utils import files
+from ..utils.terminal import say
 from ..wrappers import AgentSpec
-from . import space, terms
-from .measure import measure
+from . import space
+from .measure import NeverReached, measure
+
+# MERGED: A search is an Optuna study over training runs, stored so that it restarts and takes several wo
 
 MOST_EPISODES = 10**7
 """This keeps the episodes of a trial's seeds apart for the pruner, where the budget is in env steps."""
@@ -76,8 +80,8 @@ class Search:
             if "objective" not in options.model_fields_set:
                 begun = self.study.user_attrs.get("terms", {}).get("objective")
                 self.options = options = options.model_copy(update={"objective": begun or options.objective})
-            now = terms.terms_of(base, dimensions, options)
-            terms.check_same(self.study.user_attrs.get("terms", now), now, directory)
+            now = space.terms_of(base, dimensions, options)
+            space.check_same(self.study.user_attrs.get("terms", now), now, directory)
             if not base.trust:
                 self._check_trials(dimensions, settings)
             self.study.set_user_attr("terms", now)
@@ -209,3 +213,71 @@ def _status(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
     return "diverged" if isinstance(error, Diverged) else f"failed: {error}"
+
+
+# MERGED: The best trials meet the starting settings on seeds that played no part in choosing them.
+
+
+class HeadToHead(NamedTuple):
+    """These are a finalist's values and those of the starting settings, seed by seed up to its first loss."""
+
+    trial: FrozenTrial
+    values: list[float]
+    starting_values: list[float]
+    won: bool
+
+
+class Confirmation:
+    def __init__(self, search: Search) -> None:
+        self.search = search
+        options = search.options
+        self._sign = -1 if options.objective == "time" else 1
+        after = ((max(options.seeds) + 1000 + step) % 2**31 for step in range(2**31))
+        unseen = (seed for seed in after if seed not in options.seeds)
+        self.seeds = [next(unseen) for _ in range(options.fresh_seeds)]
+
+    def finalists(self) -> list[FrozenTrial]:
+        """Return the best trials, of those that beat the starting settings in the search."""
+        complete = self.search.study.get_trials(False, [TrialState.COMPLETE])
+        bar = max(map(self._merit, filter(is_start, complete)), default=-math.inf)
+        ahead = sorted((t for t in complete if self._merit(t) > bar), key=self._merit, reverse=True)
+        distinct: dict[str, FrozenTrial] = {}
+        for trial in ahead:
+            if trial.user_attrs["settings"] != self.search.start:
+                distinct.setdefault(repr(trial.user_attrs["settings"]), trial)
+        return list(distinct.values())[: self.search.options.finalists or min(max(len(complete) // 6, 1), 3)]
+
+    def _merit(self, trial: FrozenTrial) -> float:
+        return self._sign * (trial.value or 0.0)
+
+    def contests(self) -> Iterator[HeadToHead]:
+        with filelock.FileLock(self.search.directory / ".final.lock"):  # Another worker may be at it.
+            yield from map(self._compare, self.finalists())
+
+    def _compare(self, trial: FrozenTrial) -> HeadToHead:
+        values, starting_values = [], []
+        for seed in self.seeds:
+            starting_values.append(self._value("start", {}, seed))
+            values.append(self._value(f"trial-{trial.number}", trial.user_attrs["settings"], seed))
+            if self._sign * values[-1] <= self._sign * starting_values[-1]:
+                return HeadToHead(trial, values, starting_values, won=False)
+        return HeadToHead(trial, values, starting_values, won=True)
+
+    def winner(self, contests: list[HeadToHead]) -> HeadToHead | None:
+        return max(
+            (contest for contest in contests if contest.won),
+            key=lambda d: self._sign * fmean(d.values),
+            default=None,
+        )
+
+    def _value(self, who: str, changes: Tree, seed: int) -> float:
+        """Measure a value once, and keep it in the study. A run without a score has the worst value."""
+        search, name = self.search, f"final/{who}/seed-{seed}"
+        if name not in search.study.user_attrs:
+            config, directory = search.config(changes, seed), files.unused(search.directory / name)
+            try:
+                search.study.set_user_attr(name, measure(config, directory, search.options.objective))
+            except (Diverged, NeverReached):
+                search.study.set_user_attr(name, None)
+        value: float | None = search.study.user_attrs[name]
+        return -self._sign * math.inf if value is None else value

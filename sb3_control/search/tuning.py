@@ -6,22 +6,65 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from ..config.code import named_code
 from ..config.commands import Tune
-from ..config.composition import choices
-from ..config.overrides import key_of
+from ..config.compose import choices, groups_of
+from ..config.fields import Role, Tree, flatten, merged, validate, within
+from ..config.overrides import key_of, literally
 from ..config.resolve import changed
-from ..config.schema import Config
-from ..config.tree import Tree, validate, within
+from ..config.schema import Config, has_role, plain
+from ..config.yaml_file import as_yaml
+from ..envs import EnvFunction, bind
 from ..errors import UserError
-from ..functions import EnvFunction, bind
 from ..runs.directory import configs_in
 from ..runs.migrate import as_begun
-from ..terminal import command, path_argument, say
 from ..train.plan import Plan, new_config
-from .measure import has_learnt
-from .space import Space, parse_space, switched_off
-from .terms import check_searchable
-from .winner import check_room, write_winner
+from ..utils import files
+from ..utils.terminal import command, path_argument, say
+from .measure import has_learned
+from .space import Space, check_searchable, parse_space, switched_off
+
+# MERGED: This module writes a study's best settings as an experiment file.
+
+
+def check_room(study: Path) -> None:
+    """Refuse a directory, other than a study's, that has a file of one of our names."""
+    files.check_writable(study / "study.db")
+    ours = ("experiment/winner.yaml", "algo/winner.yaml", "trials.csv", "history.png", "importance.png")
+    for name in () if (study / "study.db").exists() else ours:
+        if (study / name).exists():
+            raise UserError(f"{study / name} is not from a study there. Choose another study=DIR.")
+
+
+def write_winner(config: Config, study: Path, origin: str) -> None:
+    """Every setting that shapes learning, since an experiment inherits none of the tuned ones."""
+    values = plain(config)
+    settings = {
+        key: literally(value) for key, value in flatten(values).items() if _shapes_learning(key, value)
+    }
+    groups = groups_of(values)
+    if "algo._target_" in named_code(values) or groups.get("algo") != config.algo.name:
+        groups["algo"] = "winner"  # No file of ours has this class's arguments.
+        _write(study / "algo/winner.yaml", {"_target_": config.algo.target})
+    defaults = [{f"override /{group}": name} for group, name in groups.items()]
+    _write(
+        study / "experiment/winner.yaml",
+        {"defaults": defaults, **merged({}, settings)},
+        f"# @package _global_\n# {origin}\n",
+    )
+
+
+def _shapes_learning(key: str, value: object) -> bool:
+    if key in ("env.executable", "env.time_scale", "callbacks"):
+        return bool(value)
+    return not has_role(key, Role.RESUMABLE | Role.LABEL)
+
+
+def _write(path: Path, values: Tree, header: str = "") -> None:
+    files.write_output(path, header + as_yaml(values), files.ANY)
+
+
+# MERGED: A search goes from composed options to a winner, and says how it proceeds.
 
 if TYPE_CHECKING:
     from .study import Search
@@ -107,8 +150,8 @@ def _is_users(dimension: str, typed: list[str]) -> bool:
 
 def _conclude(search: "Search") -> Tree:
     """Return the settings of a winner, which must beat the starting settings on every fresh seed."""
-    from .confirmation import Confirmation
     from .results import describe
+    from .study import Confirmation
 
     final, contests = Confirmation(search), []
     training = command("sb3_control", "--config-dir", path_argument(search.directory), "experiment=winner")
@@ -116,7 +159,7 @@ def _conclude(search: "Search") -> Tree:
     if (
         best
         and search.options.objective == "final"
-        and not has_learnt(search.directory.glob(f"trial-{best.number}/seed-*"))
+        and not has_learned(search.directory.glob(f"trial-{best.number}/seed-*"))
     ):
         write_winner(search.base, search.directory, "The starting settings, since no trial has learnt.")
         say(

@@ -4,8 +4,15 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..scoring import Episode, Scoreboard
+from ..errors import UserError
+from ..runs.curve import curve_png
+from ..runs.writer import RunWriter
+from ..scoring.episodes import Episode
+from ..scoring.scoreboard import Scoreboard
+from ..utils import files
 from ..wrappers import Step
+
+# MERGED: This module holds the one interface of all that follows a run.
 
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import KVWriter
@@ -21,7 +28,7 @@ class Tracker:
     def step(self, step: Step) -> None:
         """The scene has taken a step."""
 
-    def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
+    def on_agents_done(self, board: Scoreboard, env_steps: int) -> None:
         """The lives of an episode have ended, whether or not the run still reports it."""
 
     def episode(self, row: Episode, board: Scoreboard) -> None:
@@ -44,9 +51,9 @@ class Trackers(Tracker):
         for member in self.members:
             member.step(step)
 
-    def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
+    def on_agents_done(self, board: Scoreboard, env_steps: int) -> None:
         for member in self.members:
-            member.lives_ended(board, env_steps)
+            member.on_agents_done(board, env_steps)
 
     def episode(self, row: Episode, board: Scoreboard) -> None:
         for member in self.members:
@@ -57,3 +64,37 @@ class Trackers(Tracker):
         with contextlib.ExitStack() as stack:
             for member in reversed(self.members):
                 stack.callback(member.finish)
+
+
+# MERGED: This tracker draws the learning curve into the run directory.
+
+
+def plot_curve(run: RunWriter, threshold: float | None) -> None:
+    if picture := curve_png(run, threshold):
+        files.write_output(run.curve_path, picture, files.ANY)
+
+
+class Curve(Tracker):
+    def __init__(self, run: RunWriter, threshold: float | None) -> None:
+        self.run = run
+        self.threshold = threshold
+
+    def finish(self) -> None:
+        with contextlib.suppress(UserError):  # The disk may be full, and scores.csv has all that it shows.
+            plot_curve(self.run, self.threshold)
+
+
+# MERGED: This tracker writes TensorBoard's events into the run directory.
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.logger import KVWriter
+
+
+class TensorBoard(Tracker):
+    def __init__(self, run: RunWriter) -> None:
+        self.run = run
+
+    def start_writer(self) -> "KVWriter":
+        from stable_baselines3.common.logger import TensorBoardOutputFormat
+
+        return TensorBoardOutputFormat(str(self.run.tensorboard_path))

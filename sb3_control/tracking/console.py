@@ -6,22 +6,88 @@ import sys
 import time
 from contextvars import ContextVar
 from datetime import timedelta
+from html import escape
 from logging.handlers import MemoryHandler
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
-from .. import files, scenes
+from rich.progress import BarColumn, Progress, TextColumn
+
+from .. import envs
 from ..config.schema import Config, plain
 from ..config.secrets import hide, secrets_of
 from ..runs.directory import Run
-from ..runs.findings import findings_in
+from ..runs.storage import findings_in
 from ..runs.writer import RunWriter
-from ..scoring import Episode, Scoreboard, no_end_yet, not_scored, shown
-from ..terminal import NOTICE, say
-from . import description, hints
+from ..scoring.episodes import Episode, format_score, no_end_yet, not_scored
+from ..scoring.scoreboard import Scoreboard
+from ..utils import files
+from ..utils.terminal import NOTICE, say
+from . import messages
 from .base import Tracker
-from .progress import Bar, open_bar
 
 log = logging.getLogger("sb3_control")
+
+
+# MERGED: This module draws a progress bar, on a terminal or in a notebook.
+
+_FIRST = "the first episode is under way"
+
+
+class Bar(Protocol):
+    def update(self, text: str, done: int, total: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class TerminalBar:
+    def __init__(self) -> None:
+        text = TextColumn("{task.description}", markup=False)
+        self._progress = Progress(BarColumn(20), text, refresh_per_second=2, transient=True)
+        self._task = self._progress.add_task(_FIRST, total=None)
+        self._progress.start()
+
+    def update(self, text: str, done: int, total: int) -> None:
+        self._progress.update(self._task, description=text, completed=done, total=total)
+
+    def close(self) -> None:
+        self._progress.stop()
+
+
+class NotebookBar:
+    """This is plain HTML, which every front end renders without widgets."""
+
+    def __init__(self) -> None:
+        self._content = _bundle(_FIRST, "")
+        self._shown_at = 0.0
+        self._handle = sys.modules["IPython.display"].display(self._content, raw=True, display_id=True)
+
+    def update(self, text: str, done: int, total: int) -> None:
+        self._content = _bundle(text, f'value="{done}" max="{total}"')
+        if time.monotonic() - self._shown_at > 0.5:
+            self._show()
+
+    def close(self) -> None:
+        self._show()
+
+    def _show(self) -> None:
+        self._shown_at = time.monotonic()
+        self._handle.update(self._content, raw=True)
+
+
+def _bundle(text: str, attributes: str) -> dict[str, str]:
+    return {"text/html": f"<progress {attributes}></progress> {escape(text)}", "text/plain": text}
+
+
+def open_bar() -> Bar | None:
+    """Return None where output goes to a file or a pipe."""
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        return NotebookBar()
+    return TerminalBar() if sys.stdout and sys.stdout.isatty() else None
+
+
+# MERGED: This module shows a run to the user, and writes its log file.
+
 _speaking: ContextVar["Console | None"] = ContextVar("console", default=None)
 """Behaviours that learn together each have a console, and each record belongs to one."""
 
@@ -111,34 +177,34 @@ class Console(Tracker):
             log.setLevel(self._before[0])
             log.propagate = self._before[1]
 
-    def introduce(self, num_agents: int, life_steps: int | None, device: str) -> None:
+    def introduce(self, num_agents: int, time_limit: int | None, device: str) -> None:
         config, env = self.config, self.config.env
         log.info(
             f"{config.algo.name.upper()} on {env.name}: {num_agents} agent(s), backend {env.backend}, "
             f"features {config.features}, seed {config.seed}, {device}, {config.threads} thread(s)."
         )
         if config.recipe:
-            log.info(description.recipe(config))
-        for line in description.explain(config, num_agents):
+            log.info(messages.recipe(config))
+        for line in messages.explain(config, num_agents):
             log.info(line)
         rule = "No solve rule."
         if env.solve_score is not None:
             rule = f"Solved means an average of {env.solve_score:g} over {env.solve_window} episodes."
-        log.info(f"{rule} {description.budget(config)}\nRun directory: {self.run.path}")
-        for line in description.cautions(config, num_agents, life_steps):
+        log.info(f"{rule} {messages.budget(config)}\nRun directory: {self.run.path}")
+        for line in messages.cautions(config, num_agents, time_limit):
             log.warning(line)
         self._bar = open_bar() if config.console == "auto" and not self.behavior else None
 
     def episode(self, row: Episode, board: Scoreboard) -> None:
         log.log(
             logging.DEBUG if self._bar else logging.INFO,
-            f"{self._prefix}episode {row.episode}  score {shown(row.score)} "
-            f"({shown(row.min)} to {shown(row.max)})  "
-            f"window {shown(row.window_mean)}{self._recent(board)}  "
+            f"{self._prefix}episode {row.episode}  score {format_score(row.score)} "
+            f"({format_score(row.min)} to {format_score(row.max)})  "
+            f"window {format_score(row.window_mean)}{self._recent(board)}  "
             f"{row.env_steps:,} steps  {_clock(row.wall_seconds)}",
         )
 
-    def lives_ended(self, board: Scoreboard, env_steps: int) -> None:
+    def on_agents_done(self, board: Scoreboard, env_steps: int) -> None:
         if not self._bar:
             return
         done, total = len(board.episodes), self._last_episode(board, env_steps)
@@ -193,23 +259,23 @@ def outcome(run: Run, prefix: str = "") -> str:
     """Return the next command to run, and then the result with its labels."""
     summary, config = run.summary, run.checked_config()
     if summary["status"] == "interrupted":
-        lines = [f"Continue: {hints.to_resume(config, run.path)}"]
+        lines = [f"Continue: {messages.to_resume(config, run.path)}"]
     else:
-        lines = [f"Next: {hints.to_enjoy(config, run.path)}"]
-    if summary["status"] == "finished" and not summary["episodes"] and not scenes.life_steps(config.env):
+        lines = [f"Next: {messages.to_enjoy(config, run.path)}"]
+    if summary["status"] == "finished" and not summary["episodes"] and not envs.time_limit(config.env):
         lines.insert(0, no_end_yet(summary["env_steps"] // run.meta.get("num_agents", 1)))
     if codes := [finding.code for finding in findings_in(summary)]:
-        lines.insert(0, f"To see its {len(codes)} finding(s) again: {hints.to_diagnose(run.path)}")
+        lines.insert(0, f"To see its {len(codes)} finding(s) again: {messages.to_diagnose(run.path)}")
     result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
     if summary["status"] == "solved":
         result = f"Solved at episode {summary['solved_episode']}"
     elif summary["status"] == "finished" and config.env.solve_score is not None:
         result += ", not solved"
     if summary.get("final_score") is not None:
-        result += f": final score {shown(summary['final_score'])}"
+        result += f": final score {format_score(summary['final_score'])}"
     if summary["window_mean"] is not None and config.env.solve_score is not None:
         count = min(summary["episodes"], config.env.solve_window)
-        result += f", mean of the last {count} episode(s) {shown(summary['window_mean'])}"
+        result += f", mean of the last {count} episode(s) {format_score(summary['window_mean'])}"
     if "elo" in summary:
         result += f", Elo {summary['elo']:.0f}"
     if summary["first_episode_at_threshold"]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from stable_baselines3.common import logger
 
-from ..config.tree import Tree
+from ..config.fields import Tree
 
 _MEDIA = (logger.Video, logger.Figure, logger.Image, logger.HParam)
 

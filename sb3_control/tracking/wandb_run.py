@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..config.fields import Tree
 from ..config.schema import Wandb
-from ..config.tree import Tree
-from ..files import Damaged
 from ..runs.writer import RunWriter
-from ..terminal import command, path_argument
-from . import wandb_parts, wandb_settings
+from ..utils.files import Damaged
+from ..utils.terminal import command, path_argument
+from . import wandb_client
 from .base import Tracker
-from .wandb_client import config_of, log_model, open_run, summary_of
-from .wandb_settings import Mode
+from .wandb_client import Mode, config_of, log_model, open_run, summary_of
 
 if TYPE_CHECKING:
     import wandb
@@ -29,7 +28,7 @@ log = logging.getLogger("sb3_control")
 class WandbRun(Tracker):
     """Each start of a run is a part of the same W&B run. Steps only rise, and an episode is logged once."""
 
-    resolve_mode = staticmethod(wandb_settings.resolve_mode)
+    resolve_mode = staticmethod(wandb_client.resolve_mode)
 
     def __init__(self, settings: Wandb, run: RunWriter) -> None:
         self.settings = settings
@@ -54,7 +53,7 @@ class WandbRun(Tracker):
             self._find_earlier_parts()
         else:
             self.run.update_meta(wandb_id=self._new_id())
-        if mode == "online" and wandb_parts.unsent(self.run):
+        if mode == "online" and wandb_client.unsent(self.run):
             log.warning(
                 "W&B lacks an earlier part of this run. To keep them in order, this one is offline too."
             )
@@ -70,7 +69,7 @@ class WandbRun(Tracker):
 
     def _new_id(self) -> str:
         """Return the client's id, as a sweep's agent sets it, unless several runs would share that."""
-        client = wandb_settings.client_settings()
+        client = wandb_client.client_settings()
         is_alone = not (users_run() or self.run.parent())
         given = client.run_id if is_alone and (client.sweep_id or not self.settings.group) else None
         return given or secrets.token_hex(6)
@@ -82,7 +81,7 @@ class WandbRun(Tracker):
         summary, meta = self.run.summary, self.run.meta
         known: list[tuple[int, int]] = []
         with self._guarded("Some episodes may be missing there."):
-            known += wandb_parts.mend(self.run)
+            known += wandb_client.repair_logs(self.run)
         if "wandb_step" in meta:
             known.append((meta["wandb_step"], meta.get("wandb_episode", 0)))
         steps, episodes = zip(*known or [(int(summary["env_steps"]), int(summary["episodes"]))], strict=True)
@@ -154,9 +153,9 @@ class WandbRun(Tracker):
         return steps == 2
 
     def _tell_how_to_sync(self) -> None:
-        if not (parts := wandb_parts.unsent(self.run)):
+        if not (parts := wandb_client.unsent(self.run)):
             return
-        outage = not all(map(wandb_parts.is_offline, parts))
+        outage = not all(map(wandb_client.is_offline, parts))
         flags = ["--include-online"] if outage else []
         sync = command("wandb", "sync", *flags, *map(path_argument, parts))
         if outage:

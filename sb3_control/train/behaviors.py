@@ -11,22 +11,54 @@ from functools import partial
 
 from greenlet import getcurrent, greenlet
 
-from .. import scenes, wrappers
-from ..callbacks.company import Company
-from ..callbacks.self_play import Opponent
-from ..config.behaviors import for_behavior
-from ..config.resolve import changed
+from .. import envs, wrappers
+from ..callbacks.curriculum import Lessons
+from ..callbacks.self_play import League, Opponent
+from ..config.resolve import changed, for_behavior
+from ..config.schema import Config
 from ..errors import Interrupted, UserError
-from ..policy.loaders.run import saved_policy
+from ..policy.fixed import FixedNetwork
+from ..policy.load import saved_policy
+from ..policy.policy import Policy
 from ..runs.directory import Run
-from ..signals import StopRequest
+from ..utils.signals import StopRequest
+from ..wrappers import PolicyAssignment
 from .plan import Plan
 from .session import Session, open_session
 
 log = logging.getLogger("sb3_control")
 
 
-def learn_together(whole: Session, behaviors: Mapping[str, wrappers.Remote], company: Company) -> None:
+# MERGED: The behaviours of one run have these things in common.
+
+
+class MultiAgentContext:
+    pause: Callable[[], bool] | None = None
+    """Let the other behaviors run, and return whether the run is to stop."""
+
+    def __init__(self, config: Config, assignment: PolicyAssignment) -> None:
+        env = config.env
+        self.config = config
+        self.assignment = assignment
+        self.league = League(assignment)
+        self.lessons = Lessons(env, assignment) if env.lessons else None
+        self.policies: dict[str, Policy] = {}
+        """Each behaviour that learns has its latest policy here."""
+
+    def join(self, name: str, policy: Policy) -> None:
+        """The policy also plays those of its agents that find no row."""
+        self.policies[name] = policy
+        self.assignment.fallbacks[name] = FixedNetwork(policy)
+
+
+# MERGED: Several behaviours learn together, each in a run of its own within the run's directory.
+# MERGED:
+# MERGED: SB3's ``learn`` wants to step its env itself. So each behaviour runs in a greenlet, and they ta
+
+
+def learn_together(
+    whole: Session, behaviors: Mapping[str, wrappers.Remote], company: MultiAgentContext
+) -> None:
     _check(whole, behaviors)
     plans = {name: _plan(whole, name) for name in behaviors}
     log.info("These behaviours learn together: %s.\nRun directory: %s", ", ".join(behaviors), whole.run.path)
@@ -44,7 +76,7 @@ def learn_together(whole: Session, behaviors: Mapping[str, wrappers.Remote], com
             _join_finished(name, run, company)
             scene.close()
         else:
-            turns = wrappers.TakingTurns(scene, pause)
+            turns = wrappers.TakeTurns(scene, pause)
             learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, company)))
     company.league.skip_finished()
     try:
@@ -76,20 +108,20 @@ def _plan(whole: Session, name: str) -> Plan:
     return Plan(changed(for_behavior(config, name), own))
 
 
-def _join_finished(name: str, run: Run, company: Company) -> None:
+def _join_finished(name: str, run: Run, company: MultiAgentContext) -> None:
     config = run.checked_config()
     policy = saved_policy(config, run.policy("last"))
     company.join(name, policy)
-    if company.cast.plays_itself(name):
+    if company.assignment.plays_itself(name):
         Opponent(policy, config, company.league, name).set_state(run.saved_part("self_play"))
 
 
-def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, company: Company) -> None:
+def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, company: MultiAgentContext) -> None:
     """A behaviour that has finished leaves its agents to its last policy."""
     path = whole.run.behavior_path(name)
     with scene, open_session(plan, path, whole.stop, whole.hooks, whole.arguments, name) as session:
         session.prepare()
-        session.learn(scenes.transformed(scene, plan.config.env, apart=True, stage=0), company, name)
+        session.learn(envs.transformed(scene, plan.config.env, asynchronous=True, stage=0), company, name)
 
 
 def _take_turns(learners: list[greenlet], stop: StopRequest, begin: Callable[[], None]) -> None:

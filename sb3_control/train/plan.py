@@ -8,21 +8,18 @@ from typing import Literal, Self
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from ..config.behaviors import for_behavior
-from ..config.checks import check_solve_rule
 from ..config.code import check_named_again, named_code, refuse_untrusted
-from ..config.composition import groups_of
-from ..config.effects import check_effective
+from ..config.compose import groups_of
+from ..config.fields import Role, Tree, defaults, flatten, merged, validate, within
 from ..config.overrides import given, key_of
-from ..config.resolve import changed, parse, resumed, yielding_to
-from ..config.roles import Role
-from ..config.schema import Config, has_role, option_keys, plain, task_keys
-from ..config.tree import Tree, defaults, flatten, merged, validate, within
+from ..config.resolve import changed, for_behavior, parse, resumed, yielding_to
+from ..config.schema import Config, env_keys, has_role, option_keys, plain
+from ..config.validation import check_effective, check_solve_rule
+from ..envs import is_same_env
 from ..errors import UserError
-from ..functions import is_same_task
 from ..runs.directory import Run, configs_in
 from ..runs.migrate import as_begun
-from ..tracking import wandb_settings
+from ..tracking import wandb_client
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,7 @@ class Plan:
         if self.resumed:
             return self
         typed = {key.removeprefix("wandb.") for key in map(key_of, overrides) if within(key, ("wandb",))}
-        wandb = wandb_settings.completed(self.config.wandb, typed)
+        wandb = wandb_client.completed(self.config.wandb, typed)
         return replace(self, config=self.config.model_copy(update={"wandb": wandb}))
 
     def check_place(self, directory: str | Path) -> None:
@@ -113,7 +110,7 @@ class Plan:
         return f"{run.path} is {run.summary['status']} already: skipped. {advice}"
 
 
-def saved_choices(overrides: Sequence[str]) -> list[str]:
+def saved_groups(overrides: Sequence[str]) -> list[str]:
     """Return the algorithm and task of the run to go on from, unless the overrides name others."""
     by_key = {key_of(override): override for override in overrides}
     source = by_key.get("resume", by_key.get("init_from"))
@@ -202,7 +199,7 @@ def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
         wanted.append("env.wrappers")
     if ours.get("env.name") == "gym" and "env.id" not in keys:
         wanted += ["env.id", "env.name"]
-    if "env.id" in wanted or is_same_task(saved.get("env.id"), ours.get("env.id")):
+    if "env.id" in wanted or is_same_env(saved.get("env.id"), ours.get("env.id")):
         wanted += _task_options(saved, ours, from_a_file=bool(keys & {"env", "experiment"}))
     # A behavior's own source was only where that run began.
     typed = (
@@ -224,6 +221,6 @@ def _task_options(saved: Tree, ours: Tree, from_a_file: bool) -> list[str]:
     in_a_player = ours.get("env.executable") or ours.get("env.editor")
     if (saved.get("env.executable") or saved.get("env.editor")) and not in_a_player:
         saved = {key: value for key, value in saved.items() if not within(key, ("env.reset_parameters",))}
-    options = [key for key in saved if within(key, task_keys(bool(in_a_player)))]
+    options = [key for key in saved if within(key, env_keys(bool(in_a_player)))]
     usual = flatten(defaults(Config))
     return [key for key in options if not from_a_file or ours.get(key) == usual.get(key)]

@@ -1,6 +1,7 @@
 """A session is one stretch of training, from its plan to its summary."""
 
 import contextlib
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,30 +9,185 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import scenes, wrappers
+from .. import envs, wrappers
 from ..config import resources
-from ..config.resolve import changed
+from ..config.fields import Tree, flatten
+from ..config.resolve import all_configs, changed
 from ..config.schema import Config, plain
 from ..config.secrets import fingerprints, without_secrets
 from ..errors import Diverged, Interrupted, UserError
-from ..runs.directory import Snapshot
-from ..runs.provenance import provenance
-from ..runs.writer import RunWriter
-from ..scoring import Episode
-from ..signals import StopRequest
-from ..tracking import Console, WandbRun, hints
-from ..tracking.base import Tracker, Trackers
-from ..tracking.curve import Curve
-from ..tracking.tensorboard import TensorBoard
-from ..tracking.wandb_run import UsersWandbRun, users_run
-from . import ending, preparation
+from ..evaluation.episodes import record_clip
+from ..runs.directory import Run, Snapshot
+from ..runs.storage import Finding
+from ..runs.writer import RunWriter, provenance
+from ..scoring.episodes import Episode
+from ..tracking import messages
+from ..tracking.base import Curve, TensorBoard, Tracker, Trackers
+from ..tracking.console import Console
+from ..tracking.wandb_run import UsersWandbRun, WandbRun, users_run
+from ..utils import files, terminal
+from ..utils.signals import StopRequest
+from ..wrappers import CannotRender
 from .plan import Plan
+
+log = logging.getLogger("sb3_control")
+
+
+# MERGED: This module says what a run leaves behind when it ends.
+
+DIVERGENCE_ADVICE = (
+    "The last good checkpoint is kept. Start from it with init_from= and a lower algo.learning_rate, "
+    "or try a smaller reward_scale, normalize.obs=true or gradient clipping."
+)
+
+
+def _record_status(config: Config, run: RunWriter, error: BaseException | None) -> None:
+    """Write into the summary how the run ended."""
+    if error is None:
+        status = "solved" if run.summary["solved_episode"] else "finished"
+    elif isinstance(error, KeyboardInterrupt):
+        status = "interrupted"
+    else:
+        status = "diverged" if isinstance(error, Diverged) else "failed"
+        log.debug("The run failed.", exc_info=error)
+    if status == "diverged":
+        finding = Finding("diverged", run.summary["episodes"] + 1, f"{error} {DIVERGENCE_ADVICE}")
+        run.summary["findings"] = [*run.summary.get("findings", ()), finding._asdict()]
+    # After an error, a second one here (the disk is still full) must not hide the first.
+    with contextlib.suppress(*([UserError] if error else [])):
+        message = without_secrets(str(error), plain(config)) if isinstance(error, Exception) else None
+        run.update_summary(status=status, error=message)
+
+
+def _record_video(config: Config, run: RunWriter) -> None:
+    """The clip is played on a copy of the task."""
+    if not (envs.minds_no_copy(config.env) if config.wandb.video == "auto" else config.wandb.video):
+        return
+    try:
+        files.back_up_if_edited(run.video_path, files.ANY)
+        record_clip(config, run.policy("best"), run.video_path)
+    except Exception as error:  # A renderer's fault must not spoil a finished run.
+        is_usual = isinstance(error.__cause__, CannotRender) or isinstance(error, CannotRender)
+        log.log(logging.INFO if is_usual else logging.WARNING, "No video of the best policy: %s", error)
+
+
+# MERGED: This module does all that comes before a run's first step.
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
-    from ..callbacks.company import Company
-    from ..callbacks.run import RunCallback
+
+def check_ahead(config: Config) -> None:
+    """Refuse what is sure to fail, before any file is written."""
+    envs.check_scene(config.env)
+    all_configs(config)
+    if task := config.env.builtin:
+        resources.check_memory(config, config.env.all_agents, *task.sizes)
+    if config.tensorboard:
+        terminal.require_extra("tensorboard", "tensorboard=true")
+    WandbRun.resolve_mode(config.wandb)
+
+
+def first_model(
+    config: Config,
+    scene: wrappers.Scene,
+    resumed: Run | None,
+    behavior: str | None,
+    shared_source: str | None,
+) -> tuple[Config, "BaseAlgorithm"]:
+    """Return the model, and the config with what only the scene and the algorithm could settle.
+
+    :param shared_source: the ``init_from`` of all behaviors, of which each takes the policy of its name
+    """
+    from ..agents.build import build_model, with_scale, with_widths
+    from ..agents.checkpoint import spec_of, start_from
+
+    source = Run(config.init_from) if config.init_from and not resumed else None
+    if source and (config.init_from == shared_source or source.behaviors()):
+        source = _source(source, config, behavior)
+    first = source.policy(config.init_checkpoint) if source else None
+    known = _last_policy(resumed) if resumed else first
+    if config.algo.policy_kwargs.net_arch is None:
+        config = with_widths(config, resumed.policy("last") if resumed and not known else known)
+    if known:
+        scene = _in_order_of(scene, spec_of(known))
+    config = _with_usable_features(with_scale(config, scene), scene)
+    model = build_model(config, scene)
+    if unsaved := wrappers.unsaved_attributes(scene):
+        log.warning(
+            "A checkpoint cannot hold %s. If that changes, give the wrapper get_state and set_state.",
+            ", ".join(unsaved[:3]),
+        )
+    if source and first:
+        start_from(model, first)
+        if flatten(source.config()).get("env.wrappers") == plain(config)["env"]["wrappers"]:
+            wrappers.set_wrapper_state(scene, first["wrappers"])
+    return config, model
+
+
+def _source(run: Run, config: Config, behavior: str | None) -> Run | None:
+    """Each behaviour starts from the policy of its name. One that learns alone takes any."""
+    name, paths = (behavior or "").partition("?")[0], run.behaviors()
+    known = list(paths) or [str(run.meta.get("behavior", name)).partition("?")[0]]
+    if name in known or not (paths or config.env.behavior):
+        return Run(paths[name]) if paths else run
+    if not paths and run.checked_config().env.behavior == config.env.behavior:
+        return run
+    log.warning("%s has learnt %s only, so %s starts from new weights.", run.path, " and ".join(known), name)
+    return None
+
+
+def known_rows(run: Run, config: Config) -> dict[str, int] | int | None:
+    """Return the rows that a resumed run's behaviours have had in each player."""
+    if paths := run.behaviors():
+        counts = {name: Run(path).meta.get("num_agents") for name, path in paths.items()}
+        return {name: count // config.env.players for name, count in counts.items() if isinstance(count, int)}
+    count = run.meta.get("num_agents")
+    return count // config.env.players if isinstance(count, int) and not config.selfplay.enabled else None
+
+
+def _last_policy(run: Run) -> Tree | None:
+    """A run resumes without it too."""
+    with contextlib.suppress(UserError):
+        return run.policy("last")
+    return None
+
+
+def _in_order_of(scene: wrappers.Scene, known: wrappers.AgentSpec) -> wrappers.Scene:
+    try:
+        return wrappers.in_order_of(scene, known)
+    except wrappers.SceneError as error:
+        raise UserError(str(error)) from error
+
+
+def _with_usable_features(config: Config, scene: wrappers.Scene) -> Config:
+    task = config.env.builtin
+    if task and config.features == "derived" and scene.agent_spec.frame_size != task.observation_size:
+        log.warning("env.wrappers change the size of the observation, so this run has features=raw.")
+        return changed(config, {"features": "raw"})
+    return config
+
+
+def tell_changes(saved: Config, config: Config, run: Run, device: str) -> None:
+    """Say what keeps a resumed run from going on exactly as it would have."""
+    before, now = flatten(plain(saved)), flatten(plain(config))
+    differing = [key for key in ("threads", "env.overlap") if before.get(key, now[key]) != now[key]]
+    if run.meta.get("device", device) != device:
+        differing.append("device")
+    if differing:
+        log.info("With another value of %s, resuming may not be exact.", " and ".join(differing))
+    for key, fingerprint in fingerprints(plain(config)).items():
+        if run.meta.get("variables", {}).get(key, fingerprint) != fingerprint:
+            log.warning("The variable behind %s has changed, so resuming cannot be exact.", key)
+
+
+# MERGED: A session is one stretch of training, from its plan to its summary.
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
+
+    from .behaviors import MultiAgentContext
+    from .trainer import RunCallback
 
 
 @dataclass(frozen=True)
@@ -76,7 +232,7 @@ def open_session(
             else:  # The run stays as it was.
                 run.restore_player_logs(error)
             if isinstance(error, Diverged) and not behavior:
-                raise Diverged(f"Training diverged: {error} {ending.DIVERGENCE_ADVICE}") from error
+                raise Diverged(f"Training diverged: {error} {DIVERGENCE_ADVICE}") from error
             raise
         session.conclude(None)
 
@@ -115,7 +271,7 @@ class Session:
 
     def prepare(self) -> None:
         """Do what may fail before a scene is opened."""
-        from ..callbacks.user import UserCallbacks
+        from .trainer import UserCallbacks
 
         self._users = UserCallbacks(self.config.callbacks, self.hooks.callback, self.stop)
         self.checkpoint = self.run.load_checkpoint()
@@ -125,20 +281,20 @@ class Session:
         """The curriculum begins here."""
         return len(self.checkpoint.state["scores"]["curriculum"]) if self.checkpoint else 0
 
-    def learn(self, scene: wrappers.Scene, company: "Company", behavior: str | None = None) -> None:
+    def learn(self, scene: wrappers.Scene, company: "MultiAgentContext", behavior: str | None = None) -> None:
         from stable_baselines3.common.logger import Logger
 
-        from ..callbacks.run import RunCallback
         from ..callbacks.self_play import SelfPlay
-        from ..policy.loaders.sb3_model import model_policy
+        from ..policy.sb3_model import model_policy
+        from .trainer import RunCallback
 
         run, checkpoint = self.run, self.checkpoint
-        self.config, model = preparation.first_model(
+        self.config, model = first_model(
             self.config, scene, run if checkpoint else None, behavior, company.config.init_from
         )
         config = self.config
         if checkpoint and self.plan.saved:
-            preparation.tell_changes(self.plan.saved, config, run, str(model.device))
+            tell_changes(self.plan.saved, config, run, str(model.device))
         self_play = None
         if behavior:
             company.join(behavior, model_policy(model))
@@ -186,7 +342,7 @@ class Session:
     def _announce(self, model: "BaseAlgorithm", scene: wrappers.Scene, behavior: str | None) -> None:
         self.console.config = self.config
         self.curve.threshold = self.config.env.solve_score
-        self.console.introduce(scene.num_agents, scenes.life_steps(self.config.env), str(model.device))
+        self.console.introduce(scene.num_agents, envs.time_limit(self.config.env), str(model.device))
         self.begin()
         self.run.update_meta(network=str(model.policy), num_agents=scene.num_agents, device=str(model.device))
         if behavior:
@@ -212,7 +368,7 @@ class Session:
         except wrappers.SceneError as error:
             callback.rescue()
             lost = isinstance(error, wrappers.PlayerLost | wrappers.WorkerLost)
-            hint = f" Continue: {hints.to_resume(self.config, self.run.path)}" if lost else ""
+            hint = f" Continue: {messages.to_resume(self.config, self.run.path)}" if lost else ""
             raise UserError(f"{without_secrets(str(error), plain(self.config))}{hint}") from error
         except Exception as error:
             callback.rescue(has_diverged=isinstance(error, Diverged))
@@ -228,7 +384,7 @@ class Session:
                 self.run.summary |= callback.scores.figures()
         if self.stop.signum and (callback.is_paused or not callback.scores.finished):
             raise Interrupted(self.stop.signum)
-        callback.scores.board.lives.check_sound()
+        callback.scores.board.lives.check_mostly_valid()
 
     def conclude(self, error: BaseException | None) -> None:
         began = self.has_begun or self.config.wandb.group or self.run.player_log_path.exists()
@@ -236,7 +392,7 @@ class Session:
             self.console.close()
             self.run.discard()
             return
-        ending.record(self.config, self.run, error)
+        _record_status(self.config, self.run, error)
         if error is None and self.wandb.active:
-            ending.film(self.config, self.run)
+            _record_video(self.config, self.run)
         self.trackers.finish()

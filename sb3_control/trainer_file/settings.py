@@ -4,8 +4,19 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ..config.fields import Count, Natural, NonNegative, Number, Positive, Range, Section, Share, Text, Whole
-from ..config.tree import Tree
+from ..config.fields import (
+    Count,
+    Natural,
+    NonNegative,
+    Number,
+    Positive,
+    Range,
+    Section,
+    Share,
+    Text,
+    Tree,
+    Whole,
+)
 
 Schedule = Literal["constant", "linear"]
 

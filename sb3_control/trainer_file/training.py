@@ -7,22 +7,22 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from .. import api, extras, files, outputs, scenes
+from .. import api, envs
 from ..config.commands import Enjoy
 from ..config.schema import Config
 from ..config.yaml_file import as_yaml
 from ..errors import UserError
 from ..runs.directory import CONFIGURATION, SUMMARY, Run
 from ..runs.writer import RunWriter
-from ..terminal import say
-from ..tracking import hints
-from ..train import preparation
+from ..tracking import messages
+from ..train import session
+from ..train.launch import train
 from ..train.plan import Plan
 from ..train.session import Hooks
-from ..train.start import train
+from ..utils import files, terminal
+from ..utils.terminal import say
 from ..wrappers import Step
-from .flags import Flags
-from .reading import TrainerFile, read_trainer_file
+from .reading import Flags, TrainerFile, read_trainer_file
 from .translation import config_of, notes
 
 
@@ -44,7 +44,7 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
         if not (resumes or source):
             raise UserError("--inference plays a run: add --resume, or --initialize-from=RUN_ID.")
         return _play(file, _ours(source or path), flags.deterministic)
-    extras.require("learn", "Writing models for Unity and TensorBoard's events")
+    terminal.require_extra("learn", "Writing models for Unity and TensorBoard's events")
     plan = (
         _resuming(file, _ours(path)) if resumes else _beginning(file, path, _ours(source) if source else None)
     )
@@ -58,7 +58,7 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
         on_begin=partial(_write_configuration, file, path), check_behaviors=partial(_check_behaviors, file)
     )
     train(plan.with_wandb_settings(()), path, hooks, arguments)
-    say(f"Next: {hints.to_enjoy(plan.config, path)}")
+    say(f"Next: {messages.to_enjoy(plan.config, path)}")
 
 
 def _ours(path: Path) -> Run:
@@ -96,7 +96,7 @@ def _make_room(path: Path, config: Config, force: bool) -> None:
         raise UserError(f"{path} exists. Add --resume to go on with it, or --force to set it aside.")
     if not ((path / SUMMARY).exists() or (path / CONFIGURATION).exists() or _has_only_logs(path)):
         raise UserError(f"{path} holds other things than a run, so --force leaves it alone.")
-    preparation.check_ahead(config)
+    session.check_ahead(config)
     if (path / SUMMARY).exists():
         RunWriter(path).close()  # This refuses a run that another process is writing.
     aside = files.unused(path.with_name(f"{path.name}.old"))
@@ -122,20 +122,20 @@ def _write_configuration(file: TrainerFile, path: Path) -> None:
     """Leave out what only this command has meant, so that the file serves another run too."""
     values = file.filled_in()
     values["checkpoint_settings"] |= dict.fromkeys(("force", "resume", "load_model"), False)
-    outputs.write(path / CONFIGURATION, as_yaml(values), outputs.ANY)
+    files.write_output(path / CONFIGURATION, as_yaml(values), files.ANY)
 
 
 def _play(file: TrainerFile, run: Run, deterministic: bool) -> None:
     """All behaviours play, and the first is scored. It goes on until its ``max_steps``, or until Ctrl-C."""
-    from ..evaluation.watch import watch
-    from .summaries import ConsoleSummaries
+    from ..evaluation.episodes import watch
+    from .trackers import ConsoleSummaries
 
     name = next(iter(run.behaviors()), None) or run.meta.get("behavior")
     policy = api.load_policy(run.path, checkpoint="last", behavior=name)
     assert policy.config
     played = policy.config.env.model_dump(include={"behavior", "others"})
     config = config_of(file, None, {f"env.{key}": value for key, value in played.items()})
-    scenes.check_scene(config.env)
+    envs.check_scene(config.env)
     trainer = file.trainer_of(str(name).partition("?")[0])
     summaries = ConsoleSummaries(str(name), trainer)
     # As in ML-Agents, only a resume knows the run's lessons.

@@ -7,7 +7,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from ..terminal import command, harmless
+from ..utils.terminal import command, harmless
 from . import AGENTS_VARIABLE, install
 
 _PACKAGES = {"cv2": "opencv-python", "distutils": "setuptools", "sklearn": "scikit-learn", "yaml": "pyyaml"}

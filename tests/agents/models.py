@@ -1,15 +1,16 @@
 import torch
 from stable_baselines3.common.logger import Logger
 
-from sb3_control import agents, configure
-from sb3_control.scenes import open_scene
+from sb3_control import configure
+from sb3_control.agents.build import build_model, check_algorithm
+from sb3_control.envs import open_scene
 from tests.helpers import tiny
 
 
 def build(algo, *overrides, steps=0):
     config = configure(*tiny(algo), "experiment=none", *overrides)
-    agents.check_algorithm(config)
-    model = agents.build_model(config, open_scene(config.env, 0))
+    check_algorithm(config)
+    model = build_model(config, open_scene(config.env, 0))
     model.set_logger(Logger(None, []))
     model.config = config
     return model.learn(steps) if steps else model

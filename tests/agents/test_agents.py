@@ -8,10 +8,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from sb3_control import agents, wrappers
+from sb3_control.agents.checkpoint import policy_state
 from sb3_control.agents.noise import BatchNoise
 from sb3_control.agents.normalize import EPSILON, Normalizer
 from sb3_control.config.schema import Noise, Normalize, Schedule
 from sb3_control.errors import UserError
+from sb3_control.policy.sb3_model import load_model
 from tests.agents.models import build, kinds, weights
 from tests.helpers import ALGOS, ON_POLICY
 
@@ -214,7 +216,7 @@ def test_the_normaliser_equals_sb3s():
 def test_a_saved_policy_acts_on_raw_observations_as_it_did_in_training(algo):
     options = ["net.norm=layer"] if algo in ON_POLICY else BATCH_NORM
     model = build(algo, *options, "normalize.obs=true", "net.activation=silu", steps=90)
-    frozen = agents.load_model(model.config, copy.deepcopy(agents.policy_state(model)))
+    frozen = load_model(model.config, copy.deepcopy(policy_state(model)))
     expected = model.predict(model._last_obs, deterministic=True)[0]
     np.testing.assert_allclose(
         frozen.predict(model.env.unwrapped.last_step.obs, deterministic=True)[0], expected, atol=1e-4

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from sb3_control import agents
-from sb3_control.agents.categorical import project
+from sb3_control.agents.policies import project
 from sb3_control.errors import UserError
 from tests.agents.models import build, weights
 

@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Box
 
 from sb3_control import UserError, evaluate, fit, load_policy
-from sb3_control.agents.demos import Demos
+from sb3_control.agents.imitation import Demos
 from sb3_control.wrappers import AgentSpec, read_demonstration, unity_spec
 from tests.helpers import QUIET, same_weights, timeless, tiny
 from tests.players.demo import write_demo

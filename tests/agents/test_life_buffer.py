@@ -6,9 +6,9 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from sb3_control.agents.life_buffer import LifeRolloutBuffer
-from sb3_control.agents.memory import Memory
-from sb3_control.agents.rows import Rows
+from sb3_control.agents.recurrent import Memory
+from sb3_control.agents.rollout_buffer import AsyncRolloutBuffer
+from sb3_control.agents.storage import Rows
 
 GAMMA, LAMBDA, AGENTS = 0.9, 0.7, 5
 
@@ -32,8 +32,8 @@ def advantages_of(life, decisions):
 @pytest.mark.parametrize("seed", range(5))
 def test_returns_follow_each_life_and_never_cross_into_the_next(seed):
     rng, space = np.random.default_rng(seed), Box(-np.inf, np.inf, (2,))
-    options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "whites": np.zeros(2), "sequence_length": 4}
-    buffer = LifeRolloutBuffer(12, space, Box(-1, 1, (1,)), device="cpu", n_envs=AGENTS, **options)
+    options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "pixel_max": np.zeros(2), "sequence_length": 4}
+    buffer = AsyncRolloutBuffer(12, space, Box(-1, 1, (1,)), device="cpu", n_envs=AGENTS, **options)
     names, obs, asking = iter(range(10**6)), np.zeros((AGENTS, 2), np.float32), np.ones(AGENTS, bool)
     pending = np.zeros(AGENTS, bool)
     for agent in range(AGENTS):
@@ -57,7 +57,7 @@ def test_returns_follow_each_life_and_never_cross_into_the_next(seed):
                     expected |= advantages_of(lives[agent], last)
                     lives[agent] = []
                 obs[agent] = next(names), rng.normal()
-            buffer.end_lives(end != "no")
+            buffer.end_episodes(end != "no")
             pending &= ~moved
             asking = (moved & (end == "no")) | (~pending & (rng.random(AGENTS) < 0.5))
         buffer.finish(Critic(), obs)
@@ -71,28 +71,28 @@ def test_returns_follow_each_life_and_never_cross_into_the_next(seed):
 
 @pytest.mark.parametrize(("count_padding", "transitions", "batch"), [(False, 96, 32), (True, 24, 8)])
 def test_lives_of_two_steps_may_count_as_sequences_of_eight(count_padding, transitions, batch):
-    options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "whites": np.zeros(2), "sequence_length": 8}
+    options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "pixel_max": np.zeros(2), "sequence_length": 8}
     spaces = Box(-1, 1, (2,)), Box(-1, 1, (1,))
-    buffer = LifeRolloutBuffer(48, *spaces, device="cpu", n_envs=2, count_padding=count_padding, **options)
+    buffer = AsyncRolloutBuffer(48, *spaces, device="cpu", n_envs=2, count_padding=count_padding, **options)
     obs, both = np.zeros((2, 2), np.float32), np.ones(2, bool)
     while not buffer.is_due:
         for _ in range(2):
             buffer.decide(np.arange(2), obs, obs[:, :1])
             buffer.complete(both, np.ones(2), ~both)
-        buffer.end_lives(both)
+        buffer.end_episodes(both)
     buffer.finish(Critic(), obs)
     assert buffer.transitions == transitions
     assert [len(each.actions) for each in buffer.get(32)] == [batch] * 3
 
 
 def test_advantages_are_standardised_over_the_rollout_and_returns_stay():
-    options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "whites": np.zeros(2), "sequence_length": 1}
+    options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "pixel_max": np.zeros(2), "sequence_length": 1}
     spaces = Box(-1, 1, (2,)), Box(-1, 1, (1,))
-    buffer = LifeRolloutBuffer(1, *spaces, device="cpu", n_envs=2, normalize=True, **options)
+    buffer = AsyncRolloutBuffer(1, *spaces, device="cpu", n_envs=2, normalize=True, **options)
     obs, both = np.zeros((2, 2), np.float32), np.ones(2, bool)
     buffer.decide(np.arange(2), obs, obs[:, :1])
     buffer.complete(both, np.array([3, 7]), ~both)
-    buffer.end_lives(both)
+    buffer.end_episodes(both)
     buffer.finish(Critic(), obs)
     assert (buffer.advantages.tolist(), buffer.returns.tolist()) == ([-1, 1], [3, 7])
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
-from sb3_control.agents.replay import SceneReplayBuffer
-from sb3_control.agents.sum_tree import SumTree
+from sb3_control.agents.replay_buffer import SceneReplayBuffer
+from sb3_control.agents.storage import SumTree
 from sb3_control.config.schema import Replay
 
 SPACE = Box(-1e9, 1e9, (1,), np.float32)

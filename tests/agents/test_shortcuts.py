@@ -7,9 +7,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch import nn
 
-from sb3_control.agents.acting import ArrayChain
-from sb3_control.agents.direct import Chain
-from sb3_control.agents.sampler import can_sample
+from sb3_control.agents.fast_inference import ArrayChain, Chain, can_sample
 from tests.agents.models import build
 
 SHOWN = ("obs_tensor", "actions", "clipped_actions", "values", "log_probs", "new_obs", "rewards", "dones")

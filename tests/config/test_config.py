@@ -6,12 +6,12 @@ import yaml
 from sb3_control.conf import job_name
 
 from sb3_control import configure, open_run
-from sb3_control.cli.argv import compose
+from sb3_control.cli.entry import compose_command
 from sb3_control.config import resources
-from sb3_control.config.composition import choices
+from sb3_control.config.compose import choices
+from sb3_control.config.fields import flatten
 from sb3_control.config.resolve import parse
 from sb3_control.config.schema import plain
-from sb3_control.config.tree import flatten
 from sb3_control.errors import UserError
 from tests.helpers import ALGOS, ROOT, command, shell, tiny
 
@@ -30,7 +30,7 @@ def test_tuned_settings_are_picked_up_and_the_command_line_wins(name):
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_an_algo_file_is_plain_sb3(algo):
-    values = compose("config", [f"algo={algo}", "experiment=none"])["algo"]
+    values = compose_command("config", [f"algo={algo}", "experiment=none"])["algo"]
     if algo in ("ddpg", "td3", "d4pg"):
         del values["target_update_interval"]
     assert type(hydra.utils.instantiate(values, env="Pendulum-v1", _convert_="all")).__name__ == algo.upper()
@@ -273,7 +273,7 @@ def test_a_config_directory_may_have_an_equals_sign(tmp_path):
         command(*tiny(), *flags, "experiment=mine", "episodes=1", f"hydra.run.dir={run}")
         assert (
             open_run(run).config()["seed"]
-            == compose("tune", [*map(str, flags), "experiment=mine"])["seed"]
+            == compose_command("tune", [*map(str, flags), "experiment=mine"])["seed"]
             == 7
         )
 

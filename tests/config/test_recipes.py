@@ -6,30 +6,30 @@ import pytest
 import yaml
 
 from sb3_control import UserError, configure
+from sb3_control.config.fields import flatten
 from sb3_control.config.schema import plain
-from sb3_control.config.tree import flatten
-from sb3_control.tracking import description
+from sb3_control.tracking import messages
 from tests.helpers import QUIET, command, train_run
 from tests.players import make_player
 
-TASK = "env=Pendulum-v1"
+ENV = "env=Pendulum-v1"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "recipe", "said"),
     [
-        (["algo=sac", TASK], "general/sac", "the general recipe for SAC"),
+        (["algo=sac", ENV], "general/sac", "the general recipe for SAC"),
         (["algo=ppo", "env=pendulum"], "general/ppo", "experiment=none gives SB3's defaults"),
         (["algo=td3", "env=reacher1"], "tuned/td3-reacher1", "tuned for this task"),
-        (["algo=sac", TASK, "experiment=none"], "defaults", "SB3's defaults"),
-        (["algo=a2c", TASK], "general/a2c", "the general recipe for A2C"),
-        (["experiment=ddpg_paper", TASK], "defaults", "what the experiment"),
+        (["algo=sac", ENV, "experiment=none"], "defaults", "SB3's defaults"),
+        (["algo=a2c", ENV], "general/a2c", "the general recipe for A2C"),
+        (["experiment=ddpg_paper", ENV], "defaults", "what the experiment"),
     ],
 )
 def test_the_general_recipe_applies_only_where_nothing_else_does(overrides, recipe, said):
     config = configure(*overrides)
-    assert config.recipe == recipe and said in description.recipe(config)
+    assert config.recipe == recipe and said in messages.recipe(config)
     assert config.normalize.obs == recipe.startswith(("general", "tuned"))
     assert config.env.num_agents in (None, 1)
 
@@ -57,10 +57,10 @@ def test_the_users_own_files_win_over_it(tmp_path):
 def test_learning_per_transition_is_alike_for_any_number_of_agents(algo):
     rates = []
     for agents in (1, 12, 100):
-        config = configure(f"algo={algo}", TASK, f"env.num_agents={agents}")
-        transitions = description.rollout_steps(config) * agents
-        rates.append(description.updates_per_round(config, transitions) / transitions)
-        assert ("More copies" in " ".join(description.explain(config, agents))) == (agents == 1)
+        config = configure(f"algo={algo}", ENV, f"env.num_agents={agents}")
+        transitions = messages.rollout_steps(config) * agents
+        rates.append(messages.updates_per_round(config, transitions) / transitions)
+        assert ("More copies" in " ".join(messages.explain(config, agents))) == (agents == 1)
     assert max(rates) < 1.5 * min(rates)
 
 
@@ -77,7 +77,7 @@ def test_learning_per_transition_is_alike_for_any_number_of_agents(algo):
 )
 def test_what_is_typed_is_kept(overrides):
     ours, theirs = (
-        flatten(plain(configure(TASK, *overrides.split(), *more))) for more in ([], ["experiment=none"])
+        flatten(plain(configure(ENV, *overrides.split(), *more))) for more in ([], ["experiment=none"])
     )
     typed = [key.lstrip("~") for key in re.findall(r"(?:^| )([\w.~]+)", overrides)]
     assert [ours.get(key) for key in typed] == [theirs.get(key) for key in typed]
@@ -87,13 +87,13 @@ def test_it_scales_to_the_agents_that_a_player_turns_out_to_have(tmp_path):
     player = make_player(tmp_path, "api4", lives=[3] * 16)
     overrides = ["algo=ddpg", "env=unity", f"env.executable={player}", *QUIET]
     run = train_run(tmp_path / "run", *overrides, "episodes=1")
-    known = configure("algo=ddpg", TASK, "env.num_agents=16")
+    known = configure("algo=ddpg", ENV, "env.num_agents=16")
     assert run.checked_config().algo == known.algo and known.algo.gradient_steps > 1
 
 
 @pytest.mark.slow
 def test_a_sweep_from_before_the_recipe_goes_on_without_it(tmp_path):
-    sweep = ["-m", TASK, "algo=ppo", "algo.n_steps=8", "env.max_episode_steps=4", *QUIET]
+    sweep = ["-m", ENV, "algo=ppo", "algo.n_steps=8", "env.max_episode_steps=4", *QUIET]
     sweep.append(f"hydra.sweep.dir={tmp_path}")
     command(*sweep, "seed=1", "episodes=1", "~tuned")
     (saved,) = tmp_path.glob("*/config.yaml")
@@ -109,7 +109,7 @@ def test_a_sweep_from_before_the_recipe_goes_on_without_it(tmp_path):
 
 @pytest.mark.slow
 def test_a_sweep_on_the_first_recipe_goes_on_with_that(tmp_path):
-    sweep = ["-m", TASK, "algo=sac", "env.max_episode_steps=4", *QUIET, f"hydra.sweep.dir={tmp_path}"]
+    sweep = ["-m", ENV, "algo=sac", "env.max_episode_steps=4", *QUIET, f"hydra.sweep.dir={tmp_path}"]
     command(
         *sweep, "seed=1", "episodes=1", "algo.ent_coef=auto_0.1", "noise.color=0", "optim.update_factor=1"
     )
@@ -153,9 +153,9 @@ def test_another_tools_file_is_refused_with_the_page_that_translates_it(text, tm
 
 @pytest.mark.parametrize("algo", ["a2c", "trpo"])
 def test_without_epochs_a_rollout_gives_one_update(algo):
-    assert description.updates_per_round(configure(f"algo={algo}"), 1280) == 1
+    assert messages.updates_per_round(configure(f"algo={algo}"), 1280) == 1
 
 
 @pytest.mark.parametrize(("share", "shown"), [(0.005, " 0.5% "), (0.07, " 7% ")])
 def test_a_small_share_of_updates_is_not_rounded_away(share, shown):
-    assert shown in " ".join(description.explain(configure(f"optim.plateau.share={share}"), 20))
+    assert shown in " ".join(messages.explain(configure(f"optim.plateau.share={share}"), 20))

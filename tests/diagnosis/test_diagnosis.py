@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from sb3_control import configure, diagnose_run
-from sb3_control.callbacks.diagnostics import Diagnostics
-from sb3_control.diagnosis import random_policy
-from sb3_control.diagnosis.trace import _returns
+from sb3_control.callbacks.monitoring import Diagnostics
+from sb3_control.diagnosis import probe
+from sb3_control.diagnosis.probe import _returns
 from sb3_control.errors import UserError
-from sb3_control.runs.table_file import TableWriter, read_table
+from sb3_control.runs.tables import TableWriter, read_table
 from tests.helpers import ALGOS, command, contents, follow, same_weights, timeless, tiny, train_run
 from tests.release.pin import RUNS
 from tests.release.test_release import RELEASE
@@ -47,7 +47,7 @@ def test_every_algorithm_is_measured_into_the_file_and_wandb(trained, algo):
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["td3", "sac", "ppo"])
 def test_watching_changes_nothing(tmp_path, monkeypatch, algo):
-    monkeypatch.setattr("sb3_control.callbacks.diagnostics.FIRST_STEPS", 0)
+    monkeypatch.setattr("sb3_control.callbacks.monitoring.FIRST_STEPS", 0)
     settings = [*tiny(algo), *["net.norm=batch"] * (algo != "ppo"), "episodes=4"]
     watched = train_run(tmp_path / "watched", *settings, "eval.every=1")
     monkeypatch.setattr(Diagnostics, "measure", lambda *_: None)
@@ -95,7 +95,7 @@ def test_the_command_names_what_it_lacks(tmp_path):
 
 
 def test_a_random_policy_scores_what_it_does_on_the_real_reacher():
-    assert 0.05 < random_policy.of_lives(random_policy.try_at_random(configure().env))["score/random"] < 0.3
+    assert 0.05 < probe.random_baseline(probe.try_at_random(configure().env))["score/random"] < 0.3
 
 
 def test_a_return_ends_with_a_fall_and_goes_on_past_a_cut():

@@ -3,9 +3,8 @@
 import pytest
 
 from sb3_control import configure
-from sb3_control.diagnosis.detector import FaultDetector
-from sb3_control.diagnosis.reading import RunFigures
-from sb3_control.diagnosis.rules import faults
+from sb3_control.diagnosis.metrics import RunMetrics
+from sb3_control.diagnosis.rules import FaultDetector, faults
 
 SLOW = {
     **{"episode": 6, "env_steps": 120_120, "updates": 5755, "obs/largest": 12.0},
@@ -70,7 +69,7 @@ CASES = [  # the finding, the run's overrides, its figures, and the advice
 
 
 def case(overrides="", figures=None):
-    return RunFigures(configure(*overrides.split()), 20, SLOW | (figures or {}))
+    return RunMetrics(configure(*overrides.split()), 20, SLOW | (figures or {}))
 
 
 @pytest.mark.slow
@@ -98,7 +97,7 @@ def test_a_slow_or_a_good_run_has_none(overrides, figures):
 
 
 def test_what_was_not_measured_is_no_fault():
-    assert not list(faults(RunFigures(configure(), 20, {"episode": 99, "env_steps": 2_000_000})))
+    assert not list(faults(RunMetrics(configure(), 20, {"episode": 99, "env_steps": 2_000_000})))
 
 
 def test_a_fault_is_named_once_when_it_persists_and_then_explains_the_score():

@@ -10,10 +10,10 @@ import yaml
 from PIL import Image
 
 from sb3_control import compare, enjoy, export
-from sb3_control.config.tree import merged
+from sb3_control.config.fields import merged
 from sb3_control.errors import UserError
 from sb3_control.evaluation.video import recording
-from sb3_control.policy.loaders.onnx_file import onnx_policy
+from sb3_control.policy.load_onnx import onnx_policy
 from tests.helpers import ALGOS, contents, train_run
 
 

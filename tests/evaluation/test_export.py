@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import stable_baselines3
 
-from sb3_control import agents, export
+from sb3_control import export
 from sb3_control.config.resolve import parse
 from sb3_control.errors import UserError
-from sb3_control.policy.loaders.onnx_file import onnx_policy
+from sb3_control.policy.load_onnx import onnx_policy
+from sb3_control.policy.sb3_model import load_model
 from tests.helpers import ALGOS, pendulum, train_run
 
 
@@ -16,7 +17,7 @@ def test_onnx_equals_the_deterministic_policy(trained, play, tmp_path, algo):
     export.main([f"run_dir={run.path}", f"out={tmp_path / 'p.onnx'}"])
     obs = rng.normal(0, 5, (1000, 33)).astype(np.float32)
     obs[:100] *= rng.choice([0, 1, 1e6], (100, 33))
-    expected = agents.load_model(parse(run.config()), run.policy("best")).predict(obs, deterministic=True)[0]
+    expected = load_model(parse(run.config()), run.policy("best")).predict(obs, deterministic=True)[0]
     np.testing.assert_allclose(onnx_policy(tmp_path / "p.onnx")(obs), expected, atol=1e-5)
     task = ["env=reacher20", "env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22"]
     assert play(f"policy={tmp_path / 'p.onnx'}", *task)["mean"] == pytest.approx(
@@ -41,7 +42,7 @@ def test_exports_respect_the_tasks_action_range(tmp_path, algo, option):
 
 
 def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("sb3_control.agents.onnx.Actor.forward", lambda self, obs: (obs[:, :4] * 0,))
+    monkeypatch.setattr("sb3_control.policy.inference.Actor.forward", lambda self, obs: (obs[:, :4] * 0,))
     with pytest.raises(UserError, match="was not written"):
         export.main([f"run_dir={trained().path}", f"out={tmp_path}/p.onnx"])
     assert not list(tmp_path.iterdir())

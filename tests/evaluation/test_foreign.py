@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
 from sb3_control import UserError, evaluate, export_policy, fit, load_policy
-from sb3_control.policy.loaders.course_actor import actor_policy
+from sb3_control.policy.load_course_actor import actor_policy
 from tests import tasks
 from tests.helpers import command, printed, words
 
@@ -76,7 +76,7 @@ USUAL = "fc1:33>24 fc2:24>16 fc3:16>4", "fc1 relu fc2 relu fc3 tanh"
 def test_an_actors_layers_are_found(defined, runs, tmp_path):
     weights, obs, actions = actor(defined, runs)
     torch.save(weights, tmp_path / "checkpoint_actor.pth")
-    layers, usual = next(iter(actor_policy(tmp_path / "checkpoint_actor.pth", None).readings.items()))
+    layers, usual = next(iter(actor_policy(tmp_path / "checkpoint_actor.pth", None).candidates.items()))
     assert layers == runs.replace(" ", ",") and usual()(obs) == pytest.approx(actions, abs=1e-6)
 
 

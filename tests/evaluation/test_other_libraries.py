@@ -14,8 +14,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_control import UserError, agents, evaluate, export_policy, fit, load_policy
-from sb3_control.policy.loaders.actor_layers import layers_in
-from sb3_control.policy.loaders.actor_order import assumed_order, other_orders
+from sb3_control.policy.load_course_actor import assumed_order, layers_in, other_orders
 from tests.helpers import QUIET
 
 
@@ -143,5 +142,5 @@ def test_activation_on_both_sides_of_a_norm():
     actor.update({"bn1": torch.nn.BatchNorm1d(8), "fc2": torch.nn.Linear(8, 4)})
     torch.nn.Sequential(*actor.values())(torch.randn(5, 33))
     layers = layers_in(actor.state_dict())
-    readings = set(map(",".join, other_orders(assumed_order(layers), layers)))
-    assert {"bn0,selu,fc1,selu,bn1,selu,fc2,tanh", "bn0,fc1,selu,bn1,selu,fc2,tanh"} <= readings
+    candidates = set(map(",".join, other_orders(assumed_order(layers), layers)))
+    assert {"bn0,selu,fc1,selu,bn1,selu,fc2,tanh", "bn0,fc1,selu,bn1,selu,fc2,tanh"} <= candidates

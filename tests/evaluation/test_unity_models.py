@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 from sb3_control import evaluate, export, load_policy
 from sb3_control.errors import UserError
-from sb3_control.runs.state import save_state
+from sb3_control.runs.storage import save_state
 from tests.evaluation.test_foreign import USUAL, actor, saved_model
 from tests.helpers import ALGOS, ROOT, in_player, pendulum, tiny, train_run
 

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import wrappers
 
 from sb3_control import UserError, evaluate, export_policy, fit, load_policy
-from sb3_control.runs.state import save_state
+from sb3_control.runs.storage import save_state
 from tests.helpers import in_player, pendulum, tiny
 from tests.policy import tasks
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sb3_control import evaluate, fit, load_policy, open_run
-from sb3_control.agents.classes import algorithm_class
+from sb3_control.agents.build import algorithm_class
 from sb3_control.config.resolve import parse
 from tests.helpers import command, tiny
 from tests.release.pin import RUNS
@@ -52,7 +52,7 @@ def test_the_first_run_of_format_1_opens_whole(tmp_path, capsys):
 
 
 def test_a_saved_run_without_a_net_arch_keeps_its_two_layers_of_64(tmp_path):
-    from sb3_control.runs.state import save_state
+    from sb3_control.runs.storage import save_state
     from sb3_control.runs.writer import RunWriter
 
     fit(*tiny("sac"), "algo.policy_kwargs.net_arch=[64,64]", "episodes=1", run_dir=tmp_path)

@@ -1,10 +1,10 @@
 import csv
 
 from sb3_control import compare, configure
+from sb3_control.config.fields import merged
 from sb3_control.config.schema import plain
-from sb3_control.config.tree import merged
 from sb3_control.runs.writer import RunWriter
-from sb3_control.scoring import Episode
+from sb3_control.scoring.episodes import Episode
 
 BASE = plain(configure())
 

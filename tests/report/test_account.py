@@ -7,12 +7,12 @@ import pytest
 
 from sb3_control import compare, configure, evaluate, load_policy, open_run
 from sb3_control.config.commands import Enjoy
-from sb3_control.config.effects import needed_for
+from sb3_control.config.fields import flatten
 from sb3_control.config.schema import plain
-from sb3_control.config.tree import flatten
+from sb3_control.config.validation import needed_for
 from sb3_control.errors import UserError
-from sb3_control.report import networks
-from sb3_control.reproduce import repeat_command
+from sb3_control.report.contents import layers
+from sb3_control.report.write import repeat_command
 from sb3_control.runs.writer import RunWriter
 from tests.helpers import ALGOS, contents, tiny, words
 from tests.release.test_release import RELEASE
@@ -35,8 +35,8 @@ def test_it_has_what_a_course_asks_for(trained, tmp_path):
         and "found nothing wrong" in text
         and "    python -m sb3_control " in text
     )
-    pictures = [(tmp_path / name).read_bytes()[:4] for name in re.findall(r"!\[.*]\((.*)\)", text)]
-    assert pictures == [b"\x89PNG", b"GIF8"] and contents(run.path) == before
+    images = [(tmp_path / name).read_bytes()[:4] for name in re.findall(r"!\[.*]\((.*)\)", text)]
+    assert images == [b"\x89PNG", b"GIF8"] and contents(run.path) == before
 
 
 @pytest.mark.parametrize(
@@ -78,9 +78,7 @@ def test_the_table_of_networks_counts_every_linear_layer(trained, algo):
     run = trained(algo)
     weights = run.policy("last")["weights"]
     sizes = [w.numel() + len(w) for name, w in weights.items() if w.ndim == 2 and "_target" not in name]
-    assert sorted(int(row[5].replace(",", "")) for row in networks.layers(run.meta["network"])) == sorted(
-        sizes
-    )
+    assert sorted(int(row[5].replace(",", "")) for row in layers(run.meta["network"])) == sorted(sizes)
 
 
 @pytest.mark.parametrize(

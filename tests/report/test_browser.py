@@ -169,9 +169,9 @@ def test_print_holds_the_whole_curve_with_a_short_collapse(tmp_path, visit):
     page = visit(1900)
     assert min(lines(page)[0]["y"]) == 0 and lines(page)[0]["x"][-1] == 4000
     expect(page.get_by_role("alert")).to_contain_text("failed")
-    text, pictures = on_paper(page)
+    text, images = on_paper(page)
     whole = np.asarray(Image.open(tmp_path / "out/report-curve.png").convert("RGB"))
-    assert any(np.array_equal(np.asarray(each.convert("RGB")), whole) for each in pictures)
+    assert any(np.array_equal(np.asarray(each.convert("RGB")), whole) for each in images)
     assert "nothing wrong" not in text and "Env steps" not in text.partition("Without noise")[0]
 
 

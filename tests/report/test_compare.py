@@ -7,9 +7,8 @@ from sb3_control import compare
 from sb3_control.errors import UserError
 from sb3_control.report import plots
 from sb3_control.report.reading import read
-from sb3_control.report.record import Record
-from sb3_control.report.series import series_of
-from sb3_control.scoring import Episode
+from sb3_control.runs.curve import Record, series_of
+from sb3_control.scoring.episodes import Episode
 from tests.report.helpers import BASE, table, write_run
 
 
@@ -73,8 +72,13 @@ def test_each_row_is_set_against_the_best_of_its_task_and_backend(tmp_path):
         write_run(tmp_path / f"b{seed}", [20 + seed], seed=seed, algo__tau=0.5, note=f"=quick {seed // 2}")
     write_run(tmp_path / "c", [5], algo__tau=0.9)
     write_run(tmp_path / "d", [1], backend="Unity")
-    best, second, lone, apart = table(tmp_path)
-    assert [row["against_best"] for row in (best, second, lone, apart)] == ["0.0", "-10.0", "-26.0", ""]
+    best, second, lone, asynchronous = table(tmp_path)
+    assert [row["against_best"] for row in (best, second, lone, asynchronous)] == [
+        "0.0",
+        "-10.0",
+        "-26.0",
+        "",
+    ]
     assert [float(second["against_low"]), float(second["against_high"])] == pytest.approx(
         [-12.27, -7.73], 1e-3
     )

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 from sb3_control import evaluate, fit, load_policy
-from sb3_control.functions import function_id
-from sb3_control.report.statistics import interval
+from sb3_control.envs import function_id
+from sb3_control.report.groups import interval
 from tests.helpers import QUIET, command, tiny
 from tests.report.helpers import table, write_run
 

@@ -7,7 +7,7 @@ import pytest
 
 from sb3_control import fit, open_run
 from sb3_control.errors import UserError
-from sb3_control.runs.state import load_state
+from sb3_control.runs.storage import load_state
 from tests.helpers import command, contents, timeless, tiny, train_run
 
 SETTINGS = [*tiny(), "checkpoint.steps=100"]

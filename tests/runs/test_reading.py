@@ -11,8 +11,8 @@ from sb3_control.config.yaml_file import as_yaml, read_yaml
 from sb3_control.errors import UserError
 from sb3_control.report.reading import read
 from sb3_control.runs.directory import Run
-from sb3_control.runs.state import load_state
-from sb3_control.scoring import Episode
+from sb3_control.runs.storage import load_state
+from sb3_control.scoring.episodes import Episode
 from tests.helpers import posix
 from tests.report.test_compare import table, write_run
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sb3_control.scoring import Scoreboard
+from sb3_control.scoring.scoreboard import Scoreboard
 
 END = np.ones(2, bool)
 
@@ -41,7 +41,7 @@ def test_short_lives_are_not_over_counted():
 def test_dropped_lives_leave_no_trace():
     board = Scoreboard(2)
     board.record(np.full(2, 7.0), ~END, 0, 0)
-    board.drop_lives()
+    board.drop_unfinished()
     board.record(np.ones(2), END, 0, 0)
     assert [row.score for row in board.episodes] == [1]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sb3_control.errors import UserError
-from sb3_control.scoring import Scoreboard
+from sb3_control.scoring.scoreboard import Scoreboard
 
 
 @dataclass

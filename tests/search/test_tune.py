@@ -6,15 +6,14 @@ import optuna
 import pytest
 
 from sb3_control import configure, tune, tune_settings
-from sb3_control.cli.argv import compose
-from sb3_control.config.composition import choices
+from sb3_control.cli.entry import compose_command
+from sb3_control.config.compose import choices
+from sb3_control.config.fields import flatten
 from sb3_control.config.overrides import prepare
-from sb3_control.config.tree import flatten
 from sb3_control.errors import Interrupted, UserError
 from sb3_control.runs.directory import Run
-from sb3_control.search import confirmation, results, study
-from sb3_control.search.space import Range, parse_space
-from sb3_control.search.terms import check_same
+from sb3_control.search import results, study, study as confirmation
+from sb3_control.search.space import Range, check_same, parse_space
 from sb3_control.wrappers import ReacherScene
 from tests.helpers import QUIET, ROOT, command, follow, posix, timeless, tiny, train_run
 
@@ -180,7 +179,7 @@ def test_a_poor_trial_is_pruned(tmp_path):
 
 @pytest.mark.parametrize("algo", choices("algo"))
 def test_every_algorithm_has_a_space_of_its_own_options(algo):
-    values = compose("tune", [f"algo={algo}"])
+    values = compose_command("tune", [f"algo={algo}"])
     assert set() < set(parse_space(values.pop("search"))) <= set(flatten(values))
 
 

@@ -2,7 +2,6 @@ import pytest
 import wandb
 
 from sb3_control import dashboard
-from sb3_control.tracking import workspace
 from tests.helpers import ALGOS, tiny, train_run
 from tests.wandb_file import logged
 
@@ -24,7 +23,7 @@ def test_wandb_gets_config_scores_losses_video_and_the_best_model(trained):
 
 @pytest.mark.slow
 def test_every_panel_of_the_dashboard_shows_something_that_we_log(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("sb3_control.callbacks.diagnostics.FIRST_STEPS", 0)
+    monkeypatch.setattr("sb3_control.callbacks.monitoring.FIRST_STEPS", 0)
     train_run(tmp_path, *tiny(), "episodes=1", "eval.every=1", "wandb.mode=offline", "wandb.video=false")
     sessions = [logged(path)[0] for path in (*(trained(algo).path for algo in ALGOS), tmp_path)]
     known = {key for session in sessions for row in session.history for key in row}
@@ -35,9 +34,9 @@ def test_every_panel_of_the_dashboard_shows_something_that_we_log(trained, tmp_p
     for panel in panels:
         metrics = [*getattr(panel, "y", []), *getattr(panel, "metrics", []), getattr(panel, "x", "env_steps")]
         assert {getattr(metric, "name", metric) for metric in metrics} <= known
-    assert workspace.OUTCOME in known and "algorithm" in sessions[0].config
+    assert dashboard.OUTCOME in known and "algorithm" in sessions[0].config
     assert all(
-        key == "seed" or key.removeprefix("algo.") in sessions[0].config["algo"] for key in workspace.SWEPT
+        key == "seed" or key.removeprefix("algo.") in sessions[0].config["algo"] for key in dashboard.SWEPT
     )
 
 

@@ -10,10 +10,10 @@ import pytest
 import wandb
 
 from sb3_control import configure, fit, load_policy
+from sb3_control.config.fields import flatten
 from sb3_control.config.schema import Wandb
-from sb3_control.config.tree import flatten
 from sb3_control.errors import UserError
-from sb3_control.tracking import WandbRun
+from sb3_control.tracking.wandb_run import WandbRun
 from sb3_control.train.plan import Plan
 from tests.helpers import ROOT, command, paste, printed, run_apart, tiny, train_run
 from tests.wandb_file import logged

@@ -9,9 +9,8 @@ import pytest
 from gymnasium.spaces import Box, Dict
 
 from sb3_control import configure, evaluate, fit, load_policy
-from sb3_control.config.roles import Role
+from sb3_control.config.fields import Role, fields, flatten
 from sb3_control.config.schema import Config, has_role, plain
-from sb3_control.config.tree import fields, flatten
 from sb3_control.errors import UserError
 from tests.helpers import QUIET, command, in_player, same_weights, tiny
 from tests.players import make_player

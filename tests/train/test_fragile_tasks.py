@@ -133,8 +133,8 @@ def test_stop_in_the_editor_interrupts(tmp_path, capsys, protocol):
 
 def test_only_a_lost_player_gets_the_advice_to_continue(tmp_path):
     with pytest.raises(UserError, match="decide apart") as refusal:
-        apart = in_player(tmp_path, "ppo", agents=[[1], [2]])
-        fit(*apart, "env.wrappers=[tests.plugins.Bonus]", "episodes=1", run_dir=tmp_path / "apart")
+        asynchronous = in_player(tmp_path, "ppo", agents=[[1], [2]])
+        fit(*asynchronous, "env.wrappers=[tests.plugins.Bonus]", "episodes=1", run_dir=tmp_path / "apart")
     assert "Continue" not in str(refusal.value)
     dying = in_player(tmp_path, "ppo", "api4", fault="exit", fault_at=4)
     with pytest.raises(UserError, match=r"Continue: .*resume=.* trust=true"):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sb3_control import Interrupted, fit, open_run
-from sb3_control.callbacks import run as run_callback
+from sb3_control.train import trainer as run_callback
 from sb3_control.wrappers import SceneVecEnv
 from tests.helpers import QUIET, same_weights, timeless
 

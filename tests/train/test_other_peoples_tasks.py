@@ -19,7 +19,7 @@ from sb3_control import (
     open_run,
     tune_settings,
 )
-from sb3_control.callbacks import step_cost
+from sb3_control.callbacks import monitoring
 from tests.helpers import QUIET, command, same_weights
 
 PPO = ["algo=ppo", "algo.n_steps=16", "algo.batch_size=64", "algo.policy_kwargs.net_arch=[16]", *QUIET]
@@ -131,7 +131,7 @@ def test_a_tasks_attributes_follow_ranges_and_a_curriculum(tmp_path):
 
 
 def test_clock_decides_nothing(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(step_cost, "ADVICE_AFTER_SECONDS", 0.2)
+    monkeypatch.setattr(monitoring, "ADVICE_AFTER_SECONDS", 0.2)
     settings = ["algo=sac", "algo.learning_starts=16", "algo.batch_size=8", "episodes=6", *QUIET]
     slow = fit(*settings, "+env.kwargs.pause=0.011", env=Valve, run_dir=tmp_path / "slow")
     assert "optim.update_factor=4 would" in capsys.readouterr().out

@@ -12,7 +12,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_control import UserError, configure, evaluate, fit, load_policy, make_env, wrappers
 from sb3_control.callbacks import scores
-from sb3_control.evaluation import watch
+from sb3_control.evaluation import episodes
 from tests import tasks
 from tests.helpers import ON_POLICY, QUIET, command, same_weights, timeless, tiny, train_run
 from tests.tasks import Nudges
@@ -209,8 +209,8 @@ def test_each_agent_needs_its_own_env(tmp_path):
 
 
 def test_a_task_that_never_ends_points_to_the_limit(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(scores, "LONG_LIFE", 10)
-    monkeypatch.setattr(watch, "ENDLESS_LIFE", 30)
+    monkeypatch.setattr(scores, "LONG_EPISODE", 10)
+    monkeypatch.setattr(episodes, "ENDLESS_EPISODE", 30)
     run = train_run(tmp_path, *toy("a2c", task="Endless"), "max_env_steps=40")
     assert capsys.readouterr().out.count("set env.max_episode_steps=N") == 2  # on the way, and at the end
     policy = load_policy(run, trust=True)
@@ -235,7 +235,7 @@ def test_mujoco_without_a_way_to_draw_says_what_to_set(backend, tmp_path, monkey
         def render(self):
             raise RuntimeError("gladLoadGL error")
 
-    monkeypatch.setattr("sb3_control.wrappers.gym.picture.has_display", lambda: False)
+    monkeypatch.setattr("sb3_control.wrappers.gym.scene.has_display", lambda: False)
     monkeypatch.setenv("MUJOCO_GL", backend)
     with pytest.raises(UserError, match="set MUJOCO_GL=egl"):
         evaluate(lambda obs: obs[:, :2], env=Robot, video=tmp_path / "a.gif")

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import psutil
 import pytest
-from sb3_control.wrappers.unity.channel import Channel
+from sb3_control.wrappers.unity.process import Channel
 
 from sb3_control import configure, evaluate, fit, load_policy, make_env
 from sb3_control.errors import UserError

@@ -8,7 +8,7 @@ from gymnasium.envs.classic_control import PendulumEnv
 from sb3_control import configure
 from sb3_control.errors import Diverged, UserError
 from sb3_control.runs.directory import Run
-from sb3_control.tracking.description import cautions
+from sb3_control.tracking.messages import cautions
 from tests.helpers import ALGOS, QUIET, pendulum, timeless, tiny, train_run
 from tests.players import make_player
 

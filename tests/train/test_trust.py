@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from sb3_control import fit, load_policy
-from sb3_control.config.tree import merged
+from sb3_control.config.fields import merged
 from sb3_control.errors import UserError
 from tests.helpers import command, contents, follow, in_player, pendulum, stop_at, tiny
 

@@ -9,8 +9,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_control import UserError, load_policy, open_run
-from sb3_control.trainer_file.flags import read_flags
-from sb3_control.trainer_file.reading import read_trainer_file
+from sb3_control.trainer_file.reading import read_flags, read_trainer_file
 from sb3_control.trainer_file.translation import config_of
 from tests.helpers import same_weights
 from tests.trainer_file.helpers import for_all, player_log, scalars, trainer

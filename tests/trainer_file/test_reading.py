@@ -4,9 +4,8 @@ import pytest
 import yaml
 
 from sb3_control import UserError
-from sb3_control.config.behaviors import for_behavior
-from sb3_control.trainer_file.flags import read_flags
-from sb3_control.trainer_file.reading import read_trainer_file
+from sb3_control.config.resolve import for_behavior
+from sb3_control.trainer_file.reading import read_flags, read_trainer_file
 from sb3_control.trainer_file.translation import config_of, notes
 
 FILE = """

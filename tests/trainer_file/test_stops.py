@@ -234,7 +234,7 @@ def test_failed_export_is_an_error(run_learn, monkeypatch):
     def refuse(*_):
         raise UserError("No export.")
 
-    monkeypatch.setattr("sb3_control.trainer_file.models.export", refuse)
+    monkeypatch.setattr("sb3_control.trainer_file.trackers.export", refuse)
     with pytest.raises(UserError, match="No export"):
         run_learn("hybrid", for_all(20), areas=2)
     assert "Finished after" in Path("results/run/train.log").read_text()

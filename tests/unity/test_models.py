@@ -6,13 +6,13 @@ import onnxruntime
 import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
+from sb3_control.wrappers.unity.behavior import Picture
 from sb3_control.wrappers.unity.mlagents_shim import environment_module
-from sb3_control.wrappers.unity.pictures import Picture
 
 from sb3_control import evaluate, export_policy, fit, load_policy
-from sb3_control.agents import load_model
-from sb3_control.agents.memory import MemoryVecEnv
-from sb3_control.policy.exporters import probes
+from sb3_control.agents.recurrent import MemoryVecEnv
+from sb3_control.policy import exporter
+from sb3_control.policy.sb3_model import load_model
 from sb3_control.wrappers import UnityScene
 from tests.helpers import pendulum
 from tests.players import make_player
@@ -116,9 +116,9 @@ def test_memory_starts_as_in_unity(tmp_path, monkeypatch):
 
 
 def test_images_are_probed_in_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(probes, "BATCH_VALUES", 1000)
+    monkeypatch.setattr(exporter, "BATCH_VALUES", 1000)
     run = train(tmp_path, "small_camera", "max_env_steps=1", "optim.rollout_size=32", "algo.batch_size=32")
-    sizes = [len(batch) for batch in probes.observations(load_policy(run), None)]
+    sizes = [len(batch) for batch in exporter.observations(load_policy(run), None)]
     assert sizes == [10] * 100
     assert export_policy(run, tmp_path / "model.onnx", format="mlagents").error == 0
 

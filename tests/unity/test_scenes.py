@@ -9,7 +9,7 @@ from stable_baselines3 import PPO
 
 from sb3_control import configure, evaluate, export_policy, fit, load_policy, open_run
 from sb3_control.errors import UserError
-from sb3_control.policy.exporters.unity_graph import EVERYWHERE
+from sb3_control.policy.export_onnx import EVERYWHERE
 from sb3_control.wrappers import UnityScene
 from tests.helpers import QUIET, same_weights, timeless
 from tests.players import make_player

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 import psutil
 import pytest
-from sb3_control.wrappers.course import simulator
+from sb3_control.wrappers.course import academies
 
 from sb3_control import wrappers
 from sb3_control.unityagents import UnityActionException, UnityEnvironment, UnityEnvironmentException
@@ -103,7 +103,7 @@ def test_what_cannot_run_is_an_error_and_never_a_simulator(tmp_path):
 
 def test_watching_opens_a_window_and_training_does_not(monkeypatch):
     frames = []
-    monkeypatch.setattr(simulator.Window, "available", lambda: True)
+    monkeypatch.setattr(academies.Window, "available", lambda: True)
     monkeypatch.setattr(wrappers.Window, "follow", lambda _, draw: frames.append(draw()) or True)
     env = UnityEnvironment("Reacher.app", num_agents=1)
     for train_mode, count in ((True, 0), (False, 2), (True, 2)):

@@ -7,7 +7,7 @@ import pytest
 
 from sb3_control.wrappers import CrawlerScene
 from tests.helpers import ROOT
-from tests.reference import first_lives, noisy, real_policy
+from tests.reference import first_returns, noisy, real_policy
 
 
 def test_the_first_observation_is_the_real_players(reference_data):
@@ -21,13 +21,13 @@ def test_the_first_observation_is_the_real_players(reference_data):
 )
 def test_policies_from_the_real_player_run_nearly_as_fast(reference_data, name, noise, real):
     policy = noisy(real_policy(reference_data / "crawler", name), noise, np.random.default_rng(0))
-    assert first_lives(CrawlerScene(32), policy, 1001)[0].mean() == pytest.approx(real, rel=0.2)
+    assert first_returns(CrawlerScene(32), policy, 1001)[0].mean() == pytest.approx(real, rel=0.2)
 
 
 @pytest.mark.slow
 def test_a_random_policy_lives_as_long_as_on_the_real_player():
     rng = np.random.default_rng(0)
-    _, lives = first_lives(CrawlerScene(160), lambda obs: rng.uniform(-1, 1, (160, 20)), 1001)
+    _, lives = first_returns(CrawlerScene(160), lambda obs: rng.uniform(-1, 1, (160, 20)), 1001)
     assert lives.mean() == pytest.approx(208, rel=0.25)
 
 

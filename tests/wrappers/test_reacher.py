@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from sb3_control.wrappers.sim.algebra import Y, rotate
-from sb3_control.wrappers.sim.reacher import physics
-from sb3_control.wrappers.sim.rigid import load
+from sb3_control.wrappers.sim import reacher_physics as physics
+from sb3_control.wrappers.sim.algebra import Y, load, rotate
 
 from sb3_control.wrappers import ReacherFeatures, ReacherScene
 from tests.reference import play, real_policy

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sb3_control.wrappers.unity.roster import Decisions, Ending, Roster
+from sb3_control.wrappers.unity.agents import AgentIndex, Decisions, Ending
 
 
 def asking(ids, reward=0.0):
@@ -8,7 +8,7 @@ def asking(ids, reward=0.0):
 
 
 def seated(ids, rows=None):
-    roster = Roster(rows or len(ids), 1)
+    roster = AgentIndex(rows or len(ids), 1)
     roster.advance([], asking(ids))
     return roster
 

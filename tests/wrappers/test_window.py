@@ -14,13 +14,13 @@ def watched(request):
     scene.reset(0)
 
     def show(kind=None, steps=1, **event):
-        pictures = []
+        images = []
         if kind:
             pygame.event.post(pygame.event.Event(kind, **event))
             window.follow(scene.render)
         for _ in range(steps):
-            assert window.follow(lambda: pictures.append(scene.render()) or pictures[-1])
-        return pictures
+            assert window.follow(lambda: images.append(scene.render()) or images[-1])
+        return images
 
     with contextlib.closing(Window("test", 1000, scene.view)) as window:
         yield window, show

@@ -1,8 +1,32 @@
 """Course code reads a brain's sizes, and its agents' report of a step, from these classes."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ..types import Array
+from ..step import Array
+
+# MERGED: This module holds the errors that course code may catch.
+
+
+class UnityException(Exception):
+    pass
+
+
+class UnityEnvironmentException(UnityException):
+    """The scene cannot start, is closed, or lacks a reset parameter."""
+
+
+class UnityActionException(UnityException):
+    """A step came at the wrong time, or with the wrong actions."""
+
+
+class UnityTimeOutException(UnityException):
+    """The player did not connect."""
+
+
+# MERGED: Course code reads a brain's sizes, and its agents' report of a step, from these classes.
 
 
 @dataclass(eq=False)
@@ -41,3 +65,38 @@ class BrainInfo:
 
 
 AllBrainInfo = dict[str, BrainInfo]
+
+
+# MERGED: An academy stands behind the client. It is a player or a simulator.
+
+
+class Orders(NamedTuple):
+    """Each of these has a row or an entry for every agent of one brain."""
+
+    actions: Array
+    memories: Array
+    texts: list[str]
+
+
+class Academy(ABC):
+    name = "Academy"
+    log_path = ""
+    brains: dict[str, BrainParameters]
+    external: list[str]
+    """These are the brains that take their actions from Python."""
+    parameters: dict[str, float]
+    all_done = False
+    """The scene's own episode ended with the latest report."""
+
+    @abstractmethod
+    def reset(self, train_mode: bool, parameters: Mapping[str, float]) -> AllBrainInfo: ...
+
+    @abstractmethod
+    def step(self, orders: Mapping[str, Orders]) -> AllBrainInfo: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def drop_to_one_agent(self) -> bool:
+        """Return whether the scene has only one agent from now on."""
+        return False

@@ -1,16 +1,22 @@
 """This module holds an env to Gymnasium's contract, and names a breach in one line."""
 
 import inspect
+import re
+import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Space, Tuple
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
-from ..errors import SceneError
-from ..types import Info
+from ..errors import CannotRender, SceneError
+from ..step import Info
+
+# MERGED: This module holds an env to Gymnasium's contract, and names a breach in one line.
 
 GymEnv = gymnasium.Env[Any, Any]
 _STEP = "(observation, reward, terminated, truncated, info)"
@@ -153,3 +159,98 @@ def _kind(value: object) -> str:
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)} values"
     return f"{value!r:.60}"
+
+
+# MERGED: This module walks through the wrappers of a Gymnasium env.
+
+
+def layers(env: GymEnv) -> Iterator[GymEnv]:
+    """Yield the layers from the outermost wrapper to the task itself."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from layers(env.env)
+
+
+def time_limits(env: GymEnv) -> Iterator[TimeLimit[Any, Any]]:
+    return (layer for layer in layers(env) if isinstance(layer, TimeLimit))
+
+
+def layer_with(env: GymEnv, attribute: str) -> GymEnv:
+    """Return the outermost that has the attribute, or else the task itself."""
+    *wrappers, task = layers(env)
+    return next((layer for layer in wrappers if hasattr(layer, attribute)), task)
+
+
+# MERGED: This module makes one copy of a Gymnasium task, or says why it cannot.
+
+_PACKAGES = {"dm_control/": "shimmy", "ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
+
+
+def make_gym_env(env_id: str, kwargs: Info, lengthen_to: int = 0) -> GymEnv:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*not in the possible render_modes")  # render() says so.
+            env = gymnasium.make(env_id, **{"disable_env_checker": True} | kwargs)
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise SceneError(_not_imported(env_id, error)) from error
+    except gymnasium.error.UnregisteredEnv as error:
+        raise SceneError(_unregistered(env_id, error)) from error
+    except (gymnasium.error.Error, TypeError) as error:
+        if "render_mode" in kwargs and re.search("argument 'render_mode'|takes no arguments", str(error)):
+            raise CannotRender(f"{env_id} draws no pictures: it takes no render_mode.") from error
+        raise SceneError(f"Gymnasium cannot make {env_id}: {error}") from error
+    _lengthen(env, lengthen_to)
+    return under_contract(env, env_name(env_id))
+
+
+def _lengthen(env: GymEnv, steps: int) -> None:
+    """Raise each of Gymnasium's time limits that is below ``steps``."""
+    for limit in time_limits(env):
+        if limit._max_episode_steps < steps:
+            limit._max_episode_steps, limit._cached_spec = steps, None
+
+
+def find_env_spec(env_id: str) -> EnvSpec:
+    """Return what is registered under this id, without making it."""
+    try:
+        return gymnasium.spec(env_id)
+    except gymnasium.error.Error as error:
+        raise SceneError(_unregistered(env_id, error)) from error
+
+
+def env_name(env_id: str) -> str:
+    """Return the id without the fingerprint that a function's has."""
+    return re.sub(r"^\w+/(.+)\.[0-9a-f]{8}-v0$", r"The task of \1()", env_id)
+
+
+def _unregistered(env_id: str, error: Exception) -> str:
+    """Return Gymnasium's message, and say how a task of the user's own is named."""
+    module, _, name = env_id.rpartition(":")
+    complaint = str(error).rstrip(".")
+    complaint += "" if complaint.endswith("?") else "."
+    if module:
+        return f'{complaint} Importing {module} must run gymnasium.register("{name}", entry_point=CLASS).'
+    if package := next((own for start, own in _PACKAGES.items() if name.startswith(start)), None):
+        return f"{name} is registered by the package {package}. Install it, and write env={package}:{name}."
+    if not isinstance(error, gymnasium.error.NameNotFound | gymnasium.error.NamespaceNotFound):
+        return complaint
+    nearby = (path.stem for path in sorted(Path().glob("*.py")) if _mentions(path, name))
+    example = "".join(f", such as env={stem}:{name}" for stem in list(nearby)[:1])
+    return f"{complaint} If a module of yours registers it, write env=MODULE:ID{example}."
+
+
+def _mentions(path: Path, name: str) -> bool:
+    try:
+        with path.open("rb") as file:
+            source = file.read(2**20)
+    except OSError:
+        return False
+    return b"register" in source and name.encode() in source
+
+
+def _not_imported(env_id: str, error: Exception) -> str:
+    module, _, name = env_id.rpartition(":")
+    dotted = ".".join(Path(module.removesuffix(".py")).parts).strip("./")
+    if dotted != module:
+        return f"{module} is a file's name. Give its module: env={dotted}:{name}."
+    return f"{env_id} needs a package that is missing. {error}"

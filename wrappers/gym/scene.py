@@ -1,30 +1,163 @@
 """This module runs copies of any Gymnasium task as a scene."""
 
 import contextlib
+import copy
+import difflib
+import inspect
+import os
+import random
 import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 
-from ..errors import NotRepeatable, SceneError
-from ..parameters import Parameters
-from ..scene import Scene
+from ..errors import CannotRender, NotRepeatable, SceneError
+from ..render import has_display
+from ..scene import Parameters, Scene, drawn
 from ..spec import AgentSpec
-from ..step import Step
-from ..types import Array, Flags, Floats, Image, Info, State
-from . import own_state
-from .attributes import check_attributes, set_attributes
-from .contract import GymEnv as GymEnv
-from .contract import breach, misfits
-from .global_rng import GlobalRng
-from .layers import layer_with
-from .masks import has_masks, masks_of
-from .picture import picture_of
-from .task import make_task, task_name
+from ..step import Array, Flags, Floats, Image, Info, State, Step, usable
+from .contract import GymEnv, breach, env_name, layer_with, make_gym_env, misfits, time_limits
+
+# MERGED: The parameters of a Gymnasium task are its attributes that hold a number.
+
+
+def check_attributes(env: GymEnv, parameters: Parameters, task: str) -> None:
+    for name in parameters:
+        if not isinstance(getattr(layer_with(env, name), name, None), Real):
+            known = [key for key, value in vars(env.unwrapped).items() if isinstance(value, Real)]
+            listed = difflib.get_close_matches(name, known, n=1) or [key for key in known if key[0] != "_"]
+            raise SceneError(
+                f"{task} has no number {name} among its attributes. It has: {', '.join(listed) or 'none'}."
+            )
+
+
+def set_attributes(env: GymEnv, parameters: Parameters, life_seed: int) -> None:
+    """A whole number stays an ``int``, where the task has one."""
+    for name, value in drawn(parameters, np.random.default_rng([life_seed, 1])).items():
+        owner = layer_with(env, name)
+        is_whole = isinstance(getattr(owner, name), Integral) and float(value).is_integer()
+        setattr(owner, name, int(value) if is_whole else float(value))
+
+
+# MERGED: This module serves a task that draws from the process's own generators, ``np.random`` and ``ran
+
+
+class GlobalRng:
+    """This seeds those for each call into the task, and then puts them back.
+
+    A life then follows from its seed and actions, and a task that seeds them leaves the learner's alone.
+    It costs as much as a small task's step, so it goes on only for a task that is seen to draw.
+    """
+
+    def __init__(self) -> None:
+        self.needed = False
+        """The task has drawn from them, or seeded them."""
+
+    @contextlib.contextmanager
+    def seeded(self, life_seed: int, age: int) -> Iterator[None]:
+        numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
+        np.random.seed([life_seed, age])
+        random.seed(life_seed << 32 | age)
+        before = None if self.needed else _marks()
+        try:
+            yield
+        finally:
+            self.needed = self.needed or _marks() != before
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
+
+
+def _marks() -> tuple[object, ...]:
+    state = np.random.get_state(legacy=False)["state"]
+    return *(np.asarray(value).tobytes() for value in state.values()), random.getstate()
+
+
+# MERGED: A Gymnasium task gives its masks as sb3-contrib asks for them, by a method ``action_masks``.
+
+
+def has_masks(env: GymEnv) -> bool:
+    """Masks do not hold behind a wrapper that has other actions."""
+    owner = layer_with(env, "action_masks")
+    is_offered = callable(getattr(owner, "action_masks", None))
+    return is_offered and not isinstance(env.action_space, Box) and owner.action_space == env.action_space
+
+
+def masks_of(envs: Sequence[GymEnv], branches: Sequence[int], name: str) -> Flags:
+    rows = [np.hstack(list(env.get_wrapper_attr("action_masks")())).astype(bool) for env in envs]
+    if misfits := [len(row) for row in rows if len(row) != sum(branches)]:
+        raise breach(name, f"action_masks() gives {misfits[0]} values for {sum(branches)} choices")
+    return usable(np.array(rows), branches)
+
+
+# MERGED: A Gymnasium task may give its own state, by ``get_state()`` and ``set_state(state)``.
+
+
+def is_offered(env: GymEnv) -> bool:
+    """Methods of these names that take other arguments, as MuJoCo's does, serve another purpose."""
+    task: Any = env.unwrapped
+    try:
+        inspect.signature(task.get_state).bind()
+        inspect.signature(task.set_state).bind(None)
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return True
+
+
+def of(env: GymEnv) -> object:
+    """Return None if the task offers none that a checkpoint can hold."""
+    task: Any = env.unwrapped
+    state = task.get_state() if is_offered(env) else None
+    return copy.deepcopy(state) if _is_plain(state) else None
+
+
+def restore(env: GymEnv, state: object, age: int) -> None:
+    task: Any = env.unwrapped
+    task.set_state(copy.deepcopy(state))
+    for limit in time_limits(env):
+        limit._elapsed_steps = max(limit._elapsed_steps or 0, age)  # type: ignore[assignment]
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_plain, value.items()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biuf"
+    return value is None or type(value) in (bool, int, float, str, bytes)
+
+
+# MERGED: This module gets a Gymnasium task's own picture, or says why there is none.
+
+_OFFSCREEN = "Without a display, set MUJOCO_GL=egl or MUJOCO_GL=osmesa, and install that library."
+
+
+def picture_of(env: GymEnv, name: str) -> Image:
+    modules = " ".join(kind.__module__ for kind in type(env.unwrapped).__mro__)
+    is_mujoco = "mujoco" in modules or "dm_control" in modules
+    if is_mujoco and not (has_display() or os.environ.get("MUJOCO_GL")):  # It would fail, and at length.
+        raise CannotRender(f"MuJoCo cannot draw {name} here. {_OFFSCREEN}")
+    try:
+        frame: object = env.render() if env.render_mode == "rgb_array" else None
+    except NotImplementedError:
+        frame = None
+    except Exception as error:
+        if not is_mujoco:
+            raise
+        reason = " ".join(str(error).split())
+        raise CannotRender(f"MuJoCo cannot draw {name} ({reason:.100}). {_OFFSCREEN}") from error
+    if not isinstance(frame, np.ndarray):
+        raise CannotRender("This task draws no pictures (render_mode='rgb_array').")
+    return frame.copy()
+
+
+# MERGED: This module runs copies of any Gymnasium task as a scene.
 
 
 class GymScene(Scene):
@@ -50,7 +183,7 @@ class GymScene(Scene):
     ) -> None:
         self._lengthen_to = lengthen_to
         self._unproven = {name: value for name, value in kwargs.items() if name != "render_mode"}
-        self._name = task_name(env_id)
+        self._name = env_name(env_id)
         with self._on_trial():
             self._envs = [self._make(env_id, kwargs)]
             first = self._envs[0]
@@ -72,7 +205,7 @@ class GymScene(Scene):
         self._actions: list[list[Array]] = [[] for _ in range(num_agents)]
 
     def _make(self, env_id: str, kwargs: Info) -> GymEnv:
-        return make_task(env_id, kwargs, self._lengthen_to)
+        return make_gym_env(env_id, kwargs, self._lengthen_to)
 
     @contextlib.contextmanager
     def _on_trial(self) -> Iterator[None]:
@@ -97,7 +230,7 @@ class GymScene(Scene):
             return self.restart(np.ones(self.num_agents, bool))[0]
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        return self.begin(life_seeds(self._rng, agents)), agents
+        return self.begin(episode_seeds(self._rng, agents)), agents
 
     def begin(self, seeds: Mapping[int, int]) -> Floats:
         """Start a life of each of these agents. Return all observations."""
@@ -121,7 +254,7 @@ class GymScene(Scene):
     def advance(self, actions: Floats) -> Step:
         """Take a step, but start no new life yet."""
         actions, began = self._clip(actions), time.perf_counter()
-        theirs = self.agent_spec.task_actions(actions)
+        theirs = self.agent_spec.to_env_actions(actions)
         with self._on_trial():
             outcomes = [self._act(agent, actions[agent], theirs[agent, ...]) for agent in range(len(actions))]
         self._unproven.clear()
@@ -130,7 +263,7 @@ class GymScene(Scene):
         terminated, truncated = np.array(fell, bool), np.array(timed_out, bool)
         final_obs = self._obs.copy()
         step = Step(final_obs, np.array(rewards, float), terminated, truncated & ~terminated, final_obs)
-        return step._replace(infos=infos, task_seconds=time.perf_counter() - began)
+        return step._replace(infos=infos, env_seconds=time.perf_counter() - began)
 
     def _begin(self, agent: int, seed: int) -> None:
         self._seeds[agent] = seed
@@ -171,7 +304,7 @@ class GymScene(Scene):
             "obs": self._obs.copy(),
             "dice": [self._global_rng.needed, self._stepped],
             "outcomes": self._outcomes(),
-            "own": [own_state.of(env) for env in self._envs],
+            "own": [of(env) for env in self._envs],
         }
 
     def _outcomes(self) -> list[Array]:
@@ -184,16 +317,16 @@ class GymScene(Scene):
         for agent, (seed, life) in enumerate(zip(state["seeds"], state["actions"], strict=True)):
             self._replay(agent, seed, life)
         own = state["own"]
-        if own[0] is not None and own_state.is_offered(self._envs[0]):
+        if own[0] is not None and is_offered(self._envs[0]):
             for env, saved, life in zip(self._envs, own, state["actions"], strict=True):
-                own_state.restore(env, saved, age=len(life))
+                restore(env, saved, age=len(life))
             self._obs[:] = state["obs"]
         elif not self._repeats(state):
             raise NotRepeatable(f"{self._name} does not repeat a life from its seed.")
 
     def _replay(self, agent: int, seed: int, life: Array) -> None:
         self._begin(agent, seed)
-        theirs = self.agent_spec.task_actions(life)
+        theirs = self.agent_spec.to_env_actions(life)
         for age, action in enumerate(life):
             _, terminated, truncated, _ = self._act(agent, action, theirs[age, ...])
             if terminated or truncated:  # It has gone otherwise, and takes no further step.
@@ -217,7 +350,7 @@ class GymScene(Scene):
             env.close()
 
 
-def life_seeds(rng: np.random.Generator, agents: Flags) -> dict[int, int]:
+def episode_seeds(rng: np.random.Generator, agents: Flags) -> dict[int, int]:
     return {agent: int(rng.integers(2**31)) for agent in np.flatnonzero(agents).tolist()}
 
 

@@ -10,8 +10,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 from ..errors import SceneError
 from ..scene import Scene
 from ..spec import AgentSpec
-from ..step import Step
-from ..types import Floats
+from ..step import Floats, Step
 
 
 def is_vector_env(env: object) -> bool:
@@ -58,7 +57,7 @@ class _Sb3Vector(_Vector):
         return self._rows(self._env.reset())
 
     def step(self, actions: Floats) -> Step:
-        obs, rewards, done, infos = self._env.step(self.agent_spec.task_actions(self._clip(actions)))
+        obs, rewards, done, infos = self._env.step(self.agent_spec.to_env_actions(self._clip(actions)))
         obs, final_obs = self._rows(obs), self._rows(obs)
         truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos]) & done
         own = [dict(info) for info in infos]
@@ -75,7 +74,7 @@ class _GymnasiumVector(_Vector):
         if mode == AutoresetMode.DISABLED:
             raise SceneError("The vector env must reset its copies itself. Give it another autoreset_mode.")
         super().__init__(DictInfoToList(env), is_ours, env.single_observation_space, env.single_action_space)
-        self.decides_apart = mode == AutoresetMode.NEXT_STEP
+        self.is_asynchronous = mode == AutoresetMode.NEXT_STEP
 
     def reset(self, seed: int | None = None) -> Floats:
         self._resetting = np.zeros(self.num_agents, bool)
@@ -83,13 +82,13 @@ class _GymnasiumVector(_Vector):
 
     def step(self, actions: Floats) -> Step:
         obs, rewards, terminated, truncated, infos = self._env.step(
-            self.agent_spec.task_actions(self._clip(actions))
+            self.agent_spec.to_env_actions(self._clip(actions))
         )
         obs, final_obs = self._rows(obs), self._rows(obs)
         step = Step(
             obs, np.array(rewards, float), terminated.copy(), truncated & ~terminated, final_obs, infos=infos
         )
-        if self.decides_apart:
+        if self.is_asynchronous:
             idle, self._resetting = self._resetting, step.done
             return step._replace(idle=idle, waiting=step.done)
         for agent in np.flatnonzero(step.done):

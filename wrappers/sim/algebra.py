@@ -5,11 +5,16 @@ Numba's cache notices edits to a kernel's own file only: after changing this one
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from numba.extending import register_jitable
 
+from ..step import Floats
 from .compiled import compiled
+
+# MERGED: This module holds vectors and quaternions (x, y, z, w) as tuples, which Numba keeps in register
+# MERGED:
+# MERGED: Numba's cache notices edits to a kernel's own file only: after changing this one, delete ``__py
 
 Vec = tuple[float, float, float]
 Quat = tuple[float, float, float, float]
@@ -124,3 +129,54 @@ def turn(q: Quat, spin: Vec, seconds: float) -> Quat:
     x, y, z, w = multiply(about(scale(spin, 1 / rate), rate * seconds), q)
     unit = 1 / math.sqrt(x * x + y * y + z * z + w * w)
     return x * unit, y * unit, z * unit, w * unit
+
+
+# MERGED: Free rigid bodies as Unity moves them: no gyroscopic term, and a cap on spin.
+
+GRAVITY = (0.0, -9.81, 0.0)  # m/s²
+ANGULAR_DRAG = 0.05  # 1/s
+
+# A body's row in a state array. Position and velocity are those of the centre of mass.
+POSITION, ROTATION, SPIN, VELOCITY, BODY_SIZE = 0, 3, 7, 10, 13
+
+
+class Body(NamedTuple):
+    position: Vec
+    rotation: Quat
+    spin: Vec
+    velocity: Vec
+
+
+@inline
+def load(row: Floats) -> Body:
+    return Body(vec_at(row, POSITION), quat_at(row, ROTATION), vec_at(row, SPIN), vec_at(row, VELOCITY))
+
+
+@inline
+def store(row: Floats, body: Body) -> None:
+    put(row, POSITION, body.position)
+    put(row, ROTATION, body.rotation)
+    put(row, SPIN, body.spin)
+    put(row, VELOCITY, body.velocity)
+
+
+@inline
+def spin_from(impulse: Vec, axis: Vec, inertia: tuple[float, float]) -> Vec:
+    """Return the spin that an angular impulse gives a body with inertia (across, along) its unit ``axis``."""
+    across, along = inertia
+    return add(scale(impulse, 1 / across), scale(axis, dot(axis, impulse) * (1 / along - 1 / across)))
+
+
+@inline
+def accelerate(body: Body, extra_spin: Vec, max_spin: float, tick: float) -> Body:
+    """Apply gravity, extra spin, angular drag and the cap on spin, in that order."""
+    spin = scale(add(body.spin, extra_spin), 1 - ANGULAR_DRAG * tick)
+    spin = scale(spin, max_spin / max(length(spin), max_spin))
+    return Body(body.position, body.rotation, spin, add(body.velocity, scale(GRAVITY, tick)))
+
+
+@inline
+def move(body: Body, velocity: Vec, spin: Vec, tick: float) -> Body:
+    """Move the body at these speeds for a tick; it keeps its own."""
+    position = add(body.position, scale(velocity, tick))
+    return Body(position, turn(body.rotation, spin, tick), body.spin, body.velocity)

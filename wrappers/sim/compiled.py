@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 from numba import njit
 from numba.core import event
 
-from ..tasks import TASKS
+from ..scene import BUILTIN_ENVS
 
 F = TypeVar("F", bound=Callable[..., object])
 log = logging.getLogger("sb3_control")
@@ -35,10 +35,10 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     """This says that a simulator is being compiled. Loading one from the cache is no such event."""
 
     def __init__(self) -> None:
-        self._unsaid = {task.package: task for task in TASKS.values()}
+        self._unsaid = {task.package: task for task in BUILTIN_ENVS.values()}
 
     def on_start(self, compilation: event.Event) -> None:
-        package = compilation.data["dispatcher"].py_func.__module__.rpartition(".")[0]
+        package = compilation.data["dispatcher"].py_func.__module__.partition("_physics")[0]
         if task := self._unsaid.pop(package, None):
             news = f"Compiling the {task.name} simulator once, for about {task.compile_seconds} s."
             if log.isEnabledFor(logging.INFO):  # Training shows the log, and elsewhere nobody does.

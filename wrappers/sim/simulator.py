@@ -4,12 +4,19 @@ from abc import abstractmethod
 
 import numpy as np
 
-from ..render.view import View
-from ..scene import Scene
+from ..render import View
+from ..scene import EPISODE_STEPS, Scene
 from ..spec import vector_spaces
-from ..step import Step
-from ..tasks import LIFE_STEPS
-from ..types import Flags, Floats, State
+from ..step import Flags, Floats, State, Step
+
+# MERGED: This module holds the colours that the simulators' pictures share.
+
+GRID, SHADOW = (190, 197, 209), (203, 209, 219)
+DARK, LIMB, HAND = (70, 80, 96), (132, 146, 168), (40, 112, 220)
+GOAL, GOAL_LIT, FOOT_DOWN = (150, 158, 172, 70), (30, 200, 100, 125), (240, 150, 50)
+
+
+# MERGED: This module holds what the built-in simulators share: lives, the time limit and a state made of
 
 
 class Simulator(Scene):
@@ -54,7 +61,7 @@ class Simulator(Scene):
         reward, terminated = np.empty(self.num_agents), np.zeros(self.num_agents, bool)
         self._advance(self._clip(actions).astype(np.float64), reward, terminated)
         self.ages += 1
-        done = terminated | (self.ages >= LIFE_STEPS)
+        done = terminated | (self.ages >= EPISODE_STEPS)
         obs = final_obs = self.observe()
         if np.count_nonzero(done):
             obs, _ = self.restart(done)

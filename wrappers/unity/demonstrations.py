@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 
 from ..errors import SceneError
 from ..spec import AgentSpec
-from ..types import Flags, Floats
-from .api4_messages import Proto
+from ..step import Flags, Floats
+from .api4 import Proto
 from .behavior import Behavior
 from .mlagents_shim import environment_module
 

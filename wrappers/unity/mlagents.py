@@ -5,24 +5,98 @@ the cameras of behaviours that we do not control.
 """
 
 import contextlib
+import logging
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
+from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
-from ..errors import PlayerLost, PlayerQuit
+from ..errors import PlayerLost, PlayerQuit, SceneError
+from ..scene import Gaussian, Parameter
 from ..spec import AgentSpec
-from ..types import Array
-from .api4_messages import Proto
+from ..step import Array
+from .api4 import Proto
 from .behavior import Behavior
-from .channel import Channel
 from .mlagents_shim import environment_module
-from .session import Ids, Report, Session, malformed
-from .settings import PlayerSettings
-from .side_channels import FAST as FAST
-from .side_channels import SideChannels
+from .process import Channel
+from .session import Ids, PlayerSettings, Report, Session, malformed
+
+# MERGED: Side channels travel beside an ML-Agents player's observations and actions.
+
+FAST = 20.0  # ML-Agents' own time scale for training
+
+
+class SideChannels:
+    """The engine's speed and the reset parameters go out, and statistics come in."""
+
+    def __init__(self, settings: PlayerSettings, seed: int) -> None:
+        base = environment_module().SideChannel
+        self._engine = _made("engine_configuration_channel", "EngineConfigurationChannel")
+        self._parameters = _made("environment_parameters_channel", "EnvironmentParametersChannel")
+        self._stats = _made("stats_side_channel", "StatsSideChannel")
+        own = [make() for make in settings.side_channels]
+        if others := [channel for channel in own if not isinstance(channel, base)]:
+            raise SceneError(f"env.side_channels needs a SideChannel of mlagents_envs: {others[0]!r:.60}.")
+        channels = [self._engine, self._parameters, self._stats, *own]
+        self._manager = _made("side_channel_manager", "SideChannelManager", channels)
+        logging.getLogger(type(self._manager).__module__).addFilter(_once_each)
+        self._statistics = settings.statistics
+        self._rng = np.random.default_rng(seed)
+
+    def queue(self, settings: PlayerSettings) -> None:
+        speed = settings.time_scale or FAST
+        # A capture rate unties game time from the clock, as ML-Agents' trainer does.
+        usual = {"target_frame_rate": -1 if speed > 1 else 60, "capture_frame_rate": 60 if speed > 1 else 0}
+        self._engine.set_configuration_parameters(time_scale=speed, **usual | dict(settings.engine))
+        for name, value in settings.reset_parameters.items():
+            self._send_parameter(name, value)
+
+    def _send_parameter(self, name: str, value: Parameter) -> None:
+        channel = self._parameters
+        if isinstance(value, int | float):
+            channel.set_float_parameter(name, value)
+            return
+        seed = int(self._rng.integers(2**31))
+        if isinstance(value, Gaussian):
+            channel.set_gaussian_sampler_parameters(name, value.mean, value.std, seed)
+        elif isinstance(value, list):
+            channel.set_multirangeuniform_sampler_parameters(name, value, seed)
+        else:
+            channel.set_uniform_sampler_parameters(name, *value, seed)
+
+    def outgoing(self) -> bytes:
+        return bytes(self._manager.generate_side_channel_messages())
+
+    def receive(self, data: bytes) -> None:
+        self._manager.process_side_channel_message(data)
+        for name, values in self._stats.get_and_reset_stats().items():
+            for value, method in values:
+                self._statistics.add(name, value, method.value)
+
+
+def _made(module: str, name: str, *arguments: object) -> Any:
+    return getattr(import_module(f"mlagents_envs.side_channel.{module}"), name)(*arguments)
+
+
+_logged: set[str] = set()
+
+
+def _once_each(record: logging.LogRecord) -> bool:
+    """The library warns of an unknown channel at each of its messages. We say it once, in its place."""
+    if (message := record.getMessage()) not in _logged:
+        _logged.add(message)
+        logging.getLogger("sb3_control").warning("%s env.side_channels registers one.", message)
+    return False
+
+
+# MERGED: This module speaks to current ML-Agents players, with the messages of Unity's ``mlagents-envs``
+# MERGED:
+# MERGED: The library's own environment would listen on every interface, wait for each reply at once, and
+# MERGED: the cameras of behaviours that we do not control.
 
 OK, RESET = 200, 1
 
@@ -78,11 +152,11 @@ class MlagentsSession(Session):
         return self._behaviors[name].spec
 
     def needs_graphics(self, name: str) -> bool:
-        return any(picture.needs_graphics for picture in self._behaviors[name].pictures.values())
+        return any(picture.needs_graphics for picture in self._behaviors[name].images.values())
 
     def send_reset(self) -> None:
         for behavior in self._behaviors.values():
-            behavior.forget_lives()
+            behavior.forget_episodes()
         self.channel.send(self._command(command=RESET).SerializeToString())
 
     def send_actions(self, actions: Mapping[str, Array]) -> None:

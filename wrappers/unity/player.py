@@ -1,28 +1,122 @@
 """A player serves behaviours. Each that learns has a seat, and helpers play the others."""
 
+import contextlib
 import logging
 import math
+import shutil
+import tempfile
 import time
+import weakref
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import EditorStopped, PlayerLost, PlayerQuit, SceneError
-from ..masks import permitted
-from ..parameters import Parameters
-from ..step import Step
-from ..types import Array
-from .agent_count import AgentCounter
-from .cast import Cast, base_of, learner_of, no_such_behavior, team_of
-from .launcher import Launcher
-from .roster import NO_ROW, Decisions
-from .seat import Seat
-from .session import malformed
-from .settings import PlayerSettings
+from ..scene import Parameters
+from ..step import Array, Step, permitted
+from .agents import (
+    NO_ROW,
+    BehaviorSlots,
+    Decisions,
+    PolicyAssignment,
+    base_of,
+    learner_of,
+    no_such_behavior,
+    team_of,
+)
+from .api4 import Api4Session
+from .executable import find_executable
+from .mlagents import MlagentsSession
+from .process import HEADLESS, HIDDEN, SERVICES, Channel, start_player
+from .session import AgentCounter, PlayerSettings, Session, malformed
 
 log = logging.getLogger("sb3_control")
+
+
+# MERGED: A launcher starts a player's process, and opens a session in whichever protocol that speaks.
+
+EDITOR_PORTS = {"api4": 5005, "mlagents": 5004, "auto": 5004}
+
+
+class Launcher:
+    """``UnityScene`` describes the arguments."""
+
+    def __init__(
+        self,
+        executable: str | Path | None,
+        protocol: str,
+        headless: bool | str,
+        timeout: float,
+        port: int | None,
+        log_file: str | Path | None,
+        arguments: Sequence[str] = (),
+    ) -> None:
+        if protocol not in ("auto", *SERVICES):
+            raise ValueError(f"protocol must be auto, api4 or mlagents, not {protocol!r}.")
+        self.executable = None if executable is None else find_executable(executable)
+        self.protocol = protocol
+        self.options: tuple[str, ...] = HEADLESS if headless else ()
+        self._may_draw = headless != "always"
+        self._arguments = arguments
+        self._timeout = timeout
+        self._port = port if self.executable else port or EDITOR_PORTS[protocol]
+        self._is_log_temporary = log_file is None
+        self.log_file = Path(
+            log_file or Path(tempfile.mkdtemp(prefix="sb3_control_"), "player.log")
+        ).absolute()
+        self._resources = contextlib.ExitStack()
+        weakref.finalize(self, self._resources.close)
+
+    def launch(self, seed: int, settings: PlayerSettings) -> Session:
+        self.stop()
+        channel = Channel(self._port, self._timeout)  # This comes first, since a player connects only once.
+        self._resources.callback(channel.close)
+        if self.executable:
+            options = [*self.options, *self._arguments]
+            # A player leaves files where it runs, but the user's arguments may hold relative paths.
+            folder = Path.cwd() if self._arguments else self.log_file.parent
+            start_player(self.executable, channel, options, self.log_file, folder, self._resources)
+        else:
+            log.warning("Waiting for the Unity Editor on port %d: press Play.", channel.port)
+        greeting = channel.receive()
+        if self.protocol not in ("auto", channel.protocol):
+            raise SceneError(
+                f"The player does not speak {self.protocol}. Set env.protocol={channel.protocol} or auto."
+            )
+        self.protocol = str(channel.protocol)
+        kind = Api4Session if self.protocol == "api4" else MlagentsSession
+        return kind(channel, greeting, seed % 2**31, settings)
+
+    def switch_graphics_on(self) -> bool:
+        """Return whether the player has to be launched again for that."""
+        if not (self.executable and self.options == HEADLESS):
+            return False
+        if not self._may_draw:
+            log.warning("The player has no graphics, so a sensor that is a camera sees nothing.")
+            return False
+        self.options = HIDDEN
+        return True
+
+    def failure(self, error: PlayerLost) -> PlayerLost:
+        """Stop the player, keep its log, and return the error with the log's path."""
+        self._is_log_temporary = False
+        self.stop()
+        pointer = f" Its log: {self.log_file}." if self.executable else ""
+        return PlayerLost(str(error).replace(pointer, "") + pointer)
+
+    def stop(self) -> None:
+        self._resources.close()
+
+    def close(self) -> None:
+        self.stop()
+        if self._is_log_temporary:
+            shutil.rmtree(self.log_file.parent, ignore_errors=True)
+
+
+# MERGED: A player serves behaviours. Each that learns has a seat, and helpers play the others.
 
 PATIENCE = 1000
 """Other behaviours may report for so many exchanges before the wanted one counts as missing."""
@@ -40,7 +134,7 @@ class Player:
         self,
         launcher: Launcher,
         settings: PlayerSettings,
-        cast: Cast,
+        assignment: PolicyAssignment,
         behavior: str | None,
         seed: int,
         max_restarts: int,
@@ -49,9 +143,9 @@ class Player:
     ) -> None:
         self.launcher = launcher
         self.settings = settings
-        self.cast = cast
+        self.assignment = assignment
         self.seed = seed
-        self.seats: dict[str, Seat] = {}
+        self.slots: dict[str, BehaviorSlots] = {}
         self.restarts = 0
         self._max_restarts = max_restarts if launcher.executable else 0
         self._behavior = behavior
@@ -71,7 +165,7 @@ class Player:
         try:
             self.session = self.launcher.launch(self.seed, self.settings)
             self._ask_for_reset()
-            if self.seats or not self._discover():
+            if self.slots or not self._discover():
                 self._start_over()
         except PlayerLost as error:
             self._failure = SceneError("This player is closed.")
@@ -110,7 +204,7 @@ class Player:
 
     def _learner_for(self, name: str) -> str | None:
         is_played = self._behavior is None and (
-            name in self.cast.helpers or base_of(name) in self.cast.helpers
+            name in self.assignment.fixed_policies or base_of(name) in self.assignment.fixed_policies
         )
         return None if is_played else learner_of(name, self._behavior)
 
@@ -152,19 +246,21 @@ class Player:
                 raise SceneError(
                     f"The teams of {learner} differ in their sensors or actions. Set env.behavior."
                 )
-            needed = (max if self.cast.plays_itself(learner) else sum)(rooms[name] for name in names)
+            needed = (max if self.assignment.plays_itself(learner) else sum)(rooms[name] for name in names)
             given = self._rows.get(learner) if isinstance(self._rows, Mapping) else self._rows
-            self.seats[learner] = Seat(spec, given or needed)
-            self.cast.teams[learner] = sorted({*self.cast.teams.get(learner, ()), *map(team_of, names)})
-        rivals = [name for name, learner in self._learners.items() if self.cast.plays_itself(learner)]
-        if rivals and self.cast.learning_team is None:
-            self.cast.learning_team = min(map(team_of, rivals))
+            self.slots[learner] = BehaviorSlots(spec, given or needed)
+            self.assignment.teams[learner] = sorted(
+                {*self.assignment.teams.get(learner, ()), *map(team_of, names)}
+            )
+        rivals = [name for name, learner in self._learners.items() if self.assignment.plays_itself(learner)]
+        if rivals and self.assignment.learning_team is None:
+            self.assignment.learning_team = min(map(team_of, rivals))
 
     def _ask_for_reset(self) -> None:
         if self._is_computing:  # Another learner has answered, and the player's reply is of no more use.
             self.session.receive()
         self._is_computing = False
-        self._resets = self.cast.resets
+        self._resets = self.assignment.resets
         self._deadline = math.inf
         self.session.send_reset()
         self.session.receive()
@@ -172,13 +268,13 @@ class Player:
     def _start_over(self) -> None:
         """Take the exchanges after a reset, until a learner's agents ask."""
         for name in self.session.names:
-            if helper := self.cast.helper_for(name):
+            if helper := self.assignment.fixed_policy_for(name):
                 helper.forget(self)
         while not (decisions := self._distribute()):
             self._send()
             self.session.receive()
         self._is_computing = False
-        for learner, seat in self.seats.items():
+        for learner, seat in self.slots.items():
             seat.start_over(decisions.get(learner, {}))
 
     def reset(self) -> None:
@@ -200,14 +296,14 @@ class Player:
         for name, ids in self.session.latest.items():
             if len(set(ids.asking)) < len(ids.asking):
                 raise malformed("one agent asks twice")
-            learner, helper = self._learner_of(name), self.cast.helper_for(name)
+            learner, helper = self._learner_of(name), self.assignment.fixed_policy_for(name)
             if learner is None and helper is None:
                 continue
             endings, asking = self.session.report(name)
             if helper:
                 helper.forget(self, [ending.id for ending in endings])
             if learner is not None:
-                self.seats[learner].endings += endings
+                self.slots[learner].endings += endings
                 if asking:
                     decisions.setdefault(learner, {})[name] = asking
             elif helper and asking:
@@ -218,17 +314,17 @@ class Player:
 
     def _learner_of(self, name: str) -> str | None:
         if name not in self._learners and (learner := self._learner_for(name)):
-            if learner in self.seats:  # It is a further team.
+            if learner in self.slots:  # It is a further team.
                 self._learners[name] = learner
-            elif not self.cast.helper_for(name):
+            elif not self.assignment.fixed_policy_for(name):
                 self.session.warn_once(
                     f"{name} came too late to learn, and gets zeros. env.behavior chooses."
                 )
         learner = self._learners.get(name)
-        return learner if learner in self.seats and self.cast.is_learning(name) else None
+        return learner if learner in self.slots and self.assignment.is_learning(name) else None
 
     def _helped(self, name: str, decisions: Decisions) -> Array:
-        helper, spec = self.cast.helper_for(name), self.session.spec(name)
+        helper, spec = self.assignment.fixed_policy_for(name), self.session.spec(name)
         actions = (
             helper.act(self, spec, decisions) if helper else np.zeros((len(decisions.ids), spec.action_size))
         )
@@ -237,7 +333,7 @@ class Player:
     def answer(self, learner: str, actions: Array) -> None:
         """Take a row of actions for each of a seat's rows. They count if its agents have asked."""
         self.check_open()
-        seat = self.seats[learner]
+        seat = self.slots[learner]
         if seat.steps or not seat.asked:
             return
         roster = seat.roster
@@ -253,7 +349,7 @@ class Player:
         self._send_if_answered()
 
     def _send_if_answered(self) -> None:
-        if not (self._is_computing or any(seat.asked for seat in self.seats.values())):
+        if not (self._is_computing or any(seat.asked for seat in self.slots.values())):
             self._send()
 
     def _send(self) -> None:
@@ -267,8 +363,8 @@ class Player:
         While the player waits for another learner, the step is one in which nobody moves or asks.
         """
         self.check_open()
-        seat = self.seats[learner]
-        if self._resets != self.cast.resets:
+        seat = self.slots[learner]
+        if self._resets != self.assignment.resets:
             self.reset()
         elif not seat.steps:
             try:
@@ -287,7 +383,7 @@ class Player:
         self._is_computing = False
         self.session.receive()
         for learner, decisions in self._distribute().items():
-            self.seats[learner].advance(decisions)
+            self.slots[learner].advance(decisions)
         self._send_if_answered()
 
     def _recover(self, error: PlayerLost) -> None:
@@ -315,8 +411,8 @@ class Player:
 
     def leave(self, learner: str) -> None:
         """Give up a seat, whose agents then go to its helper. The last to leave closes the player."""
-        seat = self.seats.pop(learner, None)
-        if not self.seats:
+        seat = self.slots.pop(learner, None)
+        if not self.slots:
             self.close()
         elif seat and seat.asked and not self._failure:
             self._actions |= seat.by_team(self._helped(next(iter(seat.asked)), seat.roster.decisions))

@@ -4,13 +4,138 @@ import contextlib
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import cast
 
-from ..errors import SceneError
-from .channel import HOST, Channel
+import grpc
+
+from ..errors import PlayerLost, SceneError
+
+# MERGED: A player calls this gRPC server. Each call reports state, and its answer is our next command.
+
+HOST = "127.0.0.1"
+SERVICES = {
+    "api4": "communicator_objects.UnityToExternal",
+    "mlagents": "communicator_objects.UnityToExternalProto",
+}
+MAX_MESSAGE_BYTES = 32 * 2**20
+GOODBYE = bytes([0x0A, 0x03, 0x08, 0x90, 0x03])  # This is a header with status 400, in both protocols.
+_POLL_SECONDS = 0.05
+
+
+class _Worker:
+    """This is one daemon thread. The standard executor would hold up exit while a player awaits an answer."""
+
+    def __init__(self) -> None:
+        self._work: SimpleQueue[tuple[Future[object], Callable[[], object]] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def submit(self, function: Callable[..., object], *arguments: object) -> Future[object]:
+        future: Future[object] = Future()
+        self._work.put((future, partial(function, *arguments)))
+        return future
+
+    def _serve(self) -> None:
+        while work := self._work.get():
+            work[0].set_result(work[1]())
+
+    def shutdown(self) -> None:
+        self._work.put(None)
+
+
+class Channel:
+    """This serves both protocols on a loopback port, to the first caller alone."""
+
+    def __init__(self, port: int | None, timeout: float) -> None:
+        self.timeout = timeout
+        self.protocol: str | None = None
+        """This is known from the first call on."""
+        self.exit_code: Callable[[], int | None] = lambda: None
+        self.commands_sent = 0
+        self._reports: SimpleQueue[bytes] = SimpleQueue()
+        self._commands: SimpleQueue[bytes] = SimpleQueue()
+        self._peer: str | None = None
+        self._closed = False
+        if port:
+            _check_free(port)
+        handlers = [
+            grpc.method_handlers_generic_handler(
+                service, {"Exchange": grpc.unary_unary_rpc_method_handler(partial(self._exchange, protocol))}
+            )
+            for protocol, service in SERVICES.items()
+        ]
+        # gRPC's own limit is higher than ours, because we never hear of a call that it refuses.
+        options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4 * MAX_MESSAGE_BYTES)]
+        self._worker = _Worker()
+        self._server = grpc.server(cast(ThreadPoolExecutor, self._worker), handlers, options=options)
+        self.port = self._server.add_insecure_port(f"{HOST}:{port or 0}")
+        self._server.start()
+
+    def _exchange(self, protocol: str, report: bytes, context: grpc.ServicerContext) -> bytes:
+        peer = context.peer()
+        if self._closed or self._peer not in (None, peer):
+            return GOODBYE
+        self._peer = peer
+        self.protocol = protocol
+        self._reports.put(report)
+        return self._commands.get()
+
+    def receive(self) -> bytes:
+        deadline = time.monotonic() + self.timeout
+        while True:
+            with contextlib.suppress(Empty):
+                report = self._reports.get(timeout=_POLL_SECONDS)
+                if len(report) > MAX_MESSAGE_BYTES:
+                    raise PlayerLost(
+                        f"The player sent {len(report) >> 20} MiB at once. Use fewer or smaller cameras."
+                    )
+                return report
+            if (code := self.exit_code()) is not None:
+                raise PlayerLost(
+                    f"The player exited with code {code}{'' if self.protocol else ' before it connected'}."
+                )
+            if time.monotonic() > deadline:
+                silence = "stopped answering for" if self.protocol else "did not connect within"
+                raise PlayerLost(f"The player {silence} {self.timeout:g} s (env.timeout).")
+
+    def send(self, command: bytes) -> None:
+        self.commands_sent += 1
+        self._commands.put(command)
+
+    def exchange(self, command: bytes) -> bytes:
+        self.send(command)
+        return self.receive()
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._commands.put(GOODBYE)
+            self._server.stop(grace=0.5).wait(2)
+            self._worker.shutdown()
+
+
+def _check_free(port: int) -> None:
+    with socket.socket() as probe:
+        if sys.platform != "win32":
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((HOST, port))
+        except OSError as error:
+            raise SceneError(
+                f"Cannot listen on port {port}: {error.strerror}. Set another env.port."
+            ) from error
+
+
+# MERGED: This module runs a player's process, which never outlives ours.
 
 QUIT_SECONDS = 3.0
 HEADLESS = ("-nographics", "-batchmode")

@@ -5,16 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..parameters import Parameters, has_ranges
-from ..remote import Remote
-from ..statistics import Statistics
-from ..step import Step
-from ..types import Floats
-from .cast import Cast, no_such_behavior
-from .launcher import Launcher
-from .player import Player
-from .roster import out_of_step
-from .settings import PlayerSettings
+from ..scene import Parameters, Remote, Statistics, has_ranges
+from ..step import Floats, Step
+from .agents import PolicyAssignment, no_such_behavior, out_of_step
+from .player import Launcher, Player
+from .session import PlayerSettings
 
 
 class BehaviorScene(Remote):
@@ -22,13 +17,13 @@ class BehaviorScene(Remote):
 
     backend = "Unity"
 
-    def __init__(self, player: Player, name: str, apart: bool) -> None:
+    def __init__(self, player: Player, name: str, asynchronous: bool) -> None:
         self.player = player
         self.name = name
-        self.apart = apart
+        self.asynchronous = asynchronous
         self.statistics = player.settings.statistics
-        self._seat = player.seats[name]
-        self._is_shared = len(player.seats) > 1
+        self._seat = player.slots[name]
+        self._is_shared = len(player.slots) > 1
         self._is_configured = False
         self.num_agents = self._seat.roster.size
         self.adopt(self._seat.spec)
@@ -69,7 +64,7 @@ class BehaviorScene(Remote):
         if step is None:
             return None
         roster = self._seat.roster
-        if not (self.apart or roster.in_step or (step.broken and not step.waiting.any())):
+        if not (self.asynchronous or roster.in_step or (step.broken and not step.waiting.any())):
             raise out_of_step(roster)
         if roster.outside:
             player.session.warn_once(
@@ -92,12 +87,12 @@ class BehaviorScene(Remote):
 class UnityScene(BehaviorScene):
     """This opens a player for its one behaviour, or for the one named. The keywords are ``open_player``'s."""
 
-    def __init__(self, executable: str | Path | None, *, apart: bool = False, **options: Any) -> None:
-        player = open_player(executable, apart=apart, **options)
-        if len(player.seats) > 1:
+    def __init__(self, executable: str | Path | None, *, asynchronous: bool = False, **options: Any) -> None:
+        player = open_player(executable, asynchronous=asynchronous, **options)
+        if len(player.slots) > 1:
             player.close()
             raise no_such_behavior(player.session.names, None)
-        super().__init__(player, next(iter(player.seats)), apart)
+        super().__init__(player, next(iter(player.slots)), asynchronous)
 
 
 def open_player(
@@ -117,9 +112,9 @@ def open_player(
     group_reward: bool = True,
     side_channels: Sequence[Callable[[], object]] = (),
     statistics: Statistics | None = None,
-    apart: bool = False,
-    room: Mapping[str, int] | int | None = None,
-    cast: Cast | None = None,
+    asynchronous: bool = False,
+    capacity: Mapping[str, int] | int | None = None,
+    assignment: PolicyAssignment | None = None,
     arguments: Sequence[str] = (),
     engine: Mapping[str, int] | None = None,
 ) -> Player:
@@ -156,7 +151,14 @@ def open_player(
         statistics or Statistics(),
         engine or {},
     )
-    count = apart and not isinstance(room, int)
+    count = asynchronous and not isinstance(capacity, int)
     return Player(
-        launcher, settings, cast or Cast(), behavior, seed, max_restarts, room if apart else None, count
+        launcher,
+        settings,
+        assignment or PolicyAssignment(),
+        behavior,
+        seed,
+        max_restarts,
+        capacity if asynchronous else None,
+        count,
     )

@@ -1,7 +1,7 @@
 """This module holds what every way of wrapping a scene shares."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -10,8 +10,11 @@ from gymnasium.spaces import Space
 from ..errors import SceneError
 from ..gym.contract import breach, misfits
 from ..scene import Scene
-from ..transforms.base import SceneWrapper
-from ..types import Flags, Floats
+from ..spec import AgentSpec
+from ..step import Array, Flags, Floats, Step
+from ..transforms import SceneWrapper
+
+# MERGED: This module holds what every way of wrapping a scene shares.
 
 Factory = Callable[..., object]
 """This takes an environment and returns it wrapped: a wrapper's class, perhaps with its arguments bound."""
@@ -67,3 +70,41 @@ class Shaped(SceneWrapper):
 
     def gym_wrappers(self) -> list[Sequence[object]]:
         return [*super().gym_wrappers(), self._copies]
+
+
+# MERGED: A task view shows what the task itself gives and gets, beneath the user's wrappers.
+
+
+class RawView(NamedTuple):
+    """This describes the first agent."""
+
+    spec: AgentSpec
+    obs: Floats
+    """This is its present observation, flattened."""
+    action: Array
+    """The task got this action last, as a scene's row."""
+    is_in_step: bool
+    """The task has taken exactly one step for each step of the wrappers."""
+
+
+class RawRecorder(SceneWrapper):
+    """This goes beneath the wrappers of a scene, and remembers what passes."""
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._obs = np.zeros(scene.observation_space.shape, np.float32)
+        self._action: Array = np.zeros(scene.agent_spec.action_size)
+
+    def reset(self, seed: int | None = None) -> Floats:
+        obs = super().reset(seed)
+        self._obs = obs[0].copy()
+        return obs
+
+    def step(self, actions: Floats) -> Step:
+        self._action = self._clip(actions)[0]
+        step = super().step(actions)
+        self._obs = step.obs[0].copy()
+        return step
+
+    def raw_view(self) -> RawView:
+        return RawView(self.agent_spec, self._obs, np.ravel(self._action), is_in_step=True)

@@ -18,16 +18,12 @@ import psutil
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AsyncVectorEnv
 
-from ..concat import ConcatScene
 from ..errors import SceneError, WorkerLost
-from ..gym.scene import GymScene, life_seeds
-from ..parameters import Parameters
-from ..remote import Remote
-from ..statistics import Statistics
-from ..step import Step
-from ..types import Flags, Floats, State
+from ..gym.scene import GymScene, episode_seeds
+from ..scene import ConcatScene, Parameters, Remote, Statistics
+from ..step import Flags, Floats, State, Step
+from .base import RawView
 from .state import restore_wrapper, state_of
-from .task_view import TaskView
 
 _SHARED = ("rng", "dice")
 """All other parts of a ``GymScene``'s state have an item for each copy."""
@@ -185,7 +181,7 @@ class GymWorkers(ConcatScene):
         busy = []
         for worker, own, obs in zip(self.scenes, self._split(agents), self._split(self._obs), strict=True):
             if own.any():
-                worker.send(_method, "begin", life_seeds(self._rng, own))
+                worker.send(_method, "begin", episode_seeds(self._rng, own))
                 busy.append((worker, obs))
         for worker, obs in busy:
             obs[:] = worker.receive()
@@ -219,8 +215,8 @@ class GymWorkers(ConcatScene):
             worker.ask(_method, "set_state", state | own | {"own": own["own"] or [None]})
         self._obs = np.concatenate([worker.ask(_method, "begin", {}) for worker in self.scenes])
 
-    def task_view(self) -> TaskView | None:
-        return self.scenes[0].ask(_method, "task_view") if self.scenes[0].wrapper_count else None
+    def raw_view(self) -> RawView | None:
+        return self.scenes[0].ask(_method, "raw_view") if self.scenes[0].wrapper_count else None
 
     def gym_wrappers(self) -> list[Sequence[object]]:
         layers = range(self.scenes[0].wrapper_count)

@@ -5,4 +5,4 @@ from importlib import import_module
 
 sys.modules["unityagents"] = import_module("sb3_control.unityagents")
 for _part in ("brain", "environment", "exception"):
-    sys.modules[f"unityagents.{_part}"] = import_module(f"sb3_control.wrappers.course.{_part}")
+    sys.modules[f"unityagents.{_part}"] = sys.modules["unityagents"]

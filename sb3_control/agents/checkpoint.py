@@ -1,0 +1,329 @@
+"""This module saves and restores a model's state. The keys here are the checkpoint's format."""
+
+import contextlib
+import copy
+import logging
+import math
+import random
+import sys
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
+
+from .. import wrappers
+from ..errors import Diverged, UserError
+from ..wrappers import Array, SceneVecEnv, State
+from .noise import BatchNoise
+from .normalize import Normalizer
+from .on_policy import BatchedValues
+from .optim import SeparateRates
+from .replay_buffer import SceneReplayBuffer
+
+log = logging.getLogger("sb3_control")
+
+
+# MERGED: This module manages the settings of torch and the random generators, which the whole process sh
+
+
+@contextlib.contextmanager
+def torch_settings(threads: int, seed: int = 0) -> Iterator[None]:
+    """Seed the global generators, and set torch up for small networks."""
+    distribution = torch.distributions.Distribution
+    threads_before, validated = torch.get_num_threads(), distribution._validate_args
+    flushed = sys.float_info.min / 2 == 0  # Torch has no getter.
+    torch.set_num_threads(threads)
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+    distribution.set_default_validate_args(False)  # We check for non-finite values ourselves.
+    # Weight decay drives weights there, where arithmetic is many times slower.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushed)
+        torch.set_num_threads(threads_before)
+        distribution.set_default_validate_args(validated)
+
+
+def get_generators(device: torch.device) -> State:
+    return {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(legacy=False),
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+    }
+
+
+def set_generators(state: State, device: torch.device) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["torch"])
+    if state["cuda"] is not None and device.type == "cuda":
+        torch.cuda.set_rng_state(state["cuda"], device)
+
+
+@contextlib.contextmanager
+def generators_kept() -> Iterator[None]:
+    """Whatever the block draws, a run that is under way goes on as if it had not."""
+    device = torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
+    before = get_generators(device)
+    try:
+        yield
+    finally:
+        set_generators(before, device)
+
+
+# MERGED: This module saves and restores a model's state. The keys here are the checkpoint's format.
+
+
+def scene_env(model: BaseAlgorithm) -> SceneVecEnv:
+    env = model.env and model.env.unwrapped
+    assert isinstance(env, SceneVecEnv)
+    return env
+
+
+def remote_of(model: BaseAlgorithm) -> wrappers.Remote | None:
+    *_, innermost = wrappers.layers(scene_env(model).scene)
+    return innermost if isinstance(innermost, wrappers.Remote) and innermost.backend == "Unity" else None
+
+
+def replay_of(model: BaseAlgorithm) -> SceneReplayBuffer | None:
+    return getattr(model, "replay_buffer", None)
+
+
+def _normalizer(model: BaseAlgorithm) -> Normalizer | None:
+    normalizer = model.get_vec_normalize_env()
+    return normalizer if isinstance(normalizer, Normalizer) else None
+
+
+def _noise(model: BaseAlgorithm) -> BatchNoise | None:
+    return model.action_noise if isinstance(model.action_noise, BatchNoise) else None
+
+
+def _gsde(model: BaseAlgorithm) -> StateDependentNoiseDistribution | None:
+    distribution = getattr(getattr(model, "actor", model.policy), "action_dist", None)
+    return distribution if isinstance(distribution, StateDependentNoiseDistribution) else None
+
+
+@contextlib.contextmanager
+def gsde_kept(model: BaseAlgorithm) -> Iterator[None]:
+    """An update draws gSDE's noise anew, and one for all agents."""
+    gsde = _gsde(model)
+    noise = gsde and (gsde.exploration_mat, gsde.exploration_matrices)
+    yield
+    if gsde and noise:
+        gsde.exploration_mat, gsde.exploration_matrices = noise
+
+
+def count_transitions(model: BaseAlgorithm, step: wrappers.Step) -> None:
+    """SB3 counts an env step for every row of a step. Take back those that ended no transition."""
+    if surplus := model.n_envs - step.transitions:
+        model.num_timesteps -= surplus
+        if noise := _noise(model):
+            noise.env_steps = model.num_timesteps
+
+
+def check_losses(model: BaseAlgorithm) -> None:
+    for name, value in model.logger.name_to_value.items():
+        if name.startswith("train/") and name.endswith("loss") and not math.isfinite(value):
+            raise Diverged(f"{name} is {value}.")
+
+
+def check_finite(model: BaseAlgorithm) -> None:
+    weights = model.policy.state_dict().values()
+    if not all(np.isfinite(weight.numpy(force=True)).all() for weight in weights):
+        raise Diverged("The weights are no longer finite.")
+
+
+def policy_state(model: BaseAlgorithm) -> State:
+    """Return what it takes to act: a copy of the weights, and the normaliser and wrappers that go with
+    them.
+    """
+    check_finite(model)
+    normalizer, env = _normalizer(model), scene_env(model)
+    scene = env.scene
+    return {
+        "weights": {name: weight.to("cpu", copy=True) for name, weight in model.policy.state_dict().items()},
+        "net_arch": model.policy_kwargs["net_arch"],
+        "normalizer": normalizer and normalizer.get_state(),
+        "wrappers": wrappers.get_wrapper_state(scene),
+        "task": raw_sample(scene, env.last_step.obs, env.last_actions),
+        "layout": scene.agent_spec.get_state(),
+        "env_steps": model.num_timesteps,
+    }
+
+
+def raw_sample(scene: wrappers.Scene, obs: Array, actions: Array | None) -> State | None:
+    """Return the first agent's latest step, both as the task had it and as the network had it.
+
+    A policy that runs the wrappers without the task is checked against this.
+    """
+    view = wrappers.raw_view(scene)
+    if view is None or actions is None:
+        return None
+    return {
+        "layout": view.spec.get_state(),
+        "obs": view.obs,
+        "action": np.array(view.action),
+        "is_in_step": view.is_in_step,
+        "wrapped_obs": obs[0, -scene.agent_spec.frame_size :].copy(),
+        "wrapped_action": np.array(actions[0]).ravel(),
+    }
+
+
+def spec_of(policy: State) -> wrappers.AgentSpec:
+    """Return the spec of a saved policy's network, which is that behind any wrappers."""
+    return wrappers.AgentSpec.from_state(policy["layout"])
+
+
+def load_weights(model: BaseAlgorithm, weights: Mapping[str, torch.Tensor]) -> None:
+    ours = model.policy.state_dict()
+    for name in sorted({*ours, *weights}):
+        shapes = [tuple(side[name].shape) if name in side else "absent" for side in (weights, ours)]
+        if shapes[0] != shapes[1]:
+            raise UserError(
+                f"The saved weights do not fit this network: {name} is {shapes[0]}, not {shapes[1]}. "
+                "The algorithm, the task's sizes, features and net.* must be those of the saved run."
+            )
+    model.policy.load_state_dict(weights)
+
+
+def start_from(model: BaseAlgorithm, policy: State) -> None:
+    load_weights(model, policy["weights"])
+    if (normalizer := _normalizer(model)) and policy["normalizer"]:
+        normalizer.set_state(policy["normalizer"])
+
+
+def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
+    """Return everything but the replay buffer. Call it between two rollouts, or from ``between_steps``."""
+    env, normalizer, noise, gsde = scene_env(model), _normalizer(model), _noise(model), _gsde(model)
+    colored = getattr(model, "colored", None)
+    return {
+        "parameters": model.get_parameters(),
+        "tensors": {name: getattr(model, name).detach() for name in model._get_torch_save_params()[1]},
+        "attributes": _get_progress(model),
+        "own": model.get_state() if hasattr(model, "get_state") else None,
+        "normalizer": normalizer and {**normalizer.get_state(), "running_returns": normalizer.returns},
+        "noise": noise and noise.state,
+        "colored": colored and [colored.state, colored.rewarded_steps],
+        "kl_factor": getattr(model, "kl_factor", 1.0),
+        "gsde": gsde and [gsde.exploration_mat.detach(), gsde.exploration_matrices.detach()],
+        "scene": env.scene.get_state() if with_scene else None,
+        "wrappers": wrappers.get_wrapper_state(env.scene),
+        "task": raw_sample(env.scene, env.last_step.obs, env.last_actions),
+        "attributes_of_code": wrappers.attributes_of(env.scene),
+        "rollout": model.get_rollout() if isinstance(model, BatchedValues) and model.is_collecting else None,
+        "guard": env.guard.get_state(),
+        "lives": env.get_state(),
+        "random": get_generators(model.device)
+        | {"warm_up": model.action_space.np_random.bit_generator.state},
+    }
+
+
+def _get_progress(model: BaseAlgorithm) -> State:
+    return {
+        "num_timesteps": model.num_timesteps,
+        "_n_updates": model._n_updates,
+        "_episode_num": model._episode_num,
+        "_last_obs": model._last_obs,
+        "_last_original_obs": model._last_original_obs,
+        "_last_episode_starts": model._last_episode_starts,
+    }
+
+
+def _set_progress(model: BaseAlgorithm, state: State) -> None:
+    model.num_timesteps = state["num_timesteps"]
+    model._n_updates = state["_n_updates"]
+    model._episode_num = state["_episode_num"]
+    model._last_obs = state["_last_obs"]
+    model._last_original_obs = state["_last_original_obs"]
+    model._last_episode_starts = state["_last_episode_starts"]
+
+
+def restore(model: BaseAlgorithm, state: State, replay: Mapping[str, Array] | None) -> bool:
+    """Undo ``snapshot``, before a rollout. Return whether the lives under way go on."""
+    rates = [group.get("base_lr") for group in _parameter_groups(model)]
+    model.set_parameters(copy.deepcopy(state["parameters"]), device=model.device)
+    for group, rate in zip(_parameter_groups(model), rates, strict=True):
+        if rate and "base_lr" in group:  # A trainer file may give a resumed run another rate.
+            group["base_lr"] = rate
+    for name, value in state["tensors"].items():
+        getattr(model, name).data.copy_(value)
+    _set_progress(model, state["attributes"])
+    if state["own"] is not None and hasattr(model, "set_state"):
+        model.set_state(state["own"])
+    if normalizer := _normalizer(model):
+        normalizer.set_state(state["normalizer"])
+        normalizer.returns = state["normalizer"]["running_returns"]
+    if noise := _noise(model):
+        noise.state, noise.env_steps = state["noise"], model.num_timesteps
+    if colored := getattr(model, "colored", None):
+        colored.state[:], colored.rewarded_steps = state["colored"]
+    if isinstance(model, SeparateRates):
+        model.kl_factor = state["kl_factor"]
+    if buffer := replay_of(model):
+        buffer.env_steps = model.num_timesteps
+        if replay is not None:
+            buffer.set_state(replay)
+    episodes_continue = _restore_scene(scene_env(model), state)
+    if state["rollout"] and isinstance(model, BatchedValues):
+        model.set_rollout(state["rollout"], is_reset=not episodes_continue)
+    if not episodes_continue:
+        _begin_anew(model)
+    restore_randomness(model, state)
+    return episodes_continue
+
+
+def _parameter_groups(model: BaseAlgorithm) -> list[State]:
+    parts = [attrgetter(name)(model) for name in model._get_torch_save_params()[0]]
+    return [group for part in parts for group in getattr(part, "param_groups", ())]
+
+
+def restore_randomness(model: BaseAlgorithm, state: State) -> None:
+    """SB3 draws gSDE's noise just before a rollout starts, so this part is needed again then."""
+    set_generators(state["random"], model.device)
+    model.action_space.np_random.bit_generator.state = state["random"]["warm_up"]
+    if gsde := _gsde(model):
+        gsde.exploration_mat, gsde.exploration_matrices = (value.to(model.device) for value in state["gsde"])
+
+
+def _restore_scene(env: SceneVecEnv, state: State) -> bool:
+    env.guard.set_state(state["guard"])
+    episodes_continue = state["scene"] is not None
+    try:
+        if episodes_continue:
+            env.scene.set_state(state["scene"])
+    except wrappers.NotRepeatable as error:
+        log.warning("%s So resuming cannot be exact: lives start anew.", error)
+        episodes_continue = False
+    if state["lives"]:
+        env.set_state(state["lives"])
+    wrappers.set_wrapper_state(env.scene, state["wrappers"])
+    now = wrappers.attributes_of(env.scene)
+    changed = [name for name, then in state["attributes_of_code"].items() if now.get(name) != then]
+    if episodes_continue and changed:
+        log.info(
+            "The checkpoint does not restore %s, so resuming may not be exact. "
+            "get_state and set_state would restore it.",
+            ", ".join(changed[:3]),
+        )
+    return episodes_continue
+
+
+def _begin_anew(model: BaseAlgorithm) -> None:
+    """Start new lives in a scene that keeps no state, on a seed that the run has not seen."""
+    assert model.env is not None
+    model.env.seed(((model.seed or 0) + model.num_timesteps) % 2**31)
+    model._last_obs = np.asarray(model.env.reset())
+    model._last_episode_starts = np.ones(model.n_envs, bool)
+    if normalizer := _normalizer(model):
+        model._last_original_obs = normalizer.get_original_obs()
+    if model.action_noise:
+        model.action_noise.reset()
+    if buffer := replay_of(model):
+        buffer.cut()

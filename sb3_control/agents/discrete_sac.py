@@ -1,0 +1,193 @@
+"""This is SAC for discrete and hybrid actions, in the form that ML-Agents has.
+
+The actor is that of the on-policy algorithms, so it is masked, played and exported like theirs. A Q-network
+takes the continuous actions and gives a value for each choice, so no expectation over a branch is sampled.
+"""
+
+import copy
+import math
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.torch_layers import create_mlp
+from stable_baselines3.common.type_aliases import ReplayBufferSamples, Schedule
+from stable_baselines3.common.utils import polyak_update
+from torch import Tensor, nn
+
+from ..config.fields import Tree
+from ..wrappers import Array, Info
+from .fast_inference import LOG_ROOT_TAU, Sampler
+from .noise import ColoredNoise
+from .optim import SeparateRates
+from .policies import MaskedPolicy, masked_logits
+
+KEPT_ENTROPY = 0.2
+"""A branch aims at this share of its largest entropy."""
+
+
+class BranchSacPolicy(MaskedPolicy):
+    """The critics share one extractor with the actor, whose loss leaves it alone."""
+
+    def __init__(self, *args: Any, n_critics: int = 2, ent_coef: float = 1.0, **kwargs: Any) -> None:
+        self.n_critics = n_critics
+        self.first_ent_coef = ent_coef
+        super().__init__(*args, **kwargs)
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        self.sizes = self.branches or np.ravel(getattr(self.action_space, "nvec", self.choices)).tolist()
+        self.continuous = math.prod(self.action_space.shape or ()) - len(self.sizes)
+        widths = self.net_arch["vf"]  # type: ignore[call-overload]
+        shape = self.features_dim + self.continuous, self.choices, widths, self.activation_fn
+        self.q_networks = nn.ModuleList(nn.Sequential(*create_mlp(*shape)) for _ in range(self.n_critics))
+        parts = len(self.sizes) + bool(self.continuous)
+        self.log_ent_coefs = nn.Parameter(torch.full((parts,), math.log(self.first_ent_coef)))
+        super()._build(lr_schedule)
+        value = nn.Sequential(self.features_extractor, self.mlp_extractor.value_net, self.value_net)
+        self.value_target = copy.deepcopy(value).requires_grad_(False)
+
+    def value_weights(self) -> list[Tensor]:
+        parts = (self.features_extractor, self.mlp_extractor.value_net, self.value_net)
+        return [weight for part in parts for weight in part.parameters()]
+
+    def q_values(self, features: Tensor, continuous: Tensor) -> Tensor:
+        """The result has the shape (critics, rows, choices)."""
+        inputs = torch.cat([features, continuous], dim=1)
+        return torch.stack([network(inputs) for network in self.q_networks])
+
+
+class BranchSAC(SeparateRates, OffPolicyAlgorithm):
+    """It takes the arguments of SB3's SAC. Each branch has an entropy weight of its own."""
+
+    policy_aliases: ClassVar[Tree] = {"MlpPolicy": BranchSacPolicy}
+    policy: BranchSacPolicy
+    colored: ColoredNoise | None = None
+
+    def __init__(
+        self,
+        *args: Any,
+        ent_coef: str | float = "auto",
+        target_entropy: str | float = "auto",
+        target_update_interval: int = 1,
+        learning_rate: float = 3e-4,
+        **kwargs: Any,
+    ) -> None:
+        self.learns_entropy = isinstance(ent_coef, str)
+        first = float(ent_coef.partition("_")[2] or 1) if isinstance(ent_coef, str) else max(ent_coef, 1e-30)
+        # SB3's -3 is for gSDE, which this does not have.
+        kwargs["policy_kwargs"] = kwargs["policy_kwargs"] | {"ent_coef": first, "log_std_init": -0.7}
+        super().__init__(*args, learning_rate=learning_rate, support_multi_env=True, **kwargs)  # type: ignore[misc]
+        self.target_update_interval = target_update_interval
+        self._setup_model()
+        aims = [KEPT_ENTROPY * math.log(size) for size in self.policy.sizes]
+        if count := self.policy.continuous:
+            aims.append(-count if target_entropy == "auto" else float(target_entropy))
+        self.target_entropy = torch.tensor(aims, device=self.device)
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.policy, self.colored)
+
+    def _sample_action(self, learning_starts: int, *_: Any, **__: Any) -> tuple[Array, Array]:
+        """The untrained policy chooses evenly, so it serves for the warm-up too, and heeds the masks."""
+        actions = self._sampler(self._last_obs)
+        if count := self.policy.continuous:
+            actions[:, :count] = actions[:, :count].clip(-1, 1)
+        return actions, actions.reshape(len(actions), -1)
+
+    def _store_transition(
+        self,
+        replay_buffer: Any,
+        buffer_action: Array,
+        new_obs: Any,
+        reward: Array,
+        dones: Array,
+        infos: list[Info],
+    ) -> None:
+        """The buffer holds raw observations with their masks. A target value needs no masks."""
+        env: Any = self.env
+        normalizer, count, before = self._vec_normalize_env, self.policy.choices, np.asarray(self._last_obs)
+        raw = np.asarray(self._last_original_obs) if normalizer else before[:, :-count]
+        obs, next_obs = (
+            np.hstack([each, before[:, -count:]]) for each in (raw, env.unwrapped.last_step.final_obs)
+        )
+        reward = normalizer.get_original_reward() if normalizer else reward
+        replay_buffer.add(obs, next_obs, buffer_action, reward, dones, infos)
+        self._last_obs = new_obs
+        self._last_original_obs = normalizer.get_original_obs() if normalizer else None
+
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        assert self.replay_buffer
+        policy = self.policy
+        self._update_learning_rate(policy.optimizer)
+        for _ in range(gradient_steps):
+            losses = self._losses(self.replay_buffer.sample(batch_size))
+            policy.optimizer.zero_grad()
+            torch.stack(list(losses.values())).sum().backward()
+            policy.optimizer.step()
+            self._n_updates += 1
+            if self._n_updates % self.target_update_interval == 0:
+                polyak_update(policy.value_weights(), policy.value_target.parameters(), self.tau)
+        for name, loss in losses.items():
+            self.logger.record(f"train/{name}_loss", loss.item())
+        self.logger.record("train/ent_coef", policy.log_ent_coefs.exp().mean().item())
+
+    def _normalized(self, batch: ReplayBufferSamples) -> list[Tensor]:
+        """Return the observations, the next ones and the rewards."""
+        count, normalizer = self.policy.choices, self._vec_normalize_env
+        raw = [batch.observations[:, :-count], batch.next_observations[:, :-count], batch.rewards]
+        if not normalizer:
+            return raw
+        obs, next_obs, rewards = (each.cpu().numpy() for each in raw)
+        arrays = [*map(normalizer.normalize_obs, (obs, next_obs)), normalizer.normalize_reward(rewards)]
+        return list(map(batch.rewards.new_tensor, arrays))
+
+    def _losses(self, batch: ReplayBufferSamples) -> dict[str, Tensor]:
+        policy, count = self.policy, self.policy.continuous
+        obs, next_obs, rewards = self._normalized(batch)
+        features, actions = policy.features_extractor(obs), batch.actions.float()
+        assert batch.discounts is not None
+        with torch.no_grad():
+            target = rewards + (1 - batch.dones) * batch.discounts * policy.value_target(next_obs)
+        offsets = actions.new_tensor(np.cumsum([0, *policy.sizes[:-1]]))
+        taken = (actions[:, count:] + offsets).long().expand(policy.n_critics, -1, -1)
+        errors = policy.q_values(features, actions[:, :count]).gather(2, taken).mean(dim=2) - target[:, 0]
+        expected, entropies, excess = self._of_policy(
+            features.detach(), batch.observations[:, -policy.choices :]
+        )
+        soft_value = expected + entropies @ policy.log_ent_coefs.detach().exp()
+        value = policy.value_net(policy.mlp_extractor.forward_critic(features))[:, 0]
+        losses = {
+            "critic": errors.square().mean(dim=1).sum() / 2,
+            "value": (value - soft_value.detach()).square().mean() / 2,
+            "actor": excess - soft_value.mean(),
+        }
+        if self.learns_entropy:
+            losses["ent_coef"] = policy.log_ent_coefs @ (entropies.detach().mean(dim=0) - self.target_entropy)
+        return losses
+
+    def _of_policy(self, features: Tensor, masks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the expected Q-value, each part's entropy, and a penalty on actions beyond their bounds."""
+        policy, count = self.policy, self.policy.continuous
+        head = policy.action_net(policy.mlp_extractor.forward_actor(features))
+        drawn = head[:, :count]
+        if count:
+            drawn = drawn + torch.randn_like(drawn) * policy.log_std.exp()
+        policy.q_networks.requires_grad_(False)
+        lowest = policy.q_values(features, drawn.clamp(-1, 1)).amin(dim=0)
+        policy.q_networks.requires_grad_(True)
+        logits = masked_logits(head[:, count:], masks).split(policy.sizes, dim=1)
+        log_probs = [branch.log_softmax(dim=1) for branch in logits]
+        expected = (torch.cat(log_probs, dim=1).exp() * lowest).sum(dim=1) / len(policy.sizes)
+        entropies = [-(each.exp() * each).sum(dim=1) for each in log_probs]
+        if count:
+            entropies.append((policy.log_std + LOG_ROOT_TAU + 0.5).sum().expand(len(head)))
+        return expected, torch.stack(entropies, dim=1), (drawn.abs() - 1).relu().square().sum(dim=1).mean()
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_sampler", "target_entropy"]

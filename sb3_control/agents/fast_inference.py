@@ -1,0 +1,364 @@
+"""This module draws an on-policy actor's actions on arrays, several times quicker than its distribution."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from stable_baselines3.common import distributions
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.distributions import CategoricalDistribution
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy, ContinuousCritic
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.sac import policies as sac
+from stable_baselines3.td3 import policies as td3
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..wrappers import Array, Floats, compiled
+from .layers import HybridDistribution, ScaledLinear
+from .noise import ColoredNoise
+from .policies import MaskedPolicy
+
+# MERGED: This module calls SB3's networks without the bookkeeping, which takes as long as a small layer.
+# MERGED:
+# MERGED: Whatever is not exactly one of SB3's or torch's own classes, or has a hook, is called as usual.
+
+LOG_ROOT_TAU = math.log(math.tau) / 2
+_T = TypeVar("_T")
+_Call = tuple[Callable[..., Tensor], tuple[object, ...]]
+_CALLS: dict[type, Callable[[Any], _Call]] = {
+    nn.Linear: lambda layer: (functional.linear, (layer.weight, layer.bias)),
+    nn.LayerNorm: lambda norm: (torch.layer_norm, (norm.normalized_shape, norm.weight, norm.bias, norm.eps)),
+    nn.ReLU: lambda unit: (torch.relu_ if unit.inplace else torch.relu, ()),
+    nn.SiLU: lambda _: (functional.silu, ()),
+    nn.Tanh: lambda _: (torch.tanh, ()),
+}
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+
+
+def is_plain(network: Any, *kinds: type) -> bool:
+    """Return whether it is of one of these classes, and takes vectors as they come."""
+    extractor = network.features_extractor
+    takes_vectors = type(extractor) is FlattenExtractor and _is_vector(network.observation_space)
+    return type(network) in kinds and takes_vectors and not (is_hooked(network) or is_hooked(extractor))
+
+
+def _is_vector(space: object) -> bool:
+    return isinstance(space, Box) and len(space.shape) == 1
+
+
+def layers_of(*modules: nn.Module) -> list[nn.Module]:
+    """Return the layers of these modules, with each plain ``Sequential`` taken apart."""
+    layers: list[nn.Module] = []
+    for module in modules:
+        layers += layers_of(*module) if type(module) is nn.Sequential and not is_hooked(module) else [module]
+    return layers
+
+
+class Chain:
+    """This runs modules one after another, and shares their weights."""
+
+    def __init__(self, *modules: nn.Module) -> None:
+        self._calls: list[_Call] = [
+            _CALLS[type(layer)](layer) if type(layer) in _CALLS and not is_hooked(layer) else (layer, ())
+            for layer in layers_of(*modules)
+        ]
+
+    def __call__(self, values: Tensor) -> Tensor:
+        for function, arguments in self._calls:
+            values = function(values, *arguments)
+        return values
+
+
+def is_plain_gaussian(actor: Any) -> bool:
+    return is_plain(actor, sac.Actor) and not actor.use_sde
+
+
+class Actor:
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+        self._whole = Chain(actor.mu) if is_plain(actor, td3.Actor) else actor
+        parts = (actor.latent_pi, actor.mu, actor.log_std) if is_plain_gaussian(actor) else ()
+        self._parts = list(map(Chain, parts))
+        if parts:
+            constants = [1 + actor.action_dist.epsilon, LOG_ROOT_TAU]
+            self._over_one, self._log_root_tau = torch.tensor(constants, device=actor.device)
+
+    def __call__(self, obs: Tensor) -> Tensor:
+        return self._whole(obs.float() if isinstance(self._whole, Chain) else obs)
+
+    def with_log_prob(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return SAC's draw, and its log density as a column."""
+        if not self._parts:
+            actions, log_prob = self._actor.action_log_prob(obs)
+            return actions, log_prob.reshape(-1, 1)
+        body, mean_head, log_std_head = self._parts
+        latent = body(obs.float())
+        log_std = log_std_head(latent).clamp(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
+        noise = torch.randn_like(log_std)
+        actions = torch.addcmul(mean_head(latent), noise, log_std.exp()).tanh()
+        squashing = torch.addcmul(self._over_one, actions, actions, value=-1).log()
+        neg_log_prob = torch.addcmul(self._log_root_tau, noise, noise, value=0.5) + log_std + squashing
+        return actions, -neg_log_prob.sum(dim=1, keepdim=True)
+
+
+class Critic:
+    def __init__(self, critic: Any) -> None:
+        self._critic = critic
+        self._networks = list(map(Chain, critic.q_networks)) if is_plain(critic, ContinuousCritic) else []
+
+    def __call__(self, obs: Tensor, actions: Tensor) -> list[Tensor]:
+        if not self._networks:
+            return list(self._critic(obs, actions))
+        inputs = torch.cat([obs.float(), actions], dim=1)
+        return [network(inputs) for network in self._networks]
+
+    def first(self, obs: Tensor, actions: Tensor) -> Tensor:
+        if self._networks:
+            return self._networks[0](torch.cat([obs.float(), actions], dim=1))
+        value: Tensor = self._critic.q1_forward(obs, actions)
+        return value
+
+
+class DirectNetworks(OffPolicyAlgorithm):
+    """Each is made at its first use, and anew in each ``learn``."""
+
+    def _setup_learn(self, *arguments: Any, **options: Any) -> tuple[int, BaseCallback]:
+        self.__dict__.pop("_direct", None)
+        return super()._setup_learn(*arguments, **options)
+
+    def _actor(self, network: nn.Module) -> Actor:
+        return self._made(Actor, network)
+
+    def _critic(self, network: nn.Module) -> Critic:
+        return self._made(Critic, network)
+
+    def _made(self, kind: Callable[[nn.Module], _T], network: nn.Module) -> _T:
+        made: dict[object, _T] = self.__dict__.setdefault("_direct", {})
+        if (kind, network) not in made:
+            made[kind, network] = kind(network)
+        return made[kind, network]
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_direct"]
+
+
+# MERGED: This module runs a small actor on arrays, since torch's dispatch takes thrice as long as the ar
+
+MOST_PRODUCTS = 1_000_000
+"""From so many rows times weights on, torch is the quicker."""
+_summing = partial(compiled, fastmath={"reassoc", "contract"})
+
+
+@_summing
+def _linear(inputs: Array, weight: Array, bias: Array) -> Array:
+    out = np.empty((len(inputs), len(weight)), np.float32)
+    for unit in range(len(weight)):
+        for row in range(len(inputs)):
+            total = bias[unit]
+            for column in range(weight.shape[1]):
+                total += inputs[row, column] * weight[unit, column]
+            out[row, unit] = total
+    return out
+
+
+@_summing
+def _layer_norm(inputs: Array, weight: Array, bias: Array, epsilon: float) -> Array:
+    out = np.empty_like(inputs)
+    for row in range(len(inputs)):
+        mean, scale = np.float32(inputs[row].mean()), np.float32((inputs[row].var() + epsilon) ** -0.5)
+        for unit in range(len(weight)):
+            out[row, unit] = (inputs[row, unit] - mean) * scale * weight[unit] + bias[unit]
+    return out
+
+
+def _scaled_linear(inputs: Array, weight: Array, bias: Array, center: Array, scale: Array) -> Array:
+    return np.asarray(_linear(inputs, weight, bias) * scale + center)
+
+
+def _silu(inputs: Array) -> Array:
+    half = inputs / 2
+    return np.asarray(half * np.tanh(half) + half)
+
+
+def _elu(inputs: Array, alpha: float) -> Array:
+    return np.asarray(np.maximum(inputs, 0) + alpha * np.expm1(np.minimum(inputs, 0)))
+
+
+_KERNELS: dict[type, tuple[Callable[..., Array], tuple[str, ...]]] = {
+    nn.Linear: (_linear, ("weight", "bias")),
+    ScaledLinear: (_scaled_linear, ("weight", "bias", "center", "scale")),
+    nn.LayerNorm: (_layer_norm, ("weight", "bias", "eps")),
+    nn.ReLU: (partial(np.maximum, 0), ()),
+    nn.SiLU: (_silu, ()),
+    nn.ELU: (_elu, ("alpha",)),
+    nn.Tanh: (np.tanh, ()),
+}
+"""Each takes the inputs, and then these attributes of its layer."""
+
+
+def _has_kernel(layer: nn.Module) -> bool:
+    if type(layer) not in _KERNELS or is_hooked(layer):
+        return False
+    is_whole = all(getattr(layer, name) is not None for name in _KERNELS[type(layer)][1])
+    return is_whole and all(weight.is_cpu and weight.dtype == torch.float32 for weight in layer.parameters())
+
+
+def _shared(value: Any) -> Any:
+    return value.detach().numpy() if isinstance(value, torch.Tensor) else value
+
+
+class ArrayChain:
+    """This runs modules one after another on arrays, and follows their weights."""
+
+    def __init__(self, device: torch.device, *modules: nn.Module) -> None:
+        self._device = device
+        self._chain = Chain(*modules)
+        self._layers = layers_of(*modules)
+        self._weights = [weight for layer in self._layers for weight in layer.parameters()]
+        size = sum(weight.numel() for weight in self._weights)
+        self._most_rows = MOST_PRODUCTS // max(size, 1) if all(map(_has_kernel, self._layers)) else 0
+        self._addresses: list[int] | None = None
+
+    def __call__(self, values: Any) -> Array:
+        if len(values) > self._most_rows:
+            with torch.inference_mode():
+                inputs = torch.as_tensor(values, dtype=torch.float32, device=self._device)
+                return self._chain(inputs).cpu().numpy()
+        addresses = [weight.data_ptr() for weight in self._weights]
+        if addresses != self._addresses:  # A weight's ``data`` has been replaced.
+            self._addresses = addresses
+            self._calls = list(map(self._bind, self._layers))
+        out: Array = np.ascontiguousarray(values, np.float32)
+        for kernel, arguments in self._calls:
+            out = kernel(out, *arguments)
+        return out
+
+    @staticmethod
+    def _bind(layer: nn.Module) -> tuple[Callable[..., Array], list[object]]:
+        kernel, names = _KERNELS[type(layer)]
+        return kernel, [_shared(getattr(layer, name)) for name in names]
+
+
+class Explorer:
+    """This is an off-policy actor, which gives the actions with which it explores."""
+
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+        self._device = actor.device
+        parts = [actor.latent_pi, actor.mu, actor.log_std] if is_plain_gaussian(actor) else []
+        parts = [actor.mu] if is_plain(actor, td3.Actor) else parts
+        self._parts = [ArrayChain(self._device, part) for part in parts]
+
+    def __call__(self, obs: Any, colored: Callable[[], Array] | None = None) -> Array:
+        match self._parts:
+            case [whole]:
+                return whole(obs)
+            case [body, mean_head, log_std_head]:
+                latent = body(obs)
+                log_std = log_std_head(latent).clip(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
+                noise = (colored() if colored else draw(log_std, self._device)) * np.exp(log_std)
+                return np.asarray(np.tanh(mean_head(latent) + noise))
+        with torch.inference_mode():
+            rows = torch.as_tensor(obs, device=self._device)
+            if colored and hasattr(self._actor, "get_action_dist_params"):
+                mean, log_std, _ = self._actor.get_action_dist_params(rows)
+                return np.asarray(np.tanh(mean.cpu().numpy() + colored() * log_std.exp().cpu().numpy()))
+            return np.asarray(self._actor(rows).cpu())
+
+
+def draw(like: Array, device: torch.device) -> Array:
+    """Return standard normal values, from the generator that SB3 would use."""
+    return torch.randn(like.shape, device=device).cpu().numpy()
+
+
+# MERGED: This module draws an on-policy actor's actions on arrays, several times quicker than its distri
+
+_ACTING = (
+    *("forward", "predict_values", "extract_features", "evaluate_actions"),
+    *("get_distribution", "_predict", "_get_action_dist_from_latent"),
+)
+_DISTRIBUTIONS = (
+    distributions.DiagGaussianDistribution,
+    distributions.CategoricalDistribution,
+    distributions.MultiCategoricalDistribution,
+    HybridDistribution,
+)
+
+
+def can_sample(policy: object) -> bool:
+    """Return whether it has a usual distribution, and nobody has overridden how it acts."""
+    if not isinstance(policy, ActorCriticPolicy) or type(policy.action_dist) not in _DISTRIBUTIONS:
+        return False
+    known = MaskedPolicy if isinstance(policy, MaskedPolicy) else ActorCriticPolicy
+    is_usual = all(getattr(type(policy), name) is getattr(known, name) for name in _ACTING)
+    return is_usual and len(policy.observation_space.shape or ()) == 1 and not is_hooked(policy)
+
+
+class Sampler:
+    """Without ``colored`` noise, this draws what the policy would, from the same generator."""
+
+    noise: Floats
+    """These are the standard normal values behind the latest continuous actions."""
+
+    def __init__(self, policy: Any, colored: ColoredNoise | None = None) -> None:
+        self._policy = policy
+        self._colored = colored
+        self._device = policy.device
+        self._head = ArrayChain(self._device, policy.mlp_extractor.policy_net, policy.action_net)
+        self._extractor = None if is_plain(policy, type(policy)) else policy.pi_features_extractor
+        self._masks = policy.choices if isinstance(policy, MaskedPolicy) else 0
+        distribution = policy.action_dist
+        self._continuous = len(policy.log_std) if hasattr(policy, "log_std") else 0
+        choices = getattr(distribution, "choices", distribution)
+        is_single = isinstance(choices, CategoricalDistribution)
+        self.branches = list(
+            map(int, [choices.action_dim] if is_single else getattr(choices, "action_dims", []))
+        )
+
+    def __call__(self, obs: Any, agents: Array | slice = slice(None)) -> Array:
+        """``obs`` are those of these ``agents``."""
+        head = self._head(self._features(obs[:, : obs.shape[1] - self._masks]))
+        colored = self._colored(agents) if self._colored else None
+        parts, start = [], self._continuous
+        if start:
+            self.noise = draw(head[:, :start], self._device) if colored is None else colored[:, :start]
+            with np.errstate(over="ignore"):  # A run that diverges says so itself.
+                parts.append(head[:, :start] + self.noise * np.exp(self._policy.log_std.numpy(force=True)))
+        if not self.branches:
+            return np.asarray(parts[0]).reshape(len(obs), *self._policy.action_space.shape)
+        if np.isnan(head).any():
+            raise FloatingPointError("A logit is NaN.")
+        logits = head[:, start:]
+        if self._masks:
+            logits = np.where(obs[:, -self._masks :] > 0, logits, -np.inf)
+        parts.append(self._choices(logits, None if colored is None else colored[:, start:]))
+        space = self._policy.action_space
+        return np.hstack(parts).astype(space.dtype).reshape(len(obs), *space.shape)
+
+    def _features(self, obs: Floats) -> Floats:
+        if self._extractor is None:
+            return obs
+        with torch.inference_mode():
+            return np.asarray(self._extractor(torch.as_tensor(obs, device=self._device).float()).cpu())
+
+    def _choices(self, logits: Floats, normal: Floats | None) -> Array:
+        """Each choice waits for an exponential time over its probability, and the first to come wins."""
+        if normal is None:
+            each = [
+                torch.empty(len(logits), size, device=self._device).exponential_() for size in self.branches
+            ]
+            times = each[0] if len(each) == 1 else torch.cat(each, dim=1)
+        else:
+            times = -torch.special.log_ndtr(torch.from_numpy(normal))
+        scores = logits - times.log().cpu().numpy()
+        parts = np.split(scores, np.cumsum(self.branches[:-1]), axis=1) if self.branches[1:] else [scores]
+        return np.stack([part.argmax(axis=1) for part in parts], axis=1)

@@ -1,0 +1,182 @@
+"""Behavioural cloning trains the actor on demonstrations, between the algorithm's own updates."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import Tensor
+
+from .. import wrappers
+from ..config import resources
+from ..config.schema import Config
+from ..errors import UserError
+from ..utils import files
+from ..wrappers import AgentSpec, Array, Demonstrations, State
+from .checkpoint import scene_env
+from .layers import centers_and_scales
+from .optim import actor_and_critic_weights
+from .policies import MaskedPolicy
+from .recurrent import memory_of
+from .storage import Rows
+
+# MERGED: This module reads the demonstrations for an agent, from a file or a folder.
+
+MOST_BYTES = 2**31
+BATCH_VALUES = 2**22
+
+
+def demo_files(source: str) -> list[Path]:
+    path = Path(source).expanduser()
+    found = sorted(path.glob("*.demo")) if path.is_dir() else [path]
+    if not (found and found[0].is_file()):
+        raise UserError(f"There is no demonstration at {path}.")
+    return found
+
+
+class Demos:
+    """The transitions in a ``.demo`` file, or in a folder of them. Images are kept as bytes."""
+
+    def __init__(self, source: str, spec: AgentSpec) -> None:
+        parts = {path: _read(path, spec) for path in demo_files(source)}
+        self.actions = np.concatenate([part.actions for part in parts.values()])
+        if isinstance(space := spec.action_space, Box):
+            self.actions = self.actions.clip(space.low, space.high)
+        self.is_first = np.concatenate([part.is_first for part in parts.values()])
+        self.batch_size = max(BATCH_VALUES // spec.frame_size, 1)
+        resources.require(len(self) * int(np.where(spec.pixel_max(), 1, 4).sum()), source)
+        self.obs = Rows(len(self), spec.pixel_max(), source)
+        end = 0
+        for path, part in parts.items():
+            for start in range(0, len(part.actions), self.batch_size):
+                with _naming(path):
+                    obs = part.observations(slice(start, start + self.batch_size))
+                    _check_values(np.isfinite(obs).all())
+                end += len(obs)
+                self.obs.put(np.arange(end - len(obs), end), obs)
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except wrappers.SceneError as error:
+        raise UserError(f"Cannot learn from {path}. {error}") from None
+
+
+def _check_values(are_valid: object) -> None:
+    if not are_valid:
+        raise wrappers.SceneError("It has values that no agent can have had.")
+
+
+def _read(path: Path, spec: AgentSpec) -> Demonstrations:
+    with _naming(path):
+        demos = wrappers.read_demonstration(files.read_bytes(path, MOST_BYTES), spec)
+        theirs, ours = _described(demos.spec, like=spec), _described(spec, like=spec)
+        if theirs != ours:
+            raise UserError(f"{path} was recorded with {theirs}, but the agent has {ours}.")
+        choices = demos.actions[:, spec.continuous :]
+        _check_values(np.isfinite(demos.actions).all() and ((choices >= 0) & (choices < spec.branches)).all())
+    return demos
+
+
+def _described(spec: AgentSpec, like: AgentSpec) -> str:
+    """A task outside Unity has no sensors but its one vector."""
+    shapes = [list(sensor.shape) for sensor in spec.sensors if sensor.size]
+    seen = f"the sensors {shapes}" if like.sensor_shapes else f"{spec.frame_size} observations"
+    return f"{seen}, {spec.continuous} continuous actions and the branches {spec.branches}"
+
+
+# MERGED: Behavioural cloning trains the actor on demonstrations, between the algorithm's own updates.
+
+OFF_POLICY_PERIOD = 1024
+
+
+class Cloning:
+    """Continuous actions are fitted by their mean, which leaves the policy's own exploration as it is."""
+
+    def __init__(self, model: BaseAlgorithm, config: Config) -> None:
+        self._model = model
+        self._settings = config.imitation
+        self._env = scene_env(model)
+        self._spec = self._env.scene.agent_spec
+        self._demos = Demos(str(config.imitation.demos), self._spec)
+        self._rate = config.imitation.cloning * (config.algo.learning_rate or 3e-4)
+        self._period = OFF_POLICY_PERIOD if config.algo.off_policy else 1
+        self._due = 1
+        policy: Any = model.policy
+        is_shared = isinstance(policy, ActorCriticPolicy)
+        weights = actor_and_critic_weights(policy)[0] if is_shared else list(policy.actor.parameters())
+        self._optimizer = torch.optim.Adam(weights, self._rate, fused=True)
+        # With a memory, a sequence begins from zeros, since the demonstrator's are not known.
+        places, length = (
+            np.arange(len(self._demos)),
+            config.net.sequence_length if config.net.memory else 1,
+        )
+        ages = places - np.maximum.accumulate(np.where(self._demos.is_first, places, 0))
+        self._continues = ages % length > 0
+        self._sequence = np.cumsum(~self._continues) - 1
+
+    def update(self) -> None:
+        settings, env_steps = self._settings, self._model.num_timesteps
+        share = 1 - env_steps / (settings.cloning_steps or np.inf)
+        if env_steps < self._due or share <= 0:
+            return
+        self._due = env_steps + self._period
+        self._optimizer.param_groups[0]["lr"] = self._rate * share
+        self._model.policy.set_training_mode(True)
+        for _ in range(settings.cloning_epochs):
+            shuffled = np.random.permutation(self._sequence[-1] + 1)[self._sequence]
+            order = np.argsort(shuffled, kind="stable")[: settings.cloning_samples]
+            for rows in np.array_split(order, max(len(order) // settings.batch_size, 1)):
+                loss = self._loss(self._rows(rows), self._demos.actions[rows])
+                self._optimizer.zero_grad()
+                loss.backward()
+                self._optimizer.step()
+        self._model.policy.set_training_mode(False)
+        self._model.logger.record("train/cloning_loss", loss.item())
+
+    def _rows(self, rows: Array) -> Tensor:
+        """Return these observations as the policy takes them."""
+        policy, normalizer = self._model.policy, self._model.get_vec_normalize_env()
+        obs: Any = self._env.features(self._demos.obs.take(rows))
+        parts: list[Any] = [normalizer.normalize_obs(obs) if normalizer else obs]
+        if memory := memory_of(policy):
+            continues = np.append(False, self._continues[rows[1:]])
+            parts += [np.zeros((len(rows), memory.size)), continues[:, None]]
+        if isinstance(policy, MaskedPolicy):
+            parts.append(np.ones((len(rows), policy.choices)))
+        return torch.as_tensor(np.hstack(parts), dtype=torch.float32, device=policy.device)
+
+    def _loss(self, obs: Tensor, taken: Array) -> Tensor:
+        policy: Any = self._model.policy
+        count, actions = self._spec.continuous, obs.new_tensor(taken)
+        if not isinstance(policy, ActorCriticPolicy):
+            scaled = obs.new_tensor(policy.scale_action(taken))
+            return (policy._predict(obs, deterministic=True) - scaled).square().mean()  # type: ignore[no-any-return]
+        distribution, loss = policy.get_distribution(obs), obs.new_zeros(())
+        if count:
+            space: Any = policy.action_space
+            centers, scales = (obs.new_tensor(each[:count]) for each in centers_and_scales(space))
+            means = distribution.mode()[:, :count]
+            means = means * scales + centers if policy.squash_output else means
+            loss = loss + ((means - actions[:, :count]) / scales).square().mean()
+        if self._spec.branches:
+            choices = actions[:, count:] if policy.action_space.shape else actions[:, 0]
+            loss = loss - getattr(distribution, "choices", distribution).log_prob(choices).mean()
+        return loss
+
+    def get_state(self) -> State:
+        return {"optimizer": self._optimizer.state_dict(), "due": self._due}
+
+    def set_state(self, state: State) -> None:
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._due = state["due"]

@@ -1,0 +1,266 @@
+"""This module holds the replay buffer for agents that may decide apart."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from ..config.schema import Replay
+from ..wrappers import Array, State, compiled
+from .storage import Indices, Rows, SumTree
+
+# MERGED: This replay buffer has n-step returns and priorities, and leaves out void transitions.
+
+MIN_PRIORITY = 1e-6
+_NOTHING = Box(0, 0, (0,))
+_OBSERVED = ("observations", "next_observations")
+_STORED = (*_OBSERVED, "actions", "rewards", "dones", "timeouts", "valid")
+
+
+@compiled
+def _follow(
+    starts: Indices, rewards: Array, dones: Array, valid: Array, newest: Indices, n_steps: int, gamma: float
+) -> tuple[Indices, Array, Array]:
+    """Sum up to ``n_steps`` rewards from each start. Return the last transitions, sums and discounts."""
+    rows, agents = rewards.shape
+    ends = np.empty_like(starts)
+    returns, discounts = np.empty((len(starts), 1), np.float32), np.empty((len(starts), 1), np.float32)
+    for item, start in enumerate(starts):
+        row, agent = divmod(start, agents)
+        total, discount = rewards[row, agent] * 1.0, gamma
+        for _ in range(n_steps - 1):
+            if dones[row, agent] or row == newest[agent] or not valid[(row + 1) % rows, agent]:
+                break
+            row = (row + 1) % rows
+            total += discount * rewards[row, agent]
+            discount *= gamma
+        ends[item], returns[item, 0], discounts[item, 0] = row * agents + agent, total, discount
+    return ends, returns, discounts
+
+
+class SceneReplayBuffer(ReplayBuffer):
+    """This draws transition i with a probability proportional to its weight in a sum tree.
+
+    The weight is 1, or (|TD error| + 1e-6) ** alpha if prioritized, or 0 for a transition that is
+    invalid or whose agent was left out of that step.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: Box,
+        *args: Any,
+        n_steps: int = 1,
+        gamma: float = 0.99,
+        settings: Replay | None = None,
+        pixel_max: Array | None = None,
+        **kwargs: Any,
+    ) -> None:
+        has_pictures = pixel_max is not None and pixel_max.any()
+        super().__init__(buffer_size, _NOTHING if has_pictures else observation_space, *args, **kwargs)
+        self.packed: dict[str, Rows] = {}
+        """With pictures, these take the place of SB3's two arrays of observations."""
+        if pixel_max is not None and has_pictures:
+            count, option = self.buffer_size * self.n_envs, f"algo.buffer_size={buffer_size}"
+            pixel_max = np.pad(
+                pixel_max, (0, observation_space.shape[0] - len(pixel_max))
+            )  # Masks may follow.
+            self.packed = {name: Rows(count, pixel_max, option) for name in _OBSERVED}
+        self.n_steps = n_steps
+        self.gamma = gamma
+        self.settings = settings or Replay()
+        self.valid = np.zeros((self.buffer_size, self.n_envs), bool)
+        self.tree = SumTree(self.valid.size)
+        self.max_priority = 1.0
+        self.env_steps = 0
+        self.importance: torch.Tensor | None = None
+        """These are the importance weights of the latest sample, if prioritized; the largest is 1."""
+        self.sampled: Indices = np.zeros(0, np.int64)
+
+    def add(
+        self,
+        obs: Array,
+        next_obs: Array,
+        action: Array,
+        reward: Array,
+        done: Array,
+        infos: list[State],
+    ) -> None:
+        row = self.pos
+        cells = np.arange(row * self.n_envs, (row + 1) * self.n_envs)
+        self._put(cells, obs, next_obs)
+        self.actions[row] = action
+        self.rewards[row] = reward
+        self.dones[row] = done
+        self.timeouts[row] = False
+        self.valid[row] = True
+        for agent in done.nonzero()[0]:
+            self.timeouts[row, agent] = infos[agent].get("TimeLimit.truncated", False)
+            self.valid[row, agent] = not infos[agent].get("invalid", False)
+        self._weigh(cells, self.valid[row])
+        self.pos = (row + 1) % self.buffer_size
+        self.full = self.full or self.pos == 0
+
+    def _put(self, cells: Indices, *observed: Array) -> None:
+        for name, obs in zip(_OBSERVED, observed, strict=True):
+            if self.packed:
+                self.packed[name].put(cells, obs)
+            else:
+                getattr(self, name).reshape(-1, *self.obs_shape)[cells] = obs
+
+    def _observed(self, name: str, cells: Indices, env: VecNormalize | None) -> torch.Tensor:
+        obs = self.packed[name].take(cells) if self.packed else _take(getattr(self, name), cells)
+        return self._tensor(self._normalize_obs(obs, env))
+
+    def _weigh(self, indices: Indices, valid: Array) -> None:
+        """Enter the transitions of one step."""
+        weights = valid * self.max_priority**self.settings.alpha
+        if self.settings.agents_per_step:
+            weights[np.random.permutation(len(weights))[self.settings.agents_per_step :]] = 0
+        self.tree.assign(indices, weights)
+        self.env_steps += len(weights)
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        starts = self.sampled = self.tree.sample(batch_size)
+        ends, returns, discounts = _follow(
+            starts, self.rewards, self.dones, self.valid, self._newest(), self.n_steps, float(self.gamma)
+        )
+        if self.settings.prioritized:
+            weights = self.tree.weights[starts]
+            self.importance = self._tensor(
+                ((weights.min() / weights) ** self.beta).astype(np.float32)[:, None]
+            )
+        return ReplayBufferSamples(
+            observations=self._observed("observations", starts, env),
+            actions=self._tensor(_take(self.actions, starts)),
+            next_observations=self._observed("next_observations", ends, env),
+            dones=self._tensor(_take(self.dones, ends) * (1 - _take(self.timeouts, ends))),
+            rewards=self._tensor(self._normalize_reward(returns, env)),
+            discounts=self._tensor(discounts),
+        )
+
+    def _newest(self) -> Indices:
+        """Return the row of each agent's latest transition."""
+        return np.full(self.n_envs, (self.pos - 1) % self.buffer_size)
+
+    @property
+    def beta(self) -> float:
+        return self.settings.beta + (1 - self.settings.beta) * min(
+            self.env_steps / self.settings.beta_steps, 1
+        )
+
+    def update_priorities(self, td_errors: Array) -> None:
+        """Take the TD errors of the latest sample."""
+        priorities = np.abs(td_errors.astype(np.float64)) + MIN_PRIORITY
+        if np.isfinite(priorities).all():
+            self.max_priority = max(self.max_priority, float(priorities.max()))
+            self.tree.assign(self.sampled, priorities**self.settings.alpha)
+
+    def cut(self) -> None:
+        """Truncate every life at the newest transition: what comes next does not follow from it."""
+        self._truncate(np.arange(self.n_envs))
+
+    def _truncate(self, agents: Indices) -> None:
+        cells = self._newest()[agents], agents
+        self.timeouts[cells] = np.where(self.dones[cells] == 0, 1, self.timeouts[cells])
+        self.dones[cells] = 1
+
+    def get_state(self) -> dict[str, Array]:
+        """Return views, not copies, of the part that is filled."""
+        return {
+            **{name: getattr(self, name)[: self.size()] for name in _STORED},
+            **{key: part for name, rows in self.packed.items() for key, part in rows.get_state(name).items()},
+            "weights": self.tree.weights[: self.size() * self.n_envs],
+            "position": np.array(self.pos),
+            "max_priority": np.array(self.max_priority),
+        }
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        weights = state["weights"]
+        rows = len(weights) // self.n_envs
+        for name in _STORED:
+            getattr(self, name)[:rows] = state[name]
+        for name, packed in self.packed.items():
+            packed.set_state(name, state)
+        self.tree.assign(np.arange(len(weights)), weights)
+        self.pos = int(state["position"])
+        self.full = rows == self.buffer_size
+        self.max_priority = float(state["max_priority"])
+
+    def _tensor(self, array: Array | dict[str, Array]) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+def _take(array: Array, indices: Indices) -> Array:
+    return array.reshape(array.shape[0] * array.shape[1], -1).take(indices, axis=0)
+
+
+# MERGED: This module holds the replay buffer for agents that may decide apart.
+
+
+class ApartReplayBuffer(SceneReplayBuffer):
+    """Each agent's column fills at its own pace. Its action is kept until it reports again."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.written = np.zeros(self.n_envs, np.int64)
+        """Each column has had so many transitions."""
+        self._pending = np.zeros((self.n_envs, self.action_dim), np.float32)
+
+    def add(
+        self, obs: Array, next_obs: Array, action: Array, reward: Array, done: Array, infos: list[State]
+    ) -> None:
+        sent, idle = ~_flags(infos, "unsent"), _flags(infos, "idle")
+        self._pending[sent] = action[sent]
+        if (cut := idle & done).any():
+            self._truncate(np.flatnonzero(cut))
+        agents = np.flatnonzero(~idle)
+        cells = self.written[agents] % self.buffer_size, agents
+        self._put(cells[0] * self.n_envs + agents, obs[agents], next_obs[agents])
+        self.actions[cells] = self._pending[agents]
+        self.rewards[cells] = reward[agents]
+        self.dones[cells] = done[agents]
+        self.timeouts[cells] = _flags(infos, "TimeLimit.truncated")[agents]
+        self.valid[cells] = ~_flags(infos, "invalid")[agents]
+        self._weigh(cells[0] * self.n_envs + agents, self.valid[cells])
+        self.written[agents] += 1
+        longest = int(self.written.max())
+        self.pos = longest % self.buffer_size
+        self.full = longest >= self.buffer_size
+
+    def _newest(self) -> Indices:
+        return (self.written - 1) % self.buffer_size
+
+    def get_state(self) -> dict[str, Array]:
+        return super().get_state() | {"written": self.written}
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        if "written" in state and len(state["valid"]) != min(state["written"].max(), self.buffer_size):
+            state = self._resized(state)
+        super().set_state(state)
+        self.written[:] = state["written"] if "written" in state else self.pos + self.full * self.buffer_size
+
+    def _resized(self, state: Mapping[str, Array]) -> dict[str, Array]:
+        """Return the newest transitions of a buffer of another size, each column from its first row on."""
+        rows, written = len(state["valid"]), state["written"]
+        kept = np.minimum(written, min(rows, self.buffer_size))
+        places = np.arange(kept.max())[:, None]
+        cells = (written - kept + places) % rows * self.n_envs + np.arange(self.n_envs)
+        resized = {"written": kept, "position": kept.max() % self.buffer_size}
+        for name, array in state.items():
+            if name.endswith(("weights", "_pixels", "_floats")):
+                resized[name] = array.take(cells.ravel(), axis=0, mode="clip")
+            elif name not in resized:
+                resized[name] = array[cells // self.n_envs, cells % self.n_envs] if array.ndim else array
+        resized["valid"] &= places < kept
+        resized["weights"] *= (places < kept).ravel()
+        return resized
+
+
+def _flags(infos: list[State], key: str) -> Array:
+    return np.array([info.get(key, False) for info in infos], bool)

@@ -1,1 +1,0 @@
-"""Reward signals add to what is learnt from, and never to a score: curiosity, RND and GAIL."""

@@ -1,0 +1,334 @@
+"""This exporter writes the model that ML-Agents' Behavior Parameters take."""
+
+import copy
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from gymnasium.spaces import Box, flatdim
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from ..config.fields import Tree
+from ..errors import UserError
+from ..policy.inference import write_onnx
+from ..wrappers import AgentSpec, Engine
+from .exporter import Job
+from .inference import Actor, by_branch, inner_bounds, likeliest, save, traced
+from .load_onnx import onnx_policy
+from .policy import Policy
+
+# MERGED: This exporter writes a plain ONNX model.
+
+
+def write_plain(job: Job, path: Path) -> Policy:
+    import onnx
+
+    if actor := job.actor():
+        write_onnx(actor, path)
+    else:  # The source may keep its weights in a second file.
+        onnx.save(onnx.load(job.source, format="protobuf"), path, format="protobuf")
+    return onnx_policy(path)
+
+
+def plain_usage(job: Job, path: Path) -> Iterator[str]:
+    if not (spec := job.spec):
+        return
+    if spec.observed.shape != (spec.frame_size,):
+        order = ", ".join(f"{name or part} ({flatdim(part)})" for name, part in spec.parts.items())
+        yield f"It takes an observation as gymnasium.spaces.flatten gives it: {order}."
+    if spec.frames > 1:
+        yield (
+            f"Each row holds the last {spec.frames} observations, the oldest first, "
+            "with zeros for those before a life began."
+        )
+    if size := job.policy.memory_size:
+        yield f"It takes {size} values as memory: zeros when a life begins, and then its own next_memory."
+    if spec.masked:
+        where = "beside its observations" if path.suffix.lower() == ".onnx" else "after each observation"
+        yield f"It takes {sum(spec.branches)} action_masks {where}: 1 for each choice that is allowed."
+
+
+# MERGED: This module builds the graph of a model for Unity. Importing it needs the extra ``onnx``.
+
+OPSET = 9
+"""This is Barracuda's choice, which Sentis and the Inference Engine take too."""
+EVERYWHERE = {
+    *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Neg", "Min", "Max", "Clip", "Gemm", "MatMul"),
+    *(
+        "Concat",
+        "Slice",
+        "Transpose",
+        "Gather",
+        "Squeeze",
+        "Unsqueeze",
+        "Reshape",
+        "Flatten",
+        "PolicyAssignment",
+        "Identity",
+    ),
+    *("Conv", "ArgMax", "ReduceMean", "BatchNormalization", "Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh"),
+    *("RandomNormalLike", "Multinomial"),
+}
+"""Every runtime of ML-Agents 2 and later has these operators."""
+
+
+class _Agent(nn.Module):
+    """This takes and gives what Unity does, which neither joins inputs nor clips actions."""
+
+    def __init__(
+        self, actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None, sample: bool
+    ) -> None:
+        super().__init__()
+        self.actor = _without_erf(actor)
+        self.engine = engine
+        self.sample = sample
+        spec = actor.spec
+        self.sensors = {f"obs_{index}": shape for index, shape in enumerate(sensors)}
+        self.sensors = self.sensors or {"vector_observation": spec.observation_space.shape}
+        self.branches = spec.branches or [1] * spec.idle_branches
+        self.inputs = dict(self.sensors)
+        self.outputs: dict[str, tuple[int, ...]] = {}
+        for name, size, is_sampled in (
+            ("continuous_actions", spec.continuous, sample),
+            ("discrete_actions", len(self.branches), sample and spec.branches),
+        ):
+            if size:
+                self.outputs[name] = (size,)
+            if size and is_sampled:
+                self.outputs[f"deterministic_{name}"] = (size,)
+        if self.branches:
+            self.inputs[AgentSpec.MASKS] = (sum(self.branches),)
+        if actor.memory_size:
+            self.inputs["recurrent_in"] = self.outputs["recurrent_out"] = (1, actor.memory_size)
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        size = self.actor.memory_size
+        named = dict(zip(self.inputs, inputs, strict=True))
+        rows = [self._row(named[name], shape) for name, shape in self.sensors.items() if math.prod(shape)]
+        obs, allowed = rows[0] if len(rows) == 1 else torch.cat(rows, dim=1), named.get(AgentSpec.MASKS)
+        memory = named["recurrent_in"].reshape(-1, size) if size else None
+        continuous, logits, memory, sampled = self.actor.decide(obs, memory, self.sample)
+        outputs = [self._clipped(actions) for actions in (sampled, continuous) if actions is not None]
+        if logits is not None:
+            rules = [_Multinomial.apply, likeliest] if self.sample else [likeliest]
+            outputs += [by_branch(rule, logits, allowed, self.branches) for rule in rules]
+        elif allowed is not None:  # Each branch has one action.
+            outputs.append(by_branch(likeliest, allowed, None, self.branches))
+        return (*outputs, memory.reshape(-1, 1, size)) if memory is not None else tuple(outputs)
+
+    def _clipped(self, actions: Tensor) -> Tensor:
+        spec = self.actor.spec
+        assert isinstance(spec.acted, Box)
+        low, high = (
+            torch.tensor(bound.reshape(1, -1)[:, : spec.continuous]) for bound in inner_bounds(spec.acted)
+        )
+        return torch.minimum(torch.maximum(actions, low), high)
+
+    def _row(self, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+        if len(shape) == 2 and self.engine == "barracuda":  # It fills a buffer sensor in the other order.
+            values = values.transpose(1, 2)
+        return values if len(shape) == 1 else values.reshape(-1, math.prod(shape))
+
+
+class _Multinomial(torch.autograd.Function):
+    """Sample from logits. ``torch.multinomial`` would add a softmax and a logarithm to the graph."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        return likeliest(logits)  # Tracing needs only the shape and the type.
+
+    @staticmethod
+    def symbolic(graph: Any, logits: Any) -> Any:
+        return graph.op("Multinomial", logits, dtype_i=onnx.TensorProto.INT64, sample_size_i=1)
+
+
+class _Gelu(nn.Module):
+    """Barracuda 2 has no Erf. This is formula 7.1.26 of Abramowitz and Stegun, which is right to 1.5e-7."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        size = values.relu() + (-values).relu()
+        t = (size * (0.3275911 / math.sqrt(2)) + 1).pow(-1.0)
+        series = t * 1.061405429
+        for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+            series = (series + coefficient) * t
+        return values.relu() - size * 0.5 * series * (size * size * -0.5).exp()
+
+
+def _without_erf(actor: Actor) -> Actor:
+    if not any(isinstance(module, nn.GELU) for module in actor.modules()):
+        return actor
+    actor = copy.deepcopy(actor)
+    for name, module in list(actor.named_modules()):
+        if isinstance(module, nn.GELU) and module.approximate == "none":
+            actor.set_submodule(name, _Gelu())
+    return actor
+
+
+def write_unity_onnx(
+    actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None, sample: bool, path: Path
+) -> None:
+    """Without ``sensors`` it has version 2, in which Unity joins all vector sensors into one input."""
+    spec, agent = actor.spec, _Agent(actor, sensors, engine, sample)
+    model = traced(agent, agent.inputs, list(agent.outputs), OPSET)
+    graph = model.graph
+    _store_constants(graph)
+    _slice_instead_of_split(graph)
+    _declare_unused_inputs(graph, agent.inputs)
+    for output, shape in zip(list(graph.output), agent.outputs.values(), strict=True):
+        for dimension, size in zip(output.type.tensor_type.shape.dim[1:], shape, strict=True):
+            dimension.dim_value = size
+        twin = f"deterministic_{output.name}"
+        # An Identity, since Sentis would merge a second, equal node, and then lose one of the two outputs.
+        if output.name in ("continuous_actions", "discrete_actions") and twin not in agent.outputs:
+            _add_output(graph, twin, output.name, output.type)
+    _add_constant(graph, "version_number", [3 if sensors else 2])
+    _add_constant(graph, "memory_size", [actor.memory_size])
+    if spec.continuous:
+        _add_constant(graph, "continuous_action_output_shape", [spec.continuous])
+    if agent.branches:
+        _add_constant(graph, "discrete_action_output_shape", [agent.branches])
+    save(model, spec, path)
+
+
+def rare_operators(path: Path) -> list[str]:
+    return sorted({node.op_type for node in onnx.load(path, format="protobuf").graph.node} - EVERYWHERE)
+
+
+def _declare_unused_inputs(graph: onnx.GraphProto, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Unity wants an input for each sensor, also for one of no values."""
+    declared = {entry.name for entry in graph.input}
+    for name in [name for name in shapes if name not in declared]:
+        graph.input.append(
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shapes[name]])
+        )
+
+
+def _slice_instead_of_split(graph: onnx.GraphProto) -> None:
+    """Barracuda fails to import most uses of a Split's second output."""
+    used = {name for node in graph.node for name in node.input}
+    nodes = []
+    for node in graph.node:
+        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        if node.op_type != "Split" or "split" not in attributes:
+            nodes.append(copy.deepcopy(node))
+            continue
+        ends = accumulate(attributes["split"])
+        for name, size, end in zip(node.output, attributes["split"], ends, strict=True):
+            bounds: Tree = {"axes": [attributes["axis"]], "starts": [end - size], "ends": [end]}
+            if name in used:
+                nodes.append(helper.make_node("Slice", node.input, [name], f"Slice_{name}", **bounds))
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def _store_constants(graph: onnx.GraphProto) -> None:
+    """Store constants as weights, in the place of ``Constant`` nodes."""
+    for node in [node for node in graph.node if node.op_type == "Constant"]:
+        weight = graph.initializer.add()
+        weight.CopyFrom(node.attribute[0].t)
+        weight.name = node.output[0]
+        graph.node.remove(node)
+
+
+def _add_constant(graph: onnx.GraphProto, name: str, values: object) -> None:
+    """Sentis reads it from a run of the model, and Barracuda from the weight behind it."""
+    array = np.array(values, np.float32)
+    graph.initializer.append(numpy_helper.from_array(array, f"{name}.1"))
+    _add_output(graph, name, f"{name}.1", helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, array.shape))
+
+
+def _add_output(graph: onnx.GraphProto, name: str, source: str, kind: onnx.TypeProto) -> None:
+    graph.node.append(helper.make_node("Identity", [source], [name], name=f"Identity_{name}"))
+    graph.output.append(helper.make_value_info(name, kind))
+
+
+# MERGED: This exporter writes the model that ML-Agents' Behavior Parameters take.
+
+Shapes = list[tuple[int, ...]]
+
+
+def write_for_unity(job: Job, path: Path) -> Policy:
+
+    if not (actor := job.actor()):
+        raise UserError("format=mlagents takes a run, an SB3 zip or a course actor, and no ONNX file.")
+    _check(actor.spec)
+    sensors = _sensors(job, actor.spec)
+    try:
+        write_unity_onnx(actor, sensors, _engine(job, actor.spec, sensors), _samples(job), path)
+    except (RuntimeError, AttributeError) as error:  # Torch raises these for an operator that opset 9 lacks.
+        reason = " ".join(str(error).split())
+        raise UserError(f"This network cannot be written for Unity: {reason:.300}") from error
+    return onnx_policy(path)
+
+
+def unity_usage(job: Job, path: Path) -> Iterator[str]:
+
+    actor = job.actor()
+    assert actor
+    spec, sensors = actor.spec, _sensors(job, actor.spec)
+    seen = f"sensors of {', '.join('x'.join(map(str, shape)) for shape in sensors)} values"
+    seen = seen if sensors else f"vector sensors of {spec.frame_size} values in all"
+    branches = spec.branches or [1] * spec.idle_branches
+    parts = [f"{spec.continuous} continuous actions"] if spec.continuous else []
+    done = " and ".join([*parts, f"the discrete branches {branches}"] if branches else parts)
+    yield f"Set it as the Model in Behavior Parameters of an agent with {seen}, and {done}."
+    if _samples(job):
+        yield "It samples its actions as in training, unless Deterministic Inference is ticked there."
+    if engine := _engine(job, spec, sensors):
+        yield f"It is for {engine.capitalize()} only, since the engines fill a buffer sensor differently."
+    if not sensors:
+        yield "The run has not stored its sensors. If one is a buffer sensor, add sensors=[8,[10,4]]."
+    if rare := rare_operators(path):
+        yield f"Warning: it uses {', '.join(rare)}, which not every version of Barracuda and Sentis has."
+
+
+def _samples(job: Job) -> bool:
+    return job.policy.can_sample and not job.options.deterministic
+
+
+def _check(spec: AgentSpec) -> None:
+    """Refuse what Unity cannot supply."""
+    if spec.frames > 1:
+        raise UserError(
+            f"The policy sees the last {spec.frames} observations, which Unity does not hand it. "
+            f"Set Stacked Vectors to {spec.frames} in Behavior Parameters, "
+            "and train on that build with env.frame_stack=1."
+        )
+    if spec.images and not spec.sensor_shapes:
+        raise UserError(
+            "The policy's pictures are not those of Unity's cameras. Train it in the Unity scene."
+        )
+    if spec.whole_actions and not spec.branches:
+        raise UserError(f"Unity has no actions like {spec.acted}. Make them MultiDiscrete, or floats.")
+
+
+def _sensors(job: Job, spec: AgentSpec) -> Shapes:
+    """Return the sensors' shapes, or none for a Unity run that has not stored them."""
+    given, config = job.options.sensors, job.policy.config
+    if given is None:
+        was_in_unity = config and config.env.backend == "Unity"
+        return spec.sensor_shapes or (
+            [] if was_in_unity and not (spec.branches or job.policy.memory_size) else [(spec.frame_size,)]
+        )
+    sensors = [(shape,) if isinstance(shape, int) else tuple(shape) for shape in given]
+    if (size := sum(map(math.prod, sensors))) != spec.frame_size:
+        raise UserError(f"sensors={given} hold {size} values, but the policy takes {spec.frame_size}.")
+    return sensors
+
+
+def _engine(job: Job, spec: AgentSpec, sensors: Shapes) -> Engine | None:
+    """Return None if one file serves both engines."""
+    if not any(len(shape) == 2 and min(shape) > 1 for shape in sensors):
+        return None
+    if not (engine := job.options.engine or spec.engine):
+        raise UserError(
+            "Unity's two engines fill a buffer sensor differently, and yours is not known. "
+            "Add engine=barracuda for version 2 of the ML-Agents package, or engine=sentis for a later one."
+        )
+    return engine

@@ -1,1 +1,0 @@
-"""Each exporter writes a policy in one file format."""

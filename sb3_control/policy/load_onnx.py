@@ -1,0 +1,244 @@
+"""This loader reads anybody's ONNX model."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import UserError
+from ..utils import terminal
+from ..wrappers import AgentSpec, Array, SceneError, unity_spec
+from .policy import Policy, Request
+
+# MERGED: This module opens an ONNX file for running.
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_TYPES = {"tensor(double)": np.float64, "tensor(float16)": np.float16}
+
+
+class OnnxModel:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise UserError(f"There is no file {path}.")
+        terminal.require_extra("onnx", "ONNX")
+        import onnx
+        import onnxruntime
+
+        self.path = path
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+        onnxruntime.set_seed(0)  # Otherwise the clock would seed a model that samples.
+        try:
+            model = onnx.load(path, format="protobuf", load_external_data=False)
+            self._session = onnxruntime.InferenceSession(
+                _mended(model, path), settings, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # Onnxruntime's errors share no base class.
+            raise UserError(f"{path} is no usable ONNX model: {error}") from None
+        self.inputs = {entry.name: entry for entry in self._session.get_inputs()}
+        self.transposed_inputs = {node.input[0] for node in model.graph.node if node.op_type == "Transpose"}
+        cuts = (
+            node for node in model.graph.node if node.op_type == "Slice" and AgentSpec.MASKS in node.input
+        )
+        self.mask_ends = sorted({a.ints[0] for node in cuts for a in node.attribute if a.name == "ends"})
+        self.outputs = {entry.name: entry for entry in self._session.get_outputs()}
+        self.spec = self._spec()
+        """Our own exports describe their task."""
+
+    def run(self, output: str, inputs: Mapping[str, Array]) -> Array:
+        return self.run_for([output], inputs)[0]
+
+    def run_for(self, outputs: list[str], inputs: Mapping[str, Array]) -> list[Array]:
+        typed = {
+            name: values.astype(_TYPES.get(self.inputs[name].type, np.float32))
+            for name, values in inputs.items()
+        }
+        try:
+            return list(map(np.asarray, self._session.run(outputs, typed)))
+        except Exception as error:
+            raise UserError(f"{self.path} fails on these observations: {error}") from None
+
+    def _spec(self) -> AgentSpec | None:
+        described = self._session.get_modelmeta().custom_metadata_map.get(AgentSpec.KEY)
+        try:
+            return None if described is None else AgentSpec.from_state(json.loads(described))
+        except ValueError as error:
+            raise UserError(f"{self.path} is damaged. {error}") from None
+
+
+def _mended(model: "ModelProto", path: Path) -> str | bytes:
+    """Under torch 1.7 and 1.8, ML-Agents declared constants as outputs that nothing produces."""
+    graph = model.graph
+    produced = {name for node in graph.node for name in node.output}
+    produced |= {weight.name for weight in graph.initializer} | {entry.name for entry in graph.input}
+    orphans = [output for output in graph.output if output.name not in produced]
+    for output in orphans:
+        graph.output.remove(output)
+    return bytes(model.SerializeToString()) if orphans else str(path)
+
+
+# MERGED: This loader reads a model for Unity, whether ``mlagents-learn`` wrote it or we did.
+
+_SENSOR = re.compile(r"(?:obs|visual_observation)_(\d+)|vector_observation")
+_MEMORY = "recurrent_in"
+_KINDS = ("continuous", "discrete")
+
+
+def is_unitys(model: OnnxModel) -> bool:
+    acts = "is_continuous_control" in model.outputs or any(f"{k}_actions" in model.outputs for k in _KINDS)
+    return acts and any(map(_SENSOR.fullmatch, model.inputs))
+
+
+def unity_policy(model: OnnxModel) -> Policy:
+    sensors = _sensors(model)
+    spec = model.spec or _spec(model, sensors)
+    sampled = _action_outputs(model, bool(spec.continuous), bool(spec.branches))
+    noiseless = [
+        f"deterministic_{name}" if f"deterministic_{name}" in model.outputs else name for name in sampled
+    ]
+    memory_size = model.inputs[_MEMORY].shape[-1] if _MEMORY in model.inputs else 0
+
+    def act(request: Request) -> Array:
+        inputs = _inputs(model, sensors, request.obs)
+        outputs = noiseless if request.deterministic else sampled
+        if AgentSpec.MASKS in inputs and spec.branches:
+            inputs[AgentSpec.MASKS] = request.mask_input(spec)
+        if memory_size and request.memory is not None:
+            inputs[_MEMORY] = request.memory[:, None]
+            *parts, memory = model.run_for([*outputs, "recurrent_out"], inputs)
+            request.memory[:] = memory.reshape(request.memory.shape)
+        else:
+            parts = model.run_for(outputs, inputs)
+        parts = [part.reshape(len(request.obs), -1) for part in parts]
+        if spec.branches and parts[-1].dtype.kind == "f":  # Version 2 gives logits, and Unity samples.
+            logits = parts.pop()
+            logits = logits if request.deterministic else logits + np.random.gumbel(size=logits.shape)
+            parts += [each.argmax(axis=1, keepdims=True) for each in np.hsplit(logits, model.mask_ends[:-1])]
+        return spec.to_env_actions(np.hstack(parts))
+
+    return Policy(
+        act,
+        spec.frame_size,
+        spec.action_size,
+        can_sample=True,
+        features="inside the file",
+        spec=spec,
+        takes_masks=bool(spec.branches) and AgentSpec.MASKS in model.inputs,
+        memory_size=memory_size,
+    )
+
+
+def _action_outputs(model: OnnxModel, is_continuous: bool, is_discrete: bool) -> list[str]:
+    """Return the names of the outputs. Models from before hybrid actions have one, named ``action``."""
+    names = [f"{kind}_actions" for kind, has in zip(_KINDS, (is_continuous, is_discrete), strict=True) if has]
+    return ["action"] if len(names) == 1 and "action" in model.outputs else names
+
+
+def _as_barracuda_fills(values: Array) -> Array:
+    """A model for Barracuda swaps the last two axes of a buffer sensor and reshapes it, which undoes this."""
+    if values.ndim != 3:
+        return values
+    batch, entities, size = values.shape
+    return values.reshape(batch, size, entities).swapaxes(1, 2)
+
+
+def _sensors(model: OnnxModel) -> dict[str, tuple[int, ...]]:
+    """Return the sensors in the order of their numbers, which is that on the wire."""
+    numbered = {}
+    for name, entry in model.inputs.items():
+        shape, match = tuple(entry.shape[1:]), _SENSOR.fullmatch(name)
+        is_fixed = all(isinstance(size, int) for size in shape)
+        if match and len(shape) in (1, 2, 3) and is_fixed:
+            numbered[name.startswith("obs"), int(match[1] or -1)] = name, shape
+        elif not (is_fixed and (name, len(shape)) in ((AgentSpec.MASKS, 1), (_MEMORY, 2))):
+            raise UserError(
+                f"{model.path} takes {name} {entry.shape}. Only the inputs of ML-Agents 1.0 and later work."
+            )
+    return dict(numbered[number] for number in sorted(numbered))
+
+
+def _inputs(model: OnnxModel, sensors: dict[str, tuple[int, ...]], obs: Array) -> dict[str, Array]:
+    """Return each sensor's values, masks that allow all, and an empty memory."""
+    ends = np.cumsum(list(map(math.prod, sensors.values())))
+    parts = zip(sensors.items(), np.split(obs, ends[:-1], axis=1), strict=True)
+    inputs = {name: part.reshape(len(obs), *shape) for (name, shape), part in parts}
+    for name in model.transposed_inputs & inputs.keys():
+        inputs[name] = _as_barracuda_fills(inputs[name])
+    for name, value in ((AgentSpec.MASKS, 1), (_MEMORY, 0)):
+        if name in model.inputs:
+            inputs[name] = np.full((len(obs), *model.inputs[name].shape[1:]), value)
+    return inputs
+
+
+def _spec(model: OnnxModel, sensors: dict[str, tuple[int, ...]]) -> AgentSpec:
+    """Find the sizes from one run on zeros, as Unity does. It does not clip a model's actions."""
+    inputs = _inputs(model, sensors, np.zeros((1, sum(map(math.prod, sensors.values())))))
+    declared = "discrete_action_output_shape"
+    sizes = model.run(declared, inputs).ravel() if declared in model.outputs else np.zeros(0)
+    # Version 2 declares only the sum of the branches, but its graph cuts the masks at their ends.
+    sizes = np.diff([0, *model.mask_ends]) if model.mask_ends else sizes
+    branches = [int(size) for size in sizes if size > 0]
+    name = "continuous_actions" if "continuous_actions" in model.outputs or branches else "action"
+    continuous = model.run(name, inputs).size if name in model.outputs else 0
+    try:
+        shapes, bound = list(sensors.values()), float(np.finfo("f").max)
+        return unity_spec(shapes, continuous, branches, False, None, bound)
+    except SceneError as error:
+        raise UserError(f"{model.path} cannot be played. {error}") from error
+
+
+# MERGED: This loader reads anybody's ONNX model.
+
+
+def onnx_policy(path: Path) -> Policy:
+    """Read a model for Unity, or any with one input. Its actions are the output named so, or the first."""
+    model = OnnxModel(path)
+    if is_unitys(model):
+        return unity_policy(model)
+    spec, inputs, outputs = model.spec, dict(model.inputs), model.outputs
+    takes_masks = bool(spec and inputs.pop(AgentSpec.MASKS, None))
+    memory = inputs.pop("memory", None) if spec else None
+    if [len(entry.shape) for entry in inputs.values()] not in ([1], [2]):
+        found = ", ".join(f"{entry.name} {entry.shape}" for entry in inputs.values())
+        raise UserError(f"{path} must have one input of shape (batch, observations), but has: {found}.")
+    names = ("deterministic_continuous_actions", "continuous_actions", "actions", "action", *outputs)
+    (source,), result = inputs.values(), next(outputs[name] for name in names if name in outputs)
+
+    def run(obs: Array) -> Array:
+        return model.run(result.name, {source.name: obs})
+
+    def act(request: Request) -> Array:
+        obs = request.obs
+        masks = {AgentSpec.MASKS: request.mask_input(spec)} if takes_masks and spec else {}
+        if memory and request.memory is not None:
+            given = {source.name: obs, memory.name: request.memory, **masks}
+            actions, request.memory[:] = model.run_for([result.name, "next_memory"], given)
+            return actions
+        if masks:
+            return model.run(result.name, {source.name: obs, **masks})
+        if len(source.shape) == 1:
+            return np.stack([run(row) for row in obs])
+        if isinstance(batch := source.shape[0], int) and batch > 0:  # It was exported for one batch size.
+            padded = np.resize(obs, (-(-len(obs) // batch) * batch, obs.shape[1]))
+            return np.concatenate([run(part) for part in np.split(padded, len(padded) // batch)])[: len(obs)]
+        return run(obs)
+
+    sizes = [
+        shape[-1] if shape and isinstance(shape[-1], int) else None for shape in (source.shape, result.shape)
+    ]
+    action_size = spec.action_size if spec else sizes[1]
+    return Policy(
+        act,
+        sizes[0],
+        action_size,
+        features="inside the file",
+        spec=spec,
+        takes_masks=takes_masks,
+        memory_size=memory.shape[1] if memory else 0,
+    )

@@ -1,1 +1,0 @@
-"""Each loader reads a policy from one kind of source."""

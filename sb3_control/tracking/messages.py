@@ -1,0 +1,154 @@
+"""This module spells the commands that a run suggests, ready to paste."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..config.code import named_code, needing_trust
+from ..config.resolve import ENOUGH_AGENTS
+from ..config.schema import Config, plain
+from ..runs.directory import CONFIGURATION, whole_of
+from ..utils.terminal import command, path_argument
+
+# MERGED: This module says what a config means for a scene of a given size, in words.
+
+
+def rollout_steps(config: Config) -> int | None:
+    """Return steps of the scene between rounds of updates; None if that is an episode."""
+    if not config.algo.off_policy:
+        return config.algo.n_steps
+    period = config.algo.train_freq or 1
+    return period if isinstance(period, int) else period[0] if period[1] == "step" else None
+
+
+def updates_per_round(config: Config, transitions: int) -> int:
+    algo = config.algo
+    if not algo.off_policy:
+        batches = math.ceil(transitions / (algo.batch_size or transitions))
+        return algo.n_epochs * batches if algo.n_epochs else 1  # TRPO's batches are its critic's alone
+    if algo.gradient_steps == -1:
+        return transitions
+    return 1 if algo.gradient_steps is None else algo.gradient_steps
+
+
+def recipe(config: Config) -> str:
+    group, _, name = str(config.recipe).partition("/")
+    if group == "general":
+        return (
+            f"Settings: the general recipe for {name.upper()}, since this task has no tuned file. "
+            "experiment=none gives SB3's defaults."
+        )
+    if group == "tuned":
+        return f"Settings: tuned for this task, in tuned/{name}.yaml."
+    return "Settings: SB3's defaults, but for what the experiment and the command line set."
+
+
+def budget(config: Config) -> str:
+    limits = ((config.most_episodes, "episode(s)"), (config.max_env_steps, "env steps"))
+    return f"The budget is {' or '.join(f'{count:,} {unit}' for count, unit in limits if count)}."
+
+
+def explain(config: Config, num_agents: int) -> Iterator[str]:
+    """Yield the settings in terms of transitions, of which every step of the scene gives one per agent."""
+    algo, steps = config.algo, rollout_steps(config)
+    if steps:
+        transitions = steps * num_agents
+        updates = updates_per_round(config, transitions)
+        yield (
+            f"Every {steps:,} step(s) give {transitions:,} transitions and {updates:,} update(s): "
+            f"{updates / transitions:.3g} updates per transition."
+        )
+    if algo.buffer_size:
+        yield (
+            f"The buffer holds the last {algo.buffer_size // num_agents:,} steps of each agent; "
+            f"learning starts after {(algo.learning_starts or 0) // num_agents:,} steps."
+        )
+    if (plateau := config.optim.plateau).score is not None:
+        percent = 100 * plateau.share
+        yield f"While the score is {plateau.score:g} or more, {percent:g}% of the updates are made."
+    if config.env.backend == "gymnasium" and str(config.recipe).startswith("general/"):
+        wanted = ENOUGH_AGENTS if algo.off_policy else 2 * ENOUGH_AGENTS
+        if num_agents < ENOUGH_AGENTS:
+            yield f"More copies of the task would learn faster: try env.num_agents={wanted}."
+
+
+def cautions(config: Config, num_agents: int, time_limit: int | None) -> Iterator[str]:
+    """Yield settings that work, but not as their user is likely to expect."""
+    budgets = [config.max_env_steps, (config.most_episodes or 0) * (time_limit or 0) * num_agents]
+    budget = min(filter(None, budgets), default=None)
+    rollout = (rollout_steps(config) or 0) * num_agents
+    if budget and rollout > budget:
+        yield f"A rollout of {rollout:,} env steps is longer than the whole budget of {budget:,}."
+    if budget and (config.algo.learning_starts or 0) >= budget:
+        yield f"algo.learning_starts takes the whole budget of {budget:,} env steps: nothing will be learnt."
+    yield from _update_cautions(config, rollout)
+    yield from _idle_options(config, num_agents)
+
+
+def _update_cautions(config: Config, rollout: int) -> Iterator[str]:
+    algo, batch = config.algo, config.algo.batch_size or 1
+    if algo.gradient_steps == 0:
+        yield "With algo.gradient_steps=0 there are no updates: nothing will be learnt."
+    elif rollout and (updates := updates_per_round(config, rollout)) > 1000 * rollout:
+        yield f"Each round has {updates:,} updates, and a first Ctrl-C waits for it to end."
+    if algo.buffer_size and algo.buffer_size < batch:
+        yield f"algo.buffer_size={algo.buffer_size} is below algo.batch_size: each batch repeats a few steps."
+    if not algo.off_policy and batch > rollout > 0:
+        yield f"algo.batch_size={batch} is more than a rollout has, so each batch is its {rollout:,} steps."
+    no_noise = "kind=none" if config.noise.kind == "none" else "sigma=0" if config.noise.sigma == 0 else None
+    if no_noise and algo.info.needs_noise:
+        yield f"With noise.{no_noise} this algorithm does not explore."
+
+
+def _idle_options(config: Config, num_agents: int) -> Iterator[str]:
+    if (drawn := config.replay.agents_per_step or 0) > num_agents:
+        yield f"replay.agents_per_step={drawn} has no effect with {num_agents} agent(s): all are learnt from."
+    if config.net.norm != "none" and (config.net.norm_layers == [] or not any(config.widths)):
+        yield f"net.norm={config.net.norm} has no effect, since no layer is given it (net.norm_layers)."
+    if config.normalize.reward and config.reward_scale != 1:
+        yield "reward_scale has next to no effect with normalize.reward=true."
+    if config.checkpoint.seconds is None and config.checkpoint.steps is None:
+        yield "With no checkpoint.seconds or checkpoint.steps, a kill loses the whole run."
+
+
+# MERGED: This module spells the commands that a run suggests, ready to paste.
+
+
+def to_resume(config: Config, run: Path) -> str:
+    run = whole_of(run)
+    if config.is_from_trainer_file and (run / CONFIGURATION).is_file():
+        place = [
+            f"--results-dir={run.absolute().parent if run == Path() else run.parent}",
+            f"--run-id={run.absolute().name}",
+        ]
+        return command("sb3_control.learn", path_argument(run / CONFIGURATION), *place, "--resume")
+    options = [f"resume={_place(run)}"]
+    if needing_trust(config):
+        options.append("trust=true")
+    if config.env.is_function:
+        return f"sb3_control.fit({', '.join(map(repr, options))}, env=...), with the same function"
+    return command("sb3_control", *options)
+
+
+def to_enjoy(config: Config, run: Path) -> str:
+    trust = bool(named_code(plain(config)))
+    if config.env.is_function:
+        policy = f"sb3_control.load_policy({_place(run)!r}{', trust=True' if trust else ''})"
+        return f"sb3_control.evaluate({policy}, env=...), with the same function"
+    options = [f"run_dir={_place(run)}"]
+    if trust:
+        options.append("trust=true")
+    if config.env.editor:
+        options.append("env.editor=true")
+    if config.env.executable:
+        options.append(f"env.executable={config.env.executable}")
+    return command("sb3_control.enjoy", *options)
+
+
+def to_diagnose(run: Path) -> str:
+    return command("sb3_control.diagnose", f"run_dir={_place(run)}")
+
+
+def _place(run: Path) -> str:
+    """Under ``hydra.job.chdir``, the working directory is not the user's."""
+    return path_argument(run.absolute() if run == Path() else run)

@@ -1,0 +1,111 @@
+"""Compose a config from the arguments of the Python API."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from .. import envs
+from ..config.commands import Tune
+from ..config.compose import compose, groups_of, overridden, to_tree
+from ..config.fields import Tree, within
+from ..config.overrides import explained, from_values, key_of, prepare
+from ..config.resolve import parse, yielding_to
+from ..config.schema import Config, plain
+from ..config.validation import check_effective, check_solve_rule
+from ..errors import UserError
+from .plan import Plan, resolve, saved_groups
+
+Override = str | Mapping[str, object] | Config
+"""This is ``"algo=ppo"`` as on the command line, or ``{"algo.gamma": 0.9}``. A ``Config`` may come first."""
+
+
+@dataclass(frozen=True)
+class Request:
+    values: Tree
+    overrides: list[str]
+    directory: Path | None = None
+    """This is Hydra's choice. A ``Config`` was composed earlier, and has none."""
+
+    @property
+    def keys(self) -> set[str]:
+        return set(map(key_of, self.overrides))
+
+    @property
+    def env_keys(self) -> set[str]:
+        """These are the ``keys``, where a whole ``Config`` counts as a choice of env."""
+        return self.keys if self.directory else self.keys | {"env"}
+
+    def plan(self) -> Plan:
+        if self.directory or "init_from" in self.keys:
+            return resolve(self.values, self.overrides)
+        config = parse(yielding_to(self.values, self.keys))
+        check_solve_rule(config.env)
+        check_effective(config, self.keys)
+        return Plan.of(config)
+
+    def run_directory(self, config: Config) -> Path:
+        labels = re.sub(r"[^\w.-]", "-", f"{config.algo.name}_{config.env.name}")[:80]
+        return self.directory or Path("outputs", f"{datetime.now():%Y-%m-%d_%H-%M-%S-%f}_{labels}")
+
+
+def read_request(
+    arguments: Sequence[Override], config_dir: str | Path | None, env: envs.EnvFunction | None
+) -> Request:
+    first, overrides, group = _split(arguments, env)
+    with explained():
+        if first:
+            return Request(overridden(plain(first), overrides), overrides)
+        chosen = [*group, *overrides]
+        composed = compose("config", [*saved_groups(chosen), *chosen], config_dir)
+        return Request(to_tree(composed), overrides, directory=Path(composed.hydra.run.dir))
+
+
+def read_search_request(
+    arguments: Sequence[Override], config_dir: str | Path | None, env: envs.EnvFunction | None
+) -> Request:
+    """Read the overrides of a search, whose options stand beside those of training."""
+    first, overrides, group = _split(arguments, env)
+    with explained(Tune):
+        if first is None:
+            chosen = [*group, *overrides]
+            return Request(to_tree(compose("tune", [*saved_groups(chosen), *chosen], config_dir)), overrides)
+        own = [override for override in overrides if within(key_of(override), tuple(Tune.model_fields))]
+        groups = [f"{group}={name}" for group, name in groups_of(plain(first)).items()]
+        training = overridden(plain(first), [override for override in overrides if override not in own])
+        return Request(to_tree(compose("tune", [*groups, *own], config_dir)) | training, overrides)
+
+
+def _split(
+    arguments: Sequence[Override], env: envs.EnvFunction | None
+) -> tuple[Config | None, list[str], list[str]]:
+    """Return the ``Config`` that comes first, the overrides, and the env file that a function implies."""
+    first = arguments[0] if arguments and isinstance(arguments[0], Config) else None
+    overrides = [override for argument in arguments[1 if first else 0 :] for override in _spelt(argument)]
+    keys = set(map(key_of, overrides))
+    if env is None or "resume" in keys:  # A resumed run's task keeps its id.
+        return first, overrides, []
+    return first, _with_function(overrides, env, first), [] if "env" in keys else ["env=gym"]
+
+
+def _spelt(argument: object) -> list[str]:
+    if isinstance(argument, str):
+        return prepare([argument])
+    if isinstance(argument, Mapping):
+        return list(from_values(argument))
+    raise UserError(
+        f"An override is a string such as 'algo=ppo' or a dict, each its own argument, not {argument!r:.60}. "
+        "A Config may only come first."
+    )
+
+
+def _with_function(overrides: list[str], make: envs.EnvFunction, first: Config | None) -> list[str]:
+    if first and first.env.is_function:
+        return overrides
+    if first and first.env.backend != "gymnasium":
+        raise UserError(f"This Config is made for {first.env.name}. Give env= to configure() as well.")
+    if any(key_of(override) == "env.id" for override in overrides):
+        raise UserError("Give the task by its id or as env=FUNCTION, not both.")
+    name, env_id = envs.function_id(make)
+    return [*from_values({"env.name": name}), *overrides, *from_values({"env.id": env_id})]

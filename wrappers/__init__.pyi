@@ -1,0 +1,72 @@
+from .errors import (
+    CannotRender as CannotRender,
+    EditorStopped as EditorStopped,
+    IsVector as IsVector,
+    NotRepeatable as NotRepeatable,
+    PlayerLost as PlayerLost,
+    SceneError as SceneError,
+    WorkerLost as WorkerLost,
+)
+from .gym.contract import find_env_spec as find_env_spec
+from .gym.scene import GymScene as GymScene
+from .gym.vector_scene import is_vector_env as is_vector_env, vector_scene as vector_scene
+from .gymnasium_env import SceneEnv as SceneEnv, SceneVectorEnv as SceneVectorEnv
+from .render import Window as Window, captioned as captioned
+from .scene import (
+    BUILTIN_ENVS as BUILTIN_ENVS,
+    BuiltinEnv as BuiltinEnv,
+    ConcatScene as ConcatScene,
+    Gaussian as Gaussian,
+    Parameter as Parameter,
+    Parameters as Parameters,
+    Remote as Remote,
+    Scene as Scene,
+    Statistics as Statistics,
+)
+from .sim.compiled import clock as clock, compiled as compiled
+from .sim.crawler import CrawlerScene as CrawlerScene
+from .sim.reacher import ReacherFeatures as ReacherFeatures, ReacherScene as ReacherScene
+from .spec import AgentSpec as AgentSpec, Engine as Engine, Sensor as Sensor, unity_spec as unity_spec
+from .step import (
+    NOBODY as NOBODY,
+    Array as Array,
+    Flags as Flags,
+    Floats as Floats,
+    Info as Info,
+    State as State,
+    Step as Step,
+)
+from .transforms import (
+    AsyncTimeLimit as AsyncTimeLimit,
+    CurriculumStages as CurriculumStages,
+    FiniteGuard as FiniteGuard,
+    FrameStack as FrameStack,
+    SceneWrapper as SceneWrapper,
+    TakeTurns as TakeTurns,
+    TimeLimit as TimeLimit,
+    in_order_of as in_order_of,
+    layers as layers,
+)
+from .unity.agents import (
+    ANY_OTHER as ANY_OTHER,
+    GROUP_RETURN as GROUP_RETURN,
+    Decisions as Decisions,
+    FixedPolicy as FixedPolicy,
+    PolicyAssignment as PolicyAssignment,
+)
+from .unity.demonstrations import Demonstrations as Demonstrations, read_demonstration as read_demonstration
+from .unity.executable import find_executable as find_executable
+from .unity.mlagents_shim import environment_module as environment_module
+from .unity.scene import BehaviorScene as BehaviorScene, UnityScene as UnityScene, open_player as open_player
+from .user.base import Factory as Factory, class_of as class_of, is_vector as is_vector
+from .user.state import (
+    Flattening as Flattening,
+    OfflineWrapper as OfflineWrapper,
+    attributes_of as attributes_of,
+    freeze_wrappers as freeze_wrappers,
+    get_wrapper_state as get_wrapper_state,
+    set_wrapper_state as set_wrapper_state,
+    unsaved_attributes as unsaved_attributes,
+)
+from .user.wrap import make_gym_scene as make_gym_scene, raw_view as raw_view, wrap_scene as wrap_scene
+from .vec_env import SceneVecEnv as SceneVecEnv

@@ -1,1 +1,0 @@
-"""These present a scene through the interfaces of SB3 and Gymnasium."""

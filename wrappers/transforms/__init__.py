@@ -1,1 +1,0 @@
-"""This package holds scenes that wrap another scene and change its steps."""

@@ -1,0 +1,167 @@
+"""This adapter presents a scene as an SB3 VecEnv."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
+
+from .scene import Scene
+from .step import Flags, Floats, Info, State, Step
+from .transforms import FiniteGuard
+
+_OUR_KEYS = frozenset({"terminal_observation", "TimeLimit.truncated", "invalid", "episode"})
+
+
+class SceneVecEnv(VecEnv):
+    """Each agent of the scene is one SB3 environment. This does the work of SB3's ``Monitor`` too.
+
+    A step that cannot be learnt from (a non-finite value, a restarted player) truncates that agent
+    at its last finite observation, and its info has ``invalid``. Such a life gets no ``info["episode"]``,
+    and neither does one that was cut for another agent's limit.
+
+    Where agents decide apart, an info has ``idle`` if the step ends no transition of that agent,
+    and ``unsent`` if the agent had not asked for this step's action.
+
+    :param features: maps a batch of observations to what the policy sees
+    :param reward_scale: multiplies the rewards handed to SB3, and never ``last_step`` or ``info["episode"]``
+    """
+
+    render_mode = None
+    last_actions: Floats | None = None
+    is_stepping = False
+    """It stays set after an error that came from the scene."""
+    step_seconds = 0.0
+
+    def __init__(
+        self, scene: Scene, features: Callable[[Floats], Floats] | None = None, reward_scale: float = 1.0
+    ) -> None:
+        self.scene = scene
+        self.reward_scale = reward_scale
+        self.guard = FiniteGuard(scene.num_agents, scene.observation_space.shape[0])
+        self.features = features or np.asarray
+        self._returns = np.zeros(scene.num_agents)
+        self._lengths = np.zeros(scene.num_agents, np.int64)
+        self.ended_lengths: dict[int, int] = {}
+        """The lives that the latest step has ended had so many steps."""
+        self._opened = time.time()
+        self.last_step = Step.first(self.guard.last_obs)
+        shape = self.features(self.guard.last_obs).shape[1:]
+        super().__init__(scene.num_agents, Box(-np.inf, np.inf, shape, np.float32), scene.action_space)
+
+    def reset(self) -> Floats:
+        self.last_step = self.guard.start(self.scene.start(self._seeds[0]))
+        self._reset_seeds()
+        self._returns[:] = self._lengths[:] = 0
+        return self.features(self.last_step.obs)
+
+    def step_async(self, actions: Floats) -> None:
+        self.last_actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        unsent = self.last_step.waiting
+        self.is_stepping = True
+        began = time.perf_counter()
+        step = self.scene.step(np.asarray(self.last_actions))
+        self.step_seconds = time.perf_counter() - began
+        self.is_stepping = False
+        self.last_step = step = self.guard.check(step)
+        self._returns += step.score
+        self._lengths[step.moved] += 1
+        infos = [_passed_on(info) for info in step.infos] or [{} for _ in range(self.num_envs)]
+        _mark(infos, "idle", step.idle)
+        _mark(infos, "unsent", unsent)
+        reward = (step.reward * self.reward_scale).astype(np.float32)
+        done = step.done | step.void
+        self.ended_lengths = {}
+        if np.count_nonzero(done):
+            reward[step.each(step.void)] = 0
+            self._describe_ends(infos, step, done)
+        return self.features(step.obs), reward, done, infos
+
+    def _describe_ends(self, infos: list[Info], step: Step, done: Flags) -> None:
+        final_obs = self.features(step.final_obs)
+        life_over, voids = step.done, step.each(step.void)
+        for agent in np.flatnonzero(done):
+            void = bool(voids[agent])
+            infos[agent] |= {
+                "terminal_observation": final_obs[agent],
+                "TimeLimit.truncated": void or not step.terminated[agent],
+                "invalid": void,
+            }
+            if life_over[agent] and np.isfinite(self._returns[agent]):
+                self.ended_lengths[int(agent)] = int(self._lengths[agent])
+                infos[agent]["episode"] = {
+                    "r": float(self._returns[agent]),
+                    "l": int(self._lengths[agent]),
+                    "t": round(time.time() - self._opened, 6),
+                }
+        self._returns[life_over] = self._lengths[life_over] = 0
+
+    def get_state(self) -> State:
+        """Return the totals of the lives under way. The scene and the guard have states of their own."""
+        return {"returns": self._returns.copy(), "lengths": self._lengths.copy()}
+
+    def set_state(self, state: State) -> None:
+        self._returns[:] = state["returns"]
+        self._lengths[:] = state["lengths"]
+
+    def close(self) -> None:
+        self.scene.close()
+
+    def _owners(self, attribute: str, indices: VecEnvIndices) -> list[object]:
+        owners = self.scene.owners(attribute)
+        if (
+            attribute == "action_masks"
+            and self.scene.agent_spec.branches
+            and not hasattr(owners[0], attribute)
+        ):
+            owners = [_MaskSource(self, agent) for agent in range(self.num_envs)]
+        return [owners[agent] for agent in self._get_indices(indices)]
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        if attr_name == "render_mode":
+            return [self.render_mode for _ in self._get_indices(indices)]
+        return [getattr(owner, attr_name) for owner in self._owners(attr_name, indices)]
+
+    def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> None:
+        """The agents of a simulator or a player share their attributes, whatever ``indices`` says."""
+        for owner in self._owners(attr_name, indices):
+            setattr(owner, attr_name, value)
+
+    def env_method(
+        self, method_name: str, *args: object, indices: VecEnvIndices = None, **kwargs: object
+    ) -> list[Any]:
+        """A method that agents share is called once, and its result given for each."""
+        owners = self._owners(method_name, indices)
+        distinct = {id(owner): owner for owner in owners}
+        results = {key: getattr(owner, method_name)(*args, **kwargs) for key, owner in distinct.items()}
+        return [results[id(owner)] for owner in owners]
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+
+@dataclass
+class _MaskSource:
+    """sb3-contrib's ``MaskablePPO`` asks one of these for each agent's masks."""
+
+    env: SceneVecEnv
+    agent: int
+
+    def action_masks(self) -> Flags:
+        return self.env.scene.agent_spec.masks_of(self.env.last_step)[self.agent]  # type: ignore[no-any-return]
+
+
+def _mark(infos: list[Info], key: str, agents: Flags) -> None:
+    for agent in agents.nonzero()[0]:
+        infos[agent][key] = True
+
+
+def _passed_on(info: Info) -> Info:
+    """Return a task's ``info``, but for the keys that SB3 and our buffer would take for ours."""
+    return {key: value for key, value in info.items() if key not in _OUR_KEYS}
