@@ -13,12 +13,13 @@ from .trainer_file.training import learn
 
 
 def main(arguments: list[str]) -> None:
+    """Run the command. Ctrl-C is a normal exit, while other signals are passed on as ``Interrupted``."""
     try:
         learn(read_flags(arguments, __doc__), arguments)
     except Interrupted as interrupt:
         if interrupt.signum != signal.SIGINT:
             raise
-        print("Training was stopped. --resume goes on with it.")
+        print("Training was stopped. Add --resume to continue.")
 
 
 if __name__ == "__main__":

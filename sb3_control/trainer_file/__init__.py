@@ -1,1 +1,1 @@
-"""This package takes the command line and the trainer file of ``mlagents-learn``."""
+"""Support for the command line and the trainer file of ``mlagents-learn``."""

@@ -1,4 +1,4 @@
-"""These are the keys of a trainer file, with the defaults that ML-Agents 1.1 gives them."""
+"""Schema of a trainer file, with the defaults of ML-Agents 1.1."""
 
 from typing import Annotated, Literal
 
@@ -21,17 +21,16 @@ from ..config.fields import (
 Schedule = Literal["constant", "linear"]
 
 
-def _whole(value: object) -> object:
+def _truncate_float(value: object) -> object:
+    """Convert a float such as ``5e5`` to an int, and leave other values to the validator."""
     return int(value) if isinstance(value, float) and abs(value) < 1e18 else value
 
 
-Steps = Annotated[Count, BeforeValidator(_whole)]
-
-
-Rate = Annotated[NonNegative, AfterValidator(lambda rate: max(rate, 1e-10))]
-"""A rate of 0 keeps a behavior as it is."""
-Period = Annotated[Natural, BeforeValidator(_whole), AfterValidator(lambda steps: max(steps, 1))]
-"""A number of steps, of which 0 means as few as possible."""
+Steps = Annotated[Count, BeforeValidator(_truncate_float)]
+LearningRate = Annotated[NonNegative, AfterValidator(lambda rate: max(rate, 1e-10))]
+"""A learning rate. 0 freezes a behavior, and is stored as 1e-10."""
+Period = Annotated[Natural, BeforeValidator(_truncate_float), AfterValidator(lambda steps: max(steps, 1))]
+"""A number of steps, where 0 means as few as possible."""
 
 
 class Memory(Section):
@@ -40,6 +39,8 @@ class Memory(Section):
 
 
 class Network(Section):
+    """The ``network_settings`` of a trainer or a reward signal."""
+
     normalize: bool = False
     hidden_units: Count = 128
     num_layers: Annotated[Natural, Field(le=100)] = 2
@@ -49,14 +50,16 @@ class Network(Section):
     deterministic: bool = False
 
     @property
-    def widths(self) -> list[int]:
-        return [self.hidden_units] * max(self.num_layers, 1)  # ML-Agents always builds the first.
+    def net_arch(self) -> list[int]:
+        return [self.hidden_units] * max(self.num_layers, 1)  # ML-Agents always builds one layer.
 
 
 class Ppo(Section):
+    """The ``hyperparameters`` of ppo and poca."""
+
     batch_size: Count = 1024
     buffer_size: Count = 10240
-    learning_rate: Rate = 3e-4
+    learning_rate: LearningRate = 3e-4
     beta: NonNegative = 0.005
     epsilon: Positive = 0.2
     lambd: Share = 0.95
@@ -65,13 +68,15 @@ class Ppo(Section):
     learning_rate_schedule: Schedule = "linear"
     beta_schedule: Schedule | None = None
     epsilon_schedule: Schedule | None = None
-    """Each of the two follows the rate's schedule, unless it is given."""
+    """Like ``beta_schedule``, the same as ``learning_rate_schedule`` unless it is given."""
 
 
 class Sac(Section):
+    """The ``hyperparameters`` of sac."""
+
     batch_size: Count = 128
     buffer_size: Count = 50000
-    learning_rate: Rate = 3e-4
+    learning_rate: LearningRate = 3e-4
     learning_rate_schedule: Schedule = "constant"
     buffer_init_steps: Natural = 0
     tau: Share = 0.005
@@ -103,6 +108,8 @@ class Gail(Curiosity):
 
 
 class Signals(Section):
+    """The ``reward_signals`` of a trainer."""
+
     extrinsic: Extrinsic | None = None
     curiosity: Curiosity | None = None
     rnd: Rnd | None = None
@@ -128,6 +135,8 @@ class SelfPlay(Section):
 
 
 class PpoTrainer(Section):
+    """Settings of one behavior that trains with ppo or poca."""
+
     trainer_type: Literal["ppo", "poca", "sac"] = "ppo"
     hyperparameters: Ppo = Ppo()
     network_settings: Network = Network()
@@ -135,7 +144,7 @@ class PpoTrainer(Section):
     init_path: str | None = None
     checkpoint_interval: Steps = 500_000
     keep_checkpoints: Whole = 5
-    """0 or less keeps all."""
+    """Number of exported models to keep. 0 or less keeps all."""
     even_checkpoints: bool = False
     max_steps: Period = 500_000
     time_horizon: Steps = 64
@@ -146,7 +155,8 @@ class PpoTrainer(Section):
     framework: str | None = None
 
     @property
-    def interval(self) -> int:
+    def steps_per_checkpoint(self) -> int:
+        """Checkpoint interval. ``even_checkpoints`` spaces the kept ones evenly over ``max_steps``."""
         return (
             max(self.max_steps // self.keep_checkpoints, 1)
             if self.even_checkpoints and self.keep_checkpoints > 0
@@ -155,6 +165,8 @@ class PpoTrainer(Section):
 
 
 class SacTrainer(PpoTrainer):
+    """Settings of one behavior that trains with sac."""
+
     hyperparameters: Sac = Sac()  # type: ignore[assignment]
 
 
@@ -184,11 +196,15 @@ class MultiRange(Section):
 
 
 class Sampler(Section):
+    """Distribution of an environment parameter. ``sampler_type`` selects the schema of its parameters."""
+
     sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
     sampler_parameters: Tree
 
 
 class Criteria(Section):
+    """The ``completion_criteria`` of a lesson."""
+
     behavior: Text
     measure: Literal["reward", "progress"] = "reward"
     min_lesson_length: Natural = 0
@@ -247,7 +263,11 @@ class TorchSettings(Section):
 
 
 class Options(Section):
-    """The trainers and the parameters are checked one by one, so that an error names its place."""
+    """Top level of a trainer file.
+
+    Trainers and environment parameters stay plain dicts here. They are validated one by one, so that an
+    error can name its full key.
+    """
 
     default_settings: Tree | None = None
     behaviors: dict[str, Tree | None] = Field({})

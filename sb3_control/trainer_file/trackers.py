@@ -1,4 +1,7 @@
-"""Make the trackers that keep a results folder of ``learn`` current, whichever command trains it."""
+"""Trackers that write the outputs of ``mlagents-learn``: models, console lines and TensorBoard events.
+
+They keep the results folder of a ``learn`` run up to date, whichever command trains it.
+"""
 
 import logging
 import math
@@ -35,12 +38,33 @@ from .settings import Trainer
 
 log = logging.getLogger("sb3_control")
 
+# TensorBoard tags of ML-Agents, by the name of our metric
+_UPDATE_TAGS = {
+    "train/learning_rate": "Policy/Learning Rate",
+    "train/clip_range": "Policy/Epsilon",
+    "train/policy_loss": "Losses/Policy Loss",
+    "train/actor_loss": "Losses/Policy Loss",
+    "train/value_loss": "Losses/Value Loss",
+    "train/cloning_loss": "Losses/Pretraining Loss",
+}
+_EPISODE_TAGS = {
+    "signal/curiosity_loss": "Losses/Curiosity Forward Loss",
+    "signal/rnd_loss": "Losses/RND Loss",
+    "signal/gail_loss": "Losses/GAIL Loss",
+    "selfplay/elo": "Self-play/ELO",
+}
+_REWARD, _GROUP, _LENGTH = (
+    f"Environment/{name}" for name in ("Cumulative Reward", "Group Cumulative Reward", "Episode Length")
+)
+PROBES_PER_SUMMARY = 32
+"""Approximate number of steps between two summaries at which entropy and value are measured."""
 
-# MERGED: This tracker writes a behaviour's models for Unity, where ``mlagents-learn`` has them.
 
+class ModelExporter(Tracker):
+    """Exporter of a behavior's ONNX models for Unity, to the paths that ``mlagents-learn`` uses.
 
-class Models(Tracker):
-    """``folder`` gets a model at each ``checkpoint_interval``, and the last one lies beside it too."""
+    ``folder`` gets a model at each ``checkpoint_interval``. The final one is also copied next to ``folder``.
+    """
 
     def __init__(
         self, model: BaseAlgorithm, config: Config, run: Run, trainer: Trainer, folder: Path
@@ -52,61 +76,43 @@ class Models(Tracker):
         self._folder = folder
 
     def step(self, step: Step) -> None:
-        env_steps, interval = self._model.num_timesteps, self._trainer.interval
+        env_steps, interval = self._model.num_timesteps, self._trainer.steps_per_checkpoint
         is_due = env_steps // interval > (env_steps - step.transitions) // interval
         if is_due and env_steps < self._trainer.max_steps:
             try:
                 self._export(policy_state(self._model))
             except UserError as error:
-                log.warning("%s Training goes on.", error)
+                log.warning("%s Training continues.", error)
 
     def finish(self) -> None:
-        """After a failure, this is the last policy that was sound."""
+        """Export the last saved policy. After a failure, that is the last valid one."""
         if self._run.checkpoints():
             last, saved = self._folder.with_name(f"{self._folder.name}.onnx"), self._run.policy("last")
             files.write_output(last, self._export(saved).read_bytes(), files.ANY)
             say(f"[INFO] Exported {last}, the policy of step {saved['env_steps']}.")
 
     def _export(self, saved: State) -> Path:
+        """Write a policy to ``NAME-STEP.onnx``, and return the path."""
         name = self._folder.name
         path = self._folder / f"{name}-{saved['env_steps']}.onnx"
         with generators_kept():
             export(saved_policy(self._config, saved), self._run.path, path, Export(format="mlagents"))
-        found = (
-            re.fullmatch(rf"{re.escape(name)}-(\d+)\.onnx", each.name) for each in self._folder.iterdir()
+        # Remove the models beyond keep_checkpoints, but never the one just written.
+        matches = (
+            re.fullmatch(rf"{re.escape(name)}-(\d+)\.onnx", file.name) for file in self._folder.iterdir()
         )
-        written, keep = sorted(int(match[1]) for match in found if match), self._trainer.keep_checkpoints
+        written, keep = sorted(int(match[1]) for match in matches if match), self._trainer.keep_checkpoints
         for steps in written[:-keep] if keep > 0 else ():
             if steps != saved["env_steps"]:
                 files.remove_output(self._folder / f"{name}-{steps}.onnx")
         return path
 
 
-# MERGED: Write a line and TensorBoard's events at each ``summary_freq``, with ML-Agents' tags and values
-
-_OF_AN_UPDATE = {
-    "train/learning_rate": "Policy/Learning Rate",
-    "train/clip_range": "Policy/Epsilon",
-    "train/policy_loss": "Losses/Policy Loss",
-    "train/actor_loss": "Losses/Policy Loss",
-    "train/value_loss": "Losses/Value Loss",
-    "train/cloning_loss": "Losses/Pretraining Loss",
-}
-_OF_AN_EPISODE = {
-    "signal/curiosity_loss": "Losses/Curiosity Forward Loss",
-    "signal/rnd_loss": "Losses/RND Loss",
-    "signal/gail_loss": "Losses/GAIL Loss",
-    "selfplay/elo": "Self-play/ELO",
-}
-_REWARD, _GROUP, _LENGTH = (
-    f"Environment/{name}" for name in ("Cumulative Reward", "Group Cumulative Reward", "Episode Length")
-)
-PROBES = 32
-"""Entropy and value are measured on about so many steps between two summaries."""
-
-
 class ConsoleSummaries(Tracker):
-    """Print the mean reward of the episodes that have ended since the last line, without their group's."""
+    """Console line in the format of ML-Agents, printed every ``summary_freq`` steps.
+
+    It gives the mean return of the agent episodes that ended since the last line, without group rewards.
+    """
 
     state = "Not Training"
 
@@ -114,27 +120,27 @@ class ConsoleSummaries(Tracker):
         self.env_steps = env_steps
         self._behavior = behavior
         self._trainer = trainer
-        self._began = time.perf_counter()
+        self._start_time = time.perf_counter()
         self._totals = Totals(with_group=True)
         self._values: defaultdict[str, list[float]] = defaultdict(list)
-        self._methods = {_REWARD: Statistics.HISTOGRAM}
+        self._aggregations = {_REWARD: Statistics.HISTOGRAM}
 
     def step(self, step: Step) -> None:
         extrinsic, period = self._trainer.reward_signals.extrinsic, self._trainer.summary_freq
-        for own, group, steps in self._totals.record(step):
-            self._values[_REWARD].append(own)
+        for reward, group, steps in self._totals.record(step):
+            self._values[_REWARD].append(reward)
             self._values[_LENGTH].append(steps - 1)  # ML-Agents does not count the last step.
             if group is not None or self._trainer.trainer_type == "poca":
                 self._values[_GROUP].append(group or 0)
             if extrinsic:
-                self._values["Policy/Extrinsic Reward"].append(extrinsic.strength * (own + (group or 0)))
+                self._values["Policy/Extrinsic Reward"].append(extrinsic.strength * (reward + (group or 0)))
         self.env_steps += step.transitions
         if self.env_steps % period < step.transitions:
             self._write(self.env_steps - self.env_steps % period)
             self._values.clear()
 
     def _write(self, env_steps: int) -> None:
-        values, seconds = self._values, time.perf_counter() - self._began
+        values, seconds = self._values, time.perf_counter() - self._start_time
         parts = [f"[INFO] {self._behavior}", f"Step: {env_steps}", f"Time Elapsed: {seconds:.3f} s"]
         if _REWARD not in values:
             parts.append("No episode was completed since last summary")
@@ -144,12 +150,15 @@ class ConsoleSummaries(Tracker):
                 parts.append(f"Mean Group Reward: {np.mean(values[_GROUP]):.3f}")
             else:
                 parts.append(f"Std of Reward: {np.std(values[_REWARD]):.3f}")
-        rating = [f"ELO: {np.mean(values['Self-play/ELO']):.3f}"] if "Self-play/ELO" in values else []
-        say(". ".join([*parts, self.state, *rating]) + ".")
+        elo = [f"ELO: {np.mean(values['Self-play/ELO']):.3f}"] if "Self-play/ELO" in values else []
+        say(". ".join([*parts, self.state, *elo]) + ".")
 
 
 class Summaries(ConsoleSummaries):
-    """Also write events into ``folder``. As in ML-Agents, each tag covers the steps since the last."""
+    """Console lines, plus TensorBoard events in ``folder`` with the tags and values of ML-Agents.
+
+    As in ML-Agents, each value covers the steps since the previous summary.
+    """
 
     state = "Training"
 
@@ -167,46 +176,53 @@ class Summaries(ConsoleSummaries):
             remote.statistics.listeners.append(self._add)
 
     def _add(self, tag: str, value: float, method: int = Statistics.MEAN) -> None:
+        """Add a value to the next summary. The number of distinct tags is limited.
+
+        :param method: how the values of this tag are aggregated, as a constant of ``Statistics``
+        """
         if tag in self._values or len(self._values) < Statistics.MOST_NAMES:
-            self._methods[tag] = method
+            self._aggregations[tag] = method
             self._values[tag].append(value)
 
     def start_writer(self) -> KVWriter:
-        return Relay("tensorboard", self._take_episode)
+        return Relay("tensorboard", self._record_episode)
 
-    def _take_episode(self, metrics: Tree) -> None:
+    def _record_episode(self, metrics: Tree) -> None:
         self._logged |= metrics
-        for name in metrics.keys() & _OF_AN_EPISODE.keys():
-            self._add(_OF_AN_EPISODE[name], metrics[name])
+        for name in metrics.keys() & _EPISODE_TAGS.keys():
+            self._add(_EPISODE_TAGS[name], metrics[name])
 
     def step(self, step: Step) -> None:
         if self._updates != self._model._n_updates:
             self._updates = self._model._n_updates
-            self._take_update(self._logged | self._model.logger.name_to_value)
+            self._record_update(self._logged | self._model.logger.name_to_value)
         if (self.env_steps + step.transitions) % max(
-            self._trainer.summary_freq // PROBES, 1
+            self._trainer.summary_freq // PROBES_PER_SUMMARY, 1
         ) < step.transitions:
             with torch.no_grad(), generators_kept():
-                self._probe(torch.as_tensor(self._model._last_obs[step.moved], device=self._model.device))
+                self._record_entropy_and_value(
+                    torch.as_tensor(self._model._last_obs[step.moved], device=self._model.device)
+                )
         super().step(step)
 
-    def _take_update(self, metrics: Tree) -> None:
+    def _record_update(self, metrics: Tree) -> None:
+        """Record the losses and coefficients of the latest update."""
         model = self._model
-        for name in metrics.keys() & _OF_AN_UPDATE.keys():
-            self._add(_OF_AN_UPDATE[name], metrics[name])
+        for name in metrics.keys() & _UPDATE_TAGS.keys():
+            self._add(_UPDATE_TAGS[name], metrics[name])
         if not self._config.algo.off_policy:
             return self._add("Policy/Beta", model.ent_coef)
-        self._add("Losses/Q1 Loss", metrics["train/critic_loss"] / 2)  # Ours is the sum of two.
-        weights = (
+        self._add("Losses/Q1 Loss", metrics["train/critic_loss"] / 2)  # Ours sums two critics.
+        ent_coefs = (
             (model.log_ent_coef if hasattr(model, "actor") else model.policy.log_ent_coefs).exp().tolist()
         )
-        for index, weight in enumerate(weights):
+        for index, ent_coef in enumerate(ent_coefs):
             kind = "Discrete" if index < len(getattr(model.policy, "sizes", ())) else "Continuous"
-            self._add(f"Policy/{kind} Entropy Coeff", weight)
+            self._add(f"Policy/{kind} Entropy Coeff", ent_coef)
 
-    def _probe(self, obs: torch.Tensor) -> None:
+    def _record_entropy_and_value(self, obs: torch.Tensor) -> None:
         model, policy = self._model, self._model.policy
-        if hasattr(policy, "actor"):
+        if hasattr(policy, "actor"):  # Continuous SAC
             actions, log_prob = policy.actor.action_log_prob(obs)
             entropy = policy.actor.action_dist.distribution.entropy()
             value = (
@@ -217,22 +233,23 @@ class Summaries(ConsoleSummaries):
             distribution = policy.get_distribution(obs)
             entropy, value = by_part(distribution, distribution.mode())[1], policy.predict_values(obs)
             if hasattr(policy, "log_std") and not self._config.algo.off_policy:
+                # ML-Agents reports the entropy of its actions before they are scaled down.
                 entropy += math.log(ACTION_SCALE)
         self._add("Policy/Entropy", entropy.mean().item())
-        # Our one critic also counts what other signals give.
+        # One critic covers all reward signals, so its value is extrinsic only if there is no other signal.
         if [name for name, signal in self._trainer.reward_signals if signal] == ["extrinsic"]:
             tag = "Policy/Extrinsic Value" + ("" if self._config.algo.off_policy else " Estimate")
             self._add(tag, value.mean().item())
 
     def _write(self, env_steps: int) -> None:
         super()._write(env_steps)
-        for name in ("curiosity", "rnd", "gail"):  # ML-Agents gives these for a whole episode.
+        for name in ("curiosity", "rnd", "gail"):  # ML-Agents reports these per episode, not per step.
             if (reward := self._logged.get(f"signal/{name}_reward")) is not None and _LENGTH in self._values:
                 self._add(f"Policy/{name.capitalize()} Reward", reward * (np.mean(self._values[_LENGTH]) + 1))
         for parameter, number in self.lessons.items():
             self._add(f"Environment/Lesson Number/{parameter}", number)
         for tag, values in self._values.items():
-            method = self._methods.get(tag)
+            method = self._aggregations.get(tag)
             value = (
                 values[-1]
                 if method == Statistics.LATEST
@@ -249,23 +266,27 @@ class Summaries(ConsoleSummaries):
         self._writer.close()
 
 
-# MERGED: Make the trackers that keep a results folder of ``learn`` current, whichever command trains it.
-
-
 def trackers_for(
     model: BaseAlgorithm, config: Config, run: Run, behavior: str, lessons: dict[str, int]
 ) -> list[Tracker]:
+    """Create the trackers of one behavior, with the settings in the run's ``configuration.yaml``.
+
+    :param lessons: the current lesson number of each parameter, which is read anew at every summary
+    """
     terminal.require_extra("learn", "Writing models for Unity and TensorBoard's events")
     path = whole_of(run.path)
     file = path / CONFIGURATION if (path / CONFIGURATION).exists() else None
-    trainer = read_trainer_file(Flags(file, {}, False)).trainer_of(behavior)
-    folder = path / file_name(behavior)
+    trainer = read_trainer_file(Flags(file, {}, False)).get_trainer(behavior)
+    folder = path / escape_file_name(behavior)
     summaries = Summaries(model, config, behavior, trainer, folder)
     summaries.lessons = ChainMap(lessons, dict.fromkeys(config.env.reset_parameters, 0))
-    return [summaries, Models(model, config, run, trainer, folder)]
+    return [summaries, ModelExporter(model, config, run, trainer, folder)]
 
 
-def file_name(behavior: str) -> str:
-    """Escape what a file's name cannot hold, such that no two behaviors share one, nor one a run's folder."""
-    unfit = rf"""[\\/:*?"<>|%\x00-\x1f]|^\.|^(?=(?:{BEHAVIORS}|{CHECKPOINTS}|wandb)$)."""
-    return re.sub(unfit, lambda match: f"%{ord(match[0]):02X}", behavior, flags=re.IGNORECASE)
+def escape_file_name(behavior: str) -> str:
+    """Turn a behavior name into a file name by percent-encoding unsafe characters.
+
+    No two behaviors get the same name, and none gets the name of one of the run's own folders.
+    """
+    unsafe = rf"""[\\/:*?"<>|%\x00-\x1f]|^\.|^(?=(?:{BEHAVIORS}|{CHECKPOINTS}|wandb)$)."""
+    return re.sub(unsafe, lambda match: f"%{ord(match[0]):02X}", behavior, flags=re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""This module does what ``mlagents-learn`` does with a run's id: it begins, resumes or plays that run."""
+"""Starting, resuming or playing the run that ``--run-id`` names, as ``mlagents-learn`` does."""
 
 import contextlib
 import os
@@ -23,37 +23,43 @@ from ..utils import files, terminal
 from ..utils.terminal import say
 from ..wrappers import Step
 from .reading import Flags, TrainerFile, read_trainer_file
-from .translation import config_of, notes
+from .translation import get_notes, make_config
 
 
-class _Enough(Exception):
-    """Playing has reached ``max_steps``."""
+class _MaxStepsReached(Exception):
+    """Raised to stop inference at ``max_steps``."""
 
 
 def learn(flags: Flags, arguments: Sequence[str]) -> None:
+    """Train, resume or play a run, as the flags and the trainer file specify.
+
+    :param arguments: the raw command line, which is recorded with the run
+    """
     file = read_trainer_file(flags)
-    own = file.options.checkpoint_settings
-    results = Path(own.results_dir).expanduser()
-    path, resumes = results / own.run_id, own.resume or own.load_model
+    settings = file.options.checkpoint_settings
+    results = Path(settings.results_dir).expanduser()
+    path, resume = results / settings.run_id, settings.resume or settings.load_model
     if not Path(os.path.abspath(path)).parent.is_relative_to(os.path.abspath(results)):  # noqa: PTH100
         raise UserError(
-            f"--run-id={own.run_id} leads out of {results}. Choose the folder with --results-dir."
+            f"--run-id={settings.run_id} leads out of {results}. Choose the folder with --results-dir."
         )
-    source = results / own.initialize_from if own.initialize_from and not resumes else None
-    if own.inference:
-        if not (resumes or source):
+    source = results / settings.initialize_from if settings.initialize_from and not resume else None
+    if settings.inference:
+        if not (resume or source):
             raise UserError("--inference plays a run: add --resume, or --initialize-from=RUN_ID.")
-        return _play(file, _ours(source or path), flags.deterministic)
+        return _run_inference(file, _open_run(source or path), flags.deterministic)
     terminal.require_extra("learn", "Writing models for Unity and TensorBoard's events")
     plan = (
-        _resuming(file, _ours(path)) if resumes else _beginning(file, path, _ours(source) if source else None)
+        _plan_resume(file, _open_run(path))
+        if resume
+        else _plan_new_run(file, path, _open_run(source) if source else None)
     )
-    for note in notes(file, flags.deterministic):
+    for note in get_notes(file, flags.deterministic):
         say(f"Note: {note}")
     if plan.reason_to_skip():
-        return say(f"{path} has reached max_steps already. To go on, raise that in the trainer file.")
-    if not resumes:
-        _make_room(path, plan.config, own.force)
+        return say(f"{path} has reached max_steps already. To continue, raise it in the trainer file.")
+    if not resume:
+        _clear_run_dir(path, plan.config, settings.force)
     hooks = Hooks(
         on_begin=partial(_write_configuration, file, path), check_behaviors=partial(_check_behaviors, file)
     )
@@ -61,7 +67,8 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
     say(f"Next: {messages.to_enjoy(plan.config, path)}")
 
 
-def _ours(path: Path) -> Run:
+def _open_run(path: Path) -> Run:
+    """Open a run of sb3_control, and reject one that ``mlagents-learn`` wrote."""
     if not path.is_dir():
         raise UserError(f"There is no run {path}.")
     if (path / "run_logs").is_dir() and not (path / SUMMARY).exists():
@@ -72,39 +79,43 @@ def _ours(path: Path) -> Run:
     return Run(path)
 
 
-def _beginning(file: TrainerFile, path: Path, source: Run | None) -> Plan:
+def _plan_new_run(file: TrainerFile, path: Path, source: Run | None) -> Plan:
+    """Plan a new run, which starts from the last policies of ``source`` if that is given."""
     if source and source.path.resolve() == path.resolve():
         raise UserError("--initialize-from names the run itself. Use --resume, or another --run-id.")
     start = {"init_from": str(source.path), "init_checkpoint": "last"} if source else {}
-    return Plan(config_of(file, None, start, with_init_paths=True))
+    return Plan(make_config(file, None, start, with_init_paths=True))
 
 
-def _resuming(file: TrainerFile, run: Run) -> Plan:
+def _plan_resume(file: TrainerFile, run: Run) -> Plan:
+    """Plan a resume with the file's current settings, keeping the run's W&B and initialization options."""
     saved = run.checked_config()
     kept = {
         "wandb": saved.wandb.model_dump(),
         "init_from": saved.init_from,
         "init_checkpoint": saved.init_checkpoint,
     }
-    return Plan.retuned(run, config_of(file, saved.seed, kept))
+    return Plan.retuned(run, make_config(file, saved.seed, kept))
 
 
-def _make_room(path: Path, config: Config, force: bool) -> None:
+def _clear_run_dir(path: Path, config: Config, force: bool) -> None:
+    """Make sure that ``path`` is free for a new run. With ``force``, rename an existing run."""
     if not (path.exists() and any(path.iterdir())):
         return
     if not force:
-        raise UserError(f"{path} exists. Add --resume to go on with it, or --force to set it aside.")
+        raise UserError(f"{path} exists. Add --resume to continue it, or --force to set it aside.")
     if not ((path / SUMMARY).exists() or (path / CONFIGURATION).exists() or _has_only_logs(path)):
-        raise UserError(f"{path} holds other things than a run, so --force leaves it alone.")
+        raise UserError(f"{path} holds something other than a run, so --force leaves it alone.")
+    # Move the old run only if the new one can start.
     session.check_ahead(config)
     if (path / SUMMARY).exists():
-        RunWriter(path).close()  # This refuses a run that another process is writing.
-    aside = files.unused(path.with_name(f"{path.name}.old"))
+        RunWriter(path).close()  # Raises if another process is writing the run.
+    backup = files.unused(path.with_name(f"{path.name}.old"))
     try:
-        files.rename(path, aside)
+        files.rename(path, backup)
     except OSError as error:
         raise files.cannot_write(path, error) from None
-    say(f"The earlier run is now {aside}.")
+    say(f"The earlier run is now {backup}.")
 
 
 def _has_only_logs(path: Path) -> bool:
@@ -112,43 +123,44 @@ def _has_only_logs(path: Path) -> bool:
 
 
 def _check_behaviors(file: TrainerFile, names: list[str]) -> None:
+    """Check that each behavior in the scene has a trainer, and report the trainers that are unused."""
     for name in names:
-        file.trainer_of(name)
+        file.get_trainer(name)
     if absent := [name for name in file.behaviors if name not in names]:
-        say(f"Note: The scene shows no agent of {', '.join(absent)}, whose settings so have no effect.")
+        say(f"Note: The scene shows no agent of {', '.join(absent)}, so their settings have no effect.")
 
 
 def _write_configuration(file: TrainerFile, path: Path) -> None:
-    """Leave out what only this command has meant, so that the file serves another run too."""
-    values = file.filled_in()
+    """Write ``configuration.yaml``, with the one-time flags off so that it can start another run."""
+    values = file.to_dict()
     values["checkpoint_settings"] |= dict.fromkeys(("force", "resume", "load_model"), False)
     files.write_output(path / CONFIGURATION, as_yaml(values), files.ANY)
 
 
-def _play(file: TrainerFile, run: Run, deterministic: bool) -> None:
-    """All behaviours play, and the first is scored. It goes on until its ``max_steps``, or until Ctrl-C."""
+def _run_inference(file: TrainerFile, run: Run, deterministic: bool) -> None:
+    """Play all behaviors and score the first, until its ``max_steps`` or Ctrl-C."""
     from ..evaluation.episodes import watch
     from .trackers import ConsoleSummaries
 
     name = next(iter(run.behaviors()), None) or run.meta.get("behavior")
     policy = api.load_policy(run.path, checkpoint="last", behavior=name)
     assert policy.config
-    played = policy.config.env.model_dump(include={"behavior", "others"})
-    config = config_of(file, None, {f"env.{key}": value for key, value in played.items()})
+    trained_with = policy.config.env.model_dump(include={"behavior", "others"})
+    config = make_config(file, None, {f"env.{key}": value for key, value in trained_with.items()})
     envs.check_scene(config.env)
-    trainer = file.trainer_of(str(name).partition("?")[0])
+    trainer = file.get_trainer(str(name).partition("?")[0])
     summaries = ConsoleSummaries(str(name), trainer)
-    # As in ML-Agents, only a resume knows the run's lessons.
-    own = file.options.checkpoint_settings
-    env = config.env.in_lessons(run.lesson_numbers() if own.resume or own.load_model else {})
+    # As in ML-Agents, only --resume restores the run's lessons.
+    settings = file.options.checkpoint_settings
+    env = config.env.in_lessons(run.lesson_numbers() if settings.resume or settings.load_model else {})
     for parameter, lessons in env.lessons.items():
         say(lessons[-1].described(parameter, len(lessons) - 1))
 
-    def report(step: Step) -> None:
+    def on_step(step: Step) -> None:
         summaries.step(step)
         if summaries.env_steps >= trainer.max_steps:
-            raise _Enough
+            raise _MaxStepsReached
 
     options = Enjoy(episodes=sys.maxsize, seed=config.seed, deterministic=deterministic, render=False)
-    with contextlib.suppress(_Enough):
-        watch(env, policy, options, on_step=report)
+    with contextlib.suppress(_MaxStepsReached):
+        watch(env, policy, options, on_step=on_step)

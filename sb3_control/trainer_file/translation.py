@@ -1,4 +1,8 @@
-"""A trainer file and its flags become the config of an ordinary run."""
+"""Translation of a trainer file and its flags into the config of an ordinary run.
+
+The ``_translate_*`` functions for whole sections return our options by dotted key. ``get_notes`` lists
+the settings that are ignored or work differently than in ML-Agents.
+"""
 
 import math
 import re
@@ -29,97 +33,106 @@ from .settings import (
     Uniform,
 )
 
-# MERGED: This module turns ``environment_parameters`` into our reset parameters and lessons.
+INITIAL_STD = 1 / 3
+"""Initial std of the actions. ML-Agents' PPO samples with a std of 1, and divides its actions by 3."""
+UNLIMITED = 10**9
+"""Number of restarts that stands for no limit."""
 
 
-def parameters_of(file: TrainerFile) -> Tree:
-    plain: Tree = {}
+def _translate_parameters(file: TrainerFile) -> Tree:
+    """Translate ``environment_parameters`` into reset parameters and lessons."""
+    parameters: Tree = {}
     lessons: Tree = {}
     for name, given in (file.options.environment_parameters or {}).items():
-        place = f"environment_parameters.{name}."
+        prefix = f"environment_parameters.{name}."
         if not (isinstance(given, dict) and "curriculum" in given):
-            plain[name] = _value(given, place)
+            parameters[name] = _translate_value(given, prefix)
             continue
-        listed = validate(Curriculum, given, place).curriculum
-        own = [
-            _lesson(each, f"{place}curriculum.{k}.", file, k == len(listed) - 1)
-            for k, each in enumerate(listed)
+        curriculum = validate(Curriculum, given, prefix).curriculum
+        translated = [
+            _translate_lesson(lesson, f"{prefix}curriculum.{k}.", file, k == len(curriculum) - 1)
+            for k, lesson in enumerate(curriculum)
         ]
-        if len(own) > 1:
-            lessons[name] = own
+        if len(translated) > 1:
+            lessons[name] = translated
         else:
-            plain[name] = own[0]["value"]
-    return {"env.reset_parameters": plain, "env.lessons": lessons}
+            parameters[name] = translated[0]["value"]
+    return {"env.reset_parameters": parameters, "env.lessons": lessons}
 
 
-def _value(given: object, place: str) -> object:
+def _translate_value(given: object, prefix: str) -> object:
+    """Translate a number or a sampler into the value of a reset parameter.
+
+    :param prefix: the dotted key of the value, for error messages
+    """
     if not isinstance(given, dict):
-        return validate(Constant, {"value": given}, place).value
-    sampler, place = validate(Sampler, given, place), f"{place}sampler_parameters."
+        return validate(Constant, {"value": given}, prefix).value
+    sampler, prefix = validate(Sampler, given, prefix), f"{prefix}sampler_parameters."
     match sampler.sampler_type:
         case "constant":
-            return validate(Constant, sampler.sampler_parameters, place).value
+            return validate(Constant, sampler.sampler_parameters, prefix).value
         case "uniform":
-            uniform = validate(Uniform, sampler.sampler_parameters, place)
+            uniform = validate(Uniform, sampler.sampler_parameters, prefix)
             return [uniform.min_value, uniform.max_value]
         case "gaussian":
-            gaussian = validate(Gaussian, sampler.sampler_parameters, place)
+            gaussian = validate(Gaussian, sampler.sampler_parameters, prefix)
             return {"mean": gaussian.mean, "std": gaussian.st_dev}
-    return validate(MultiRange, sampler.sampler_parameters, place).intervals
+    return validate(MultiRange, sampler.sampler_parameters, prefix).intervals
 
 
-def _lesson(given: object, place: str, file: TrainerFile, is_last: bool) -> Tree:
+def _translate_lesson(given: object, prefix: str, file: TrainerFile, is_last: bool) -> Tree:
+    """Translate a lesson. The last one needs no completion criteria, and any that it has are ignored."""
     if not isinstance(given, dict):
-        raise UserError(f"{place[:-1]} needs a name and a value.")
-    lesson = validate(Lesson, given, place)
-    values: Tree = {"name": lesson.name, "value": _value(lesson.value, f"{place}value.")}
+        raise UserError(f"{prefix[:-1]} needs a name and a value.")
+    lesson = validate(Lesson, given, prefix)
+    values: Tree = {"name": lesson.name, "value": _translate_value(lesson.value, f"{prefix}value.")}
     if is_last:
         return values
     if not (criteria := lesson.completion_criteria):
-        raise UserError(f"{place}completion_criteria is missing, though a lesson follows.")
+        raise UserError(f"{prefix}completion_criteria is missing, though a lesson follows.")
     values |= criteria.model_dump()
-    most_steps = file.trainer_of(criteria.behavior).max_steps
+    max_steps = file.get_trainer(criteria.behavior).max_steps
     if criteria.measure == "progress":
         if not 0 <= criteria.threshold <= 1:
             raise UserError(
-                f"{place}completion_criteria: a threshold of progress is a share of max_steps, from 0 to 1."
+                f"{prefix}completion_criteria: a progress threshold is a fraction of max_steps, from 0 to 1."
             )
-        values |= {"measure": "env_steps", "threshold": criteria.threshold * most_steps}
+        values |= {"measure": "env_steps", "threshold": criteria.threshold * max_steps}
     return values
 
 
-# MERGED: This module turns one behaviour's trainer into our settings, and says where those differ.
-
-FIRST_STD = 1 / 3
-"""ML-Agents' PPO draws with a standard deviation of 1, and divides its actions by 3."""
-
-
-def settings_of(trainer: Trainer) -> Tree:
-    """Return options by dotted key."""
-    own, network, signals = trainer.hyperparameters, trainer.network_settings, trainer.reward_signals
+def _translate_trainer(trainer: Trainer) -> Tree:
+    """Translate one behavior's trainer into options by dotted key."""
+    params, network, signals = trainer.hyperparameters, trainer.network_settings, trainer.reward_signals
     first = signals.extrinsic or signals.gail or signals.curiosity or signals.rnd
     if first is None:
         raise UserError("reward_signals is empty, so there is nothing to learn from.")
     values: Tree = {
         "algo.policy": "MlpPolicy",
-        "algo.learning_rate": own.learning_rate,
-        "algo.batch_size": own.batch_size,
+        "algo.learning_rate": params.learning_rate,
+        "algo.batch_size": params.batch_size,
         "algo.gamma": first.gamma,
-        "algo.policy_kwargs.net_arch": network.widths,
+        "algo.policy_kwargs.net_arch": network.net_arch,
         "net.activation": "silu",
         "net.init": "kaiming",
         "normalize.obs": network.normalize,
         "normalize.clip": 5,
         "task_reward": signals.extrinsic.strength if signals.extrinsic else 0,
         "max_env_steps": trainer.max_steps,
-        "checkpoint.steps": trainer.interval,
-        **_schedule("schedule", own.learning_rate_schedule, 1e-10 / own.learning_rate, trainer),
+        "checkpoint.steps": trainer.steps_per_checkpoint,
+        **_make_schedule("schedule", params.learning_rate_schedule, 1e-10 / params.learning_rate, trainer),
     }
-    values |= _of_sac(own) if isinstance(own, Sac) else _of_ppo(own, trainer)
-    return values | _of_curiosity(trainer) | _of_imitation(trainer) | _of_self_play(trainer)
+    values |= _translate_sac(params) if isinstance(params, Sac) else _translate_ppo(params, trainer)
+    return (
+        values | _translate_curiosity(trainer) | _translate_imitation(trainer) | _translate_self_play(trainer)
+    )
 
 
-def _schedule(name: str, kind: str | None, final: float, trainer: Trainer) -> Tree:
+def _make_schedule(name: str, kind: str | None, final: float, trainer: Trainer) -> Tree:
+    """Return the options of a schedule that runs over ``max_steps``.
+
+    :param final: the final value, as a multiple of the initial one
+    """
     return {
         f"optim.{name}.kind": kind,
         f"optim.{name}.final": final,
@@ -127,28 +140,28 @@ def _schedule(name: str, kind: str | None, final: float, trainer: Trainer) -> Tr
     }
 
 
-def _of_ppo(own: Ppo, trainer: Trainer) -> Tree:
+def _translate_ppo(params: Ppo, trainer: Trainer) -> Tree:
     return {
         "algo._target_": "sb3_control.agents.mlagents.PPO",
         "algo.n_steps": None,
-        "algo.n_epochs": own.num_epoch,
-        "algo.gae_lambda": own.lambd,
-        "algo.clip_range": own.epsilon,
-        "algo.ent_coef": own.beta,
+        "algo.n_epochs": params.num_epoch,
+        "algo.gae_lambda": params.lambd,
+        "algo.clip_range": params.epsilon,
+        "algo.ent_coef": params.beta,
         "algo.vf_coef": 0.5,
-        "algo.max_grad_norm": 1e9,
-        "algo.policy_kwargs.log_std_init": math.log(FIRST_STD),
-        "optim.rollout_size": own.buffer_size,
+        "algo.max_grad_norm": 1e9,  # No gradient clipping
+        "algo.policy_kwargs.log_std_init": math.log(INITIAL_STD),
+        "optim.rollout_size": params.buffer_size,
         "optim.time_horizon": trainer.time_horizon,
         "optim.normalize_rollout": True,
         "algo.normalize_advantage": False,
-        **_of_memory(trainer.network_settings),
-        **_schedule("entropy_schedule", own.beta_schedule, 1e-5 / (own.beta or 1), trainer),
-        **_schedule("clip_schedule", own.epsilon_schedule, 0.1 / own.epsilon, trainer),
+        **_translate_memory(trainer.network_settings),
+        **_make_schedule("entropy_schedule", params.beta_schedule, 1e-5 / (params.beta or 1), trainer),
+        **_make_schedule("clip_schedule", params.epsilon_schedule, 0.1 / params.epsilon, trainer),
     }
 
 
-def _of_memory(network: Network) -> Tree:
+def _translate_memory(network: Network) -> Tree:
     if not (memory := network.memory):
         return {}
     return {
@@ -158,59 +171,64 @@ def _of_memory(network: Network) -> Tree:
     }
 
 
-def _of_sac(own: Sac) -> Tree:
+def _translate_sac(params: Sac) -> Tree:
     return {
         "algo._target_": "stable_baselines3.SAC",
-        "algo.buffer_size": own.buffer_size,
-        "algo.learning_starts": max(own.buffer_init_steps, own.batch_size),
-        "algo.tau": own.tau,
+        "algo.buffer_size": params.buffer_size,
+        "algo.learning_starts": max(params.buffer_init_steps, params.batch_size),
+        "algo.tau": params.tau,
         "algo.train_freq": 1,
         "algo.gradient_steps": 1,
-        "algo.ent_coef": f"auto_{own.init_entcoef:.12f}",
+        "algo.ent_coef": f"auto_{params.init_entcoef:.12f}",
         "algo.target_entropy": "auto",
-        "optim.steps_per_update": own.steps_per_update,
+        "optim.steps_per_update": params.steps_per_update,
     }
 
 
-def _of_curiosity(trainer: Trainer) -> Tree:
+def _translate_curiosity(trainer: Trainer) -> Tree:
+    """Translate the curiosity and rnd signals. If both are given, they share the settings of curiosity."""
     icm, rnd = trainer.reward_signals.curiosity, trainer.reward_signals.rnd
     if not (first := icm or rnd):
         return {}
     strengths = {"curiosity.icm": icm.strength if icm else 0, "curiosity.rnd": rnd.strength if rnd else 0}
     return strengths | {
-        "curiosity.net_arch": first.network_settings.widths,
+        "curiosity.net_arch": first.network_settings.net_arch,
         "curiosity.learning_rate": first.learning_rate,
     }
 
 
-def _of_imitation(trainer: Trainer) -> Tree:
-    gail, cloning, own = trainer.reward_signals.gail, trainer.behavioral_cloning, trainer.hyperparameters
+def _translate_imitation(trainer: Trainer) -> Tree:
+    """Translate the gail signal and ``behavioral_cloning``."""
+    gail, cloning, params = trainer.reward_signals.gail, trainer.behavioral_cloning, trainer.hyperparameters
     values: Tree = {}
     if gail:
         values = {"gail": gail.strength, "gail_demos": gail.demo_path, "gail_actions": gail.use_actions}
-        values |= {"net_arch": gail.network_settings.widths, "learning_rate": gail.learning_rate}
+        values |= {"net_arch": gail.network_settings.net_arch, "learning_rate": gail.learning_rate}
     if cloning:
         values |= {
             "demos": cloning.demo_path,
             "cloning": cloning.strength,
             "cloning_steps": cloning.steps or None,
-            "cloning_epochs": cloning.num_epoch or getattr(own, "num_epoch", 3),
+            "cloning_epochs": cloning.num_epoch or getattr(params, "num_epoch", 3),
             "cloning_samples": cloning.samples_per_update or None,
-            "batch_size": cloning.batch_size or own.batch_size,
+            "batch_size": cloning.batch_size or params.batch_size,
         }
     return {f"imitation.{key}": value for key, value in values.items()}
 
 
-def _of_self_play(trainer: Trainer) -> Tree:
-    if not (own := trainer.self_play):
+def _translate_self_play(trainer: Trainer) -> Tree:
+    if not (self_play := trainer.self_play):
         return {}
-    values = own.model_dump() | {"enabled": True, "team_change": own.team_change or 5 * own.save_steps}
+    values = self_play.model_dump() | {
+        "enabled": True,
+        "team_change": self_play.team_change or 5 * self_play.save_steps,
+    }
     values["latest_ratio"] = values.pop("play_against_latest_model_ratio")
     return {f"selfplay.{key}": value for key, value in values.items()}
 
 
-def differences(trainer: Trainer) -> Iterator[str]:
-    """Yield a sentence for each setting that we treat otherwise than ML-Agents."""
+def _describe_differences(trainer: Trainer) -> Iterator[str]:
+    """Yield a sentence for each setting of a trainer that works differently than in ML-Agents."""
     signals = {name: signal for name, signal in trainer.reward_signals if signal}
     if trainer.trainer_type == "poca":
         yield "poca trains as PPO, on each agent's own reward plus its group's. The critic sees one agent."
@@ -219,75 +237,89 @@ def differences(trainer: Trainer) -> Iterator[str]:
     if trainer.trainer_type != "sac" and trainer.network_settings.memory:
         yield "One LSTM serves actor and critic. It comes before the hidden layers, and not after them."
     if len({signal.gamma for signal in signals.values()}) > 1:
-        yield f"One critic serves all reward signals, with gamma {settings_of(trainer)['algo.gamma']:g}."
+        gamma = _translate_trainer(trainer)["algo.gamma"]
+        yield f"One critic serves all reward signals, with gamma {gamma:g}."
     if trainer.trainer_type == "sac" and signals.keys() - {"extrinsic"}:
         yield "The replay buffer keeps the signals' rewards as they were when a step was taken."
     if signals.keys() & {"curiosity", "rnd"}:
-        yield "Curiosity and RND are centered on their mean, and do not go on after an episode's end."
+        yield "Curiosity and RND are centered on their mean, and do not continue after an episode's end."
     if {"curiosity", "rnd"} <= signals.keys():
         yield "rnd has curiosity's network_settings and learning_rate."
     if trainer.self_play:
         yield "swap_steps counts the learner's steps, and a team's turn lasts for at least five episodes."
-    if idle := list(_without_effect(trainer)):
-        yield f"These have no effect: {', '.join(idle)}."
+    if ignored := list(_find_ignored_keys(trainer)):
+        yield f"These have no effect: {', '.join(ignored)}."
 
 
-def _without_effect(trainer: Trainer) -> Iterator[str]:
-    own, is_sac = trainer.hyperparameters, trainer.trainer_type == "sac"
-    honoured = {"normalize", "hidden_units", "num_layers", *([] if is_sac else ["memory"])}
-    yield from _changed(trainer.network_settings, "network_settings", honoured)
+def _find_ignored_keys(trainer: Trainer) -> Iterator[str]:
+    """Yield the keys that a trainer sets but that have no effect here."""
+    params, is_sac = trainer.hyperparameters, trainer.trainer_type == "sac"
+    supported = {"normalize", "hidden_units", "num_layers", *([] if is_sac else ["memory"])}
+    yield from _find_unsupported(trainer.network_settings, "network_settings", supported)
     yield from (key for key in ("threaded", "framework") if getattr(trainer, key))
-    if getattr(own, "shared_critic", False):
+    if getattr(params, "shared_critic", False):
         yield "shared_critic"
-    if getattr(own, "reward_signal_steps_per_update", None) not in (
+    if getattr(params, "reward_signal_steps_per_update", None) not in (
         None,
-        getattr(own, "steps_per_update", 0),
+        getattr(params, "steps_per_update", 0),
     ):
         yield "reward_signal_steps_per_update"
     if is_sac and trainer.time_horizon != Trainer().time_horizon:
         yield "time_horizon"
     for name, signal in trainer.reward_signals:
         if signal:
-            honoured = {"normalize", "hidden_units", "num_layers"} if isinstance(signal, Curiosity) else set()
-            yield from _changed(signal.network_settings, f"{name}.network_settings", honoured)
+            supported = (
+                {"normalize", "hidden_units", "num_layers"} if isinstance(signal, Curiosity) else set()
+            )
+            yield from _find_unsupported(signal.network_settings, f"{name}.network_settings", supported)
         if isinstance(signal, Gail) and signal.use_vail:
             yield "gail.use_vail"
 
 
-def _changed(network: Network, place: str, honoured: set[str]) -> list[str]:
+def _find_unsupported(network: Network, prefix: str, supported: set[str]) -> list[str]:
+    """Return the network settings that differ from their defaults and are not in ``supported``."""
     return [
-        f"{place}.{key}" for key, value in network if key not in honoured and value != getattr(Network(), key)
+        f"{prefix}.{key}"
+        for key, value in network
+        if key not in supported and value != getattr(Network(), key)
     ]
 
 
-# MERGED: A trainer file and its flags become the config of an ordinary run.
+def make_config(file: TrainerFile, seed: int | None, extra: Tree, with_init_paths: bool = False) -> Config:
+    """Build and validate the config of a run from a trainer file.
 
-UNLIMITED = 10**9
-
-
-def config_of(file: TrainerFile, seed: int | None, more: Tree, with_init_paths: bool = False) -> Config:
-    """``seed`` serves unless the file or a flag gives one. ``more`` has further options by dotted key."""
-    usual, given = defaults(Config), file.options.env_settings.seed
-    base = settings_of(file.default or next(iter(file.behaviors.values()), Trainer()))
-    undone = {key: value for key, value in flatten(usual).items() if key in base}
-    behaviors = {name: merged({}, undone | settings_of(trainer)) for name, trainer in file.behaviors.items()}
+    :param seed: the seed to use unless the file or a flag gives one; None picks a random seed
+    :param extra: further options by dotted key
+    :param with_init_paths: whether to apply each trainer's ``init_path``
+    """
+    initial, given_seed = defaults(Config), file.options.env_settings.seed
+    base = _translate_trainer(file.default or next(iter(file.behaviors.values()), Trainer()))
+    # A behavior's options apply on top of the base. Reset the base's keys, so that none is inherited.
+    reset = {key: value for key, value in flatten(initial).items() if key in base}
+    behaviors = {
+        name: merged({}, reset | _translate_trainer(trainer)) for name, trainer in file.behaviors.items()
+    }
     if with_init_paths:
-        more = more | _start_of(file.default)
-        behaviors = {name: own | _start_of(file.behaviors[name]) for name, own in behaviors.items()}
+        extra = extra | _translate_init_path(file.default)
+        behaviors = {
+            name: options | _translate_init_path(file.behaviors[name]) for name, options in behaviors.items()
+        }
     values = {
-        "seed": given if given >= 0 else secrets.randbelow(10_000) if seed is None else seed,
+        "seed": given_seed if given_seed >= 0 else secrets.randbelow(10_000) if seed is None else seed,
         "device": file.options.torch_settings.device or "auto",
         "console": "plain" if file.options.debug else "quiet",
         "recipe": TRAINER_FILE,
         "behaviors": behaviors,
     }
-    config = parse(merged(usual, base | values | _of_the_player(file) | parameters_of(file) | more))
-    all_configs(config)
+    config = parse(
+        merged(initial, base | values | _translate_env(file) | _translate_parameters(file) | extra)
+    )
+    all_configs(config)  # Validates the config of each behavior.
     return config
 
 
-def _start_of(trainer: Trainer | None) -> Tree:
-    """Return the options for an ``init_path``, which is a run of ours or one of its checkpoints."""
+def _translate_init_path(trainer: Trainer | None) -> Tree:
+    """Translate an ``init_path``, which names a run of sb3_control or one of its checkpoints."""
     if not (trainer and trainer.init_path):
         return {}
     path = Path(trainer.init_path).expanduser()
@@ -295,51 +327,52 @@ def _start_of(trainer: Trainer | None) -> Tree:
     match = re.fullmatch(within_run, path.absolute().as_posix(), re.DOTALL)
     if not (match and path.exists() and Path(match[1], SUMMARY).is_file()):
         raise UserError(
-            f"init_path: {path} is no checkpoint of sb3_control, such as results/RUN/checkpoints/last.pt."
+            f"init_path: {path} is not a checkpoint of sb3_control, such as results/RUN/checkpoints/last.pt."
         )
     return {"init_from": match[1], "init_checkpoint": match[2] or "last"}
 
 
-def _of_the_player(file: TrainerFile) -> Tree:
-    own, engine = file.options.env_settings, file.options.engine_settings
+def _translate_env(file: TrainerFile) -> Tree:
+    """Translate ``env_settings`` and ``engine_settings`` into the options of the player."""
+    env, engine = file.options.env_settings, file.options.engine_settings
     values: Tree = {
         "name": "unity",
-        "executable": own.env_path,
-        "editor": not own.env_path,
-        "protocol": "auto" if own.env_path else "mlagents",
-        "players": own.num_envs,
-        "num_areas": own.num_areas,
-        "timeout": own.timeout_wait,
+        "executable": env.env_path,
+        "editor": not env.env_path,
+        "protocol": "auto" if env.env_path else "mlagents",
+        "players": env.num_envs,
+        "num_areas": env.num_areas,
+        "timeout": env.timeout_wait,
         "time_scale": engine.time_scale,
         "engine": engine.model_dump(exclude={"time_scale", "no_graphics", "no_graphics_monitor"}),
     }
-    if own.env_path:
+    if env.env_path:
         values |= {
-            "arguments": own.env_args or [],
+            "arguments": env.env_args or [],
             "headless": engine.no_graphics and "always",
-            "port": None if own.base_port == EnvSettings().base_port else own.base_port,
-            "max_restarts": UNLIMITED if own.max_lifetime_restarts < 0 else own.max_lifetime_restarts,
+            "port": None if env.base_port == EnvSettings().base_port else env.base_port,
+            "max_restarts": UNLIMITED if env.max_lifetime_restarts < 0 else env.max_lifetime_restarts,
         }
     return {f"env.{key}": value for key, value in values.items()}
 
 
-def notes(file: TrainerFile, deterministic: bool) -> Iterator[str]:
-    """Yield what has no effect, or another than in ML-Agents."""
+def get_notes(file: TrainerFile, deterministic: bool) -> Iterator[str]:
+    """Yield notes on the settings that have no effect, or a different one than in ML-Agents."""
     trainers = file.behaviors | ({"default_settings": file.default} if file.default else {})
-    said: dict[str, list[str]] = {}
+    names_by_note: dict[str, list[str]] = {}
     for name, trainer in trainers.items():
-        for sentence in differences(trainer):
-            said.setdefault(sentence, []).append(name)
-    yield from (f"{', '.join(names)}: {sentence}" for sentence, names in said.items())
+        for note in _describe_differences(trainer):
+            names_by_note.setdefault(note, []).append(name)
+    yield from (f"{', '.join(names)}: {note}" for note, names in names_by_note.items())
     options = file.options
-    own, usual, of_a_build = (
+    env, default, build_keys = (
         options.env_settings,
         EnvSettings(),
         ("env_args", "base_port", "max_lifetime_restarts"),
     )
-    keys = ("restarts_rate_limit_n", "restarts_rate_limit_period_s", *(() if own.env_path else of_a_build))
-    idle = {key: getattr(own, key) != getattr(usual, key) for key in keys} | {
-        "no_graphics": options.engine_settings.no_graphics and not own.env_path,
+    keys = ("restarts_rate_limit_n", "restarts_rate_limit_period_s", *(() if env.env_path else build_keys))
+    ignored = {key: getattr(env, key) != getattr(default, key) for key in keys} | {
+        "no_graphics": options.engine_settings.no_graphics and not env.env_path,
         "no_graphics_monitor": options.engine_settings.no_graphics_monitor,
         "train_model": options.checkpoint_settings.train_model,
         "deterministic, outside --inference": deterministic and not options.checkpoint_settings.inference,
@@ -348,5 +381,5 @@ def notes(file: TrainerFile, deterministic: bool) -> Iterator[str]:
             for key, value in leaves(options.environment_parameters or {})
         ),
     }
-    if names := [name for name, is_given in idle.items() if is_given]:
+    if names := [name for name, is_given in ignored.items() if is_given]:
         yield f"These have no effect: {', '.join(names)}."

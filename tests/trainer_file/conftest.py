@@ -9,7 +9,7 @@ from tests.players import make_player
 
 @pytest.fixture
 def run_learn(tmp_path, monkeypatch):
-    """``run_learn(game, settings, *flags, **quirks)`` trains into ``results/run``."""
+    """Return ``run(game, settings, *flags, **quirks)``, which trains a mock player into ``results/run``."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
 

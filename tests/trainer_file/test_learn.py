@@ -1,4 +1,4 @@
-"""``python -m sb3_control.learn`` on the stand-in scenes."""
+"""``python -m sb3_control.learn`` on mock players."""
 
 import signal
 from pathlib import Path
@@ -32,58 +32,64 @@ environment_parameters:
 
 
 @pytest.fixture
-def words(tmp_path, monkeypatch):
+def make_args(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
 
-    def words_for(game, steps, *flags):
+    def make(game, steps, *flags):
         Path("trainer.yaml").write_text(FILE.replace("STEPS", str(steps)))
         player = make_player(tmp_path, "academy", game=game)
         return ["trainer.yaml", f"--env={player}", "--run-id=first", "--seed=0", "--no-graphics", *flags]
 
-    return words_for
+    return make
 
 
-def test_a_run_leaves_what_its_users_look_for_and_goes_on(words, tmp_path, capsys):
-    learn.main(words("apart", 3000))
+def test_run_outputs_and_resume(make_args, tmp_path, capsys):
+    learn.main(make_args("apart", 3000))
     output = capsys.readouterr().out
-    assert "[INFO] Walker. Step: 2000. Time Elapsed:" in output and "no agent of Archer" in output
+    assert "[INFO] Walker. Step: 2000. Time Elapsed:" in output
+    assert "no agent of Archer" in output
     assert "Parameter 'wall' is in lesson 'high' and has value '2.0'." in output
     with pytest.raises(UserError, match=r"--resume .* --force"):
-        learn.main(words("apart", 3000))
-    resumed_seed = open_run("results/first").policy("last")["env_steps"]
-    learn.main(words("apart", 4500, "--resume"))
+        learn.main(make_args("apart", 3000))
+    resume_step = open_run("results/first").policy("last")["env_steps"]
+    learn.main(make_args("apart", 4500, "--resume"))
     run, logged = open_run("results/first"), scalars("results/first/Walker")
-    assert run.summary["env_steps"] >= 4500 and not diagnose_run(run).findings
+    assert run.summary["env_steps"] >= 4500
+    assert not diagnose_run(run).findings
     assert len(list(run.path.glob("Walker/Walker-*.onnx"))) == 2
     assert list(logged["Environment/Cumulative Reward"]) == [1000, 2000, 3000, 4000]
     assert logged["Environment/Cumulative Reward"][4000] == pytest.approx(
-        ledger(tmp_path, "Walker", resumed_seed).mean(), abs=0.1
+        ledger(tmp_path, "Walker", resume_step).mean(), abs=0.1
     )
     assert logged["Environment/Lesson Number/wall"][4000] == 1
     assert {"Policy/Entropy", "Losses/Value Loss", "Policy/Learning Rate"} <= set(logged)
     assert play({"Walker": run.path / "Walker.onnx"}, game="apart")["Walker?team=0"].mean() > 0.9
-    learn.main(words("apart", 200, "--run-id=second", "--initialize-from=first"))
+    learn.main(make_args("apart", 200, "--run-id=second", "--initialize-from=first"))
     assert ledger(tmp_path, "Walker").mean() > 0.8
-    learn.main(words("apart", 1000, "--resume", "--inference"))
-    assert "Not Training." in capsys.readouterr().out and ledger(tmp_path, "Walker").mean() > 0.8
+    learn.main(make_args("apart", 1000, "--resume", "--inference"))
+    assert "Not Training." in capsys.readouterr().out
+    assert ledger(tmp_path, "Walker").mean() > 0.8
     before = run.scores()
-    learn.main(words("apart", 100, "--force"))
+    learn.main(make_args("apart", 100, "--force"))
     assert open_run("results/first.old").scores() == before
 
 
 @posix
-def test_ctrl_c_leaves_a_model_of_each_behaviour(words, tmp_path, monkeypatch):
+def test_ctrl_c_exports_every_behavior(make_args, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
-    def heed():
+    def restore_sigint():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    process = start(*words("several", 10**6), module="sb3_control.learn", cwd=tmp_path, preexec_fn=heed)
+    process = start(
+        *make_args("several", 10**6), module="sb3_control.learn", cwd=tmp_path, preexec_fn=restore_sigint
+    )
     wait_for(lambda: process.poll() is not None or list(tmp_path.glob("results/first/Archer/*.onnx")))
     process.send_signal(signal.SIGINT)
     output = process.communicate(timeout=100)[0]
-    assert process.returncode == 0 and "--resume goes on" in output
+    assert process.returncode == 0
+    assert "--resume to continue" in output
     models = {name: tmp_path / f"results/first/{name}.onnx" for name in ("Archer", "Walker")}
     assert len(play(models, 100, game="several")) == 3
     assert "Policy/Curiosity Reward" in scalars("results/first/Archer")

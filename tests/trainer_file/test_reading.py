@@ -1,4 +1,4 @@
-"""A trainer file and its flags mean what they do to ``mlagents-learn``."""
+"""Tests of parsing and translating a trainer file and its flags."""
 
 import pytest
 import yaml
@@ -6,7 +6,7 @@ import yaml
 from sb3_control import UserError
 from sb3_control.config.resolve import for_behavior
 from sb3_control.trainer_file.reading import read_flags, read_trainer_file
-from sb3_control.trainer_file.translation import config_of, notes
+from sb3_control.trainer_file.translation import get_notes, make_config
 
 FILE = """
 default_settings:
@@ -37,40 +37,46 @@ environment_parameters:
 
 @pytest.fixture
 def read(tmp_path):
-    def reading(text, *flags):
+    def read_text(text, *flags):
         (tmp_path / "trainer.yaml").write_text(text)
         return read_trainer_file(read_flags([str(tmp_path / "trainer.yaml"), *flags], ""))
 
-    return reading
+    return read_text
 
 
-def test_behaviours_merge_over_the_defaults_and_flags_win(read):
-    config = config_of(
+def test_defaults_behaviors_and_flags_merge(read):
+    config = make_config(
         read(FILE, "--env=Build", "--num-envs=4", "--width", "99", "--env-args", "--a", "b"), None, {}
     )
     ball, team, other = (for_behavior(config, name) for name in ("Ball", "Team", "Other"))
     assert (config.seed, config.env.players, config.env.engine["width"]) == (3, 4, 99)
-    assert config.env.arguments == ["--a", "b"] and not config.env.headless and config.env.time_scale == 20
+    assert config.env.arguments == ["--a", "b"]
+    assert not config.env.headless
+    assert config.env.time_scale == 20
     assert {(each.algo.batch_size, each.max_env_steps) for each in (ball, team, other)} == {(64, 500_000)}
     assert (ball.optim.rollout_size, ball.optim.time_horizon, ball.net.memory) == (640, 100, 16)
     assert (other.optim.rollout_size, other.optim.time_horizon, other.net.memory) == (10_240, 64, None)
-    assert ball.widths == ([32, 32], [32, 32]) and ball.normalize.obs and not team.normalize.obs
+    assert ball.widths == ([32, 32], [32, 32])
+    assert ball.normalize.obs
+    assert not team.normalize.obs
     assert ball.optim.schedule.factor(500_000) == 1
     assert ball.algo.ent_coef * ball.optim.entropy_schedule.factor(500_000) == pytest.approx(1e-5)
     assert (team.selfplay.team_change, team.selfplay.latest_ratio, ball.selfplay.enabled) == (50, 0.25, False)
     assert (team.task_reward, team.curiosity.rnd, ball.curiosity.rnd) == (2, 0.01, 0)
-    assert config.env.reset_parameters["mass"] == 2 and config.env.lessons["wall"][0].threshold == 50_000
+    assert config.env.reset_parameters["mass"] == 2
+    assert config.env.lessons["wall"][0].threshold == 50_000
 
 
-def test_what_differs_or_has_no_effect_is_said(read):
-    said = "\n".join(notes(read(FILE, "--no-graphics"), False))
-    assert "Team: poca trains as PPO" in said and "Team: These have no effect: threaded." in said
-    assert "These have no effect: no_graphics." in said
+def test_notes_list_differences(read):
+    notes = "\n".join(get_notes(read(FILE, "--no-graphics"), False))
+    assert "Team: poca trains as PPO" in notes
+    assert "Team: These have no effect: threaded." in notes
+    assert "These have no effect: no_graphics." in notes
 
 
-def test_the_configuration_that_is_written_reads_the_same(read):
+def test_written_configuration_round_trips(read):
     file = read(FILE, "--env=Build")
-    assert config_of(read(yaml.safe_dump(file.filled_in())), None, {}) == config_of(file, None, {})
+    assert make_config(read(yaml.safe_dump(file.to_dict())), None, {}) == make_config(file, None, {})
 
 
 @pytest.mark.parametrize(
@@ -86,6 +92,6 @@ def test_the_configuration_that_is_written_reads_the_same(read):
         ("default_settings:", "default:\n  trainer: ppo", "0.16 or older"),
     ],
 )
-def test_a_mistake_is_refused_by_its_place(read, old, new, message):
+def test_error_names_the_key(read, old, new, message):
     with pytest.raises(UserError, match=message):
-        config_of(read(FILE.replace(old, new)), None, {})
+        make_config(read(FILE.replace(old, new)), None, {})

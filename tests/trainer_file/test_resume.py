@@ -1,4 +1,4 @@
-"""A stop at any moment loses nothing, and a failed resume changes no file."""
+"""Tests that an interruption at any moment loses nothing, and that a failed resume changes no file."""
 
 import contextlib
 import itertools
@@ -25,17 +25,17 @@ MOMENTS = {
 
 
 @contextlib.contextmanager
-def signalled(monkeypatch, moment, count, signum=signal.SIGINT):
-    """Raise a signal at a call of a method. Yield the transitions that each env has given."""
+def raise_signal_at(monkeypatch, moment, count, signum=signal.SIGINT):
+    """Raise a signal at call number ``count`` of a method. Yield the number of transitions per env."""
     real, calls, taken = getattr(*MOMENTS[moment]), itertools.count(1), {}
 
-    def signalling(*args):
+    def signaling(*args):
         if next(calls) == count:
             signal.raise_signal(signum)
         return real(*args)
 
     with monkeypatch.context() as patch, contextlib.suppress(Interrupted):
-        patch.setattr(*MOMENTS[moment], signalling)
+        patch.setattr(*MOMENTS[moment], signaling)
         step_wait = SceneVecEnv.step_wait
 
         def counting(env):
@@ -47,13 +47,13 @@ def signalled(monkeypatch, moment, count, signum=signal.SIGINT):
         yield taken
 
 
-def parts(path):
+def behavior_runs(path):
     run = open_run(path)
     return [open_run(part) for part in run.behaviors().values()] or [run]
 
 
 def assert_models_are_current(path):
-    for part in parts(path):
+    for part in behavior_runs(path):
         policy, model = (
             load_policy(part, checkpoint="last"),
             load_policy(path / f"{part.meta['behavior']}.onnx"),
@@ -73,27 +73,27 @@ def test_stop_at_any_moment(run_learn, monkeypatch, seed):
     count = rng.integers(1, 80 if moment == "step" else 3)
     signum = rng.choice([signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
     settings = for_all(700, 64 if moment == "update" else int(rng.choice([64, 10240])))
-    with signalled(monkeypatch, moment, count, signum) as taken:
+    with raise_signal_at(monkeypatch, moment, count, signum) as taken:
         run_learn(game, settings, areas=areas)
     path = Path("results/run")
     assert open_run(path).summary["status"] == "interrupted"
-    saved = sorted(part.policy("last")["env_steps"] for part in parts(path))
+    saved = sorted(part.policy("last")["env_steps"] for part in behavior_runs(path))
     assert [steps for steps in saved if steps] == sorted(filter(None, taken.values()))
     assert sum(saved) < 600
     assert_models_are_current(path)
-    scores = {part.path: part.scores() for part in parts(path)}
+    scores = {part.path: part.scores() for part in behavior_runs(path)}
 
-    with signalled(monkeypatch, "step", 0) as taken:
+    with raise_signal_at(monkeypatch, "step", 0) as taken:
         run_learn(game, settings, "--resume", areas=areas)
     assert sum(taken.values()) + sum(saved) == open_run(path).summary["env_steps"]
-    for part in parts(path):
+    for part in behavior_runs(path):
         before = scores.get(part.path, [])
         assert 700 <= part.summary["env_steps"] <= 700 + areas
         assert part.scores()[: len(before)] == before
     assert_models_are_current(path)
 
 
-def test_short_stints_fill_one_rollout(run_learn):
+def test_rollout_fills_across_resumes(run_learn):
     for steps, flags in ((200, []), (400, ["--resume"]), (600, ["--resume"])):
         run = open_run(run_learn("hybrid", for_all(steps, 500), *flags, areas=2))
         assert (run.summary["env_steps"], run.summary["updates"]) == (steps, 3 * (steps > 500))
@@ -128,35 +128,36 @@ def test_failed_resume_changes_nothing(run_learn, game, flags, changes, message)
     assert open_run(run_learn("several", for_all(200), "--resume", areas=4)).summary["env_steps"] >= 400
 
 
-def test_resume_after_one_has_finished(run_learn, monkeypatch):
+def test_resume_with_finished_behavior(run_learn, monkeypatch):
     settings = {"behaviors": {"Archer": trainer(50), "Walker": trainer(400)}}
-    with signalled(monkeypatch, "step", 120):
+    with raise_signal_at(monkeypatch, "step", 120):
         run_learn("several", settings, areas=4)
-    assert [part.summary["status"] for part in parts("results/run")] == ["finished", "interrupted"]
+    assert [part.summary["status"] for part in behavior_runs("results/run")] == ["finished", "interrupted"]
     path = run_learn("several", settings, "--resume", areas=4)
-    assert parts(path)[1].summary["env_steps"] >= 400
+    assert behavior_runs(path)[1].summary["env_steps"] >= 400
     assert_models_are_current(path)
 
 
 @pytest.mark.parametrize("finished", ["Kicker", "Keeper"])
 def test_finished_team_stays_an_opponent(run_learn, finished):
     def settings(steps):
-        own = {"self_play": {"save_steps": 50, "team_change": 100, "swap_steps": 20}}
+        self_play = {"self_play": {"save_steps": 50, "team_change": 100, "swap_steps": 20}}
         return {
             "behaviors": {
-                name: trainer(150 if name == finished else steps, **own) for name in ("Kicker", "Keeper")
+                name: trainer(150 if name == finished else steps, **self_play)
+                for name in ("Kicker", "Keeper")
             }
         }
 
     run_learn("duel", settings(150), areas=4)
     path = run_learn("duel", settings(600), "--resume", areas=4)
-    (other,) = (part for part in parts(path) if part.meta["behavior"] != finished)
+    (other,) = (part for part in behavior_runs(path) if part.meta["behavior"] != finished)
     assert other.summary["env_steps"] >= 600
     assert len({row["selfplay/elo"] for row in other.info()[-20:]}) > 5
 
 
 @pytest.mark.parametrize("game", ["hybrid", "several"])
-def test_printed_command_goes_on(run_learn, tmp_path, game):
+def test_printed_command_resumes(run_learn, tmp_path, game):
     with pytest.raises(UserError, match="Gave up") as error:
         run_learn(
             game,
@@ -169,11 +170,11 @@ def test_printed_command_goes_on(run_learn, tmp_path, game):
     make_player(tmp_path, "academy", game=game, areas=4)
     assert "sb3_control.learn" in str(error.value)
     follow(str(error.value), "Continue: ")
-    assert all(part.summary["env_steps"] >= 400 for part in parts("results/run"))
+    assert all(part.summary["env_steps"] >= 400 for part in behavior_runs("results/run"))
     assert_models_are_current(Path("results/run"))
 
 
-def test_training_command_keeps_the_model_current(run_learn):
+def test_train_command_updates_model(run_learn):
     path = run_learn("hybrid", for_all(100), areas=2)
     command(f"resume={path}", "trust=true", "max_env_steps=300")
     assert open_run(path).policy("last")["env_steps"] == 300
@@ -217,17 +218,19 @@ def test_divergence_leaves_a_trained_model(run_learn, monkeypatch, capsys):
     assert_models_are_current(Path("results/run"))
 
 
-def test_other_commands_take_a_results_folder(run_learn, capsys):
+def test_commands_accept_results_folder(run_learn, capsys):
     path = run_learn("several", for_all(100), areas=4)
-    task = ["env.executable=Player.x86_64", "trust=true"]
-    command(f"init_from={path}", *task, "max_env_steps=10", "hydra.run.dir=warm")
-    assert [part.config()["algo"]["policy_kwargs"]["net_arch"] for part in parts("warm")] == [[8, 8]] * 2
-    command(f"resume={path}", *task, "+behaviors.Archer.max_env_steps=200", "max_env_steps=200")
+    env_options = ["env.executable=Player.x86_64", "trust=true"]
+    command(f"init_from={path}", *env_options, "max_env_steps=10", "hydra.run.dir=warm")
+    assert [part.config()["algo"]["policy_kwargs"]["net_arch"] for part in behavior_runs("warm")] == [
+        [8, 8]
+    ] * 2
+    command(f"resume={path}", *env_options, "+behaviors.Archer.max_env_steps=200", "max_env_steps=200")
     assert_models_are_current(path)
     command(f"runs={path}/behaviors/Archer", module="sb3_control.compare")
     report = (path / "behaviors/Archer/comparison/report.md").read_text()
     command(*words(printed(report, "python -m sb3_control ")), "hydra.run.dir=again")
-    assert len(parts("again")) == 2
+    assert len(behavior_runs("again")) == 2
 
 
 def test_failed_export_is_an_error(run_learn, monkeypatch):

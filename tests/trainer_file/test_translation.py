@@ -1,4 +1,4 @@
-"""A trainer file and its flags mean what they mean in ML-Agents."""
+"""Tests that settings and flags have the same effect as in ML-Agents."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sb3_control import UserError, load_policy, open_run
 from sb3_control.trainer_file.reading import read_flags, read_trainer_file
-from sb3_control.trainer_file.translation import config_of
+from sb3_control.trainer_file.translation import make_config
 from tests.helpers import same_weights
 from tests.trainer_file.helpers import for_all, player_log, scalars, trainer
 from tests.unity.scenes import ledger
@@ -31,7 +31,7 @@ def walls():
 
 def config(tmp_path, text, *flags):
     (tmp_path / "trainer.yaml").write_text(text)
-    return config_of(read_trainer_file(read_flags([str(tmp_path / "trainer.yaml"), *flags], "")), 0, {})
+    return make_config(read_trainer_file(read_flags([str(tmp_path / "trainer.yaml"), *flags], "")), 0, {})
 
 
 def test_empty_signal_has_its_defaults(tmp_path):
@@ -80,7 +80,7 @@ class TestOnPlayer:
         assert "has value '2.0'" in output
         assert re.findall(r"Step: (\d+)\..* Not Training", output) == ["50", "100", "150"]
 
-    def test_lessons_go_by_own_rewards(self, run_learn):
+    def test_lessons_ignore_group_rewards(self, run_learn):
         run_learn("duel", for_all(200) | lessons("Kicker", "reward", [0.01]), areas=1)
         assert walls() == {1}
         run_learn("hybrid", for_all(200) | lessons("Archer", "reward", [0.01]), "--force", areas=1)
@@ -107,7 +107,7 @@ class TestOnPlayer:
         second = open_run("results/second").behaviors()
         assert same_weights(open_run(first["Archer"]), open_run(second["Robin"]))
         assert not same_weights(open_run(first["Walker"]), open_run(second["Walker"]))
-        with pytest.raises(UserError, match="no checkpoint of sb3_control"):
+        with pytest.raises(UserError, match="not a checkpoint of sb3_control"):
             run_learn("hybrid", for_all(4, init_path="trainer.yaml"), "--run-id=third")
 
     def test_keep_all_checkpoints(self, run_learn):
@@ -121,9 +121,9 @@ class TestOnPlayer:
             settings["default_settings"]["hyperparameters"]["steps_per_update"] = 20
             run = open_run(run_learn("small_camera", settings, *flags, areas=2))
             replay = np.load(run.checkpoints()[0] / "replay.npz")
-            rows = np.arange(replay["written"][0])[-len(replay["valid"]) :] % len(replay["valid"])
+            indices = np.arange(replay["written"][0])[-len(replay["valid"]) :] % len(replay["valid"])
             return np.hstack(
-                [replay["rewards"][rows], replay["observations_pixels"].reshape(len(rows), -1)[rows]]
+                [replay["rewards"][indices], replay["observations_pixels"].reshape(len(indices), -1)[indices]]
             )
 
         before, after = rewards(130, 100), rewards(140, size, "--resume")
@@ -156,7 +156,7 @@ class TestOnPlayer:
         logged = scalars(path / "Ticks")
         assert (logged["Count"][120], logged["Goal/Mean"][120], logged["Tick"][120]) == (20, 3, 41)
 
-    def test_mean_moves_in_thirds(self, run_learn):
+    def test_action_mean_update_is_scaled(self, run_learn):
         settings = for_all(2, 32)
         settings["default_settings"]["hyperparameters"] |= {
             "num_epoch": 1,
