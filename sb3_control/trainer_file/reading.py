@@ -4,7 +4,6 @@ The file is read as ML-Agents reads it, except that every misspelled key is an e
 """
 
 import argparse
-import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import yaml
 from ..config.fields import Tree, fields, merged, validate
 from ..config.yaml_file import TAG, read_yaml
 from ..errors import UserError
-from .settings import Options, Ppo, PpoTrainer, SacTrainer, Trainer
+from .settings import Options, Ppo, SacTrainer, Trainer
 
 _FLAG_NAMES = {"env_path": "env", "device": "torch-device", "load_model": "load", "train_model": "train"}
 """Flags that are not named after their key."""
@@ -119,11 +118,9 @@ def read_trainer_file(flags: Flags) -> TrainerFile:
     # If no behavior is listed, all of them train with the defaults.
     has_default = options.default_settings is not None or not (flags.file and options.behaviors)
     default = _parse_trainer(options.default_settings or {}, "default_settings.") if has_default else None
+    inherited = default if options.default_settings else None
     behaviors = {
-        name: _parse_trainer(
-            _apply_defaults(default if options.default_settings else None, section or {}),
-            f"behaviors.{name}.",
-        )
+        name: _parse_trainer(_apply_defaults(inherited, section or {}), f"behaviors.{name}.")
         for name, section in options.behaviors.items()
     }
     return TrainerFile(options, behaviors, default)
@@ -141,7 +138,7 @@ def _parse_trainer(values: Tree, prefix: str) -> Trainer:
         }
     if isinstance(kind := values.get("trainer_type"), str):
         values["trainer_type"] = kind.lower()
-    trainer = validate(SacTrainer if values.get("trainer_type") == "sac" else PpoTrainer, values, prefix)
+    trainer = validate(SacTrainer if values.get("trainer_type") == "sac" else Trainer, values, prefix)
     if not isinstance(params := trainer.hyperparameters, Ppo):
         return trainer
     # The other schedules default to that of the learning rate.
@@ -185,14 +182,14 @@ def _apply_defaults(default: Trainer | None, section: Tree) -> Tree:
     base = default.model_dump(exclude_none=True)
     is_sac = str(section.get("trainer_type", default.trainer_type)).lower() == "sac"
     if is_sac != (default.trainer_type == "sac"):
-        known = type((SacTrainer if is_sac else PpoTrainer)().hyperparameters).model_fields
+        known = type((SacTrainer if is_sac else Trainer)().hyperparameters).model_fields
         explicit = default.hyperparameters.model_dump(exclude_unset=True)
         base["hyperparameters"] = {key: value for key, value in explicit.items() if key in known}
     return _deep_merge(base, section)
 
 
 def _deep_merge(base: Tree, overrides: Tree) -> Tree:
-    result = copy.deepcopy(base)
+    result = dict(base)
     for key, value in overrides.items():
         both_dicts = isinstance(value, dict) and isinstance(base.get(key), dict)
         result[key] = _deep_merge(base[key], value) if both_dicts else value

@@ -134,8 +134,8 @@ class SelfPlay(Section):
     initial_elo: Number = 1200
 
 
-class PpoTrainer(Section):
-    """Settings of one behavior that trains with ppo or poca."""
+class Trainer(Section):
+    """Settings of one behavior. The hyperparameters are those of ppo and poca."""
 
     trainer_type: Literal["ppo", "poca", "sac"] = "ppo"
     hyperparameters: Ppo = Ppo()
@@ -157,20 +157,15 @@ class PpoTrainer(Section):
     @property
     def steps_per_checkpoint(self) -> int:
         """Checkpoint interval. ``even_checkpoints`` spaces the kept ones evenly over ``max_steps``."""
-        return (
-            max(self.max_steps // self.keep_checkpoints, 1)
-            if self.even_checkpoints and self.keep_checkpoints > 0
-            else self.checkpoint_interval
-        )
+        if self.even_checkpoints and self.keep_checkpoints > 0:
+            return max(self.max_steps // self.keep_checkpoints, 1)
+        return self.checkpoint_interval
 
 
-class SacTrainer(PpoTrainer):
+class SacTrainer(Trainer):
     """Settings of one behavior that trains with sac."""
 
     hyperparameters: Sac = Sac()  # type: ignore[assignment]
-
-
-Trainer = PpoTrainer
 
 
 class Constant(Section):

@@ -98,9 +98,8 @@ class ModelExporter(Tracker):
         with generators_kept():
             export(saved_policy(self._config, saved), self._run.path, path, Export(format="mlagents"))
         # Remove the models beyond keep_checkpoints, but never the one just written.
-        matches = (
-            re.fullmatch(rf"{re.escape(name)}-(\d+)\.onnx", file.name) for file in self._folder.iterdir()
-        )
+        pattern = re.compile(rf"{re.escape(name)}-(\d+)\.onnx")
+        matches = (pattern.fullmatch(file.name) for file in self._folder.iterdir())
         written, keep = sorted(int(match[1]) for match in matches if match), self._trainer.keep_checkpoints
         for steps in written[:-keep] if keep > 0 else ():
             if steps != saved["env_steps"]:
@@ -196,13 +195,11 @@ class Summaries(ConsoleSummaries):
         if self._updates != self._model._n_updates:
             self._updates = self._model._n_updates
             self._record_update(self._logged | self._model.logger.name_to_value)
-        if (self.env_steps + step.transitions) % max(
-            self._trainer.summary_freq // PROBES_PER_SUMMARY, 1
-        ) < step.transitions:
+        period = max(self._trainer.summary_freq // PROBES_PER_SUMMARY, 1)
+        if (self.env_steps + step.transitions) % period < step.transitions:
             with torch.no_grad(), generators_kept():
-                self._record_entropy_and_value(
-                    torch.as_tensor(self._model._last_obs[step.moved], device=self._model.device)
-                )
+                obs = torch.as_tensor(self._model._last_obs[step.moved], device=self._model.device)
+                self._record_entropy_and_value(obs)
         super().step(step)
 
     def _record_update(self, metrics: Tree) -> None:
@@ -213,10 +210,8 @@ class Summaries(ConsoleSummaries):
         if not self._config.algo.off_policy:
             return self._add("Policy/Beta", model.ent_coef)
         self._add("Losses/Q1 Loss", metrics["train/critic_loss"] / 2)  # Ours sums two critics.
-        ent_coefs = (
-            (model.log_ent_coef if hasattr(model, "actor") else model.policy.log_ent_coefs).exp().tolist()
-        )
-        for index, ent_coef in enumerate(ent_coefs):
+        log_ent_coefs = model.log_ent_coef if hasattr(model, "actor") else model.policy.log_ent_coefs
+        for index, ent_coef in enumerate(log_ent_coefs.exp().tolist()):
             kind = "Discrete" if index < len(getattr(model.policy, "sizes", ())) else "Continuous"
             self._add(f"Policy/{kind} Entropy Coeff", ent_coef)
 
@@ -225,10 +220,8 @@ class Summaries(ConsoleSummaries):
         if hasattr(policy, "actor"):  # Continuous SAC
             actions, log_prob = policy.actor.action_log_prob(obs)
             entropy = policy.actor.action_dist.distribution.entropy()
-            value = (
-                torch.cat(policy.critic(obs, actions), dim=1).amin(dim=1)
-                - model.log_ent_coef.exp() * log_prob
-            )
+            min_q = torch.cat(policy.critic(obs, actions), dim=1).amin(dim=1)
+            value = min_q - model.log_ent_coef.exp() * log_prob
         else:
             distribution = policy.get_distribution(obs)
             entropy, value = by_part(distribution, distribution.mode())[1], policy.predict_values(obs)
@@ -250,13 +243,10 @@ class Summaries(ConsoleSummaries):
             self._add(f"Environment/Lesson Number/{parameter}", number)
         for tag, values in self._values.items():
             method = self._aggregations.get(tag)
-            value = (
-                values[-1]
-                if method == Statistics.LATEST
-                else np.sum(values)
-                if method == Statistics.SUM
-                else np.mean(values)
-            )
+            if method == Statistics.LATEST:
+                value = values[-1]
+            else:
+                value = float(np.sum(values) if method == Statistics.SUM else np.mean(values))
             self._writer.add_scalar(tag, value, env_steps)
             if method == Statistics.HISTOGRAM and np.isfinite(value):
                 self._writer.add_histogram(f"{tag}_hist", np.array(values), env_steps)

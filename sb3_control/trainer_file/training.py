@@ -49,11 +49,10 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
             raise UserError("--inference plays a run: add --resume, or --initialize-from=RUN_ID.")
         return _run_inference(file, _open_run(source or path), flags.deterministic)
     terminal.require_extra("learn", "Writing models for Unity and TensorBoard's events")
-    plan = (
-        _plan_resume(file, _open_run(path))
-        if resume
-        else _plan_new_run(file, path, _open_run(source) if source else None)
-    )
+    if resume:
+        plan = _plan_resume(file, _open_run(path))
+    else:
+        plan = _plan_new_run(file, path, _open_run(source) if source else None)
     for note in get_notes(file, flags.deterministic):
         say(f"Note: {note}")
     if plan.reason_to_skip():
@@ -90,11 +89,7 @@ def _plan_new_run(file: TrainerFile, path: Path, source: Run | None) -> Plan:
 def _plan_resume(file: TrainerFile, run: Run) -> Plan:
     """Plan a resume with the file's current settings, keeping the run's W&B and initialization options."""
     saved = run.checked_config()
-    kept = {
-        "wandb": saved.wandb.model_dump(),
-        "init_from": saved.init_from,
-        "init_checkpoint": saved.init_checkpoint,
-    }
+    kept = saved.model_dump(include={"wandb", "init_from", "init_checkpoint"})
     return Plan.retuned(run, make_config(file, saved.seed, kept))
 
 

@@ -15,26 +15,13 @@ from ..config.resolve import all_configs, parse
 from ..config.schema import TRAINER_FILE, Config
 from ..errors import UserError
 from ..runs.directory import CHECKPOINTS, STATE, SUMMARY
+from . import settings
 from .reading import TrainerFile
-from .settings import (
-    Constant,
-    Curiosity,
-    Curriculum,
-    EnvSettings,
-    Gail,
-    Gaussian,
-    Lesson,
-    MultiRange,
-    Network,
-    Ppo,
-    Sac,
-    Sampler,
-    Trainer,
-    Uniform,
-)
+from .settings import EnvSettings, Network, Ppo, Sac, Trainer
 
 INITIAL_STD = 1 / 3
 """Initial std of the actions. ML-Agents' PPO samples with a std of 1, and divides its actions by 3."""
+_MLP_KEYS = {"normalize", "hidden_units", "num_layers"}
 UNLIMITED = 10**9
 """Number of restarts that stands for no limit."""
 
@@ -48,7 +35,7 @@ def _translate_parameters(file: TrainerFile) -> Tree:
         if not (isinstance(given, dict) and "curriculum" in given):
             parameters[name] = _translate_value(given, prefix)
             continue
-        curriculum = validate(Curriculum, given, prefix).curriculum
+        curriculum = validate(settings.Curriculum, given, prefix).curriculum
         translated = [
             _translate_lesson(lesson, f"{prefix}curriculum.{k}.", file, k == len(curriculum) - 1)
             for k, lesson in enumerate(curriculum)
@@ -66,25 +53,25 @@ def _translate_value(given: object, prefix: str) -> object:
     :param prefix: the dotted key of the value, for error messages
     """
     if not isinstance(given, dict):
-        return validate(Constant, {"value": given}, prefix).value
-    sampler, prefix = validate(Sampler, given, prefix), f"{prefix}sampler_parameters."
+        return validate(settings.Constant, {"value": given}, prefix).value
+    sampler, prefix = validate(settings.Sampler, given, prefix), f"{prefix}sampler_parameters."
     match sampler.sampler_type:
         case "constant":
-            return validate(Constant, sampler.sampler_parameters, prefix).value
+            return validate(settings.Constant, sampler.sampler_parameters, prefix).value
         case "uniform":
-            uniform = validate(Uniform, sampler.sampler_parameters, prefix)
+            uniform = validate(settings.Uniform, sampler.sampler_parameters, prefix)
             return [uniform.min_value, uniform.max_value]
         case "gaussian":
-            gaussian = validate(Gaussian, sampler.sampler_parameters, prefix)
+            gaussian = validate(settings.Gaussian, sampler.sampler_parameters, prefix)
             return {"mean": gaussian.mean, "std": gaussian.st_dev}
-    return validate(MultiRange, sampler.sampler_parameters, prefix).intervals
+    return validate(settings.MultiRange, sampler.sampler_parameters, prefix).intervals
 
 
 def _translate_lesson(given: object, prefix: str, file: TrainerFile, is_last: bool) -> Tree:
     """Translate a lesson. The last one needs no completion criteria, and any that it has are ignored."""
     if not isinstance(given, dict):
         raise UserError(f"{prefix[:-1]} needs a name and a value.")
-    lesson = validate(Lesson, given, prefix)
+    lesson = validate(settings.Lesson, given, prefix)
     values: Tree = {"name": lesson.name, "value": _translate_value(lesson.value, f"{prefix}value.")}
     if is_last:
         return values
@@ -123,9 +110,8 @@ def _translate_trainer(trainer: Trainer) -> Tree:
         **_make_schedule("schedule", params.learning_rate_schedule, 1e-10 / params.learning_rate, trainer),
     }
     values |= _translate_sac(params) if isinstance(params, Sac) else _translate_ppo(params, trainer)
-    return (
-        values | _translate_curiosity(trainer) | _translate_imitation(trainer) | _translate_self_play(trainer)
-    )
+    values |= _translate_curiosity(trainer) | _translate_imitation(trainer) | _translate_self_play(trainer)
+    return values
 
 
 def _make_schedule(name: str, kind: str | None, final: float, trainer: Trainer) -> Tree:
@@ -253,36 +239,28 @@ def _describe_differences(trainer: Trainer) -> Iterator[str]:
 
 def _find_ignored_keys(trainer: Trainer) -> Iterator[str]:
     """Yield the keys that a trainer sets but that have no effect here."""
-    params, is_sac = trainer.hyperparameters, trainer.trainer_type == "sac"
-    supported = {"normalize", "hidden_units", "num_layers", *([] if is_sac else ["memory"])}
+    hyper, is_sac = trainer.hyperparameters, trainer.trainer_type == "sac"
+    supported = _MLP_KEYS if is_sac else _MLP_KEYS | {"memory"}
     yield from _find_unsupported(trainer.network_settings, "network_settings", supported)
     yield from (key for key in ("threaded", "framework") if getattr(trainer, key))
-    if getattr(params, "shared_critic", False):
+    if isinstance(hyper, Ppo) and hyper.shared_critic:
         yield "shared_critic"
-    if getattr(params, "reward_signal_steps_per_update", None) not in (
-        None,
-        getattr(params, "steps_per_update", 0),
-    ):
+    if isinstance(hyper, Sac) and hyper.reward_signal_steps_per_update not in (None, hyper.steps_per_update):
         yield "reward_signal_steps_per_update"
     if is_sac and trainer.time_horizon != Trainer().time_horizon:
         yield "time_horizon"
     for name, signal in trainer.reward_signals:
         if signal:
-            supported = (
-                {"normalize", "hidden_units", "num_layers"} if isinstance(signal, Curiosity) else set()
-            )
+            supported = _MLP_KEYS if isinstance(signal, settings.Curiosity) else set()
             yield from _find_unsupported(signal.network_settings, f"{name}.network_settings", supported)
-        if isinstance(signal, Gail) and signal.use_vail:
+        if isinstance(signal, settings.Gail) and signal.use_vail:
             yield "gail.use_vail"
 
 
 def _find_unsupported(network: Network, prefix: str, supported: set[str]) -> list[str]:
     """Return the network settings that differ from their defaults and are not in ``supported``."""
-    return [
-        f"{prefix}.{key}"
-        for key, value in network
-        if key not in supported and value != getattr(Network(), key)
-    ]
+    changed = [key for key, value in network if value != getattr(Network(), key)]
+    return [f"{prefix}.{key}" for key in changed if key not in supported]
 
 
 def make_config(file: TrainerFile, seed: int | None, extra: Tree, with_init_paths: bool = False) -> Config:
@@ -294,7 +272,7 @@ def make_config(file: TrainerFile, seed: int | None, extra: Tree, with_init_path
     """
     initial, given_seed = defaults(Config), file.options.env_settings.seed
     base = _translate_trainer(file.default or next(iter(file.behaviors.values()), Trainer()))
-    # A behavior's options apply on top of the base. Reset the base's keys, so that none is inherited.
+    # A behavior's options apply on top of the base. Reset the base's keys to their defaults first.
     reset = {key: value for key, value in flatten(initial).items() if key in base}
     behaviors = {
         name: merged({}, reset | _translate_trainer(trainer)) for name, trainer in file.behaviors.items()
@@ -304,16 +282,15 @@ def make_config(file: TrainerFile, seed: int | None, extra: Tree, with_init_path
         behaviors = {
             name: options | _translate_init_path(file.behaviors[name]) for name, options in behaviors.items()
         }
-    values = {
+    values: Tree = {
         "seed": given_seed if given_seed >= 0 else secrets.randbelow(10_000) if seed is None else seed,
         "device": file.options.torch_settings.device or "auto",
         "console": "plain" if file.options.debug else "quiet",
         "recipe": TRAINER_FILE,
         "behaviors": behaviors,
     }
-    config = parse(
-        merged(initial, base | values | _translate_env(file) | _translate_parameters(file) | extra)
-    )
+    values |= _translate_env(file) | _translate_parameters(file)
+    config = parse(merged(initial, base | values | extra))
     all_configs(config)  # Validates the config of each behavior.
     return config
 
@@ -365,12 +342,10 @@ def get_notes(file: TrainerFile, deterministic: bool) -> Iterator[str]:
             names_by_note.setdefault(note, []).append(name)
     yield from (f"{', '.join(names)}: {note}" for note, names in names_by_note.items())
     options = file.options
-    env, default, build_keys = (
-        options.env_settings,
-        EnvSettings(),
-        ("env_args", "base_port", "max_lifetime_restarts"),
-    )
-    keys = ("restarts_rate_limit_n", "restarts_rate_limit_period_s", *(() if env.env_path else build_keys))
+    env, default = options.env_settings, EnvSettings()
+    keys = ["restarts_rate_limit_n", "restarts_rate_limit_period_s"]
+    if not env.env_path:  # These apply only to a build, not to the Editor.
+        keys += ["env_args", "base_port", "max_lifetime_restarts"]
     ignored = {key: getattr(env, key) != getattr(default, key) for key in keys} | {
         "no_graphics": options.engine_settings.no_graphics and not env.env_path,
         "no_graphics_monitor": options.engine_settings.no_graphics_monitor,
