@@ -1,4 +1,4 @@
-"""Say what is wrong with a run.
+"""Report what is wrong with a run.
 
 python -m sb3_control.diagnose run_dir=DIR
 """

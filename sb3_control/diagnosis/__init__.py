@@ -1,3 +1,1 @@
-"""This package says why a run does not learn: what is measured of it, and the rules that read those
-figures.
-"""
+"""Diagnosis of runs that do not learn: the metrics, and the rules that check them."""

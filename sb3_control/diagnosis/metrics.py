@@ -1,4 +1,4 @@
-"""This module says what a run's scores so far come to."""
+"""Metrics that the diagnosis rules check, and the score history behind them."""
 
 import bisect
 import math
@@ -13,20 +13,20 @@ from ..config.schema import Config
 from ..scoring.episodes import Episode, reaches
 from ..wrappers import State
 
-# MERGED: A reading holds a run's figures at one moment.
-
 Metrics = dict[str, float]
-"""This is a row of ``metrics.csv``."""
-WELL_ON_ITS_WAY = 0.25
-"""This is the share of the way from a random policy's score to the threshold."""
+"""Metrics at one point in training, as in a row of ``metrics.csv``."""
+GOOD_PROGRESS = 0.25
+"""Fraction of the gap from a random policy's score to the threshold that a good score has closed."""
 LEAD_IN_STDS = 8
-"""Luck does not give a lead of so many standard deviations of a random policy's lives."""
+"""Lead over a random policy, in stds of its returns, that is too large to be luck."""
 ELO_LEAD = 40
-"""Luck does not raise an Elo rating by so much. In self-play, the scores tell nothing."""
+"""Elo gain that is too large to be luck. In self-play, scores do not measure progress."""
+MIN_RETURNS, ENOUGH_RETURNS = 3, 10
+"""Minimum and preferred numbers of returns to estimate a policy's score from."""
 
 
 def goal_of(env: Env) -> float | None:
-    """Return the run's threshold, or else the one that its task, unchanged, is registered with."""
+    """Return the run's solve threshold, or else Gymnasium's if the registered env is used unchanged."""
     spec = gymnasium.registry.get((env.id or "").rpartition(":")[2])
     is_unchanged = not (env.kwargs or env.reset_parameters or env.max_episode_steps or env.curriculum)
     return spec.reward_threshold if env.solve_score is None and spec and is_unchanged else env.solve_score
@@ -34,51 +34,59 @@ def goal_of(env: Env) -> float | None:
 
 @dataclass(frozen=True)
 class RunMetrics:
-    """A figure that was not measured is NaN, of which no comparison holds."""
+    """A run's config and its metrics at one point in training.
+
+    A metric that was not measured reads as NaN, so ``<``, ``>`` and ``==`` are all false for it.
+    """
 
     config: Config
     agents: int
-    reading: Metrics
+    measured: Metrics
 
     def __getitem__(self, name: str) -> float:
-        return self.reading.get(name, math.nan)
+        return self.measured.get(name, math.nan)
 
     @property
     def steps(self) -> float:
-        """This counts the steps of the scene."""
+        """Number of vector env steps."""
         return self["env_steps"] / self.agents
 
     @property
     def score(self) -> float:
+        """Mean return of the recent agent episodes."""
         return self["score/recent_lives"]
 
     @property
-    def steady_score(self) -> float:
-        """The mean of the last quarter of the episodes, and of 100 at most."""
-        return self.reading.get("score/late", self.score)
+    def late_score(self) -> float:
+        """Mean score of the last quarter of the episodes, and of at most 100."""
+        return self.measured.get("score/late", self.score)
 
     @property
     def largest_reward(self) -> float:
-        """This is the largest reward that is learnt from."""
+        """Largest absolute reward that the algorithm has trained on."""
         return self["value/largest_reward"]
 
     @property
     def entropy_bonus(self) -> float:
-        """This is what SAC and its kind add to each reward."""
+        """Entropy term that SAC and similar algorithms add to each reward, or 0."""
         bonus = self["train/ent_coef"] * self["actions/entropy"]
         return bonus if bonus > 0 else 0
 
-    def is_good(self, score: float, way: float = WELL_ON_ITS_WAY) -> bool:
-        """Without a threshold, the whole way is taken as ``LEAD_IN_STDS``."""
+    def is_good(self, score: float, fraction: float = GOOD_PROGRESS) -> bool:
+        """Return whether a score has closed ``fraction`` of the gap from a random policy to the threshold.
+
+        Without a threshold, the gap is ``LEAD_IN_STDS`` stds of the random policy's returns. In self-play,
+        only the Elo rating counts.
+        """
         if self.config.selfplay.enabled:
-            return self.is_climbing
+            return self.is_improving
         threshold, random = self.config.env.solve_score, self["score/random"]
-        whole = LEAD_IN_STDS * self["score/random_spread"] if threshold is None else threshold - random
-        return reaches(score, threshold) or (score > random and score - random >= way * whole)
+        gap = LEAD_IN_STDS * self["score/random_spread"] if threshold is None else threshold - random
+        return reaches(score, threshold) or (score > random and score - random >= fraction * gap)
 
     @property
-    def is_climbing(self) -> bool:
-        """It is well above a random policy, and its record lies in the later two thirds of the run."""
+    def is_improving(self) -> bool:
+        """Whether the score is well above random, and peaked in the last two thirds of the run."""
         if self.config.selfplay.enabled:
             return self["selfplay/elo"] > self.config.selfplay.initial_elo + ELO_LEAD
         is_ahead = self.score > self["score/random"] + LEAD_IN_STDS * self["score/random_spread"]
@@ -86,24 +94,22 @@ class RunMetrics:
 
     @property
     def standing(self) -> str:
+        """Sentence on the current score, or on the Elo rating in self-play."""
         if self.config.selfplay.enabled:
-            first = self.config.selfplay.initial_elo
-            return f"The Elo rating has gone from {first:g} to {self['selfplay/elo']:.0f}."
-        chance = (
+            initial = self.config.selfplay.initial_elo
+            return f"The Elo rating has gone from {initial:g} to {self['selfplay/elo']:.0f}."
+        baseline = (
             "" if math.isnan(self["score/random"]) else f", and a random policy {self['score/random']:.4g}"
         )
-        return f"Recent episodes score {self.steady_score:.4g}{chance}."
-
-
-# MERGED: This module says what a run's scores so far come to.
-
-FEWEST_RETURNS, ENOUGH_RETURNS = 3, 10
+        return f"Recent episodes score {self.late_score:.4g}{baseline}."
 
 
 @dataclass
 class History:
+    """Running statistics of a run's scores."""
+
     first_returns: list[float] = field(default_factory=list)
-    """These are the returns of the untrained policy."""
+    """Returns of the untrained policy."""
     best: float = -math.inf
     best_steps: int = 0
     lowest: float = math.inf
@@ -111,31 +117,36 @@ class History:
     episodes: int = 0
 
     def read(
-        self, episodes: Sequence[Episode], lives: int, level: float, curriculum_episodes: float = 0
+        self, episodes: Sequence[Episode], num_recent: int, recent_mean: float, curriculum_episodes: float = 0
     ) -> Metrics:
-        """The last ``lives`` score ``level``. The ``easier`` first episodes set no record."""
+        """Update the statistics with any new episodes, and return the ``score/*`` metrics.
+
+        :param episodes: all episodes so far
+        :param num_recent: number of returns that ``recent_mean`` averages
+        :param curriculum_episodes: number of initial episodes in easier stages, which set no best score
+        """
         for row in episodes[self.episodes :]:
             self.lowest = min(self.lowest, row.min)
             self.highest = max(self.highest, row.max)
         self.episodes = len(episodes)
-        reading = {"score/recent_lives": level, "score/range": self.highest - self.lowest}
+        metrics = {"score/recent_lives": recent_mean, "score/range": self.highest - self.lowest}
         half = bisect.bisect(episodes, episodes[-1].env_steps / 2, key=lambda row: row.env_steps)
         earlier = episodes[max(half - max(half // 5, 1), 0) : half][-100:]
-        # A few lives of a sparse task often all score 0, so what the user is told rests on more.
+        # With sparse rewards, a few recent returns are often all 0, so messages quote a longer mean.
         late = episodes[-min(max(len(episodes) // 4, 1), 100) :]
-        reading |= {"score/highest": self.highest, "score/late": fmean(row.score for row in late)}
+        metrics |= {"score/highest": self.highest, "score/late": fmean(row.score for row in late)}
         if earlier and half > curriculum_episodes:
-            reading["score/halfway"] = fmean(row.score for row in earlier)
-        if lives >= ENOUGH_RETURNS and len(episodes) > curriculum_episodes:
-            if level > self.best:
-                self.best = level
+            metrics["score/halfway"] = fmean(row.score for row in earlier)
+        if num_recent >= ENOUGH_RETURNS and len(episodes) > curriculum_episodes:
+            if recent_mean > self.best:
+                self.best = recent_mean
                 self.best_steps = episodes[-1].env_steps
-            reading |= {"score/best": self.best, "score/best_steps": self.best_steps}
-        return reading
+            metrics |= {"score/best": self.best, "score/best_steps": self.best_steps}
+        return metrics
 
     def record_first_returns(self, recent: list[float], has_learned: bool) -> None:
-        """Later lives would be those of a better policy, so few must do once learning has begun."""
-        if len(self.first_returns) < (FEWEST_RETURNS if has_learned else ENOUGH_RETURNS):
+        """Keep the untrained policy's returns. Accept fewer once updates begin, as later ones are biased."""
+        if len(self.first_returns) < (MIN_RETURNS if has_learned else ENOUGH_RETURNS):
             self.first_returns = recent
 
     def get_state(self) -> State:

@@ -1,4 +1,7 @@
-"""This module measures what a model's networks make of a sample of its own steps."""
+"""Measurements of a model's actions, values, dead units and gradients on a sample of its own steps.
+
+They are taken during training or from a saved policy. A random policy provides the baseline score.
+"""
 
 import contextlib
 import copy
@@ -33,29 +36,39 @@ from ..policy.load import saved_policy
 from ..policy.policy import Policy, scene_for
 from ..policy.sb3_model import load_model
 from ..wrappers import Array, Flags, State, compiled
-from .metrics import FEWEST_RETURNS, Metrics
-
-# MERGED: A trace keeps a few agents' latest steps, and gives the return that followed each.
+from .metrics import MIN_RETURNS, Metrics
 
 STEPS, AGENTS, SAMPLES = 512, 16, 256
-_STORED = ("obs", "actions", "rewards", "done", "terminated")
+"""Size of a trace: its steps, its maximum number of agents, and roughly its number of observations."""
+AT_BOUND = 0.98
+"""Absolute value, on a scale from -1 to 1, from which an action counts as saturated."""
+DEAD_RANGE = 1e-4
+"""Output range over the sample below which a unit counts as dead."""
+RANDOM_EPISODES, MAX_RANDOM_STEPS = 20, 4000
+"""Budget of the random policy, in agent episodes and in vector env steps."""
+SEED = 2_000_003
+_STATE_ARRAYS = ("obs", "actions", "rewards", "done", "terminated")
 
 
 class Sample(NamedTuple):
-    """These values are as the networks have them: normalised, scaled and discounted."""
+    """Transitions as the networks see them: normalized, scaled and discounted."""
 
     obs: Array
     actions: Array
     returns: Array
-    """These are NaN where too little of the future is known."""
+    """Discounted returns, NaN where too little of the future is known."""
     largest_reward: float
     rewarded: float
-    """This share of the steps has had a reward above 0."""
+    """Fraction of the steps with a positive reward."""
 
 
 @compiled
-def _returns(rewards: Array, done: Flags, terminated: Flags, gamma: float) -> Array:
-    """A life that is cut off counts as going on at its mean reward, if half of the weight is known."""
+def _compute_returns(rewards: Array, done: Flags, terminated: Flags, gamma: float) -> Array:
+    """Compute the discounted return that follows each step.
+
+    A truncated or unfinished episode is assumed to continue at its mean reward. The return is NaN if
+    more than half of the discount weight lies on such unknown steps.
+    """
     returns = np.full(rewards.shape, np.nan)
     for agent in range(rewards.shape[1]):
         total, unknown = 0.0, 1.0
@@ -69,7 +82,7 @@ def _returns(rewards: Array, done: Flags, terminated: Flags, gamma: float) -> Ar
 
 
 class Trace:
-    """This is a ring of every reward, and of every few observations and actions."""
+    """Ring buffer of a few agents' latest steps. Observations and actions are subsampled."""
 
     def __init__(self, model: BaseAlgorithm, num_agents: int) -> None:
         self.agents = min(num_agents, AGENTS)
@@ -83,25 +96,26 @@ class Trace:
         self.done, self.terminated = np.zeros((2, STEPS, self.agents), bool)
 
     def add(self, obs: Array, actions: Array, rewards: Array, done: Flags, terminated: Flags) -> None:
-        row, few = self.steps % STEPS, self.agents
-        self.rewards[row] = rewards[:few]
-        self.done[row] = done[:few]
-        self.terminated[row] = terminated[:few]
+        row, agents = self.steps % STEPS, self.agents
+        self.rewards[row] = rewards[:agents]
+        self.done[row] = done[:agents]
+        self.terminated[row] = terminated[:agents]
         if row % self._stride == 0:
-            self.obs[row // self._stride] = obs[:few]
-            self.actions[row // self._stride] = actions[:few].reshape(few, -1)
+            self.obs[row // self._stride] = obs[:agents]
+            self.actions[row // self._stride] = actions[:agents].reshape(agents, -1)
         self.steps += 1
-        if row == STEPS - 1:
+        if row == STEPS - 1:  # The buffer is about to be overwritten.
             self._largest = self.largest_reward
 
     @property
     def largest_reward(self) -> float:
-        """This is the largest absolute reward of the whole run."""
+        """Largest absolute reward of the whole run."""
         return max(self._largest, float(np.abs(self.rewards).max()))
 
     def sample(self, gamma: float) -> Sample:
+        """Return the stored observations and actions, oldest first, with the returns that followed them."""
         rows = np.arange(max(self.steps - STEPS, 0), self.steps) % STEPS
-        returns = _returns(self.rewards[rows], self.done[rows], self.terminated[rows], float(gamma))
+        returns = _compute_returns(self.rewards[rows], self.done[rows], self.terminated[rows], float(gamma))
         kept = rows % self._stride == 0
         obs, actions = (np.concatenate(each[rows[kept] // self._stride]) for each in (self.obs, self.actions))
         return Sample(
@@ -110,20 +124,22 @@ class Trace:
 
     def get_state(self) -> State:
         return {"steps": self.steps, "largest": self._largest} | {
-            name: getattr(self, name) for name in _STORED
+            name: getattr(self, name) for name in _STATE_ARRAYS
         }
 
     def set_state(self, state: State) -> None:
         self.steps = state["steps"]
         self._largest = state["largest"]
-        for name in _STORED:
+        for name in _STATE_ARRAYS:
             getattr(self, name)[...] = state[name]
 
 
-# MERGED: This module measures the gradient norms of one update, before any clipping. Others pay nothing
-
-
 class Gradients:
+    """Actor and critic gradient norms of one update, before clipping.
+
+    Each hook removes itself when it fires, so other updates have no overhead.
+    """
+
     def __init__(self, model: BaseAlgorithm) -> None:
         policy = model.policy
         if isinstance(policy, ActorCriticPolicy):
@@ -142,10 +158,10 @@ class Gradients:
         for name in self._weights.keys() - known.keys():
             for index, weight in enumerate(self._weights[name]):
                 if weight.requires_grad:
-                    self._hooks[name, index] = weight.register_hook(partial(self._take, name, index))
+                    self._hooks[name, index] = weight.register_hook(partial(self._add_gradient, name, index))
 
-    def _take(self, name: str, index: int, gradient: Tensor | None) -> None:
-        if gradient is not None and not torch.is_grad_enabled():  # Else it is one of TRPO's inner ones.
+    def _add_gradient(self, name: str, index: int, gradient: Tensor | None) -> None:
+        if gradient is not None and not torch.is_grad_enabled():  # Skip TRPO's inner gradients.
             self.norms[name] = math.hypot(self.norms.get(name, 0), gradient.norm().item())
             self._hooks.pop((name, index)).remove()
 
@@ -154,27 +170,23 @@ class Gradients:
             self._hooks.popitem()[1].remove()
 
 
-# MERGED: This module measures what a model's networks make of a sample of its own steps.
-
-AT_BOUND = 0.98
-STILL = 1e-4
-"""A unit whose output varies less than this over the sample is dead."""
-
-
 def probe(model: BaseAlgorithm, config: Config, sample: Sample) -> Metrics:
-    """It changes neither the model, which must be in its acting mode, nor any generator."""
+    """Measure a model's actions, values and hidden units on a sample.
+
+    The model must be in evaluation mode. Neither it nor any random generator is changed.
+    """
     obs, actions = (torch.as_tensor(each, device=model.device) for each in (sample.obs, sample.actions))
     with torch.no_grad(), generators_kept():
-        with _watched(model, config) as reading:
-            usual = model.policy._predict(obs, deterministic=True)
-            values = _values(model, obs, actions)
-        drawn, entropy = _draw(model, obs)
-    reading |= _of_actions(model, config, usual.cpu().numpy(), drawn.cpu().numpy())
-    reading |= {} if entropy is None else {"actions/entropy": entropy.mean().item()}
-    return reading | _of_values(values.cpu().numpy().astype(float), sample)
+        with _record_layers(model, config) as metrics:
+            greedy = model.policy._predict(obs, deterministic=True)
+            values = _predict_values(model, obs, actions)
+        sampled, entropy = _sample_actions(model, obs)
+    metrics |= _measure_actions(model, config, greedy.cpu().numpy(), sampled.cpu().numpy())
+    metrics |= {} if entropy is None else {"actions/entropy": entropy.mean().item()}
+    return metrics | _measure_values(values.cpu().numpy().astype(float), sample)
 
 
-def _networks(model: BaseAlgorithm) -> dict[str, nn.Module]:
+def _get_networks(model: BaseAlgorithm) -> dict[str, nn.Module]:
     policy = model.policy
     if isinstance(policy, ActorCriticPolicy):
         return {"actor": policy.mlp_extractor.policy_net, "critic": policy.mlp_extractor.value_net}
@@ -182,105 +194,114 @@ def _networks(model: BaseAlgorithm) -> dict[str, nn.Module]:
 
 
 @contextlib.contextmanager
-def _watched(model: BaseAlgorithm, config: Config) -> Iterator[Metrics]:
-    """Take the figures of the actor's input and of each hidden layer, as the block runs the networks."""
-    reading: Metrics = {}
+def _record_layers(model: BaseAlgorithm, config: Config) -> Iterator[Metrics]:
+    """Record the size of the actor's input and the dead units of each hidden layer, within the block."""
+    metrics: Metrics = {}
 
     def count_dead(name: str, _: nn.Module, __: object, output: Tensor) -> None:
-        reading[name] = ((output.amax(0) - output.amin(0)) < STILL).float().mean().item()
+        metrics[name] = ((output.amax(0) - output.amin(0)) < DEAD_RANGE).float().mean().item()
 
     def measure_input(_: nn.Module, __: object, output: Tensor) -> None:
-        reading["obs/largest"] = output.square().mean(0).sqrt().max().item()
+        metrics["obs/largest"] = output.square().mean(0).sqrt().max().item()
 
     with contextlib.ExitStack() as hooks:
-        for (role, network), widths in zip(_networks(model).items(), config.widths, strict=True):
-            for number, layer in enumerate(_activations(network)[: len(widths)], start=1):
+        for (role, network), widths in zip(_get_networks(model).items(), config.widths, strict=True):
+            for number, layer in enumerate(_get_activations(network)[: len(widths)], start=1):
                 hooks.enter_context(layer.register_forward_hook(partial(count_dead, f"dead/{role}_{number}")))
         actor: nn.Module = getattr(model.policy, "actor", model.policy)
         hooks.enter_context(actor.get_submodule("features_extractor").register_forward_hook(measure_input))
-        yield reading
+        yield metrics
 
 
-def _activations(network: nn.Module) -> list[nn.Module]:
-    own = (module for name, module in network.named_modules() if "features_extractor" not in name)
-    return [module for module in own if type(module) in ACTIVATIONS.values()]
+def _get_activations(network: nn.Module) -> list[nn.Module]:
+    """Return a network's activation layers, except those of its features extractor."""
+    modules = (module for name, module in network.named_modules() if "features_extractor" not in name)
+    return [module for module in modules if type(module) in ACTIVATIONS.values()]
 
 
-def _values(model: BaseAlgorithm, obs: Tensor, actions: Tensor) -> Tensor:
+def _predict_values(model: BaseAlgorithm, obs: Tensor, actions: Tensor) -> Tensor:
+    """Return V(s), or Q(s, a) averaged over critics and quantiles."""
     if isinstance(model.policy, ActorCriticPolicy):
         return model.policy.predict_values(obs).flatten()
-    values = model.policy.get_submodule("critic")(obs, actions)  # This is a tuple, or a tensor of quantiles.
+    values = model.policy.get_submodule("critic")(obs, actions)  # A tuple, or a tensor of quantiles.
     means: Tensor = (torch.cat(values, dim=1) if isinstance(values, tuple) else values).flatten(1).mean(1)
     return means
 
 
-def _draw(model: BaseAlgorithm, obs: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Return actions as the policy itself explores, and an estimate of its entropy."""
+def _sample_actions(model: BaseAlgorithm, obs: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Sample actions from the policy, with an entropy estimate if it provides log probabilities."""
     if isinstance(model.policy, ActorCriticPolicy):
         actions, _, log_prob = model.policy(obs)
         return actions, -log_prob
-    if draw := getattr(model.policy.actor, "action_log_prob", None):
-        actions, log_prob = draw(obs)
+    if action_log_prob := getattr(model.policy.actor, "action_log_prob", None):
+        actions, log_prob = action_log_prob(obs)
         return actions, -log_prob
     return model.policy._predict(obs, deterministic=False), None
 
 
-def _of_actions(model: BaseAlgorithm, config: Config, usual: Array, drawn: Array) -> Metrics:
-    """Measure actions on a scale from -1 to 1. Of choices, the noise is the share that it changes."""
+def _measure_actions(model: BaseAlgorithm, config: Config, greedy: Array, sampled: Array) -> Metrics:
+    """Compare deterministic and sampled actions, on a scale from -1 to 1.
+
+    For discrete actions, the noise is the fraction that sampling changes.
+    """
     space = model.action_space
     if not isinstance(space, Box):
-        return {"actions/noise": float(np.mean(usual != drawn))}
+        return {"actions/noise": float(np.mean(greedy != sampled))}
+    # Hybrid actions end with their discrete branches, which are left out.
     if branches := len(getattr(model.policy, "branches", ())):
         space = Box(space.low[:-branches], space.high[:-branches])
-        usual, drawn = usual[:, :-branches], drawn[:, :-branches]
-    usual, drawn = usual.reshape(len(usual), -1), drawn.reshape(len(drawn), -1)
+        greedy, sampled = greedy[:, :-branches], sampled[:, :-branches]
+    greedy, sampled = greedy.reshape(len(greedy), -1), sampled.reshape(len(sampled), -1)
     if not model.policy.squash_output:
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-        half = np.where(high - low < 1e6, (high - low) / 2, np.nan)  # The others are unbounded.
-        usual, drawn = ((each - low)[:, half > 0] / half[half > 0] - 1 for each in (usual, drawn))
-    if not usual.size:
+        half = np.where(high - low < 1e6, (high - low) / 2, np.nan)  # NaN if unbounded.
+        greedy, sampled = ((each - low)[:, half > 0] / half[half > 0] - 1 for each in (greedy, sampled))
+    if not greedy.size:
         return {}
     return {
-        "actions/at_bounds": float(np.mean(np.abs(usual) >= AT_BOUND)),
-        "actions/size": float(np.abs(usual).mean()),
-        "actions/spread": float(usual.clip(-1, 1).std(axis=0).mean()),
-        "actions/noise": float(np.hypot(np.sqrt(np.mean((drawn - usual) ** 2)), _added_noise(model, config))),
+        "actions/at_bounds": float(np.mean(np.abs(greedy) >= AT_BOUND)),
+        "actions/size": float(np.abs(greedy).mean()),
+        "actions/spread": float(greedy.clip(-1, 1).std(axis=0).mean()),
+        "actions/noise": float(
+            np.hypot(np.sqrt(np.mean((sampled - greedy) ** 2)), _get_noise_std(model, config))
+        ),
     }
 
 
-def _added_noise(model: BaseAlgorithm, config: Config) -> float:
-    """Return the standard deviation at which the added noise settles."""
+def _get_noise_std(model: BaseAlgorithm, config: Config) -> float:
+    """Return the stationary std of the added action noise."""
     noise = config.noise
-    memory = {"none": 0, "gaussian": 0, "ou": min(1 - noise.theta, 0.999)}[noise.kind]
-    std = noise.sigma * noise.schedule.factor(model.num_timesteps) / np.sqrt(1 - memory**2)
+    correlation = {"none": 0, "gaussian": 0, "ou": min(1 - noise.theta, 0.999)}[noise.kind]
+    std = noise.sigma * noise.schedule.factor(model.num_timesteps) / np.sqrt(1 - correlation**2)
     return 0.0 if noise.kind == "none" else float(std)
 
 
-def _of_values(values: Array, sample: Sample) -> Metrics:
+def _measure_values(values: Array, sample: Sample) -> Metrics:
+    """Compare the critic's predictions with the returns that followed, where those are known."""
     known = np.isfinite(sample.returns)
     values, returns = (values[known], sample.returns[known]) if known.sum() > 1 else (values, None)
-    reading = {
+    metrics = {
         "value/predicted": float(values.mean()),
         "value/predicted_spread": float(values.std()),
         "value/rewarded": sample.rewarded,
         "value/largest_reward": sample.largest_reward,
     }
     if returns is not None:
-        reading |= {"value/returned": float(returns.mean()), "value/returned_spread": float(returns.std())}
+        metrics |= {"value/returned": float(returns.mean()), "value/returned_spread": float(returns.std())}
     if returns is not None and returns.var() > 0:
-        reading["value/explained_variance"] = float(1 - (returns - values).var() / returns.var())
-    return reading
-
-
-# MERGED: This module says what a random policy scores.
-
-LIVES, MOST_STEPS, SEED = 20, 4000, 2_000_003
+        metrics["value/explained_variance"] = float(1 - (returns - values).var() / returns.var())
+    return metrics
 
 
 def try_at_random(env: Env) -> list[float]:
-    """Return the returns of some lives, on a scene of their own."""
-    alone = {"num_agents": LIVES if env.builtin else 1, "wrappers": [], "frame_stack": 1, "workers": 1}
-    with generators_kept(), open_scene(env.without_player().model_copy(update=alone), SEED) as scene:
+    """Run a random policy on a separate env, and return its episode returns."""
+    overrides = {
+        "num_agents": RANDOM_EPISODES if env.builtin else 1,
+        "wrappers": [],
+        "frame_stack": 1,
+        "workers": 1,
+    }
+    with generators_kept(), open_scene(env.without_player().model_copy(update=overrides), SEED) as scene:
         space, rng = copy.deepcopy(scene.agent_spec.acted), np.random.default_rng(SEED)
         space.seed(SEED)
         if env.builtin:
@@ -290,22 +311,21 @@ def try_at_random(env: Env) -> list[float]:
         else:
             policy = Policy.of_function(lambda _: np.array([space.sample()]))
         for steps, board in zip(count(1), play(scene, policy, SEED)):
-            if len(board.episodes) * scene.num_agents >= LIVES or steps == MOST_STEPS:
+            if len(board.episodes) * scene.num_agents >= RANDOM_EPISODES or steps == MAX_RANDOM_STEPS:
                 break
     return list(board.recent) if env.builtin else [row.score for row in board.episodes]
 
 
 def random_baseline(returns: list[float]) -> Metrics:
-    if len(returns) < FEWEST_RETURNS:
+    """Return the mean and std of a random policy's returns, or nothing if there are too few."""
+    if len(returns) < MIN_RETURNS:
         return {}
     return {"score/random": fmean(returns), "score/random_spread": pstdev(returns)}
 
 
-# MERGED: This module takes a reading of a saved policy, over a few hundred steps in which it explores.
-
-
 def measure_policy(config: Config, env: Env, saved: Tree) -> Metrics:
-    model, scale = load_model(config, saved), _reward_scale(config, saved)
+    """Run a saved policy with exploration for ``STEPS`` steps, and probe it on those."""
+    model, scale = load_model(config, saved), _get_reward_scale(config, saved)
     model.num_timesteps = saved.get("env_steps", 0)
     env = env.model_copy(update={"num_agents": AGENTS if env.builtin else 1})
     with (
@@ -313,28 +333,30 @@ def measure_policy(config: Config, env: Env, saved: Tree) -> Metrics:
         torch_settings(1, SEED),
         scene_for(env, saved_policy(config, saved), SEED, images=False) as scene,
     ):
-        arms, space = wrappers.SceneVecEnv(scene, None, scale), scene.action_space
-        trace = Trace(model, arms.num_envs)
-        noise = BatchNoise(config.noise, arms.num_envs, scene.agent_spec.action_size)
+        vec_env, space = wrappers.SceneVecEnv(scene, None, scale), scene.action_space
+        trace = Trace(model, vec_env.num_envs)
+        noise = BatchNoise(config.noise, vec_env.num_envs, scene.agent_spec.action_size)
         noise.env_steps = model.num_timesteps
-        arms.seed(SEED)
-        obs: Any = arms.reset()
+        vec_env.seed(SEED)
+        obs: Any = vec_env.reset()
         for _ in range(STEPS):
-            actions = stored = model.predict(obs)[0].reshape(arms.num_envs, *space.shape or ())
+            actions = stored = model.predict(obs)[0].reshape(vec_env.num_envs, *space.shape or ())
             if config.algo.off_policy and isinstance(space, Box):
+                # As in SB3, noise is added to actions scaled to [-1, 1], and the critic takes those.
                 stored = 2 * (actions - space.low) / (space.high - space.low) - 1
                 stored = stored if config.noise.kind == "none" else (stored + noise()).clip(-1, 1)
                 actions = space.low + (stored + 1) / 2 * (space.high - space.low)
-            before, (obs, rewards, done, _) = obs, arms.step(actions)
-            trace.add(before, stored, rewards, done, arms.last_step.terminated)
-        reading = probe(model, config, trace.sample(model.gamma))  # type: ignore[attr-defined]
-    weight = config.algo.ent_coef  # One that was learnt is not in a policy's file.
-    return reading | (
-        {"train/ent_coef": weight} if config.algo.off_policy and isinstance(weight, float) else {}
+            last_obs, (obs, rewards, done, _) = obs, vec_env.step(actions)
+            trace.add(last_obs, stored, rewards, done, vec_env.last_step.terminated)
+        metrics = probe(model, config, trace.sample(model.gamma))  # type: ignore[attr-defined]
+    ent_coef = config.algo.ent_coef  # A learned coefficient is not saved with the policy.
+    return metrics | (
+        {"train/ent_coef": ent_coef} if config.algo.off_policy and isinstance(ent_coef, float) else {}
     )
 
 
-def _reward_scale(config: Config, saved: Tree) -> float:
+def _get_reward_scale(config: Config, saved: Tree) -> float:
+    """Return the factor that rewards were multiplied by when the policy was saved."""
     if not config.normalize.reward:
         return config.reward_scale
     std = np.sqrt(saved["normalizer"]["returns"]["var"] + EPSILON)

@@ -1,4 +1,4 @@
-"""Sum each Unity agent's rewards as ML-Agents does, with its own apart from its group's."""
+"""Bookkeeping of a run's episodes: scores, ``info`` statistics, and returns as ML-Agents reports them."""
 
 import math
 from array import array
@@ -12,49 +12,61 @@ import numpy as np
 from ..wrappers import GROUP_RETURN, NOBODY, Array, Flags, State, Step
 from .episodes import AgentEpisode, Episode, EpisodeSampler, Metrics, reaches, solves
 
-# MERGED: A scoreboard holds a run's episodes, and the scores that rest on them.
+SUCCESS_RATE = "score/success_rate"
+_SUCCESS_NAMES = ("is_success", "success")
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+MAX_NAMES = 200
+"""Maximum number of ``info`` names per agent episode, so that ever new names cannot exhaust memory."""
+
+Tally = dict[str, list[float]]
+"""Sum, count and last value for each name."""
 
 
 class Scoreboard:
-    """Solved is the first episode at which a full window of scores averages at least ``threshold``."""
+    """A run's scored episodes, and the statistics derived from them.
+
+    The env is solved at the first episode that ends a full ``window`` averaging at least ``threshold``.
+
+    :param num_recent: number of returns in ``recent``; by default one per agent, and at least 10
+    """
 
     def __init__(
         self,
         num_agents: int,
         threshold: float | None = None,
         window: int = 100,
-        recent_lives: int | None = None,
+        num_recent: int | None = None,
     ) -> None:
         self.threshold = threshold
         self.window = window
         self.episodes: list[Episode] = []
         self.curriculum_episodes: float = 0
-        """So many of the first episodes were of a curriculum's earlier stages. They solve nothing."""
+        """Number of initial episodes in earlier curriculum stages, which cannot solve the env."""
         self.solved_episode: int | None = None
         self.first_at_threshold: int | None = None
         self.success_rate: float | None = None
-        """This is that of the episode reported last, if its task tells."""
+        """Success rate of the last reported episode, if the env provides one."""
         self.elo: float | None = None
-        """In self-play, this is the rating of the latest policy."""
+        """Rating of the latest policy in self-play."""
         self.lives = EpisodeSampler(num_agents)
         self.returns: list[float] = []
-        """The single agents' returns in the latest episode."""
-        self.recent: deque[float] = deque(maxlen=recent_lives or max(num_agents, 10))
-        """These are the returns of the last lives that went into episodes."""
+        """Return of each agent in the latest episode."""
+        self.recent: deque[float] = deque(maxlen=num_recent or max(num_agents, 10))
+        """Returns of the latest scored agent episodes."""
         self._recent_scores: deque[float] = deque(maxlen=self.recent.maxlen)
-        """This is like ``recent``, but a life of an uneven episode stands for that episode's score."""
+        """Like ``recent``, but with the episode's score in place of returns that did not end together."""
         self._info: dict[int, Metrics] = {}
-        """These are the mean figures of each episode's lives, until they are taken."""
+        """Mean ``info`` metrics by episode number, kept until ``take_info``."""
         self._packed = array("d")
-        """This is ``episodes`` as a checkpoint holds them, lest each checkpoint convert them all."""
+        """Flat copy of ``episodes``, so that a checkpoint only has to convert the new ones."""
 
     def follow(
-        self, step: Step, env_steps: int, seconds: float, figures: Mapping[int, Metrics] | None = None
+        self, step: Step, env_steps: int, seconds: float, metrics: Mapping[int, Metrics] | None = None
     ) -> bool:
-        """Record a scene's step. Return whether it completed an episode."""
-        vacant = None if step.vacant is NOBODY else step.each(step.vacant)
-        cut = None if step.cut is NOBODY else step.each(step.cut)
-        return self.record(step.score, step.done, env_steps, seconds, vacant, cut, figures)
+        """Record a ``Step``, and return whether it completed an episode."""
+        empty = None if step.vacant is NOBODY else step.each(step.vacant)
+        interrupted = None if step.cut is NOBODY else step.each(step.cut)
+        return self.record(step.score, step.done, env_steps, seconds, empty, interrupted, metrics)
 
     def record(
         self,
@@ -62,42 +74,46 @@ class Scoreboard:
         done: Flags,
         env_steps: int,
         seconds: float,
-        vacant: Flags | None = None,
-        cut: Flags | None = None,
-        figures: Mapping[int, Metrics] | None = None,
+        empty: Flags | None = None,
+        interrupted: Flags | None = None,
+        metrics: Mapping[int, Metrics] | None = None,
     ) -> bool:
-        """Take one step, as ``EpisodeSampler.record`` does. Return whether it completed an episode."""
-        lives = self.lives.record(reward, done, vacant, cut, figures or {})
-        if lives:
-            self.returns = [life.score for life in lives]
+        """Record a step as ``EpisodeSampler.record`` does, and return whether it completed an episode."""
+        finished = self.lives.record(reward, done, empty, interrupted, metrics or {})
+        if finished:
+            self.returns = [result.score for result in finished]
             self._add_episode(self.returns, env_steps, seconds)
-            self._add_recent(lives)
-            self._add_info(lives)
-        return bool(lives)
+            self._add_recent(finished)
+            self._add_info(finished)
+        return bool(finished)
 
-    def _add_recent(self, lives: list[AgentEpisode]) -> None:
-        """The oldest episode counts in part. Among uneven lives, a part would favour some agents."""
-        scores = [life.score for life in lives]
-        ended_together = len({life.ended for life in lives}) == 1
+    def _add_recent(self, finished: list[AgentEpisode]) -> None:
+        """Add an episode's returns to the recent ones.
+
+        The oldest episode is evicted a part at a time. If its agents did not finish together, the rest would
+        favor some of them, so each is entered with the episode's mean.
+        """
+        scores = [result.score for result in finished]
+        ended_together = len({result.ended for result in finished}) == 1
         self.recent.extend(scores)
         self._recent_scores.extend(scores if ended_together else [_mean(scores)] * len(scores))
 
-    def _add_info(self, lives: list[AgentEpisode]) -> None:
+    def _add_info(self, finished: list[AgentEpisode]) -> None:
         values = defaultdict(list)
-        for life in lives:
-            for name, value in life.figures.items():
+        for result in finished:
+            for name, value in result.metrics.items():
                 values[name].append(value)
         if values:
             self._info[len(self.episodes)] = {name: sum(each) / len(each) for name, each in values.items()}
 
     def take_info(self, episode: int) -> Metrics:
-        """Each figure's mean over those of the episode's lives that gave it."""
+        """Pop an episode's ``info`` metrics, each averaged over the agents that reported it."""
         return {name: mean for name, mean in self._info.pop(episode, {}).items() if np.isfinite(mean)}
 
-    def _add_episode(self, lives: list[float], env_steps: int, seconds: float) -> None:
-        score, number = _mean(lives), len(self.episodes) + 1
+    def _add_episode(self, returns: list[float], env_steps: int, seconds: float) -> None:
+        score, number = _mean(returns), len(self.episodes) + 1
         earlier = [row.score for row in self.episodes[max(number - self.window, 0) :]]
-        row = Episode(number, score, min(lives), max(lives), _mean([*earlier, score]), env_steps, seconds)
+        row = Episode(number, score, min(returns), max(returns), _mean([*earlier, score]), env_steps, seconds)
         self.episodes.append(row)
         if self.first_at_threshold is None and self._reaches(row):
             self.first_at_threshold = number
@@ -108,32 +124,32 @@ class Scoreboard:
         return row.episode > self.curriculum_episodes and reaches(row.score, self.threshold)
 
     def on_env_change(self) -> None:
-        """Forget the lives that no episode holds yet, and which were recent."""
+        """Discard the recent returns, and the finished agent episodes that are not scored yet."""
         self.recent.clear()
         self._recent_scores.clear()
-        self.lives.forget_waiting()
+        self.lives.drop_pending()
 
     def drop_unfinished(self) -> None:
-        """Forget the lives under way, as when the scene was reset."""
+        """Discard the agent episodes in progress, as after a reset of the env."""
         self.lives.restart()
 
     @property
     def recent_mean(self) -> float | None:
-        """This says how agents do now. The best policy, the plateau and the curriculum go by it."""
+        """Current performance, which the best policy, the plateau and the curriculum are based on."""
         return _mean(self._recent_scores) if self._recent_scores else None
 
     @property
     def recent_error(self) -> float:
-        """The standard error of ``recent_mean``."""
+        """Standard error of ``recent_mean``."""
         return float(np.std(self.recent) / (len(self.recent) - 1) ** 0.5) if len(self.recent) > 1 else 0.0
 
     @property
     def is_settled(self) -> bool:
-        """This says whether ``recent_mean`` rests on as many lives as it should."""
+        """Whether ``recent_mean`` averages its full number of returns."""
         return len(self.recent) == self.recent.maxlen
 
     def figures(self, count: int) -> dict[str, float | None]:
-        """Return the solve figures of the first ``count`` episodes."""
+        """Return the solve metrics of the first ``count`` episodes."""
         count = min(count, len(self.episodes))
         solved, first = self.solved_episode, self.first_at_threshold
         return {
@@ -144,20 +160,21 @@ class Scoreboard:
         }
 
     def forecast(self) -> int | None:
-        """Return the episode that solves the task if scores stay as they lately were."""
-        level = self.recent_mean
+        """Return the episode that solves the env if scores stay at ``recent_mean``, or None."""
+        mean = self.recent_mean
         if (
             self.solved_episode
-            or level is None
-            or not reaches(level, self.threshold)
+            or mean is None
+            or not reaches(mean, self.threshold)
             or self.curriculum_episodes == inf
         ):
             return self.solved_episode
         scores = [
             row.score for row in self.episodes[-self.window :] if row.episode > self.curriculum_episodes
         ]
+        # Find the fewest further episodes that fill the window and lift its mean to the threshold.
         for more in range(max(self.window - len(scores), 1), self.window):
-            if reaches((sum(scores[more - self.window :]) + more * level) / self.window, self.threshold):
+            if reaches((sum(scores[more - self.window :]) + more * mean) / self.window, self.threshold):
                 return len(self.episodes) + more
         return len(self.episodes) + self.window
 
@@ -190,75 +207,66 @@ def _mean(values: Sequence[float]) -> float:
     return fsum(values) / len(values)
 
 
-# MERGED: This module gathers the numbers in a task's ``info`` for each life.
-
-SUCCESS_RATE = "score/success_rate"
-_SUCCESS_NAMES = ("is_success", "success")
-_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
-MOST_NAMES = 200
-"""A life keeps so many names. More are dropped, lest a task that invents names fill the memory."""
-
-Tally = dict[str, list[float]]
-"""For each name, this holds a sum, how many values went into it, and the latest of them."""
-
-
 class InfoLedger:
-    """``info/NAME`` is a life's last value. ``info_mean/NAME`` and ``info_sum/NAME`` go over its steps."""
+    """Statistics of the numbers in an env's ``info``, per agent episode.
+
+    ``info/NAME`` is the last value. ``info_mean/NAME`` and ``info_sum/NAME`` aggregate over the steps.
+    """
 
     def __init__(self, num_agents: int) -> None:
-        self._lives: list[Tally] = [{} for _ in range(num_agents)]
+        self._tallies: list[Tally] = [{} for _ in range(num_agents)]
 
     def record(self, infos: Sequence[Mapping[str, object]], done: Array) -> dict[int, dict[str, float]]:
-        """Take one step. Return the figures of each life that it ends, by agent."""
-        for life, info in zip(self._lives, infos, strict=False):
-            _add(life, info)
+        """Record one step, and return the metrics of the agent episodes that it ends, by agent."""
+        for tally, info in zip(self._tallies, infos, strict=False):
+            _add_to_tally(tally, info)
         ended = np.flatnonzero(done).tolist() if infos else []
-        figures = {agent: dict(_figures(self._lives[agent])) for agent in ended}
+        metrics = {agent: dict(_summarize(self._tallies[agent])) for agent in ended}
         for agent in ended:
-            self._lives[agent] = {}
-        return figures
+            self._tallies[agent] = {}
+        return metrics
 
     def get_state(self) -> State:
-        return {"lives": self._lives}
+        return {"lives": self._tallies}
 
     def set_state(self, state: State) -> None:
-        self._lives = state["lives"]
+        self._tallies = state["lives"]
 
 
-def _add(life: Tally, info: Mapping[str, object], prefix: str = "") -> None:
+def _add_to_tally(tally: Tally, info: Mapping[str, object], prefix: str = "") -> None:
+    """Add the finite numbers in ``info`` to a tally. Nested dicts get dotted names, up to three dots."""
     for key, value in info.items():
         if isinstance(value, np.ndarray) and value.size == 1:
             value = value.item()
         if isinstance(value, _NUMBERS):
             name, number = f"{prefix}{key}", float(value)
-            if math.isfinite(number) and (name in life or len(life) < MOST_NAMES):
-                total, count, _ = life.get(name, (0.0, 0, 0.0))
-                life[name] = [total + number, count + 1, number]
+            if math.isfinite(number) and (name in tally or len(tally) < MAX_NAMES):
+                total, count, _ = tally.get(name, (0.0, 0, 0.0))
+                tally[name] = [total + number, count + 1, number]
         elif isinstance(value, Mapping) and prefix.count(".") < 3:
-            _add(life, value, f"{prefix}{key}.")
+            _add_to_tally(tally, value, f"{prefix}{key}.")
 
 
-def _figures(life: Tally) -> Iterator[tuple[str, float]]:
-    for name, (total, count, last) in life.items():
+def _summarize(tally: Tally) -> Iterator[tuple[str, float]]:
+    for name, (total, count, last) in tally.items():
         yield f"info/{name}", last
         yield f"info_mean/{name}", total / count
         yield f"info_sum/{name}", total
-    successes = [life[name][-1] for name in _SUCCESS_NAMES if name in life]
+    successes = [tally[name][-1] for name in _SUCCESS_NAMES if name in tally]
     if successes:
         yield SUCCESS_RATE, float(bool(successes[0]))
 
 
-# MERGED: Sum each Unity agent's rewards as ML-Agents does, with its own apart from its group's.
-
-
 class Total(NamedTuple):
+    """Return and length of an agent episode, with the agent's own rewards separate from its group's."""
+
     own: float
     group: float | None
     steps: int
 
 
 class Totals:
-    """The totals of the episodes under way.
+    """Running sums of each Unity agent's rewards, as ML-Agents computes them.
 
     :param with_group: whether a step's reward includes the group's
     """
@@ -268,7 +276,7 @@ class Totals:
         self._sums = np.zeros((2, 1))
 
     def record(self, step: Step) -> list[Total]:
-        """Return those of the valid episodes that this step ends."""
+        """Record one step, and return the totals of the valid episodes that it ends."""
         self._sums = self._sums + np.stack([step.score, ~step.each(step.idle)])
         totals = []
         for agent in np.flatnonzero(step.done).tolist():

@@ -1,4 +1,4 @@
-"""Measuring real runs, live and afterwards."""
+"""Diagnosis of real runs, during training and afterward."""
 
 import json
 import re
@@ -10,7 +10,7 @@ import pytest
 from sb3_control import configure, diagnose_run
 from sb3_control.callbacks.monitoring import Diagnostics
 from sb3_control.diagnosis import probe
-from sb3_control.diagnosis.probe import _returns
+from sb3_control.diagnosis.probe import _compute_returns
 from sb3_control.errors import UserError
 from sb3_control.runs.tables import TableWriter, read_table
 from tests.helpers import ALGOS, command, contents, follow, same_weights, timeless, tiny, train_run
@@ -18,11 +18,11 @@ from tests.release.pin import RUNS
 from tests.release.test_release import RELEASE
 from tests.wandb_file import logged
 
-EVERYONES = {
+COMMON_METRICS = {
     *("gradient/actor", "gradient/critic", "dead/actor_1", "dead/critic_2", "obs/largest", "updates"),
     *("actions/at_bounds", "actions/spread", "actions/noise", "value/predicted", "value/returned"),
 }
-OWN = {
+ALGO_METRICS = {
     "sac": {"train/critic_loss", "train/ent_coef", "actions/entropy"},
     "ppo": {"train/approx_kl", "train/clip_fraction", "train/explained_variance", "actions/entropy"},
     "a2c": {"train/value_loss"},
@@ -31,47 +31,56 @@ OWN = {
 
 
 @pytest.fixture(scope="module")
-def sick(tmp_path_factory):
+def faulty_run(tmp_path_factory):
     mistake = ["algo.learning_rate=0.5", "env.max_episode_steps=250", "env.goal_size=5", "algo.train_freq=4"]
-    return train_run(tmp_path_factory.mktemp("sick"), *tiny(), *mistake, "episodes=7")
+    return train_run(tmp_path_factory.mktemp("faulty"), *tiny(), *mistake, "episodes=7")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
-def test_every_algorithm_is_measured_into_the_file_and_wandb(trained, algo):
-    run, names = trained(algo), EVERYONES | OWN.get(algo, {"train/actor_loss", "train/critic_loss"})
-    assert names <= {name for row in run.metrics() for name in row} and run.summary["findings"] == []
+def test_metrics_reach_csv_and_wandb(trained, algo):
+    run, names = (
+        trained(algo),
+        COMMON_METRICS | ALGO_METRICS.get(algo, {"train/actor_loss", "train/critic_loss"}),
+    )
+    assert names <= {name for row in run.metrics() for name in row}
+    assert run.summary["findings"] == []
     assert names - {"updates"} <= {name for row in logged(run.path)[0].history for name in row}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["td3", "sac", "ppo"])
-def test_watching_changes_nothing(tmp_path, monkeypatch, algo):
+def test_measuring_leaves_training_unchanged(tmp_path, monkeypatch, algo):
     monkeypatch.setattr("sb3_control.callbacks.monitoring.FIRST_STEPS", 0)
     settings = [*tiny(algo), *["net.norm=batch"] * (algo != "ppo"), "episodes=4"]
-    watched = train_run(tmp_path / "watched", *settings, "eval.every=1")
+    measured = train_run(tmp_path / "measured", *settings, "eval.every=1")
     monkeypatch.setattr(Diagnostics, "measure", lambda *_: None)
-    alone = train_run(tmp_path / "alone", *settings)
-    assert "score/random" in watched.metrics()[-1] and not alone.metrics()
-    assert timeless(watched) == timeless(alone) and same_weights(watched, alone)
+    unmeasured = train_run(tmp_path / "unmeasured", *settings)
+    assert "score/random" in measured.metrics()[-1]
+    assert not unmeasured.metrics()
+    assert timeless(measured) == timeless(unmeasured)
+    assert same_weights(measured, unmeasured)
 
 
 @pytest.mark.slow
-def test_a_finding_is_printed_once_kept_and_given_again(sick, tmp_path, capsys):
-    [finding] = [each for each in sick.summary["findings"] if each["code"] == "saturated_actions"]
-    log = (sick.path / "train.log").read_text()
-    assert set(finding) == {"code", "episode", "message"} and log.count(finding["message"]) == 1
-    assert sick.summary["episodes"] == 7
+def test_finding_is_logged_and_saved(faulty_run, tmp_path, capsys):
+    [finding] = [each for each in faulty_run.summary["findings"] if each["code"] == "saturated_actions"]
+    log = (faulty_run.path / "train.log").read_text()
+    assert set(finding) == {"code", "episode", "message"}
+    assert log.count(finding["message"]) == 1
+    assert faulty_run.summary["episodes"] == 7
     follow(log, "finding(s) again: ")
     assert finding["message"] in capsys.readouterr().out
-    command(f"runs={sick.path}", f"out={tmp_path}", "episodes=0", module="sb3_control.compare")
+    command(f"runs={faulty_run.path}", f"out={tmp_path}", "episodes=0", module="sb3_control.compare")
     assert finding["message"] in (tmp_path / "report.md").read_text()
 
 
-def test_a_run_that_was_not_diagnosed_is_judged_by_its_weights_and_stays_untouched(sick, tmp_path):
-    old = shutil.copytree(sick.path, tmp_path / "old")
+def test_diagnosis_from_weights_is_read_only(faulty_run, tmp_path):
+    old = shutil.copytree(faulty_run.path, tmp_path / "old")
     (old / "metrics.csv").unlink()
-    (old / "summary.json").write_text(json.dumps({k: v for k, v in sick.summary.items() if k != "findings"}))
+    (old / "summary.json").write_text(
+        json.dumps({k: v for k, v in faulty_run.summary.items() if k != "findings"})
+    )
     before = contents(old)
     assert "saturated_actions" in [finding.code for finding in diagnose_run(old).findings]
     assert contents(old) == before
@@ -81,36 +90,38 @@ def test_a_run_that_was_not_diagnosed_is_judged_by_its_weights_and_stays_untouch
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
-def test_a_released_run_is_diagnosed(name, monkeypatch):
+def test_released_run_is_diagnosed(name, monkeypatch):
     monkeypatch.setattr("sb3_control.diagnosis.finished_run.FIRST_STEPS", 0)
     assert re.search(
         r"last weights.*\nRecent episodes score .*a random policy", str(diagnose_run(RELEASE / name))
     )
 
 
-def test_the_command_names_what_it_lacks(tmp_path):
+def test_command_requires_a_run(tmp_path):
     for arguments in ([], [f"run_dir={tmp_path}"]):
         with pytest.raises(UserError, match="run"):
             command(*arguments, module="sb3_control.diagnose")
 
 
-def test_a_random_policy_scores_what_it_does_on_the_real_reacher():
+def test_random_baseline_matches_unity_reacher():
     assert 0.05 < probe.random_baseline(probe.try_at_random(configure().env))["score/random"] < 0.3
 
 
-def test_a_return_ends_with_a_fall_and_goes_on_past_a_cut():
+def test_returns_stop_at_termination():
     rewards, done = np.array([[1.0, 1], [2, 2], [4, 4]]), np.array([[0, 0], [1, 1], [0, 0]], bool)
-    returns = _returns(rewards, done, done & [True, False], 0.6)
+    returns = _compute_returns(rewards, done, done & [True, False], 0.6)
     np.testing.assert_allclose(returns, [[2.2, 2.2 / 0.64], [2, np.nan], [np.nan, np.nan]])
 
 
-def test_a_table_grows_columns_and_keeps_what_the_user_has_edited(tmp_path):
+def test_table_grows_and_keeps_edits(tmp_path):
     path, kept = tmp_path / "metrics.csv", []
     table = TableWriter(path, lambda path: kept.append(path.read_text()))
     table.append({"episode": 1, "a": 1 / 3})
     table.append({"episode": 2, "b": 2e-9, "a": np.nan})
-    assert path.read_text() == "episode,a,b\n1,0.33333,\n2,,2e-09\n" and not kept
+    assert path.read_text() == "episode,a,b\n1,0.33333,\n2,,2e-09\n"
+    assert not kept
     path.write_text("\ufeffepisode;a\r\n2;5\r\n;\r\n1;4\r\n", newline="")
     assert read_table(path) == [{"episode": 1, "a": 4}, {"episode": 2, "a": 5}]
     table.append({"episode": 3})
-    assert len(kept) == 1 and len(read_table(path)) == 3
+    assert len(kept) == 1
+    assert len(read_table(path)) == 3

@@ -1,4 +1,4 @@
-"""The rules, on readings like those of the benchmark's runs."""
+"""Diagnosis rules, on metrics like those of the benchmark's runs."""
 
 import pytest
 
@@ -16,7 +16,7 @@ SLOW = {
 }
 STUCK = {"score/recent_lives": 0.1}
 WRAPPER = "env.wrappers=[tests.plugins.Bonus]"
-CASES = [  # the finding, the run's overrides, its figures, and the advice
+CASES = [  # the finding, the run's overrides, its metrics, and the advice
     ("no_updates", "algo.learning_starts=1000000", {"updates": 0}, "algo.learning_starts=5000"),
     ("no_updates", "algo=ppo algo.n_steps=8000", {"updates": 0}, "algo.n_steps=102"),
     ("no_updates", "algo.train_freq=1001", {"updates": 5}, "algo.train_freq=1 algo.gradient_steps=1"),
@@ -68,20 +68,22 @@ CASES = [  # the finding, the run's overrides, its figures, and the advice
 ]
 
 
-def case(overrides="", figures=None):
-    return RunMetrics(configure(*overrides.split()), 20, SLOW | (figures or {}))
+def case(overrides="", metrics=None):
+    return RunMetrics(configure(*overrides.split()), 20, SLOW | (metrics or {}))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("code", "overrides", "figures", "advice"), CASES)
-def test_a_fault_is_named_alone_with_advice_that_can_be_pasted(code, overrides, figures, advice):
-    [(found, message)] = faults(case(overrides, figures))
-    assert found == code and message.endswith(f"Try {advice}") and "nan" not in message
+@pytest.mark.parametrize(("code", "overrides", "metrics", "advice"), CASES)
+def test_single_fault_with_usable_advice(code, overrides, metrics, advice):
+    [(found, message)] = faults(case(overrides, metrics))
+    assert found == code
+    assert message.endswith(f"Try {advice}")
+    assert "nan" not in message
     assert configure(*overrides.split(), *advice.split()) != configure(*overrides.split())
 
 
 @pytest.mark.parametrize(
-    ("overrides", "figures"),
+    ("overrides", "metrics"),
     [
         ("", {}),
         ("experiment=ddpg_sparse_updates", {"actions/at_bounds": 1, "updates": 400}),
@@ -92,16 +94,16 @@ def test_a_fault_is_named_alone_with_advice_that_can_be_pasted(code, overrides, 
         ("env=reacher1", {"updates": 0, "env_steps": 4004}),
     ],
 )
-def test_a_slow_or_a_good_run_has_none(overrides, figures):
-    assert not list(faults(case(overrides, figures)))
+def test_healthy_runs_have_no_faults(overrides, metrics):
+    assert not list(faults(case(overrides, metrics)))
 
 
-def test_what_was_not_measured_is_no_fault():
+def test_missing_metrics_are_not_faults():
     assert not list(faults(RunMetrics(configure(), 20, {"episode": 99, "env_steps": 2_000_000})))
 
 
-def test_a_fault_is_named_once_when_it_persists_and_then_explains_the_score():
+def test_persistent_fault_is_reported_once():
     detector, dead = FaultDetector(), {"dead/actor_1": 1}
-    for episode, figures in enumerate([dead, {}, dead, dead, dead, STUCK, STUCK], start=1):
-        detector.review(case("", figures | {"episode": episode}))
+    for episode, metrics in enumerate([dead, {}, dead, dead, dead, STUCK, STUCK], start=1):
+        detector.review(case("", metrics | {"episode": episode}))
     assert [finding[:2] for finding in detector.findings] == [("dead_units", 4)]

@@ -1,4 +1,4 @@
-"""Whole runs on tasks with uneven, void and cut lives."""
+"""Scoring of whole runs with uneven, invalid and interrupted agent episodes."""
 
 import gymnasium
 import numpy as np
@@ -15,25 +15,25 @@ PPO = ["algo=ppo", "algo.n_steps=16", "algo.batch_size=64", "algo.n_epochs=1", *
 
 
 class Toll(gymnasium.Env):
-    """Each step costs 1. Every ``spoilt``-th life has a NaN in the ``where`` of its second step."""
+    """Env whose steps cost 1. Every ``spoilt``-th episode has a NaN in ``where`` at its second step."""
 
     observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
 
     def __init__(self, shortest=2, longest=100, spoilt=0, where="reward"):
-        self.lengths, self.spoilt, self.where, self.lives = (shortest, longest + 1), spoilt, where, 0
+        self.lengths, self.spoilt, self.where, self.episodes = (shortest, longest + 1), spoilt, where, 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.age, self.length, self.lives = 0, self.np_random.integers(*self.lengths), self.lives + 1
-        self.is_spoilt = self.spoilt and self.lives % self.spoilt == 0
+        self.steps, self.length, self.episodes = 0, self.np_random.integers(*self.lengths), self.episodes + 1
+        self.is_invalid = self.spoilt and self.episodes % self.spoilt == 0
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        self.age += 1
-        outcome = {"obs": np.zeros(1, np.float32), "reward": 0.0 if self.is_spoilt else -1.0}
-        if self.is_spoilt and self.age == 2:
+        self.steps += 1
+        outcome = {"obs": np.zeros(1, np.float32), "reward": 0.0 if self.is_invalid else -1.0}
+        if self.is_invalid and self.steps == 2:
             outcome[self.where] = outcome[self.where] + np.nan
-        return outcome["obs"], outcome["reward"], self.age == self.length, False, {"length": self.length}
+        return outcome["obs"], outcome["reward"], self.steps == self.length, False, {"length": self.length}
 
 
 def toll(path, *overrides, **kwargs):
@@ -41,7 +41,7 @@ def toll(path, *overrides, **kwargs):
 
 
 @pytest.mark.slow
-def test_the_first_lives_to_end_do_not_choose_the_best_policy(tmp_path):
+def test_best_policy_uses_complete_episodes(tmp_path):
     run = toll(tmp_path, "env.num_agents=64", "episodes=4")
     best = max(run.scores(), key=lambda row: row.score)
     record = run.saved_part("scores")["best"]
@@ -50,39 +50,44 @@ def test_the_first_lives_to_end_do_not_choose_the_best_policy(tmp_path):
     assert [-row["info/length"] for row in run.info()] == pytest.approx([row.score for row in run.scores()])
 
 
-def test_uneven_lives_resume_exactly(tmp_path):
+def test_uneven_episodes_resume_exactly(tmp_path):
     whole = toll(tmp_path / "whole", "env.num_agents=4", "episodes=12", longest=9)
     toll(tmp_path / "parts", "env.num_agents=4", "episodes=5", longest=9)
     parts = fit(f"resume={tmp_path / 'parts'}", "episodes=12", env=Toll)
-    assert timeless(parts) == timeless(whole) and parts.info() == whole.info()
+    assert timeless(parts) == timeless(whole)
+    assert parts.info() == whole.info()
 
 
 @pytest.mark.parametrize("where", ["obs", "reward"])
-def test_a_life_with_a_non_finite_value_is_counted_and_not_scored(tmp_path, capsys, where):
+def test_non_finite_episodes_are_not_scored(tmp_path, capsys, where):
     rule = ["env.solve_score=-4", "env.solve_window=4", "episodes=10"]
     run = toll(tmp_path, *rule, shortest=5, longest=5, spoilt=2, where=where)
-    assert {row.score for row in run.scores()} == {-5} and run.summary["status"] == "finished"
-    assert run.summary["non_finite_lives"] >= 9 and "were not scored" in capsys.readouterr().out
+    assert {row.score for row in run.scores()} == {-5}
+    assert run.summary["status"] == "finished"
+    assert run.summary["non_finite_lives"] >= 9
+    assert "were not scored" in capsys.readouterr().out
     assert evaluate(load_policy(run), env=Toll, episodes=4).scores == [-5] * 4
 
 
 @pytest.mark.parametrize("budget", ["episodes=5", "max_env_steps=32"])
-def test_a_task_that_gives_little_else_fails(tmp_path, budget):
-    with pytest.raises(UserError, match=r"lives .*had a non-finite observation or reward"):
+def test_mostly_non_finite_env_fails(tmp_path, budget):
+    with pytest.raises(UserError, match=r"episodes .*had a non-finite observation or reward"):
         toll(tmp_path, budget, shortest=5, longest=5, spoilt=1)
 
 
-def test_the_callback_follows_the_same_rule():
+def test_callback_skips_non_finite_episodes():
     env = make_vec_env(Toll, 2, env_kwargs={"shortest": 2, "longest": 2, "spoilt": 2, "where": "obs"})
     solve = SolveCallback(threshold=-1.5, window=4)
     A2C("MlpPolicy", env).learn(100, solve)
-    assert set(solve.scores) == {-2} and solve.solved_episode is None
+    assert set(solve.scores) == {-2}
+    assert solve.solved_episode is None
 
 
-def test_a_life_that_is_cut_for_anothers_limit_is_not_scored(tmp_path):
+def test_interrupted_episodes_are_not_scored(tmp_path):
     settings = [*in_player(tmp_path, "ppo", "mlagents", lives=[3, 50]), "env.max_episode_steps=4"]
     run = fit(*settings, "episodes=6", run_dir=tmp_path / "run")
-    assert {row[1:4] for row in run.scores()} == {(3.5, 3, 4)} and run.summary["cut_lives"] >= 6
+    assert {row[1:4] for row in run.scores()} == {(3.5, 3, 4)}
+    assert run.summary["cut_lives"] >= 6
     env = make_env(*settings)
     env.reset()
     infos = [info for _ in range(12) for info in env.step(np.zeros((2, 2)))[3]]
@@ -90,14 +95,14 @@ def test_a_life_that_is_cut_for_anothers_limit_is_not_scored(tmp_path):
     assert {info["episode"]["r"] for info in infos if "episode" in info} == {3, 4}
 
 
-def test_a_slow_agent_gets_whole_lives_under_a_limit(tmp_path):
+def test_slow_agent_reaches_time_limit(tmp_path):
     settings = in_player(tmp_path, "sac", agents=[[1], [5]])
     run = fit(*settings, "env.max_episode_steps=2", "episodes=5", run_dir=tmp_path / "run")
-    assert all(4 in (row.min, row.max) for row in run.scores())  # two steps of life 2, after each restart
+    assert all(4 in (row.min, row.max) for row in run.scores())  # two steps of episode 2, after each restart
 
 
 @pytest.mark.slow
-def test_a_quick_agent_does_not_fill_episodes_alone(tmp_path):
+def test_episodes_wait_for_slow_agent(tmp_path):
     run = fit(*in_player(tmp_path, "sac", agents=[[1], [9]]), "episodes=5", run_dir=tmp_path / "run")
     assert all(row.min < row.max for row in run.scores())
     assert np.diff([row.env_steps for row in run.scores()]).min() > 25
