@@ -98,9 +98,8 @@ class RunMetrics:
         if self.config.selfplay.enabled:
             initial = self.config.selfplay.initial_elo
             return f"The Elo rating has gone from {initial:g} to {self['selfplay/elo']:.0f}."
-        baseline = (
-            "" if math.isnan(self["score/random"]) else f", and a random policy {self['score/random']:.4g}"
-        )
+        random = self["score/random"]
+        baseline = "" if math.isnan(random) else f", and a random policy {random:.4g}"
         return f"Recent episodes score {self.late_score:.4g}{baseline}."
 
 

@@ -271,7 +271,7 @@ def _measure_actions(model: BaseAlgorithm, config: Config, greedy: Array, sample
 def _get_noise_std(model: BaseAlgorithm, config: Config) -> float:
     """Return the stationary std of the added action noise."""
     noise = config.noise
-    correlation = {"none": 0, "gaussian": 0, "ou": min(1 - noise.theta, 0.999)}[noise.kind]
+    correlation = min(1 - noise.theta, 0.999) if noise.kind == "ou" else 0
     std = noise.sigma * noise.schedule.factor(model.num_timesteps) / np.sqrt(1 - correlation**2)
     return 0.0 if noise.kind == "none" else float(std)
 
@@ -295,19 +295,14 @@ def _measure_values(values: Array, sample: Sample) -> Metrics:
 
 def try_at_random(env: Env) -> list[float]:
     """Run a random policy on a separate env, and return its episode returns."""
-    overrides = {
-        "num_agents": RANDOM_EPISODES if env.builtin else 1,
-        "wrappers": [],
-        "frame_stack": 1,
-        "workers": 1,
-    }
+    num_agents = RANDOM_EPISODES if env.builtin else 1
+    overrides = {"num_agents": num_agents, "wrappers": [], "frame_stack": 1, "workers": 1}
     with generators_kept(), open_scene(env.without_player().model_copy(update=overrides), SEED) as scene:
         space, rng = copy.deepcopy(scene.agent_spec.acted), np.random.default_rng(SEED)
         space.seed(SEED)
         if env.builtin:
-            policy = Policy.of_function(
-                lambda obs: rng.uniform(-1, 1, (len(obs), scene.agent_spec.action_size))
-            )
+            size = scene.agent_spec.action_size
+            policy = Policy.of_function(lambda obs: rng.uniform(-1, 1, (len(obs), size)))
         else:
             policy = Policy.of_function(lambda _: np.array([space.sample()]))
         for steps, board in zip(count(1), play(scene, policy, SEED)):
@@ -349,10 +344,10 @@ def measure_policy(config: Config, env: Env, saved: Tree) -> Metrics:
             last_obs, (obs, rewards, done, _) = obs, vec_env.step(actions)
             trace.add(last_obs, stored, rewards, done, vec_env.last_step.terminated)
         metrics = probe(model, config, trace.sample(model.gamma))  # type: ignore[attr-defined]
-    ent_coef = config.algo.ent_coef  # A learned coefficient is not saved with the policy.
-    return metrics | (
-        {"train/ent_coef": ent_coef} if config.algo.off_policy and isinstance(ent_coef, float) else {}
-    )
+    # A learned coefficient is not saved with the policy.
+    if config.algo.off_policy and isinstance(config.algo.ent_coef, float):
+        metrics["train/ent_coef"] = config.algo.ent_coef
+    return metrics
 
 
 def _get_reward_scale(config: Config, saved: Tree) -> float:

@@ -86,12 +86,9 @@ def suggest_log_std(config: Config, noise: float) -> str:
 def suggest_more_noise(config: Config, noise: float) -> list[str]:
     algo = config.algo
     if not algo.off_policy:
-        began_narrow = (algo.policy_kwargs.log_std_init or 0) < -3
-        return (
-            [suggest_log_std(config, noise)]
-            if began_narrow
-            else suggest_resets(config) or ["algo.ent_coef=0.01"]
-        )
+        if (algo.policy_kwargs.log_std_init or 0) < -3:
+            return [suggest_log_std(config, noise)]
+        return suggest_resets(config) or ["algo.ent_coef=0.01"]
     if algo.ent_coef is not None:
         return ["algo.ent_coef=auto_0.01", "algo.target_entropy=auto"]
     if config.noise.kind == "none":
@@ -136,12 +133,10 @@ def _check_late_start(run: RunMetrics) -> str | None:
     has_waited = run["env_steps"] >= 50_000 and run.steps >= 3000
     if run["updates"] != 0 or start <= run["env_steps"] or not (has_waited or start > 25_000 * run.agents):
         return None
-    rollout = max(2048 // run.agents, 32) if algo.batch_size else 16
-    override = (
-        f"algo.learning_starts={max(250 * run.agents, 1000)}"
-        if algo.off_policy
-        else f"algo.n_steps={rollout}"
-    )
+    if algo.off_policy:
+        override = f"algo.learning_starts={max(250 * run.agents, 1000)}"
+    else:
+        override = f"algo.n_steps={max(2048 // run.agents, 32) if algo.batch_size else 16}"
     return (
         f"There has been no update in {run['env_steps']:,.0f} env steps, "
         f"and the first comes at {start:,}. {format_advice(override)}"
@@ -326,9 +321,8 @@ def check_collapse(run: RunMetrics) -> str | None:
     floor = random if "score/random" in run.measured else best - run["score/range"]
     # One lucky episode of an untrained policy does not count as a rise.
     has_risen = best - floor > max(0.05 * abs(best), (run["score/highest"] - floor) / 4)
-    if run.config.selfplay.enabled or not has_risen:
-        return None
-    if not (run.is_good(best, fraction=0.5) and run.score - floor < (best - floor) / 3):
+    has_fallen = run.score - floor < (best - floor) / 3
+    if run.config.selfplay.enabled or not (has_risen and has_fallen and run.is_good(best, fraction=0.5)):
         return None
     return (
         f"The score has fallen from {best:.4g} to {run.score:.4g}. The best policy is kept, and init_from "
@@ -362,10 +356,8 @@ def check_stuck(run: RunMetrics) -> str | None:
     horizon = run.config.optim.gamma_schedule
     patience = 0 if horizon.kind == "constant" else 1.25 * horizon.steps
     has_had_time = run["env_steps"] >= max(200_000, 10_000 * run.agents, patience)
-    if (
-        not (has_had_time and is_flat and gap > STUCK_GAP * (goal - random) > 0)
-        or run.config.selfplay.enabled
-    ):
+    is_far = gap > STUCK_GAP * (goal - random) > 0
+    if run.config.selfplay.enabled or not (has_had_time and is_flat and is_far):
         return None
     return (
         f"The score has gone from {earlier:.4g} to {run.score:.4g} in the later half of the run, "
@@ -402,10 +394,7 @@ _RULE_GROUPS: tuple[dict[str, Rule], ...] = (
         "dead_units": check_dead_units,
         "saturated_actions": check_saturated_actions,
     },
-    {
-        "exploration_swamps_reward": check_high_noise,
-        "no_exploration": check_low_noise,
-    },
+    {"exploration_swamps_reward": check_high_noise, "no_exploration": check_low_noise},
 )
 _PROGRESS_RULES: dict[str, Rule] = {"only_saves_costs": check_passive_policy, "stuck": check_stuck}
 

@@ -71,11 +71,9 @@ def format_score(score: float, sign: str = "") -> str:
 
 def format_std(returns: Sequence[float]) -> str:
     """Format the std of the agents' returns as a clause, which is empty for a single return."""
-    return (
-        f", std {format_score(pstdev(returns))} among {len(returns):,} agents' returns"
-        if len(returns) > 1
-        else ""
-    )
+    if len(returns) < 2:
+        return ""
+    return f", std {format_score(pstdev(returns))} among {len(returns):,} agents' returns"
 
 
 def no_end_yet(steps: int) -> str:

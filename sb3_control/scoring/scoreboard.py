@@ -4,7 +4,7 @@ import math
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from math import fsum, inf
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +96,7 @@ class Scoreboard:
         scores = [result.score for result in finished]
         ended_together = len({result.ended for result in finished}) == 1
         self.recent.extend(scores)
-        self._recent_scores.extend(scores if ended_together else [_mean(scores)] * len(scores))
+        self._recent_scores.extend(scores if ended_together else [fmean(scores)] * len(scores))
 
     def _add_info(self, finished: list[AgentEpisode]) -> None:
         values = defaultdict(list)
@@ -111,9 +111,9 @@ class Scoreboard:
         return {name: mean for name, mean in self._info.pop(episode, {}).items() if np.isfinite(mean)}
 
     def _add_episode(self, returns: list[float], env_steps: int, seconds: float) -> None:
-        score, number = _mean(returns), len(self.episodes) + 1
+        score, number = fmean(returns), len(self.episodes) + 1
         earlier = [row.score for row in self.episodes[max(number - self.window, 0) :]]
-        row = Episode(number, score, min(returns), max(returns), _mean([*earlier, score]), env_steps, seconds)
+        row = Episode(number, score, min(returns), max(returns), fmean([*earlier, score]), env_steps, seconds)
         self.episodes.append(row)
         if self.first_at_threshold is None and self._reaches(row):
             self.first_at_threshold = number
@@ -136,7 +136,7 @@ class Scoreboard:
     @property
     def recent_mean(self) -> float | None:
         """Current performance, which the best policy, the plateau and the curriculum are based on."""
-        return _mean(self._recent_scores) if self._recent_scores else None
+        return fmean(self._recent_scores) if self._recent_scores else None
 
     @property
     def recent_error(self) -> float:
@@ -161,14 +161,11 @@ class Scoreboard:
 
     def forecast(self) -> int | None:
         """Return the episode that solves the env if scores stay at ``recent_mean``, or None."""
-        mean = self.recent_mean
-        if (
-            self.solved_episode
-            or mean is None
-            or not reaches(mean, self.threshold)
-            or self.curriculum_episodes == inf
-        ):
+        if self.solved_episode or self.curriculum_episodes == math.inf:
             return self.solved_episode
+        mean = self.recent_mean
+        if mean is None or not reaches(mean, self.threshold):
+            return None
         scores = [
             row.score for row in self.episodes[-self.window :] if row.episode > self.curriculum_episodes
         ]
@@ -201,10 +198,6 @@ class Scoreboard:
         self._recent_scores = deque(state["recent_scores"], self.recent.maxlen)
         self._info = dict(state["info"])
         self.lives.set_state(state["lives"])
-
-
-def _mean(values: Sequence[float]) -> float:
-    return fsum(values) / len(values)
 
 
 class InfoLedger:

@@ -39,10 +39,8 @@ def faulty_run(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
 def test_metrics_reach_csv_and_wandb(trained, algo):
-    run, names = (
-        trained(algo),
-        COMMON_METRICS | ALGO_METRICS.get(algo, {"train/actor_loss", "train/critic_loss"}),
-    )
+    run = trained(algo)
+    names = COMMON_METRICS | ALGO_METRICS.get(algo, {"train/actor_loss", "train/critic_loss"})
     assert names <= {name for row in run.metrics() for name in row}
     assert run.summary["findings"] == []
     assert names - {"updates"} <= {name for row in logged(run.path)[0].history for name in row}

@@ -106,11 +106,9 @@ def test_global_restarts_add_little_bias():
         ages += 1
         done, is_overdue = (ages >= lengths) | (ages >= 8), ((ages >= 8) & (ages < lengths)).any()
         interrupted = ~done & is_overdue
-        board.record(np.ones(4), done | interrupted, step, 0, interrupted=interrupted)
-        ages[done | interrupted], lengths[done | interrupted] = (
-            0,
-            rng.integers(1, 11, (done | interrupted).sum()),
-        )
+        ended = done | interrupted
+        board.record(np.ones(4), ended, step, 0, interrupted=interrupted)
+        ages[ended], lengths[ended] = 0, rng.integers(1, 11, ended.sum())
     assert np.mean([row.score for row in board.episodes]) == pytest.approx(5.2, rel=0.03)
 
 
