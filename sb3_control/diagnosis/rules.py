@@ -417,7 +417,7 @@ def faults(run: RunMetrics, known: Collection[str] = ()) -> Iterator[tuple[str, 
     yield from [] if known or collapsed else symptoms[:1]
 
 
-def outgrown(run: RunMetrics, code: str) -> bool:
+def is_disproved(run: RunMetrics, code: str) -> bool:
     """Return whether later progress has disproved a finding."""
     if reaches(run.late_score, run.config.env.solve_score):
         return True
@@ -440,7 +440,7 @@ class FaultDetector:
             return
         known = {finding.code for finding in self.findings}
         seen = dict(faults(run, known))
-        self.findings = [each for each in self.findings if each.code in seen or not outgrown(run, each.code)]
+        self.findings = [old for old in self.findings if old.code in seen or not is_disproved(run, old.code)]
         self._streaks = {code: self._streaks.get(code, 0) + 1 for code in seen}
         for code, message in seen.items():
             if code not in known and (self._streaks[code] >= self.patience or code in IMMEDIATE_CODES):

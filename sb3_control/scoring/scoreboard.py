@@ -56,7 +56,7 @@ class Scoreboard:
         self._recent_scores: deque[float] = deque(maxlen=self.recent.maxlen)
         """Like ``recent``, but with the episode's score in place of returns that did not end together."""
         self._info: dict[int, Metrics] = {}
-        """Mean ``info`` metrics by episode number, kept until ``take_info``."""
+        """Mean ``info`` metrics by episode number, kept until they are popped."""
         self._packed = array("d")
         """Flat copy of ``episodes``, so that a checkpoint only has to convert the new ones."""
 
