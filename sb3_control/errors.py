@@ -1,4 +1,4 @@
-"""This module holds the ways in which a command ends early."""
+"""Exceptions that end a command early, and functions that build their messages."""
 
 import difflib
 import signal
@@ -6,15 +6,42 @@ from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """This is something that the user can put right. The message says what, and needs no traceback."""
+    """Error that the user can fix. Its message says how, so commands print no traceback.
+
+    Example:
+        >>> from sb3_control import UserError, open_run
+        >>> try:
+        ...     open_run("missing")
+        ... except UserError as error:
+        ...     print(error)
+        There is no directory missing.
+    """
 
 
 class Diverged(UserError):
-    """Weights or losses are no longer finite."""
+    """Error raised when weights or losses are no longer finite.
+
+    Example:
+        >>> from sb3_control import Diverged, UserError
+        >>> issubclass(Diverged, UserError)
+        True
+    """
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the work."""
+    """``KeyboardInterrupt`` raised when a signal stops the work. ``fit`` writes a checkpoint first.
+
+    :param signum: number of the signal, available as an attribute
+
+    Example:
+        >>> import signal
+        >>> from sb3_control import Interrupted
+        >>> try:
+        ...     raise Interrupted(signal.SIGTERM)
+        ... except KeyboardInterrupt as stop:
+        ...     print(signal.Signals(stop.signum).name)
+        SIGTERM
+    """
 
     def __init__(self, signum: int = signal.SIGINT) -> None:
         super().__init__(signum)
@@ -22,15 +49,15 @@ class Interrupted(KeyboardInterrupt):
 
 
 def refuse(problems: Iterable[str]) -> None:
-    """Raise a ``UserError`` with a line for each of these problems, if there are any."""
+    """Raise a ``UserError`` with one line per problem, if there are any."""
     if lines := list(problems):
         raise UserError("\n".join(lines))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """Return a sentence that names the closest known name, or nothing.
+    """Return " Did you mean ...?" with the closest known name, or an empty string.
 
-    A right name in a wrong section counts.
+    A dotted key also matches by its last part, which finds an option given in the wrong section.
     """
     known, leaf = list(known), name.rpartition(".")[2]
     by_leaf = {key.rpartition(".")[2]: key for key in reversed(known)}

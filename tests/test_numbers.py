@@ -1,4 +1,4 @@
-"""The numbers that people read mean what they seem to."""
+"""Reported scores and statistics mean what a reader expects."""
 
 import subprocess
 import sys
@@ -20,13 +20,13 @@ from tests.helpers import QUIET, ROOT, tiny
 SMALL_PPO = ["algo=ppo", "algo.n_steps=10", "algo.batch_size=20", "env.num_agents=16", *QUIET]
 
 
-class Scripted(gymnasium.Env):
+class ScriptedEnv(gymnasium.Env):
     """Episodes of five steps, whose returns follow ``levels`` with some noise."""
 
     observation_space = action_space = Box(-1, 1, (1,))
 
-    def __init__(self, levels=(0,), std=1.0, ledger=None):
-        self.levels, self.std, self.ledger, self.steps = levels, std, ledger, 0
+    def __init__(self, levels=(0,), std=1.0, returns=None):
+        self.levels, self.std, self.returns, self.steps = levels, std, returns, 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -36,16 +36,16 @@ class Scripted(gymnasium.Env):
         episode, is_last = min(self.steps // 5, len(self.levels) - 1), self.steps % 5 == 4
         self.steps += 1
         reward = is_last * self.np_random.normal(self.levels[episode], self.std)
-        if is_last and self.ledger is not None:
-            self.ledger.append(reward)
+        if is_last and self.returns is not None:
+            self.returns.append(reward)
         return np.zeros(1, np.float32), reward, is_last, False, {}
 
 
 def test_std_is_of_single_returns():
-    ledger = []
-    env = partial(Scripted, std=90, ledger=ledger)
+    returns = []
+    env = partial(ScriptedEnv, std=90, returns=returns)
     result = evaluate(lambda obs: obs, "env.num_agents=16", env=env, episodes=3)
-    assert result.std == pytest.approx(np.std(ledger))
+    assert result.std == pytest.approx(np.std(returns))
     assert "among 48 agents' returns" in repr(result)
     assert "std" not in repr(evaluate(lambda obs: obs, env=env, episodes=1))
 
@@ -54,14 +54,14 @@ def test_std_is_of_single_returns():
     ("levels", "best_steps"), [([0, 5, 9, 9], None), ([0, 9, 9, 9], None), ([0, 9, 5, 5], 160)]
 )
 def test_best_policy_is_clearly_better(tmp_path, levels, best_steps):
-    run = fit(*SMALL_PPO, "episodes=4", env=partial(Scripted, levels), run_dir=tmp_path)
+    run = fit(*SMALL_PPO, "episodes=4", env=partial(ScriptedEnv, levels), run_dir=tmp_path)
     best, last = run.policy("best"), run.policy("last")
     assert best["env_steps"] == (best_steps or last["env_steps"])
     assert best["weights"]["log_std"].equal(last["weights"]["log_std"]) == (best_steps is None)
 
 
-def test_closing_line_leads_with_the_end(tmp_path, capsys):
-    run = fit(*SMALL_PPO, "episodes=6", env=partial(Scripted, [0] * 5 + [21.4], 0), run_dir=tmp_path)
+def test_closing_line_shows_final_score(tmp_path, capsys):
+    run = fit(*SMALL_PPO, "episodes=6", env=partial(ScriptedEnv, [0] * 5 + [21.4], 0), run_dir=tmp_path)
     assert (
         capsys.readouterr().out.splitlines()[-1].startswith("Finished after 6 episode(s): final score 21.40")
     )
@@ -71,7 +71,7 @@ def test_closing_line_leads_with_the_end(tmp_path, capsys):
 def test_unequal_budgets(tmp_path):
     for name, levels, episodes in (("short", [0, 8], 2), ("long", [0, 3, 5, 9], 10)):
         settings = [*SMALL_PPO, f"episodes={episodes}"]
-        gymnasium.register("Scripted-v0", partial(Scripted, levels, 0))
+        gymnasium.register("Scripted-v0", partial(ScriptedEnv, levels, 0))
         fit(*settings, "env=Scripted-v0", run_dir=tmp_path / name)
         del gymnasium.registry["Scripted-v0"]
     comparison = compare_runs(tmp_path)
@@ -79,7 +79,7 @@ def test_unequal_budgets(tmp_path):
     assert "8.00 against the best's 3.00, at 160" in (comparison.path / "table.md").read_text()
 
 
-def test_report_says_what_it_rests_on(trained, tmp_path):
+def test_report_states_its_basis(trained, tmp_path):
     run = trained()
     text = (compare_runs(run, out=tmp_path, episodes=1).path / "report.md").read_text()
     first, second = text.split("\n\n")[1:3]
@@ -91,7 +91,7 @@ def test_report_says_what_it_rests_on(trained, tmp_path):
 
 
 @pytest.mark.slow
-def test_first_job_is_not_charged_for_imports(tmp_path):
+def test_first_job_excludes_import_time(tmp_path):
     code = (
         "import sys, time; began = time.perf_counter(); import sb3_control\n"
         "run = sb3_control.fit(*sys.argv[2:], run_dir=sys.argv[1])\n"
@@ -102,13 +102,13 @@ def test_first_job_is_not_charged_for_imports(tmp_path):
     assert float(output.splitlines()[-1]) < 0.25  # It would be nearly 1.
 
 
-def test_luck_is_no_collapse():
+def test_noise_is_not_collapse():
     untrained = {"score/random": -50, "score/random_spread": 0, "score/recent_lives": -50}
-    figures = untrained | {"score/best": -49, "score/highest": -40}
-    assert "collapse" not in dict(faults(case("env.solve_score=null", figures)))
+    metrics = untrained | {"score/best": -49, "score/highest": -40}
+    assert "collapse" not in dict(faults(case("env.solve_score=null", metrics)))
 
 
-def test_outgrown_finding_is_withdrawn():
+def test_resolved_finding_is_withdrawn():
     detector = FaultDetector(patience=1)
     detector.review(case("", {"episode": 5, "score/best": 25, "score/recent_lives": 2}))
     assert [finding.code for finding in detector.findings] == ["collapse"]
@@ -119,18 +119,18 @@ def test_outgrown_finding_is_withdrawn():
     assert not detector.findings
 
 
-def test_diagnosis_quotes_many_episodes():
+def test_diagnosis_averages_many_episodes():
     scores = [1, 0, 0, 0, 0] * 40
     episodes = [Episode(k, score, 0, 1, 0, 100 * k, 0) for k, score in enumerate(scores, 1)]
     assert "Recent episodes score 0.2," in case("", History().read(episodes, 12, 0.0)).standing
 
 
-class OwnRollouts(PPO):
+class CustomRolloutPPO(PPO):
     def collect_rollouts(self, *args, **kwargs):
         return super().collect_rollouts(*args, **kwargs)
 
 
 @pytest.mark.parametrize("option", ["optim.time_horizon=4", "optim.normalize_rollout=true"])
-def test_own_rollouts_refuse_our_options(tmp_path, option):
+def test_custom_rollouts_reject_rollout_options(tmp_path, option):
     with pytest.raises(UserError, match=f"cannot honour {option.partition('=')[0]}"):
-        fit(*SMALL_PPO, option, {"algo._target_": OwnRollouts}, env=Scripted, run_dir=tmp_path)
+        fit(*SMALL_PPO, option, {"algo._target_": CustomRolloutPPO}, env=ScriptedEnv, run_dir=tmp_path)

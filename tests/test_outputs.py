@@ -1,4 +1,4 @@
-"""Every command replaces only what we wrote and nobody has edited."""
+"""Commands overwrite only outputs that we wrote and nobody has edited."""
 
 import shutil
 
@@ -23,13 +23,13 @@ def write(run, path, checkpoint="best"):
     command(f"run_dir={run}", f"{option}={path}", f"checkpoint={checkpoint}", *more, module=module)
 
 
-def visible(folder):
+def visible_files(folder):
     return sorted(path.name for path in folder.glob("[!.]*"))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_strangers_file_stays_our_own_is_replaced_and_an_edited_one_is_kept(trained, tmp_path, name):
+def test_only_unedited_outputs_are_replaced(trained, tmp_path, name):
     run, path = trained().path, tmp_path / name
     path.write_text("mine")
     with pytest.raises(UserError, match="did not write it"):
@@ -38,13 +38,13 @@ def test_a_strangers_file_stays_our_own_is_replaced_and_an_edited_one_is_kept(tr
     path.unlink()
     write(run, path)
     write(run, path, "last")
-    assert visible(tmp_path) == [name]
+    assert visible_files(tmp_path) == [name]
     path.write_bytes(edited := path.read_bytes() + b"\n")
     write(run, path)
     assert path.with_stem(f"{path.stem}.kept").read_bytes() == edited != path.read_bytes()
 
 
-def test_an_export_that_was_copied_without_its_listing_is_set_aside(trained, tmp_path):
+def test_copied_export_is_backed_up(trained, tmp_path):
     write(trained().path, tmp_path / "first/policy.onnx")
     shutil.copy(tmp_path / "first/policy.onnx", tmp_path)
     write(trained("ppo").path, tmp_path / "policy.onnx")
@@ -52,7 +52,7 @@ def test_an_export_that_was_copied_without_its_listing_is_set_aside(trained, tmp
 
 
 @pytest.mark.parametrize("name", ["checkpoints/last.pt", "info.jsonl", "summary.json", "curve.png"])
-def test_no_file_of_a_run_takes_a_report(trained, tmp_path, name):
+def test_report_cannot_overwrite_run_files(trained, tmp_path, name):
     run = shutil.copytree(trained().path, tmp_path / "run", ignore=shutil.ignore_patterns("wandb"))
     before = contents(run)
     with pytest.raises(UserError, match="belongs to a run"):
@@ -61,7 +61,7 @@ def test_no_file_of_a_run_takes_a_report(trained, tmp_path, name):
 
 
 @pytest.mark.slow
-def test_text_that_was_added_to_a_report_survives_every_later_comparison(tmp_path):
+def test_edited_report_survives_comparisons(tmp_path):
     report = tmp_path / "comparison/report.md"
     for seed in range(4):
         write_run(tmp_path / f"run{seed}", [1, seed], seed=seed)
@@ -69,11 +69,12 @@ def test_text_that_was_added_to_a_report_survives_every_later_comparison(tmp_pat
         if seed < 2:
             report.write_text(f"My title {seed}\n" if seed else report.read_text() + "My conclusion\n")
     kept = sorted(path.read_text().splitlines()[-1] for path in report.parent.glob("*.kept*"))
-    assert kept == ["My conclusion", "My title 1"] and "on 4 seeds" in report.read_text()
+    assert kept == ["My conclusion", "My title 1"]
+    assert "on 4 seeds" in report.read_text()
 
 
 @pytest.mark.slow
-def test_an_edited_winner_survives_more_trials(tmp_path):
+def test_edited_winner_survives_more_trials(tmp_path):
     settings = [*tiny("a2c"), "episodes=1", "seeds=[1]", "trials=1", f"study={tmp_path}"]
     command(*settings, module="sb3_control.tune")
     with (tmp_path / "experiment/winner.yaml").open("a") as file:
@@ -83,7 +84,7 @@ def test_an_edited_winner_survives_more_trials(tmp_path):
     assert [path.name for path in tmp_path.rglob("*.kept*")] == ["winner.kept.yaml"]
 
 
-def test_a_resume_keeps_an_edited_curve_and_added_lines(tmp_path, real_curve):
+def test_resume_backs_up_edited_files(tmp_path, real_curve):
     settings = [*tiny("a2c"), "env.curriculum=[{goal_size:9}]", "episodes=1"]
     with real_curve():
         fit(*settings, run_dir=tmp_path)

@@ -1,4 +1,4 @@
-"""The faults of Windows, macOS and read-only installs, injected."""
+"""Injected failures of Windows, macOS and read-only installs."""
 
 import multiprocessing
 import os
@@ -22,8 +22,8 @@ from tests.helpers import posix, tiny, train_run
 
 
 @pytest.fixture
-def held(monkeypatch):
-    """Files by name: none can be renamed onto or deleted, and one that maps to True cannot be written."""
+def open_files(monkeypatch):
+    """Names of files that cannot be replaced or deleted. One that maps to True cannot be written either."""
     names = {}
 
     def guard(owner, function, target, refuses):
@@ -52,8 +52,8 @@ def at_episodes(actions):
     return callback
 
 
-def test_files_that_a_reader_has_open_are_still_written(tmp_path, held):
-    hold = at_episodes({1: lambda: held.update(dict.fromkeys(["summary.json", "last.pt"], False))})
+def test_open_files_are_still_written(tmp_path, open_files):
+    hold = at_episodes({1: lambda: open_files.update(dict.fromkeys(["summary.json", "last.pt"], False))})
     run = train_run(tmp_path, *tiny(), "episodes=3", "checkpoint.steps=50", callback=hold)
     assert run.summary["status"] == "finished"
     assert run.policy("last")["env_steps"] == 180
@@ -61,18 +61,19 @@ def test_files_that_a_reader_has_open_are_still_written(tmp_path, held):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("released", [True, False])
-def test_locked_files_lose_no_row_and_stop_no_run(tmp_path, held, released):
+def test_locked_files_lose_no_rows(tmp_path, open_files, released):
     locks = dict.fromkeys(["scores.csv", "summary.json", "best.pt"], True)
-    events = {1: lambda: held.update(locks), 3: held.clear if released else dict}
+    events = {1: lambda: open_files.update(locks), 3: open_files.clear if released else dict}
     run = train_run(tmp_path, *tiny(), "episodes=4", callback=at_episodes(events))
     assert [row.episode for row in run.scores()] == [1, 2, 3, 4]
-    held.clear()
+    open_files.clear()
     run = open_run(tmp_path) if released else fit(f"resume={tmp_path}")
-    assert (tmp_path / "scores.csv").read_text().count("\n") == 5 and run.summary["status"] == "finished"
+    assert (tmp_path / "scores.csv").read_text().count("\n") == 5
+    assert run.summary["status"] == "finished"
     assert not (tmp_path / "scores.waiting.csv").exists()
 
 
-def test_a_score_file_that_is_saved_during_the_run_is_kept_and_written_anew(tmp_path):
+def test_resaved_scores_are_backed_up(tmp_path):
     path = tmp_path / "scores.csv"
     resave = at_episodes({2: lambda: path.write_text(path.read_text().replace(",", ";").strip())})
     assert len(train_run(tmp_path, *tiny(), "episodes=4", callback=resave).scores()) == 4
@@ -92,7 +93,7 @@ def test_ctrl_break_writes_a_checkpoint(tmp_path, monkeypatch):
     assert open_run(tmp_path).policy("last")["env_steps"] == 120
 
 
-def test_on_windows_a_stop_waits_for_the_workers_and_kills_none(monkeypatch):
+def test_windows_stop_waits_for_workers(monkeypatch):
     worker = SimpleNamespace(name="LokyProcess-1", terminate=pytest.fail)
     monkeypatch.setattr(multiprocessing, "active_children", lambda: [worker])
     monkeypatch.setattr(launch, "sys", SimpleNamespace(platform="win32"))
@@ -102,18 +103,19 @@ def test_on_windows_a_stop_waits_for_the_workers_and_kills_none(monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
 
-def test_gradients_are_clipped_on_a_device_without_batched_kernels(tmp_path, monkeypatch):
+def test_gradient_clipping_without_foreach(tmp_path, monkeypatch):
     for name in ("_has_foreach_support", "_device_has_foreach_support"):
         monkeypatch.setattr(f"torch.nn.utils.clip_grad.{name}", lambda *_: False)
     assert train_run(tmp_path, *tiny(), "episodes=1", "optim.max_grad_norm=0.1").summary["updates"]
 
 
-def test_kernels_compile_where_nothing_can_be_cached(monkeypatch, caplog):
+def test_kernels_compile_without_cache(monkeypatch, caplog):
     def read_only(_):
         raise PermissionError
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", read_only)
-    assert wrappers.compiled(lambda value: value + 1)(1) == 2 and "NUMBA_CACHE_DIR" in caplog.text
+    assert wrappers.compiled(lambda value: value + 1)(1) == 2
+    assert "NUMBA_CACHE_DIR" in caplog.text
 
 
 def test_windows_gets_double_quotes(monkeypatch):
@@ -123,15 +125,15 @@ def test_windows_gets_double_quotes(monkeypatch):
 
 
 @posix
-def test_a_command_names_this_python_when_its_environment_is_not_active(monkeypatch):
+def test_command_names_this_interpreter(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
     assert terminal.command("x") == "python -m x"
     monkeypatch.setenv("PATH", os.devnull)
     assert Path(terminal.command("x").removesuffix(" -m x").strip("'")).samefile(sys.executable)
 
 
-def test_compiling_a_simulator_is_announced_once(capsys):
-    herald = _CompileNotice()
+def test_compilation_is_announced_once(capsys):
+    notice = _CompileNotice()
     for kernel in (normalize._absorb, physics.step, physics.observe):
-        herald.on_start(SimpleNamespace(data={"dispatcher": kernel}))
+        notice.on_start(SimpleNamespace(data={"dispatcher": kernel}))
     assert re.fullmatch(r"Compiling the Reacher simulator once, for about \d+ s.\n", capsys.readouterr().err)

@@ -1,1 +1,1 @@
-"""Only this package knows a run directory. It reads and writes its files."""
+"""Reading and writing of run directories. No other package knows their layout."""

@@ -1,4 +1,4 @@
-"""This module says what is in a run directory, and how it is read."""
+"""Layout of a run directory, and read-only access to it."""
 
 import contextlib
 import logging
@@ -29,12 +29,12 @@ LOG, PLAYER_LOG, CURVE, VIDEO, LOCK = "train.log", "player.log", "curve.png", "b
 CHECKPOINTS, TENSORBOARD, STATE, REPLAY = "checkpoints", "tensorboard", "state.pt", "replay.npz"
 INFO, METRICS, EVALUATIONS = "info.jsonl", "metrics.csv", "evaluations.csv"
 BEHAVIORS = "behaviors"
-"""Where several behaviours learn together, each has a run of its own in this folder."""
+"""Folder with one run per behavior, when several are trained together."""
 CONFIGURATION = "configuration.yaml"
-"""A run of ``learn`` keeps its trainer file under this name."""
-WAITING = "scores.waiting.csv"
-"""These are the rows that came while another program held ``scores.csv``."""
-_OURS = (
+"""Copy of the trainer file in a run of ``learn``."""
+PENDING_SCORES = "scores.waiting.csv"
+"""Rows written while another program had ``scores.csv`` locked."""
+_RUN_FILES = (
     CONFIG,
     SUMMARY,
     SCORES,
@@ -43,46 +43,51 @@ _OURS = (
     LOG,
     CURVE,
     VIDEO,
-    WAITING,
+    PENDING_SCORES,
     INFO,
     METRICS,
     EVALUATIONS,
     BEHAVIORS,
 )
-_IN_EVERY_CONFIG = (
+_REQUIRED_KEYS = (
     *("features", "algo._target_", "env.solve_score", "net.activation", "optim.schedule.kind"),
     *("noise.kind", "replay.prioritized", "normalize.obs", "normalize.clip"),
 )
-"""A file that was cut short lacks the last of these, and its defaults would make another run of it."""
+"""Keys that reveal a truncated config, which defaults would otherwise turn into a different run."""
 
 Arrays = Mapping[str, NDArray[np.generic]]
 log = logging.getLogger("sb3_control")
 
 
 class Snapshot(NamedTuple):
+    """Content of a checkpoint."""
+
     state: Tree
     replay: Arrays | None
-    """Read array by array; None if the file is gone or the algorithm has no buffer."""
+    """Replay buffer arrays, loaded lazily; None if the file is missing or the algorithm has no buffer."""
 
 
 def find_runs(root: Path) -> Iterator[Path]:
-    """Yield the runs below ``root``, and also the folders that cannot be listed, since they may be runs."""
-    shut: list[OSError] = []
-    for folder, folders, names in os.walk(root, onerror=shut.append):
+    """Yield the runs below ``root``, then the folders that cannot be listed, since they may be runs."""
+    errors: list[OSError] = []
+    for folder, folders, names in os.walk(root, onerror=errors.append):
         folders.sort()
         if any(name.endswith(".wandb") for name in names):  # W&B's files hold a copy of the best model
             folders.clear()
-        if SUMMARY in names and BEHAVIORS in folders:
+        if SUMMARY in names and BEHAVIORS in folders:  # Only the behaviors count as runs.
             folders[:] = [BEHAVIORS]
         elif SUMMARY in names or SCORES in names:
             folders[:] = [name for name in folders if name not in (CHECKPOINTS, TENSORBOARD, "wandb")]
             yield Path(folder)
-    yield from (Path(error.filename) for error in shut if isinstance(error, PermissionError))
+    yield from (Path(error.filename) for error in errors if isinstance(error, PermissionError))
 
 
-def in_the_way(path: Path) -> list[str]:
-    """Return what a new run in ``path`` would overwrite. The files of a run that never began do not count."""
-    names = [name for name in _OURS if os.path.lexists(path / name)]
+def find_conflicts(path: Path) -> list[str]:
+    """Return the names that a new run in ``path`` would overwrite.
+
+    The files of a run that failed before it had any results do not count, except for its curve and video.
+    """
+    names = [name for name in _RUN_FILES if os.path.lexists(path / name)]
     with contextlib.suppress(UserError):
         run = Run(path)
         aborted = run.summary.get("status") == "failed" or CONFIG not in names
@@ -96,17 +101,18 @@ def in_the_way(path: Path) -> list[str]:
 
 
 def holds_run(path: Path) -> bool:
-    return bool(in_the_way(path))
+    """Return whether a new run in ``path`` would overwrite anything."""
+    return bool(find_conflicts(path))
 
 
 def whole_of(path: Path) -> Path:
-    """Return the directory of the run that a behavior is part of; for any other run, its own."""
-    is_part = path.parent.name == BEHAVIORS and (path.parent.parent / CONFIG).is_file()
-    return path.parent.parent if is_part else path
+    """Return the multi-behavior run's directory if ``path`` is one of its behaviors, else ``path``."""
+    is_behavior = path.parent.name == BEHAVIORS and (path.parent.parent / CONFIG).is_file()
+    return path.parent.parent if is_behavior else path
 
 
 def configs_in(folder: Path) -> Iterator[Tree]:
-    """Yield the config of each run of a sweep or study, or that of the folder itself, by dotted key."""
+    """Yield the flattened config of ``folder`` itself and of each run of a sweep or study in it."""
     for pattern in (CONFIG, f"*/{CONFIG}", f"trial-*/seed-*/{CONFIG}"):
         for path in sorted(folder.glob(pattern)):
             with contextlib.suppress(UserError):
@@ -114,14 +120,26 @@ def configs_in(folder: Path) -> Iterator[Tree]:
 
 
 def check_output(path: Path) -> None:
-    """Refuse a name that a run has, or may yet need."""
-    is_beside = path.name in _OURS and path.name != VIDEO and os.path.lexists(path.with_name(CHECKPOINTS))
-    if is_beside or (path.parent.name == CHECKPOINTS and path.suffix == ".pt"):
+    """Raise a ``UserError`` if ``path`` is a file that a run has, or may write later."""
+    in_run = path.name in _RUN_FILES and path.name != VIDEO and os.path.lexists(path.with_name(CHECKPOINTS))
+    if in_run or (path.parent.name == CHECKPOINTS and path.suffix == ".pt"):
         raise UserError(f"{path} belongs to a run. Choose another name.")
 
 
 class Run:
-    """This is a run directory, for reading. Nothing in it is trusted to be code."""
+    """Read-only view of a run directory. Reading it never runs code from its files.
+
+    The attributes ``summary`` and ``meta`` hold the content of ``summary.json`` and ``meta.json``.
+
+    :param path: the run's directory, available as the attribute ``path``
+
+    Example:
+        >>> from pathlib import Path
+        >>> from sb3_control import open_run
+        >>> _ = Path("summary.json").write_text('{"status": "finished"}')
+        >>> open_run(".").summary["status"]
+        'finished'
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
@@ -137,42 +155,54 @@ class Run:
         except OSError as error:
             raise files.cannot_read(self.path, error) from None
         if not is_run:
-            below = next(find_runs(self.path), None)
-            raise UserError(f"{self.path} is not a run directory." + (f" {below} is one." if below else ""))
+            nested = next(find_runs(self.path), None)
+            raise UserError(f"{self.path} is not a run directory." + (f" {nested} is one." if nested else ""))
         self.faults: dict[str, str] = {}
-        """This says why ``summary.json`` or ``meta.json`` cannot be read, and so counts as empty."""
-        self.summary = self._json(SUMMARY)
-        self.meta = self._json(META)
+        """Error message by name for each JSON file that cannot be read, and so is treated as empty."""
+        self.summary = self._read_json(SUMMARY)
+        self.meta = self._read_json(META)
         version = self.summary.get("format_version", self.meta.get("format_version", FORMAT_VERSION))
         if version != FORMAT_VERSION:
             raise UserError(
                 f"{self.path} has format {version!s:.40}; this release reads {FORMAT_VERSION}. Upgrade it."
             )
 
-    def _json(self, name: str) -> Tree:
+    def _read_json(self, name: str) -> Tree:
         try:
-            return read_json(self.path / name) if self._has(name) else {}
+            return read_json(self.path / name) if self._exists(name) else {}
         except files.Damaged as error:
             self.faults[name] = str(error)
             return {}
 
-    def _has(self, name: str) -> bool:
+    def _exists(self, name: str) -> bool:
         return os.path.lexists(self.path / name)
 
     def config(self) -> Tree:
-        """Return the resolved config as plain data: ``${...}`` stays text."""
-        return migrate.config(self._stored_config())
+        """Read ``config.yaml``.
 
-    def _stored_config(self) -> Tree:
+        :return: the resolved config as nested dicts, in which ``${...}`` stays text
+
+        Example:
+            >>> from pathlib import Path
+            >>> from sb3_control import open_run
+            >>> Path("summary.json").touch()
+            >>> _ = Path("config.yaml").write_text("seed: 7")
+            >>> open_run(".").config()["seed"]
+            7
+        """
+        return migrate.config(self._read_config())
+
+    def _read_config(self) -> Tree:
         values = read_yaml(self.path / CONFIG)
         if not isinstance(values, dict):
             raise files.Damaged(f"{self.path / CONFIG} holds no settings.")
         return values
 
     def checked_config(self) -> Config:
+        """Return the config as a validated ``Config``. Raise ``Damaged`` if it is incomplete or invalid."""
         values = self.config()
         present = flatten(values)
-        if missing := [key for key in _IN_EVERY_CONFIG if key not in present]:
+        if missing := [key for key in _REQUIRED_KEYS if key not in present]:
             raise files.Damaged(f"{self.path / CONFIG} is incomplete: it lacks {missing[0]}.")
         try:
             return parse(values)
@@ -180,122 +210,179 @@ class Run:
             raise files.Damaged(f"In {self.path / CONFIG}: {str(error).splitlines()[0]}") from None
 
     def scores(self) -> list[Episode]:
-        """Every episode from the first. A file that could be misread is refused."""
-        rows = read_scores(self.path / SCORES) if self._has(SCORES) else []
-        if self._has(WAITING):
-            rows += [row for row in read_scores(self.path / WAITING) if row.episode > len(rows)]
+        """Read ``scores.csv``. Raise a ``UserError`` if it is ambiguous or lacks an episode.
+
+        :return: one named tuple per episode, starting with the first
+
+        Example:
+            >>> from pathlib import Path
+            >>> from sb3_control import open_run
+            >>> with Path("scores.csv").open("w") as file:
+            ...     print("episode,score,min,max,window_mean,env_steps,wall_seconds", file=file)
+            ...     print("1,0.5,0.1,0.9,0.5,20020,3.2", file=file)
+            >>> [row.score for row in open_run(".").scores()]
+            [0.5]
+        """
+        rows = read_scores(self.path / SCORES) if self._exists(SCORES) else []
+        if self._exists(PENDING_SCORES):
+            rows += [row for row in read_scores(self.path / PENDING_SCORES) if row.episode > len(rows)]
         check_complete(rows, self.path / SCORES)
         return rows
 
     def info(self) -> list[dict[str, float]]:
-        """Return the numbers in the task's ``info``, for each episode that had any."""
+        """Read the numbers that the env reported in ``info``.
+
+        :return: one dict per episode that had any
+
+        Example:
+            >>> from pathlib import Path
+            >>> from sb3_control import open_run
+            >>> Path("summary.json").touch()
+            >>> _ = Path("info.jsonl").write_text('{"episode": 1, "distance": 2.5}')
+            >>> open_run(".").info()
+            [{'episode': 1, 'distance': 2.5}]
+        """
         return list(read_info(self.path / INFO))
 
     def metrics(self) -> list[dict[str, float]]:
-        """Return losses and the figures of the diagnosis, for the episodes at which they were taken."""
+        r"""Read the losses and diagnostic metrics.
+
+        :return: one dict per episode at which they were recorded
+
+        Example:
+            >>> from pathlib import Path
+            >>> from sb3_control import open_run
+            >>> Path("summary.json").touch()
+            >>> _ = Path("metrics.csv").write_text("episode,train/loss\n1,0.25")
+            >>> open_run(".").metrics()
+            [{'episode': 1, 'train/loss': 0.25}]
+        """
         return read_table(self.path / METRICS)
 
     def evaluations(self) -> list[dict[str, float]]:
-        """Return the evaluations of ``eval.every``."""
+        r"""Read the results of the periodic evaluations that ``eval.every`` requests.
+
+        :return: one dict per evaluation
+
+        Example:
+            >>> from pathlib import Path
+            >>> from sb3_control import open_run
+            >>> Path("summary.json").touch()
+            >>> _ = Path("evaluations.csv").write_text("episode,mean\n10,31.5")
+            >>> open_run(".").evaluations()
+            [{'episode': 10, 'mean': 31.5}]
+        """
         return read_table(self.path / EVALUATIONS)
 
     def behaviors(self) -> dict[str, Path]:
-        """Return the run of each behaviour, if several have learnt together."""
+        """List the behaviors that were trained together.
+
+        :return: the run directory of each behavior by name; empty for a single-behavior run
+
+        Example:
+            >>> from pathlib import Path
+            >>> from sb3_control import open_run
+            >>> Path("soccer/behaviors/Goalie").mkdir(parents=True)
+            >>> Path("soccer/config.yaml").touch()
+            >>> Path("soccer/behaviors/Goalie/config.yaml").touch()
+            >>> list(open_run("soccer").behaviors())
+            ['Goalie']
+        """
         configs = sorted((self.path / BEHAVIORS).glob(f"*/{CONFIG}"))
         return {unquote(config.parent.name): config.parent for config in configs}
 
     def behavior_path(self, name: str) -> Path:
+        """Return the directory for a behavior's run, with the name escaped to be a safe folder name."""
         return self.path / BEHAVIORS / quote(name, safe=" ").replace(".", "%2E")
 
     def of_behavior(self, name: str | None) -> "Run":
-        """Return the run that has this behaviour's policy."""
+        """Return the run that has this behavior's policy."""
         paths = self.behaviors()
         if name in paths:
             return Run(paths[name])
         if not paths and name in (None, self.meta.get("behavior")):
             return self
-        problem = f"no behaviour {name}" if name else "several behaviours"
+        problem = f"no behavior {name}" if name else "several behaviors"
         advice = f"Give behavior= one of: {', '.join(paths)}." if paths else "Leave behavior= out."
         raise UserError(f"{self.path} has {problem}. {advice}")
 
     def parent(self) -> "Run | None":
-        """Return the run in which this one's behaviour has learnt with others."""
+        """Return the multi-behavior run that this run is part of, if any."""
         path = self.path.resolve()
         return None if whole_of(path) == path else Run(whole_of(path))
 
     def has_results(self) -> bool:
-        """Return whether training it from the start would overwrite weights or scores."""
+        """Return whether training from scratch would overwrite weights or scores."""
         try:
-            policies = any(self._has(f"{CHECKPOINTS}/{which}.pt") for which in ("best", "last"))
+            policies = any(self._exists(f"{CHECKPOINTS}/{which}.pt") for which in ("best", "last"))
             return bool(policies or self.checkpoints() or self.summary.get("episodes") or self.scores())
         except files.Damaged:
             return True
 
     def policy_path(self, which: str) -> Path:
-        """``best`` is ``last`` until an episode has ended."""
+        """Return the path of the ``best`` or ``last`` policy. Until an episode ends, ``best`` is ``last``."""
         for name in (which, "last"):
-            if self._has(f"{CHECKPOINTS}/{name}.pt"):
+            if self._exists(f"{CHECKPOINTS}/{name}.pt"):
                 if name != which:
                     log.warning("%s has no best policy; taking the last.", self.path)
                 return self.path / CHECKPOINTS / f"{name}.pt"
         raise UserError(f"{self.path} has no saved {which} policy.")
 
     def policy(self, which: str) -> Tree:
-        """Return the policy ``best``, ``last``, or that of a kept checkpoint ``step-N``."""
+        """Load the ``best`` or ``last`` policy, or that of a kept checkpoint ``step-N``."""
         if which.startswith("step-"):
-            return self._checkpoint_policy(int(which.removeprefix("step-")))
+            return self._load_checkpoint_policy(int(which.removeprefix("step-")))
         path = self.policy_path(which)
         policy = load_state(path)
         if not isinstance(policy.get("weights"), dict):
             raise files.Damaged(f"{path} is not a policy of sb3_control.")
         return migrate.policy(policy)
 
-    def _checkpoint_policy(self, env_steps: int) -> Tree:
-        """A checkpoint holds all that a policy has learnt. The spaces are those of the last policy."""
+    def _load_checkpoint_policy(self, env_steps: int) -> Tree:
+        """Combine the learned state of a checkpoint with the spaces of the last policy."""
         folder, kept = self.checkpoint_folder(env_steps), self.checkpoints()
         if folder not in kept:
             names = ", ".join(["best", "last", *(path.name for path in kept[:20])])
             raise UserError(f"{self.path} has not kept {folder.name}. It has: {names}.")
         try:
             model = migrate.checkpoint(load_state(folder / STATE))["model"]
-            learnt = {key: model[key] for key in ("normalizer", "wrappers", "task")}
-            learnt |= {"weights": model["parameters"]["policy"], "env_steps": env_steps}
+            learned = {key: model[key] for key in ("normalizer", "wrappers", "task")}
+            learned |= {"weights": model["parameters"]["policy"], "env_steps": env_steps}
         except (LookupError, TypeError):
             raise files.Damaged(f"{folder / STATE} is not a checkpoint of sb3_control.") from None
-        return self.policy("last") | learnt
+        return self.policy("last") | learned
 
     def checkpoint_folder(self, env_steps: int) -> Path:
         return self.path / CHECKPOINTS / f"step-{env_steps:012d}"
 
     def best_model_files(self) -> list[Path]:
-        """Return the files that make a directory in which ``enjoy`` finds the best policy; none if there is
-        none.
-        """
+        """Return the files that ``enjoy`` needs to play the best policy; empty if there is none."""
         best = self.path / CHECKPOINTS / "best.pt"
         return [best, self.path / CONFIG, self.path / SUMMARY] if best.is_file() else []
 
     def checkpoints(self) -> list[Path]:
-        """Return the folders of the checkpoints, the newest first."""
+        """Return the checkpoint folders, newest first, including damaged ones."""
         named = (self.path / CHECKPOINTS).glob("step-*")
-        ours = (path for path in named if re.fullmatch(r"step-\d{12}", path.name))
-        whole_or_torn = (path for path in ours if any(os.path.lexists(path / n) for n in (STATE, REPLAY)))
-        return sorted(whole_or_torn, reverse=True)
+        numbered = (path for path in named if re.fullmatch(r"step-\d{12}", path.name))
+        with_files = (path for path in numbered if any(os.path.lexists(path / n) for n in (STATE, REPLAY)))
+        return sorted(with_files, reverse=True)
 
     def saved_part(self, name: str) -> Tree:
-        """Return a part of the newest checkpoint that can be read, or nothing."""
+        """Return one entry of the newest readable checkpoint, or an empty dict."""
         for folder in self.checkpoints():
             with contextlib.suppress(files.Damaged):
                 return migrate.checkpoint(load_state(folder / STATE)).get(name) or {}
         return {}
 
     def lesson_numbers(self) -> dict[str, int]:
-        """Return each parameter's lesson. Of several behaviors, the last to be saved knows it."""
+        """Return each parameter's curriculum lesson. Across behaviors, the highest is the most recent."""
         saved = [Run(path).saved_part("lessons") for path in self.behaviors().values() or [self.path]]
         return {name: max(each.get(name, 0) for each in saved) for numbers in saved for name in numbers}
 
     def check_resumable(self) -> None:
+        """Raise a ``UserError`` if the run has results but no checkpoint to continue from."""
         if not (self.checkpoints() or self.behaviors()) and self.has_results():
-            raise self._no_checkpoint()
+            raise self._no_checkpoint_error()
 
-    def _no_checkpoint(self) -> UserError:
+    def _no_checkpoint_error(self) -> UserError:
         return UserError(f"{self.path} has no intact checkpoint. init_from= can start from its policy.")

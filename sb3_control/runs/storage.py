@@ -1,4 +1,8 @@
-"""This module reads the ``findings`` of ``summary.json``."""
+"""State files and JSON files of a run.
+
+State files hold tensors, arrays and plain values, and load without running code. The JSON files are
+``meta.json`` and ``summary.json``, which includes the findings.
+"""
 
 import io
 import json
@@ -14,20 +18,19 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ..config.fields import Tree
 from ..config.yaml_file import MAX_BYTES, MAX_DEPTH
 from ..errors import UserError
-from ..utils.files import Damaged, cannot_read, check_size, read_bytes, replacing
+from ..utils.files import Damaged, atomic_write, cannot_read, check_size, read_bytes
 
-# MERGED: This module keeps tensors, arrays and plain values in files that load without running code.
-
-_ARRAY = "__numpy__"
+_ARRAY_KEY = "__numpy__"
 MAX_STATE_BYTES = 2 * 2**30
 
 
 def save_state(path: Path, state: Tree) -> None:
+    """Write ``state`` atomically, converting NumPy values so that Torch's ``weights_only`` can load it."""
     import torch
 
     def encode(value: object) -> object:
         if isinstance(value, np.ndarray):
-            return {_ARRAY: torch.from_numpy(value.copy())}
+            return {_ARRAY_KEY: torch.from_numpy(value.copy())}
         if isinstance(value, np.generic):
             return value.item()
         if isinstance(value, dict):
@@ -45,17 +48,18 @@ def save_state(path: Path, state: Tree) -> None:
 
     buffer = io.BytesIO()  # Torch would report a full disk as a RuntimeError.
     torch.save(encode(state), buffer)
-    with replacing(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(buffer.getbuffer())
 
 
 def load_state(path: Path) -> Tree:
+    """Load a file written by ``save_state`` onto the CPU. Raise ``Damaged`` for any other content."""
     import torch
 
     check_size(path, MAX_STATE_BYTES)
     check_archive(path)
     try:
-        state = _decoded(torch.load(path, map_location="cpu", weights_only=True), {})
+        state = _decode(torch.load(path, map_location="cpu", weights_only=True), {})
     except (
         pickle.UnpicklingError,
         RuntimeError,
@@ -67,31 +71,34 @@ def load_state(path: Path) -> Tree:
     ):
         state = None
     if not isinstance(state, dict):
-        raise Damaged(f"{path} holds something other than tensors and plain values, so it stays shut.")
+        raise Damaged(f"{path} holds something other than tensors and plain values, so it is not loaded.")
     return state
 
 
-def _decoded(value: object, done: dict[int, object]) -> object:
-    """``done`` holds the containers already decoded, which a pickle may name any number of times."""
+def _decode(value: object, memo: dict[int, object]) -> object:
+    """Restore the NumPy arrays in a loaded state.
+
+    :param memo: decoded containers by id, since a pickle may refer to one any number of times
+    """
     if not isinstance(value, dict | list | tuple):
         return value
-    if id(value) in done:
-        return done[id(value)]
+    if id(value) in memo:
+        return memo[id(value)]
     if not isinstance(value, dict):
-        done[id(value)] = type(value)(_decoded(item, done) for item in value)
-    elif _ARRAY in value:
-        done[id(value)] = value[_ARRAY].numpy()
+        memo[id(value)] = type(value)(_decode(item, memo) for item in value)
+    elif _ARRAY_KEY in value:
+        memo[id(value)] = value[_ARRAY_KEY].numpy()
     else:
-        done[id(value)] = {key: _decoded(item, done) for key, item in value.items()}
-    return done[id(value)]
+        memo[id(value)] = {key: _decode(item, memo) for key, item in value.items()}
+    return memo[id(value)]
 
 
 def check_archive(path: Path) -> None:
-    """Verify the checksums of a .pt or .npz file. Torch itself would load flipped bits."""
+    """Verify the checksums of a .pt or .npz file. Torch would load corrupted data without an error."""
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
-            if unpacked > max(path.stat().st_size, 100 * 2**20):  # We compress nothing.
+            if unpacked > max(path.stat().st_size, 100 * 2**20):  # Our files are uncompressed.
                 raise Damaged(f"{path} would unpack to more than the limit of 100 MB.")
             intact = archive.testzip() is None
     except PermissionError as error:
@@ -102,11 +109,8 @@ def check_archive(path: Path) -> None:
         raise Damaged(f"{path} is damaged.")
 
 
-# MERGED: This module reads ``summary.json`` and ``meta.json``.
-
-
-class _Entries(BaseModel):
-    """We compute with these entries. A file may lack any of them, and may have others."""
+class _JsonSchema(BaseModel):
+    """Types of the JSON entries that we compute with. All are optional, and others are allowed."""
 
     model_config = ConfigDict(strict=True)
 
@@ -128,6 +132,7 @@ class _Entries(BaseModel):
 
 
 def read_json(path: Path) -> Tree:
+    """Read ``summary.json`` or ``meta.json``, checking its size, nesting depth and entry types."""
     too_deep = Damaged(f"{path} nests deeper than the limit of {MAX_DEPTH} levels.")
     try:
         values = json.loads(read_bytes(path, MAX_BYTES))
@@ -137,17 +142,18 @@ def read_json(path: Path) -> Tree:
         raise Damaged(f"Cannot read {path}: {error}.") from None
     if not isinstance(values, dict):
         raise Damaged(f"{path} holds no named values.")
-    if _depth(values) > MAX_DEPTH:
+    if _compute_depth(values) > MAX_DEPTH:
         raise too_deep
     try:
-        _Entries.model_validate(values)
+        _JsonSchema.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
         raise Damaged(f"{path} has {problem['input']!r:.40} for {problem['loc'][0]}.") from None
     return values
 
 
-def _depth(values: Tree) -> int:
+def _compute_depth(values: Tree) -> int:
+    """Return the number of nested levels. Pydantic has only fixed limits, far above ``MAX_DEPTH``."""
     depth = 0
     level: list[object] = [values]
     while level := [item for item in level if isinstance(item, dict | list)]:
@@ -156,11 +162,8 @@ def _depth(values: Tree) -> int:
     return depth
 
 
-# MERGED: This module reads the ``findings`` of ``summary.json``.
-
-
 class Finding(NamedTuple):
-    """This is something that is wrong with a run: the evidence, and then what to change."""
+    """Problem diagnosed in a run. The message gives the evidence, then what to change."""
 
     code: str
     episode: int
@@ -171,5 +174,6 @@ class Finding(NamedTuple):
 
 
 def findings_in(summary: Tree) -> list[Finding]:
+    """Return the findings stored in a summary, skipping entries that are not dicts."""
     entries = (entry for entry in summary.get("findings", ()) if isinstance(entry, dict))
     return [Finding(str(e.get("code")), e.get("episode", 0), str(e.get("message"))) for e in entries]

@@ -1,4 +1,7 @@
-"""This module writes a run directory, so that a kill at any moment leaves one that opens."""
+"""Writing of a run directory, such that it can be opened after a kill at any moment.
+
+A checkpoint is a folder with a state file and a replay buffer. It may also hold the user's files.
+"""
 
 import contextlib
 import json
@@ -36,6 +39,7 @@ from .directory import (
     LOG,
     META,
     METRICS,
+    PENDING_SCORES,
     PLAYER_LOG,
     REPLAY,
     SCORES,
@@ -43,10 +47,9 @@ from .directory import (
     SUMMARY,
     TENSORBOARD,
     VIDEO,
-    WAITING,
     Run,
     Snapshot,
-    in_the_way,
+    find_conflicts,
 )
 from .storage import check_archive, load_state, save_state
 from .tables import ScoreWriter, TableWriter, append_info, truncate_info
@@ -54,13 +57,22 @@ from .tables import ScoreWriter, TableWriter, append_info, truncate_info
 log = logging.getLogger("sb3_control")
 
 
-# MERGED: This module says where a run came from.
-
 _PACKAGES = ("stable-baselines3", "torch", "gymnasium", "numpy", "numba", "hydra-core", "wandb")
+_INITIAL_SUMMARY: Tree = {
+    "format_version": FORMAT_VERSION,
+    "status": "running",
+    "episodes": 0,
+    "env_steps": 0,
+    "wall_seconds": 0.0,
+    **dict.fromkeys(("solved_episode", "first_episode_at_threshold", "window_mean")),
+}
 
 
 def provenance(arguments: Sequence[str] | None = None) -> Tree:
-    """``arguments`` are those that started the run, by default the command line's."""
+    """Return the start time, arguments, platform and code versions of a run.
+
+    :param arguments: arguments that started the run, by default those of the command line
+    """
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "arguments": sys.argv[1:] if arguments is None else list(arguments),
@@ -70,12 +82,12 @@ def provenance(arguments: Sequence[str] | None = None) -> Tree:
             "sb3_control": __version__,
             **{name: version(name) for name in _PACKAGES},
         },
-        "git_commit": _commit(),
+        "git_commit": _get_commit(),
     }
 
 
-def _commit() -> str | None:
-    """Return the commit of this code's checkout, or else of the working directory. ``-dirty`` marks edits."""
+def _get_commit() -> str | None:
+    """Return the commit of this code's checkout, or else of the working directory; ``-dirty`` if edited."""
     checkout = Path(__file__).parents[2]
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
@@ -88,29 +100,29 @@ def _commit() -> str | None:
         return None
 
 
-# MERGED: A checkpoint is a folder with a state and a replay buffer. It may hold the user's files too.
-
-
 def _write_checkpoint(folder: Path, snapshot: Snapshot) -> None:
-    """The folder appears whole, by one rename."""
-    partial = folder.with_name(".partial")
+    """Write a checkpoint atomically, by renaming a temporary folder."""
+    temporary = folder.with_name(".partial")
     try:
-        shutil.rmtree(partial, ignore_errors=True)
-        save_state(partial / STATE, {"format_version": FORMAT_VERSION, **snapshot.state})
+        shutil.rmtree(temporary, ignore_errors=True)
+        save_state(temporary / STATE, {"format_version": FORMAT_VERSION, **snapshot.state})
         if snapshot.replay is not None:
-            with files.replacing(partial / REPLAY) as path:
+            with files.atomic_write(temporary / REPLAY) as path:
                 np.savez(path, allow_pickle=False, **snapshot.replay)
         if folder.exists():
             _set_aside(folder)
-        files.rename(partial, folder)
+        files.rename(temporary, folder)
     except OSError as error:
         raise files.cannot_write(folder, error) from error
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def _read_checkpoint(folder: Path, has_fallback: bool) -> Snapshot | None:
-    """Return None if it is torn. A state without its buffer will do where there is no other."""
+    """Load a checkpoint, or return None if it is damaged and an older one can be tried.
+
+    Without a fallback, a damaged replay buffer is left out, and a damaged state raises ``Damaged``.
+    """
     try:
         state = migrate.checkpoint(load_state(folder / STATE))
     except files.Damaged as error:
@@ -129,7 +141,7 @@ def _read_checkpoint(folder: Path, has_fallback: bool) -> Snapshot | None:
 
 
 def _remove_checkpoint(folder: Path) -> None:
-    """Only our own files go. One that another program holds waits for the next time."""
+    """Delete a checkpoint, but not the user's files in it. A locked file is left for the next call."""
     if not folder.is_symlink():
         with contextlib.suppress(OSError):
             (folder / STATE).unlink(missing_ok=True)
@@ -138,43 +150,35 @@ def _remove_checkpoint(folder: Path) -> None:
 
 
 def _set_aside(folder: Path) -> None:
+    """Rename a checkpoint folder to ``damaged``, or ``damaged-N`` if that exists."""
     try:
         files.rename(folder, files.unused(folder.with_name("damaged")))
     except OSError as error:
         raise files.cannot_write(folder, error) from error
 
 
-# MERGED: This module writes a run directory, so that a kill at any moment leaves one that opens.
-
-_FIRST_SUMMARY: Tree = {
-    "format_version": FORMAT_VERSION,
-    "status": "running",
-    "episodes": 0,
-    "env_steps": 0,
-    "wall_seconds": 0.0,
-    **dict.fromkeys(("solved_episode", "first_episode_at_threshold", "window_mean")),
-}
-
-
 class RunWriter(Run):
-    """This is a run directory that this process alone may write, until ``close``.
+    """Run directory that only this process may write to, until ``close``.
 
-    What it must overwrite and cannot make again, it first copies to ``checkpoints/superseded``.
+    A file that must be overwritten and cannot be recreated is first copied to ``checkpoints/superseded``.
+
+    :param config: config of a new run to create in ``path``; None reopens the run that is there
+    :param meta: entries for the ``meta.json`` of a new run
     """
 
     def __init__(self, path: str | Path, config: Tree | None = None, meta: Tree | None = None) -> None:
-        """Claim ``path`` for a new run with this config; without one, reopen the run in it."""
         self.path = path = Path(path).expanduser()
         self.faults = {}
         if config is None:
             super().__init__(path)
         else:
-            self._check_free()
-        self._scores = ScoreWriter(path / SCORES, path / WAITING, self._keep)
-        self.metric_table = TableWriter(path / METRICS, self._keep)
-        self.evaluation_table = TableWriter(path / EVALUATIONS, self._keep)
+            self._check_no_conflicts()
+        self._scores = ScoreWriter(path / SCORES, path / PENDING_SCORES, self._back_up)
+        self.metric_table = TableWriter(path / METRICS, self._back_up)
+        self.evaluation_table = TableWriter(path / EVALUATIONS, self._back_up)
         self._postponed: dict[str, Callable[[], None]] = {}
-        self._torn: list[Path] = []
+        self._damaged_checkpoints: list[Path] = []
+        # Keyed by inode, to recognize a log after it has been renamed.
         self._player_logs = {log.stat().st_ino: log for log in path.glob("player*.log") if log.is_file()}
         self._lock = filelock.FileLock(path / LOCK, timeout=0)
         try:
@@ -188,7 +192,7 @@ class RunWriter(Run):
             if config is not None:
                 self._create(config, meta or {})
             else:
-                self.summary = _FIRST_SUMMARY | self.summary
+                self.summary = _INITIAL_SUMMARY | self.summary
         except BaseException:
             self.close()
             raise
@@ -198,8 +202,8 @@ class RunWriter(Run):
         self.video_path = path / VIDEO
         self.tensorboard_path = path / TENSORBOARD
 
-    def _check_free(self) -> None:
-        names = in_the_way(self.path)
+    def _check_no_conflicts(self) -> None:
+        names = find_conflicts(self.path)
         if SUMMARY in names:
             raise UserError(
                 f"{self.path} already holds a run. Continue it with resume=, or choose another directory."
@@ -208,8 +212,8 @@ class RunWriter(Run):
             raise UserError(f"{self.path} already holds a run's {names[0]}. Choose another directory.")
 
     def _create(self, config: Tree, meta: Tree) -> None:
-        self._check_free()  # Check again, now that nobody else can begin one.
-        self.summary = {**_FIRST_SUMMARY, "findings": []}
+        self._check_no_conflicts()  # Check again, now that we hold the lock.
+        self.summary = {**_INITIAL_SUMMARY, "findings": []}
         self.meta = {}
         self.update_summary(backend=meta.get("backend"), features=config.get("features"))
         self.update_meta(**meta)
@@ -217,16 +221,16 @@ class RunWriter(Run):
         self.write_scores([])
 
     def tidy(self) -> None:
-        """Clear away what a killed writer has left."""
+        """Delete a killed writer's temporary files, and set aside the checkpoints that failed to load."""
         files.remove_partial(self.path)
         files.remove_partial(self.path / CHECKPOINTS)
-        while self._torn:
-            _set_aside(self._torn.pop(0))
+        while self._damaged_checkpoints:
+            _set_aside(self._damaged_checkpoints.pop(0))
 
     def restore_player_logs(self, error: BaseException) -> None:
-        """Put the player logs back as they were before a failed resume.
+        """Restore the player logs to their state before a failed resume.
 
-        A new log that ``error`` names moves to a temporary folder, and the message is changed to match.
+        A new log that ``error`` mentions moves to a temporary folder, and the message is updated to match.
         """
         with contextlib.suppress(OSError):
             logs = {log.stat().st_ino: log for log in self.path.glob("player*.log")}
@@ -240,11 +244,11 @@ class RunWriter(Run):
 
     def write_config(self, config: Tree) -> None:
         with contextlib.suppress(files.Damaged):
-            there = self._stored_config()
-            if there == config:
+            stored = self._read_config()
+            if stored == config:
                 return
-            if as_yaml(there).encode() != (self.path / CONFIG).read_bytes():  # The user has added comments.
-                self._keep(self.path / CONFIG)
+            if as_yaml(stored).encode() != (self.path / CONFIG).read_bytes():  # The user has added comments.
+                self._back_up(self.path / CONFIG)
         self._write(CONFIG, partial(files.write_text, text=as_yaml(config)))
 
     def update_summary(self, **changes: object) -> None:
@@ -257,8 +261,9 @@ class RunWriter(Run):
         self._write(META, partial(files.write_text, text=json.dumps(self.meta, indent=2) + "\n"))
 
     def write_scores(self, rows: Sequence[Episode]) -> None:
+        """Replace all scores, and drop the ``info`` rows of later episodes."""
         self._scores.write(rows)
-        truncate_info(self.path / INFO, len(rows), self._keep)
+        truncate_info(self.path / INFO, len(rows), self._back_up)
 
     def append_score(self, row: Episode) -> None:
         self._scores.add(row)
@@ -271,21 +276,24 @@ class RunWriter(Run):
         self._write(f"{CHECKPOINTS}/{which}.pt", partial(save_state, state=state))
 
     def keep_policies_unlike(self, env_steps: dict[str, list[int | None]]) -> None:
-        """Copy the policies that a checkpoint's will replace.
+        """Back up the saved policies that differ from those of the checkpoint being resumed.
 
-        ``env_steps`` says when each of those may have been made.
+        :param env_steps: for ``best`` and ``last``, the step counts that the checkpoint's policy may have
         """
         for which, steps in env_steps.items():
             path = self.path / CHECKPOINTS / f"{which}.pt"
             with contextlib.suppress(files.Damaged):
                 if not path.exists() or load_state(path).get("env_steps", -1) in steps:
                     continue
-            self._keep(path)
+            self._back_up(path)
 
     def _write(self, name: str, write: Callable[[Path], None]) -> None:
-        """A file that another program holds is written when the run ends, if not before."""
+        """Write a file, first backing it up if it was unreadable.
+
+        If it is locked, the write is postponed until the next one or until ``close``.
+        """
         if self.faults.pop(name, None):
-            self._keep(self.path / name)
+            self._back_up(self.path / name)
         try:
             write(self.path / name)
             self._postponed.pop(name, None)
@@ -295,11 +303,11 @@ class RunWriter(Run):
             self._postponed[name] = partial(write, self.path / name)
 
     @cached_property
-    def _superseded(self) -> Path:
+    def _backup_dir(self) -> Path:
         return files.unused(self.path / CHECKPOINTS / "superseded")
 
-    def _keep(self, path: Path) -> None:
-        copy = files.unused(self._superseded / path.name)
+    def _back_up(self, path: Path) -> None:
+        copy = files.unused(self._backup_dir / path.name)
         try:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
@@ -308,38 +316,39 @@ class RunWriter(Run):
         log.info("The %s that was there is kept as %s.", path.name, copy)
 
     def save_checkpoint(self, env_steps: int, snapshot: Snapshot, keep: int) -> None:
-        """Older ones go only once the new one is whole."""
+        """Write a checkpoint, and only then delete all but the newest ``keep``."""
         _write_checkpoint(self.checkpoint_folder(env_steps), snapshot)
         for old in self.checkpoints()[keep:]:
             _remove_checkpoint(old)
 
     def drop_checkpoints(self) -> None:
-        """Free the space that resuming needs. The policies stay."""
+        """Delete all checkpoints to free disk space. The policies stay."""
         for checkpoint in self.checkpoints():
             _remove_checkpoint(checkpoint)
 
     def load_checkpoint(self) -> Snapshot | None:
-        """Return the newest intact checkpoint; None if the run never wrote one."""
+        """Return the newest intact checkpoint, or None if the run never wrote one."""
         self.check_resumable()
         checkpoints = self.checkpoints()
         for index, folder in enumerate(checkpoints):
             try:
                 snapshot = _read_checkpoint(folder, has_fallback=index + 1 < len(checkpoints))
             except files.Damaged as error:
-                raise UserError(f"{error} {self._no_checkpoint()}") from None
+                raise UserError(f"{error} {self._no_checkpoint_error()}") from None
             if snapshot:
-                self._torn = checkpoints[:index]
+                self._damaged_checkpoints = checkpoints[:index]
                 return snapshot
         return None
 
     def discard(self) -> None:
-        """Take back the files of a run that never began."""
+        """Delete the files of a run that never started, and close it."""
         for name in (CONFIG, SCORES, META, LOG, SUMMARY):
             (self.path / name).unlink(missing_ok=True)
         self.close()
         (self.path / LOCK).unlink(missing_ok=True)
 
     def close(self) -> None:
+        """Retry the postponed writes, and release the lock."""
         tables: list[Callable[[], object]] = [
             self._scores.flush,
             self.metric_table.flush,

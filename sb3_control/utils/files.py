@@ -1,7 +1,8 @@
-"""Every command follows one rule: it replaces only what we wrote and nobody has edited.
+"""Atomic writes, size-limited reads, and protection of the user's files.
 
-A hidden file in each folder lists the digest of all that we wrote there. A file of ours that has been edited
-is set aside under another name. Any other file is somebody's, and the command is refused.
+A command overwrites an output only if we wrote it and nobody has edited it. A hidden file in each folder
+lists the digests of the outputs written there. An edited output is renamed before it is replaced. Any
+other existing file belongs to the user, and the command fails.
 """
 
 import contextlib
@@ -19,19 +20,22 @@ from pathlib import Path
 from ..errors import UserError
 from .terminal import say
 
-# MERGED: This module writes files whole or not at all, and reads them within a limit.
+DIGESTS = ".sb3_control-digests"
+ANY = b""
+"""``mark`` that matches any content, for file names that only we would choose."""
+_MAX_BYTES = 2**30
 
 
 class Damaged(UserError):
-    """A file exists, but cannot be what we wrote."""
+    """Error for a file that is unreadable, or whose content is not what we write."""
 
 
 class Locked(UserError):
-    """Another program holds a file, as a spreadsheet or a virus scanner does on Windows."""
+    """Error for a file that another program has locked, as spreadsheets and virus scanners do on Windows."""
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """Return the content of an ordinary file of at most ``limit`` bytes."""
+    """Return the content of a regular file of at most ``limit`` bytes."""
     check_size(path, limit)
     try:
         return path.read_bytes()
@@ -40,13 +44,14 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def check_size(path: Path, limit: int) -> None:
+    """Raise ``Damaged`` unless ``path`` is a regular file of at most ``limit`` bytes."""
     try:
-        facts = path.stat()
+        status = path.stat()
     except OSError as error:
         raise cannot_read(path, error) from None
-    if not stat.S_ISREG(facts.st_mode):
+    if not stat.S_ISREG(status.st_mode):
         raise Damaged(f"{path} is not an ordinary file.")
-    if facts.st_size > limit:
+    if status.st_size > limit:
         raise Damaged(f"{path} is larger than the limit of {limit / 2**20:,.0f} MB.")
 
 
@@ -55,34 +60,37 @@ def cannot_read(path: Path, error: OSError) -> Damaged:
 
 
 def unused(path: Path) -> Path:
-    """Return ``path``, or else the first of ``path-2``, ``path-3`` and so on that does not exist."""
+    """Return the first of ``path``, ``path-2``, ``path-3`` and so on that does not exist."""
     names = (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
     return next(name for name in itertools.chain([path], names) if not os.path.lexists(name))
 
 
 @contextlib.contextmanager
-def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of ``path`` only if the block succeeds."""
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+def atomic_write(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path to write to, which replaces ``path`` only if the block succeeds.
+
+    :param durable: sync the file to disk, and wait longer for a reader to close ``path``
+    """
+    temporary = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
+        yield temporary
         if durable:
-            with partial.open("rb+") as file:
+            with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
         try:
-            rename(partial, path, seconds=1.0 if durable else 0.05)
-        except PermissionError:  # Windows renames nothing onto an open file, but a reader lets us write
-            shutil.copyfile(partial, path)
+            rename(temporary, path, seconds=1.0 if durable else 0.05)
+        except PermissionError:  # Windows cannot rename onto an open file, but can write to it.
+            shutil.copyfile(temporary, path)
     except OSError as error:
         raise cannot_write(path, error) from error
     finally:
         with contextlib.suppress(OSError):
-            partial.unlink()
+            temporary.unlink()
 
 
 def rename(old: Path, new: Path, seconds: float = 1.0) -> None:
-    """Wait so long for a reader, who on Windows is in the way."""
+    """Rename a file or folder, retrying for ``seconds``: on Windows, a reader blocks the rename."""
     for _ in range(round(seconds / 0.05)):
         with contextlib.suppress(PermissionError):
             old.replace(new)
@@ -92,7 +100,7 @@ def rename(old: Path, new: Path, seconds: float = 1.0) -> None:
 
 
 def remove_partial(folder: Path) -> None:
-    """Delete what a killed writer left of its files. No other may be writing there."""
+    """Delete the temporary files of a killed writer. No other process may be writing to ``folder``."""
     for path in folder.glob(".partial-*"):
         if re.match(r"\.partial-\d+-", path.name):
             with contextlib.suppress(OSError):
@@ -100,6 +108,7 @@ def remove_partial(folder: Path) -> None:
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:
+    """Return the error for a failed write: ``Locked`` if it was denied although the file is writable."""
     message = f"Cannot write {path}: {error.strerror or error}."
     if isinstance(error, PermissionError) and os.access(path, os.W_OK):
         return Locked(f"{message} Close the program that has it open.")
@@ -107,15 +116,15 @@ def cannot_write(path: Path, error: OSError) -> UserError:
 
 
 def check_writable(path: Path) -> None:
-    """Refuse an output path before the work that would fill it."""
+    """Raise a ``UserError`` if ``path`` cannot be written. Call it before computing the content."""
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if os.path.isdir(path) or not folder.is_dir() or not os.access(folder, os.W_OK):  # noqa: PTH112
         raise UserError(f"Cannot write the file {path}.")
 
 
 def write_text(path: Path, text: str, durable: bool = True) -> None:
-    with replacing(path, durable) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    with atomic_write(path, durable) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def append_text(path: Path, text: str) -> None:
@@ -126,36 +135,25 @@ def append_text(path: Path, text: str) -> None:
         raise cannot_write(path, error) from error
 
 
-# MERGED: Every command follows one rule: it replaces only what we wrote and nobody has edited.
-# MERGED:
-# MERGED: A hidden file in each folder lists the digest of all that we wrote there. A file of ours that h
-# MERGED: is set aside under another name. Any other file is somebody's, and the command is refused.
-
-DIGESTS = ".sb3_control-digests"
-ANY = b""
-"""This is the mark for a name that only we would choose."""
-_MOST_BYTES = 2**30
-
-
 def check_output_path(path: Path, mark: bytes | None = None) -> None:
-    """Refuse a path before the work that would fill it.
+    """Raise a ``UserError`` if ``path`` is unwritable or not ours. Call it before computing the content.
 
-    :param mark: bytes by which a file that is not listed, as one that was copied, is known to be of ours
+    :param mark: bytes that identify a file as ours although its digest is not listed, as with a copied file
     """
     check_writable(path)
-    if not os.path.lexists(path) or _digests(path):
+    if not os.path.lexists(path) or _read_digests(path):
         return
-    if mark is None or not path.is_file() or mark not in read_bytes(path, _MOST_BYTES):
+    if mark is None or not path.is_file() or mark not in read_bytes(path, _MAX_BYTES):
         raise UserError(f"{path} exists, and sb3_control did not write it. Delete it, or write elsewhere.")
 
 
 def back_up_if_edited(path: Path, mark: bytes | None = None) -> None:
-    """Afterwards ``path`` may be replaced."""
+    """Rename an output that may have been edited to ``NAME.kept.EXT``, so that ``path`` can be replaced."""
     check_output_path(path, mark)
-    if not path.exists() or _digest(path) in _digests(path):
+    if not path.exists() or _compute_digest(path) in _read_digests(path):
         return
-    endings = itertools.chain([".kept"], (f".kept-{number}" for number in itertools.count(2)))
-    names = (path.with_stem(path.stem + ending) for ending in endings)
+    suffixes = itertools.chain([".kept"], (f".kept-{number}" for number in itertools.count(2)))
+    names = (path.with_stem(path.stem + suffix) for suffix in suffixes)
     kept = next(name for name in names if not os.path.lexists(name))
     try:
         rename(path, kept)
@@ -166,30 +164,30 @@ def back_up_if_edited(path: Path, mark: bytes | None = None) -> None:
 
 @contextlib.contextmanager
 def writing_output(path: Path, mark: bytes | None = None, durable: bool = True) -> Iterator[Path]:
-    """Do as ``files.replacing`` does, under the rule."""
-    with replacing(path, durable) as partial:
-        yield partial
-        digest = _digest(partial)
-        if not (path.is_file() and _digest(path) == digest):
+    """Yield a temporary path as ``atomic_write`` does, but back up an edited file and record the digest."""
+    with atomic_write(path, durable) as temporary:
+        yield temporary
+        digest = _compute_digest(temporary)
+        if not (path.is_file() and _compute_digest(path) == digest):
             back_up_if_edited(path, mark)
-        if digest not in _digests(path):
+        if digest not in _read_digests(path):
             append_text(path.with_name(DIGESTS), f"{digest} {json.dumps(path.name)}\n")
 
 
 def write_output(path: Path, content: str | bytes, mark: bytes | None = None) -> None:
-    with writing_output(path, mark) as partial:
-        partial.write_bytes(
+    with writing_output(path, mark) as temporary:
+        temporary.write_bytes(
             content.encode(errors="backslashreplace") if isinstance(content, str) else content
         )
 
 
 def remove_output(path: Path) -> None:
-    """Delete a file, if it is ours and nobody has edited it."""
-    if path.is_file() and _digest(path) in _digests(path):
+    """Delete a file if we wrote it and nobody has edited it."""
+    if path.is_file() and _compute_digest(path) in _read_digests(path):
         path.unlink()
 
 
-def _digest(path: Path) -> str:
+def _compute_digest(path: Path) -> str:
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -197,9 +195,9 @@ def _digest(path: Path) -> str:
         raise cannot_read(path, error) from None
 
 
-def _digests(path: Path) -> set[str]:
-    """Return the digest of each version that we wrote under this name."""
+def _read_digests(path: Path) -> set[str]:
+    """Return the digests of all versions that we wrote under this name."""
     listing = path.with_name(DIGESTS)
-    text = read_bytes(listing, _MOST_BYTES).decode(errors="replace") if listing.exists() else ""
+    text = read_bytes(listing, _MAX_BYTES).decode(errors="replace") if listing.exists() else ""
     entries = (line.partition(" ") for line in text.splitlines())
     return {digest for digest, _, name in entries if name == json.dumps(path.name)}

@@ -1,4 +1,4 @@
-"""This module names the optional dependencies, and asks for one that is missing."""
+"""Safe terminal output, shell commands for the user to paste, and checks for optional dependencies."""
 
 import logging
 import os
@@ -11,60 +11,10 @@ from pathlib import Path
 
 from ..errors import UserError
 
-# MERGED: This module makes lines that cannot steer a terminal, and commands that can be pasted into one.
-
 NOTICE = logging.INFO + 5
-"""The log level of news that a quiet console shows too."""
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def harmless(text: object) -> str:
-    """Return the text without escape codes, which a name may hold."""
-    return _CONTROL.sub("?", str(text))
-
-
-def say(text: object) -> None:
-    print(harmless(text), flush=True)
-
-
-def shell_argument(text: object) -> str:
-    """Return ``text`` as one word of a command that the user may paste."""
-    word = str(text)
-    if sys.platform == "win32":  # Double quotes serve both cmd and PowerShell.
-        return word if re.fullmatch(r"[\w.:=/\\-]+", word) else '"' + word.replace('"', '\\"') + '"'
-    if not (_CONTROL.search(word) or "\n" in word):
-        return shlex.quote(word)
-    return "$'" + re.sub(r"[^\w ./=-]", _escaped, word) + "'"  # Bash and zsh can spell any byte this way.
-
-
-def _escaped(match: re.Match[str]) -> str:
-    return "".join(f"\\x{byte:02x}" for byte in os.fsencode(match[0]))
-
-
-def path_argument(path: str | Path) -> str:
-    """Return ``path`` such that no command takes it for a flag, a home directory, a quotation or null."""
-    text = str(path)
-    return f".{os.sep}{text}" if re.match(r"""[-~'"\[]|(null|None)$""", text) else text
-
-
-def command(*arguments: object) -> str:
-    """Return a command of this Python, whether or not its environment is active."""
-    return " ".join(map(shell_argument, [_python(), "-m", *arguments]))
-
-
-def _python() -> str:
-    ours = Path(sys.executable)
-    found = shutil.which("python")
-    if found and Path(found).parent == ours.parent:
-        return "python"
-    if (plain := ours.with_name("python")).exists() and plain.samefile(ours):
-        ours = plain
-    return str(ours.relative_to(Path.cwd()) if Path.cwd() in ours.parents[1:] else ours)
-
-
-# MERGED: This module names the optional dependencies, and asks for one that is missing.
-
-_MODULES = {
+"""Log level for messages that even a quiet console shows."""
+_CONTROL_CHARS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_EXTRA_MODULES = {
     "box2d": ("Box2D",),
     "contrib": ("sb3_contrib",),
     "dashboard": ("wandb_workspaces",),
@@ -73,9 +23,59 @@ _MODULES = {
     "onnx": ("onnx", "onnxruntime"),
     "tensorboard": ("tensorboard",),
 }
+"""Modules that each pip extra provides."""
+
+
+def harmless(text: object) -> str:
+    """Replace control characters with ``?``, so that escape codes in a name cannot affect the terminal."""
+    return _CONTROL_CHARS.sub("?", str(text))
+
+
+def say(text: object) -> None:
+    print(harmless(text), flush=True)
+
+
+def shell_argument(text: object) -> str:
+    """Quote ``text`` as one argument of a shell command."""
+    word = str(text)
+    if sys.platform == "win32":  # Double quotes work in both cmd and PowerShell.
+        return word if re.fullmatch(r"[\w.:=/\\-]+", word) else '"' + word.replace('"', '\\"') + '"'
+    if not (_CONTROL_CHARS.search(word) or "\n" in word):
+        return shlex.quote(word)
+    # In bash and zsh, $'...' can hold any byte as a hex escape.
+    return "$'" + re.sub(r"[^\w ./=-]", _escape_bytes, word) + "'"
+
+
+def _escape_bytes(match: re.Match[str]) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in os.fsencode(match[0]))
+
+
+def path_argument(path: str | Path) -> str:
+    """Return ``path`` in a form that no command parses as a flag, home directory, quote, list or null."""
+    text = str(path)
+    return f".{os.sep}{text}" if re.match(r"""[-~'"\[]|(null|None)$""", text) else text
+
+
+def command(*arguments: object) -> str:
+    """Return a ``python -m`` command for this interpreter, whether or not its environment is active."""
+    return " ".join(map(shell_argument, [_get_python(), "-m", *arguments]))
+
+
+def _get_python() -> str:
+    """Return a short way to invoke this interpreter from the working directory."""
+    executable = Path(sys.executable)
+    on_path = shutil.which("python")
+    if on_path and Path(on_path).parent == executable.parent:
+        return "python"
+    if (unversioned := executable.with_name("python")).exists() and unversioned.samefile(executable):
+        executable = unversioned
+    return str(executable.relative_to(Path.cwd()) if Path.cwd() in executable.parents[1:] else executable)
 
 
 def require_extra(extra: str, purpose: str) -> None:
-    """Refuse ``purpose`` unless this extra is installed. Nothing is imported."""
-    if not all(map(find_spec, _MODULES[extra])):
+    """Raise a ``UserError`` unless a pip extra is installed, without importing it.
+
+    :param purpose: feature that needs the extra, as the subject of the message
+    """
+    if not all(map(find_spec, _EXTRA_MODULES[extra])):
         raise UserError(f'{purpose} needs `{command("pip", "install")} ".[{extra}]"`, run in the checkout.')

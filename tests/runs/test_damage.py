@@ -1,4 +1,4 @@
-"""Whatever happens to a run's files, no command loses what is left."""
+"""Commands on a damaged run directory preserve the remaining files."""
 
 import random
 import shutil
@@ -11,7 +11,7 @@ from sb3_control.runs.storage import load_state
 from tests.helpers import command, contents, timeless, tiny, train_run
 
 SETTINGS = [*tiny(), "checkpoint.steps=100"]
-THEIRS = [
+USER_FILES = [
     *("notes.txt", ".partial-notes", "checkpoints/step-notes/a.txt", "checkpoints/damaged/state.pt"),
     *("checkpoints/step-000000000102/plot.png", "checkpoints/step-000000000180 copy/state.pt"),
     "checkpoints/step-000000000240/a.txt",
@@ -33,20 +33,20 @@ def run(original, tmp_path):
     return open_run(shutil.copytree(original.path, tmp_path / "run"))
 
 
-def spoil(path, rng):
-    rate = rng.choice([0.15, 0.4, 0.7])
+def damage(path, rng):
+    probability = rng.choice([0.15, 0.4, 0.7])
     for file, data in sorted(contents(path).items()):
-        if rng.random() < rate * (0.4 if file.name == "config.yaml" else 1):
+        if rng.random() < probability * (0.4 if file.name == "config.yaml" else 1):
             file.unlink()
             if rng.random() < 0.5:
                 file.write_bytes(data[: rng.randrange(len(data) + 1)])
-    for name in rng.sample(THEIRS, 3):
+    for name in rng.sample(USER_FILES, 3):
         (path / name).parent.mkdir(parents=True, exist_ok=True)
         (path / name).write_text(f"mine: {name}")
 
 
-def policies(path):
-    """When each intact policy anywhere in the run was made."""
+def intact_policies(path):
+    """Return the name and env steps of each intact policy anywhere in the run."""
     found = set()
     for file in [*path.rglob("best.pt*"), *path.rglob("last.pt*")]:
         try:
@@ -58,9 +58,9 @@ def policies(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
-def test_every_command_works_or_refuses_in_one_line_and_loses_nothing(run, longer, tmp_path, seed):
-    spoil(run.path, random.Random(seed))
-    before, made, refusals = contents(run.path), policies(run.path), {}
+def test_random_damage_loses_no_data(run, longer, tmp_path, seed):
+    damage(run.path, random.Random(seed))
+    before, policies, errors = contents(run.path), intact_policies(run.path), {}
     commands = {
         "enjoy": [f"run_dir={run.path}", "episodes=1", "render=false"],
         "export": [f"run_dir={run.path}", f"out={tmp_path / 'policy.zip'}"],
@@ -76,21 +76,22 @@ def test_every_command_works_or_refuses_in_one_line_and_loses_nothing(run, longe
                 *commands[name], module=f"sb3_control.{'__main__' if name in 'new warm resume' else name}"
             )
         except UserError as error:
-            refusals[name] = str(error)
+            errors[name] = str(error)
     after = contents(run.path)
-    assert not any("\n" in message for message in refusals.values())
+    assert not any("\n" in message for message in errors.values())
     assert {data for data in before.values() if data.startswith(b"mine")} <= set(after.values())
-    if "resume" in refusals:
+    if "resume" in errors:
         assert all(after[file] == data for file, data in before.items() if file.name != "train.log")
         return
-    assert timeless(run)[:1] == timeless(longer)[:1] and len(run.scores()) == 4
+    assert timeless(run)[:1] == timeless(longer)[:1]
+    assert len(run.scores()) == 4
     scores = before.get(run.path / "scores.csv", b"")
     assert any(data.startswith(scores) for data in after.values())
-    for which, steps in made:  # kept, or overtaken by training on
-        assert (which, steps) in policies(run.path) or run.policy(which)["env_steps"] > steps
+    for which, steps in policies:  # backed up, or replaced by further training
+        assert (which, steps) in intact_policies(run.path) or run.policy(which)["env_steps"] > steps
 
 
-def test_a_downloaded_model_is_not_trained_over(run, tmp_path):
+def test_downloaded_model_is_not_overwritten(run, tmp_path):
     for file in set(contents(run.path)) - set(run.best_model_files()):
         file.unlink()
     before = contents(run.path)
@@ -99,23 +100,24 @@ def test_a_downloaded_model_is_not_trained_over(run, tmp_path):
     assert contents(run.path) == before
 
 
-def test_a_lost_summary_is_rebuilt(run, original):
+def test_missing_summary_is_rebuilt(run, original):
     (run.path / "summary.json").unlink()
     rebuilt = fit(f"resume={run.path}").summary
     assert rebuilt | {"wall_seconds": 0} == original.summary | {"wall_seconds": 0}
 
 
-def test_what_lies_beyond_the_checkpoint_or_was_edited_is_kept(run, longer):
+def test_resume_backs_up_superseded_files(run, longer):
     shutil.rmtree(run.checkpoints()[0])
     (run.path / "config.yaml").write_text("# my notes\n" + (run.path / "config.yaml").read_text())
     before = {file.name: data for file, data in contents(run.path).items()}
     assert timeless(fit(f"resume={run.path}", "episodes=4")) == timeless(longer)
     kept = {file.name: data for file, data in contents(run.path / "checkpoints/superseded").items()}
-    assert {"scores.csv", "last.pt", "config.yaml"} <= set(kept) and kept.items() <= before.items()
+    assert {"scores.csv", "last.pt", "config.yaml"} <= set(kept)
+    assert kept.items() <= before.items()
 
 
 @pytest.mark.parametrize(("end", "message"), [("\nnet:", "incomplete"), ("\n  clip", "incomplete")])
-def test_a_config_that_was_cut_short_is_not_filled_with_defaults(run, end, message):
+def test_truncated_config_is_rejected(run, end, message):
     path = run.path / "config.yaml"
     path.write_text(path.read_text().partition(end)[0])
     with pytest.raises(UserError, match=message):
@@ -123,14 +125,14 @@ def test_a_config_that_was_cut_short_is_not_filled_with_defaults(run, end, messa
 
 
 @pytest.mark.parametrize("name", ["curve.png", "config.yaml", "train.log"])
-def test_a_new_run_overwrites_nobodys_file(tmp_path, name):
+def test_new_run_preserves_user_files(tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(UserError, match=name):
         train_run(tmp_path, *tiny())
     assert contents(tmp_path) == {tmp_path / name: b"mine"}
 
 
-def test_an_output_overwrites_neither_a_run_nor_a_strangers_report(run, tmp_path):
+def test_outputs_preserve_existing_files(run, tmp_path):
     with pytest.raises(UserError, match="belongs to a run"):
         command(f"run_dir={run.path}", f"report={run.path / 'summary.json'}", module="sb3_control.enjoy")
     (tmp_path / "report.html").write_text("my thesis")
@@ -138,7 +140,7 @@ def test_an_output_overwrites_neither_a_run_nor_a_strangers_report(run, tmp_path
         command(f"runs={run.path}", f"out={tmp_path}", module="sb3_control.compare")
 
 
-def test_a_run_with_nothing_but_its_config_starts_again(run, original):
+def test_resume_from_config_only(run, original):
     for file in contents(run.path):
         if file.name != "config.yaml":
             file.unlink()

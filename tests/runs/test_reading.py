@@ -1,4 +1,4 @@
-"""Files as people save them again, and files past the limits."""
+"""Reading of files that other programs saved again, and of files over the limits."""
 
 import os
 import pickle
@@ -22,7 +22,7 @@ CLEAN = "\n".join([HEAD, *LINES, ""])
 BOMB = "a0: &a0 [x,x,x,x,x,x,x,x,x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 10))
 
 
-def scores_of(folder, text):
+def read_scores(folder, text):
     (folder / "scores.csv").write_bytes(text.encode())
     return Run(folder).scores()
 
@@ -42,13 +42,13 @@ def scores_of(folder, text):
         "".join('"' + '","'.join(line.split(",")[::-1]) + '"\n' for line in [HEAD, *LINES]),
         CLEAN.replace("20020", "20020.0"),
         *(
-            CLEAN + torn
-            for torn in ("4,6", "4,6.0,0.25,40.0,3.0,80080,", "4,6.0,0.25,40.0,3.0,80080,4", "\0\0")
+            CLEAN + truncated
+            for truncated in ("4,6", "4,6.0,0.25,40.0,3.0,80080,", "4,6.0,0.25,40.0,3.0,80080,4", "\0\0")
         ),
     ],
 )
-def test_a_score_file_in_another_form_gives_the_same_rows(tmp_path, text):
-    assert scores_of(tmp_path, text) == ROWS
+def test_score_file_dialects(tmp_path, text):
+    assert read_scores(tmp_path, text) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,9 @@ def test_a_score_file_in_another_form_gives_the_same_rows(tmp_path, text):
         (CLEAN + LINES[2] + "\n", "repeats episode 3"),
     ],
 )
-def test_a_score_file_that_could_be_misread_names_the_cause(tmp_path, text, cause):
+def test_ambiguous_scores_name_the_cause(tmp_path, text, cause):
     with pytest.raises(UserError, match=cause):
-        scores_of(tmp_path, text)
+        read_scores(tmp_path, text)
 
 
 @pytest.mark.parametrize(
@@ -94,18 +94,19 @@ def test_a_score_file_that_could_be_misread_names_the_cause(tmp_path, text, caus
     ],
     ids=lambda value: str(value)[:14],
 )
-def test_a_run_past_the_limits_is_unreadable(tmp_path, name, content, cause):
+def test_run_over_limits_is_unreadable(tmp_path, name, content, cause):
     write_run(tmp_path, [1, 2])
     if isinstance(content, int):
         os.truncate(tmp_path / name, content)
     else:
         (tmp_path / name).write_text(content)
     record = read(tmp_path, "run")
-    assert record.status == "unreadable" and cause in record.note
+    assert record.status == "unreadable"
+    assert cause in record.note
 
 
 @posix
-def test_odd_runs_never_stop_a_comparison(tmp_path, monkeypatch, capsys):
+def test_comparison_survives_malformed_runs(tmp_path, monkeypatch, capsys):
     for name in ("good", "pipe", "shut", "odd"):
         write_run(tmp_path / name, [1, 2], seed=len(name))
     (tmp_path / "pipe/scores.csv").unlink()
@@ -115,17 +116,17 @@ def test_odd_runs_never_stop_a_comparison(tmp_path, monkeypatch, capsys):
     )
     scan = os.scandir
 
-    def refusing(path):  # the tests may run as root, whom no mode stops
+    def denying_scandir(path):  # the tests may run as root, which ignores file modes
         if str(path).endswith("shut"):
             raise PermissionError(13, "Permission denied", path)
         return scan(path)
 
-    monkeypatch.setattr(os, "scandir", refusing)
+    monkeypatch.setattr(os, "scandir", denying_scandir)
     assert sum(int(row["runs"]) for row in table(tmp_path)) == 4
     assert "pipe/scores.csv is not an ordinary file" in capsys.readouterr().out
 
 
-def test_what_we_write_as_yaml_comes_back_the_same(tmp_path):
+def test_yaml_round_trip(tmp_path):
     values = {
         "text": ["1e-3", "010", "12:30", "2024-02-03", "no", "é"],
         "numbers": [1e-5, 10, -1.0, float("inf")],
@@ -134,7 +135,7 @@ def test_what_we_write_as_yaml_comes_back_the_same(tmp_path):
     assert repr(read_yaml(tmp_path / "a.yaml")) == repr(values)
 
 
-def test_weights_that_would_swell_are_refused_or_stay_small(tmp_path):
+def test_state_file_expansion_is_bounded(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.pt", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("data", bytes(101 * 2**20))
     with pytest.raises(UserError, match="would unpack"):
