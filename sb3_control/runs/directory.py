@@ -55,7 +55,6 @@ _REQUIRED_KEYS = (
 )
 """Keys that reveal a truncated config, which defaults would otherwise turn into a different run."""
 
-Arrays = Mapping[str, NDArray[np.generic]]
 log = logging.getLogger("sb3_control")
 
 
@@ -63,7 +62,7 @@ class Snapshot(NamedTuple):
     """Content of a checkpoint."""
 
     state: Tree
-    replay: Arrays | None
+    replay: Mapping[str, NDArray[np.generic]] | None
     """Replay buffer arrays, loaded lazily; None if the file is missing or the algorithm has no buffer."""
 
 
@@ -91,11 +90,8 @@ def find_conflicts(path: Path) -> list[str]:
     with contextlib.suppress(UserError):
         run = Run(path)
         aborted = run.summary.get("status") == "failed" or CONFIG not in names
-        if (
-            "format_version" in run.summary
-            and aborted
-            and not ({CHECKPOINTS, BEHAVIORS} & {*names} or run.has_results())
-        ):
+        has_folders = CHECKPOINTS in names or BEHAVIORS in names
+        if "format_version" in run.summary and aborted and not (has_folders or run.has_results()):
             return [name for name in names if name in (CURVE, VIDEO)]
     return names
 
@@ -242,7 +238,7 @@ class Run:
             >>> open_run(".").info()
             [{'episode': 1, 'distance': 2.5}]
         """
-        return list(read_info(self.path / INFO))
+        return read_info(self.path / INFO)
 
     def metrics(self) -> list[dict[str, float]]:
         r"""Read the losses and diagnostic metrics.

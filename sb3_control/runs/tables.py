@@ -14,7 +14,6 @@ from pathlib import Path
 
 from ..scoring.episodes import Episode
 from ..utils import files
-from ..utils.files import Damaged
 
 log = logging.getLogger("sb3_control")
 
@@ -163,7 +162,7 @@ def read_scores(path: Path) -> list[Episode]:
     try:
         return sorted(_parse_scores(text))
     except ValueError as error:
-        raise Damaged(f"Cannot read {path}: {error}.") from None
+        raise files.Damaged(f"Cannot read {path}: {error}.") from None
 
 
 def check_complete(rows: Sequence[Episode], path: Path) -> None:
@@ -171,7 +170,7 @@ def check_complete(rows: Sequence[Episode], path: Path) -> None:
     for number, row in enumerate(rows, 1):
         if row.episode != number:
             problem = f"lacks episode {number}" if row.episode > number else f"repeats episode {row.episode}"
-            raise Damaged(f"{path} {problem}.")
+            raise files.Damaged(f"{path} {problem}.")
 
 
 def _parse_scores(text: str) -> Iterator[Episode]:
@@ -264,10 +263,9 @@ def _format_line(row: Episode) -> str:
     return as_text([map(digits, row)])
 
 
-def read_info(path: Path) -> Iterator[dict[str, float]]:
-    """Yield the rows of ``info.jsonl``, skipping any line that a kill has truncated."""
-    if path.exists():
-        yield from _parse_info(files.read_bytes(path, MAX_INFO_BYTES))
+def read_info(path: Path) -> list[dict[str, float]]:
+    """Return the rows of ``info.jsonl``, skipping any line that a kill has truncated."""
+    return list(_parse_info(files.read_bytes(path, MAX_INFO_BYTES))) if path.exists() else []
 
 
 def _parse_info(content: bytes) -> Iterator[dict[str, float]]:

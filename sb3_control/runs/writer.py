@@ -92,10 +92,8 @@ def _get_commit() -> str | None:
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
         folder = checkout if (checkout / ".git").exists() else None
-        return (
-            subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=5).stdout.strip()
-            or None
-        )
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=5)
+        return result.stdout.strip() or None
     except (OSError, subprocess.TimeoutExpired):
         return None
 
@@ -349,12 +347,8 @@ class RunWriter(Run):
 
     def close(self) -> None:
         """Retry the postponed writes, and release the lock."""
-        tables: list[Callable[[], object]] = [
-            self._scores.flush,
-            self.metric_table.flush,
-            self.evaluation_table.flush,
-        ]
-        for write in [*tables, *self._postponed.values()]:
+        tables = (self._scores, self.metric_table, self.evaluation_table)
+        for write in [*(table.flush for table in tables), *self._postponed.values()]:
             try:
                 write()
             except UserError as error:

@@ -175,10 +175,9 @@ def writing_output(path: Path, mark: bytes | None = None, durable: bool = True) 
 
 
 def write_output(path: Path, content: str | bytes, mark: bytes | None = None) -> None:
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     with writing_output(path, mark) as temporary:
-        temporary.write_bytes(
-            content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        )
+        temporary.write_bytes(data)
 
 
 def remove_output(path: Path) -> None:
