@@ -6,13 +6,13 @@ python -m sb3_control.compare runs=DIR [out=DIR]
 from . import api
 from .cli import entry
 from .config.commands import Compare
-from .report.tables import print_table, readable
+from .report.tables import format_row, print_table
 from .utils.terminal import say
 
 
 def main(arguments: list[str]) -> None:
     comparison = api.compare_runs(**entry.options("compare", Compare, arguments).model_dump())
-    print_table([readable(row) for row in comparison.rows])
+    print_table([format_row(row) for row in comparison.rows])
     say("\n".join(comparison.notes))
 
 

@@ -1,1 +1,1 @@
-"""This package holds comparisons of runs: grouping and statistics, tables, plots and the HTML page."""
+"""Comparison of runs: grouping, statistics, tables, plots and the HTML report."""

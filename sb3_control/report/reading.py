@@ -1,4 +1,4 @@
-"""This module reads what it can of a run, in whatever state that is."""
+"""Reading of a run into a ``Record``, as far as the state of its files allows."""
 
 import contextlib
 import os
@@ -9,36 +9,37 @@ from ..config.fields import Tree, defaults, flatten, validate, within
 from ..config.schema import Config
 from ..config.secrets import is_secret, shareable, shareable_summary, shareable_text
 from ..errors import UserError
-from ..runs.curve import Record, show
+from ..runs.curve import Record, format_value
 from ..runs.directory import SCORES, Run
 from ..runs.storage import findings_in
 from ..scoring.episodes import Episode, not_scored, reaches, solves
 
-# MERGED: This module tells which task a run's scores belong to.
+_ENV_FIELDS = {"id", "kwargs", "max_episode_steps", "behavior", "others", "arguments"}
+_PLAYER_FIELDS = {"executable", "editor", "group_reward", "side_channels"}
+"""Further fields that identify an env without an id, which is an unknown Unity player."""
+_DEFAULTS = flatten(defaults(Config))
+_CURRICULUM_KEYS = ("env.curriculum", "env.lessons")
 
-_OF_ANY_TASK = {"id", "kwargs", "max_episode_steps", "behavior", "others", "arguments"}
-_OF_AN_UNKNOWN_PLAYER = {"executable", "editor", "group_reward", "side_channels"}
 
-
-def task_of(config: Tree, meta: Tree) -> str:
-    """Return text that is equal for two runs of one task, whatever their agents and their learning."""
+def get_env_key(config: Tree, meta: Tree) -> str:
+    """Return a key that is equal for runs on the same env, whatever their agents and learning settings."""
     try:
         env = validate(Env, config.get("env", {}))
     except UserError:
-        return show(config.get("env"))
-    facts = env.model_dump(include=_OF_ANY_TASK if env.id else _OF_ANY_TASK | _OF_AN_UNKNOWN_PLAYER)
-    facts["arguments"] = shareable({"env": {"arguments": env.arguments}})["env"]["arguments"]
-    facts["parameters"] = dict(env.stages[-1])
-    facts["limits"] = [code.model_dump() for code in env.wrappers if "TimeLimit" in code.target]
-    facts["variables"] = meta.get("variables", {})
-    known = flatten(facts).items()
-    return show(
-        sorted((key, show(value)) for key, value in known if value is not None and not is_secret(key))
+        return format_value(config.get("env"))
+    identity = env.model_dump(include=_ENV_FIELDS if env.id else _ENV_FIELDS | _PLAYER_FIELDS)
+    identity["arguments"] = shareable({"env": {"arguments": env.arguments}})["env"]["arguments"]
+    identity["parameters"] = dict(env.stages[-1])
+    identity["limits"] = [code.model_dump() for code in env.wrappers if "TimeLimit" in code.target]
+    identity["variables"] = meta.get("variables", {})
+    items = flatten(identity).items()
+    return format_value(
+        sorted((key, format_value(value)) for key, value in items if value is not None and not is_secret(key))
     )
 
 
-def easier_episodes(config: Tree, info: list[dict[str, float]], episodes: int) -> int:
-    """Return how many of a run's first episodes were of a curriculum's easier stages."""
+def count_curriculum_episodes(config: Tree, info: list[dict[str, float]], episodes: int) -> int:
+    """Return how many of a run's first episodes were in a curriculum's easier stages."""
     with contextlib.suppress(UserError):
         env = validate(Env, config.get("env", {}))
         if env.lessons:
@@ -47,23 +48,20 @@ def easier_episodes(config: Tree, info: list[dict[str, float]], episodes: int) -
                 (int(row["episode"]) - 1 for row in info if final.items() <= row.items()), default=episodes
             )
         last = len(env.stages)
-        own = (int(row["episode"]) - 1 for row in info if row.get("curriculum/stage") == last)
-        return min(own, default=episodes) if last > 1 else 0
+        starts = (int(row["episode"]) - 1 for row in info if row.get("curriculum/stage") == last)
+        return min(starts, default=episodes) if last > 1 else 0
     return 0
 
 
-# MERGED: This module reads what it can of a run, in whatever state that is.
-
-_DEFAULTS = flatten(defaults(Config))
-_STAGED = ("env.curriculum", "env.lessons")
-
-
 def read(path: Path, name: str) -> Record:
-    """A run with a file that cannot be read is ``unreadable``, and its ``faults`` say why."""
+    """Read the run at ``path``.
+
+    If a file cannot be read, the record's status is ``unreadable`` and its ``faults`` say why.
+    """
     try:
         run = Run(path)
     except UserError as error:
-        return Record(name, note=_shown(str(error), path, name, {}), faults=[str(error)])
+        return Record(name, note=_redact_message(str(error), path, name, {}), faults=[str(error)])
     record = Record(name, network=str(run.meta.get("network", "")), faults=list(run.faults.values()))
     _read_scores(record, run)
     config = _read_config(record, run)
@@ -74,14 +72,17 @@ def read(path: Path, name: str) -> Record:
     summary = shareable_summary(run.summary, config)
     record.path, record.findings = path, findings_in(summary) if "findings" in summary else None
     record.status = "unreadable" if record.faults else summary.get("status", "no summary")
-    record.note = _shown(" ".join(record.faults), path, name, config) or str(summary.get("error") or "")
-    record.steps_taken, record.non_finite = summary.get("env_steps", 0), _non_finite(summary)
-    record.labels = _labels(run, record.config)
-    record.first, record.solved = _milestones(record, summary)
+    record.note = _redact_message(" ".join(record.faults), path, name, config) or str(
+        summary.get("error") or ""
+    )
+    record.steps_taken, record.non_finite = summary.get("env_steps", 0), _describe_non_finite(summary)
+    record.labels = _get_labels(run, record.config)
+    record.first_at_threshold, record.solved = _find_milestones(record, summary)
     return record
 
 
-def _shown(message: str, path: Path, name: str, config: Tree) -> str:
+def _redact_message(message: str, path: Path, name: str, config: Tree) -> str:
+    """Replace the run's path in a message with its name, and remove secrets."""
     return shareable_text(message.replace(f"{path}{os.sep}", f"{name}{os.sep}"), config)
 
 
@@ -97,44 +98,48 @@ def _read_scores(record: Record, run: Run) -> None:
 
 
 def _read_config(record: Record, run: Run) -> Tree:
-    """Return it as it is stored, secrets included."""
+    """Fill in the fields that depend on the config, and return the config as stored, with its secrets."""
     try:
         config = run.config()
         info = (
             run.info()
-            if any(value and within(key, _STAGED) for key, value in flatten(config).items())
+            if any(value and within(key, _CURRICULUM_KEYS) for key, value in flatten(config).items())
             else []
         )
     except UserError as error:
         record.faults.append(str(error))
         return {}
     record.config = _DEFAULTS | flatten(shareable(config))  # An older run lacks the newer options.
-    record.task, record.source = task_of(config, run.meta), str(config.get("init_from"))
-    record.curriculum_episodes = easier_episodes(config, info, len(record.scores))
+    record.env_key, record.source = get_env_key(config, run.meta), str(config.get("init_from"))
+    record.curriculum_episodes = count_curriculum_episodes(config, info, len(record.scores))
     return config
 
 
-def _non_finite(summary: Tree) -> str:
-    if lives := summary.get("non_finite_lives"):
-        return not_scored(lives)
+def _describe_non_finite(summary: Tree) -> str:
+    if episodes := summary.get("non_finite_lives"):
+        return not_scored(episodes)
     if (values := summary.get("non_finite_values")) and "non_finite_lives" not in summary:
         return f"Non-finite values, which this run's scores count as 0: {values:,}."
     return ""
 
 
-def _labels(run: Run, config: Tree) -> tuple[str, str, str, str]:
+def _get_labels(run: Run, config: Tree) -> tuple[str, str, str, str]:
+    """Return the run's env, algorithm, backend and features."""
     summary = run.summary
     algo = str(config.get("algo._target_", summary.get("algo", "?"))).rpartition(".")[2].lower()
-    task = config.get("env.name", summary.get("env", "?"))
+    env = config.get("env.name", summary.get("env", "?"))
     backend = summary.get("backend") or run.meta.get("backend") or "?"
     features = summary.get("features") or config.get("features") or "?"
     if run.parent() or config.get("env.behavior"):
-        task = f"{task}: {config.get('env.behavior')}"
-    return str(task), algo, str(backend), str(features)
+        env = f"{env}: {config.get('env.behavior')}"
+    return str(env), algo, str(backend), str(features)
 
 
-def _milestones(record: Record, summary: Tree) -> tuple[Episode | None, Episode | None]:
-    """Return the first episode at the threshold, and the solving one."""
+def _find_milestones(record: Record, summary: Tree) -> tuple[Episode | None, Episode | None]:
+    """Return the first episode at the threshold, and the episode that solved the env.
+
+    Both come from the summary, or from the scores if there is no summary.
+    """
     rows, threshold, window = record.scores, record.threshold, record.config.get("env.solve_window")
     if summary or threshold is None or not isinstance(window, int):
         by_number = {row.episode: row for row in rows}

@@ -1,4 +1,4 @@
-"""This module turns directories of runs into the files of a comparison."""
+"""Steps of a comparison: find the runs, evaluate their policies, and write the report's files."""
 
 import contextlib
 import os
@@ -28,39 +28,48 @@ from ..train.request import read_request
 from ..utils import files
 from ..utils.terminal import shell_argument
 from . import contents, groups, reading, tables
-from .contents import Played
+from .contents import Evaluation
 from .groups import Group
 from .render import render
 
-# MERGED: For the report on one group of runs, this plays their policies and finds the command that repea
+MAX_EVALUATED_RUNS = 10
+_SIGNATURES = {
+    "report.html": b"<title>sb3_control report",
+    "report.md": b"# sb3_control report",
+    "table.csv": b"final_score,final_low",
+    "table.md": b"| To threshold | To solved |",
+}
+"""Bytes that identify each file as one that we wrote, and so may overwrite."""
 
-MOST_PLAYED = 10
 
-
-def played(group: Group, options: Compare) -> Played:
-    runs = [Run(record.path) for record in group.drawn if record.path]
-    shown = Played()
+def played(group: Group, options: Compare) -> Evaluation:
+    """Evaluate the best policies of a group, and get a clip and the command that repeats its runs."""
+    runs = [Run(record.path) for record in group.plotted if record.path]
+    evaluation = Evaluation()
     if not runs:
-        return shown
+        return evaluation
     with contextlib.suppress(UserError):
-        shown.command = repeat_command(runs)
+        evaluation.command = get_repeat_command(runs)
     try:
-        for run in runs[:MOST_PLAYED] if options.episodes else ():
-            _play(run, options, shown)
+        for run in runs[:MAX_EVALUATED_RUNS] if options.episodes else ():
+            _evaluate_run(run, options, evaluation)
     except UserError as error:
-        shown.obstacle = shareable_text(str(error), _stored(run))
-    with contextlib.suppress(Exception):  # A task that cannot be drawn has no clip.
-        shown.clip = _own_clip(runs[0]) or (_new_clip(runs[0], options.trust) if shown.scores else None)
-    return shown
+        evaluation.error = shareable_text(str(error), _read_stored_config(run))
+    with contextlib.suppress(Exception):  # An env that cannot be rendered has no clip.
+        evaluation.clip = _read_clip(runs[0]) or (
+            _record_new_clip(runs[0], options.trust) if evaluation.scores else None
+        )
+    return evaluation
 
 
-def _stored(run: Run) -> Tree:
+def _read_stored_config(run: Run) -> Tree:
     with contextlib.suppress(UserError):
         return run.config()
     return {}
 
 
-def _play(run: Run, options: Compare, shown: Played) -> None:
+def _evaluate_run(run: Run, options: Compare, evaluation: Evaluation) -> None:
+    """Evaluate a run's best policy without a Unity player, and add the results to ``evaluation``."""
     config = trusted_config(run, options.trust)
     if config.env.backend == "Unity" and (run.evaluations() or not config.env.builtin):
         raise UserError("A report starts no Unity player.")
@@ -69,70 +78,81 @@ def _play(run: Run, options: Compare, shown: Played) -> None:
     rows, _, returns = watch(
         env, saved_policy(config, run.policy("best")), Enjoy(episodes=options.episodes, render=False)
     )
-    shown.scores.append([row.score for row in rows])
-    shown.returns += returns
-    shown.backend = env.backend
+    evaluation.scores.append([row.score for row in rows])
+    evaluation.returns += returns
+    evaluation.backend = env.backend
 
 
-def _own_clip(run: Run) -> bytes | None:
+def _read_clip(run: Run) -> bytes | None:
+    """Return the GIF saved with the run, if there is a valid one."""
     with contextlib.suppress(files.Damaged):
         if (clip := files.read_bytes(run.path / VIDEO, CLIP_BYTES)).startswith(b"GIF8"):
             return clip
     return None
 
 
-def _new_clip(run: Run, trust: bool) -> bytes:
+def _record_new_clip(run: Run, trust: bool) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         record_clip(trusted_config(run, trust), run.policy("best"), Path(folder, VIDEO))
         return Path(folder, VIDEO).read_bytes()
 
 
-def repeat_command(runs: list[Run]) -> str | None:
-    """Build the command from the saved settings, so that it holds whatever today's recipes are."""
+def get_repeat_command(runs: list[Run]) -> str | None:
+    """Return the command that repeats the runs, or None if their env was given as a function.
+
+    The command is built from the saved settings, so it is correct even if the recipes have changed since.
+    """
     runs = [run.parent() or run for run in runs]
     config = runs[0].checked_config()
     if config.env.is_function:
         return None
     config = validate(Config, shareable(plain(config)))
-    chosen = _choices(runs[0], config)
-    usual = plain(read_request(chosen, None, None).plan().config)
+    chosen = _get_base_overrides(runs[0], config)
+    baseline = plain(read_request(chosen, None, None).plan().config)
     seeds = list(dict.fromkeys(str(run.checked_config().seed) for run in runs))
-    words = [
+    arguments = [
         *(["-m"] if len(seeds) > 1 else []),
         *chosen,
-        *_differences(config, usual),
+        *_get_differing_overrides(config, baseline),
         f"seed={','.join(seeds)}",
     ]
-    return " ".join(["python -m sb3_control", *map(shell_argument, words)])
+    return " ".join(["python -m sb3_control", *map(shell_argument, arguments)])
 
 
-def _choices(run: Run, config: Config) -> list[str]:
+def _get_base_overrides(run: Run, config: Config) -> list[str]:
+    """Return the overrides that select the run's config groups, experiment and env."""
     typed = run.meta.get("arguments")
-    ours = [f"experiment={name}" for name in choices("experiment")]
+    experiments = [f"experiment={name}" for name in choices("experiment")]
     chosen = [f"{group}={name}" for group, name in groups_of(plain(config)).items()]
-    chosen += [choice for choice in ours if isinstance(typed, list) and choice in typed]
+    chosen += [choice for choice in experiments if isinstance(typed, list) and choice in typed]
     needed = {"env.executable": config.env.executable, "env.editor": config.env.editor}
     needed["env.id"] = "env=gym" in chosen and config.env.id
-    return [*chosen, *(_override(key, value) for key, value in needed.items() if value)]
+    return [*chosen, *(_format_override(key, value) for key, value in needed.items() if value)]
 
 
-def _differences(saved: Config, usual: Tree) -> Iterator[str]:
-    wanted, there = _options(plain(saved)), _options(usual)
-    yield from (f"~{key}" for key in there if key not in wanted and there[key] is not None)
-    there = there | yielded([key for key in wanted if there.get(key) != wanted[key]])
+def _get_differing_overrides(saved: Config, baseline: Tree) -> Iterator[str]:
+    """Yield the overrides that turn ``baseline`` into ``saved``.
+
+    Logging options, labels and options that have no effect are not set.
+    """
+    wanted, current = _flatten_options(plain(saved)), _flatten_options(baseline)
+    yield from (f"~{key}" for key in current if key not in wanted and current[key] is not None)
+    # Giving some options on the command line changes the defaults of others.
+    current = current | yielded([key for key in wanted if current.get(key) != wanted[key]])
     for key, value in wanted.items():
         matters = not (has_role(key, Role.LOGGING | Role.LABEL) or needed_for(saved, key))
-        if matters and (key not in there or there[key] != value):
-            yield _override(key if key in there else f"+{key}", value)
+        if matters and (key not in current or current[key] != value):
+            yield _format_override(key if key in current else f"+{key}", value)
 
 
-def _options(values: Tree) -> Tree:
+def _flatten_options(values: Tree) -> Tree:
+    """Flatten a config to dotted keys, except for the options that must be overridden as a whole."""
     options = {key: value for key, value in flatten(values).items() if not within(key, WHOLE_KEYS)}
     options["net.extractor"] = values["net"]["extractor"]
     return options | {"algo.policy_kwargs.net_arch": values["algo"].get("policy_kwargs", {}).get("net_arch")}
 
 
-def _override(key: str, value: object) -> str:
+def _format_override(key: str, value: object) -> str:
     """Return an override, without quotes where the command line needs none."""
     exact = f"{key}={str(value).lower() if isinstance(value, bool) else written(value)}"
     is_word = isinstance(value, str) and re.fullmatch(
@@ -141,80 +161,92 @@ def _override(key: str, value: object) -> str:
     return f"{key}={value}" if is_word or value == "none" or prepare([f"{key}={value}"]) == [exact] else exact
 
 
-# MERGED: This module turns directories of runs into the files of a comparison.
-
-_MARKS = {
-    "report.html": b"<title>sb3_control report",
-    "report.md": b"# sb3_control report",
-    "table.csv": b"final_score,final_low",
-    "table.md": b"| To threshold | To solved |",
-}
-"""Each file has these bytes if it is ours."""
-
-
 def read_runs(roots: Sequence[Path]) -> list[Record]:
-    """Each is named by its path below what the roots have in common."""
+    """Read all runs below ``roots``, each named by its path relative to the roots' common parent."""
     records: dict[Path, Record] = {}
     for root in roots:
         if not os.path.isdir(root):  # noqa: PTH112
             raise UserError(f"There is no directory {root}.")
         for path in find_runs(root):
-            records[path.resolve()] = reading.read(path, _name(path, roots))
+            records[path.resolve()] = reading.read(path, _get_run_name(path, roots))
     if not records:
         raise UserError(f"There are no runs below {', '.join(map(str, roots)) or 'runs=[]'}.")
     return list(records.values())
 
 
-def _name(run: Path, roots: Sequence[Path]) -> str:
-    place, *tops = (Path(without_home(os.path.abspath(path))).parts for path in (run, *roots))  # noqa: PTH100
-    shared = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*tops, strict=False))))
-    return str(Path(*place[shared:] or place[-1:]))
+def _get_run_name(run: Path, roots: Sequence[Path]) -> str:
+    run_parts, *root_parts = (Path(without_home(os.path.abspath(path))).parts for path in (run, *roots))  # noqa: PTH100
+    shared = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*root_parts, strict=False))))
+    return str(Path(*run_parts[shared:] or run_parts[-1:]))
 
 
 def check_out(out: Path) -> None:
     """Refuse a directory in which the report would overwrite someone else's file."""
-    for name, mark in _MARKS.items():
-        files.check_output_path(out / name, mark)
+    for name, signature in _SIGNATURES.items():
+        files.check_output_path(out / name, signature)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """This describes a report that has been written."""
+    """Result of ``compare_runs``: a report that has been written. It prints as a Markdown table.
+
+    :param path: directory that holds the report's files
+    :param rows: rows of ``table.csv``, one for each group of runs
+    :param notes: warnings, the runs that were left out and why, and a line on what was written
+
+    Example:
+        >>> from sb3_control import compare_runs, fit
+        >>> run = fit("algo=a2c", "env=Pendulum-v1", "episodes=1", run_dir="runs/a2c")
+        >>> comparison = compare_runs("runs", episodes=0)
+        >>> [(row["algo"], row["runs"]) for row in comparison.rows]
+        [('a2c', 1)]
+        >>> (comparison.path / "report.html").exists()
+        True
+    """
 
     path: Path
-    """This directory holds its files."""
     rows: list[Tree]
-    """These are the rows of ``table.csv``, one for each group of runs."""
     notes: list[str]
 
     def __repr__(self) -> str:
-        return tables.as_markdown([tables.readable(row) for row in self.rows]) + "\n".join(self.notes)
+        return tables.as_markdown([tables.format_row(row) for row in self.rows]) + "\n".join(self.notes)
 
 
-def write_report(found: list[groups.Group], out: Path, played: contents.Played | None = None) -> Comparison:
-    """Write the tables, plots and reports into ``out``."""
+def write_report(
+    found: list[groups.Group], out: Path, evaluation: contents.Evaluation | None = None
+) -> Comparison:
+    """Write the tables, plots and reports into ``out``.
+
+    :param evaluation: results of evaluating the policies, used only if there is a single group
+    """
     check_out(out)
-    figures = [tables.figures(group) for group in found]
-    rows = [tables.readable(row) for row in figures]
-    keys = [tables.sort_keys(row) for row in figures]
-    template, values = "many_groups", contents.many_groups_contents(found)
-    images = values["pictures"]
+    summaries = [tables.summarize_group(group) for group in found]
+    rows = [tables.format_row(row) for row in summaries]
+    keys = [tables.get_sort_keys(row) for row in summaries]
+    template, context = "many_groups", contents.get_many_groups_context(found)
+    # The curves-*.png images are written for a single group too.
+    images = context["images"]
     if len(found) == 1:
-        template, values = "one_group", contents.one_group_contents(found[0], played or contents.Played())
-    for name, content in (images | values["pictures"]).items():
+        template, context = (
+            "one_group",
+            contents.get_one_group_context(found[0], evaluation or contents.Evaluation()),
+        )
+    for name, content in (images | context["images"]).items():
         files.write_output(out / name, content, files.ANY)
     texts = {
-        "table.csv": tables.as_csv(figures),
+        "table.csv": tables.as_csv(summaries),
         "table.md": tables.as_markdown(rows),
-        "report.md": render(template, "markdown", rows=rows, keys=keys, **values),
-        "report.html": render(template, "html", rows=rows, keys=keys, **values),
+        "report.md": render(template, "markdown", rows=rows, keys=keys, **context),
+        "report.html": render(template, "html", rows=rows, keys=keys, **context),
     }
     for name, text in texts.items():
-        files.write_output(out / name, text, _MARKS[name])
-    return Comparison(out, figures, _notes([record for group in found for record in group.records], out))
+        files.write_output(out / name, text, _SIGNATURES[name])
+    return Comparison(
+        out, summaries, _get_notes([record for group in found for record in group.records], out)
+    )
 
 
-def _notes(records: list[Record], out: Path) -> list[str]:
+def _get_notes(records: list[Record], out: Path) -> list[str]:
     return [
         *(f"Warning: {fault}" for record in records for fault in record.faults),
         *(f"Left out: {record.name}, since {record.left_out}." for record in records if record.left_out),

@@ -9,11 +9,14 @@ from sb3_control.scoring.episodes import Episode
 BASE = plain(configure())
 
 
-def write_run(path, scores, backend="built-in", status="finished", pace=10.0, **changes):
+def write_run(path, scores, backend="built-in", status="finished", seconds_per_episode=10.0, **changes):
     config = merged(BASE, {key.replace("__", "."): value for key, value in changes.items()})
     with RunWriter(path, config, {"backend": backend}) as run:
         run.write_scores(
-            [Episode(n, score, score, score, score, n, pace * n) for n, score in enumerate(scores, 1)]
+            [
+                Episode(n, score, score, score, score, n, seconds_per_episode * n)
+                for n, score in enumerate(scores, 1)
+            ]
         )
         first = next((n for n, score in enumerate(scores, 1) if score >= 30), None)
         run.update_summary(status=status, episodes=len(scores), first_episode_at_threshold=first)

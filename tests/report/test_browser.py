@@ -40,24 +40,24 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Opens the report in ``tmp_path / "out"``."""
-    context, trouble = browser.new_context(offline=True), []
+    """Return a function that opens the report in ``tmp_path / "out"``."""
+    context, errors = browser.new_context(offline=True), []
 
     def open_page(width=1200, scheme="light"):
         page = context.new_page()
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 900})
-        page.on("request", lambda request: request.url.endswith("report.html") or trouble.append(request.url))
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url.endswith("report.html") or errors.append(request.url))
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: (errors.append(dialog.message), dialog.dismiss()))
         page.goto((tmp_path / "out/report.html").as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         return page
 
     yield open_page
     context.close()
-    assert trouble == []
+    assert errors == []
 
 
 def write(tmp_path, runs="runs"):
@@ -74,7 +74,7 @@ def lines(page):
     return page.evaluate("document.querySelector('.plot').data.filter(line => line.meta)")
 
 
-def test_one_run_has_a_curve_that_switches_and_hides(trained, tmp_path, visit):
+def test_curve_switches_and_hides(trained, tmp_path, visit):
     write(tmp_path, trained().path)
     page, rows = visit(360), trained().scores()
     assert [line["meta"] for line in lines(page)] == ["score", "window", "solved"]
@@ -89,19 +89,20 @@ def test_one_run_has_a_curve_that_switches_and_hides(trained, tmp_path, visit):
     expect(page.locator(".scatterlayer .trace")).to_have_count(2)
 
 
-def test_hostile_names_and_notes_stay_text(tmp_path, visit):
+def test_hostile_text_is_escaped(tmp_path, visit):
     for score, text in enumerate(HOSTILE):
         write_run(tmp_path / f"runs/<b>{score}", [score], env__name=HOSTILE[0], init_from=text, note=text)
     write(tmp_path)
     page = visit(360)
-    assert column(page, "Note") == HOSTILE[::-1] and page.locator("h2").first.text_content() == HOSTILE[0]
+    assert column(page, "Note") == HOSTILE[::-1]
+    assert page.locator("h2").first.text_content() == HOSTILE[0]
     expect(page.locator(".legend label")).to_have_count(4)
-    assert page.locator("a, b, :not(.still) > img").count() == 0
+    assert page.locator("a, b, :not(.static) > img").count() == 0
     write(tmp_path, "runs/<b>1")
     expect(visit(360).locator("body")).to_contain_text(f"Note: {HOSTILE[1]}")
 
 
-def test_500_runs_sort_and_filter_and_the_curves_follow(tmp_path, visit):
+def test_curves_follow_sort_and_filter(tmp_path, visit):
     write_run(tmp_path / "run", range(50))
     one = read(tmp_path / "run", "run")
     records = [
@@ -115,17 +116,21 @@ def test_500_runs_sort_and_filter_and_the_curves_follow(tmp_path, visit):
     ]
     write_report(groups.group(records), tmp_path / "out")
     page = visit()
-    assert len(column(page, "#")) == 250 and lines(page)[0]["meta"] == "#1"
+    assert len(column(page, "#")) == 250
+    assert lines(page)[0]["meta"] == "#1"
     page.get_by_role("button", name="Final score").first.click()
     finals = [float(cell.split()[0]) for cell in column(page, "Final score")]
-    assert finals == sorted(finals) and finals[0] < 0 and lines(page)[0]["meta"] == "#250"
+    assert finals == sorted(finals)
+    assert finals[0] < 0
+    assert lines(page)[0]["meta"] == "#250"
     page.get_by_label("Filter").fill("RUN499x idea")
-    assert column(page, "#") == ["1"] and len(lines(page)) == 1
+    assert column(page, "#") == ["1"]
+    assert len(lines(page)) == 1
     page.get_by_label("Filter").fill("nothing has this")
     expect(page.locator(".filter output")).to_have_text("0 of 250 rows")
 
 
-def under_the_pointer(page, x, y):
+def hover(page, x, y):
     plot = page.locator(".plot").first
     plot.scroll_into_view_if_needed()
     place = """(plot, [x, y]) => {
@@ -136,9 +141,9 @@ def under_the_pointer(page, x, y):
     return page.locator(".hoverlayer").first
 
 
-def test_values_under_the_pointer_are_those_of_the_files_on_each_axis(tmp_path, visit):
-    write_run(tmp_path / "runs/quick", [1, 5, 9, 13, 17, 21], seed=1, pace=10)
-    write_run(tmp_path / "runs/slow", [3, 7, 11, 15, 19, 23], seed=2, pace=25)
+def test_hover_values_match_files(tmp_path, visit):
+    write_run(tmp_path / "runs/quick", [1, 5, 9, 13, 17, 21], seed=1, seconds_per_episode=10)
+    write_run(tmp_path / "runs/slow", [3, 7, 11, 15, 19, 23], seed=2, seconds_per_episode=25)
     write(tmp_path)
     page = visit()
     page.get_by_label("mean of the last").uncheck()
@@ -149,11 +154,11 @@ def test_values_under_the_pointer_are_those_of_the_files_on_each_axis(tmp_path, 
         ("Seconds", 125, 19, "seed: 19.00 at second 125"),
     ):
         page.get_by_role("button", name=axis).click()
-        expect(under_the_pointer(page, x, y)).to_have_text(text)
+        expect(hover(page, x, y)).to_have_text(text)
 
 
-def on_paper(page):
-    """The text of the printed pages, and their pictures. Nothing may reach beyond the paper."""
+def print_to_pdf(page):
+    """Return the text and images of the printed pages, and check that nothing overflows the paper."""
     printed = PdfReader(io.BytesIO(page.pdf(format="A4")))
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 700, "height": 900})
@@ -162,37 +167,39 @@ def on_paper(page):
     return " ".join(text.split()), [each.image for sheet in printed.pages for each in sheet.images]
 
 
-def test_print_holds_the_whole_curve_with_a_short_collapse(tmp_path, visit):
+def test_print_keeps_whole_curve(tmp_path, visit):
     scores = [0 if 1200 <= episode < 1206 else 35 for episode in range(4000)]
     write_run(tmp_path / "runs/long", scores, status="failed")
     write(tmp_path)
     page = visit(1900)
-    assert min(lines(page)[0]["y"]) == 0 and lines(page)[0]["x"][-1] == 4000
+    assert min(lines(page)[0]["y"]) == 0
+    assert lines(page)[0]["x"][-1] == 4000
     expect(page.get_by_role("alert")).to_contain_text("failed")
-    text, images = on_paper(page)
+    text, images = print_to_pdf(page)
     whole = np.asarray(Image.open(tmp_path / "out/report-curve.png").convert("RGB"))
     assert any(np.array_equal(np.asarray(each.convert("RGB")), whole) for each in images)
-    assert "nothing wrong" not in text and "Env steps" not in text.partition("Without noise")[0]
+    assert "nothing wrong" not in text
+    assert "Env steps" not in text.partition("Deterministic evaluation")[0]
 
 
 @pytest.mark.slow
-def test_twenty_groups_print_whole_fit_a_phone_and_follow_the_keyboard(tmp_path, visit):
-    rates = [(index + 1) / 10_000 for index in range(20)]
-    for index, rate in enumerate(rates):
+def test_print_phone_and_keyboard(tmp_path, visit):
+    learning_rates = [(index + 1) / 10_000 for index in range(20)]
+    for index, rate in enumerate(learning_rates):
         write_run(tmp_path / f"runs/{index}", [0.001 * (index + 1)] * 3, algo__learning_rate=rate)
     write(tmp_path)
-    text, _ = on_paper(visit(1900))
-    assert all(f"learning_rate={rate:g} " in text and f" {10 * rate:.3g} " in text for rate in rates)
+    text, _ = print_to_pdf(visit(1900))
+    assert all(f"learning_rate={rate:g} " in text and f" {10 * rate:.3g} " in text for rate in learning_rates)
     page = visit(390, "dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(21, 24, 29)"
     for cell in page.locator("table").first.locator("td[data-column='Final score']").all():
         assert cell.bounding_box()["x"] + cell.bounding_box()["width"] <= 390
     page.get_by_role("button", name="Settings").first.press("Enter")
-    assert [float(cell.partition("=")[2]) for cell in column(page, "Settings")] == rates
-    colours = {line["meta"]: line["line"] for line in lines(page)}
+    assert [float(cell.partition("=")[2]) for cell in column(page, "Settings")] == learning_rates
+    styles = {line["meta"]: line["line"] for line in lines(page)}
     page.get_by_role("checkbox").first.press("Space")
     page.get_by_role("button", name="Settings").first.press("Enter")
-    assert {line["meta"]: line["line"] for line in lines(page)} | {"#20": colours["#20"]} == colours
+    assert {line["meta"]: line["line"] for line in lines(page)} | {"#20": styles["#20"]} == styles
     page.get_by_label("Filter").focus()
     while not page.evaluate("document.activeElement.classList.contains('plot')"):
         page.keyboard.press("Tab")

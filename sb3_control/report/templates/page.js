@@ -2,15 +2,15 @@
 "use strict";
 
 const AXES = { episodes: "Episodes", steps: "Env steps", seconds: "Seconds" };
-const PLACES = { episodes: "episode", steps: "env step", seconds: "second" };
-const COLOURS = ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"];
+const UNITS = { episodes: "episode", steps: "env step", seconds: "second" };
+const COLORS = ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"];
 const DASHES = [["solid", "solid"], ["dash", "dashed"], ["dot", "dotted"]]; // as Plotly and CSS name them
 const KINDS = {
-  score: { colour: 0, mode: "lines" },
-  seed: { colour: 0, mode: "lines", width: 0.7 },
-  window: { colour: 1, mode: "lines" },
-  "noise-free": { colour: 2, mode: "markers", symbol: "diamond", size: 7 },
-  solved: { colour: 3, mode: "markers", symbol: "star", size: 14 },
+  score: { color: 0, mode: "lines" },
+  seed: { color: 0, mode: "lines", width: 0.7 },
+  window: { color: 1, mode: "lines" },
+  deterministic: { color: 2, mode: "markers", symbol: "diamond", size: 7 },
+  solved: { color: 3, mode: "markers", symbol: "star", size: 14 },
 };
 
 const tables = [...document.querySelectorAll("table.groups")];
@@ -19,78 +19,78 @@ const numberOf = (row) => row.cells[0].textContent;
 const textOf = (cell) => (cell.querySelector("span") ?? cell).textContent;
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const shownNumbers = () => rowsOf(tables[0]).filter((row) => !row.hidden).map(numberOf);
-const shade = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
-const digits = (value) => (value && Math.abs(value) < 0.1 ? String(Number(value.toPrecision(3))) : value.toFixed(2));
+const themeColor = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+const formatNumber = (value) => (value && Math.abs(value) < 0.1 ? String(Number(value.toPrecision(3))) : value.toFixed(2));
 
-// An entry is what one box of the legend hides: a kind of line, or a group. Its look never changes.
-function entriesOf({ groups, inDetail }) {
-  if (!inDetail) {
-    return groups.map((group, place) => ({
-      ...group, key: `#${group.number}`, colour: COLOURS[place % 10], dash: DASHES[Math.floor(place / 10) % 3],
+// A legend entry is what one checkbox hides: a kind of line, or a group. Its style stays fixed.
+function getEntries({ groups, detailed }) {
+  if (!detailed) {
+    return groups.map((group, index) => ({
+      ...group, key: `#${group.number}`, color: COLORS[index % 10], dash: DASHES[Math.floor(index / 10) % 3],
     }));
   }
   const [{ lines, threshold }] = groups;
   const names = new Map(Object.values(lines).flat().map((line) => [line.kind, line.name]));
   return [...names].map(([kind, name]) => ({
-    key: kind, name, threshold, colour: COLOURS[KINDS[kind].colour], dash: DASHES[0],
+    key: kind, name, threshold, color: COLORS[KINDS[kind].color], dash: DASHES[0],
     lines: Object.fromEntries(Object.keys(AXES).map((axis) => [axis, lines[axis].filter((line) => line.kind === kind)])),
   }));
 }
 
-function reading(entry, line, index, axis, measure) {
+function formatPoint(entry, line, index, axis, metric) {
   const isPlain = line.kind === "score" || line.kind === entry.key;
-  const name = entry.key === "score" ? measure : isPlain ? entry.key : `${entry.key} ${line.kind}`;
-  const band = line.low && line.low[index] < line.high[index] ? ` (${digits(line.low[index])} to ${digits(line.high[index])})` : "";
-  return `${name}: ${digits(line.y[index])}${band} at ${PLACES[axis]} ${line.x[index].toLocaleString("en")}`;
+  const name = entry.key === "score" ? metric : isPlain ? entry.key : `${entry.key} ${line.kind}`;
+  const band = line.low && line.low[index] < line.high[index] ? ` (${formatNumber(line.low[index])} to ${formatNumber(line.high[index])})` : "";
+  return `${name}: ${formatNumber(line.y[index])}${band} at ${UNITS[axis]} ${line.x[index].toLocaleString("en")}`;
 }
 
-function traces(entry, line, axis, measure) {
+function getTraces(entry, line, axis, metric) {
   const { mode, width = 2, symbol = "circle", size = 5 } = KINDS[line.kind];
   const edge = { x: line.x, mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
-  const band = line.low ? [{ ...edge, y: line.low }, { ...edge, y: line.high, fill: "tonexty", fillcolor: `${entry.colour}2a` }] : [];
+  const band = line.low ? [{ ...edge, y: line.low }, { ...edge, y: line.high, fill: "tonexty", fillcolor: `${entry.color}2a` }] : [];
   return [...band, {
     x: line.x,
     y: line.y,
     meta: entry.key,
     mode: mode === "lines" && line.y.length < 30 ? "lines+markers" : mode,
-    line: { color: entry.colour, width, dash: entry.dash[0] },
-    marker: { color: entry.colour, symbol, size },
-    hovertext: line.y.map((_, index) => reading(entry, line, index, axis, measure)),
+    line: { color: entry.color, width, dash: entry.dash[0] },
+    marker: { color: entry.color, symbol, size },
+    hovertext: line.y.map((_, index) => formatPoint(entry, line, index, axis, metric)),
     hoverinfo: "text",
   }];
 }
 
-function figureOf(entries, axis, { inDetail, measure }) {
-  const data = entries.flatMap((entry) => entry.lines[axis].flatMap((line) => traces(entry, line, axis, measure)));
+function buildFigure(entries, axis, { detailed, metric }) {
+  const data = entries.flatMap((entry) => entry.lines[axis].flatMap((line) => getTraces(entry, line, axis, metric)));
   const thresholds = new Set(entries.map((entry) => entry.threshold).filter((value) => value !== null));
   const scores = data.flatMap((trace) => trace.y).sort((a, b) => a - b);
-  const isNear = (y) => inDetail || y - scores[0] < 4 * (scores.at(-1) - scores[0]); // else it would flatten the curves
+  const isNear = (y) => detailed || y - scores[0] < 4 * (scores.at(-1) - scores[0]); // a distant threshold would flatten the curves
   const shapes = [...thresholds].filter(isNear).map((y) => ({
     type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y,
-    line: { color: "grey", dash: "dash", width: 1 },
-    label: { text: "threshold", textposition: "start", font: { size: 11, color: "grey" } },
+    line: { color: "gray", dash: "dash", width: 1 },
+    label: { text: "threshold", textposition: "start", font: { size: 11, color: "gray" } },
   }));
   const isShort = axis === "episodes" && data.every((trace) => trace.x.at(-1) < 12);
-  const scale = { zeroline: false, gridcolor: shade("rule"), automargin: true };
+  const scale = { zeroline: false, gridcolor: themeColor("rule"), automargin: true };
   const layout = {
     shapes,
     height: 400,
     margin: { l: 50, r: 10, t: 15, b: 45 },
-    font: { color: shade("ink") },
-    paper_bgcolor: shade("paper"),
-    plot_bgcolor: shade("paper"),
+    font: { color: themeColor("ink") },
+    paper_bgcolor: themeColor("paper"),
+    plot_bgcolor: themeColor("paper"),
     hovermode: "closest",
     hoverdistance: -1,
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
     showlegend: false,
     xaxis: { ...scale, title: { text: AXES[axis] }, dtick: isShort ? 1 : undefined },
-    yaxis: { ...scale, title: { text: measure[0].toUpperCase() + measure.slice(1) } },
+    yaxis: { ...scale, title: { text: metric[0].toUpperCase() + metric.slice(1) } },
   };
   return { data, layout, config: { responsive: true, displayModeBar: false } };
 }
 
-// Left and right walk along a curve, and up and down go to another.
-function followKeys(plot, readout) {
+// The left and right keys move along a curve, and up and down switch between curves.
+function bindKeys(plot, readout) {
   let line = 0;
   let point = -1;
   plot.onkeydown = (event) => {
@@ -106,9 +106,9 @@ function followKeys(plot, readout) {
   };
 }
 
-function chart(figure) {
+function createChart(figure) {
   const content = JSON.parse(figure.querySelector("script").textContent);
-  const entries = entriesOf(content);
+  const entries = getEntries(content);
   const plot = element("div", { className: "plot", tabIndex: 0, role: "application", ariaLabel: "Curves: the arrow keys read their values" });
   const [legend, caption, readout] = [element("div", { className: "legend" }), element("p", { className: "aside" }), element("output")];
   let axis = "episodes";
@@ -117,7 +117,7 @@ function chart(figure) {
   }));
   for (const entry of entries) {
     const swatch = element("i");
-    Object.assign(swatch.style, { color: entry.colour, borderTopStyle: entry.dash[1] });
+    Object.assign(swatch.style, { color: entry.color, borderTopStyle: entry.dash[1] });
     entry.box = element("input", { type: "checkbox", checked: true, onchange: () => draw() });
     entry.label = element("label");
     entry.label.append(entry.box, swatch, entry.name);
@@ -125,32 +125,32 @@ function chart(figure) {
   const live = element("div", { className: "live" });
   live.append(...buttons, plot, readout, legend, caption);
   figure.append(live);
-  followKeys(plot, readout);
+  bindKeys(plot, readout);
   const byNumber = new Map(entries.map((entry) => [entry.number, entry]));
 
   function draw() {
-    const wanted = content.inDetail ? entries : shownNumbers().flatMap((number) => byNumber.get(number) ?? []);
-    const listed = wanted.slice(0, content.most);
-    const cut = listed.length < wanted.length ? `These are the table's first ${listed.length} of ${wanted.length}: sort or filter it for others. ` : "";
-    caption.textContent = `${cut}${content.inDetail ? "" : "A line is the mean of its seeds, and a band their range."}`;
-    if (listed.length !== legend.children.length || listed.some((entry, place) => legend.children[place] !== entry.label)) {
+    const wanted = content.detailed ? entries : shownNumbers().flatMap((number) => byNumber.get(number) ?? []);
+    const listed = wanted.slice(0, content.maxCurves);
+    const truncation = listed.length < wanted.length ? `These are the table's first ${listed.length} of ${wanted.length}: sort or filter it for others. ` : "";
+    caption.textContent = `${truncation}${content.detailed ? "" : "A line is the mean of its seeds, and a band their range."}`;
+    if (listed.length !== legend.children.length || listed.some((entry, index) => legend.children[index] !== entry.label)) {
       legend.replaceChildren(...listed.map((entry) => entry.label));
     }
     buttons.forEach((button) => button.setAttribute("aria-pressed", button.value === axis));
-    Plotly.react(plot, figureOf(listed.filter((entry) => entry.box.checked), axis, content));
+    Plotly.react(plot, buildFigure(listed.filter((entry) => entry.box.checked), axis, content));
   }
   return draw;
 }
 
-const charts = [...document.querySelectorAll("figure")].map(chart);
+const charts = [...document.querySelectorAll("figure")].map(createChart);
 const drawAll = () => charts.forEach((draw) => draw());
 matchMedia("(prefers-color-scheme: dark)").onchange = drawAll;
 
-// Texts are compared piece by piece, and the numbers within them by value.
+// Natural sort order: numbers within the texts are compared by value.
 function compare(first, second) {
   const [a, b] = [first, second].map((text) => text.split(/((?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|\d+)/));
-  for (let place = 0; place < Math.min(a.length, b.length); place++) {
-    const order = place % 2 ? a[place] - b[place] : a[place].localeCompare(b[place]);
+  for (let index = 0; index < Math.min(a.length, b.length); index++) {
+    const order = index % 2 ? a[index] - b[index] : a[index].localeCompare(b[index]);
     if (order) return order;
   }
   return a.length - b.length;
@@ -166,14 +166,14 @@ function sortBy(table, header) {
   drawAll();
 }
 
-// A word such as gamma=0.9 asks for that very number.
+// A word such as gamma=0.9 matches that exact number, and not gamma=0.99.
 function matches(text, word) {
   const [, key, value] = word.match(/^(.+=)(.+)$/) ?? [];
   if (Number.isNaN(Number(value))) return text.includes(word);
   return text.split(key).slice(1).some((rest) => parseFloat(rest) === Number(value));
 }
 
-// A group's text includes that of its runs, so that a run's name finds it.
+// A group's text includes that of its runs, so that filtering by a run's name finds its group.
 function filter(words, count) {
   const shared = document.querySelector(".shared")?.textContent.toLowerCase() ?? "";
   const texts = new Map();

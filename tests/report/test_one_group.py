@@ -11,8 +11,8 @@ from sb3_control.config.fields import flatten
 from sb3_control.config.schema import plain
 from sb3_control.config.validation import needed_for
 from sb3_control.errors import UserError
-from sb3_control.report.contents import layers
-from sb3_control.report.write import repeat_command
+from sb3_control.report.contents import list_layers
+from sb3_control.report.write import get_repeat_command
 from sb3_control.runs.writer import RunWriter
 from tests.helpers import ALGOS, contents, tiny, words
 from tests.release.test_release import RELEASE
@@ -24,19 +24,20 @@ def report(runs, out, *options):
     return (out / "report.md").read_text()
 
 
-def test_it_has_what_a_course_asks_for(trained, tmp_path):
+def test_report_has_course_contents(trained, tmp_path):
     run, before = trained(), contents(trained().path)
     text = report(run.path, tmp_path, "episodes=2")
-    assert "DDPG solved reacher20 at episode 5" in text and "(backend: built-in, features: derived)" in text
+    assert "DDPG solved reacher20 at episode 5" in text
+    assert "(backend: built-in, features: derived)" in text
     assert f"scores {evaluate(load_policy(run.path), episodes=2, seed=Enjoy().seed).mean:.2f} " in text
-    assert "| actor | 1 | 45 | 16 | LayerNorm, SiLU | 736 |" in text and "| algo.batch_size | 16 |" in text
-    assert (
-        "noise.schedule.final" in text
-        and "found nothing wrong" in text
-        and "    python -m sb3_control " in text
-    )
+    assert "| actor | 1 | 45 | 16 | LayerNorm, SiLU | 736 |" in text
+    assert "| algo.batch_size | 16 |" in text
+    assert "noise.schedule.final" in text
+    assert "found nothing wrong" in text
+    assert "    python -m sb3_control " in text
     images = [(tmp_path / name).read_bytes()[:4] for name in re.findall(r"!\[.*]\((.*)\)", text)]
-    assert images == [b"\x89PNG", b"GIF8"] and contents(run.path) == before
+    assert images == [b"\x89PNG", b"GIF8"]
+    assert contents(run.path) == before
 
 
 @pytest.mark.parametrize(
@@ -49,21 +50,26 @@ def test_it_has_what_a_course_asks_for(trained, tmp_path):
         ({"env__solve_score": None}, "DDPG on reacher20 has a final score of 2.50"),
     ],
 )
-def test_seeds_without_weights_get_their_sentence(tmp_path, changes, sentence):
+def test_seeds_without_weights_get_summary(tmp_path, changes, sentence):
     for seed in (1, 2):
         write_run(tmp_path / f"runs/{seed}", [0, 1 + seed], seed=seed, **changes)
     text = report(tmp_path / "runs", tmp_path / "out")
-    assert sentence in text and ("not solved" in text) == (not changes)
-    assert "Not measured" in text and "sb3_control -m " in text and "seed=1,2" in text
+    assert sentence in text
+    assert ("not solved" in text) == (not changes)
+    assert "Not measured" in text
+    assert "sb3_control -m " in text
+    assert "seed=1,2" in text
 
 
 @pytest.mark.slow
-def test_a_released_run_gets_a_report(tmp_path):
+def test_released_run_gets_report(tmp_path):
     text = report(RELEASE / "sac_prioritized", tmp_path, "episodes=1")
-    assert "The best policy scores" in text and "Not all were diagnosed" in text and "| critic 2 |" in text
+    assert "The best policy scores" in text
+    assert "Not all were diagnosed" in text
+    assert "| critic 2 |" in text
 
 
-def test_it_runs_no_code_of_the_runs_and_overwrites_no_report_of_the_users(trained, tmp_path):
+def test_refuses_untrusted_code_and_overwriting(trained, tmp_path):
     run = shutil.copytree(trained("ppo").path, tmp_path / "run")
     config = run / "config.yaml"
     config.write_text(config.read_text().replace("callbacks: []", "callbacks: [trap.Trap]"))
@@ -74,11 +80,11 @@ def test_it_runs_no_code_of_the_runs_and_overwrites_no_report_of_the_users(train
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_the_table_of_networks_counts_every_linear_layer(trained, algo):
+def test_lists_every_linear_layer(trained, algo):
     run = trained(algo)
     weights = run.policy("last")["weights"]
     sizes = [w.numel() + len(w) for name, w in weights.items() if w.ndim == 2 and "_target" not in name]
-    assert sorted(int(row[5].replace(",", "")) for row in layers(run.meta["network"])) == sorted(sizes)
+    assert sorted(int(row[5].replace(",", "")) for row in list_layers(run.meta["network"])) == sorted(sizes)
 
 
 @pytest.mark.parametrize(
@@ -90,10 +96,10 @@ def test_the_table_of_networks_counts_every_linear_layer(trained, algo):
         ["algo=ppo", "env=Pendulum-v1", "algo.gae_lambda=0.6", "optim.lambda_schedule.kind=linear"],
     ],
 )
-def test_the_command_repeats_the_run(tmp_path, overrides):
+def test_command_repeats_the_run(tmp_path, overrides):
     config = configure(*overrides)
     RunWriter(tmp_path, plain(config)).close()
-    again = configure(*words(repeat_command([open_run(tmp_path)]))[3:])
+    again = configure(*words(get_repeat_command([open_run(tmp_path)]))[3:])
     was, now = (flatten(plain(each)) for each in (config, again))
     differing = {key for key in was | now if was.get(key) != now.get(key) and not needed_for(config, key)}
     assert differing <= {"wandb.mode", "recipe"}
