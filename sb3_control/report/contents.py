@@ -86,10 +86,8 @@ class Evaluation:
 def get_one_group_context(group: Group, evaluation: Evaluation) -> Tree:
     """Return the variables of ``one_group.jinja``."""
     first = group.records[0]
-    images = {
-        "report-curve.png": plot_curve(group.plotted, first.threshold),
-        "report-clip.gif": evaluation.clip,
-    }
+    curve = plot_curve(group.plotted, first.threshold)
+    images = {"report-curve.png": curve, "report-clip.gif": evaluation.clip}
     if elo_group := to_elo_group(group):
         images["report-elo.png"] = plot_curve(elo_group.records, None)
     return {
@@ -172,13 +170,9 @@ def _describe_conditions(group: Group) -> Iterator[str]:
 def _describe_evaluation(group: Group, evaluation: Evaluation) -> str:
     """Describe the deterministic score, falling back to the last evaluation during training."""
     if runs := evaluation.scores:
-        subject, values = (
-            ("The best policy scores", runs[0])
-            if len(runs) == 1
-            else (f"The best policies of {len(runs)} seeds score", list(map(fmean, runs)))
-        )
+        subject = f"policies of {len(runs)} seeds score" if len(runs) > 1 else "policy scores"
         return (
-            f"{subject} {format_score(fmean(values))} over {len(runs[0])} fresh episode(s)"
+            f"The best {subject} {format_score(fmean(map(fmean, runs)))} over {len(runs[0])} fresh episode(s)"
             f"{format_std(evaluation.returns)} (backend: {evaluation.backend})."
         )
     latest = [row["mean"] for record in group.plotted for row in record.evaluations[-1:] if "mean" in row]
@@ -194,9 +188,8 @@ def _list_settings(record: Record) -> Iterator[list[str]]:
     for section, (key, value) in product(_LEARNING_SECTIONS, record.config.items()):
         # If a part, such as a schedule, is not of its default kind, show all of its options.
         kind = f"{key.rpartition('.')[0]}.kind"
-        is_chosen = value != default.get(key) or (
-            key.count(".") > 1 and record.config.get(kind) != default.get(kind)
-        )
+        has_other_kind = key.count(".") > 1 and record.config.get(kind) != default.get(kind)
+        is_chosen = value != default.get(key) or has_other_kind
         if within(key, (section,)) and key not in _SHOWN_ELSEWHERE and value is not None and is_chosen:
             yield [key, format_value(value), descriptions.get(key) or ""]
 
@@ -207,16 +200,16 @@ def get_many_groups_context(groups: list[Group]) -> Tree:
 
     charts: list[tuple[str, list[str], list[Group]]] = []
     images: dict[str, bytes] = {}
-    for env, each in groupby(
-        (group for group in groups if group.final_scores), lambda group: group.labels[0]
-    ):
+    scored = [group for group in groups if group.final_scores]
+    for env, each in groupby(scored, lambda group: group.labels[0]):
         members = list(each)
         elo_groups = list(filter(None, map(to_elo_group, members)))
         for title, plotted in [(env, members), *([(f"{env}, Elo", elo_groups)] if elo_groups else [])]:
-            charts.append((title, [], plotted))
+            names = []
             for start in range(0, min(len(plotted), MAX_CURVES_PER_ENV), MAX_CURVES_PER_IMAGE):
-                charts[-1][1].append(_get_image_name(title, list(images)))
-                images[charts[-1][1][-1]] = curves(plotted[start : start + MAX_CURVES_PER_IMAGE])
+                names.append(_get_image_name(title, list(images)))
+                images[names[-1]] = curves(plotted[start : start + MAX_CURVES_PER_IMAGE])
+            charts.append((title, names, plotted))
     runs = [(group, record) for group in groups for record in group.records]
     return {
         "charts": charts,

@@ -1,7 +1,7 @@
 """Grouping of runs by env and settings, whatever their status, and statistics over their seeds."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
@@ -29,11 +29,6 @@ def iqm(values: Sequence[float]) -> float:
     return float(stats.trim_mean(values, TRIM_FRACTION))
 
 
-def iqm_difference(values: Sequence[float], others: Sequence[float]) -> float:
-    """Return the difference between the interquartile means of two samples."""
-    return iqm(values) - iqm(others)
-
-
 def confidence_interval(values: Sequence[float], others: Sequence[float] | None = None) -> Interval:
     """Return Yuen's 95% interval of the interquartile mean, or of its difference from that of ``others``.
 
@@ -45,7 +40,7 @@ def confidence_interval(values: Sequence[float], others: Sequence[float] | None 
         return None, None
     from scipy import stats
 
-    center = iqm(values) if others is None else iqm_difference(values, others)
+    center = iqm(values) if others is None else iqm(values) - iqm(others)
     errors = list(map(_compute_squared_error, samples))
     total = sum(error for error, _ in errors)
     if not total:
@@ -88,12 +83,6 @@ class Group:
     @property
     def labels(self) -> tuple[str, str, str, str]:
         return self.records[0].labels
-
-    @property
-    def statuses(self) -> str:
-        return ", ".join(
-            f"{count} {status}" for status, count in Counter(r.status for r in self.records).items()
-        )
 
     @property
     def counted(self) -> list[Record]:
@@ -149,15 +138,13 @@ def group(records: Iterable[Record]) -> list[Group]:
     A run whose settings cannot be read forms a group of its own.
     """
     members: dict[object, list[Record]] = defaultdict(list)
+    longest: dict[object, int] = defaultdict(int)
     for record in records:
         settings = frozenset(record.settings.items()) or record.name
         members[record.labels, record.env_key, record.source, settings].append(record)
+        key = record.env_key, record.budget
+        longest[key] = max(longest[key], len(record.scores))
     groups = [Group(records) for records in members.values()]
-    longest: dict[object, int] = defaultdict(int)
-    for record in (record for each in groups for record in each.records):
-        longest[record.env_key, record.budget] = max(
-            longest[record.env_key, record.budget], len(record.scores)
-        )
     for each in groups:
         _mark_left_out(each, longest[each.records[0].env_key, each.records[0].budget])
     _label_settings(groups)
@@ -214,9 +201,8 @@ def _label_settings(groups: list[Group]) -> None:
         else:
             each.settings = f"unknown ({each.records[0].name})"
     for env_groups in by_env.values():
-        env_options = {
-            key for key in _count_varying([values for _, values in env_groups]) if key.startswith("env.")
-        }
+        varying = _count_varying([values for _, values in env_groups])
+        env_options = {key for key in varying if key.startswith("env.")}
         for algo in {each.labels[1] for each, _ in env_groups}:
             peers = [(each, values) for each, values in env_groups if each.labels[1] == algo]
             counts = _count_varying([values for _, values in peers])
@@ -261,16 +247,13 @@ def summarize_metrics(group: Group) -> list[list[str]]:
     names = dict.fromkeys(name for record in group.plotted for row in record.info for name in row)
     rows = []
     for name in [name for name in names if name.startswith(_METRIC_PREFIXES)][:MAX_METRICS]:
-        seeds = [values for record in group.plotted if (values := _get_values(record, name))]
+        logged = ([row[name] for row in record.info if name in row] for record in group.plotted)
+        seeds = [values for values in logged if values]
         tenths = [max(len(values) // 10, 1) for values in seeds]
         first = fmean(fmean(values[:count]) for values, count in zip(seeds, tenths, strict=True))
         last = fmean(fmean(values[-count:]) for values, count in zip(seeds, tenths, strict=True))
         rows.append([name, f"{first:.4g}", f"{last:.4g}"])
     return rows
-
-
-def _get_values(record: Record, name: str) -> list[float]:
-    return [row[name] for row in record.info if name in row]
 
 
 def to_elo_group(group: Group) -> Group | None:

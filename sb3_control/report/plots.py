@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
-from ..runs.curve import Axis, Series, get_series
+from ..runs.curve import Axis, get_series
 from .groups import Group
 from .tables import make_printable, shorten
 
@@ -18,12 +18,12 @@ MAX_CURVES_PER_IMAGE, MAX_CURVES_PER_ENV = 10, 30
 _PANELS: dict[Axis, str] = {"episodes": "episode", "seconds": "wall time (s)"}
 
 
-def _draw_series(axes: Axes, series: list[Series], color: str, with_band: bool) -> None:
-    for kind, _, x, values in series:
+def _draw_group(axes: Axes, group: Group, axis: Axis, color: str) -> None:
+    for kind, _, x, values in get_series(group.plotted, axis):
         marker = "." if len(x) < 4 else None
         if kind == "score":
             axes.plot(x, values[:, 0], color=color, marker=marker)
-            if with_band:
+            if len(group.final_scores) > 1:
                 axes.fill_between(x, values[:, 1], values[:, 2], color=color, alpha=0.18, linewidth=0)
         elif kind == "seed":
             axes.plot(x, values[:, 0], color=color, linewidth=0.6, alpha=0.6, marker=marker)
@@ -56,9 +56,7 @@ def curves(groups: list[Group], scale: str = "linear") -> bytes:
         panels = figure.subplots(1, 2, sharey=True)
         for axes, (axis, unit) in zip(panels, _PANELS.items(), strict=True):
             for index, group in enumerate(shown):
-                _draw_series(
-                    axes, get_series(group.plotted, axis), f"C{index}", with_band=len(group.final_scores) > 1
-                )
+                _draw_group(axes, group, axis, f"C{index}")
             for threshold in {group.records[0].threshold for group in shown} - {None}:
                 axes.axhline(threshold, color="gray", linestyle="--", linewidth=1)
             axes.set_xlabel(unit)

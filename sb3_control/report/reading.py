@@ -32,10 +32,8 @@ def get_env_key(config: Tree, meta: Tree) -> str:
     identity["parameters"] = dict(env.stages[-1])
     identity["limits"] = [code.model_dump() for code in env.wrappers if "TimeLimit" in code.target]
     identity["variables"] = meta.get("variables", {})
-    items = flatten(identity).items()
-    return format_value(
-        sorted((key, format_value(value)) for key, value in items if value is not None and not is_secret(key))
-    )
+    known = {key: value for key, value in flatten(identity).items() if value is not None}
+    return format_value([(key, format_value(known[key])) for key in sorted(known) if not is_secret(key)])
 
 
 def count_curriculum_episodes(config: Tree, info: list[dict[str, float]], episodes: int) -> int:
@@ -44,12 +42,12 @@ def count_curriculum_episodes(config: Tree, info: list[dict[str, float]], episod
         env = validate(Env, config.get("env", {}))
         if env.lessons:
             final = {f"lesson/{name}": len(lessons) - 1 for name, lessons in env.lessons.items()}
-            return min(
-                (int(row["episode"]) - 1 for row in info if final.items() <= row.items()), default=episodes
-            )
-        last = len(env.stages)
-        starts = (int(row["episode"]) - 1 for row in info if row.get("curriculum/stage") == last)
-        return min(starts, default=episodes) if last > 1 else 0
+        elif len(env.stages) > 1:
+            final = {"curriculum/stage": len(env.stages)}
+        else:
+            return 0
+        starts = (int(row["episode"]) - 1 for row in info if final.items() <= row.items())
+        return min(starts, default=episodes)
     return 0
 
 
@@ -72,9 +70,8 @@ def read(path: Path, name: str) -> Record:
     summary = shareable_summary(run.summary, config)
     record.path, record.findings = path, findings_in(summary) if "findings" in summary else None
     record.status = "unreadable" if record.faults else summary.get("status", "no summary")
-    record.note = _redact_message(" ".join(record.faults), path, name, config) or str(
-        summary.get("error") or ""
-    )
+    faults = _redact_message(" ".join(record.faults), path, name, config)
+    record.note = faults or str(summary.get("error") or "")
     record.steps_taken, record.non_finite = summary.get("env_steps", 0), _describe_non_finite(summary)
     record.labels = _get_labels(run, record.config)
     record.first_at_threshold, record.solved = _find_milestones(record, summary)
@@ -101,11 +98,8 @@ def _read_config(record: Record, run: Run) -> Tree:
     """Fill in the fields that depend on the config, and return the config as stored, with its secrets."""
     try:
         config = run.config()
-        info = (
-            run.info()
-            if any(value and within(key, _CURRICULUM_KEYS) for key, value in flatten(config).items())
-            else []
-        )
+        is_staged = any(value and within(key, _CURRICULUM_KEYS) for key, value in flatten(config).items())
+        info = run.info() if is_staged else []
     except UserError as error:
         record.faults.append(str(error))
         return {}

@@ -51,25 +51,19 @@ def get_chart_data(groups: list[Group], detailed: bool) -> Tree:
         }
         for group, name in zip(groups, get_legend_labels(groups), strict=True)
     ]
-    return {
-        "groups": entries,
-        "detailed": detailed,
-        "maxCurves": MAX_CURVES_PER_ENV,
-        "metric": groups[0].records[0].metric,
-    }
+    metric = groups[0].records[0].metric
+    return {"groups": entries, "detailed": detailed, "maxCurves": MAX_CURVES_PER_ENV, "metric": metric}
 
 
 def _get_lines(group: Group, axis: Axis, detailed: bool) -> list[Tree]:
     series = get_series(group.plotted, axis)
     if detailed:
-        return [
-            _serialize_series(each.subsample(_MAX_POINTS_DETAILED), each.kind == "score") for each in series
-        ]
+        return [_serialize(each.subsample(_MAX_POINTS_DETAILED), each.kind == "score") for each in series]
     shown = [each.subsample(_MAX_POINTS) for each in series if each.kind not in ("window", "solved")]
-    return [_serialize_series(each, each.kind == "score" and len(group.final_scores) > 1) for each in shown]
+    return [_serialize(each, each.kind == "score" and len(group.final_scores) > 1) for each in shown]
 
 
-def _serialize_series(series: Series, with_band: bool) -> Tree:
+def _serialize(series: Series, with_band: bool) -> Tree:
     columns = zip(("y", "low", "high"), series.values.T[: 3 if with_band else 1], strict=False)
     numbers = {key: [float(f"{value:.7g}") for value in each] for key, each in columns}
     return {"kind": series.kind, "name": series.label, "x": series.x.tolist(), **numbers}
@@ -77,9 +71,8 @@ def _serialize_series(series: Series, with_band: bool) -> Tree:
 
 def render(template: str, format: Format, **values: object) -> str:
     """Render a template with the macros of the given format."""
-    return (
-        _get_environment(format).get_template(f"{template}.jinja").render(format=f"{format}.jinja", **values)
-    )
+    environment = _get_environment(format)
+    return environment.get_template(f"{template}.jinja").render(format=f"{format}.jinja", **values)
 
 
 @cache
@@ -127,9 +120,8 @@ def _encode_base64(content: bytes) -> str:
 
 def card(run: Run) -> str:
     """Return HTML with a run's main metrics and its learning curve, for display in a notebook."""
-    metrics = {
-        label: run.summary[key] for key, label in _CARD_LABELS.items() if run.summary.get(key) is not None
-    }
+    summary = run.summary
+    metrics = {label: summary[key] for key, label in _CARD_LABELS.items() if summary.get(key) is not None}
     curve, fault = None, None
     try:
         curve = curve_png(run, _read_threshold(run))

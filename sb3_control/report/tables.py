@@ -1,6 +1,7 @@
 """Comparison tables as CSV, Markdown and terminal text. No format interprets users' text as markup."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from rich import box
@@ -12,7 +13,7 @@ from ..config.fields import Tree
 from ..runs.curve import Record
 from ..runs.tables import as_text, digits
 from ..scoring.episodes import format_score
-from .groups import Group, confidence_interval, iqm, iqm_difference
+from .groups import Group, confidence_interval, iqm
 
 Rows = Sequence[Sequence[str]]
 HEADER = (
@@ -43,22 +44,18 @@ _TEXT_COLUMNS = (SETTINGS, HEADER.index("Findings"), HEADER.index("Note"))
 
 def summarize_group(group: Group) -> Tree:
     """Return a group's row of ``table.csv``."""
+    scores, best = group.final_scores, group.best
     row: Tree = {"number": group.number}
     row |= zip(("task", "algo", "backend", "features"), group.labels, strict=True)
     row |= {"settings": group.settings, "runs": len(group.records), "statuses": _format_statuses(group)}
     for name, milestone in (("threshold", "first_at_threshold"), ("solved", "solved")):
         keys = (f"runs_to_{name}", f"episodes_to_{name}", f"seconds_to_{name}")
         row |= zip(keys, group.get_milestone(milestone), strict=True)
-    row["final_score"] = iqm(group.final_scores) if group.final_scores else None
-    row["final_low"], row["final_high"] = confidence_interval(group.final_scores)
+    row["final_score"] = iqm(scores) if scores else None
+    row["final_low"], row["final_high"] = confidence_interval(scores)
     row["directories"] = "; ".join(record.name for record in group.records)
-    best = group.best
-    row["against_best"] = iqm_difference(group.final_scores, best.final_scores) if best else None
-    span = (
-        confidence_interval(group.final_scores, best.final_scores)
-        if best and best is not group
-        else (None, None)
-    )
+    row["against_best"] = iqm(scores) - iqm(best.final_scores) if best else None
+    span = confidence_interval(scores, best.final_scores) if best and best is not group else (None, None)
     row |= zip(("against_low", "against_high"), span, strict=True)
     row |= {"findings": ", ".join(group.finding_codes), "note": "; ".join(group.user_notes)}
     left_out = "; ".join(record.name for record in group.records if record.left_out)
@@ -74,26 +71,28 @@ def _compare_at_equal_steps(group: Group) -> Tree:
     return dict(zip(("equal_steps", "score_at_equal_steps", "best_at_equal_steps"), values, strict=True))
 
 
+def _format_optional(score: float | None) -> str:
+    return "-" if score is None else format_score(score)
+
+
 def _format_equal_steps(row: Tree) -> str:
-    own, best = (
-        "-" if row[key] is None else format_score(row[key])
-        for key in ("score_at_equal_steps", "best_at_equal_steps")
-    )
+    own, best = _format_optional(row["score_at_equal_steps"]), _format_optional(row["best_at_equal_steps"])
     return f"{own} against the best's {best}, at {row['equal_steps']:,.0f}" if row["equal_steps"] else ""
 
 
 def _format_statuses(group: Group) -> str:
+    counts = Counter(record.status for record in group.records)
+    text = ", ".join(f"{count} {status}" for status, count in counts.items())
     left_out = len(group.records) - len(group.counted)
-    return f"{group.statuses} ({left_out} left out)" if left_out else group.statuses
+    return f"{text} ({left_out} left out)" if left_out else text
 
 
 def _format_against_best(row: Tree) -> str:
     gap, low, high = (row.get(f"against_{name}") for name in ("best", "low", "high"))
     if not gap:
         return "" if gap is None else "best"
-    return f"{format_score(gap, '+')} " + (
-        "(one seed)" if low is None else f"({format_score(low, '+')} to {format_score(high or 0, '+')})"
-    )
+    span = "one seed" if low is None else f"{format_score(low, '+')} to {format_score(high or 0, '+')}"
+    return f"{format_score(gap, '+')} ({span})"
 
 
 def format_row(row: Tree) -> list[str]:
@@ -103,23 +102,16 @@ def format_row(row: Tree) -> list[str]:
         count, episodes, seconds = (row[f"{what}_to_{name}"] for what in ("runs", "episodes", "seconds"))
         text = "-" if episodes is None else f"ep. {episodes:g}, {seconds:,.0f} s"
         reached.append(f"{text} ({count} of {row['seeds']})" if 0 < count < row["seeds"] else text)
-    score = "-" if row["final_score"] is None else format_score(row["final_score"])
+    score = _format_optional(row["final_score"])
     if row["final_low"] is not None:
         score += f" ({format_score(row['final_low'])} to {format_score(row['final_high'])})"
     if row["provisional"]:
         score += " so far"
-    texts = [row[key] for key in ("task", "algo", "backend", "features", "settings", "statuses")]
+    keys = ("task", "algo", "backend", "features", "settings", "statuses")
+    texts = [make_printable(row[key]) for key in keys]
     notes = [make_printable(row.get(key, "")) for key in ("findings", "note")]
     steps = ["-" if row["env_steps"] is None else f"{row['env_steps']:,.0f}", _format_equal_steps(row)]
-    return [
-        str(row["number"]),
-        *map(make_printable, texts),
-        *reached,
-        score,
-        _format_against_best(row),
-        *steps,
-        *notes,
-    ]
+    return [str(row["number"]), *texts, *reached, score, _format_against_best(row), *steps, *notes]
 
 
 def get_sort_keys(row: Tree) -> dict[str, float | None]:
@@ -135,9 +127,7 @@ def arrange_columns(header: Sequence[str], rows: Rows) -> tuple[list[int], list[
     :return: the indices of the columns to show, results first, and of the labels that all rows share
     """
     filled = [index for index in _find_filled_columns(rows) if any(row[index] != "-" for row in rows)]
-    shared = [
-        index for index in filled if header[index] in _LABELS and len({row[index] for row in rows}) == 1
-    ]
+    shared = [i for i in filled if header[i] in _LABELS and len({row[i] for row in rows}) == 1]
     order = {name: position for position, name in enumerate(_FIRST)} if header == HEADER else {}
     shown = sorted(set(filled) - set(shared), key=lambda index: (order.get(header[index], len(order)), index))
     return shown, shared
@@ -145,26 +135,17 @@ def arrange_columns(header: Sequence[str], rows: Rows) -> tuple[list[int], list[
 
 def format_run_row(group: Group, record: Record) -> list[str]:
     """Format a run as the cells under ``RUN_HEADER``."""
-    score = "-" if record.final_score is None else format_score(record.final_score)
     left_out = record.left_out and f"Left out: {record.left_out}."
-    cells = (
-        record.name,
-        record.config.get("seed", "-"),
-        record.status,
-        len(record.scores),
-        score,
-        " ".join(filter(None, (record.user_note, record.note, record.non_finite, left_out))),
-    )
-    return [make_printable(str(cell)) for cell in (group.number, *cells)]
+    note = " ".join(filter(None, (record.user_note, record.note, record.non_finite, left_out)))
+    seed, score = record.config.get("seed", "-"), _format_optional(record.final_score)
+    cells = (group.number, record.name, seed, record.status, len(record.scores), score, note)
+    return [make_printable(str(cell)) for cell in cells]
 
 
 def shorten(settings: str) -> str:
     """Truncate a long list of settings. Unrelated recipes differ in dozens of them."""
-    return (
-        settings
-        if len(settings) <= MAX_SETTINGS_LENGTH
-        else f"{settings[:MAX_SETTINGS_LENGTH].rpartition(' ')[0] or settings[:MAX_SETTINGS_LENGTH]} ..."
-    )
+    start = settings[:MAX_SETTINGS_LENGTH]
+    return settings if start == settings else f"{start.rpartition(' ')[0] or start} ..."
 
 
 def make_printable(text: str) -> str:

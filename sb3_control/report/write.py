@@ -27,12 +27,14 @@ from ..runs.directory import VIDEO, Run, find_runs
 from ..train.request import read_request
 from ..utils import files
 from ..utils.terminal import shell_argument
-from . import contents, groups, reading, tables
+from . import contents, reading, tables
 from .contents import Evaluation
 from .groups import Group
 from .render import render
 
 MAX_EVALUATED_RUNS = 10
+_PLAIN_WORD = re.compile(r"(?!(?i:null|true|false|inf|nan|none)$)[a-zA-Z_][\w.-]*")
+"""Text that an override can hold without quotes, because it cannot be mistaken for another type."""
 _SIGNATURES = {
     "report.html": b"<title>sb3_control report",
     "report.md": b"# sb3_control report",
@@ -56,9 +58,9 @@ def played(group: Group, options: Compare) -> Evaluation:
     except UserError as error:
         evaluation.error = shareable_text(str(error), _read_stored_config(run))
     with contextlib.suppress(Exception):  # An env that cannot be rendered has no clip.
-        evaluation.clip = _read_clip(runs[0]) or (
-            _record_new_clip(runs[0], options.trust) if evaluation.scores else None
-        )
+        evaluation.clip = _read_clip(runs[0])
+        if not evaluation.clip and evaluation.scores:
+            evaluation.clip = _record_new_clip(runs[0], options.trust)
     return evaluation
 
 
@@ -75,9 +77,8 @@ def _evaluate_run(run: Run, options: Compare, evaluation: Evaluation) -> None:
         raise UserError("A report starts no Unity player.")
     env = config.env.without_player()
     envs.check_scene(env)
-    rows, _, returns = watch(
-        env, saved_policy(config, run.policy("best")), Enjoy(episodes=options.episodes, render=False)
-    )
+    policy = saved_policy(config, run.policy("best"))
+    rows, _, returns = watch(env, policy, Enjoy(episodes=options.episodes, render=False))
     evaluation.scores.append([row.score for row in rows])
     evaluation.returns += returns
     evaluation.backend = env.backend
@@ -110,12 +111,8 @@ def get_repeat_command(runs: list[Run]) -> str | None:
     chosen = _get_base_overrides(runs[0], config)
     baseline = plain(read_request(chosen, None, None).plan().config)
     seeds = list(dict.fromkeys(str(run.checked_config().seed) for run in runs))
-    arguments = [
-        *(["-m"] if len(seeds) > 1 else []),
-        *chosen,
-        *_get_differing_overrides(config, baseline),
-        f"seed={','.join(seeds)}",
-    ]
+    multirun = ["-m"] if len(seeds) > 1 else []
+    arguments = [*multirun, *chosen, *_get_differing_overrides(config, baseline), f"seed={','.join(seeds)}"]
     return " ".join(["python -m sb3_control", *map(shell_argument, arguments)])
 
 
@@ -155,9 +152,7 @@ def _flatten_options(values: Tree) -> Tree:
 def _format_override(key: str, value: object) -> str:
     """Return an override, without quotes where the command line needs none."""
     exact = f"{key}={str(value).lower() if isinstance(value, bool) else written(value)}"
-    is_word = isinstance(value, str) and re.fullmatch(
-        r"(?!(?i:null|true|false|inf|nan|none)$)[a-zA-Z_][\w.-]*", value
-    )
+    is_word = isinstance(value, str) and _PLAIN_WORD.fullmatch(value)
     return f"{key}={value}" if is_word or value == "none" or prepare([f"{key}={value}"]) == [exact] else exact
 
 
@@ -212,9 +207,7 @@ class Comparison:
         return tables.as_markdown([tables.format_row(row) for row in self.rows]) + "\n".join(self.notes)
 
 
-def write_report(
-    found: list[groups.Group], out: Path, evaluation: contents.Evaluation | None = None
-) -> Comparison:
+def write_report(found: list[Group], out: Path, evaluation: Evaluation | None = None) -> Comparison:
     """Write the tables, plots and reports into ``out``.
 
     :param evaluation: results of evaluating the policies, used only if there is a single group
@@ -229,7 +222,7 @@ def write_report(
     if len(found) == 1:
         template, context = (
             "one_group",
-            contents.get_one_group_context(found[0], evaluation or contents.Evaluation()),
+            contents.get_one_group_context(found[0], evaluation or Evaluation()),
         )
     for name, content in (images | context["images"]).items():
         files.write_output(out / name, content, files.ANY)
@@ -241,14 +234,10 @@ def write_report(
     }
     for name, text in texts.items():
         files.write_output(out / name, text, _SIGNATURES[name])
-    return Comparison(
-        out, summaries, _get_notes([record for group in found for record in group.records], out)
-    )
-
-
-def _get_notes(records: list[Record], out: Path) -> list[str]:
-    return [
+    records = [record for group in found for record in group.records]
+    notes = [
         *(f"Warning: {fault}" for record in records for fault in record.faults),
         *(f"Left out: {record.name}, since {record.left_out}." for record in records if record.left_out),
         f"{len(records)} run(s). Wrote {out / 'report.html'}, report.md, table.csv, table.md and the plots.",
     ]
+    return Comparison(out, summaries, notes)

@@ -87,9 +87,8 @@ class Record:
 
     def score_at(self, env_steps: float) -> float | None:
         """Return the final score that the run would have had with a budget of ``env_steps``."""
-        return final_score(
-            [row for row in self.scores[self.curriculum_episodes :] if row.env_steps <= env_steps]
-        )
+        rows = self.scores[self.curriculum_episodes :]
+        return final_score([row for row in rows if row.env_steps <= env_steps])
 
     @property
     def env_steps(self) -> int:
@@ -174,9 +173,7 @@ def get_series(records: list[Record], axis: Axis = "episodes") -> list[Series]:
         return [each for each in series if len(each.x)]
     window = f"mean of the last {records[0].config.get('env.solve_window', 100)} episodes"
     series.append(Series("window", window, *_aggregate_seeds([run[:, [column, _WINDOW]] for run in runs])))
-    evaluations = [
-        _get_evaluation_points(record, run, column) for record, run in zip(records, runs, strict=True)
-    ]
+    evaluations = [_get_eval_points(record, run, column) for record, run in zip(records, runs, strict=True)]
     if all(map(len, evaluations)):
         series.append(Series("deterministic", "deterministic", *_aggregate_seeds(evaluations)))
     if len(solves := np.array([record.solved for record in records if record.solved], float)):
@@ -200,9 +197,8 @@ def _aggregate_seeds(seeds: list[Array]) -> tuple[Array, Array]:
         return seeds[0][:, 0], _mean_min_max(seeds[0][None, :, 1])
     (first, last), x = _get_overlap(seeds), np.unique(np.concatenate([seed[:, 0] for seed in seeds]))
     x = x[(first <= x) & (x <= last)]
-    return x, _mean_min_max(
-        np.stack([seed[np.searchsorted(seed[:, 0], x, "right") - 1, 1] for seed in seeds])
-    )
+    latest = [seed[np.searchsorted(seed[:, 0], x, "right") - 1, 1] for seed in seeds]
+    return x, _mean_min_max(np.stack(latest))
 
 
 def _get_single_seed_series(seeds: list[Array]) -> list[Series]:
@@ -223,7 +219,7 @@ def _mean_min_max(seeds: Array) -> Array:
     return np.stack([seeds.mean(axis=0), seeds.min(axis=0), seeds.max(axis=0)], axis=1)
 
 
-def _get_evaluation_points(record: Record, run: Array, column: int) -> Array:
+def _get_eval_points(record: Record, run: Array, column: int) -> Array:
     """Return an (x, mean score) row for each evaluation, with x from ``column`` of its episode's scores."""
     rows = [row for row in record.evaluations if "mean" in row and 1 <= row.get("episode", 0) <= len(run)]
     return np.array([(run[int(row["episode"]) - 1, column], row["mean"]) for row in rows])
@@ -231,13 +227,10 @@ def _get_evaluation_points(record: Record, run: Array, column: int) -> Array:
 
 def curve_png(run: Run, threshold: float | None) -> bytes | None:
     """Return a run's learning curve as a PNG, or None before its first episode."""
-    env, algo, backend, features = (
-        str(run.summary.get(key)) for key in ("env", "algo", "backend", "features")
-    )
+    summary = run.summary
+    env, algo, backend, features = (str(summary.get(key)) for key in ("env", "algo", "backend", "features"))
     record = Record("", scores=run.scores(), labels=(env, algo, backend, features))
-    record.solved = next(
-        (row for row in record.scores if row.episode == run.summary.get("solved_episode")), None
-    )
+    record.solved = next((row for row in record.scores if row.episode == summary.get("solved_episode")), None)
     with contextlib.suppress(UserError):
         record.config, record.evaluations = flatten(run.config()), run.evaluations()
     return plot_curve([record], threshold)
