@@ -13,8 +13,6 @@ from .errors import UserError
 from .tracking import wandb_client
 from .utils import terminal
 
-# MERGED: This module holds the panels of the W&B dashboard.
-
 if TYPE_CHECKING:
     from wandb_workspaces.workspaces import Workspace
 
@@ -23,8 +21,8 @@ CURVES = {
         "Score": ["score/mean"],
         "Window mean and threshold": ["score/window_mean", "solve/threshold"],
         "Worst and best agent": ["score/min", "score/max"],
-        "Recent lives and a random policy": ["score/recent_lives", "score/random"],
-        "Without noise": ["eval/mean"],
+        "Recent returns and a random policy": ["score/recent_lives", "score/random"],
+        "Deterministic evaluation": ["eval/mean"],
     },
     "Losses": {
         "Actor": ["train/actor_loss", "train/policy_gradient_loss", "train/policy_loss"],
@@ -45,15 +43,19 @@ CURVES = {
         "Non-finite values": ["env/non_finite_values"],
     },
 }
+"""Metrics of the line plots, by section and title."""
 BARS = {
     "First episode at the threshold": "solve/first_episode_at_threshold",
     "Solved at episode": "solve/solved_episode",
     "Seconds": "time/wall_seconds",
 }
-SWEPT, OUTCOME = ("algo.learning_rate", "algo.gamma", "algo.batch_size", "seed"), "score/window_mean"
+"""Metric of each bar plot, by title."""
+SWEEP_OPTIONS = ("algo.learning_rate", "algo.gamma", "algo.batch_size", "seed")
+SWEEP_METRIC = "score/window_mean"
 
 
-def workspace(entity: str, project: str) -> "Workspace":
+def make_workspace(entity: str, project: str) -> "Workspace":
+    """Build the W&B workspace without saving it."""
     terminal.require_extra("dashboard", "The dashboard")
     import wandb_workspaces.reports.v2 as panels
     import wandb_workspaces.workspaces as spaces
@@ -62,25 +64,20 @@ def workspace(entity: str, project: str) -> "Workspace":
         name: [panels.LinePlot(title=title, x="env_steps", y=metrics) for title, metrics in plots.items()]
         for name, plots in CURVES.items()
     }
-    sections["Solve figures"] = [
+    sections["Solve metrics"] = [
         panels.BarPlot(title=title, metrics=[metric]) for title, metric in BARS.items()
     ]
-    columns = [*map(panels.Config, SWEPT), panels.SummaryMetric(OUTCOME)]
+    columns = [*map(panels.Config, SWEEP_OPTIONS), panels.SummaryMetric(SWEEP_METRIC)]
     sections["Sweep comparison"] = [
         panels.LinePlot(title="Score by algorithm", x="episode", y=["score/mean"], groupby="algorithm"),
         panels.LinePlot(title="Score against time", x="time/wall_seconds", y=["score/mean"]),
         panels.ParallelCoordinatesPlot(
             columns=[panels.ParallelCoordinatesPlotColumn(metric) for metric in columns]
         ),
-        panels.ParameterImportancePlot(with_respect_to=OUTCOME),
+        panels.ParameterImportancePlot(with_respect_to=SWEEP_METRIC),
     ]
-    made = [spaces.Section(name=name, panels=members, is_open=True) for name, members in sections.items()]
-    return spaces.Workspace(name="sb3_control", entity=entity, project=project, sections=made)
-
-
-# MERGED: Save a ready workspace in a W&B project.
-# MERGED:
-# MERGED: python -m sb3_control.dashboard entity=TEAM [project=sb3_control]
+    opened = [spaces.Section(name=name, panels=members, is_open=True) for name, members in sections.items()]
+    return spaces.Workspace(name="sb3_control", entity=entity, project=project, sections=opened)
 
 
 def main(arguments: list[str]) -> None:
@@ -88,7 +85,7 @@ def main(arguments: list[str]) -> None:
     project = options.project
     if "project" not in map(key_of, arguments):
         project = wandb_client.client_settings().project or project
-    view = workspace(options.entity or "nobody", project)
+    view = make_workspace(options.entity or "nobody", project)
     for section in view.sections:
         print(f"{section.name}: {len(section.panels)} panels")
     if not options.entity:

@@ -1,4 +1,4 @@
-"""A loopback server that W&B's real client takes for its own. It shows what we send, not what W&B accepts."""
+"""Mock W&B server on loopback, for the real client. It shows what we send, not what W&B accepts."""
 
 import gzip
 import json
@@ -12,8 +12,8 @@ OWNER = {"id": "owner", "name": "team"}
 
 
 @dataclass
-class Logged:
-    facts: dict = field(default_factory=dict)
+class LoggedRun:
+    fields: dict = field(default_factory=dict)
     lines: dict = field(default_factory=dict)
     """History by its offset: a line that is sent again replaces the one before."""
     summary: str = "{}"
@@ -46,14 +46,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class WandbServer(ThreadingHTTPServer):
-    """``down`` is an outage. ``sweep`` and ``orders`` are what an agent gets."""
+    """Mock server. Set ``down`` to simulate an outage. A sweep agent gets ``sweep`` and ``commands``."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.runs, self.files = defaultdict(Logged), defaultdict(dict)
+        self.runs, self.files = defaultdict(LoggedRun), defaultdict(dict)
         self.down, self.requests, self.sweep = False, 0, {}
-        self.orders, self.workspaces, self.drafts, self.committed = [], [], [], []
+        self.commands, self.workspaces, self.drafts, self.committed = [], [], [], []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     @property
@@ -82,51 +82,56 @@ class WandbServer(ThreadingHTTPServer):
             self.files[owner][name] = body
         return {}
 
-    def graphql(self, operation, given):
-        for answer in (self._about_runs, self._about_artifacts, self._about_the_rest):
-            if reply := answer(operation, given):
+    def graphql(self, operation, variables):
+        for answer in (self._answer_runs, self._answer_artifacts, self._answer_others):
+            if reply := answer(operation, variables):
                 return reply
         return {}
 
     def _target(self, owner, name):
         return {"name": name, "uploadUrl": f"{self.url}/put/{owner}/{name}", "uploadHeaders": []}
 
-    def _about_runs(self, operation, given):
+    def _answer_runs(self, operation, variables):
         match operation:
             case "UpsertBucket":
-                name = given.get("name") or given["id"]
-                facts = self.runs[name].facts
-                facts |= {key: value for key, value in given.items() if value is not None}
-                project = {"id": "project", "name": facts["project"], "entity": OWNER}
-                bucket = {"id": name, "name": name, "project": project, "sweepName": facts.get("sweep")}
-                return {"upsertBucket": {"bucket": bucket | {"displayName": facts.get("displayName")}}}
+                name = variables.get("name") or variables["id"]
+                fields = self.runs[name].fields
+                fields |= {key: value for key, value in variables.items() if value is not None}
+                project = {"id": "project", "name": fields["project"], "entity": OWNER}
+                bucket = {"id": name, "name": name, "project": project, "sweepName": fields.get("sweep")}
+                return {"upsertBucket": {"bucket": bucket | {"displayName": fields.get("displayName")}}}
             case "RunResumeStatus":
-                run = self.runs.get(given["name"])
-                known = run and run.facts["project"] == given["project"]
-                bucket = self._progress(given["name"], run) if known else None
+                run = self.runs.get(variables["name"])
+                known = run and run.fields["project"] == variables["project"]
+                bucket = self._progress(variables["name"], run) if known else None
                 return {
-                    "model": {"id": "project", "name": given["project"], "entity": OWNER, "bucket": bucket}
+                    "model": {
+                        "id": "project",
+                        "name": variables["project"],
+                        "entity": OWNER,
+                        "bucket": bucket,
+                    }
                 }
             case "CreateRunFiles":
-                targets = [self._target(given["run"], name) for name in given["files"]]
-                return {"createRunFiles": {"runID": given["run"], "files": targets, "uploadHeaders": []}}
+                targets = [self._target(variables["run"], name) for name in variables["files"]]
+                return {"createRunFiles": {"runID": variables["run"], "files": targets, "uploadHeaders": []}}
 
     def _progress(self, name, run):
         counts = {"historyLineCount": len(run.lines), "logLineCount": 0, "eventsLineCount": 0}
         tails = {"historyTail": json.dumps(list(map(json.dumps, run.history[-1:]))), "eventsTail": "[]"}
-        state = {"summaryMetrics": run.summary, "config": run.facts["config"], "wandbConfig": '{"t": {}}'}
+        state = {"summaryMetrics": run.summary, "config": run.fields["config"], "wandbConfig": '{"t": {}}'}
         return {"id": name, "name": name, **counts, **tails, **state}
 
-    def _about_artifacts(self, operation, given):
+    def _answer_artifacts(self, operation, variables):
         match operation:
             case "ArtifactType":
                 return {"project": {"artifact": None}}
             case "CreateArtifact":
-                self.drafts.append(given["input"])
+                self.drafts.append(variables["input"])
                 draft = {"id": f"artifact{len(self.drafts)}", "state": "PENDING", "artifactSequence": {}}
                 return {"createArtifact": {"artifact": draft}}
             case "CreateArtifactManifest":
-                manifest = {"id": "manifest", "file": self._target("manifests", given["artifactID"])}
+                manifest = {"id": "manifest", "file": self._target("manifests", variables["artifactID"])}
                 return {"createArtifactManifest": {"artifactManifest": manifest}}
             case "CreateArtifactFiles":
                 edges = [
@@ -134,27 +139,27 @@ class WandbServer(ThreadingHTTPServer):
                         "node": self._target(file["artifactID"], file["name"])
                         | {"artifact": {"id": file["artifactID"]}}
                     }
-                    for file in given.get("input", given)["artifactFiles"]
+                    for file in variables.get("input", variables)["artifactFiles"]
                 ]
                 return {"createArtifactFiles": {"files": {"edges": edges}}}
             case "CommitArtifact":
-                self.committed.append(given["artifactID"])
-                return {"commitArtifact": {"artifact": {"id": given["artifactID"], "digest": "digest"}}}
+                self.committed.append(variables["artifactID"])
+                return {"commitArtifact": {"artifact": {"id": variables["artifactID"], "digest": "digest"}}}
 
-    def _about_the_rest(self, operation, given):
+    def _answer_others(self, operation, variables):
         match operation:
             case "Viewer" | "GetViewer" | "GetDefaultEntity":
                 names = {"entity": OWNER["name"], "username": OWNER["name"]}
                 return {"viewer": {"id": "user", "flags": "{}", "teams": {"edges": []}, **names}}
             case "SweepWithRuns":
-                sweep = {"id": "sweep", "name": given["sweep"], "state": "RUNNING", "runs": {"edges": []}}
+                sweep = {"id": "sweep", "name": variables["sweep"], "state": "RUNNING", "runs": {"edges": []}}
                 return {"project": {"sweep": sweep | {"config": json.dumps(self.sweep)}}}
             case "CreateAgent":
                 return {"createAgent": {"agent": {"id": "agent"}}}
             case "Heartbeat":
-                orders, self.orders = self.orders, []
-                return {"agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(orders)}}
+                commands, self.commands = self.commands, []
+                return {"agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(commands)}}
             case "UpsertView2":
-                self.workspaces.append(given)
-                view = {"id": "view", "name": given["name"], "updatedAt": "2030-01-01T00:00:00"}
+                self.workspaces.append(variables)
+                view = {"id": "view", "name": variables["name"], "updatedAt": "2030-01-01T00:00:00"}
                 return {"upsertView": {"view": view, "inserted": True}}

@@ -1,1 +1,1 @@
-"""This package holds hyperparameter search: the space, the Optuna study and its winner."""
+"""Hyperparameter search with Optuna."""

@@ -1,4 +1,4 @@
-"""A search goes from composed options to a winner, and says how it proceeds."""
+"""Entry point of a search: check the options, run the study and write the winner as an experiment file."""
 
 import re
 from dataclasses import dataclass, field
@@ -22,167 +22,184 @@ from ..train.plan import Plan, new_config
 from ..utils import files
 from ..utils.terminal import command, path_argument, say
 from .measure import has_learned
-from .space import Space, check_searchable, parse_space, switched_off
+from .space import Space, check_searchable, find_inactive, parse_space
 
-# MERGED: This module writes a study's best settings as an experiment file.
+if TYPE_CHECKING:
+    from .study import Search
+
+DEFAULT_EPISODES = 10
+"""Budget of a trial if none is given."""
 
 
-def check_room(study: Path) -> None:
-    """Refuse a directory, other than a study's, that has a file of one of our names."""
+def check_directory(study: Path) -> None:
+    """Raise a ``UserError`` if the directory is not writable, or a new study would overwrite a file in it."""
     files.check_writable(study / "study.db")
-    ours = ("experiment/winner.yaml", "algo/winner.yaml", "trials.csv", "history.png", "importance.png")
-    for name in () if (study / "study.db").exists() else ours:
+    outputs = ("experiment/winner.yaml", "algo/winner.yaml", "trials.csv", "history.png", "importance.png")
+    for name in () if (study / "study.db").exists() else outputs:
         if (study / name).exists():
             raise UserError(f"{study / name} is not from a study there. Choose another study=DIR.")
 
 
 def write_winner(config: Config, study: Path, origin: str) -> None:
-    """Every setting that shapes learning, since an experiment inherits none of the tuned ones."""
+    """Write ``config`` as the study's ``experiment/winner.yaml``.
+
+    The file lists every setting that affects learning, because an experiment inherits no tuned settings.
+
+    :param origin: a comment for the file's header that says where the settings come from
+    """
     values = plain(config)
     settings = {
-        key: literally(value) for key, value in flatten(values).items() if _shapes_learning(key, value)
+        key: literally(value) for key, value in flatten(values).items() if _affects_learning(key, value)
     }
     groups = groups_of(values)
     if "algo._target_" in named_code(values) or groups.get("algo") != config.algo.name:
-        groups["algo"] = "winner"  # No file of ours has this class's arguments.
-        _write(study / "algo/winner.yaml", {"_target_": config.algo.target})
+        groups["algo"] = "winner"  # No built-in file has this class's arguments.
+        _write_yaml(study / "algo/winner.yaml", {"_target_": config.algo.target})
     defaults = [{f"override /{group}": name} for group, name in groups.items()]
-    _write(
+    _write_yaml(
         study / "experiment/winner.yaml",
         {"defaults": defaults, **merged({}, settings)},
         f"# @package _global_\n# {origin}\n",
     )
 
 
-def _shapes_learning(key: str, value: object) -> bool:
+def _affects_learning(key: str, value: object) -> bool:
     if key in ("env.executable", "env.time_scale", "callbacks"):
         return bool(value)
     return not has_role(key, Role.RESUMABLE | Role.LABEL)
 
 
-def _write(path: Path, values: Tree, header: str = "") -> None:
+def _write_yaml(path: Path, values: Tree, header: str = "") -> None:
     files.write_output(path, header + as_yaml(values), files.ANY)
-
-
-# MERGED: A search goes from composed options to a winner, and says how it proceeds.
-
-if TYPE_CHECKING:
-    from .study import Search
-
-EPISODES = 10
-"""A trial that is given no budget has so many."""
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """This is the outcome of a search."""
+    """Result of a hyperparameter search, as returned by ``tune_settings``.
+
+    :param path: the study's directory
+    :param settings: the winner's values by dotted key; empty if no trial beat the starting settings
+    :param config: the winner's full config, with the budget of a trial
+    :param trials: the rows of ``trials.csv``, best first
+
+    Example:
+        >>> from sb3_control import fit, tune_settings
+        >>> tuning = tune_settings("algo=ppo", "env=CartPole-v1", trials=20)  # doctest: +SKIP
+        >>> run = fit(tuning.config, "episodes=100")  # doctest: +SKIP
+    """
 
     path: Path
-    """This is the study's directory."""
     settings: Tree
-    """The winner has these values. They are empty if no trial beat the starting settings."""
     config: Config = field(repr=False)
-    """This is the winner's whole config, with the budget of a trial."""
     trials: list[Tree] = field(repr=False)
-    """These are the rows of ``trials.csv``, best first."""
 
 
-def tune(values: Tree, typed: list[str], env: EnvFunction | None) -> Tuning:
-    """``values`` are composed from ``conf/tune.yaml`` under the overrides that were ``typed``."""
+def tune(values: Tree, overrides: list[str], env: EnvFunction | None) -> Tuning:
+    """Run a search, print its progress and write its results.
+
+    :param values: the options composed from ``conf/tune.yaml``
+    :param overrides: the overrides that the user gave, which ``values`` already includes
+    :param env: a function that creates the env, if the config does not name one
+    """
     given = {key: values.pop(key) for key in Tune.model_fields}
-    if "objective" not in map(key_of, typed) and given["objective"] == Tune().objective:
-        del given["objective"]  # A study that has begun keeps its own.
+    if "objective" not in map(key_of, overrides) and given["objective"] == Tune().objective:
+        del given["objective"]  # An existing study keeps its objective.
     options = validate(Tune, given)
     if values["resume"]:
         raise UserError("A search starts new runs, so it takes no resume=. init_from= gives them weights.")
-    if "seed" in map(key_of, typed):
+    if "seed" in map(key_of, overrides):
         raise UserError("A search trains every trial on several seeds. Give them as seeds=[1,2].")
-    base = new_config(values, typed)
+    base = new_config(values, overrides)
     name = re.sub(r"[^\w.-]", "-", f"tune_{base.env.name}_{base.algo.name}")
     directory = Path(options.study or f"outputs/{name}").expanduser()
-    base = new_config(as_begun(values, typed, configs_in(directory), also=("episodes",)), typed)
+    # Stay consistent with the runs that the study already has.
+    base = new_config(as_begun(values, overrides, configs_in(directory), also=("episodes",)), overrides)
     if not (base.episodes or base.max_env_steps):
-        base = changed(base, {"episodes": EPISODES})
-    space = _space(options, base, typed)
-    check_room(directory)
+        base = changed(base, {"episodes": DEFAULT_EPISODES})
+    space = _make_space(options, base, overrides)
+    check_directory(directory)
     bind(base.env, env)
+    # Optuna and matplotlib are slow to import, so wait until the options are checked.
     from . import results
     from .study import Search
 
-    search = Search(Plan(base).with_wandb_settings(typed).config, space, options, directory)
+    search = Search(Plan(base).with_wandb_settings(overrides).config, space, options, directory)
     if not (directory / "experiment/winner.yaml").exists():
         write_winner(base, directory, "The starting settings, until a trial beats them.")
-    search.run(lambda trial: say(results.describe(trial)))
+    search.run(lambda trial: say(results.format_trial(trial)))
     if not search.best:
         raise UserError(f"No trial of the study in {directory} is complete.")
     keys = list(search.dimensions)
-    say(f"\n{results.table(results.ranked(search.study), keys)}")
-    say(f"Wrote {', '.join(results.write(search.study, keys, directory))} in {directory}.\n")
-    settings = _conclude(search)
-    return Tuning(directory, settings, changed(search.base, settings), results.rows(search.study, keys))
+    say(f"\n{results.format_table(results.rank_trials(search.study), keys)}")
+    say(f"Wrote {', '.join(results.write_results(search.study, keys, directory))} in {directory}.\n")
+    settings = _select_winner(search)
+    return Tuning(directory, settings, changed(search.base, settings), results.get_rows(search.study, keys))
 
 
-def _space(options: Tune, base: Config, typed: list[str]) -> Space:
-    fixed = tuple(set(map(key_of, typed)) - {"algo", "env"})
+def _make_space(options: Tune, base: Config, overrides: list[str]) -> Space:
+    """Return the validated search space, without the options that the user has set."""
+    fixed = tuple(set(map(key_of, overrides)) - {"algo", "env"})
     space = {key: span for key, span in parse_space(options.search).items() if not within(key, fixed)}
     if options.objective == "time" and base.env.solve_score is None:
         raise UserError("objective=time needs a threshold: set env.solve_score.")
     if len(set(options.seeds)) < len(options.seeds):
         raise UserError(f"seeds={options.seeds} repeats a seed.")
     check_searchable(space)
-    idle = switched_off(space, base)
-    for key, needed in idle.items():
-        if _is_users(f"search.{key}", typed):
+    inactive = find_inactive(space, base)
+    for key, needed in inactive.items():
+        if _is_user_defined(f"search.{key}", overrides):
             raise UserError(f"search.{key} has no effect without {needed}.")
         say(f"{key} is not searched: it has no effect without {needed}.")
-    if len(idle) == len(space):
+    if len(inactive) == len(space):
         raise UserError("The search space is empty. Add to it, as in +search.algo.gamma=[0.9,0.99].")
     return space
 
 
-def _is_users(dimension: str, typed: list[str]) -> bool:
-    """Return whether the user gave this dimension, as against one of our spaces."""
-    values = {key_of(override): override.partition("=")[2] for override in typed}
+def _is_user_defined(dimension: str, overrides: list[str]) -> bool:
+    """Return whether the dimension comes from the user rather than from a built-in space."""
+    values = {key_of(override): override.partition("=")[2] for override in overrides}
     if values.pop("search", "none") not in choices("search"):
         return True
     return any(within(dimension, (key,)) or within(key, (dimension,)) for key in values)
 
 
-def _conclude(search: "Search") -> Tree:
-    """Return the settings of a winner, which must beat the starting settings on every fresh seed."""
-    from .results import describe
+def _select_winner(search: "Search") -> Tree:
+    """Check the finalists on fresh seeds, write the winner and return its settings (empty if none won)."""
+    from .results import format_trial
     from .study import Confirmation
 
-    final, contests = Confirmation(search), []
-    training = command("sb3_control", "--config-dir", path_argument(search.directory), "experiment=winner")
+    check, matchups = Confirmation(search), []
+    train_command = command(
+        "sb3_control", "--config-dir", path_argument(search.directory), "experiment=winner"
+    )
     best = search.best
     if (
         best
         and search.options.objective == "final"
         and not has_learned(search.directory.glob(f"trial-{best.number}/seed-*"))
     ):
-        write_winner(search.base, search.directory, "The starting settings, since no trial has learnt.")
+        write_winner(search.base, search.directory, "The starting settings, since no trial has learned.")
         say(
             "Even the best trial ends no better than it began, so there is no winner. "
             "Give the trials a larger budget (episodes=N or max_env_steps=N) in another study=DIR."
         )
         return {}
-    if count := len(final.finalists()):
-        say(f"Checking the best {count} against the starting settings on {len(final.seeds)} fresh seed(s).")
-    for contest in final.contests():
-        contests.append(contest)
-        figures = f"{fmean(contest.values):.2f} against {fmean(contest.starting_values):.2f}"
+    if count := len(check.get_finalists()):
+        say(f"Checking the best {count} against the starting settings on {len(check.seeds)} fresh seed(s).")
+    for matchup in check.compare_finalists():
+        matchups.append(matchup)
+        means = f"{fmean(matchup.values):.2f} against {fmean(matchup.starting_values):.2f}"
         verdict = (
             "better on every seed"
-            if contest.won
-            else f"no better on seed {final.seeds[len(contest.values) - 1]}"
+            if matchup.won
+            else f"no better on seed {check.seeds[len(matchup.values) - 1]}"
         )
-        say(f"trial {contest.trial.number}: {figures}, {verdict}.")
-    if winner := final.winner(contests):
+        say(f"trial {matchup.trial.number}: {means}, {verdict}.")
+    if winner := check.pick_winner(matchups):
         config = changed(search.base, winner.trial.user_attrs["settings"])
         write_winner(config, search.directory, f"Trial {winner.trial.number}.")
-        say(f"Winner: {describe(winner.trial)}\nTrain it: {training}")
+        say(f"Winner: {format_trial(winner.trial)}\nTrain it: {train_command}")
         return dict(winner.trial.user_attrs["settings"])
     write_winner(search.base, search.directory, "The starting settings, which no trial beat.")
-    say(f"The defaults stand: no trial held up against the starting settings.\nTrain them: {training}")
+    say(f"The defaults stand: no trial held up against the starting settings.\nTrain them: {train_command}")
     return {}

@@ -1,4 +1,4 @@
-"""This module holds the one interface of all that follows a run."""
+"""The tracker interface, and trackers for the learning curve and TensorBoard."""
 
 import contextlib
 from collections.abc import Sequence
@@ -12,34 +12,32 @@ from ..scoring.scoreboard import Scoreboard
 from ..utils import files
 from ..wrappers import Step
 
-# MERGED: This module holds the one interface of all that follows a run.
-
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import KVWriter
 
 
 class Tracker:
-    """A tracker overrides the events that it cares for. None may change the run."""
+    """Base class for observers of a run, which override the events they need and never alter the run."""
 
     def start_writer(self) -> "KVWriter | None":
-        """Training begins. Return the writer, if any, through which SB3's logger reaches this tracker."""
+        """Start tracking, and return a writer for SB3's logger if this tracker needs one."""
         return None
 
     def step(self, step: Step) -> None:
-        """The scene has taken a step."""
+        """Handle a step of the env."""
 
     def on_agents_done(self, board: Scoreboard, env_steps: int) -> None:
-        """The lives of an episode have ended, whether or not the run still reports it."""
+        """Handle the end of an episode for all agents, whether or not the run still reports it."""
 
     def episode(self, row: Episode, board: Scoreboard) -> None:
-        """An episode is complete."""
+        """Record a completed episode."""
 
     def finish(self) -> None:
-        """The run has ended, well or badly, and its summary says how."""
+        """Handle the end of the run, successful or not. The run's summary has its status."""
 
 
 class Trackers(Tracker):
-    """This tells several trackers, each in turn."""
+    """Tracker that forwards each event to several trackers, in order."""
 
     def __init__(self, members: Sequence[Tracker]) -> None:
         self.members = members
@@ -60,37 +58,36 @@ class Trackers(Tracker):
             member.episode(row, board)
 
     def finish(self) -> None:
-        """Finish each in turn, even if one before it fails."""
+        """Finish every tracker in order, even if an earlier one raises."""
         with contextlib.ExitStack() as stack:
             for member in reversed(self.members):
                 stack.callback(member.finish)
 
 
-# MERGED: This tracker draws the learning curve into the run directory.
-
-
 def plot_curve(run: RunWriter, threshold: float | None) -> None:
-    if picture := curve_png(run, threshold):
-        files.write_output(run.curve_path, picture, files.ANY)
+    if image := curve_png(run, threshold):
+        files.write_output(run.curve_path, image, files.ANY)
 
 
 class Curve(Tracker):
+    """Tracker that plots the learning curve in the run directory when the run ends."""
+
     def __init__(self, run: RunWriter, threshold: float | None) -> None:
         self.run = run
         self.threshold = threshold
 
     def finish(self) -> None:
-        with contextlib.suppress(UserError):  # The disk may be full, and scores.csv has all that it shows.
+        with contextlib.suppress(UserError):  # The disk may be full, and scores.csv has the same data.
             plot_curve(self.run, self.threshold)
 
-
-# MERGED: This tracker writes TensorBoard's events into the run directory.
 
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import KVWriter
 
 
 class TensorBoard(Tracker):
+    """Tracker that writes TensorBoard events to the run directory."""
+
     def __init__(self, run: RunWriter) -> None:
         self.run = run
 

@@ -1,4 +1,4 @@
-"""This module shows a run to the user, and writes its log file."""
+"""Console output of a run: the progress bar for terminals and notebooks, log messages and the log file."""
 
 import contextlib
 import logging
@@ -28,9 +28,9 @@ from .base import Tracker
 log = logging.getLogger("sb3_control")
 
 
-# MERGED: This module draws a progress bar, on a terminal or in a notebook.
-
-_FIRST = "the first episode is under way"
+_INITIAL_TEXT = "the first episode is under way"
+_active_console: ContextVar["Console | None"] = ContextVar("console", default=None)
+"""Console that receives log records in this context. Behaviors that train together each have their own."""
 
 
 class Bar(Protocol):
@@ -43,7 +43,7 @@ class TerminalBar:
     def __init__(self) -> None:
         text = TextColumn("{task.description}", markup=False)
         self._progress = Progress(BarColumn(20), text, refresh_per_second=2, transient=True)
-        self._task = self._progress.add_task(_FIRST, total=None)
+        self._task = self._progress.add_task(_INITIAL_TEXT, total=None)
         self._progress.start()
 
     def update(self, text: str, done: int, total: int) -> None:
@@ -54,15 +54,15 @@ class TerminalBar:
 
 
 class NotebookBar:
-    """This is plain HTML, which every front end renders without widgets."""
+    """Progress bar in plain HTML, which every notebook front end renders without widgets."""
 
     def __init__(self) -> None:
-        self._content = _bundle(_FIRST, "")
+        self._content = _make_mime_bundle(_INITIAL_TEXT, "")
         self._shown_at = 0.0
         self._handle = sys.modules["IPython.display"].display(self._content, raw=True, display_id=True)
 
     def update(self, text: str, done: int, total: int) -> None:
-        self._content = _bundle(text, f'value="{done}" max="{total}"')
+        self._content = _make_mime_bundle(text, f'value="{done}" max="{total}"')
         if time.monotonic() - self._shown_at > 0.5:
             self._show()
 
@@ -74,26 +74,20 @@ class NotebookBar:
         self._handle.update(self._content, raw=True)
 
 
-def _bundle(text: str, attributes: str) -> dict[str, str]:
+def _make_mime_bundle(text: str, attributes: str) -> dict[str, str]:
     return {"text/html": f"<progress {attributes}></progress> {escape(text)}", "text/plain": text}
 
 
 def open_bar() -> Bar | None:
-    """Return None where output goes to a file or a pipe."""
+    """Return a progress bar, or None if output goes to a file or a pipe."""
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
         return NotebookBar()
     return TerminalBar() if sys.stdout and sys.stdout.isatty() else None
 
 
-# MERGED: This module shows a run to the user, and writes its log file.
-
-_speaking: ContextVar["Console | None"] = ContextVar("console", default=None)
-"""Behaviours that learn together each have a console, and each record belongs to one."""
-
-
 class _Printer(logging.Handler):
-    """This prints to whatever stdout is now, which the progress bar redirects."""
+    """Handler that prints to the current ``sys.stdout``, which the progress bar redirects."""
 
     prefix = ""
 
@@ -105,11 +99,11 @@ class _Printer(logging.Handler):
 
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is reported by the next write that matters."""
+        """Ignore the error. A full disk is reported by the next essential write."""
 
 
-class _LogLine(logging.Formatter):
-    """A traceback may quote the task's arguments."""
+class _LogFormatter(logging.Formatter):
+    """Formatter that hides secrets, since a traceback may quote the env's arguments."""
 
     def __init__(self, config: Config) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
@@ -119,14 +113,17 @@ class _LogLine(logging.Formatter):
         return hide(super().format(record), self._secrets)
 
 
-class _Moment(NamedTuple):
+class _Snapshot(NamedTuple):
     time: float
     episodes: int
     env_steps: int
 
 
 class Console(Tracker):
-    """While it is open, this sends the package's log to stdout and to the run's log file."""
+    """Tracker that sends the package's log to stdout and to the run's log file, as a context manager.
+
+    :param behavior: the behavior's name, if the run is one of several that train together
+    """
 
     def __init__(self, config: Config, run: RunWriter, behavior: str | None = None) -> None:
         self.config = config
@@ -138,23 +135,23 @@ class Console(Tracker):
             file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise files.cannot_write(run.log_path, error) from None
-        file.setFormatter(_LogLine(config))
+        file.setFormatter(_LogFormatter(config))
         self._file = file
-        self._held = MemoryHandler(sys.maxsize, flushOnClose=False)
-        self._handlers = [printer, self._held]
+        self._buffer = MemoryHandler(sys.maxsize, flushOnClose=False)
+        self._handlers = [printer, self._buffer]
         self._bar: Bar | None = None
         self._prefix = f"[{run.path.name}] " if config.wandb.group and not behavior else ""
-        self._first_seen: _Moment | None = None
+        self._first_seen: _Snapshot | None = None
 
     def __enter__(self) -> Self:
         if self.behavior:
-            _speaking.set(self)
+            _active_console.set(self)
         else:
-            self._before = log.level, log.propagate
+            self._saved_state = log.level, log.propagate
             log.setLevel(logging.DEBUG)
             log.propagate = False
         for handler in self._handlers:
-            handler.addFilter(lambda _: _speaking.get() is (self if self.behavior else None))
+            handler.addFilter(lambda _: _active_console.get() is (self if self.behavior else None))
             log.addHandler(handler)
         return self
 
@@ -162,10 +159,13 @@ class Console(Tracker):
         self.close()
 
     def start_log(self) -> None:
-        """Write the log file from here on, and what has been held back. A refused resume never does."""
-        self._held.setTarget(self._file)
-        self._held.capacity = 1
-        self._held.flush()
+        """Start writing the log file, beginning with the buffered records.
+
+        Records are buffered until now so that a rejected resume leaves the file unchanged.
+        """
+        self._buffer.setTarget(self._file)
+        self._buffer.capacity = 1
+        self._buffer.flush()
 
     def close(self) -> None:
         self._stop_bar()
@@ -174,10 +174,11 @@ class Console(Tracker):
             with contextlib.suppress(OSError):
                 handler.close()
         if not self.behavior:
-            log.setLevel(self._before[0])
-            log.propagate = self._before[1]
+            log.setLevel(self._saved_state[0])
+            log.propagate = self._saved_state[1]
 
     def introduce(self, num_agents: int, time_limit: int | None, device: str) -> None:
+        """Log the run's settings and any warnings about them, and open the progress bar."""
         config, env = self.config, self.config.env
         log.info(
             f"{config.algo.name.upper()} on {env.name}: {num_agents} agent(s), backend {env.backend}, "
@@ -190,7 +191,7 @@ class Console(Tracker):
         rule = "No solve rule."
         if env.solve_score is not None:
             rule = f"Solved means an average of {env.solve_score:g} over {env.solve_window} episodes."
-        log.info(f"{rule} {messages.budget(config)}\nRun directory: {self.run.path}")
+        log.info(f"{rule} {messages.describe_budget(config)}\nRun directory: {self.run.path}")
         for line in messages.cautions(config, num_agents, time_limit):
             log.warning(line)
         self._bar = open_bar() if config.console == "auto" and not self.behavior else None
@@ -200,43 +201,49 @@ class Console(Tracker):
             logging.DEBUG if self._bar else logging.INFO,
             f"{self._prefix}episode {row.episode}  score {format_score(row.score)} "
             f"({format_score(row.min)} to {format_score(row.max)})  "
-            f"window {format_score(row.window_mean)}{self._recent(board)}  "
-            f"{row.env_steps:,} steps  {_clock(row.wall_seconds)}",
+            f"window {format_score(row.window_mean)}{self._format_extras(board)}  "
+            f"{row.env_steps:,} steps  {_format_time(row.wall_seconds)}",
         )
 
     def on_agents_done(self, board: Scoreboard, env_steps: int) -> None:
         if not self._bar:
             return
-        done, total = len(board.episodes), self._last_episode(board, env_steps)
+        done, total = len(board.episodes), self._estimate_total(board, env_steps)
         text = f"episode {min(done, total)}/{total}"
         text += f"  score {board.episodes[-1].score:.2f}  window {board.episodes[-1].window_mean:.2f}"
-        text += self._recent(board)
-        self._first_seen = self._first_seen or _Moment(time.perf_counter(), done, env_steps)
+        text += self._format_extras(board)
+        self._first_seen = self._first_seen or _Snapshot(time.perf_counter(), done, env_steps)
         if done > self._first_seen.episodes:
-            text += f"  {_clock(self._seconds_left(self._first_seen, board, env_steps, total))} left"
+            text += (
+                f"  {_format_time(self._estimate_seconds(self._first_seen, board, env_steps, total))} left"
+            )
         self._bar.update(text, done, total)
 
-    def _last_episode(self, board: Scoreboard, env_steps: int) -> int:
-        """Return the run's last episode, as far as it can be foreseen."""
+    def _estimate_total(self, board: Scoreboard, env_steps: int) -> int:
+        """Estimate the number of the run's last episode."""
         config, done = self.config, len(board.episodes)
         by_steps = config.max_env_steps and max(done * config.max_env_steps // env_steps, done)
         solved = config.stop_on_solve and board.forecast()
         return min(filter(None, (config.most_episodes, by_steps, solved)))
 
-    def _seconds_left(self, since: _Moment, board: Scoreboard, env_steps: int, total: int) -> float:
-        """Go by the pace of the last few episodes, since updates may thin out and lives grow longer."""
+    def _estimate_seconds(self, since: _Snapshot, board: Scoreboard, env_steps: int, total: int) -> float:
+        """Estimate the remaining time.
+
+        Only the last few episodes count, since updates may become rarer and episodes longer.
+        """
         done = len(board.episodes)
         first, last = board.episodes[max(done - 6, since.episodes - 1, 0)], board.episodes[-1]
-        pace = (last.wall_seconds - first.wall_seconds) / max(last.episode - first.episode, 1)
-        left = (total - done) * pace
+        episode_seconds = (last.wall_seconds - first.wall_seconds) / max(last.episode - first.episode, 1)
+        left = (total - done) * episode_seconds
         if self.config.max_env_steps:
-            rate = (env_steps - since.env_steps) / (time.perf_counter() - since.time)
-            left = min(left, (self.config.max_env_steps - env_steps) / rate)
+            steps_per_second = (env_steps - since.env_steps) / (time.perf_counter() - since.time)
+            left = min(left, (self.config.max_env_steps - env_steps) / steps_per_second)
         return max(left, 0)
 
-    def _recent(self, board: Scoreboard) -> str:
+    def _format_extras(self, board: Scoreboard) -> str:
+        """Format the mean of recent returns, the Elo rating and the success rate, where they apply."""
         is_shown = self.config.env.recent_lives and board.recent
-        text = f"  last {len(board.recent)} lives {board.recent_mean:.1f}" if is_shown else ""
+        text = f"  last {len(board.recent)} returns {board.recent_mean:.1f}" if is_shown else ""
         text += "" if board.elo is None else f"  Elo {board.elo:.0f}"
         return text if board.success_rate is None else f"{text}  success {board.success_rate:.0%}"
 
@@ -246,7 +253,7 @@ class Console(Tracker):
     def conclude(self) -> None:
         self._stop_bar()
         if self.run.summary["status"] in ("solved", "finished", "interrupted"):
-            lines = outcome(self.run, self._prefix)
+            lines = format_outcome(self.run, self._prefix)
             log.info(lines.splitlines()[-1] if self.behavior else lines)
 
     def _stop_bar(self) -> None:
@@ -255,8 +262,8 @@ class Console(Tracker):
         self._bar = None
 
 
-def outcome(run: Run, prefix: str = "") -> str:
-    """Return the next command to run, and then the result with its labels."""
+def format_outcome(run: Run, prefix: str = "") -> str:
+    """Return the closing message: any notes, the next command to run, and the result as the last line."""
     summary, config = run.summary, run.checked_config()
     if summary["status"] == "interrupted":
         lines = [f"Continue: {messages.to_resume(config, run.path)}"]
@@ -265,7 +272,9 @@ def outcome(run: Run, prefix: str = "") -> str:
     if summary["status"] == "finished" and not summary["episodes"] and not envs.time_limit(config.env):
         lines.insert(0, no_end_yet(summary["env_steps"] // run.meta.get("num_agents", 1)))
     if codes := [finding.code for finding in findings_in(summary)]:
-        lines.insert(0, f"To see its {len(codes)} finding(s) again: {messages.to_diagnose(run.path)}")
+        lines.insert(
+            0, f"To see its {len(codes)} finding(s) again: {messages.get_diagnose_command(run.path)}"
+        )
     result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
     if summary["status"] == "solved":
         result = f"Solved at episode {summary['solved_episode']}"
@@ -280,11 +289,11 @@ def outcome(run: Run, prefix: str = "") -> str:
         result += f", Elo {summary['elo']:.0f}"
     if summary["first_episode_at_threshold"]:
         result += f", first at the threshold in episode {summary['first_episode_at_threshold']}"
-    if void := summary.get("non_finite_lives"):
-        lines.insert(0, not_scored(void))
+    if invalid := summary.get("non_finite_lives"):
+        lines.insert(0, not_scored(invalid))
     labels = f"backend: {summary['backend']}, features: {summary['features']}"
-    return "\n".join([*lines, f"{prefix}{result}, in {_clock(summary['wall_seconds'])} ({labels})."])
+    return "\n".join([*lines, f"{prefix}{result}, in {_format_time(summary['wall_seconds'])} ({labels})."])
 
 
-def _clock(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))

@@ -1,4 +1,4 @@
-"""This module spells the commands that a run suggests, ready to paste."""
+"""Console messages: what a config means for a given number of agents, warnings, and commands to paste."""
 
 import math
 from collections.abc import Iterator
@@ -10,11 +10,9 @@ from ..config.schema import Config, plain
 from ..runs.directory import CONFIGURATION, whole_of
 from ..utils.terminal import command, path_argument
 
-# MERGED: This module says what a config means for a scene of a given size, in words.
-
 
 def rollout_steps(config: Config) -> int | None:
-    """Return steps of the scene between rounds of updates; None if that is an episode."""
+    """Return the number of vector env steps between rounds of updates, or None if counted in episodes."""
     if not config.algo.off_policy:
         return config.algo.n_steps
     period = config.algo.train_freq or 1
@@ -22,34 +20,36 @@ def rollout_steps(config: Config) -> int | None:
 
 
 def updates_per_round(config: Config, transitions: int) -> int:
+    """Return the number of updates that follow a rollout of ``transitions`` transitions."""
     algo = config.algo
     if not algo.off_policy:
         batches = math.ceil(transitions / (algo.batch_size or transitions))
-        return algo.n_epochs * batches if algo.n_epochs else 1  # TRPO's batches are its critic's alone
+        return algo.n_epochs * batches if algo.n_epochs else 1  # TRPO batches only its critic.
     if algo.gradient_steps == -1:
         return transitions
     return 1 if algo.gradient_steps is None else algo.gradient_steps
 
 
 def recipe(config: Config) -> str:
+    """Return a sentence that says where the settings come from."""
     group, _, name = str(config.recipe).partition("/")
     if group == "general":
         return (
-            f"Settings: the general recipe for {name.upper()}, since this task has no tuned file. "
+            f"Settings: the general recipe for {name.upper()}, since this env has no tuned file. "
             "experiment=none gives SB3's defaults."
         )
     if group == "tuned":
-        return f"Settings: tuned for this task, in tuned/{name}.yaml."
+        return f"Settings: tuned for this env, in tuned/{name}.yaml."
     return "Settings: SB3's defaults, but for what the experiment and the command line set."
 
 
-def budget(config: Config) -> str:
+def describe_budget(config: Config) -> str:
     limits = ((config.most_episodes, "episode(s)"), (config.max_env_steps, "env steps"))
     return f"The budget is {' or '.join(f'{count:,} {unit}' for count, unit in limits if count)}."
 
 
 def explain(config: Config, num_agents: int) -> Iterator[str]:
-    """Yield the settings in terms of transitions, of which every step of the scene gives one per agent."""
+    """Describe the settings in terms of transitions. Each vector env step gives one per agent."""
     algo, steps = config.algo, rollout_steps(config)
     if steps:
         transitions = steps * num_agents
@@ -69,26 +69,26 @@ def explain(config: Config, num_agents: int) -> Iterator[str]:
     if config.env.backend == "gymnasium" and str(config.recipe).startswith("general/"):
         wanted = ENOUGH_AGENTS if algo.off_policy else 2 * ENOUGH_AGENTS
         if num_agents < ENOUGH_AGENTS:
-            yield f"More copies of the task would learn faster: try env.num_agents={wanted}."
+            yield f"More parallel envs would learn faster: try env.num_agents={wanted}."
 
 
 def cautions(config: Config, num_agents: int, time_limit: int | None) -> Iterator[str]:
-    """Yield settings that work, but not as their user is likely to expect."""
+    """Yield warnings about settings that are valid but probably not what the user intends."""
     budgets = [config.max_env_steps, (config.most_episodes or 0) * (time_limit or 0) * num_agents]
     budget = min(filter(None, budgets), default=None)
     rollout = (rollout_steps(config) or 0) * num_agents
     if budget and rollout > budget:
         yield f"A rollout of {rollout:,} env steps is longer than the whole budget of {budget:,}."
     if budget and (config.algo.learning_starts or 0) >= budget:
-        yield f"algo.learning_starts takes the whole budget of {budget:,} env steps: nothing will be learnt."
-    yield from _update_cautions(config, rollout)
-    yield from _idle_options(config, num_agents)
+        yield f"algo.learning_starts takes the whole budget of {budget:,} env steps: nothing will be learned."
+    yield from _get_update_warnings(config, rollout)
+    yield from _get_no_effect_warnings(config, num_agents)
 
 
-def _update_cautions(config: Config, rollout: int) -> Iterator[str]:
+def _get_update_warnings(config: Config, rollout: int) -> Iterator[str]:
     algo, batch = config.algo, config.algo.batch_size or 1
     if algo.gradient_steps == 0:
-        yield "With algo.gradient_steps=0 there are no updates: nothing will be learnt."
+        yield "With algo.gradient_steps=0 there are no updates: nothing will be learned."
     elif rollout and (updates := updates_per_round(config, rollout)) > 1000 * rollout:
         yield f"Each round has {updates:,} updates, and a first Ctrl-C waits for it to end."
     if algo.buffer_size and algo.buffer_size < batch:
@@ -100,9 +100,9 @@ def _update_cautions(config: Config, rollout: int) -> Iterator[str]:
         yield f"With noise.{no_noise} this algorithm does not explore."
 
 
-def _idle_options(config: Config, num_agents: int) -> Iterator[str]:
-    if (drawn := config.replay.agents_per_step or 0) > num_agents:
-        yield f"replay.agents_per_step={drawn} has no effect with {num_agents} agent(s): all are learnt from."
+def _get_no_effect_warnings(config: Config, num_agents: int) -> Iterator[str]:
+    if (sampled := config.replay.agents_per_step or 0) > num_agents:
+        yield f"replay.agents_per_step={sampled} has no effect with {num_agents} agent(s): all are used."
     if config.net.norm != "none" and (config.net.norm_layers == [] or not any(config.widths)):
         yield f"net.norm={config.net.norm} has no effect, since no layer is given it (net.norm_layers)."
     if config.normalize.reward and config.reward_scale != 1:
@@ -111,18 +111,16 @@ def _idle_options(config: Config, num_agents: int) -> Iterator[str]:
         yield "With no checkpoint.seconds or checkpoint.steps, a kill loses the whole run."
 
 
-# MERGED: This module spells the commands that a run suggests, ready to paste.
-
-
 def to_resume(config: Config, run: Path) -> str:
+    """Return the command or Python call that resumes the run."""
     run = whole_of(run)
     if config.is_from_trainer_file and (run / CONFIGURATION).is_file():
-        place = [
+        location = [
             f"--results-dir={run.absolute().parent if run == Path() else run.parent}",
             f"--run-id={run.absolute().name}",
         ]
-        return command("sb3_control.learn", path_argument(run / CONFIGURATION), *place, "--resume")
-    options = [f"resume={_place(run)}"]
+        return command("sb3_control.learn", path_argument(run / CONFIGURATION), *location, "--resume")
+    options = [f"resume={_format_path(run)}"]
     if needing_trust(config):
         options.append("trust=true")
     if config.env.is_function:
@@ -131,11 +129,12 @@ def to_resume(config: Config, run: Path) -> str:
 
 
 def to_enjoy(config: Config, run: Path) -> str:
+    """Return the command or Python call that evaluates the run's policy."""
     trust = bool(named_code(plain(config)))
     if config.env.is_function:
-        policy = f"sb3_control.load_policy({_place(run)!r}{', trust=True' if trust else ''})"
+        policy = f"sb3_control.load_policy({_format_path(run)!r}{', trust=True' if trust else ''})"
         return f"sb3_control.evaluate({policy}, env=...), with the same function"
-    options = [f"run_dir={_place(run)}"]
+    options = [f"run_dir={_format_path(run)}"]
     if trust:
         options.append("trust=true")
     if config.env.editor:
@@ -145,10 +144,10 @@ def to_enjoy(config: Config, run: Path) -> str:
     return command("sb3_control.enjoy", *options)
 
 
-def to_diagnose(run: Path) -> str:
-    return command("sb3_control.diagnose", f"run_dir={_place(run)}")
+def get_diagnose_command(run: Path) -> str:
+    return command("sb3_control.diagnose", f"run_dir={_format_path(run)}")
 
 
-def _place(run: Path) -> str:
-    """Under ``hydra.job.chdir``, the working directory is not the user's."""
+def _format_path(run: Path) -> str:
+    """Format a run's path. ``.`` becomes absolute, since ``hydra.job.chdir`` leaves the user's directory."""
     return path_argument(run.absolute() if run == Path() else run)

@@ -1,4 +1,4 @@
-"""A relay passes the dumps of SB3's logger to a function."""
+"""Writer that forwards the dumps of SB3's logger to a function."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,11 @@ _MEDIA = (logger.Video, logger.Figure, logger.Image, logger.HParam)
 
 
 class Relay(logger.KVWriter):
-    """This passes on each dump with its ``env_steps``, but for media and what was excluded from ``name``."""
+    """Writer that forwards each dump with its ``env_steps``, without media or excluded keys.
+
+    :param name: the output format's name, as used in ``logger.record(..., exclude=name)``
+    :param send: the function that receives the metrics
+    """
 
     def __init__(self, name: str, send: Callable[[Tree], None]) -> None:
         self.name = name

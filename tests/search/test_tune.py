@@ -12,8 +12,8 @@ from sb3_control.config.fields import flatten
 from sb3_control.config.overrides import prepare
 from sb3_control.errors import Interrupted, UserError
 from sb3_control.runs.directory import Run
-from sb3_control.search import results, study, study as confirmation
-from sb3_control.search.space import Range, check_same, parse_space
+from sb3_control.search import results, study
+from sb3_control.search.space import Range, check_terms, parse_space
 from sb3_control.wrappers import ReacherScene
 from tests.helpers import QUIET, ROOT, command, follow, posix, timeless, tiny, train_run
 
@@ -27,20 +27,19 @@ def search(directory, *arguments):
 
 
 @pytest.fixture
-def pretend(monkeypatch):
-    """Give a function of gamma and the seed to stand for training, and get the list of its calls."""
+def mock_training(monkeypatch):
+    """Return a function that replaces training with ``value(gamma, seed)`` and returns the list of calls."""
 
     def install(value):
         calls = []
 
-        def measure(config, *_):
+        def measure_run(config, *_):
             calls.append((config.algo.gamma, config.seed))
             return value(*calls[-1])
 
-        for module in (study, confirmation):
-            monkeypatch.setattr(module, "measure", measure)
-        monkeypatch.setattr(study, "rehearse", lambda _: (3, ReacherScene(1).agent_spec))
-        monkeypatch.setattr(results, "_save", lambda *_: None)
+        monkeypatch.setattr(study, "measure_run", measure_run)
+        monkeypatch.setattr(study, "dry_run", lambda _: (3, ReacherScene(1).agent_spec))
+        monkeypatch.setattr(results, "_save_plot", lambda *_: None)
         return calls
 
     return install
@@ -51,10 +50,11 @@ def winning_gamma(directory):
 
 
 @pytest.mark.slow
-def test_a_study_restarts_begins_with_the_defaults_and_writes_its_account(tmp_path, capsys):
+def test_study_resumes_and_writes_results(tmp_path, capsys):
     search(tmp_path, "trials=1", "seeds=[1,2]")
     found = search(tmp_path, "trials=2", "seeds=[1,2]", "finalists=1")
-    assert len(found.trials) == 3 and "algo.batch_size" not in found.trials[1].params
+    assert len(found.trials) == 3
+    assert "algo.batch_size" not in found.trials[1].params
     plain = train_run(tmp_path / "run", *tiny(), "seed=2", "episodes=2")
     assert timeless(plain) == timeless(Run(tmp_path / "trial-0/seed-2"))
     assert configure("experiment=winner", config_dir=tmp_path).episodes == configure().episodes
@@ -76,8 +76,8 @@ def test_a_study_restarts_begins_with_the_defaults_and_writes_its_account(tmp_pa
         (lambda gamma, seed: -gamma if seed == 1 else -abs(gamma - 0.6), 0.6),
     ],
 )
-def test_a_winner_must_hold_up_on_fresh_seeds(tmp_path, pretend, capsys, value, winner):
-    calls = pretend(value)
+def test_winner_needs_fresh_seeds(tmp_path, mock_training, capsys, value, winner):
+    calls = mock_training(value)
     search(tmp_path, *GAMMAS, "fresh_seeds=5", "finalists=3")
     output = capsys.readouterr().out
     assert winning_gamma(tmp_path) == (winner or configure().algo.gamma)
@@ -86,21 +86,21 @@ def test_a_winner_must_hold_up_on_fresh_seeds(tmp_path, pretend, capsys, value, 
     assert len(calls) == len(set(calls))
 
 
-def test_time_is_better_when_it_is_less(tmp_path, pretend):
-    pretend(lambda gamma, _: gamma)
+def test_time_objective_is_minimized(tmp_path, mock_training):
+    mock_training(lambda gamma, _: gamma)
     search(tmp_path, *GAMMAS, "objective=time")
     assert winning_gamma(tmp_path) == 0.5
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cut", [1, 4])
-def test_an_interrupted_point_of_a_grid_is_run_again(tmp_path, pretend, cut):
+@pytest.mark.parametrize("interrupt_at", [1, 4])
+def test_interrupted_grid_point_is_repeated(tmp_path, mock_training, interrupt_at):
     def value(*_):
-        if len(calls) == cut:
+        if len(calls) == interrupt_at:
             raise Interrupted
         return 0.0
 
-    calls = pretend(value)
+    calls = mock_training(value)
     with pytest.raises(Interrupted):
         search(tmp_path, *GAMMAS)
     done = [t.user_attrs["settings"]["algo.gamma"] for t in search(tmp_path, *GAMMAS).trials if t.value == 0]
@@ -108,8 +108,8 @@ def test_an_interrupted_point_of_a_grid_is_run_again(tmp_path, pretend, cut):
 
 
 @pytest.mark.slow
-def test_a_study_refuses_what_would_make_its_trials_incomparable(tmp_path, pretend):
-    pretend(lambda *_: 0.0)
+def test_study_rejects_incomparable_changes(tmp_path, mock_training):
+    mock_training(lambda *_: 0.0)
     search(tmp_path, *GAMMAS, "trials=1")
     changes = ["max_env_steps=20", "objective=time", "stop_on_solve=true", "+algo.policy_kwargs.squash=true"]
     for change in (*changes, "callbacks=[tests.plugins.Counter]", "seeds=[2]", "+search.algo.tau=[0.1]"):
@@ -127,26 +127,29 @@ def test_a_study_refuses_what_would_make_its_trials_incomparable(tmp_path, prete
         ("algo.n_steps={low:1.2,high:1.8,integer:true}", "no whole number"),
     ],
 )
-def test_a_space_that_cannot_mean_anything_is_refused(tmp_path, space, message):
+def test_invalid_space_is_rejected(tmp_path, space, message):
     with pytest.raises(UserError, match=message):
         search(tmp_path, "search=none", "replay.prioritized=false", f"+search.{space}")
 
 
-def test_our_own_space_sheds_what_is_switched_off_and_a_searched_switch_counts(tmp_path, pretend):
-    pretend(lambda *_: 0.0)
+def test_builtin_space_drops_inactive_options(tmp_path, mock_training):
+    mock_training(lambda *_: 0.0)
     switch = ["+search.replay.prioritized=[true,false]", "+search.replay.alpha=[0.1,0.9]"]
-    drawn = search(tmp_path, "noise.kind=none", *switch, "trials=2").trials[1].params
-    assert "replay.alpha" in drawn and "noise.sigma" not in drawn
+    sampled = search(tmp_path, "noise.kind=none", *switch, "trials=2").trials[1].params
+    assert "replay.alpha" in sampled
+    assert "noise.sigma" not in sampled
 
 
-def test_rounding_stays_inside_a_range_and_keeps_its_values_apart():
+def test_rounding_keeps_range_and_resolution():
     rng = random.Random(0)
     for low, high in [(0.99991, 0.99999), (1.23456e-5, 1.23466e-5), (-3.00001, -3.0), (0.0, 1.0)]:
-        values = {Range(low=low, high=high).rounded(rng.uniform(low, high)) for _ in range(50)}
-        assert len(values) > 40 and low <= min(values) and max(values) <= high
+        values = {Range(low=low, high=high).round_value(rng.uniform(low, high)) for _ in range(50)}
+        assert len(values) > 40
+        assert low <= min(values)
+        assert max(values) <= high
 
 
-def test_a_diverged_trial_is_recorded_and_the_grid_goes_on(tmp_path):
+def test_grid_continues_after_divergence(tmp_path):
     grid = ["search=none", "+search.algo.learning_rate=[1e30,1e-3]", "+search.net.critic_arch=[[4]]"]
     settings = [argument for argument in tiny() if "critic_arch" not in argument]
     command(
@@ -160,11 +163,12 @@ def test_a_diverged_trial_is_recorded_and_the_grid_goes_on(tmp_path):
         module="sb3_control.tune",
     )
     rows = list(csv.DictReader((tmp_path / "trials.csv").read_text().splitlines()))
-    assert [row["note"] for row in rows] == ["", "", "diverged"] and 0 < float(rows[0]["value"]) < 1000
+    assert [row["note"] for row in rows] == ["", "", "diverged"]
+    assert 0 < float(rows[0]["value"]) < 1000
 
 
 @pytest.mark.slow
-def test_a_poor_trial_is_pruned(tmp_path):
+def test_poor_trial_is_pruned(tmp_path):
     space = ["search=none", "+search.algo.tau=[0.1]", "episodes=6", "seeds=[1]"]
     found = search(tmp_path, *space, "trials=1")
     good = {
@@ -178,17 +182,17 @@ def test_a_poor_trial_is_pruned(tmp_path):
 
 
 @pytest.mark.parametrize("algo", choices("algo"))
-def test_every_algorithm_has_a_space_of_its_own_options(algo):
+def test_every_algorithm_has_valid_space(algo):
     values = compose_command("tune", [f"algo={algo}"])
     assert set() < set(parse_space(values.pop("search"))) <= set(flatten(values))
 
 
-OWN_FILES = {
+USER_FILES = {
     "algo/mine.yaml": "_target_: tests.plugins.CountingPPO\nn_steps: 8\nbatch_size: 8\nn_epochs: 1",
     "algo/bare.yaml": "_target_: stable_baselines3.A2C",
     "env/swing.yaml": "name: swing\nid: Pendulum-v1\nmax_episode_steps: 10\nkwargs: {g: 3.0}",
 }
-SEAMS = [
+PLUGINS = [
     "env.wrappers=[tests.plugins.Bonus]",
     "net.extractor=tests.plugins.Encoder",
     "callbacks=[tests.plugins.Counter]",
@@ -197,9 +201,9 @@ SEAMS = [
 
 @pytest.mark.slow
 @posix
-@pytest.mark.parametrize("choice", [["algo=mine", "env=swing", *SEAMS], ["algo=bare", "env=swing"]])
-def test_the_winner_of_a_users_own_files_trains_by_the_printed_command(tmp_path, capsys, choice):
-    for name, text in OWN_FILES.items():
+@pytest.mark.parametrize("choice", [["algo=mine", "env=swing", *PLUGINS], ["algo=bare", "env=swing"]])
+def test_winner_trains_with_user_files(tmp_path, capsys, choice):
+    for name, text in USER_FILES.items():
         (tmp_path / "conf" / name).parent.mkdir(exist_ok=True, parents=True)
         (tmp_path / "conf" / name).write_text(text)
     study, space = tmp_path / "my study", ["search=none", "+search.algo.gamma=[0.5,0.6]"]
@@ -219,20 +223,20 @@ def test_the_winner_of_a_users_own_files_trains_by_the_printed_command(tmp_path,
     assert len(winner.config()["callbacks"]) == ("algo=mine" in choice)
 
 
-def test_a_study_is_named_after_its_gymnasium_task(tmp_path, monkeypatch):
+def test_study_is_named_after_env(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small = ["algo=a2c", "env.max_episode_steps=5", "episodes=1", "trials=1", "seeds=[1]"]
-    for task in ("Pendulum-v1", "MountainCarContinuous-v0"):
-        command(f"env={task}", *small, module="sb3_control.tune")
-        assert Run(f"outputs/tune_{task}_a2c/trial-0/seed-1").summary["env"] == task
+    for env_id in ("Pendulum-v1", "MountainCarContinuous-v0"):
+        command(f"env={env_id}", *small, module="sb3_control.tune")
+        assert Run(f"outputs/tune_{env_id}_a2c/trial-0/seed-1").summary["env"] == env_id
 
 
-def test_a_study_of_the_first_release_is_held_to_the_budget_of_its_runs(tmp_path):
+def test_old_study_keeps_its_budget(tmp_path):
     shutil.copytree(ROOT / "tests/fixtures/run_format_1", tmp_path / "trial-0/seed-1")
     now = {"objective": "score", "callbacks": [], "env.wrappers": [], "max_env_steps": None}
-    check_same({"objective": "score"}, now, tmp_path)
+    check_terms({"objective": "score"}, now, tmp_path)
     with pytest.raises(UserError, match="has max_env_steps=None"):
-        check_same({"objective": "score"}, now | {"max_env_steps": 20}, tmp_path)
+        check_terms({"objective": "score"}, now | {"max_env_steps": 20}, tmp_path)
 
 
 def tune_cart_pole(study, *more):

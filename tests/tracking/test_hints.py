@@ -1,4 +1,4 @@
-"""Every command that a run prints is run as it stands."""
+"""The commands that a run prints must work when pasted unchanged."""
 
 import pytest
 
@@ -12,7 +12,7 @@ pytestmark = posix
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["it's a, b=$c & (d)", "\x1b[2J\x9b\u00e9", "null"])
-def test_the_hints_of_an_oddly_named_run_work(tmp_path, monkeypatch, capsys, name):
+def test_commands_quote_odd_names(tmp_path, monkeypatch, capsys, name):
     monkeypatch.chdir(tmp_path)
     stop_at(5, monkeypatch, *tiny("a2c"), "episodes=1", f"hydra.run.dir=./{name}")
     output = capsys.readouterr().out
@@ -20,22 +20,25 @@ def test_the_hints_of_an_oddly_named_run_work(tmp_path, monkeypatch, capsys, nam
     output += capsys.readouterr().out
     follow(output, "Next: ", "episodes=1", "render=false", f"report={name}.json")
     output += capsys.readouterr().out
-    assert "Mean" in output and "\x1b" not in output and "\x9b" not in output
+    assert "Mean" in output
+    assert "\x1b" not in output
+    assert "\x9b" not in output
 
 
-def test_an_error_sends_no_escape_codes():
+def test_errors_have_no_escape_codes():
     status, output = shell("resume=\x1b[2J")
-    assert status == 1 and output == "Error: There is no directory ?[2J.\n"
+    assert status == 1
+    assert output == "Error: There is no directory ?[2J.\n"
 
 
 @pytest.mark.slow
-def test_a_lost_player_leaves_a_checkpoint_and_commands_that_work(tmp_path, capsys):
+def test_commands_work_after_player_crash(tmp_path, capsys):
     player = make_player(
         tmp_path / "my build", "api4", lives=[5] * 3, fault="exit", fault_at=13, fault_times=1
     )
-    task = ["env=unity", f"env.executable={player}", "env.goal_size=null", "env.max_restarts=0"]
+    env_options = ["env=unity", f"env.executable={player}", "env.goal_size=null", "env.max_restarts=0"]
     with pytest.raises(UserError, match="Gave up") as error:
-        train_run(tmp_path / "my run", *tiny("a2c"), *task, "algo.n_steps=100", "episodes=4")
+        train_run(tmp_path / "my run", *tiny("a2c"), *env_options, "algo.n_steps=100", "episodes=4")
     run = Run(tmp_path / "my run")
     assert run.policy("last")["env_steps"] >= run.scores()[-1].env_steps == 30
     follow(str(error.value), "Continue: ")

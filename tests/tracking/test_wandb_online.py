@@ -1,4 +1,4 @@
-"""The real client against ``wandb_server``."""
+"""The real W&B client against the mock server in ``wandb_server``."""
 
 import json
 import os
@@ -45,18 +45,18 @@ def server(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def short_timeouts(monkeypatch):
     for name in ("INIT", "LOGIN", "FINISH"):
         monkeypatch.setenv(f"WANDB_{name}_TIMEOUT", "2")
     monkeypatch.setattr(wandb.Api, "_HTTP_TIMEOUT", 1)
 
 
-def client(*arguments, **options):
+def run_wandb_cli(*arguments, **options):
     run_apart([sys.executable, "-m", "wandb", *arguments], **options)
 
 
 @pytest.mark.slow
-def test_a_run_logs_resumes_and_its_artifact_plays_and_starts_another(server, tmp_path, capsys):
+def test_online_resume_and_model_artifact(server, tmp_path, capsys):
     run = train_run(tmp_path / "run", *SETTINGS, "episodes=3", "wandb.video=true", "checkpoint.steps=100")
     assert any(name.endswith(".gif") for name in server.files[run.meta["wandb_id"]])
     shutil.rmtree(run.checkpoints()[0])  # as after a kill, it goes back before episodes that W&B has
@@ -65,7 +65,8 @@ def test_a_run_logs_resumes_and_its_artifact_plays_and_starts_another(server, tm
     assert [(row["episode"], row["score/mean"]) for row in rows] == [
         pytest.approx(row[:2]) for row in run.scores()
     ]
-    assert json.loads(server.run.summary)["status"] == "finished" and "sync" not in capsys.readouterr().out
+    assert json.loads(server.run.summary)["status"] == "finished"
+    assert "sync" not in capsys.readouterr().out
     model = server.download_artifact(tmp_path / "download")
     command(f"run_dir={model}", "episodes=1", "render=false", module="sb3_control.enjoy")
     np.testing.assert_array_equal(load_policy(model)(np.ones(33)), load_policy(run)(np.ones(33)))
@@ -75,44 +76,44 @@ def test_a_run_logs_resumes_and_its_artifact_plays_and_starts_another(server, tm
 
 
 @pytest.mark.slow
-def test_credentials_and_mode_are_the_clients(server, monkeypatch):
+def test_client_decides_credentials_and_mode(server, monkeypatch):
     monkeypatch.delenv("WANDB_API_KEY")
     assert WandbRun.resolve_mode(Wandb()) == "offline"
     with pytest.raises(UserError, match="wandb login"):
         WandbRun.resolve_mode(Wandb(mode="online"))
-    client("login", "--host", server.url, KEY)
+    run_wandb_cli("login", "--host", server.url, KEY)
     monkeypatch.delenv("WANDB_BASE_URL")  # only the client's own files know the host now
     assert WandbRun.resolve_mode(Wandb()) == "online"
     monkeypatch.setenv("WANDB_BASE_URL", server.url)
-    client("offline")
+    run_wandb_cli("offline")
     before = server.requests
-    assert logged(train_run("run", *SETTINGS, "episodes=1").path) and server.requests == before
+    assert logged(train_run("run", *SETTINGS, "episodes=1").path)
+    assert server.requests == before
     assert WandbRun.resolve_mode(Wandb(mode="online")) == "online"
 
 
-def test_variables_hold_unless_the_option_is_given(server, tmp_path, monkeypatch):
+def test_options_override_wandb_variables(server, tmp_path, monkeypatch):
     for name, value in {"PROJECT": "theirs", "TAGS": "a,b", "NAME": "1.10", "DIR": tmp_path}.items():
         monkeypatch.setenv(f"WANDB_{name}", str(value))
     run = train_run(tmp_path / "run", *SETTINGS, "episodes=1", f"wandb.group={'g' * 200}")
-    assert [server.run.facts[key] for key in ("project", "tags", "displayName")] == [
+    assert [server.run.fields[key] for key in ("project", "tags", "displayName")] == [
         "theirs",
         ["a", "b"],
         "1.10",
     ]
-    assert len(server.run.facts["groupName"]) == 128
-    assert (tmp_path / "wandb").is_dir() and not (run.path / "wandb").exists()
-    typed = ["wandb.project=sb3_control", "wandb.tags=[]", "wandb.name=mine"]
-    given = Plan(configure(*typed)).with_wandb_settings(typed).config.wandb
+    assert len(server.run.fields["groupName"]) == 128
+    assert (tmp_path / "wandb").is_dir()
+    assert not (run.path / "wandb").exists()
+    overrides = ["wandb.project=sb3_control", "wandb.tags=[]", "wandb.name=mine"]
+    given = Plan(configure(*overrides)).with_wandb_settings(overrides).config.wandb
     assert (given.project, given.tags, given.name) == ("sb3_control", [], "mine")
     command("entity=team", module="sb3_control.dashboard")
-    assert (
-        server.workspaces[0]["projectName"] == "theirs"
-        and "score/window_mean" in server.workspaces[0]["spec"]
-    )
+    assert server.workspaces[0]["projectName"] == "theirs"
+    assert "score/window_mean" in server.workspaces[0]["spec"]
 
 
 @pytest.mark.slow
-def test_an_outage_at_the_start_logs_offline_and_a_moved_run_syncs_whole(server, impatient, tmp_path, capsys):
+def test_initial_outage_syncs_after_move(server, short_timeouts, tmp_path, capsys):
     server.down = True
     run = train_run(tmp_path / "run", *SETTINGS, "episodes=3", "checkpoint.steps=100")
     server.down = False
@@ -122,26 +123,28 @@ def test_an_outage_at_the_start_logs_offline_and_a_moved_run_syncs_whole(server,
     (run.path / "meta.json").write_text(json.dumps({"wandb_id": run.meta["wandb_id"]}))
     run = fit(f"resume={run.path}", "episodes=5")
     output = capsys.readouterr().out
-    assert "Logging offline instead" in output and "this one is offline too" in output
+    assert "Logging offline instead" in output
+    assert "this one is offline too" in output
     best = run.policy_path("best").read_bytes()
-    client("sync", "wandb", cwd=shutil.move(run.path, tmp_path / "elsewhere"))
+    run_wandb_cli("sync", "wandb", cwd=shutil.move(run.path, tmp_path / "elsewhere"))
     steps = [row["_step"] for row in server.run.history]
-    assert server.run.episodes == [1, 2, 3, 4, 5] and steps == sorted(set(steps))
+    assert server.run.episodes == [1, 2, 3, 4, 5]
+    assert steps == sorted(set(steps))
     assert server.files[server.committed[-1]]["checkpoints/best.pt"] == best
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("until", [4, None])
-def test_an_outage_from_the_middle_on_loses_nothing(server, tmp_path, capsys, request, monkeypatch, until):
-    def weather(variables, _):
+def test_later_outage_loses_nothing(server, tmp_path, capsys, request, monkeypatch, until):
+    def toggle_outage(variables, _):
         episode = variables["self"].num_timesteps // 60
         server.down = 2 <= episode < (until or 99)
         return True
 
     if until is None:
-        request.getfixturevalue("impatient")
+        request.getfixturevalue("short_timeouts")
         monkeypatch.setenv("WANDB_INIT_TIMEOUT", "20")
-    run = train_run(tmp_path / "my run", *SETTINGS, "episodes=5", callback=weather)
+    run = train_run(tmp_path / "my run", *SETTINGS, "episodes=5", callback=toggle_outage)
     server.down, output = False, capsys.readouterr().out
     assert ("sync" in output) == (until is None)
     if until is None:
@@ -152,10 +155,10 @@ def test_an_outage_from_the_middle_on_loses_nothing(server, tmp_path, capsys, re
 
 
 @pytest.mark.slow
-def test_a_sweeps_agent_gives_every_kind_of_value_and_its_run_resumes(server, tmp_path):
-    drawn = {"algo.target_kl": None, "algo.learning_rate": 1e-5, "algo.n_epochs": 2, "normalize.obs": False}
-    drawn |= {"algo.policy_kwargs.net_arch": {"pi": [8], "vf": [8, 8]}, "eval.every": None}
-    drawn |= {"net.activation": "elu", "init_from": None, "wandb.tags": ["a b", "c"], "env.name": "my arms"}
+def test_sweep_agent_run_resumes(server, tmp_path):
+    sampled = {"algo.target_kl": None, "algo.learning_rate": 1e-5, "algo.n_epochs": 2, "normalize.obs": False}
+    sampled |= {"algo.policy_kwargs.net_arch": {"pi": [8], "vf": [8, 8]}, "eval.every": None}
+    sampled |= {"net.activation": "elu", "init_from": None, "wandb.tags": ["a b", "c"], "env.name": "my arms"}
     fixed = [
         *tiny("ppo"),
         "wandb.mode=auto",
@@ -164,28 +167,29 @@ def test_a_sweeps_agent_gives_every_kind_of_value_and_its_run_resumes(server, tm
         f"hydra.run.dir={tmp_path / 'run'}",
     ]
     server.sweep = {"command": [sys.executable, "-m", "sb3_control", *fixed, "${args}"], "method": "grid"}
-    arguments = {key: {"value": value} for key, value in drawn.items()}
-    server.orders = [{"type": "run", "run_id": "drawn", "program": "", "args": arguments}]
-    hurried = "import wandb.wandb_agent as a, wandb.cli.cli as c; a.Agent.POLL_INTERVAL = 0.2; c.cli()"
-    run_apart([sys.executable, "-c", hurried, "agent", "--count=1", "team/swept/sweep"])
+    arguments = {key: {"value": value} for key, value in sampled.items()}
+    server.commands = [{"type": "run", "run_id": "drawn", "program": "", "args": arguments}]
+    fast_agent = "import wandb.wandb_agent as a, wandb.cli.cli as c; a.Agent.POLL_INTERVAL = 0.2; c.cli()"
+    run_apart([sys.executable, "-c", fast_agent, "agent", "--count=1", "team/swept/sweep"])
     run = fit(f"resume={tmp_path / 'run'}", "episodes=2")
     values = flatten(run.config()) | {
         "algo.policy_kwargs.net_arch": run.config()["algo"]["policy_kwargs"]["net_arch"]
     }
-    assert {key: values[key] for key in drawn} == drawn
-    assert list(server.runs) == ["drawn"] and server.run.facts["project"] == "swept"
+    assert {key: values[key] for key in sampled} == sampled
+    assert list(server.runs) == ["drawn"]
+    assert server.run.fields["project"] == "swept"
     assert server.run.episodes == [1, 2]
 
 
 @pytest.mark.slow
 def test_users_run_stays_open(server, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "theirs")  # As under wandb.agent
-    with wandb.init(project="own", config={"seed": "mine"}) as theirs:
-        theirs.log({"before": 1}, step=10**6)
+    with wandb.init(project="own", config={"seed": "mine"}) as user_run:
+        user_run.log({"before": 1}, step=10**6)
         train_run(tmp_path / "run", *SETTINGS, "episodes=3")
-        assert wandb.run is theirs
-        assert (theirs.config["seed"], theirs.config["algorithm"]) == ("mine", "a2c")
-        theirs.log({"after": 1})
+        assert wandb.run is user_run
+        assert (user_run.config["seed"], user_run.config["algorithm"]) == ("mine", "a2c")
+        user_run.log({"after": 1})
     assert server.run.episodes == [1, 2, 3]
     assert server.run.history[-1]["after"] == 1
     assert server.committed
