@@ -78,8 +78,6 @@ def measure_run(
         return fmean(row.score for row in get_last_quarter(rows))
     if objective == "score":
         return total / len(rows)
-    return (
-        rows[-1].wall_seconds
-        if rows[-1].score >= threshold
-        else TIME_PENALTY - max(row.score for row in rows)
-    )
+    if rows[-1].score >= threshold:
+        return rows[-1].wall_seconds
+    return TIME_PENALTY - max(row.score for row in rows)

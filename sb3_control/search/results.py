@@ -26,9 +26,8 @@ def format_result(trial: FrozenTrial) -> str:
 
 def format_trial(trial: FrozenTrial) -> str:
     """Return one line with the trial's number, result and settings."""
-    settings = " ".join(
-        f"{key}={format_value(value)}" for key, value in trial.user_attrs.get("settings", {}).items()
-    )
+    values = trial.user_attrs.get("settings", {})
+    settings = " ".join(f"{key}={format_value(value)}" for key, value in values.items())
     remark = " (starting settings)" if is_start(trial) else ""
     return f"trial {trial.number}{remark}: {format_result(trial)}  {settings}"
 
@@ -47,13 +46,8 @@ def format_table(trials: Sequence[FrozenTrial], keys: Sequence[str]) -> str:
     rows = [["trial", "value", *keys]]
     for trial in trials:
         settings = [format_value(trial.user_attrs["settings"].get(key)) for key in keys]
-        rows.append(
-            [
-                f"{trial.number}{' (start)' if is_start(trial) else ''}",
-                format_result(trial).partition(":")[0],
-                *settings,
-            ]
-        )
+        label = f"{trial.number} (start)" if is_start(trial) else str(trial.number)
+        rows.append([label, format_result(trial).partition(":")[0], *settings])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

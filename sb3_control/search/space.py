@@ -82,12 +82,11 @@ def get_grid_values(dimension: Range | list[object]) -> list[object]:
     """Return the values that a grid search tries for one dimension."""
     if isinstance(dimension, list):
         return dimension
-    points = (np.geomspace if dimension.log else np.linspace)(dimension.low, dimension.high, dimension.points)
-    return list(
-        dict.fromkeys(
-            dimension.round_value(point) if dimension.integer else point for point in points.tolist()
-        )
-    )
+    spacing = np.geomspace if dimension.log else np.linspace
+    points = spacing(dimension.low, dimension.high, dimension.points).tolist()
+    if dimension.integer:
+        points = map(dimension.round_value, points)
+    return list(dict.fromkeys(points))
 
 
 def make_grid(space: Space) -> dict[str, list[Scalar]]:
@@ -171,13 +170,8 @@ def check_terms(stored: Tree, current: Tree, study: Path) -> None:
 
 def check_searchable(space: Space) -> None:
     """Raise a ``UserError`` if the space varies an option that makes trials incomparable."""
-    fixed = {
-        *option_keys(Role.RESUMABLE | Role.ENV | Role.SOLVE_RULE),
-        "seed",
-        "env.id",
-        "env.name",
-        "env.curriculum",
-    }
+    fixed = {"seed", "env.id", "env.name", "env.curriculum"}
+    fixed.update(option_keys(Role.RESUMABLE | Role.ENV | Role.SOLVE_RULE))
     fixed -= {"callbacks", *option_keys(Role.COMPUTE)}
     for key in space:
         if within(key, tuple(fixed)):

@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import filelock
 import optuna
+from optuna.pruners import MedianPruner, NopPruner
+from optuna.samplers import GridSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import URL, exc
 
@@ -70,11 +72,10 @@ class Search:
         if options.trials:  # One step catches errors early, and keeps start-up out of the first trial's time.
             one_step = changed(base, {"max_env_steps": 1, "wandb.mode": "disabled", "console": "quiet"})
             self._num_agents, spec = dry_run(one_step)
-            for key in (
-                () if spec.continuous else sorted(CONTINUOUS_ONLY & dimensions.keys() - inactive.keys())
-            ):
-                inactive[key] = "continuous actions"
-                say(f"{key} is not searched: it has no effect without continuous actions.")
+            if not spec.continuous:
+                for key in sorted(CONTINUOUS_ONLY & dimensions.keys() - inactive.keys()):
+                    inactive[key] = "continuous actions"
+                    say(f"{key} is not searched: it has no effect without continuous actions.")
         self.dimensions = {key: dimension for key, dimension in dimensions.items() if key not in inactive}
         if not self.dimensions:
             raise UserError("The search space is empty. Add to it, as in +search.algo.gamma=[0.9,0.99].")
@@ -111,13 +112,11 @@ class Search:
         options, path = self.options, self.directory / "study.db"
         samplers = {
             # With group=True, TPE learns from the other trials even if the first lies outside the space.
-            "tpe": lambda: optuna.samplers.TPESampler(multivariate=True, group=True, constant_liar=True),
-            "random": optuna.samplers.RandomSampler,
-            "grid": lambda: optuna.samplers.GridSampler(space.make_grid(self.dimensions)),
+            "tpe": lambda: TPESampler(multivariate=True, group=True, constant_liar=True),
+            "random": RandomSampler,
+            "grid": lambda: GridSampler(space.make_grid(self.dimensions)),
         }
-        pruner = (
-            optuna.pruners.MedianPruner(n_warmup_steps=3) if options.prune else optuna.pruners.NopPruner()
-        )
+        pruner = MedianPruner(n_warmup_steps=3) if options.prune else NopPruner()
         url = URL.create("sqlite", database=str(path)).render_as_string()
         try:
             # The heartbeat lets Optuna mark the trial of a killed worker as failed.
@@ -138,20 +137,15 @@ class Search:
     def run(self, after_each: Callable[[FrozenTrial], None]) -> None:
         """Run ``options.trials`` more trials, or fewer if the grid is exhausted first."""
         sampler = self.study.sampler
+        callbacks = [lambda _, trial: after_each(trial)]
         for _ in range(self.options.trials):
             with self.lock:
                 self._enqueue_pending()
             waiting = self.study.get_trials(False, [TrialState.WAITING])
-            if (
-                isinstance(sampler, optuna.samplers.GridSampler)
-                and not waiting
-                and sampler.is_exhausted(self.study)
-            ):
+            if isinstance(sampler, GridSampler) and not waiting and sampler.is_exhausted(self.study):
                 say("The grid is complete.")
                 return
-            self.study.optimize(
-                self._run_trial, 1, catch=UserError, callbacks=[lambda _, done: after_each(done)]
-            )
+            self.study.optimize(self._run_trial, 1, catch=UserError, callbacks=callbacks)
 
     def _enqueue_pending(self) -> None:
         """Enqueue the starting settings and any interrupted trials, unless that was done before."""
@@ -284,11 +278,8 @@ class Confirmation:
 
     def pick_winner(self, matchups: list[Matchup]) -> Matchup | None:
         """Return the best of the finalists that won on every seed, if any."""
-        return max(
-            (matchup for matchup in matchups if matchup.won),
-            key=lambda matchup: self._sign * fmean(matchup.values),
-            default=None,
-        )
+        won = [matchup for matchup in matchups if matchup.won]
+        return max(won, key=lambda matchup: self._sign * fmean(matchup.values), default=None)
 
     def _evaluate(self, label: str, changes: Tree, seed: int) -> float:
         """Return a run's value, cached in the study. A run without a score gets the worst value."""

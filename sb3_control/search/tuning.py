@@ -54,23 +54,17 @@ def write_winner(config: Config, study: Path, origin: str) -> None:
     groups = groups_of(values)
     if "algo._target_" in named_code(values) or groups.get("algo") != config.algo.name:
         groups["algo"] = "winner"  # No built-in file has this class's arguments.
-        _write_yaml(study / "algo/winner.yaml", {"_target_": config.algo.target})
+        files.write_output(study / "algo/winner.yaml", as_yaml({"_target_": config.algo.target}), files.ANY)
     defaults = [{f"override /{group}": name} for group, name in groups.items()]
-    _write_yaml(
-        study / "experiment/winner.yaml",
-        {"defaults": defaults, **merged({}, settings)},
-        f"# @package _global_\n# {origin}\n",
-    )
+    header = f"# @package _global_\n# {origin}\n"
+    experiment = {"defaults": defaults, **merged({}, settings)}
+    files.write_output(study / "experiment/winner.yaml", header + as_yaml(experiment), files.ANY)
 
 
 def _affects_learning(key: str, value: object) -> bool:
     if key in ("env.executable", "env.time_scale", "callbacks"):
         return bool(value)
     return not has_role(key, Role.RESUMABLE | Role.LABEL)
-
-
-def _write_yaml(path: Path, values: Tree, header: str = "") -> None:
-    files.write_output(path, header + as_yaml(values), files.ANY)
 
 
 @dataclass(frozen=True)
@@ -168,38 +162,30 @@ def _select_winner(search: "Search") -> Tree:
     from .results import format_trial
     from .study import Confirmation
 
-    check, matchups = Confirmation(search), []
-    train_command = command(
-        "sb3_control", "--config-dir", path_argument(search.directory), "experiment=winner"
-    )
-    best = search.best
-    if (
-        best
-        and search.options.objective == "final"
-        and not has_learned(search.directory.glob(f"trial-{best.number}/seed-*"))
-    ):
-        write_winner(search.base, search.directory, "The starting settings, since no trial has learned.")
+    directory, best = search.directory, search.best
+    train_command = command("sb3_control", "--config-dir", path_argument(directory), "experiment=winner")
+    by_final = search.options.objective == "final"
+    if best and by_final and not has_learned(directory.glob(f"trial-{best.number}/seed-*")):
+        write_winner(search.base, directory, "The starting settings, since no trial has learned.")
         say(
             "Even the best trial ends no better than it began, so there is no winner. "
             "Give the trials a larger budget (episodes=N or max_env_steps=N) in another study=DIR."
         )
         return {}
+    check, matchups = Confirmation(search), []
     if count := len(check.get_finalists()):
         say(f"Checking the best {count} against the starting settings on {len(check.seeds)} fresh seed(s).")
     for matchup in check.compare_finalists():
         matchups.append(matchup)
         means = f"{fmean(matchup.values):.2f} against {fmean(matchup.starting_values):.2f}"
-        verdict = (
-            "better on every seed"
-            if matchup.won
-            else f"no better on seed {check.seeds[len(matchup.values) - 1]}"
-        )
+        last_seed = check.seeds[len(matchup.values) - 1]
+        verdict = "better on every seed" if matchup.won else f"no better on seed {last_seed}"
         say(f"trial {matchup.trial.number}: {means}, {verdict}.")
     if winner := check.pick_winner(matchups):
         config = changed(search.base, winner.trial.user_attrs["settings"])
-        write_winner(config, search.directory, f"Trial {winner.trial.number}.")
+        write_winner(config, directory, f"Trial {winner.trial.number}.")
         say(f"Winner: {format_trial(winner.trial)}\nTrain it: {train_command}")
         return dict(winner.trial.user_attrs["settings"])
-    write_winner(search.base, search.directory, "The starting settings, which no trial beat.")
+    write_winner(search.base, directory, "The starting settings, which no trial beat.")
     say(f"The defaults stand: no trial held up against the starting settings.\nTrain them: {train_command}")
     return {}

@@ -64,11 +64,6 @@ class Trackers(Tracker):
                 stack.callback(member.finish)
 
 
-def plot_curve(run: RunWriter, threshold: float | None) -> None:
-    if image := curve_png(run, threshold):
-        files.write_output(run.curve_path, image, files.ANY)
-
-
 class Curve(Tracker):
     """Tracker that plots the learning curve in the run directory when the run ends."""
 
@@ -78,11 +73,8 @@ class Curve(Tracker):
 
     def finish(self) -> None:
         with contextlib.suppress(UserError):  # The disk may be full, and scores.csv has the same data.
-            plot_curve(self.run, self.threshold)
-
-
-if TYPE_CHECKING:
-    from stable_baselines3.common.logger import KVWriter
+            if image := curve_png(self.run, self.threshold):
+                files.write_output(self.run.curve_path, image, files.ANY)
 
 
 class TensorBoard(Tracker):

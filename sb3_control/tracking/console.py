@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from datetime import timedelta
 from html import escape
 from logging.handlers import MemoryHandler
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
@@ -31,12 +31,6 @@ log = logging.getLogger("sb3_control")
 _INITIAL_TEXT = "the first episode is under way"
 _active_console: ContextVar["Console | None"] = ContextVar("console", default=None)
 """Console that receives log records in this context. Behaviors that train together each have their own."""
-
-
-class Bar(Protocol):
-    def update(self, text: str, done: int, total: int) -> None: ...
-
-    def close(self) -> None: ...
 
 
 class TerminalBar:
@@ -78,7 +72,7 @@ def _make_mime_bundle(text: str, attributes: str) -> dict[str, str]:
     return {"text/html": f"<progress {attributes}></progress> {escape(text)}", "text/plain": text}
 
 
-def open_bar() -> Bar | None:
+def open_bar() -> TerminalBar | NotebookBar | None:
     """Return a progress bar, or None if output goes to a file or a pipe."""
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
@@ -132,14 +126,13 @@ class Console(Tracker):
         printer = _Printer(NOTICE if config.console == "quiet" else logging.INFO)
         printer.prefix = f"[{behavior}] " if behavior else ""
         try:
-            file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
+            self._file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise files.cannot_write(run.log_path, error) from None
-        file.setFormatter(_LogFormatter(config))
-        self._file = file
+        self._file.setFormatter(_LogFormatter(config))
         self._buffer = MemoryHandler(sys.maxsize, flushOnClose=False)
         self._handlers = [printer, self._buffer]
-        self._bar: Bar | None = None
+        self._bar: TerminalBar | NotebookBar | None = None
         self._prefix = f"[{run.path.name}] " if config.wandb.group and not behavior else ""
         self._first_seen: _Snapshot | None = None
 
@@ -214,9 +207,8 @@ class Console(Tracker):
         text += self._format_extras(board)
         self._first_seen = self._first_seen or _Snapshot(time.perf_counter(), done, env_steps)
         if done > self._first_seen.episodes:
-            text += (
-                f"  {_format_time(self._estimate_seconds(self._first_seen, board, env_steps, total))} left"
-            )
+            seconds = self._estimate_seconds(self._first_seen, board, env_steps, total)
+            text += f"  {_format_time(seconds)} left"
         self._bar.update(text, done, total)
 
     def _estimate_total(self, board: Scoreboard, env_steps: int) -> int:
@@ -248,9 +240,6 @@ class Console(Tracker):
         return text if board.success_rate is None else f"{text}  success {board.success_rate:.0%}"
 
     def finish(self) -> None:
-        self.conclude()
-
-    def conclude(self) -> None:
         self._stop_bar()
         if self.run.summary["status"] in ("solved", "finished", "interrupted"):
             lines = format_outcome(self.run, self._prefix)
@@ -271,10 +260,8 @@ def format_outcome(run: Run, prefix: str = "") -> str:
         lines = [f"Next: {messages.to_enjoy(config, run.path)}"]
     if summary["status"] == "finished" and not summary["episodes"] and not envs.time_limit(config.env):
         lines.insert(0, no_end_yet(summary["env_steps"] // run.meta.get("num_agents", 1)))
-    if codes := [finding.code for finding in findings_in(summary)]:
-        lines.insert(
-            0, f"To see its {len(codes)} finding(s) again: {messages.get_diagnose_command(run.path)}"
-        )
+    if count := len(findings_in(summary)):
+        lines.insert(0, f"To see its {count} finding(s) again: {messages.get_diagnose_command(run.path)}")
     result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
     if summary["status"] == "solved":
         result = f"Solved at episode {summary['solved_episode']}"

@@ -115,10 +115,8 @@ def to_resume(config: Config, run: Path) -> str:
     """Return the command or Python call that resumes the run."""
     run = whole_of(run)
     if config.is_from_trainer_file and (run / CONFIGURATION).is_file():
-        location = [
-            f"--results-dir={run.absolute().parent if run == Path() else run.parent}",
-            f"--run-id={run.absolute().name}",
-        ]
+        results_dir = run.absolute().parent if run == Path() else run.parent
+        location = [f"--results-dir={results_dir}", f"--run-id={run.absolute().name}"]
         return command("sb3_control.learn", path_argument(run / CONFIGURATION), *location, "--resume")
     options = [f"resume={_format_path(run)}"]
     if needing_trust(config):

@@ -22,10 +22,8 @@ class Relay(logger.KVWriter):
 
     def write(self, key_values: Tree, key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         wanted = logger.filter_excluded_keys(key_values, key_excluded, self.name)
-        self.send(
-            {"env_steps": step}
-            | {key: value for key, value in wanted.items() if not isinstance(value, _MEDIA)}
-        )
+        metrics = {key: value for key, value in wanted.items() if not isinstance(value, _MEDIA)}
+        self.send({"env_steps": step} | metrics)
 
     def close(self) -> None:
         pass

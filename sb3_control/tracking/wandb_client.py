@@ -104,11 +104,8 @@ def completed(options: Wandb, typed: Collection[str]) -> Wandb:
         "group": client.run_group,
         "tags": list(client.run_tags or ()),
     }
-    unset = {
-        name
-        for name in client_values
-        if name not in typed and getattr(options, name) == getattr(default, name)
-    }
+    at_default = {name for name in client_values if getattr(options, name) == getattr(default, name)}
+    unset = at_default - set(typed)
     if client.sweep_id:  # A sweep's runs go to its project, regardless of the options.
         unset |= {"project", "entity"}
     updates = {name: client_values[name] for name in unset if client_values[name]}
@@ -124,11 +121,8 @@ def get_root(run: Run) -> Path:
 
 def get_public_config(run: Run) -> Tree:
     """Return the config to send to W&B, without secrets or local paths."""
-    return {
-        **shareable(run.config()),
-        "backend": run.summary["backend"],
-        "algorithm": run.summary.get("algo"),
-    }
+    labels = {"backend": run.summary["backend"], "algorithm": run.summary.get("algo")}
+    return shareable(run.config()) | labels
 
 
 def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
