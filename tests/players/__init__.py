@@ -1,4 +1,4 @@
-"""Stand-ins for Unity players: separate programs that share no protocol code with the package."""
+"""Mock Unity players: separate programs that share no protocol code with the package."""
 
 import json
 import shlex
@@ -9,11 +9,11 @@ ROOT = Path(__file__).parents[2]
 
 
 def make_player(folder, protocol, name="Player.x86_64", **quirks):
-    """Write an executable stand-in. ``World`` lists the quirks."""
+    """Write an executable mock player. ``World`` lists the quirks."""
     if sys.platform == "win32":
         import pytest
 
-        pytest.skip("A stand-in player is a shell script")
+        pytest.skip("A mock player is a shell script")
     path = Path(folder, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     command = shlex.join([sys.executable, "-m", f"tests.players.{protocol}", json.dumps(quirks)])

@@ -1,8 +1,13 @@
-"""An ML-Agents stand-in that plays one of ``games``, and writes each life's return into a ledger.
+"""Mock ML-Agents player that runs one of ``games``, and logs each agent episode's return to a ledger.
 
-Its quirks, beside ``World``'s faults: game; areas; package (2.x declares pictures with the channels last);
-floats, grey and stacked (of a camera); more_at (the tick from which there are thrice as many areas);
-nan_from (the tick from which observations are NaN); names (other names for the behaviours).
+Quirks, besides the faults of ``World``:
+
+- game, areas: the game, and its number of training areas
+- package: Unity's package version; 2.x declares images with the channels last
+- floats, grey, stacked: the camera's format
+- more_at: the tick from which there are three times as many areas
+- nan_from: the tick from which observations are NaN
+- names: other names for the behaviors
 """
 
 import functools
@@ -23,7 +28,7 @@ from .world import World
 
 
 class Academy:
-    """This steps the areas as Unity does. A row is an agent's report, with its sensors as arrays."""
+    """Stepper of the areas, as in Unity. A row is an agent's report, with its sensors as arrays."""
 
     def __init__(self, quirks, seed):
         self.quirks, self.rng, self.ids = quirks, np.random.default_rng(seed), itertools.count()
@@ -48,12 +53,12 @@ class Academy:
             sensors = [np.nan * each for each in sensors]
         return {"agent": agent, "id": agent.id, "reward": reward, "sensors": sensors, **ends}
 
-    def camera(self, agent, picture):
+    def camera(self, agent, image):
         if not self.quirks.get("stacked"):
-            return picture
-        before = self.frames.get(agent.id, 0 * picture)
-        self.frames[agent.id] = picture
-        return np.concatenate([before, picture])
+            return image
+        before = self.frames.get(agent.id, 0 * image)
+        self.frames[agent.id] = image
+        return np.concatenate([before, image])
 
     def end(self, agent, interrupted):
         self.queued.append(self.row(agent, done=True, interrupted=interrupted))
@@ -62,7 +67,7 @@ class Academy:
         agent.total = agent.decisions = 0
 
     def report(self):
-        """Return the rows of the next tick on which somebody reports, by behaviour."""
+        """Return the rows of the next tick on which some agent reports, by behavior."""
         while True:
             if self.tick == self.quirks.get("more_at"):
                 self.add_areas(2 * len(self.areas))
@@ -76,21 +81,21 @@ class Academy:
                 return by_name
 
     def act(self, actions):
-        """Each is a row that has asked, with its continuous actions and its choices."""
-        for row, continuous, choices in actions:
+        """Apply (requesting row, continuous actions, discrete actions) triples, and advance the areas."""
+        for row, continuous, discrete in actions:
             agent = row["agent"]
-            if agent.branches and row["forbidden"][np.cumsum([0, *agent.branches[:-1]]) + choices].any():
-                sys.exit("A forbidden choice was sent.")
+            if agent.branches and row["forbidden"][np.cumsum([0, *agent.branches[:-1]]) + discrete].any():
+                sys.exit("A masked action was sent.")
             agent.decisions += 1
             self.has_acted |= any(continuous)
-            agent.act(continuous, choices)
+            agent.act(continuous, discrete)
         for area in self.areas:
             area.advance()
 
 
-def as_observed(picture, quirks):
+def as_observed(image, quirks):
     """Return what a camera writes as floats."""
-    return picture.reshape(-1, 3, *picture.shape[1:]).mean(axis=1) if quirks.get("grey") else picture
+    return image.reshape(-1, 3, *image.shape[1:]).mean(axis=1) if quirks.get("grey") else image
 
 
 @functools.cache
@@ -125,8 +130,8 @@ def sensor_message(values, quirks):
 def row_message(row, quirks):
     group, sensors = row["agent"].group, [sensor_message(each, quirks) for each in row["sensors"]]
     mask = {11: row["forbidden"].tobytes()} if row["forbidden"].any() and not row["done"] else {}
-    paid = {14: group, 15: row["reward"]} if group else {7: row["reward"]}
-    return {8: int(row["done"]), 9: int(row["interrupted"]), 10: row["id"], 13: sensors} | paid | mask
+    rewards = {14: group, 15: row["reward"]} if group else {7: row["reward"]}
+    return {8: int(row["done"]), 9: int(row["interrupted"]), 10: row["id"], 13: sensors} | rewards | mask
 
 
 def output(by_name, announced, quirks):
@@ -167,7 +172,7 @@ def main():
             if academy.has_acted and world.steps < 200:
                 Path("acted").touch()
             if academy.ledger:
-                ledger.write("".join(f"{json.dumps(life)}\n" for life in academy.ledger))
+                ledger.write("".join(f"{json.dumps(episode)}\n" for episode in academy.ledger))
                 academy.ledger.clear()
             rows = academy.report()
             command = at(world.call(output(rows, announced, quirks)), 1)

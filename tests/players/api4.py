@@ -1,4 +1,4 @@
-"""A stand-in for the course's players, with their quirks."""
+"""Mock of the course's players, with their quirks."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Course code. It runs under the genuine ``unityagents`` and under ours, and prints all that it saw."""
+"""Course code that runs under the genuine ``unityagents`` and under ours, and prints all that it saw."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ ENV = "academy_name brain_names external_brain_names number_brains number_extern
 
 
 def typed(value):
-    """With the type of everything in it."""
+    """Return ``value`` with the type of everything in it."""
     if isinstance(value, np.ndarray):
         return ["ndarray", str(value.dtype), list(value.shape), value.tolist()]
     if isinstance(value, list) or "Repeated" in type(value).__name__:  # protobuf's own list

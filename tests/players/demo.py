@@ -1,4 +1,4 @@
-"""This writes a ``.demo`` file as Unity's recorder does: each record holds the action before."""
+"""Writer of ``.demo`` files. As in Unity's recorder, each record holds the previous action."""
 
 import numpy as np
 
@@ -6,15 +6,15 @@ from .academy import sensor_message
 from .wire import encode, varint
 
 
-def write_demo(path, lives, continuous=0, branches=(), **quirks):
-    """A life is its observations, and the actions between them."""
+def write_demo(path, episodes, continuous=0, branches=(), **quirks):
+    """Write episodes, each a pair of its observations and the actions between them."""
     records = []
-    for observations, actions in lives:
+    for observations, actions in episodes:
         before = [np.zeros(continuous + len(branches)), *actions]
         for index, (obs, action) in enumerate(zip(observations, before, strict=True)):
             info = {8: int(index == len(actions)), 10: 1, 13: [sensor_message(np.asarray(obs), quirks)]}
-            floats, choices = np.asarray(action[:continuous], "<f4"), bytes(map(int, action[continuous:]))
-            records.append({1: info, 2: {6: floats.tobytes(), 7: choices}})
+            floats, discrete = np.asarray(action[:continuous], "<f4"), bytes(map(int, action[continuous:]))
+            records.append({1: info, 2: {6: floats.tobytes(), 7: discrete}})
     brain = {7: "Expert", 9: {1: continuous, 2: len(branches), 3: bytes(branches)}}
     header, *rest = (
         varint(len(data)) + data for data in map(encode, [{1: 1, 3: len(records)}, brain, *records])

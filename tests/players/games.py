@@ -1,6 +1,6 @@
-"""Small Unity scenes, each of which cannot be won without one feature. A life scores 1 at best.
+"""Small Unity scenes, each of which needs one feature to be solved. The best possible return is 1.
 
-An area has agents. At each tick those that ``asking`` returns get an action, and then the area advances.
+An area has agents. At each tick, those that ``asking`` returns get an action, and then the area advances.
 """
 
 import numpy as np
@@ -27,7 +27,7 @@ class Agent:
     def advance(self):
         pass
 
-    def pay(self, reward):
+    def add_reward(self, reward):
         self.reward += reward
         self.total += reward
 
@@ -41,7 +41,7 @@ def one_hot(index, size):
 
 
 class Archer(Agent):
-    """It must pick the arrow of its cue and aim it. A mask hides one that is wrong; a branch is idle."""
+    """Must pick the arrow of its cue and aim it. One wrong arrow is masked, and one branch has size one."""
 
     continuous, branches = 1, (3, 1)
 
@@ -59,8 +59,8 @@ class Archer(Agent):
     def forbidden(self):
         return np.append(one_hot(self.hidden, 3), 0).astype(bool)
 
-    def act(self, aim, choices):
-        self.pay((choices[0] == self.cue) * max(1 - abs(aim[0] - self.target), 0) / 10)
+    def act(self, aim, discrete):
+        self.add_reward((discrete[0] == self.cue) * max(1 - abs(aim[0] - self.target), 0) / 10)
         self.shots += 1
         self.draw()
         if self.shots == 10:
@@ -68,19 +68,19 @@ class Archer(Agent):
 
 
 class Pointer(Archer):
-    """It only aims, but has a branch of one choice too."""
+    """Only aims, but also has a branch of size one."""
 
     branches = (1,)
 
     def forbidden(self):
         return np.zeros(1, bool)
 
-    def act(self, aim, choices):
+    def act(self, aim, discrete):
         super().act(aim, [self.cue])
 
 
 class Walker(Agent):
-    """It decides at its own pace, is paid only at the right end of a corridor, and dies at either.
+    """Acts at its own period in a corridor. Both ends terminate, and only the cued one has a positive reward.
 
     Another agent is spawned in its place some ticks later.
     """
@@ -101,11 +101,11 @@ class Walker(Agent):
     def sensors(self):
         return [np.array([self.place / 5, self.side])]
 
-    def act(self, _, choices):
-        self.place += choices[0] - 1
+    def act(self, _, discrete):
+        self.place += discrete[0] - 1
         self.age += 1
         if abs(self.place) == 5:
-            self.pay(self.place * self.side / 5)
+            self.add_reward(self.place * self.side / 5)
             self.die()
         elif self.age == 30:
             self.die(interrupted=True)
@@ -116,7 +116,7 @@ class Walker(Agent):
 
 
 class Hallway(Agent):
-    """It sees a cue at first, and must name it eight steps later. It decides on every other tick."""
+    """Sees a cue at first, and must name it eight steps later. It acts on every other tick."""
 
     branches = (2,)
 
@@ -129,15 +129,15 @@ class Hallway(Agent):
     def sensors(self):
         return [np.array([self.cue * (self.age == 0), self.age / 8])]
 
-    def act(self, _, choices):
+    def act(self, _, discrete):
         self.age += 1
         if self.age > 8:
-            self.pay(1 if 2 * choices[0] - 1 == self.cue else -1)
+            self.add_reward(1 if 2 * discrete[0] - 1 == self.cue else -1)
             self.end()
 
 
 class Lookout(Agent):
-    """A camera shows a bright and a dim spot. A vector says which one's corner it must name."""
+    """Sees a bright and a dim spot by camera. A vector says which one's corner it must name."""
 
     branches = (4,)
 
@@ -149,14 +149,14 @@ class Lookout(Agent):
         self.corners, self.wanted = self.rng.permutation(4)[:2], self.rng.integers(2)
 
     def sensors(self):
-        picture = np.zeros((3, 36, 40))
-        for corner, colour in zip(self.corners, ([255, 255, 200], [150, 20, 21]), strict=True):
+        image = np.zeros((3, 36, 40))
+        for corner, color in zip(self.corners, ([255, 255, 200], [150, 20, 21]), strict=True):
             top, left = 4 + 18 * (corner // 2) + self.age % 3, 4 + 20 * (corner % 2) + self.age % 4
-            picture[:, top : top + 8, left : left + 8] = np.reshape(colour, (3, 1, 1)) / 255
-        return [picture, one_hot(self.wanted, 2)]
+            image[:, top : top + 8, left : left + 8] = np.reshape(color, (3, 1, 1)) / 255
+        return [image, one_hot(self.wanted, 2)]
 
-    def act(self, _, choices):
-        self.pay((choices[0] == self.corners[self.wanted]) / 10)
+    def act(self, _, discrete):
+        self.add_reward((discrete[0] == self.corners[self.wanted]) / 10)
         self.age += 1
         self.draw()
         if self.age == 10:
@@ -164,7 +164,7 @@ class Lookout(Agent):
 
 
 class Steerer(Lookout):
-    """It must point up or down at the bright spot, so that any algorithm can play it."""
+    """Must point up or down at the bright spot, with a continuous action that suits any algorithm."""
 
     continuous, branches = 1, ()
 
@@ -174,7 +174,7 @@ class Steerer(Lookout):
 
 
 class Spotter(Lookout):
-    """Its camera has four by three pixels, of which the corners count."""
+    """Has a camera of four by three pixels, of which only the corners matter."""
 
     def sensors(self):
         image = np.zeros((3, 4, 3))
@@ -184,7 +184,7 @@ class Spotter(Lookout):
 
 
 class Scout(Walker):
-    """It sees its side only at first, and must walk there and then aim. A mask keeps it from standing."""
+    """Sees its side only at first, and must walk there and then aim. A mask forbids standing still."""
 
     continuous, branches = 1, (3,)
 
@@ -198,15 +198,15 @@ class Scout(Walker):
     def forbidden(self):
         return np.array([False, self.age >= 4, False])
 
-    def act(self, aim, choices):
+    def act(self, aim, discrete):
         self.age += 1
         if self.age == 5:
-            self.pay((choices[0] - 1) * self.side * max(1 - abs(aim[0] - self.target) / 2, 0))
+            self.add_reward((discrete[0] - 1) * self.side * max(1 - abs(aim[0] - self.target) / 2, 0))
             self.die()
 
 
 class Sorter(Agent):
-    """A buffer sensor shows up to four tiles in any order. It must name them from the lowest up."""
+    """Sees up to four tiles in any order through a buffer sensor, and must name them in ascending order."""
 
     branches = (6,)
 
@@ -219,16 +219,16 @@ class Sorter(Agent):
         entities[: len(self.tiles)] = np.eye(6)[self.rng.permutation(self.tiles).astype(int)]
         return [entities, np.array([len(self.tiles) / 4])]
 
-    def act(self, _, choices):
-        if is_right := choices[0] == min(self.tiles):
-            self.tiles.remove(choices[0])
-            self.pay(1 / self.count)
+    def act(self, _, discrete):
+        if is_right := discrete[0] == min(self.tiles):
+            self.tiles.remove(discrete[0])
+            self.add_reward(1 / self.count)
         if not (is_right and self.tiles):
             self.end()
 
 
 class Wanderer(Agent):
-    """Three cells look alike, and the middle one swaps left and right. Only a mixed policy escapes."""
+    """Sees three identical cells; the middle one swaps left and right. Only a stochastic policy escapes."""
 
     branches = (2,)
 
@@ -238,11 +238,11 @@ class Wanderer(Agent):
     def sensors(self):
         return [np.ones(1)]
 
-    def act(self, _, choices):
-        move = (2 * choices[0] - 1) * (-1 if self.place == 1 else 1)
+    def act(self, _, discrete):
+        move = (2 * discrete[0] - 1) * (-1 if self.place == 1 else 1)
         self.place, self.age = max(self.place + move, 0), self.age + 1
         if self.place == 3 or self.age == 100:
-            self.pay((self.place == 3) * (1 - self.age / 1000))
+            self.add_reward((self.place == 3) * (1 - self.age / 1000))
             self.end(interrupted=self.place < 3)
 
 
@@ -255,8 +255,8 @@ class Mark(Agent):
     def forbidden(self):
         return self.game.board != 0
 
-    def act(self, _, choices):
-        self.game.board[choices[0]] = self.sign
+    def act(self, _, discrete):
+        self.game.board[discrete[0]] = self.sign
 
 
 class TicTacToe:
@@ -278,7 +278,7 @@ class TicTacToe:
         winner = int(sums.max() == 3) - int(sums.min() == -3)
         if winner or self.board.all():
             for mark in self.marks:
-                mark.pay(winner * mark.sign)
+                mark.add_reward(winner * mark.sign)
                 mark.end()
             self.board[:] = 0
 
@@ -302,12 +302,12 @@ class Keeper(Agent):
     def sensors(self):
         return [np.array([self.place, self.game.kicker.aim])]
 
-    def act(self, _, choices):
-        self.place += 0.7 * (choices[0] - 1)
+    def act(self, _, discrete):
+        self.place += 0.7 * (discrete[0] - 1)
 
 
 class Penalty:
-    """Two teams of different behaviours take turns, and are paid as groups."""
+    """Two teams of different behaviors that take turns, and get group rewards."""
 
     def __init__(self, academy):
         self.kicker, self.keeper = Kicker(academy, "Kicker?team=0"), Keeper(academy, "Keeper?team=1")
@@ -322,7 +322,7 @@ class Penalty:
         if self.turn is self.keeper:
             result = 1 if abs(self.kicker.aim - self.keeper.place) > 0.6 else -1
             for agent, sign in ((self.kicker, 1), (self.keeper, -1)):
-                agent.pay(sign * result)
+                agent.add_reward(sign * result)
                 agent.end()
         self.turn = self.keeper if self.turn is self.kicker else self.kicker
 

@@ -1,4 +1,4 @@
-"""Drives a player, or runs a script, with the genuine ``unityagents`` 0.4.0, and prints what it saw."""
+"""Drive a player, or run a script, with the genuine ``unityagents`` 0.4.0, and print what it saw."""
 
 import json
 import runpy
@@ -11,7 +11,7 @@ _server = grpc.server
 
 
 class LoopbackServer:
-    """The client would listen on every interface."""
+    """Server bound to loopback, since the client would listen on every interface."""
 
     def __init__(self, *args, **kwargs):
         self._real = _server(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Plays exported models in one of ``games``, feeding them as Unity's ``ModelRunner`` does."""
+"""Inference with exported models in one of ``games``, fed as Unity's ``ModelRunner`` feeds them."""
 
 from collections import defaultdict
 
@@ -9,7 +9,7 @@ from .academy import Academy, as_observed
 
 
 class ModelRunner:
-    """It zeroes the memory for a terminal row, and then stores what the model makes of zeros."""
+    """Like Unity's, it zeroes the memory for a terminal row, then stores the model's output for zeros."""
 
     def __init__(self, path, quirks):
         onnxruntime.set_seed(1)
@@ -41,7 +41,7 @@ class ModelRunner:
         return [action for action in zip(rows, *parts, strict=True) if not action[0]["done"]]
 
 
-def at_random(rows, rng):
+def act_randomly(rows, rng):
     for row in (row for row in rows if not row["done"]):
         yield (
             row,
@@ -50,15 +50,18 @@ def at_random(rows, rng):
         )
 
 
-def play(models, lives=400, **quirks):
-    """``models`` has a file for each behaviour or team; the others play at random. Return their lives."""
+def play(models, episodes=400, **quirks):
+    """Return the episode returns by full behavior name.
+
+    ``models`` has a file for each behavior or team. The others act randomly.
+    """
     academy, ledger = Academy(quirks, seed=77), defaultdict(list)
     runners = {name: ModelRunner(path, quirks) for name, path in models.items()}
-    while len(academy.ledger) < lives:
+    while len(academy.ledger) < episodes:
         actions = []
         for name, rows in academy.report().items():
             runner = runners.get(name) or runners.get(name.partition("?")[0])
-            actions += runner.decide(rows) if runner else at_random(rows, academy.rng)
+            actions += runner.decide(rows) if runner else act_randomly(rows, academy.rng)
         academy.act(actions)
     for name, total, _ in academy.ledger:
         ledger[name].append(total)

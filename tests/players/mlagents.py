@@ -1,4 +1,4 @@
-"""A stand-in for a current ML-Agents player, with its quirks."""
+"""Mock of a current ML-Agents player, with its quirks."""
 
 import struct
 import uuid
@@ -32,7 +32,7 @@ def read_side_channels(world, data):
 
 
 def info(world, agent, obs, reward=0.0, done=False, timed_out=False):
-    """The observation comes from two sensors."""
+    """Return an agent's message, with the observation split over two sensors."""
     sensors = [{1: varint(len(part)), 4: {1: world.floats(part)}} for part in (obs[:2], obs[2:])]
     if world.quirks.get("camera"):
         sensors.append({1: varint(84) * 2 + varint(3), 2: 1, 3: b"not even a PNG"})
@@ -65,9 +65,8 @@ def main():
                 world, agent, step.final_obs[agent], step.reward[agent], True, step.truncated[agent]
             )
             world.ids[agent] += 1000 * bool(quirks.get("new_ids"))
-        for agent in np.flatnonzero(
-            step.terminated
-        ).tolist():  # a fall is reported at once, between decisions
+        # A termination is reported at once, between decisions.
+        for agent in np.flatnonzero(step.terminated).tolist():
             report([ends.pop(agent)])
         rewards = np.where(done, 0.0, step.reward)
         command = report([*ends.values(), *(info(world, i, step.obs[i], rewards[i]) for i in world.order)])

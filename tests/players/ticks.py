@@ -1,14 +1,17 @@
-"""An ML-Agents stand-in whose agents each keep their own time, as in Unity's Academy.
+"""Mock ML-Agents player whose agents each have their own decision period, as in Unity's Academy.
 
-Its quirks, beside ``World``'s faults:
+Quirks, besides the faults of ``World``:
 
-agents: for each [period, offset, the tick on which it is enabled, the lives after which it is disabled];
-branches: discrete actions, with masks; bonus: the reward that comes with a life's first decision;
-grouped: rewards go to the group; statistics; late: ticks for which only a behaviour with a camera reports.
+- agents: for each, [period, offset, the tick on which it is enabled, the episodes until it is disabled]
+- branches: discrete actions, with masks
+- bonus: the reward that comes with an episode's first decision
+- grouped: rewards go to the group
+- statistics: send statistics, and messages on a custom side channel
+- late: ticks for which only a behavior with a camera reports
 
-Life number n lasts 3 + n % 3 decisions. It observes (n, its decisions so far) and, in a sensor of rank 2,
-[[its last action, the seed], [a cue, 0]]. A continuous action earns n. A discrete one earns 1 if its first
-branch has the cue; its last choice pays 2, but is forbidden half of the time.
+Agent episode n lasts 3 + n % 3 decisions. The agent observes (n, its decisions so far) and, in a sensor of
+rank 2, [[its last action, the seed], [a cue, 0]]. A continuous action earns n. A discrete one earns 1 if its
+first branch matches the cue. That branch's last action earns 2, but is masked half of the time.
 """
 
 import itertools
@@ -27,24 +30,24 @@ PROJECTS_OWN = uuid.UUID(int=7)
 NAME, OTHER = "Ticks?team=0", "Early?team=0"
 
 
-def length(life):
-    return 3 + life % 3
+def length(episode):
+    return 3 + episode % 3
 
 
 class Agent:
-    def __init__(self, academy, period, offset=0, enabled_at=0, lives=10**9):
+    def __init__(self, academy, period, offset=0, enabled_at=0, remaining=10**9):
         self.academy, self.period, self.offset, self.enabled_at = academy, period, offset, enabled_at
-        self.lives, self.id = lives, next(academy.ids)
-        self.life = None
+        self.remaining, self.id = remaining, next(academy.ids)
+        self.episode = None
 
     def begin(self):
-        self.life, self.age, self.action, self.cue = next(self.academy.lives), 0, 0.0, 0
+        self.episode, self.age, self.action, self.cue = next(self.academy.episode_numbers), 0, 0.0, 0
         self.reward = self.academy.quirks.get("bonus", 0.0)
 
     def row(self, done=False):
         academy, branches = self.academy, self.academy.branches
         self.cue = int(academy.rng.integers(2))
-        first, second = [self.life % 1000, self.age], [self.action, academy.seed, self.cue, 0]
+        first, second = [self.episode % 1000, self.age], [self.action, academy.seed, self.cue, 0]
         sensors = [
             {1: varint(2), 4: {1: np.array(first, "<f4").tobytes()}},
             {1: varint(2) * 2, 4: {1: np.array(second, "<f4").tobytes()}},
@@ -54,20 +57,26 @@ class Agent:
             self.forbidden[[branches[0] - 1, -1]] = academy.rng.integers(2, size=2)
         reward, self.reward = float(self.reward), 0.0
         mask = {11: self.forbidden.tobytes()} if self.forbidden.any() and not done else {}
-        paid = 15 if academy.quirks.get("grouped") else 7
-        return {paid: reward, 8: int(done), 9: int(done and self.life % 2), 10: self.id, 13: sensors} | mask
+        field = 15 if academy.quirks.get("grouped") else 7
+        return {
+            field: reward,
+            8: int(done),
+            9: int(done and self.episode % 2),
+            10: self.id,
+            13: sensors,
+        } | mask
 
     def act(self, message):
         branches, self.age = self.academy.branches, self.age + 1
         if not branches:
             self.action = struct.unpack_from("<f", at(message, 6))[0]
-            self.reward += self.life
+            self.reward += self.episode
             return
-        choices = np.array(list(at(message, 7)))
-        if self.forbidden[np.cumsum([0, *branches[:-1]]) + choices].any():
-            sys.exit("A forbidden choice was sent.")
-        self.action = choices[0]
-        self.reward += 2 if choices[0] == branches[0] - 1 else choices[0] == self.cue
+        discrete = np.array(list(at(message, 7)))
+        if self.forbidden[np.cumsum([0, *branches[:-1]]) + discrete].any():
+            sys.exit("A masked action was sent.")
+        self.action = discrete[0]
+        self.reward += 2 if discrete[0] == branches[0] - 1 else discrete[0] == self.cue
 
 
 class Academy:
@@ -78,11 +87,11 @@ class Academy:
         self.reset()
 
     def reset(self):
-        self.tick, self.lives, self.queued = 0, itertools.count(1), []
+        self.tick, self.episode_numbers, self.queued = 0, itertools.count(1), []
         self.agents = [Agent(self, *timing) for timing in self.quirks.get("agents", [[1]] * 3)]
 
     def report(self):
-        """The next tick on which somebody reports."""
+        """Return the output of the next tick on which some agent reports."""
         while True:
             tick, self.tick = self.tick - self.quirks.get("late", 0), self.tick + 1
             if tick < 0:
@@ -91,10 +100,10 @@ class Academy:
             self.asking = [
                 agent
                 for agent in self.agents
-                if agent.lives and tick >= agent.enabled_at and tick % agent.period == agent.offset
+                if agent.remaining and tick >= agent.enabled_at and tick % agent.period == agent.offset
             ]
             for agent in self.asking:
-                if agent.life is None:
+                if agent.episode is None:
                     agent.begin()
             rows, self.queued = [*self.queued, *(agent.row() for agent in self.asking)], []
             if rows:
@@ -109,8 +118,8 @@ class Academy:
     def side_channels(self):
         if not self.quirks.get("statistics"):
             return b""
-        figures = [(b"Goal/Mean", 2, 0), (b"Goal/Mean", 4, 0), (b"Tick", self.tick, 1), (b"Count", 1, 2)]
-        bodies = [struct.pack(f"<i{len(name)}sfi", len(name), name, *rest) for name, *rest in figures]
+        metrics = [(b"Goal/Mean", 2, 0), (b"Goal/Mean", 4, 0), (b"Tick", self.tick, 1), (b"Count", 1, 2)]
+        bodies = [struct.pack(f"<i{len(name)}sfi", len(name), name, *rest) for name, *rest in metrics]
         messages = [*((STATISTICS, body) for body in bodies), (PROJECTS_OWN, struct.pack("<i", self.tick))]
         return b"".join(channel.bytes_le + struct.pack("<i", len(body)) + body for channel, body in messages)
 
@@ -119,9 +128,9 @@ class Academy:
         self.world.steps += 1
         for agent, message in zip(self.asking, actions.get(NAME, []), strict=True):
             agent.act(message)
-            if agent.age == length(agent.life):
+            if agent.age == length(agent.episode):
                 self.queued.append(agent.row(done=True))
-                agent.life, agent.lives = None, agent.lives - 1
+                agent.episode, agent.remaining = None, agent.remaining - 1
 
 
 def main():

@@ -24,7 +24,7 @@ def field(number, value):
 
 
 def encode(fields):
-    """``{number: value}``; a dict is a message, and a list is repeated."""
+    """Encode ``{number: value}``. A dict is a message, and a list is repeated."""
     return b"".join(field(number, value) for number, value in fields.items())
 
 
@@ -37,7 +37,7 @@ def _read_varint(data, at):
 
 
 def decode(data):
-    """``{number: [values]}``, with messages left as bytes."""
+    """Return ``{number: [values]}``, with messages left as bytes."""
     fields, at = defaultdict(list), 0
     while at < len(data):
         tag, at = _read_varint(data, at)

@@ -1,4 +1,4 @@
-"""What the two stand-ins share: the scene, the faults and the connection."""
+"""Parts shared by the mock players: the env, the faults and the connection."""
 
 import contextlib
 import json
@@ -15,45 +15,49 @@ from . import wire
 
 
 class Counter:
-    """Quick to start. An agent observes (its index, its age, its last action, the seed) and earns 1 a step.
+    """Env that starts quickly. An agent observes (index, age, last action, seed), and earns 1 per step.
 
-    Agent 0 falls at the age ``lives[0]``; the others time out at theirs.
+    Agent 0 terminates at the age ``lengths[0]``. The others are truncated at theirs.
     """
 
     goal_size = goal_speed = None
 
-    def __init__(self, lives):
-        self.lives = np.array(lives)
+    def __init__(self, lengths):
+        self.lengths = np.array(lengths)
 
     def reset(self, seed=None):
         self.seed = getattr(self, "seed", 0) if seed is None else seed
-        self.obs = np.array([[agent, 0, 0, self.seed] for agent in range(len(self.lives))], np.float32)
+        self.obs = np.array([[agent, 0, 0, self.seed] for agent in range(len(self.lengths))], np.float32)
         return self.obs.copy()
 
     def step(self, actions):
         self.obs[:, 1] += 1
         self.obs[:, 2] = actions[:, 0]
-        final_obs, done = self.obs.copy(), self.obs[:, 1] >= self.lives
+        final_obs, done = self.obs.copy(), self.obs[:, 1] >= self.lengths
         self.obs[done, 1:3] = 0
-        fell = done & (np.arange(len(done)) == 0)
+        terminated = done & (np.arange(len(done)) == 0)
         return SimpleNamespace(
             obs=self.obs.copy(),
             reward=np.ones(len(done)),
-            terminated=fell,
-            truncated=done & ~fell,
+            terminated=terminated,
+            truncated=done & ~terminated,
             final_obs=final_obs,
         )
 
 
 class World:
-    """The quirks, as JSON in the first argument:
+    """State of a mock player, configured by the quirks, which are JSON in the first argument.
 
-    task (counter, reacher, crawler), agents, lives; version, camera, discrete, hybrid,
-    second_brain; shuffle (the
-    report's order), new_ids (for each life), partial (one agent skips a decision); nan_at (step); and
-    fault (exit, stall, garbage, huge, short) with fault_at (step; 0 is at launch) and fault_times (launches);
-    stop_at (the step at which Stop is pressed);
-    sleep (seconds a step takes), and only_seed (of the one player that is faulty).
+    - task (counter, reacher or crawler), agents, lives (each agent's episode length): the env
+    - version, camera, discrete, hybrid, second_brain: what the player declares
+    - shuffle: shuffle the order of each report
+    - new_ids: give an agent a new id for each episode
+    - partial: one agent skips a decision
+    - nan_at: the step with a NaN
+    - fault (exit, stall, garbage, huge or short), fault_at (step; 0 is at launch), fault_times (launches)
+    - only_seed: the seed of the one player that is faulty
+    - stop_at: the step at which Stop is pressed
+    - sleep: seconds that a step takes
     """
 
     def __init__(self, service, port_flag):
@@ -65,7 +69,7 @@ class World:
         with Path("launches").open("a") as launches:
             launches.write("x")
             self.faulty = launches.tell() <= quirks.get("fault_times", 99)
-        self.spoil(b"")
+        self.inject_fault(b"")
         task = quirks.get("task", "counter")
         if task == "counter":
             self.scene, self.sizes = Counter(quirks.get("lives", [3, 5, 5, 5])), (4, 2)
@@ -82,7 +86,7 @@ class World:
         self.calls = 0
         self._exchange = channel.unary_unary(f"/communicator_objects.{service}/Exchange")
 
-    def spoil(self, message):
+    def inject_fault(self, message):
         fault = (
             self.quirks.get("fault") if self.faulty and self.steps == self.quirks.get("fault_at", 0) else None
         )
@@ -95,14 +99,16 @@ class World:
         return b"\xff\xfe\xfd" if fault == "garbage" else message
 
     def call(self, output=None):
-        """Report, and return the command's body."""
+        """Send a report, and return the body of the command."""
         self.calls += 1
         if self.steps == self.quirks.get("stop_at"):
             with contextlib.suppress(grpc.RpcError):
                 self._exchange(wire.encode({1: {1: 400}}))
             sys.exit(0)
         try:
-            answer = self._exchange(self.spoil(wire.encode({1: {1: 200}} | ({2: output} if output else {}))))
+            answer = self._exchange(
+                self.inject_fault(wire.encode({1: {1: 200}} | ({2: output} if output else {})))
+            )
         except grpc.RpcError:
             self.quit(1)
         if wire.at(answer, 1, 1) != 200:
@@ -111,7 +117,7 @@ class World:
         return wire.at(answer, 3)
 
     def quit(self, code):
-        """A real player whose handshake fails keeps running."""
+        """Exit, unless the handshake failed: then a real player keeps running."""
         time.sleep(600 if self.calls <= 2 else 0)
         sys.exit(code)
 
@@ -124,7 +130,7 @@ class World:
         return seed, wire.at(self.call(), 1)
 
     def advance(self, floats):
-        """``floats`` are the actions in the order of the latest report."""
+        """Step the env with packed actions, given in the order of the latest report."""
         actions = np.empty((self.count, self.sizes[1]), np.float32)
         actions[self.order] = [np.frombuffer(action, "<f4") for action in floats]
         step = self.scene.step(actions)

@@ -1,4 +1,4 @@
-"""Runs on the stand-in scenes of ``tests.players.games``."""
+"""Runs on the mock scenes of ``tests.players.games``."""
 
 import json
 
@@ -18,9 +18,9 @@ def train(folder, game, *overrides, name="run", **quirks):
 
 
 def ledger(folder, behavior, seed=0):
-    """The returns that the scene has counted since its last reset."""
+    """Return the episode returns that the mock player has logged since its last reset."""
     lines = (folder / f"ledger-{seed}.jsonl").read_text().rpartition('["reset"]\n')[2].splitlines()
-    return np.array([life[1] for life in map(json.loads, lines) if life[0].startswith(behavior)])
+    return np.array([episode[1] for episode in map(json.loads, lines) if episode[0].startswith(behavior)])
 
 
 def for_unity(run, behavior=None, **options):

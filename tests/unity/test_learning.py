@@ -1,4 +1,4 @@
-"""Each scene is learnt with the general recipe, and the exported file wins it when fed as Unity feeds it."""
+"""The general recipe learns each scene, and the exported model solves it with Unity's inputs."""
 
 import numpy as np
 import pytest
@@ -24,36 +24,43 @@ QUICK_SAC = ["algo.ent_coef=auto_0.1", "algo.gamma=0.8"]  # The recipe needs mor
         ("mix", "Scout", 12_000, ["net.memory=32"]),
     ],
 )
-def test_a_scene_is_learnt_and_its_model_wins(tmp_path, game, behavior, steps, options):
+def test_exported_model_solves_scene(tmp_path, game, behavior, steps, options):
     run = train(tmp_path, game, f"max_env_steps={steps}", *options)
-    lives = ledger(tmp_path, behavior)
-    assert lives[:100].mean() < 0.4 < lives[-100:].mean()
-    assert {round(row.max, 4) for row in run.scores()} <= {*np.round(lives, 4), *np.round(lives + 1e-6, 4)}
+    returns = ledger(tmp_path, behavior)
+    assert returns[:100].mean() < 0.4 < returns[-100:].mean()
+    assert {round(row.max, 4) for row in run.scores()} <= {
+        *np.round(returns, 4),
+        *np.round(returns + 1e-6, 4),
+    }
     model = for_unity(run, checkpoint="last")
     assert play({behavior: model}, game=game, deterministic=True)[f"{behavior}?team=0"].mean() > 0.8
-    assert play({behavior: model}, game=game)[f"{behavior}?team=0"].mean() > lives[-100:].mean() - 0.1
+    assert play({behavior: model}, game=game)[f"{behavior}?team=0"].mean() > returns[-100:].mean() - 0.1
     assert evaluate(load_policy(model), *scene(tmp_path, game), episodes=3).mean > 0.75
     assert not diagnose_run(run).findings
 
 
-def test_several_behaviours_learn_resume_and_play_together(tmp_path, capsys):
-    task = scene(tmp_path, "several")
+def test_several_behaviors_train_together(tmp_path, capsys):
+    env = scene(tmp_path, "several")
     settings = ["optim.rollout_size=512", "+behaviors.Walker.algo.gamma=0.9", "eval.every=24"]
     run = train(tmp_path, "several", "max_env_steps=2000", *settings)
     before = {name: open_run(path).scores() for name, path in run.behaviors().items()}
     assert "[Walker] episode 1 " in capsys.readouterr().out
-    run = fit(f"resume={run.path}", "max_env_steps=5000", task[1])
+    run = fit(f"resume={run.path}", "max_env_steps=5000", env[1])
     parts = {name: open_run(path) for name, path in run.behaviors().items()}
-    assert list(parts) == ["Archer", "Walker"] and run.summary["status"] == "finished"
+    assert list(parts) == ["Archer", "Walker"]
+    assert run.summary["status"] == "finished"
     assert [part.config()["algo"]["gamma"] == 0.9 for part in parts.values()] == [False, True]
     for name, part in parts.items():
-        assert part.scores()[: len(before[name])] == before[name] and part.summary["env_steps"] >= 5000
-        assert part.evaluations() and "Resuming" in (part.path / "train.log").read_text()
+        assert part.scores()[: len(before[name])] == before[name]
+        assert part.summary["env_steps"] >= 5000
+        assert part.evaluations()
+        assert "Resuming" in (part.path / "train.log").read_text()
     played = play(
         {name: for_unity(run, name, checkpoint="last") for name in parts}, game="several", deterministic=True
     )
-    assert len(played) == 3 and all(lives.mean() > 0.8 for lives in played.values())
-    command(f"run_dir={run.path}", task[1], "episodes=1", "render=false", module="sb3_control.enjoy")
+    assert len(played) == 3
+    assert all(returns.mean() > 0.8 for returns in played.values())
+    command(f"run_dir={run.path}", env[1], "episodes=1", "render=false", module="sb3_control.enjoy")
     assert capsys.readouterr().out.count("over 1 episode") == 2
     assert ledger(tmp_path, "Archer", seed=1_000_003).mean() > 0.7
     command(f"runs={run.path}", module="sb3_control.compare")
@@ -68,7 +75,8 @@ def test_several_behaviours_learn_resume_and_play_together(tmp_path, capsys):
 def test_self_play_learns_tic_tac_toe(tmp_path):
     run = train(tmp_path, "self_play", "selfplay.enabled=true", "max_env_steps=130000", areas=64)
     ratings, model = [row["selfplay/elo"] for row in run.info()], for_unity(run)
-    assert run.summary["best_score"] == max(ratings) > 1300 and not run.summary["findings"]
+    assert run.summary["best_score"] == max(ratings) > 1300
+    assert not run.summary["findings"]
     assert {row["selfplay/team"] for row in run.info()} == {0, 1}
     games = [play({team: model}, 2000, game="self_play")[team] for team in ("Mark?team=0", "Mark?team=1")]
     assert np.mean(np.concatenate(games) < 0) < 0.05

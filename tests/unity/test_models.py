@@ -1,4 +1,4 @@
-"""What Unity runs plays as training did."""
+"""Models exported for Unity act as they did in training."""
 
 import numpy as np
 import onnx
@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
-from sb3_control.wrappers.unity.behavior import Picture
+from sb3_control.wrappers.unity.behavior import ImageDecoder
 from sb3_control.wrappers.unity.mlagents_shim import environment_module
 
 from sb3_control import evaluate, export_policy, fit, load_policy
@@ -22,21 +22,21 @@ from tests.unity.scenes import for_unity, ledger, scene, train
 
 
 @pytest.mark.slow
-def test_mixed_policy_escapes(tmp_path):
+def test_stochastic_policy_escapes(tmp_path):
     run = train(tmp_path, "aliased", "max_env_steps=4000")
     assert (ledger(tmp_path, "Wanderer")[-200:] > 0).mean() > 0.97
     model = for_unity(run)
     assert (play({"Wanderer": model}, 200, game="aliased")["Wanderer?team=0"] > 0).mean() > 0.97
-    task = scene(tmp_path, "aliased")
-    assert evaluate(load_policy(model), *task, episodes=1, deterministic=False).mean > 0.9
-    assert evaluate(load_policy(model), *task, episodes=1).mean == 0
+    env = scene(tmp_path, "aliased")
+    assert evaluate(load_policy(model), *env, episodes=1, deterministic=False).mean > 0.9
+    assert evaluate(load_policy(model), *env, episodes=1).mean == 0
     fixed = for_unity(run, deterministic=True)
     assert not play({"Wanderer": fixed}, 20, game="aliased")["Wanderer?team=0"].any()
     for path in (model, fixed):  # Sentis 2.1.0 fails on a Concat of one branch.
         assert "Concat" not in {node.op_type for node in onnx.load(path).graph.node}
 
 
-def sampled(path, obs, count=4000, **more):
+def sample_outputs(path, obs, count=4000, **more):
     onnxruntime.set_seed(0)
     session = onnxruntime.InferenceSession(path)
     feed = {name: np.float32([row] * count) for name, row in {"obs_0": obs, **more}.items()}
@@ -52,7 +52,7 @@ def test_continuous_distribution(tmp_path, settings):
     if more:
         model.policy.reset_noise(4000)
     expected = model.predict(np.tile(obs, (4000, 1)))[0]
-    actions = sampled(for_unity(run), obs)["continuous_actions"]
+    actions = sample_outputs(for_unity(run), obs)["continuous_actions"]
     quantiles = [0.1, 0.3, 0.5, 0.7, 0.9]
     np.testing.assert_allclose(np.quantile(actions, quantiles), np.quantile(expected, quantiles), atol=0.15)
     assert actions.std() > 0.1
@@ -61,7 +61,7 @@ def test_continuous_distribution(tmp_path, settings):
 def test_hybrid_distribution(tmp_path):
     run = train(tmp_path, "hybrid", "max_env_steps=300", "optim.rollout_size=64", "algo.batch_size=32")
     obs, allowed = np.float32([1, 0, 0, 0.5]), [1, 0, 1, 1]
-    outputs = sampled(for_unity(run), obs, action_masks=allowed)
+    outputs = sample_outputs(for_unity(run), obs, action_masks=allowed)
     torch.manual_seed(0)
     expected = load_policy(run).predict(np.tile(obs, (4000, 1)), action_masks=[allowed] * 4000)[0]
     actions = np.hstack([outputs["continuous_actions"], outputs["discrete_actions"]])
@@ -92,7 +92,7 @@ def test_stacked_grid_lacks_a_frame():
         compressed_data=blank + lit + lit,
         compressed_channel_mapping=mapping,
     )
-    assert Picture(sensor, (3, 0, 0)).decode(sensor).mean(axis=(1, 2)).tolist() == [0] * 4 + [1] * 4
+    assert ImageDecoder(sensor, (3, 0, 0)).decode(sensor).mean(axis=(1, 2)).tolist() == [0] * 4 + [1] * 4
 
 
 def test_memory_starts_as_in_unity(tmp_path, monkeypatch):
@@ -105,9 +105,9 @@ def test_memory_starts_as_in_unity(tmp_path, monkeypatch):
         starts.extend(self.memory[done])
 
     monkeypatch.setattr(MemoryVecEnv, "_end_lives", ending)
-    task = [*scene(tmp_path, "memory"), "algo.learning_rate=1e-12", "max_env_steps=400"]
-    later = train(tmp_path, "memory", f"init_from={run.path}", *task, name="later")
-    leftover = sampled(for_unity(later), [0, 0], 1, action_masks=[1, 1], recurrent_in=[[0] * 8])[
+    env = [*scene(tmp_path, "memory"), "algo.learning_rate=1e-12", "max_env_steps=400"]
+    later = train(tmp_path, "memory", f"init_from={run.path}", *env, name="later")
+    leftover = sample_outputs(for_unity(later), [0, 0], 1, action_masks=[1, 1], recurrent_in=[[0] * 8])[
         "recurrent_out"
     ]
     kinds = [[np.allclose(start, each, atol=1e-5) for each in (0, leftover.ravel())] for start in starts]
@@ -124,7 +124,7 @@ def test_images_are_probed_in_batches(tmp_path, monkeypatch):
 
 
 def version_2_model(path):
-    """The vector input comes first, and the output has logits. They favor the image's lit corner."""
+    """Write a model with the vector input first, whose output logits favor the image's lit corner."""
     weights = np.zeros((36, 4), np.float32)
     weights[[0, 2, 9, 11], range(4)] = 30
     constants = {"weights": weights, "rows": np.array([-1, 36]), "size": np.float32([4])}

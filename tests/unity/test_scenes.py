@@ -1,4 +1,4 @@
-"""What each kind of scene needs beside learning: storage, resumes, helpers and refusals."""
+"""Storage, resuming, fixed policies and errors for each kind of Unity scene."""
 
 import gymnasium
 import numpy as np
@@ -29,7 +29,7 @@ SMALL = ["algo.learning_starts=32", "algo.batch_size=8", "algo.buffer_size=400"]
     ],
     ids=str,
 )
-def test_a_camera_arrives_channels_first_and_keeps_its_graphics(tmp_path, quirks):
+def test_camera_is_channels_first(tmp_path, quirks):
     quirks |= {"game": "camera", "areas": 2}
     with UnityScene(make_player(tmp_path, "academy", **quirks), log_file=tmp_path / "log") as camera:
         seen = camera.agent_spec.split(camera.reset())["obs_0"]
@@ -42,22 +42,21 @@ def test_a_camera_arrives_channels_first_and_keeps_its_graphics(tmp_path, quirks
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["sac", "d4pg", "trpo"])
-def test_other_algorithms_take_a_camera_and_store_it_as_bytes(tmp_path, algo):
+def test_other_algorithms_accept_cameras(tmp_path, algo):
     settings = [f"algo={algo}", *(["algo.n_steps=8"] if algo == "trpo" else SMALL), "episodes=1"]
     run = train(tmp_path, "steering", *settings, areas=4, grey=True)
     run = fit(f"resume={run.path}", "episodes=2", "trust=true")
-    assert (
-        run.summary["updates"]
-        and {node.op_type for node in onnx.load(for_unity(run)).graph.node} <= EVERYWHERE
-    )
+    assert run.summary["updates"]
+    assert {node.op_type for node in onnx.load(for_unity(run)).graph.node} <= EVERYWHERE
     if algo != "trpo":
         replay = np.load(run.checkpoints()[0] / "replay.npz")
-        assert replay["observations_pixels"].dtype == np.uint8 and replay["observations_floats"].shape[1] == 2
+        assert replay["observations_pixels"].dtype == np.uint8
+        assert replay["observations_floats"].shape[1] == 2
         assert set(np.unique(replay["observations_pixels"])) == {0, 64, 237}
 
 
 @pytest.mark.slow
-def test_a_branch_of_one_choice_is_no_obstacle(tmp_path):
+def test_branch_of_size_one(tmp_path):
     run = train(tmp_path, "idle_branch", "algo=sac", *SMALL, "episodes=1")
     model = for_unity(run)
     assert "discrete_actions" in [output.name for output in onnx.load(model).graph.output]
@@ -74,18 +73,18 @@ def test_a_branch_of_one_choice_is_no_obstacle(tmp_path):
         ("steering", ["algo=sac", "algo.buffer_size=2000000000"], r"buffer_size=\d+ would fit"),
         ("hybrid", ["selfplay.enabled=true"], "needs two teams"),
         ("several", ["env.curriculum=[{a:1,until:1}]"], "Set env.behavior"),
-        ("several", ["+behaviors.Walker.seed=2"], "all behaviours share seed"),
+        ("several", ["+behaviors.Walker.seed=2"], "all behaviors share seed"),
         ("several", ["+behaviors.Walker.net.extractor=a.B"], "names code"),
     ],
 )
-def test_what_cannot_work_is_refused_before_training(tmp_path, game, overrides, message):
+def test_unsupported_settings_fail_early(tmp_path, game, overrides, message):
     with pytest.raises(UserError, match=message):
         train(tmp_path, game, *overrides, areas=4)
     assert not list(tmp_path.glob("run/**/*.pt"))
 
 
 @pytest.mark.slow
-def test_agents_beyond_the_rows_act_by_the_policy(tmp_path):
+def test_overflow_agents_follow_policy(tmp_path):
     train(
         tmp_path,
         "apart",
@@ -99,7 +98,7 @@ def test_agents_beyond_the_rows_act_by_the_policy(tmp_path):
 
 
 @pytest.mark.slow
-def test_teams_of_different_behaviours_play_each_other_in_several_players(tmp_path):
+def test_asymmetric_self_play_resumes(tmp_path):
     settings = ["selfplay.enabled=true", "selfplay.save_steps=300", "env.players=2", "max_env_steps=1500"]
     run = train(tmp_path, "duel", *settings)
     before = {name: open_run(path).summary["elo"] for name, path in run.behaviors().items()}
@@ -107,18 +106,16 @@ def test_teams_of_different_behaviours_play_each_other_in_several_players(tmp_pa
     for name, path in run.behaviors().items():
         part = open_run(path)
         ratings = [row["selfplay/elo"] for row in part.info()]
-        assert (
-            part.summary["env_steps"] >= 2500
-            and before[name] != 1200
-            and np.abs(np.diff(ratings[2:])).max() < 150
-        )
+        assert part.summary["env_steps"] >= 2500
+        assert before[name] != 1200
+        assert np.abs(np.diff(ratings[2:])).max() < 150
     with pytest.raises(UserError, match="Give behavior= one of: Keeper, Kicker"):
         load_policy(run)
     with pytest.raises(UserError, match="together with others"):
         fit(f"resume={path}", "max_env_steps=9000", "trust=true")
 
 
-def test_a_model_of_mlagents_learn_with_hybrid_actions_masks_and_memory_plays(reference_data):
+def test_recurrent_hybrid_mlagents_model(reference_data):
     import onnxruntime
 
     path = reference_data / "mlagents/hybrid0vis8vec_2c_2_3d_v2_0.onnx"
@@ -131,11 +128,12 @@ def test_a_model_of_mlagents_learn_with_hybrid_actions_masks_and_memory_plays(re
         )
         actions, state = policy.predict(obs, state, action_masks=masks)
         np.testing.assert_allclose(state.memory, memory[:, 0], atol=1e-6)
-        assert actions.shape == (3, 4) and (actions[:, 2:] == [0, 2]).all()
+        assert actions.shape == (3, 4)
+        assert (actions[:, 2:] == [0, 2]).all()
 
 
 class Recall(gymnasium.Env):
-    """A picture shows a cue at first, which must be named three steps later."""
+    """Env whose first image shows a cue, which must be named three steps later."""
 
     observation_space = Dict({"age": Box(0, 4, (1,)), "view": Box(0, 255, (6, 7, 3), np.uint8)})
     action_space = Discrete(2)
@@ -143,27 +141,28 @@ class Recall(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.cue, self.age = self.np_random.integers(2), 0
-        return self.observed(), {}
+        return self.observe(), {}
 
-    def observed(self):
+    def observe(self):
         view = np.zeros((6, 7, 3), np.uint8)
         view[1:3, 4 * self.cue : 4 * self.cue + 3, 1] = 255 * (self.age == 0)
         return {"age": np.float32([self.age]), "view": view}
 
     def step(self, action):
         self.age += 1
-        return self.observed(), float(self.age == 4 and action == self.cue), self.age == 4, False, {}
+        return self.observe(), float(self.age == 4 and action == self.cue), self.age == 4, False, {}
 
 
 @pytest.mark.slow
-def test_a_gymnasium_task_with_pictures_and_memory_is_learnt_and_resumes_exactly(tmp_path):
+def test_recurrent_image_policy_resumes_exactly(tmp_path):
     def run_for(steps, name, *more):
         settings = ["algo=ppo", "net.memory=16", "env.num_agents=15", "algo.n_steps=33", *QUIET, *more]
         return fit(*settings, f"max_env_steps={steps}", env=Recall, run_dir=tmp_path / name)
 
     whole, resumed = run_for(5000, "whole"), run_for(2000, "parts")
     resumed = fit(f"resume={resumed.path}", "max_env_steps=5000", env=Recall)
-    assert same_weights(whole, resumed) and timeless(whole) == timeless(resumed)
+    assert same_weights(whole, resumed)
+    assert timeless(whole) == timeless(resumed)
     for source in (whole, export_policy(whole, tmp_path / "a.onnx")):
         assert evaluate(load_policy(source), env=Recall, episodes=20).mean == 1
     with pytest.raises(UserError, match="memory"):
@@ -171,17 +170,17 @@ def test_a_gymnasium_task_with_pictures_and_memory_is_learnt_and_resumes_exactly
     assert configure(f"init_from={whole.path}", env=Recall).net.memory == 16
 
 
-def test_sb3s_own_policy_for_pictures_gets_them_in_its_layout():
+def test_cnn_policy_image_layout():
     class View(gymnasium.Env):
         observation_space, action_space = Box(0, 255, (40, 44, 3), np.uint8), Box(-1, 1, (1,))
-        picture = np.random.default_rng(0).integers(256, size=(40, 44, 3), dtype=np.uint8)
+        image = np.random.default_rng(0).integers(256, size=(40, 44, 3), dtype=np.uint8)
 
         def reset(self, *, seed=None, options=None):
-            return self.picture, {}
+            return self.image, {}
 
         def step(self, action):
-            return self.picture, float(action[0]), True, False, {}
+            return self.image, float(action[0]), True, False, {}
 
     model = PPO("CnnPolicy", View(), n_steps=2, batch_size=2)
-    expected = model.predict(View.picture, deterministic=True)[0][0]
+    expected = model.predict(View.image, deterministic=True)[0][0]
     assert evaluate(model, env=View, episodes=1).mean == pytest.approx(expected, abs=1e-7)

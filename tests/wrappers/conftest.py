@@ -7,7 +7,7 @@ from tests.players import make_player
 
 @pytest.fixture
 def launch(tmp_path):
-    """Opens scenes on stand-ins, and checks that none of their processes is left."""
+    """Open scenes on mock players, and check that none of their processes is left."""
     scenes, before = [], set(psutil.Process().children())
 
     def open_scene(kind, quirks=None, **options):

@@ -1,1 +1,1 @@
-"""This package presents real Unity players as scenes. It finds and runs them, and speaks both protocols."""
+"""Vector envs backed by Unity players: finding and running a player, and both of its protocols."""

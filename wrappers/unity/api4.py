@@ -1,4 +1,4 @@
-"""This module speaks API-4, the 2018 protocol of the course's players."""
+"""API-4, the 2018 protocol of the course's players."""
 
 import logging
 from collections.abc import Mapping
@@ -14,22 +14,19 @@ from ..spec import AgentSpec, unity_spec
 from ..step import Array, Floats
 from .agents import Decisions, Ending
 from .process import Channel
-from .session import Ids, PlayerSettings, Report, Session, check_parameters, floats, malformed
+from .session import Ids, PlayerSettings, Report, Session, check_parameters, malformed_error, unpack_floats
 
 log = logging.getLogger("sb3_control")
 
 
-# MERGED: This module holds the part of API-4's messages that is not about pictures, in a private pool: m
-# MERGED: reuse some names.
-# MERGED:
-# MERGED: Packed floats are declared as bytes, which is the same on the wire, so that NumPy reads them in
-
 Proto: TypeAlias = Any
-"""This is a protobuf message. Its class is made at run time, so its fields have no static types."""
+"""Protobuf message. Its class is built at run time, so its fields have no static types."""
 
 OK, RESET, CONTINUOUS, EXTERNAL = 200, 1, 1, 2
 
+# API-4's messages, without the image fields.
 # Each field is (number, name, type); [] marks a repeated one. A map is a repeated entry of key and value.
+# Packed floats are declared as bytes, which is the same on the wire, so that NumPy can read them in one call.
 _MESSAGES = {
     "Message": [(1, "header", "Header"), (2, "output", "Output"), (3, "input", "Input")],
     "Header": [(1, "status", "int32")],
@@ -82,7 +79,8 @@ _MESSAGES = {
 }
 
 
-def _message_class() -> Proto:
+def _build_message_class() -> Proto:
+    """Build the top-level message class in a private pool, since ML-Agents reuses some of the names."""
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="api4.proto", package="api4", syntax="proto3")
     for message_name, fields in _MESSAGES.items():
@@ -100,14 +98,13 @@ def _message_class() -> Proto:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("api4.Message"))
 
 
-Message = _message_class()
-
-
-# MERGED: This module speaks API-4, the 2018 protocol of the course's players.
+Message = _build_message_class()
 
 
 class Api4Session(Session):
-    knows_all_names = draws_at_reset = True
+    """Session with an API-4 player."""
+
+    knows_all_behaviors = samples_at_reset = True
 
     def __init__(self, channel: Channel, first_report: bytes, seed: int, settings: PlayerSettings) -> None:
         super().__init__(channel, settings)
@@ -127,7 +124,7 @@ class Api4Session(Session):
             )
         )
         # The player ignores the parameters of its first reset.
-        parse(channel.exchange(self._reset_command()))
+        parse(channel.exchange(self._make_reset_command()))
 
     @property
     def names(self) -> list[str]:
@@ -135,7 +132,7 @@ class Api4Session(Session):
 
     def spec(self, name: str) -> AgentSpec:
         if name not in self._specs:
-            self._specs[name] = _spec_of(self._brains[name])
+            self._specs[name] = _make_spec(self._brains[name])
         return self._specs[name]
 
     def check(self, settings: PlayerSettings) -> None:
@@ -150,7 +147,7 @@ class Api4Session(Session):
             self.warn_once(f"API-4 has two speeds only; it runs {'fast' if self._fast else 'in real time'}.")
         super().configure(settings)
 
-    def _reset_command(self) -> bytes:
+    def _make_reset_command(self) -> bytes:
         self._after_reset = True
         values = drawn(self.settings.reset_parameters, self._rng)
         entries = [{"name": name, "value": value} for name, value in values.items()]
@@ -158,11 +155,11 @@ class Api4Session(Session):
         return bytes(Message(header={"status": OK}, input={"command": command}).SerializeToString())
 
     def send_reset(self) -> None:
-        self.channel.send(self._reset_command())
+        self.channel.send(self._make_reset_command())
 
     def send_actions(self, actions: Mapping[str, Array]) -> None:
         for name, messages in self._actions.items():
-            size = _action_size(self._brains[name])
+            size = _get_action_size(self._brains[name])
             rows = actions[name] if name in actions else np.zeros((len(messages), size))
             packed = rows.astype("<f4").tobytes()
             for index, message in enumerate(messages):
@@ -175,7 +172,7 @@ class Api4Session(Session):
             brain.name: list(brain.infos.agents) for brain in report.brains if brain.name in self._brains
         }
         if not agents:
-            raise malformed("a report without agents")
+            raise malformed_error("a report without agents")
         if (counts := {name: len(rows) for name, rows in agents.items()}) != self._counts:
             self._counts = counts
             self._prepare_command()
@@ -183,24 +180,24 @@ class Api4Session(Session):
         self._all_done = report.global_done
         self._is_first = self._after_reset
         self._after_reset = False
-        # An agent that is done asks again at once, with its next life's first observation.
+        # A done agent requests an action at once, with the first observation of its next episode.
         self.latest = {name: Ids([], [row.id for row in rows]) for name, rows in agents.items() if rows}
 
     def report(self, name: str) -> Report:
-        agents, ids = self._agents[name], self.latest[name].asking
-        obs = floats([agent.floats for agent in agents], self.spec(name).frame_size)
-        if self._is_first:  # The rewards and flags are left over from before.
+        agents, ids = self._agents[name], self.latest[name].requesting
+        obs = unpack_floats([agent.floats for agent in agents], self.spec(name).frame_size)
+        if self._is_first:  # The rewards and flags are left over from before the reset.
             return Report((), Decisions(ids, obs, np.zeros(len(ids))))
         endings = []
         reward: Floats = np.array([agent.reward for agent in agents])
         for index, agent in enumerate(agents):
-            if agent.done or self._all_done:  # The reward is that of the life that ended.
+            if agent.done or self._all_done:  # The reward belongs to the episode that ended.
                 endings.append(Ending(agent.id, None, agent.reward, agent.max_step_reached))
                 reward[index] = 0
         return Report(endings, Decisions(ids, obs, reward))
 
     def _prepare_command(self) -> None:
-        """Prepare a STEP with room for every agent's action, in the report's order."""
+        """Build a reusable STEP command with one action entry per agent, in the report's order."""
         self._command = Message(header={"status": OK})
         self._actions: dict[str, list[Proto]] = {}
         for name, count in self._counts.items():
@@ -208,11 +205,11 @@ class Api4Session(Session):
             self._actions[name] = [entry.actions.agents.add() for _ in range(count)]
 
 
-def _action_size(brain: Proto) -> int:
+def _get_action_size(brain: Proto) -> int:
     return int(brain.action_size) if brain.action_space == CONTINUOUS else 1
 
 
-def _spec_of(brain: Proto) -> AgentSpec:
+def _make_spec(brain: Proto) -> AgentSpec:
     if brain.cameras or brain.observation_space != CONTINUOUS:
         what = "cameras" if brain.cameras else "discrete observations"
         raise SceneError(f"{brain.name} uses {what}. Of an API-4 player, only vector observations work.")
@@ -223,6 +220,7 @@ def _spec_of(brain: Proto) -> AgentSpec:
 
 
 def parse(report: bytes) -> Proto:
+    """Parse a message from the player, and raise if it is malformed or says that the player quit."""
     try:
         message = Message.FromString(report)
     except DecodeError as error:

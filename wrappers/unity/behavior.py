@@ -1,4 +1,4 @@
-"""This module reads the rows and writes the actions of one ML-Agents behaviour."""
+"""Decoding of observations and encoding of actions for one ML-Agents behavior."""
 
 import io
 import math
@@ -15,16 +15,15 @@ from ..step import Array, Flags, Floats, permitted, usable
 from .agents import Decisions, Ending
 from .api4 import Proto
 
-# MERGED: This module decodes a camera's or a grid's observation as (channels, height, width).
-
 _PNG = b"\x89PNG\r\n\x1a\n"
 _CHANNELS_FIRST, _CHANNELS_LAST = [1, 2, 2], [2, 2, 1]
 
 
-class Picture:
-    """Version 2 of Unity's package declares (height, width, channels), and later ones the channels first.
+class ImageDecoder:
+    """Decoder of a camera or grid observation to (channels, height, width).
 
-    A sensor's dimension properties tell which. For a custom sensor, the package's version does.
+    Version 2 of Unity's package declares (height, width, channels), and later ones put the channels first.
+    A sensor's dimension properties tell which applies. For a custom sensor, the package version does.
     """
 
     def __init__(self, sensor: Proto, package: Version) -> None:
@@ -40,21 +39,25 @@ class Picture:
 
     def decode(self, sensor: Proto) -> Floats:
         if not sensor.compression_type:
-            values = np.frombuffer(packed_floats(sensor, int(np.prod(self.shape))), "<f4")
+            values = np.frombuffer(get_packed_floats(sensor, int(np.prod(self.shape))), "<f4")
             if self._has_channels_last:
                 return values.reshape(*self.shape[1:], self.shape[0]).transpose(2, 0, 1)
             return values.reshape(self.shape)
+        # The data is a series of PNGs with three channels each.
         channels = np.concatenate([self._rgb(_PNG + data) for data in sensor.compressed_data.split(_PNG)[1:]])
-        return self._mapped(channels, list(sensor.compressed_channel_mapping)) / np.float32(255)
+        return self._map_channels(channels, list(sensor.compressed_channel_mapping)) / np.float32(255)
 
     def _rgb(self, data: bytes) -> Floats:
-        with Image.open(io.BytesIO(data), formats=["PNG"]) as picture:
-            if picture.size != (self.shape[2], self.shape[1]):
-                raise ValueError(f"a picture of {picture.size} pixels for a sensor of {self._declared}")
-            return np.asarray(picture.convert("RGB"), np.float32).transpose(2, 0, 1)
+        with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
+            if image.size != (self.shape[2], self.shape[1]):
+                raise ValueError(f"an image of {image.size} pixels for a sensor of {self._declared}")
+            return np.asarray(image.convert("RGB"), np.float32).transpose(2, 0, 1)
 
-    def _mapped(self, channels: Floats, targets: list[int]) -> Floats:
-        """Each decoded channel has a target, or -1. Those with one target are averaged, as for grey."""
+    def _map_channels(self, channels: Floats, targets: list[int]) -> Floats:
+        """Map each decoded channel to its target, or drop it if the target is -1.
+
+        Channels with the same target are averaged, as for grayscale.
+        """
         count = self.shape[0]
         if not targets:
             targets = [0, 0, 0] if count == 1 else list(range(count))
@@ -68,25 +71,27 @@ class Picture:
         return np.stack([channels[np.flatnonzero(np.equal(targets, k))].mean(axis=0) for k in range(count)])
 
 
-def packed_floats(sensor: Proto, size: int) -> bytes:
-    """Packed floats end their message, and NumPy reads those bytes far quicker than the field."""
+def get_packed_floats(sensor: Proto, size: int) -> bytes:
+    """Return the floats of a sensor as bytes.
+
+    Packed floats end their message, and NumPy reads those bytes much faster than the repeated field.
+    """
     if len(sensor.float_data.data) != size:
         raise ValueError(f"not {size} values for a sensor")
     return bytes(sensor.float_data.SerializeToString()[-4 * size :])
 
 
-# MERGED: This module reads the rows and writes the actions of one ML-Agents behaviour.
-
-
 class Behavior:
-    def __init__(self, brain: Proto, first_row: Proto, package: Version) -> None:
+    """Codec for one behavior's ``AgentInfo`` and action messages. It also tracks group returns."""
+
+    def __init__(self, brain: Proto, first_info: Proto, package: Version) -> None:
         self._package = package
         self._groups: dict[int, int] = {}
-        """This has the group of each living agent that is in one."""
+        """Group id of each active agent that is in a group."""
         self._group_returns: defaultdict[int, float] = defaultdict(float)
-        sensors = first_row.observations
+        sensors = first_info.observations
         self.images = {
-            k: Picture(sensor, package) for k, sensor in enumerate(sensors) if len(sensor.shape) == 3
+            k: ImageDecoder(sensor, package) for k, sensor in enumerate(sensors) if len(sensor.shape) == 3
         }
         self._shapes = [
             self.images[k].shape if k in self.images else tuple(sensor.shape)
@@ -108,55 +113,61 @@ class Behavior:
         spec.package = self._package
         return spec
 
-    def decisions(self, rows: Sequence[Proto], group_reward: bool) -> Decisions:
-        reward = np.array([_reward(row, group_reward) for row in rows])
-        for row in (row for row in rows if row.group_id):
-            self._group_returns[row.id] += row.group_reward if row.id in self._groups else 0
-            self._groups[row.id] = row.group_id
-        masks = self._masks(rows) if self.spec.masked else None
-        return Decisions([row.id for row in rows], self.observations(rows), reward, masks)
+    def read_decisions(self, infos: Sequence[Proto], group_reward: bool) -> Decisions:
+        reward = np.array([_get_reward(info, group_reward) for info in infos])
+        for info in (info for info in infos if info.group_id):
+            self._group_returns[info.id] += info.group_reward if info.id in self._groups else 0
+            self._groups[info.id] = info.group_id
+        masks = self._read_masks(infos) if self.spec.masked else None
+        return Decisions([info.id for info in infos], self.read_observations(infos), reward, masks)
 
-    def endings(self, rows: Sequence[Proto], group_reward: bool) -> list[Ending]:
-        for row in rows:
-            self._groups.pop(row.id, None)
-        living = set(self._groups.values())
+    def read_endings(self, infos: Sequence[Proto], group_reward: bool) -> list[Ending]:
+        for info in infos:
+            self._groups.pop(info.id, None)
+        active_groups = set(self._groups.values())
         return [
             Ending(
-                row.id,
+                info.id,
                 obs,
-                _reward(row, group_reward),
-                row.max_step_reached,
-                row.group_id in living,
-                self._group_return(row),
+                _get_reward(info, group_reward),
+                info.max_step_reached,
+                info.group_id in active_groups,
+                self._pop_group_return(info),
             )
-            for row, obs in zip(rows, self.observations(rows), strict=True)
+            for info, obs in zip(infos, self.read_observations(infos), strict=True)
         ]
 
     def forget_episodes(self) -> None:
         self._groups.clear()
         self._group_returns.clear()
 
-    def _group_return(self, last: Proto) -> float | None:
+    def _pop_group_return(self, last: Proto) -> float | None:
         return self._group_returns.pop(last.id, 0.0) + last.group_reward if last.group_id else None
 
-    def observations(self, rows: Sequence[Proto]) -> Floats:
+    def read_observations(self, infos: Sequence[Proto]) -> Floats:
         parts = (
-            self.images[k].decode(sensor).tobytes() if k in self.images else packed_floats(sensor, size)
-            for row in rows
-            for k, (sensor, size) in enumerate(zip(row.observations, self._sizes, strict=True))
+            self.images[k].decode(sensor).tobytes() if k in self.images else get_packed_floats(sensor, size)
+            for info in infos
+            for k, (sensor, size) in enumerate(zip(info.observations, self._sizes, strict=True))
         )
-        return np.frombuffer(b"".join(parts), "<f4").reshape(len(rows), sum(self._sizes))
+        return np.frombuffer(b"".join(parts), "<f4").reshape(len(infos), sum(self._sizes))
 
-    def _masks(self, rows: Sequence[Proto]) -> Flags:
-        """On the wire, True forbids a choice, and an agent that forbids none may send no mask."""
-        forbidden = np.zeros((len(rows), sum(self._branches)), bool)
-        for index, row in enumerate(rows):
-            if row.action_mask:
-                forbidden[index] = list(row.action_mask)
+    def _read_masks(self, infos: Sequence[Proto]) -> Flags:
+        """Return the action masks, True where an action is allowed.
+
+        On the wire, True forbids an action, and an agent that forbids none may send no mask.
+        """
+        forbidden = np.zeros((len(infos), sum(self._branches)), bool)
+        for index, info in enumerate(infos):
+            if info.action_mask:
+                forbidden[index] = list(info.action_mask)
         return usable(~forbidden, self._branches) if forbidden.any() else ~forbidden
 
-    def write(self, actions: Array, messages: Proto) -> None:
-        """Players before API 1.3 read the joint field. An idle branch gets its one choice."""
+    def write_actions(self, actions: Array, messages: Proto) -> None:
+        """Append one message per action, with 0 for each branch of size one that ``actions`` omits.
+
+        The deprecated joint field is for players before API 1.3.
+        """
         padding = [0] * (self._continuous + len(self._branches) - actions.shape[1])
         for action in actions.tolist():
             action += padding
@@ -166,11 +177,11 @@ class Behavior:
                 discrete_actions=map(int, action[self._continuous :]),
             )
 
-    def write_zeros(self, rows: Sequence[Proto], messages: Proto) -> None:
-        """Write zeros, or the first choice that is allowed where 0 is forbidden."""
-        actions = np.zeros((len(rows), self._continuous + len(self._branches)))
-        self.write(permitted(actions, self._masks(rows), self._branches), messages)
+    def write_zeros(self, infos: Sequence[Proto], messages: Proto) -> None:
+        """Write zero actions, or the first allowed action where 0 is masked."""
+        actions = np.zeros((len(infos), self._continuous + len(self._branches)))
+        self.write_actions(permitted(actions, self._read_masks(infos), self._branches), messages)
 
 
-def _reward(row: Proto, group_reward: bool) -> float:
-    return float(row.reward + row.group_reward if group_reward else row.reward)
+def _get_reward(info: Proto, group_reward: bool) -> float:
+    return float(info.reward + info.group_reward if group_reward else info.reward)

@@ -1,4 +1,4 @@
-"""This module reads a ``.demo`` file of Unity's Demonstration Recorder."""
+"""Reader for the ``.demo`` files of Unity's Demonstration Recorder."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -16,38 +16,41 @@ from .api4 import Proto
 from .behavior import Behavior
 from .mlagents_shim import environment_module
 
-_BRAIN_AT = 33
-"""The recorder leaves so many bytes for the header, which it writes last."""
+_BRAIN_OFFSET = 33
+"""Number of bytes that the recorder reserves for the header, which it writes last."""
 
 
 class Demonstrations(NamedTuple):
-    """Each row has an observation, and the action that was taken on it."""
+    """Recorded pairs of an observation and the action taken on it, one per row."""
 
     spec: AgentSpec
     observations: Callable[[slice], Floats]
-    """Decode these rows. All images at once might not fit in memory as floats."""
+    """Function that decodes a slice of rows. All images at once might not fit in memory as floats."""
     actions: Floats
     is_first: Flags
-    """These rows do not follow the row before in one life."""
+    """True where a row does not continue the trajectory of the previous row."""
 
 
 def read_demonstration(data: bytes, like: AgentSpec) -> Demonstrations:
-    """``like`` is the spec of the agent that will learn, whose player may lay out a custom sensor."""
-    with _explained():
-        brain, records = _messages(data)
-        return _paired(Behavior(brain, records[0].agent_info, like.package), records)
+    """Parse the contents of a ``.demo`` file.
+
+    :param like: spec of the agent that will learn, whose package version gives the layout of custom sensors
+    """
+    with _translate_errors():
+        brain, records = _read_messages(data)
+        return _pair_actions(Behavior(brain, records[0].agent_info, like.package), records)
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except (DecodeError, IndexError, ValueError, OSError):
-        raise SceneError("It is torn, or no demonstration of ML-Agents.") from None
+        raise SceneError("It is truncated, or not an ML-Agents demonstration.") from None
 
 
-def _messages(data: bytes) -> tuple[Proto, list[Proto]]:
-    """What follows the number of records in the header is junk."""
+def _read_messages(data: bytes) -> tuple[Proto, list[Proto]]:
+    """Return the brain parameters and the records. Data beyond the header's record count is junk."""
     environment_module()
 
     def read(module: str, name: str, start: int) -> tuple[Any, int]:
@@ -60,7 +63,7 @@ def _messages(data: bytes) -> tuple[Proto, list[Proto]]:
     header, _ = read("demonstration_meta", "DemonstrationMetaProto", 0)
     if header.api_version not in (0, 1):
         raise DecodeError
-    brain, start = read("brain_parameters", "BrainParametersProto", _BRAIN_AT)
+    brain, start = read("brain_parameters", "BrainParametersProto", _BRAIN_OFFSET)
     records = []
     for _ in range(header.number_steps):
         record, start = read("agent_info_action_pair", "AgentInfoActionPairProto", start)
@@ -68,13 +71,14 @@ def _messages(data: bytes) -> tuple[Proto, list[Proto]]:
     return brain, records
 
 
-def _paired(behavior: Behavior, records: list[Proto]) -> Demonstrations:
-    """The recorder writes each action with the next observation.
+def _pair_actions(behavior: Behavior, records: list[Proto]) -> Demonstrations:
+    """Pair each observation with the action taken on it.
 
-    Unity has converted its oldest files so that they do not, which has left their last record without one.
+    The recorder writes each action with the next observation. Unity's oldest files were converted to store it
+    with its own observation, which left their last record without an action.
     """
     spec = behavior.spec
-    actions = [_action(record.action_info) for record in records]
+    actions = [_read_action(record.action_info) for record in records]
     taken = np.array(actions[1:] if actions[-1] else actions[:-1], np.float32)
     ids = np.array([record.agent_info.id for record in records])
     ends = np.array([record.agent_info.done for record in records])
@@ -85,11 +89,11 @@ def _paired(behavior: Behavior, records: list[Proto]) -> Demonstrations:
         raise DecodeError
 
     def observations(part: slice) -> Floats:
-        with _explained():
-            return behavior.observations([records[row].agent_info for row in rows[part]])
+        with _translate_errors():
+            return behavior.read_observations([records[row].agent_info for row in rows[part]])
 
     return Demonstrations(spec, observations, taken[rows, : spec.action_size], np.diff(rows, prepend=-2) > 1)
 
 
-def _action(message: Proto) -> list[float]:
+def _read_action(message: Proto) -> list[float]:
     return [*message.continuous_actions, *message.discrete_actions] or list(message.vector_actions_deprecated)

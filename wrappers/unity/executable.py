@@ -1,4 +1,4 @@
-"""This module finds the player behind a path as users give it."""
+"""Lookup of a player's executable from a path given by the user."""
 
 import os
 import shlex
@@ -12,18 +12,22 @@ _THIS_SYSTEM = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, "Linux"
 
 
 class NoPlayer(SceneError):
-    """Nothing at this path is a build for this system."""
+    """Error for a path that holds no build for this system."""
 
 
 def find_executable(given: str | Path, system: str = _THIS_SYSTEM) -> Path:
-    """Accept the file with or without its suffix, a macOS bundle, or a folder that holds one build."""
+    """Return the path of a player's executable.
+
+    :param given: the file with or without its suffix, a macOS bundle, or a folder that holds one build
+    :param system: ``Linux``, ``macOS`` or ``Windows``
+    """
     path = Path(given).expanduser().absolute()
     if path.suffix.lower() == ".zip":
         raise NoPlayer(f"{path} is a zip archive. Unpack it, and give the folder that comes out.")
-    found = _builds(path, system)
+    found = _find_builds(path, system)
     if not found:
         for other in _SUFFIXES:
-            if _builds(path, other):
+            if _find_builds(path, other):
                 raise NoPlayer(f"{path} is a build for {other}. Get the one for {system}.")
         if not path.is_file():
             raise NoPlayer(f"There is no Unity player {'in' if path.is_dir() else 'at'} {path}.")
@@ -44,8 +48,8 @@ def find_executable(given: str | Path, system: str = _THIS_SYSTEM) -> Path:
     return file
 
 
-def _builds(path: Path, system: str) -> list[Path]:
-    """Return the builds, the best first."""
+def _find_builds(path: Path, system: str) -> list[Path]:
+    """Return the builds for ``system`` that best match ``path``, in order of preference."""
     suffixes = _SUFFIXES[system]
     named = [Path(f"{path}{suffix}") for suffix in suffixes]
     inside = [sorted(path.glob(f"{depth}*{suffix}")) for depth in ("", "*/") for suffix in suffixes]

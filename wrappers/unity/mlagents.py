@@ -1,7 +1,7 @@
-"""This module speaks to current ML-Agents players, with the messages of Unity's ``mlagents-envs``.
+"""Protocol of current ML-Agents players, using the messages of Unity's ``mlagents-envs``.
 
-The library's own environment would listen on every interface, wait for each reply at once, and decode
-the cameras of behaviours that we do not control.
+The library's ``UnityEnvironment`` is not used: it listens on every interface, blocks on each reply, and
+decodes the cameras of behaviors that we do not control.
 """
 
 import contextlib
@@ -23,35 +23,38 @@ from .api4 import Proto
 from .behavior import Behavior
 from .mlagents_shim import environment_module
 from .process import Channel
-from .session import Ids, PlayerSettings, Report, Session, malformed
+from .session import Ids, PlayerSettings, Report, Session, malformed_error
 
-# MERGED: Side channels travel beside an ML-Agents player's observations and actions.
-
-FAST = 20.0  # ML-Agents' own time scale for training
+OK, RESET = 200, 1
+TRAINING_TIME_SCALE = 20.0  # ML-Agents' default time scale for training
 
 
 class SideChannels:
-    """The engine's speed and the reset parameters go out, and statistics come in."""
+    """Side channels that send engine settings and reset parameters, and receive statistics."""
 
     def __init__(self, settings: PlayerSettings, seed: int) -> None:
         base = environment_module().SideChannel
-        self._engine = _made("engine_configuration_channel", "EngineConfigurationChannel")
-        self._parameters = _made("environment_parameters_channel", "EnvironmentParametersChannel")
-        self._stats = _made("stats_side_channel", "StatsSideChannel")
-        own = [make() for make in settings.side_channels]
-        if others := [channel for channel in own if not isinstance(channel, base)]:
+        self._engine = _instantiate("engine_configuration_channel", "EngineConfigurationChannel")
+        self._parameters = _instantiate("environment_parameters_channel", "EnvironmentParametersChannel")
+        self._stats = _instantiate("stats_side_channel", "StatsSideChannel")
+        custom = [make() for make in settings.side_channels]
+        if others := [channel for channel in custom if not isinstance(channel, base)]:
             raise SceneError(f"env.side_channels needs a SideChannel of mlagents_envs: {others[0]!r:.60}.")
-        channels = [self._engine, self._parameters, self._stats, *own]
-        self._manager = _made("side_channel_manager", "SideChannelManager", channels)
-        logging.getLogger(type(self._manager).__module__).addFilter(_once_each)
+        channels = [self._engine, self._parameters, self._stats, *custom]
+        self._manager = _instantiate("side_channel_manager", "SideChannelManager", channels)
+        logging.getLogger(type(self._manager).__module__).addFilter(_log_once)
         self._statistics = settings.statistics
         self._rng = np.random.default_rng(seed)
 
     def queue(self, settings: PlayerSettings) -> None:
-        speed = settings.time_scale or FAST
-        # A capture rate unties game time from the clock, as ML-Agents' trainer does.
-        usual = {"target_frame_rate": -1 if speed > 1 else 60, "capture_frame_rate": 60 if speed > 1 else 0}
-        self._engine.set_configuration_parameters(time_scale=speed, **usual | dict(settings.engine))
+        """Queue the engine settings and reset parameters for the next command."""
+        speed = settings.time_scale or TRAINING_TIME_SCALE
+        # A capture rate decouples game time from the wall clock, as in ML-Agents' trainer.
+        rates = {
+            "target_frame_rate": -1 if speed > 1 else 60,
+            "capture_frame_rate": 60 if speed > 1 else 0,
+        }
+        self._engine.set_configuration_parameters(time_scale=speed, **rates | dict(settings.engine))
         for name, value in settings.reset_parameters.items():
             self._send_parameter(name, value)
 
@@ -68,7 +71,7 @@ class SideChannels:
         else:
             channel.set_uniform_sampler_parameters(name, *value, seed)
 
-    def outgoing(self) -> bytes:
+    def take_outgoing(self) -> bytes:
         return bytes(self._manager.generate_side_channel_messages())
 
     def receive(self, data: bytes) -> None:
@@ -78,30 +81,25 @@ class SideChannels:
                 self._statistics.add(name, value, method.value)
 
 
-def _made(module: str, name: str, *arguments: object) -> Any:
+def _instantiate(module: str, name: str, *arguments: object) -> Any:
+    """Instantiate a class from ``mlagents_envs.side_channel``."""
     return getattr(import_module(f"mlagents_envs.side_channel.{module}"), name)(*arguments)
 
 
 _logged: set[str] = set()
 
 
-def _once_each(record: logging.LogRecord) -> bool:
-    """The library warns of an unknown channel at each of its messages. We say it once, in its place."""
+def _log_once(record: logging.LogRecord) -> bool:
+    """Replace the library's warning at every message of an unknown channel by a single one of ours."""
     if (message := record.getMessage()) not in _logged:
         _logged.add(message)
         logging.getLogger("sb3_control").warning("%s env.side_channels registers one.", message)
     return False
 
 
-# MERGED: This module speaks to current ML-Agents players, with the messages of Unity's ``mlagents-envs``
-# MERGED:
-# MERGED: The library's own environment would listen on every interface, wait for each reply at once, and
-# MERGED: the cameras of behaviours that we do not control.
-
-OK, RESET = 200, 1
-
-
 class MlagentsSession(Session):
+    """Session with an ML-Agents 1.x player."""
+
     def __init__(self, channel: Channel, first_report: bytes, seed: int, settings: PlayerSettings) -> None:
         super().__init__(channel, settings)
         library = environment_module().UnityEnvironment
@@ -114,7 +112,7 @@ class MlagentsSession(Session):
         if not re.fullmatch(r"1(\.\d+){1,2}", version):
             raise PlayerLost(f"The player speaks version {version!r}, not API-4 or ML-Agents 1.x.")
         self._behaviors: dict[str, Behavior] = {}
-        self._rows: dict[str, Sequence[Proto]] = {}
+        self._infos: dict[str, Sequence[Proto]] = {}
         self._side_channels = SideChannels(settings, seed)
         self.configure(settings)
         setup = {
@@ -124,8 +122,8 @@ class MlagentsSession(Session):
             "capabilities": library._get_capabilities_proto(),
             "num_areas": settings.num_areas,
         }
-        answer = self._message(header={"status": OK}, unity_input={"rl_initialization_input": setup})
-        self._parse(channel.exchange(answer.SerializeToString()))
+        reply = self._message(header={"status": OK}, unity_input={"rl_initialization_input": setup})
+        self._parse(channel.exchange(reply.SerializeToString()))
 
     def configure(self, settings: PlayerSettings) -> None:
         if (settings.time_scale or 1) < 1:
@@ -134,14 +132,14 @@ class MlagentsSession(Session):
         super().configure(settings)
 
     def _parse(self, report: bytes) -> Proto:
-        with _malformed():
+        with _translate_errors():
             message = self._message.FromString(report)
         if message.header.status != OK:
             raise PlayerQuit(f"The player quit, with status {message.header.status}.")
         return message.unity_output
 
-    def _command(self, **fields: int) -> Proto:
-        body = {"side_channel": self._side_channels.outgoing(), **fields}
+    def _make_command(self, **fields: int) -> Proto:
+        body = {"side_channel": self._side_channels.take_outgoing(), **fields}
         return self._message(header={"status": OK}, unity_input={"rl_input": body})
 
     @property
@@ -152,58 +150,61 @@ class MlagentsSession(Session):
         return self._behaviors[name].spec
 
     def needs_graphics(self, name: str) -> bool:
-        return any(picture.needs_graphics for picture in self._behaviors[name].images.values())
+        return any(image.needs_graphics for image in self._behaviors[name].images.values())
 
     def send_reset(self) -> None:
         for behavior in self._behaviors.values():
             behavior.forget_episodes()
-        self.channel.send(self._command(command=RESET).SerializeToString())
+        self.channel.send(self._make_command(command=RESET).SerializeToString())
 
     def send_actions(self, actions: Mapping[str, Array]) -> None:
-        message = self._command()
+        message = self._make_command()
         by_behavior = message.unity_input.rl_input.agent_actions
         for name, ids in self.latest.items():
             if name in actions:
-                self._behaviors[name].write(actions[name], by_behavior[name].value)
-            elif ids.asking:
-                with _malformed():
-                    self._behaviors[name].write_zeros(_asking(self._rows[name]), by_behavior[name].value)
+                self._behaviors[name].write_actions(actions[name], by_behavior[name].value)
+            elif ids.requesting:
+                with _translate_errors():
+                    self._behaviors[name].write_zeros(_requests(self._infos[name]), by_behavior[name].value)
         self.channel.send(message.SerializeToString())
 
     def receive(self) -> None:
-        """A behaviour is announced with its first row, which may come long after another's."""
         output = self._parse(self.channel.receive())
-        self._rows = {name: infos.value for name, infos in output.rl_output.agentInfos.items() if infos.value}
-        with _malformed():
+        self._infos = {
+            name: infos.value for name, infos in output.rl_output.agentInfos.items() if infos.value
+        }
+        with _translate_errors():
             if data := output.rl_output.side_channel:
                 self._side_channels.receive(data)
+            # A behavior is announced with its first agent, which may come long after other behaviors.
             for brain in output.rl_initialization_output.brain_parameters:
-                if rows := self._rows.get(brain.brain_name):
-                    self._behaviors[brain.brain_name] = Behavior(brain, rows[0], self._package)
+                if infos := self._infos.get(brain.brain_name):
+                    self._behaviors[brain.brain_name] = Behavior(brain, infos[0], self._package)
         self.latest = {
-            name: Ids([row.id for row in rows if row.done], [row.id for row in rows if not row.done])
-            for name, rows in sorted(self._rows.items())
+            name: Ids([info.id for info in infos if info.done], [info.id for info in infos if not info.done])
+            for name, infos in sorted(self._infos.items())
             if name in self._behaviors
         }
 
     def report(self, name: str) -> Report:
-        behavior, rows, shared = self._behaviors[name], self._rows[name], self.settings.group_reward
-        if not shared and any(row.group_reward for row in rows):
-            self.warn_once("The player pays group rewards, which env.group_reward=false leaves out.")
-        ended, asking = [row for row in rows if row.done], _asking(rows)
-        with _malformed():
+        behavior, infos, shared = self._behaviors[name], self._infos[name], self.settings.group_reward
+        if not shared and any(info.group_reward for info in infos):
+            self.warn_once("The player gives group rewards, which env.group_reward=false leaves out.")
+        ended, requesting = [info for info in infos if info.done], _requests(infos)
+        with _translate_errors():
             return Report(
-                behavior.endings(ended, shared) if ended else (),
-                behavior.decisions(asking, shared) if asking else None,
+                behavior.read_endings(ended, shared) if ended else (),
+                behavior.read_decisions(requesting, shared) if requesting else None,
             )
 
 
-def _asking(rows: Sequence[Proto]) -> list[Proto]:
-    return [row for row in rows if not row.done]
+def _requests(infos: Sequence[Proto]) -> list[Proto]:
+    return [info for info in infos if not info.done]
 
 
 @contextlib.contextmanager
-def _malformed() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
+    """Raise ``PlayerLost`` for any error in decoding a message."""
     try:
         yield
     except (
@@ -214,4 +215,4 @@ def _malformed() -> Iterator[None]:
         struct.error,
         import_module("mlagents_envs.exception").UnityException,
     ) as error:
-        raise malformed(str(error).rstrip(".")) from error
+        raise malformed_error(str(error).rstrip(".")) from error

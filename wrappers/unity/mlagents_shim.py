@@ -1,7 +1,7 @@
-"""This module imports ``mlagents-envs`` 0.28.0 beside current protobuf and Python.
+"""Compatibility layer for importing ``mlagents-envs`` 0.28.0 with current protobuf and Python.
 
-It is the newest release without a ceiling on Python and NumPy, but its generated ``*_pb2`` modules use an
-API that protobuf has dropped. We take the descriptor out of each, without running it, and build the classes.
+That is the newest release without an upper bound on Python and NumPy, but its generated ``*_pb2`` modules
+use an API that protobuf has dropped.
 """
 
 import ast
@@ -22,7 +22,9 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 
-class _Messages(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _MessageImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Importer that builds the classes of a ``*_pb2`` module from its descriptor, without running it."""
+
     def __init__(self) -> None:
         self._pool = descriptor_pool.DescriptorPool()
 
@@ -39,46 +41,46 @@ class _Messages(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             importlib.import_module(dependency.removesuffix(".proto").replace("/", ".") + "_pb2")
         module.DESCRIPTOR = self._pool.AddSerializedFile(serialized)
         for name, descriptor in module.DESCRIPTOR.message_types_by_name.items():
-            setattr(module, name, _message_class(descriptor, module.__name__))
+            setattr(module, name, _build_message_class(descriptor, module.__name__))
         for name, enum in module.DESCRIPTOR.enum_types_by_name.items():
             vars(module).update(
                 {name: EnumTypeWrapper(enum), **{value.name: value.number for value in enum.values}}
             )
 
 
-def _message_class(descriptor: Descriptor, module: str) -> type:
+def _build_message_class(descriptor: Descriptor, module: str) -> type:
     message = message_factory.GetMessageClass(descriptor)
     message.__module__ = module
     for nested in descriptor.nested_types:
-        setattr(message, nested.name, _message_class(nested, module))
+        setattr(message, nested.name, _build_message_class(nested, module))
     return message
 
 
 class _StrictVersion:
-    """This has what the library uses of distutils, which Python 3.12 removed."""
+    """Replacement for the part of distutils that the library uses. Python 3.12 removed distutils."""
 
     def __init__(self, text: str) -> None:
         self.version = tuple(map(int, text.split(".")))
 
 
-_loading = threading.Lock()
+_import_lock = threading.Lock()
 
 
 def environment_module() -> types.ModuleType:
-    """Return ``mlagents_envs.environment``, with the side channels loaded too."""
-    with _loading:  # Players are launched side by side.
-        return _loaded()
+    """Import and return ``mlagents_envs.environment``, which also loads the side channels."""
+    with _import_lock:  # Players are launched from parallel threads.
+        return _load_environment()
 
 
 @cache
-def _loaded() -> types.ModuleType:
-    sys.meta_path.insert(0, _Messages())
-    stand_in: Any = types.ModuleType("distutils.version")
-    stand_in.StrictVersion = _StrictVersion
-    lent = sys.modules.setdefault("distutils.version", stand_in) is stand_in
+def _load_environment() -> types.ModuleType:
+    sys.meta_path.insert(0, _MessageImporter())
+    placeholder: Any = types.ModuleType("distutils.version")
+    placeholder.StrictVersion = _StrictVersion
+    is_inserted = sys.modules.setdefault("distutils.version", placeholder) is placeholder
     try:
         module = importlib.import_module("mlagents_envs.environment")
     finally:
-        if lent:
+        if is_inserted:
             del sys.modules["distutils.version"]
     return module

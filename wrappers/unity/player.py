@@ -1,4 +1,4 @@
-"""A player serves behaviours. Each that learns has a seat, and helpers play the others."""
+"""Launching of a Unity player, and routing of its agents to learners and fixed policies."""
 
 import contextlib
 import logging
@@ -18,31 +18,34 @@ from ..errors import EditorStopped, PlayerLost, PlayerQuit, SceneError
 from ..scene import Parameters
 from ..step import Array, Step, permitted
 from .agents import (
-    NO_ROW,
+    NO_SLOT,
     BehaviorSlots,
     Decisions,
     PolicyAssignment,
-    base_of,
-    learner_of,
-    no_such_behavior,
-    team_of,
+    behavior_error,
+    get_base_name,
+    get_team,
+    match_learner,
 )
 from .api4 import Api4Session
 from .executable import find_executable
 from .mlagents import MlagentsSession
 from .process import HEADLESS, HIDDEN, SERVICES, Channel, start_player
-from .session import AgentCounter, PlayerSettings, Session, malformed
+from .session import AgentCounter, PlayerSettings, Session, malformed_error
 
 log = logging.getLogger("sb3_control")
 
 
-# MERGED: A launcher starts a player's process, and opens a session in whichever protocol that speaks.
-
 EDITOR_PORTS = {"api4": 5005, "mlagents": 5004, "auto": 5004}
+MAX_WAIT_EXCHANGES = 1000
+"""Exchanges in which only other behaviors may report before the wanted one counts as missing."""
 
 
 class Launcher:
-    """``UnityScene`` describes the arguments."""
+    """Launcher of a player's process, which opens a session in the protocol that the player speaks.
+
+    See ``open_player`` for the arguments.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,7 @@ class Launcher:
         self.executable = None if executable is None else find_executable(executable)
         self.protocol = protocol
         self.options: tuple[str, ...] = HEADLESS if headless else ()
-        self._may_draw = headless != "always"
+        self._allow_graphics = headless != "always"
         self._arguments = arguments
         self._timeout = timeout
         self._port = port if self.executable else port or EDITOR_PORTS[protocol]
@@ -71,12 +74,14 @@ class Launcher:
         weakref.finalize(self, self._resources.close)
 
     def launch(self, seed: int, settings: PlayerSettings) -> Session:
+        """Stop any running player, start a new one or wait for the Editor, and do the handshake."""
         self.stop()
-        channel = Channel(self._port, self._timeout)  # This comes first, since a player connects only once.
+        # Listen before starting the player, which tries to connect only once.
+        channel = Channel(self._port, self._timeout)
         self._resources.callback(channel.close)
         if self.executable:
             options = [*self.options, *self._arguments]
-            # A player leaves files where it runs, but the user's arguments may hold relative paths.
+            # A player writes to its working directory, but the user's arguments may hold relative paths.
             folder = Path.cwd() if self._arguments else self.log_file.parent
             start_player(self.executable, channel, options, self.log_file, folder, self._resources)
         else:
@@ -90,22 +95,22 @@ class Launcher:
         kind = Api4Session if self.protocol == "api4" else MlagentsSession
         return kind(channel, greeting, seed % 2**31, settings)
 
-    def switch_graphics_on(self) -> bool:
-        """Return whether the player has to be launched again for that."""
+    def enable_graphics(self) -> bool:
+        """Turn graphics on if allowed, and return whether that needs a relaunch."""
         if not (self.executable and self.options == HEADLESS):
             return False
-        if not self._may_draw:
+        if not self._allow_graphics:
             log.warning("The player has no graphics, so a sensor that is a camera sees nothing.")
             return False
         self.options = HIDDEN
         return True
 
-    def failure(self, error: PlayerLost) -> PlayerLost:
+    def handle_failure(self, error: PlayerLost) -> PlayerLost:
         """Stop the player, keep its log, and return the error with the log's path."""
         self._is_log_temporary = False
         self.stop()
-        pointer = f" Its log: {self.log_file}." if self.executable else ""
-        return PlayerLost(str(error).replace(pointer, "") + pointer)
+        hint = f" Its log: {self.log_file}." if self.executable else ""
+        return PlayerLost(str(error).replace(hint, "") + hint)
 
     def stop(self) -> None:
         self._resources.close()
@@ -116,18 +121,14 @@ class Launcher:
             shutil.rmtree(self.log_file.parent, ignore_errors=True)
 
 
-# MERGED: A player serves behaviours. Each that learns has a seat, and helpers play the others.
-
-PATIENCE = 1000
-"""Other behaviours may report for so many exchanges before the wanted one counts as missing."""
-
-
 class Player:
-    """The player computes once every seat whose agents have asked has answered.
+    """Running Unity player, shared by the behaviors that learn. Fixed policies control the others.
 
-    :param behavior: the one that learns; None gives a seat to each that has no helper
-    :param rows: for each learner, or for all; None is as many as ask first
-    :param count: watch the scene first, to find its behaviours and the rows that they need
+    The player steps once every learner with pending requests has submitted its actions.
+
+    :param behavior: the behavior that learns; None means every behavior without a fixed policy
+    :param capacity: number of slots, per learner or for all; None uses the number of agents found
+    :param count: run the Unity scene first, to find its behaviors and the slots that they need
     """
 
     def __init__(
@@ -138,7 +139,7 @@ class Player:
         behavior: str | None,
         seed: int,
         max_restarts: int,
-        rows: Mapping[str, int] | int | None,
+        capacity: Mapping[str, int] | int | None,
         count: bool,
     ) -> None:
         self.launcher = launcher
@@ -149,95 +150,103 @@ class Player:
         self.restarts = 0
         self._max_restarts = max_restarts if launcher.executable else 0
         self._behavior = behavior
-        self._rows = rows
-        self._count = count
+        self._capacity = capacity
+        self._needs_count = count
         self._learners: dict[str, str] = {}
-        """This has the learner of each full name."""
+        """Learner of each full behavior name."""
         self._actions: dict[str, Array] = {}
-        self._is_computing = False
+        self._is_stepping = False
         self._deadline = math.inf
         self._failure: SceneError | None = None
         self.launch()
 
     def launch(self) -> None:
+        """Launch or relaunch the player, and run it up to its first decisions."""
         self._failure = None
-        self._is_computing = False
+        self._is_stepping = False
         try:
             self.session = self.launcher.launch(self.seed, self.settings)
-            self._ask_for_reset()
+            self._request_reset()
             if self.slots or not self._discover():
-                self._start_over()
+                self._finish_reset()
         except PlayerLost as error:
             self._failure = SceneError("This player is closed.")
-            raise self.launcher.failure(error) from error
+            raise self.launcher.handle_failure(error) from error
         except BaseException:
             self.launcher.stop()
             raise
 
     def _discover(self) -> bool:
-        """Give each learner a seat. Return whether the player has been launched again since."""
+        """Find the learners and allocate their slots. Return whether that relaunched the player."""
         counter, waited = AgentCounter(), 0
-        while not any(ids.asking and self._learner_for(name) for name, ids in self.session.latest.items()):
+        # Step until an agent of some learner requests a decision.
+        while not any(
+            ids.requesting and self._match_learner(name) for name, ids in self.session.latest.items()
+        ):
             waited += 1
             if (
                 self.session.names
-                and (waited > PATIENCE or self.session.knows_all_names)
+                and (waited > MAX_WAIT_EXCHANGES or self.session.knows_all_behaviors)
                 and not self._is_known()
             ):
-                raise no_such_behavior(self.session.names, self._behavior)
-            self._pass()
+                raise behavior_error(self.session.names, self._behavior)
+            self._step_with_zeros()
         counter.add(self.session.latest)
-        lost = self._watch(counter) if self._count else None
-        self._take_seats(counter.rooms)
-        if any(map(self.session.needs_graphics, self._learners)) and self.launcher.switch_graphics_on():
+        lost = self._count_agents(counter) if self._needs_count else None
+        self._allocate_slots(counter.capacities)
+        # Relaunch if a camera needs graphics, or if the player was lost while counting.
+        if any(map(self.session.needs_graphics, self._learners)) and self.launcher.enable_graphics():
             self.launch()
         elif lost:
             self._recover(lost)
         else:
-            if self._count:
-                self._ask_for_reset()
+            if self._needs_count:
+                self._request_reset()
             return False
         return True
 
     def _is_known(self) -> bool:
-        return any(map(self._learner_for, self.session.names))
+        return any(map(self._match_learner, self.session.names))
 
-    def _learner_for(self, name: str) -> str | None:
-        is_played = self._behavior is None and (
-            name in self.assignment.fixed_policies or base_of(name) in self.assignment.fixed_policies
+    def _match_learner(self, name: str) -> str | None:
+        """Return the learner that a full name belongs to, or None if it should not learn."""
+        is_fixed = self._behavior is None and (
+            name in self.assignment.fixed_policies or get_base_name(name) in self.assignment.fixed_policies
         )
-        return None if is_played else learner_of(name, self._behavior)
+        return None if is_fixed else match_learner(name, self._behavior)
 
-    def _watch(self, counter: AgentCounter) -> PlayerLost | None:
+    def _count_agents(self, counter: AgentCounter) -> PlayerLost | None:
+        """Step at full speed until the count is done. Return the error if the player is lost."""
         self.session.configure(replace(self.settings, time_scale=None))
         try:
-            while not counter.is_sure:
-                self._pass()
+            while not counter.is_done:
+                self._step_with_zeros()
                 counter.add(self.session.latest)
         except PlayerLost as error:
             return error
-        self.settings.statistics.take()
+        self.settings.statistics.take()  # Discard the statistics of these steps.
         self.session.configure(self.settings)
         return None
 
-    def _pass(self) -> None:
-        """Give all agents zeros, and wait for the next exchange."""
-        if any(ids.asking for ids in self.session.latest.values()):
+    def _step_with_zeros(self) -> None:
+        """Send zero actions to all agents, and wait for the next exchange."""
+        if any(ids.requesting for ids in self.session.latest.values()):
             self._deadline = math.inf
         self._check_deadline()
         self.session.send_actions({})
         self.session.receive()
 
     def _check_deadline(self) -> None:
+        """Start the timeout for the next decision if it is not running, and raise if it has expired."""
         timeout = self.session.channel.timeout
         self._deadline = min(self._deadline, time.monotonic() + timeout)
         if time.monotonic() > self._deadline:
             raise PlayerLost(f"No agent asked for a decision for {timeout:g} s (env.timeout).")
 
-    def _take_seats(self, rooms: Mapping[str, int]) -> None:
+    def _allocate_slots(self, capacities: Mapping[str, int]) -> None:
         teams: defaultdict[str, list[str]] = defaultdict(list)
-        for name in sorted(rooms):
-            if learner := self._learner_for(name):
+        for name in sorted(capacities):
+            if learner := self._match_learner(name):
                 teams[learner].append(name)
                 self._learners[name] = learner
         for learner, names in teams.items():
@@ -246,42 +255,47 @@ class Player:
                 raise SceneError(
                     f"The teams of {learner} differ in their sensors or actions. Set env.behavior."
                 )
-            needed = (max if self.assignment.plays_itself(learner) else sum)(rooms[name] for name in names)
-            given = self._rows.get(learner) if isinstance(self._rows, Mapping) else self._rows
+            # In self-play, only one team at a time occupies the slots.
+            needed = (max if self.assignment.plays_itself(learner) else sum)(
+                capacities[name] for name in names
+            )
+            given = self._capacity.get(learner) if isinstance(self._capacity, Mapping) else self._capacity
             self.slots[learner] = BehaviorSlots(spec, given or needed)
             self.assignment.teams[learner] = sorted(
-                {*self.assignment.teams.get(learner, ()), *map(team_of, names)}
+                {*self.assignment.teams.get(learner, ()), *map(get_team, names)}
             )
-        rivals = [name for name, learner in self._learners.items() if self.assignment.plays_itself(learner)]
-        if rivals and self.assignment.learning_team is None:
-            self.assignment.learning_team = min(map(team_of, rivals))
+        self_play = [
+            name for name, learner in self._learners.items() if self.assignment.plays_itself(learner)
+        ]
+        if self_play and self.assignment.learning_team is None:
+            self.assignment.learning_team = min(map(get_team, self_play))
 
-    def _ask_for_reset(self) -> None:
-        if self._is_computing:  # Another learner has answered, and the player's reply is of no more use.
+    def _request_reset(self) -> None:
+        if self._is_stepping:  # Discard the reply to the actions that another learner has sent.
             self.session.receive()
-        self._is_computing = False
+        self._is_stepping = False
         self._resets = self.assignment.resets
         self._deadline = math.inf
         self.session.send_reset()
         self.session.receive()
 
-    def _start_over(self) -> None:
-        """Take the exchanges after a reset, until a learner's agents ask."""
+    def _finish_reset(self) -> None:
+        """Process the exchanges after a reset until some learner's agents request a decision."""
         for name in self.session.names:
-            if helper := self.assignment.fixed_policy_for(name):
-                helper.forget(self)
-        while not (decisions := self._distribute()):
+            if policy := self.assignment.fixed_policy_for(name):
+                policy.forget(self)
+        while not (decisions := self._dispatch()):
             self._send()
             self.session.receive()
-        self._is_computing = False
-        for learner, seat in self.slots.items():
-            seat.start_over(decisions.get(learner, {}))
+        self._is_stepping = False
+        for learner, slots in self.slots.items():
+            slots.reset(decisions.get(learner, {}))
 
     def reset(self) -> None:
         self.check_open()
         try:
-            self._ask_for_reset()
-            self._start_over()
+            self._request_reset()
+            self._finish_reset()
         except PlayerLost as error:
             self._recover(error)
 
@@ -289,32 +303,36 @@ class Player:
         self.settings = replace(self.settings, reset_parameters=parameters)
         self.session.configure(self.settings)
 
-    def _distribute(self) -> dict[str, dict[str, Decisions]]:
-        """Let the helpers act on the latest exchange. Return the decisions of each learner, by full name."""
+    def _dispatch(self) -> dict[str, dict[str, Decisions]]:
+        """Route the latest exchange: fixed policies act, and learners collect their endings.
+
+        :return: the decisions of each learner, by full name
+        """
         decisions: dict[str, dict[str, Decisions]] = {}
         self._actions = {}
         for name, ids in self.session.latest.items():
-            if len(set(ids.asking)) < len(ids.asking):
-                raise malformed("one agent asks twice")
-            learner, helper = self._learner_of(name), self.assignment.fixed_policy_for(name)
-            if learner is None and helper is None:
+            if len(set(ids.requesting)) < len(ids.requesting):
+                raise malformed_error("one agent asks twice")
+            learner, policy = self._find_learner(name), self.assignment.fixed_policy_for(name)
+            if learner is None and policy is None:
                 continue
-            endings, asking = self.session.report(name)
-            if helper:
-                helper.forget(self, [ending.id for ending in endings])
+            endings, requesting = self.session.report(name)
+            if policy:
+                policy.forget(self, [ending.id for ending in endings])
             if learner is not None:
                 self.slots[learner].endings += endings
-                if asking:
-                    decisions.setdefault(learner, {})[name] = asking
-            elif helper and asking:
-                self._actions[name] = self._helped(name, asking)
+                if requesting:
+                    decisions.setdefault(learner, {})[name] = requesting
+            elif policy and requesting:
+                self._actions[name] = self._act_fixed(name, requesting)
         if decisions:
             self._deadline = math.inf
         return decisions
 
-    def _learner_of(self, name: str) -> str | None:
-        if name not in self._learners and (learner := self._learner_for(name)):
-            if learner in self.slots:  # It is a further team.
+    def _find_learner(self, name: str) -> str | None:
+        """Return the learner that currently controls a full name, registering teams that appear late."""
+        if name not in self._learners and (learner := self._match_learner(name)):
+            if learner in self.slots:  # Another team of an existing learner.
                 self._learners[name] = learner
             elif not self.assignment.fixed_policy_for(name):
                 self.session.warn_once(
@@ -323,78 +341,82 @@ class Player:
         learner = self._learners.get(name)
         return learner if learner in self.slots and self.assignment.is_learning(name) else None
 
-    def _helped(self, name: str, decisions: Decisions) -> Array:
-        helper, spec = self.assignment.fixed_policy_for(name), self.session.spec(name)
+    def _act_fixed(self, name: str, decisions: Decisions) -> Array:
+        """Return the actions of the fixed policy for ``name``, or zeros, with action masks applied."""
+        policy, spec = self.assignment.fixed_policy_for(name), self.session.spec(name)
         actions = (
-            helper.act(self, spec, decisions) if helper else np.zeros((len(decisions.ids), spec.action_size))
+            policy.act(self, spec, decisions) if policy else np.zeros((len(decisions.ids), spec.action_size))
         )
         return actions if decisions.allowed is None else permitted(actions, decisions.allowed, spec.branches)
 
-    def answer(self, learner: str, actions: Array) -> None:
-        """Take a row of actions for each of a seat's rows. They count if its agents have asked."""
+    def submit_actions(self, learner: str, actions: Array) -> None:
+        """Take one action per slot of a learner. Only those of requesting agents are sent."""
         self.check_open()
-        seat = self.slots[learner]
-        if seat.steps or not seat.asked:
+        slots = self.slots[learner]
+        if slots.steps or not slots.pending:
             return
-        roster = seat.roster
-        asked, outside = actions.reshape(len(actions), -1)[roster.rows], roster.rows == NO_ROW
-        if roster.decisions.allowed is not None:
-            allowed = permitted(asked, roster.decisions.allowed, seat.spec.branches)
-            if (allowed != asked)[~outside].any():
-                self.session.warn_once("The policy makes masked choices. The first allowed ones go instead.")
-            asked = allowed
-        if outside.any():
-            asked[outside] = self._helped(next(iter(seat.asked)), roster.decisions.select(outside))
-        self._actions |= seat.by_team(asked)
+        index = slots.index
+        # Reorder the actions from slot order to the order of the requests.
+        ordered = actions.reshape(len(actions), -1)[index.slots]
+        overflow = index.slots == NO_SLOT
+        if index.decisions.allowed is not None:
+            allowed = permitted(ordered, index.decisions.allowed, slots.spec.branches)
+            if (allowed != ordered)[~overflow].any():
+                self.session.warn_once("The policy picks masked actions. The first allowed ones go instead.")
+            ordered = allowed
+        if overflow.any():
+            ordered[overflow] = self._act_fixed(next(iter(slots.pending)), index.decisions.select(overflow))
+        self._actions |= slots.split_by_team(ordered)
         self._send_if_answered()
 
     def _send_if_answered(self) -> None:
-        if not (self._is_computing or any(seat.asked for seat in self.slots.values())):
+        if not (self._is_stepping or any(slots.pending for slots in self.slots.values())):
             self._send()
 
     def _send(self) -> None:
         self._check_deadline()
         self.session.send_actions(self._actions)
-        self._is_computing = True
+        self._is_stepping = True
 
     def poll(self, learner: str) -> Step | None:
-        """Wait for one exchange. Return the seat's step, or None if that needs a further exchange.
+        """Wait for one exchange. Return the learner's next step, or None if that needs more exchanges.
 
-        While the player waits for another learner, the step is one in which nobody moves or asks.
+        While the player waits for another learner, the step has no transitions and no requests.
         """
         self.check_open()
-        seat = self.slots[learner]
+        slots = self.slots[learner]
         if self._resets != self.assignment.resets:
             self.reset()
-        elif not seat.steps:
+        elif not slots.steps:
             try:
                 self._send_if_answered()
-                if not self._is_computing:
-                    return seat.roster.advance([], None)
+                if not self._is_stepping:
+                    return slots.index.advance([], None)
                 self._receive()
             except PlayerLost as error:
                 self._recover(error)
-        if not seat.steps:
+        if not slots.steps:
             return None
-        seat.is_fresh = False
-        return seat.steps.popleft()
+        slots.is_fresh = False
+        return slots.steps.popleft()
 
     def _receive(self) -> None:
-        self._is_computing = False
+        self._is_stepping = False
         self.session.receive()
-        for learner, decisions in self._distribute().items():
+        for learner, decisions in self._dispatch().items():
             self.slots[learner].advance(decisions)
         self._send_if_answered()
 
     def _recover(self, error: PlayerLost) -> None:
+        """Relaunch a lost player, or raise once the restarts are used up."""
         is_stopped = isinstance(error, PlayerQuit) and not self.launcher.executable
-        error = self.launcher.failure(error)
-        self._is_computing = False
+        error = self.launcher.handle_failure(error)
+        self._is_stepping = False
         while self.restarts < self._max_restarts:
             self.restarts += 1
             self.seed += 1_000_003  # With the same seed it would repeat its episodes.
             log.warning(
-                "%s Restart %d of %d; its lives are dropped.", error, self.restarts, self._max_restarts
+                "%s Restart %d of %d; its episodes are dropped.", error, self.restarts, self._max_restarts
             )
             try:
                 return self.launch()
@@ -410,12 +432,14 @@ class Player:
             raise self._failure
 
     def leave(self, learner: str) -> None:
-        """Give up a seat, whose agents then go to its helper. The last to leave closes the player."""
-        seat = self.slots.pop(learner, None)
+        """Hand the agents of a learner to its fixed policy. Close the player if no learner remains."""
+        slots = self.slots.pop(learner, None)
         if not self.slots:
             self.close()
-        elif seat and seat.asked and not self._failure:
-            self._actions |= seat.by_team(self._helped(next(iter(seat.asked)), seat.roster.decisions))
+        elif slots and slots.pending and not self._failure:
+            self._actions |= slots.split_by_team(
+                self._act_fixed(next(iter(slots.pending)), slots.index.decisions)
+            )
 
     def close(self) -> None:
         self._failure = SceneError("This player is closed.")

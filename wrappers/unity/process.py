@@ -1,4 +1,4 @@
-"""This module runs a player's process, which never outlives ours."""
+"""A player's process, which never outlives ours, and the gRPC server that it connects to."""
 
 import contextlib
 import os
@@ -20,20 +20,33 @@ import grpc
 
 from ..errors import PlayerLost, SceneError
 
-# MERGED: A player calls this gRPC server. Each call reports state, and its answer is our next command.
-
 HOST = "127.0.0.1"
 SERVICES = {
     "api4": "communicator_objects.UnityToExternal",
     "mlagents": "communicator_objects.UnityToExternalProto",
 }
 MAX_MESSAGE_BYTES = 32 * 2**20
-GOODBYE = bytes([0x0A, 0x03, 0x08, 0x90, 0x03])  # This is a header with status 400, in both protocols.
+QUIT_MESSAGE = bytes([0x0A, 0x03, 0x08, 0x90, 0x03])  # A header with status 400, in both protocols.
 _POLL_SECONDS = 0.05
+
+QUIT_SECONDS = 3.0
+HEADLESS = ("-nographics", "-batchmode")
+HIDDEN = ("-batchmode",)
+"""Options for a player that has no window, but still renders its cameras."""
+_HANDSHAKE = 2
+"""Number of commands in the handshake. A player told to quit earlier logs an error and keeps running."""
+
+# Kills the player once its stdin closes. That happens however we exit, even by SIGKILL.
+_WATCHDOG = """
+import os, signal, sys
+sys.stdin.read()
+pid = int(sys.argv[1])
+os.killpg(pid, signal.SIGKILL) if hasattr(os, "killpg") else os.kill(pid, signal.SIGTERM)
+"""
 
 
 class _Worker:
-    """This is one daemon thread. The standard executor would hold up exit while a player awaits an answer."""
+    """Executor with one daemon thread. The standard one would block exit while a player awaits a reply."""
 
     def __init__(self) -> None:
         self._work: SimpleQueue[tuple[Future[object], Callable[[], object]] | None] = SimpleQueue()
@@ -53,12 +66,15 @@ class _Worker:
 
 
 class Channel:
-    """This serves both protocols on a loopback port, to the first caller alone."""
+    """gRPC server for both protocols on a loopback port. It serves only the first client.
+
+    The player is the client: each of its calls carries a report, and the reply is our next command.
+    """
 
     def __init__(self, port: int | None, timeout: float) -> None:
         self.timeout = timeout
         self.protocol: str | None = None
-        """This is known from the first call on."""
+        """Protocol of the player, known from its first call."""
         self.exit_code: Callable[[], int | None] = lambda: None
         self.commands_sent = 0
         self._reports: SimpleQueue[bytes] = SimpleQueue()
@@ -66,7 +82,7 @@ class Channel:
         self._peer: str | None = None
         self._closed = False
         if port:
-            _check_free(port)
+            _check_port_free(port)
         handlers = [
             grpc.method_handlers_generic_handler(
                 service, {"Exchange": grpc.unary_unary_rpc_method_handler(partial(self._exchange, protocol))}
@@ -81,15 +97,17 @@ class Channel:
         self._server.start()
 
     def _exchange(self, protocol: str, report: bytes, context: grpc.ServicerContext) -> bytes:
+        """Handle one call: queue its report, and block until there is a command to reply with."""
         peer = context.peer()
         if self._closed or self._peer not in (None, peer):
-            return GOODBYE
+            return QUIT_MESSAGE
         self._peer = peer
         self.protocol = protocol
         self._reports.put(report)
         return self._commands.get()
 
     def receive(self) -> bytes:
+        """Wait for the next report. Raise ``PlayerLost`` if the player exits or times out."""
         deadline = time.monotonic() + self.timeout
         while True:
             with contextlib.suppress(Empty):
@@ -104,8 +122,8 @@ class Channel:
                     f"The player exited with code {code}{'' if self.protocol else ' before it connected'}."
                 )
             if time.monotonic() > deadline:
-                silence = "stopped answering for" if self.protocol else "did not connect within"
-                raise PlayerLost(f"The player {silence} {self.timeout:g} s (env.timeout).")
+                problem = "stopped answering for" if self.protocol else "did not connect within"
+                raise PlayerLost(f"The player {problem} {self.timeout:g} s (env.timeout).")
 
     def send(self, command: bytes) -> None:
         self.commands_sent += 1
@@ -118,12 +136,12 @@ class Channel:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._commands.put(GOODBYE)
+            self._commands.put(QUIT_MESSAGE)
             self._server.stop(grace=0.5).wait(2)
             self._worker.shutdown()
 
 
-def _check_free(port: int) -> None:
+def _check_port_free(port: int) -> None:
     with socket.socket() as probe:
         if sys.platform != "win32":
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -135,31 +153,13 @@ def _check_free(port: int) -> None:
             ) from error
 
 
-# MERGED: This module runs a player's process, which never outlives ours.
-
-QUIT_SECONDS = 3.0
-HEADLESS = ("-nographics", "-batchmode")
-HIDDEN = ("-batchmode",)
-"""A player with these options has no window, but its cameras still draw."""
-_HANDSHAKE = 2
-"""A player that is dismissed before it has had so many commands logs an error, and keeps running."""
-
-# The pipe closes when we end, even by SIGKILL, when no code of ours can run.
-_WATCHDOG = """
-import os, signal, sys
-sys.stdin.read()
-pid = int(sys.argv[1])
-os.killpg(pid, signal.SIGKILL) if hasattr(os, "killpg") else os.kill(pid, signal.SIGTERM)
-"""
-
-
 class PlayerProcess:
-    """It has a process group of its own, so that Ctrl-C leaves it alive until our checkpoint is written."""
+    """Player in its own process group, so that it survives Ctrl-C until the checkpoint is written."""
 
     def __init__(
         self, executable: Path, port: int, options: Sequence[str], log_file: Path, folder: Path
     ) -> None:
-        _keep_earlier(log_file)
+        _rotate_log(log_file)
         # Each protocol's player reads its own flag and ignores the other.
         flags = ["--port", str(port), "--mlagents-port", str(port), "-logFile", str(log_file)]
         flags += options
@@ -198,11 +198,11 @@ def start_player(
     folder: Path,
     resources: contextlib.ExitStack,
 ) -> None:
-    """Start a player in ``folder``. It calls ``channel``, and ends when ``resources`` close."""
+    """Start a player in ``folder`` that connects to ``channel``, and stops when ``resources`` is closed."""
     process = PlayerProcess(executable, channel.port, options, log_file, folder)
     channel.exit_code = process.exit_code
     resources.callback(lambda: process.close(QUIT_SECONDS if channel.commands_sent >= _HANDSHAKE else 0))
-    resources.callback(channel.close)  # This asks the player to quit, so it must come before the wait.
+    resources.callback(channel.close)  # Runs first: it asks the player to quit before we wait for that.
 
 
 def _spawn(command: list[str], stdin: int, output: int, folder: Path | None) -> subprocess.Popen[bytes]:
@@ -213,27 +213,28 @@ def _spawn(command: list[str], stdin: int, output: int, folder: Path | None) -> 
         stdout=output,
         stderr=output,
         cwd=folder,
-        env=_without_proxy(),
+        env=_get_environ(),
         start_new_session=True,
         creationflags=group,
     )
 
 
-def _without_proxy() -> dict[str, str]:
-    """Return our variables, with localhost exempt from ``http_proxy``. gRPC heeds the second if it is set."""
+def _get_environ() -> dict[str, str]:
+    """Return our environment variables, with localhost exempt from ``http_proxy``."""
     variables = dict(os.environ)
+    # gRPC prefers no_grpc_proxy if it is set.
     for name in ("no_proxy", "no_grpc_proxy"):
         exempt = variables.get(name) or variables.get("no_proxy") or variables.get("NO_PROXY")
         variables[name] = ",".join(filter(None, [exempt, "localhost", HOST]))
     return variables
 
 
-def _keep_earlier(log_file: Path) -> None:
-    """A player starts its log afresh, and that of a crashed one says why it crashed."""
+def _rotate_log(log_file: Path) -> None:
+    """Move an existing log aside. A new player would overwrite it, and it may explain a crash."""
     log_file.parent.mkdir(parents=True, exist_ok=True)
     if log_file.exists():
         number = 1
         while (earlier := log_file.with_stem(f"{log_file.stem}.{number}")).exists():
             number += 1
-        with contextlib.suppress(PermissionError):  # On Windows, a viewer may hold it: then it is copied.
+        with contextlib.suppress(PermissionError):  # If it is open on Windows, it is only copied.
             shutil.move(log_file, earlier)

@@ -1,4 +1,4 @@
-"""A session speaks one protocol with one player process. It knows behaviours by their full names."""
+"""Interface shared by both protocols, the settings of a player, and counting of its agents."""
 
 import difflib
 import logging
@@ -19,27 +19,30 @@ from .process import Channel
 
 log = logging.getLogger("sb3_control")
 
-
-# MERGED: These are the settings of a player, and the checks that both protocols make on them.
+SYNC_STEPS, ASYNC_STEPS = 100, 1000
+"""Steps to count agents for, if they have always acted together, and if they have not."""
+STARTUP_STEPS = 20
+"""Steps after which a new agent is taken to have spawned, rather than been there from the start."""
 
 
 @dataclass(frozen=True)
 class PlayerSettings:
-    """A session asks these of its player."""
+    """Settings that a session sends to its player."""
 
     reset_parameters: Parameters
     time_scale: float | None
     num_areas: int = 1
     group_reward: bool = True
     side_channels: Sequence[Callable[[], object]] = ()
-    """Each makes a ``SideChannel`` of ``mlagents-envs``."""
+    """Factories that each return a ``SideChannel`` of ``mlagents-envs``."""
     statistics: Statistics = field(default_factory=Statistics, compare=False)
-    """This takes those that the player sends."""
+    """Collector for the statistics that the player sends."""
     engine: Mapping[str, int] = field(default_factory=dict)
-    """These are further arguments of the engine's side channel, such as ``width``."""
+    """Extra arguments for the engine's side channel, such as ``width``."""
 
 
 def check_parameters(given: Collection[str], known: Collection[str]) -> None:
+    """Raise if a reset parameter is unknown to the player."""
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
@@ -47,40 +50,42 @@ def check_parameters(given: Collection[str], known: Collection[str]) -> None:
             raise SceneError(f"The player has no reset parameter {name}. {hint}")
 
 
-# MERGED: A session speaks one protocol with one player process. It knows behaviours by their full names.
-
-
 class Ids(NamedTuple):
-    """The latest exchange has these agents of one behaviour."""
+    """Ids of one behavior's agents in the latest exchange."""
 
     ended: list[int]
-    asking: list[int]
+    requesting: list[int]
 
 
 class Report(NamedTuple):
+    """Decoded data of one behavior in the latest exchange."""
+
     endings: Sequence[Ending] = ()
     decisions: Decisions | None = None
 
 
 class Session(ABC):
-    """The player computes between a ``send`` and ``receive``."""
+    """Connection to one player process in one protocol. Behaviors are identified by their full names.
 
-    knows_all_names = False
-    """The player has named all its behaviours in its greeting."""
-    draws_at_reset = False
-    """Ranges of parameters are drawn by us, and go only with a reset."""
+    The player simulates between a ``send_*`` call and ``receive``.
+    """
+
+    knows_all_behaviors = False
+    """Whether the player lists all its behaviors in the handshake."""
+    samples_at_reset = False
+    """Whether parameter ranges are sampled on our side, and sent only with a reset."""
 
     def __init__(self, channel: Channel, settings: PlayerSettings) -> None:
         self.channel = channel
         self.settings = settings
         self.latest: dict[str, Ids] = {}
-        """These behaviours have rows in the latest exchange."""
-        self._said: set[str] = set()
+        """Agent ids of each behavior that has agents in the latest exchange."""
+        self._warned: set[str] = set()
 
     @property
     @abstractmethod
     def names(self) -> list[str]:
-        """These behaviours are known so far."""
+        """Full names of the behaviors known so far."""
 
     @abstractmethod
     def spec(self, name: str) -> AgentSpec: ...
@@ -90,93 +95,90 @@ class Session(ABC):
 
     @abstractmethod
     def send_actions(self, actions: Mapping[str, Array]) -> None:
-        """Answer the latest exchange. The agents of a behaviour without actions get zeros."""
+        """Reply to the latest exchange. Behaviors missing from ``actions`` get zero actions."""
 
     @abstractmethod
     def receive(self) -> None: ...
 
     @abstractmethod
     def report(self, name: str) -> Report:
-        """Decode a behaviour's rows of the latest exchange."""
+        """Decode one behavior's part of the latest exchange."""
 
     def needs_graphics(self, name: str) -> bool:
         return False
 
     def check(self, settings: PlayerSettings) -> None:  # noqa: B027
-        """Refuse reset parameters that the player lacks, if it tells."""
+        """Raise for reset parameters that the player lacks, if the protocol lists them."""
 
     def configure(self, settings: PlayerSettings) -> None:
-        """The player follows them from the next reset on."""
+        """Set the settings that the player uses from the next reset on."""
         self.settings = settings
 
     def warn_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+        if message not in self._warned:
+            self._warned.add(message)
             log.warning("%s", message)
 
 
-def malformed(what: str) -> PlayerLost:
+def malformed_error(what: str) -> PlayerLost:
     return PlayerLost(f"The player sent a malformed message: {what}.")
 
 
-def floats(chunks: Sequence[bytes], size: int) -> Floats:
-    """Return rows from packed floats."""
+def unpack_floats(chunks: Sequence[bytes], size: int) -> Floats:
+    """Return an array with one row per chunk of ``size`` packed floats."""
     if any(len(chunk) != 4 * size for chunk in chunks):
-        raise malformed(f"not {size} values per agent")
+        raise malformed_error(f"not {size} values per agent")
     return np.frombuffer(b"".join(chunks), "<f4").reshape(len(chunks), size)
 
 
-# MERGED: This module counts the rows that a scene needs. An agent is known only once it asks for a decis
-
-SHORT, LONG = 100, 1000
-"""Agents that have always decided together are watched for the first number of steps, others the second."""
-SETTLED = 20
-"""An agent that is first seen after so many steps was not there from the start."""
-
-
-class _Count:
-    """This follows the agents of one behaviour and team."""
+class _TeamCount:
+    """Agent count of one behavior and team."""
 
     def __init__(self) -> None:
-        self.living: set[int] = set()
+        self.active: set[int] = set()
         self.seen: set[int] = set()
-        self.most = 0
-        self.is_uneven = False
-        self.has_newcomers = False
+        self.peak = 0
+        self.is_async = False
+        self.has_spawns = False
 
     def add(self, ids: Ids, step: int) -> None:
-        self.living = self.living - set(ids.ended) | set(ids.asking)
-        if not ids.asking:
+        self.active = self.active - set(ids.ended) | set(ids.requesting)
+        if not ids.requesting:
             return
-        self.is_uneven |= bool(self.most) and not len(ids.asking) == len(self.living) == self.most
-        self.has_newcomers |= bool(self.most) and step >= SETTLED and not self.seen.issuperset(ids.asking)
-        self.most = max(self.most, len(self.living))
-        self.seen.update(ids.asking)
+        self.is_async |= bool(self.peak) and not len(ids.requesting) == len(self.active) == self.peak
+        self.has_spawns |= (
+            bool(self.peak) and step >= STARTUP_STEPS and not self.seen.issuperset(ids.requesting)
+        )
+        self.peak = max(self.peak, len(self.active))
+        self.seen.update(ids.requesting)
 
 
 class AgentCounter:
-    """This watches a scene whose agents get zeros."""
+    """Estimator of the slots that each behavior needs, from steps with zero actions.
+
+    An agent becomes known only when it requests a decision.
+    """
 
     def __init__(self) -> None:
-        self._counts: defaultdict[str, _Count] = defaultdict(_Count)
+        self._counts: defaultdict[str, _TeamCount] = defaultdict(_TeamCount)
         self._steps = 0
 
     def add(self, exchange: Mapping[str, Ids]) -> None:
         for name, ids in exchange.items():
             self._counts[name].add(ids, self._steps)
-        if any(ids.asking for ids in exchange.values()):
+        if any(ids.requesting for ids in exchange.values()):
             self._steps += 1
 
     @property
-    def is_sure(self) -> bool:
-        is_uneven = any(count.is_uneven for count in self._counts.values())
-        return self._steps > (LONG if is_uneven else SHORT)
+    def is_done(self) -> bool:
+        is_async = any(count.is_async for count in self._counts.values())
+        return self._steps > (ASYNC_STEPS if is_async else SYNC_STEPS)
 
     @property
-    def rooms(self) -> dict[str, int]:
-        """This has the most agents of each name that lived at once, or twice that if they come and go."""
+    def capacities(self) -> dict[str, int]:
+        """Peak number of simultaneous agents for each full name, doubled if agents come and go."""
         return {
-            name: 2 * count.most if count.is_uneven and count.has_newcomers else count.most
+            name: 2 * count.peak if count.is_async and count.has_spawns else count.peak
             for name, count in self._counts.items()
-            if count.most
+            if count.peak
         }
