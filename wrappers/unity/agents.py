@@ -34,9 +34,8 @@ class Decisions(NamedTuple):
 
     def select(self, agents: Flags) -> "Decisions":
         ids = [agent for agent, is_selected in zip(self.ids, agents, strict=True) if is_selected]
-        return Decisions(
-            ids, self.obs[agents], self.reward[agents], None if self.allowed is None else self.allowed[agents]
-        )
+        allowed = None if self.allowed is None else self.allowed[agents]
+        return Decisions(ids, self.obs[agents], self.reward[agents], allowed)
 
 
 def concatenate_decisions(parts: Sequence[Decisions]) -> Decisions | None:

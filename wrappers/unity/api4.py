@@ -1,6 +1,5 @@
 """API-4, the 2018 protocol of the course's players."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -15,9 +14,6 @@ from ..step import Array, Floats
 from .agents import Decisions, Ending
 from .process import Channel
 from .session import Ids, PlayerSettings, Report, Session, check_parameters, malformed_error, unpack_floats
-
-log = logging.getLogger("sb3_control")
-
 
 Proto: TypeAlias = Any
 """Protobuf message. Its class is built at run time, so its fields have no static types."""
@@ -118,11 +114,8 @@ class Api4Session(Session):
         self.configure(settings)
         self._rng = np.random.default_rng(seed)
         self._counts: dict[str, int] = {}
-        parse(
-            channel.exchange(
-                Message(header={"status": OK}, input={"setup": {"seed": seed}}).SerializeToString()
-            )
-        )
+        setup = Message(header={"status": OK}, input={"setup": {"seed": seed}})
+        parse(channel.exchange(setup.SerializeToString()))
         # The player ignores the parameters of its first reset.
         parse(channel.exchange(self._make_reset_command()))
 

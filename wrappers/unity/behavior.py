@@ -28,9 +28,8 @@ class ImageDecoder:
 
     def __init__(self, sensor: Proto, package: Version) -> None:
         properties = list(sensor.dimension_properties)
-        is_channels_first = properties == _CHANNELS_FIRST or (
-            properties != _CHANNELS_LAST and package >= (3,)
-        )
+        is_custom = properties not in (_CHANNELS_FIRST, _CHANNELS_LAST)
+        is_channels_first = package >= (3,) if is_custom else properties == _CHANNELS_FIRST
         self._declared = first, second, third = tuple(sensor.shape)
         self.shape = self._declared if is_channels_first else (third, first, second)
         # These packages declare the channels first, but still write floats with the channels last.

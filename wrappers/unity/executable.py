@@ -32,17 +32,14 @@ def find_executable(given: str | Path, system: str = _THIS_SYSTEM) -> Path:
         if not path.is_file():
             raise NoPlayer(f"There is no Unity player {'in' if path.is_dir() else 'at'} {path}.")
     if len({build.with_suffix("") for build in found}) > 1:
-        raise SceneError(
-            f"{path} holds several players: {', '.join(build.name for build in found)}. Name one."
-        )
+        names = ", ".join(build.name for build in found)
+        raise SceneError(f"{path} holds several players: {names}. Name one.")
     file = found[0] if found else path
     if file.is_dir():
-        inside = sorted(
-            (file / "Contents/MacOS").glob("[!.]*"), key=lambda entry: (entry.name != file.stem, entry)
-        )
+        inside = list((file / "Contents/MacOS").glob("[!.]*"))
         if not inside:
             raise SceneError(f"{file} has no program in Contents/MacOS.")
-        file = inside[0]
+        file = min(inside, key=lambda entry: (entry.name != file.stem, entry))
     if system != "Windows" and not os.access(file, os.X_OK):
         raise SceneError(f"The player is not executable. Run: chmod +x {shlex.quote(str(file))}")
     return file

@@ -50,10 +50,8 @@ class SideChannels:
         """Queue the engine settings and reset parameters for the next command."""
         speed = settings.time_scale or TRAINING_TIME_SCALE
         # A capture rate decouples game time from the wall clock, as in ML-Agents' trainer.
-        rates = {
-            "target_frame_rate": -1 if speed > 1 else 60,
-            "capture_frame_rate": 60 if speed > 1 else 0,
-        }
+        target, capture = (-1, 60) if speed > 1 else (60, 0)
+        rates = {"target_frame_rate": target, "capture_frame_rate": capture}
         self._engine.set_configuration_parameters(time_scale=speed, **rates | dict(settings.engine))
         for name, value in settings.reset_parameters.items():
             self._send_parameter(name, value)
@@ -103,9 +101,8 @@ class MlagentsSession(Session):
     def __init__(self, channel: Channel, first_report: bytes, seed: int, settings: PlayerSettings) -> None:
         super().__init__(channel, settings)
         library = environment_module().UnityEnvironment
-        self._message = import_module(
-            "mlagents_envs.communicator_objects.unity_message_pb2"
-        ).UnityMessageProto
+        messages = import_module("mlagents_envs.communicator_objects.unity_message_pb2")
+        self._message = messages.UnityMessageProto
         greeting = self._parse(first_report).rl_initialization_output
         version = greeting.communication_version
         self._package = tuple(map(int, re.findall(r"\d{1,9}", greeting.package_version)[:3]))
@@ -170,9 +167,8 @@ class MlagentsSession(Session):
 
     def receive(self) -> None:
         output = self._parse(self.channel.receive())
-        self._infos = {
-            name: infos.value for name, infos in output.rl_output.agentInfos.items() if infos.value
-        }
+        by_behavior = output.rl_output.agentInfos
+        self._infos = {name: infos.value for name, infos in by_behavior.items() if infos.value}
         with _translate_errors():
             if data := output.rl_output.side_channel:
                 self._side_channels.receive(data)
@@ -205,14 +201,8 @@ def _requests(infos: Sequence[Proto]) -> list[Proto]:
 @contextlib.contextmanager
 def _translate_errors() -> Iterator[None]:
     """Raise ``PlayerLost`` for any error in decoding a message."""
+    unity_error = import_module("mlagents_envs.exception").UnityException
     try:
         yield
-    except (
-        DecodeError,
-        ValueError,
-        IndexError,
-        OSError,
-        struct.error,
-        import_module("mlagents_envs.exception").UnityException,
-    ) as error:
+    except (DecodeError, ValueError, IndexError, OSError, struct.error, unity_error) as error:
         raise malformed_error(str(error).rstrip(".")) from error

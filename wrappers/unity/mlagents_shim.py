@@ -43,9 +43,8 @@ class _MessageImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for name, descriptor in module.DESCRIPTOR.message_types_by_name.items():
             setattr(module, name, _build_message_class(descriptor, module.__name__))
         for name, enum in module.DESCRIPTOR.enum_types_by_name.items():
-            vars(module).update(
-                {name: EnumTypeWrapper(enum), **{value.name: value.number for value in enum.values}}
-            )
+            setattr(module, name, EnumTypeWrapper(enum))
+            vars(module).update({value.name: value.number for value in enum.values})
 
 
 def _build_message_class(descriptor: Descriptor, module: str) -> type:
@@ -79,8 +78,7 @@ def _load_environment() -> types.ModuleType:
     placeholder.StrictVersion = _StrictVersion
     is_inserted = sys.modules.setdefault("distutils.version", placeholder) is placeholder
     try:
-        module = importlib.import_module("mlagents_envs.environment")
+        return importlib.import_module("mlagents_envs.environment")
     finally:
         if is_inserted:
             del sys.modules["distutils.version"]
-    return module

@@ -67,9 +67,8 @@ class Launcher:
         self._timeout = timeout
         self._port = port if self.executable else port or EDITOR_PORTS[protocol]
         self._is_log_temporary = log_file is None
-        self.log_file = Path(
-            log_file or Path(tempfile.mkdtemp(prefix="sb3_control_"), "player.log")
-        ).absolute()
+        log_file = log_file or Path(tempfile.mkdtemp(prefix="sb3_control_"), "player.log")
+        self.log_file = Path(log_file).absolute()
         self._resources = contextlib.ExitStack()
         weakref.finalize(self, self._resources.close)
 
@@ -178,24 +177,19 @@ class Player:
 
     def _discover(self) -> bool:
         """Find the learners and allocate their slots. Return whether that relaunched the player."""
-        counter, waited = AgentCounter(), 0
+        session, counter, waited = self.session, AgentCounter(), 0
         # Step until an agent of some learner requests a decision.
-        while not any(
-            ids.requesting and self._match_learner(name) for name, ids in self.session.latest.items()
-        ):
+        while not any(ids.requesting and self._match_learner(name) for name, ids in session.latest.items()):
             waited += 1
-            if (
-                self.session.names
-                and (waited > MAX_WAIT_EXCHANGES or self.session.knows_all_behaviors)
-                and not self._is_known()
-            ):
-                raise behavior_error(self.session.names, self._behavior)
+            has_seen_all = waited > MAX_WAIT_EXCHANGES or session.knows_all_behaviors
+            if has_seen_all and session.names and not any(map(self._match_learner, session.names)):
+                raise behavior_error(session.names, self._behavior)
             self._step_with_zeros()
-        counter.add(self.session.latest)
+        counter.add(session.latest)
         lost = self._count_agents(counter) if self._needs_count else None
         self._allocate_slots(counter.capacities)
         # Relaunch if a camera needs graphics, or if the player was lost while counting.
-        if any(map(self.session.needs_graphics, self._learners)) and self.launcher.enable_graphics():
+        if any(map(session.needs_graphics, self._learners)) and self.launcher.enable_graphics():
             self.launch()
         elif lost:
             self._recover(lost)
@@ -205,14 +199,10 @@ class Player:
             return False
         return True
 
-    def _is_known(self) -> bool:
-        return any(map(self._match_learner, self.session.names))
-
     def _match_learner(self, name: str) -> str | None:
         """Return the learner that a full name belongs to, or None if it should not learn."""
-        is_fixed = self._behavior is None and (
-            name in self.assignment.fixed_policies or get_base_name(name) in self.assignment.fixed_policies
-        )
+        fixed = self.assignment.fixed_policies
+        is_fixed = self._behavior is None and (name in fixed or get_base_name(name) in fixed)
         return None if is_fixed else match_learner(name, self._behavior)
 
     def _count_agents(self, counter: AgentCounter) -> PlayerLost | None:
@@ -244,6 +234,7 @@ class Player:
             raise PlayerLost(f"No agent asked for a decision for {timeout:g} s (env.timeout).")
 
     def _allocate_slots(self, capacities: Mapping[str, int]) -> None:
+        assignment = self.assignment
         teams: defaultdict[str, list[str]] = defaultdict(list)
         for name in sorted(capacities):
             if learner := self._match_learner(name):
@@ -256,19 +247,13 @@ class Player:
                     f"The teams of {learner} differ in their sensors or actions. Set env.behavior."
                 )
             # In self-play, only one team at a time occupies the slots.
-            needed = (max if self.assignment.plays_itself(learner) else sum)(
-                capacities[name] for name in names
-            )
+            needed = (max if assignment.plays_itself(learner) else sum)(capacities[name] for name in names)
             given = self._capacity.get(learner) if isinstance(self._capacity, Mapping) else self._capacity
             self.slots[learner] = BehaviorSlots(spec, given or needed)
-            self.assignment.teams[learner] = sorted(
-                {*self.assignment.teams.get(learner, ()), *map(get_team, names)}
-            )
-        self_play = [
-            name for name, learner in self._learners.items() if self.assignment.plays_itself(learner)
-        ]
-        if self_play and self.assignment.learning_team is None:
-            self.assignment.learning_team = min(map(get_team, self_play))
+            assignment.teams[learner] = sorted({*assignment.teams.get(learner, ()), *map(get_team, names)})
+        self_play = [name for name, learner in self._learners.items() if assignment.plays_itself(learner)]
+        if self_play and assignment.learning_team is None:
+            assignment.learning_team = min(map(get_team, self_play))
 
     def _request_reset(self) -> None:
         if self._is_stepping:  # Discard the reply to the actions that another learner has sent.
@@ -437,9 +422,8 @@ class Player:
         if not self.slots:
             self.close()
         elif slots and slots.pending and not self._failure:
-            self._actions |= slots.split_by_team(
-                self._act_fixed(next(iter(slots.pending)), slots.index.decisions)
-            )
+            actions = self._act_fixed(next(iter(slots.pending)), slots.index.decisions)
+            self._actions |= slots.split_by_team(actions)
 
     def close(self) -> None:
         self._failure = SceneError("This player is closed.")

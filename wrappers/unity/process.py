@@ -118,9 +118,8 @@ class Channel:
                     )
                 return report
             if (code := self.exit_code()) is not None:
-                raise PlayerLost(
-                    f"The player exited with code {code}{'' if self.protocol else ' before it connected'}."
-                )
+                when = "" if self.protocol else " before it connected"
+                raise PlayerLost(f"The player exited with code {code}{when}.")
             if time.monotonic() > deadline:
                 problem = "stopped answering for" if self.protocol else "did not connect within"
                 raise PlayerLost(f"The player {problem} {self.timeout:g} s (env.timeout).")
@@ -161,8 +160,7 @@ class PlayerProcess:
     ) -> None:
         _rotate_log(log_file)
         # Each protocol's player reads its own flag and ignores the other.
-        flags = ["--port", str(port), "--mlagents-port", str(port), "-logFile", str(log_file)]
-        flags += options
+        flags = ["--port", str(port), "--mlagents-port", str(port), "-logFile", str(log_file), *options]
         try:
             with log_file.open("ab") as log:
                 self._player = _spawn([str(executable), *flags], subprocess.DEVNULL, log.fileno(), folder)

@@ -75,11 +75,8 @@ class BehaviorScene(Remote):
                 f"but are neither learned from nor scored. env.num_agents={2 * index.size} adds slots."
             )
         # API-4 takes newly sampled parameters only with a reset, so reset when all episodes end.
-        if (
-            player.session.samples_at_reset
-            and has_ranges(player.settings.reset_parameters)
-            and step.done.all()
-        ):
+        resamples = player.session.samples_at_reset and has_ranges(player.settings.reset_parameters)
+        if resamples and step.done.all():
             return step if step.broken else self.with_requests(step._replace(obs=self.reset()))
         return step
 
@@ -178,13 +175,6 @@ def open_player(
         engine or {},
     )
     count = asynchronous and not isinstance(capacity, int)
-    return Player(
-        launcher,
-        settings,
-        assignment or PolicyAssignment(),
-        behavior,
-        seed,
-        max_restarts,
-        capacity if asynchronous else None,
-        count,
-    )
+    capacity = capacity if asynchronous else None
+    assignment = assignment or PolicyAssignment()
+    return Player(launcher, settings, assignment, behavior, seed, max_restarts, capacity, count)

@@ -60,8 +60,8 @@ class Ids(NamedTuple):
 class Report(NamedTuple):
     """Decoded data of one behavior in the latest exchange."""
 
-    endings: Sequence[Ending] = ()
-    decisions: Decisions | None = None
+    endings: Sequence[Ending]
+    decisions: Decisions | None
 
 
 class Session(ABC):
@@ -145,10 +145,9 @@ class _TeamCount:
         self.active = self.active - set(ids.ended) | set(ids.requesting)
         if not ids.requesting:
             return
-        self.is_async |= bool(self.peak) and not len(ids.requesting) == len(self.active) == self.peak
-        self.has_spawns |= (
-            bool(self.peak) and step >= STARTUP_STEPS and not self.seen.issuperset(ids.requesting)
-        )
+        if self.peak:
+            self.is_async |= not len(ids.requesting) == len(self.active) == self.peak
+            self.has_spawns |= step >= STARTUP_STEPS and not self.seen.issuperset(ids.requesting)
         self.peak = max(self.peak, len(self.active))
         self.seen.update(ids.requesting)
 
