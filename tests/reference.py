@@ -1,4 +1,4 @@
-"""Policies that other people trained on the real players."""
+"""Loading and evaluation of policies that other people trained on the real players."""
 
 import json
 
@@ -25,7 +25,7 @@ def real_policy(folder, name):
 
 
 def play(scene, policy, steps, seed=0):
-    """Each agent's total reward, and the number of lives that ended."""
+    """Return each agent's total reward, and the number of agent episodes that ended."""
     obs, total, ends = scene.reset(seed), 0.0, 0
     for _ in range(steps):
         step = scene.step(policy(obs))
@@ -34,6 +34,8 @@ def play(scene, policy, steps, seed=0):
 
 
 def noisy(policy, sigma, rng):
+    """Wrap a policy to add Gaussian noise to its actions."""
+
     def act(obs):
         actions = policy(obs)
         return np.clip(actions + rng.normal(0, sigma, actions.shape), -1, 1)
@@ -42,9 +44,13 @@ def noisy(policy, sigma, rng):
 
 
 def first_returns(scene, policy, steps):
-    """Each agent's reward per 1000 steps, restarts included, and the length of its first life."""
-    obs, total, life = scene.reset(0), 0.0, np.full(scene.num_agents, steps)
+    """Return each agent's reward per 1000 steps, restarts included, and the length of its first episode."""
+    obs, total, length = scene.reset(0), 0.0, np.full(scene.num_agents, steps)
     for number in range(1, steps + 1):
         step = scene.step(policy(obs))
-        obs, total, life = step.obs, total + step.reward, np.where(step.done, np.minimum(life, number), life)
-    return total * 1000 / steps, life
+        obs, total, length = (
+            step.obs,
+            total + step.reward,
+            np.where(step.done, np.minimum(length, number), length),
+        )
+    return total * 1000 / steps, length

@@ -1,4 +1,4 @@
-"""This module shows pictures at the pace of real time."""
+"""Software renderer for the simulators, which needs no display or GPU, and a real-time viewer."""
 
 import math
 import os
@@ -17,14 +17,25 @@ from .errors import SceneError
 from .scene import Scene
 from .step import Floats, Image
 
-# MERGED: A view says where a viewer has moved a scene's camera.
+if TYPE_CHECKING:
+    from pygame import Event, Surface
 
-_LOWEST, _HIGHEST = math.radians(4), math.radians(88)
+WIDTH, HEIGHT = 800, 480
+OVERSAMPLING = 2
+BACKGROUND = (243, 245, 248)
+TILES = ((232, 236, 241), (225, 230, 237))
+Color = tuple[int, ...]
+Pixel = tuple[float, float]
+Point = Sequence[float] | Floats
+
+_MIN_PITCH, _MAX_PITCH = math.radians(4), math.radians(88)
+SPEEDS = (1.0, 2.0, 4.0, 8.0, 0.5)  # playback speeds that the S key cycles through
+RADIANS_PER_PIXEL = 0.006
 
 
 @dataclass
 class View:
-    """This has two angles in radians and a magnification, relative to the scene's own camera."""
+    """The user's camera adjustment, relative to the env's default camera. Angles are in radians."""
 
     yaw: float = 0.0
     pitch: float = 0.0
@@ -37,126 +48,114 @@ class View:
     def magnify(self, factor: float) -> None:
         self.zoom = min(max(self.zoom * factor, 0.4), 8.0)
 
-    def turned(self, offset: Floats) -> Floats:
-        """Return the offset from the camera's target to its eye, which stays above the floor."""
+    def rotate_offset(self, offset: Floats) -> Floats:
+        """Apply yaw and pitch to the offset from the camera's target to its eye, staying above the floor."""
         distance = float(np.linalg.norm(offset))
         yaw = math.atan2(offset[0], offset[2]) + self.yaw
-        pitch = min(max(math.asin(offset[1] / distance) + self.pitch, _LOWEST), _HIGHEST)
-        level = math.cos(pitch)
-        return np.multiply(distance, [level * math.sin(yaw), math.sin(pitch), level * math.cos(yaw)])
-
-
-# MERGED: This module draws balls and rods in perspective, without a display or a GPU.
-
-WIDTH, HEIGHT = 800, 480
-OVERSAMPLING = 2
-BACKGROUND = (243, 245, 248)
-TILES = ((232, 236, 241), (225, 230, 237))
-Colour = tuple[int, ...]
-Pixel = tuple[float, float]
-Point = Sequence[float] | Floats
+        pitch = min(max(math.asin(offset[1] / distance) + self.pitch, _MIN_PITCH), _MAX_PITCH)
+        horizontal = math.cos(pitch)
+        return np.multiply(
+            distance, [horizontal * math.sin(yaw), math.sin(pitch), horizontal * math.cos(yaw)]
+        )
 
 
 class Canvas:
-    """This has Unity's axes. ``floor``, ``line`` and ``shadow`` paint at once, and solids from far to near.
+    """Perspective drawing of balls and rods, in Unity's axes.
 
-    :param zoom: the focal length, in picture heights
+    ``floor``, ``line`` and ``shadow`` draw immediately. ``finish`` draws balls and rods from far to near.
+
+    :param zoom: focal length, in image heights
     """
 
     def __init__(self, eye: Point, target: Point, zoom: float, view: View | None = None) -> None:
         view = view or View()
-        offset = view.turned(np.subtract(eye, target))
+        offset = view.rotate_offset(np.subtract(eye, target))
         self._eye = np.add(target, offset)
-        self._focus = view.zoom * zoom * HEIGHT * OVERSAMPLING
-        forward = _unit(-offset)
-        right = _unit(np.cross((0, 1, 0), forward))
+        self._focal_length = view.zoom * zoom * HEIGHT * OVERSAMPLING
+        forward = _normalize(-offset)
+        right = _normalize(np.cross((0, 1, 0), forward))
         self._axes = np.array([right, np.cross(forward, right), forward])
-        self._picture = Pillow.new("RGB", (WIDTH * OVERSAMPLING, HEIGHT * OVERSAMPLING), BACKGROUND)
-        self._pen = ImageDraw.Draw(self._picture, "RGBA")
-        self._solids: list[tuple[float, Pixel, Pixel, float, Colour]] = []
+        self._image = Pillow.new("RGB", (WIDTH * OVERSAMPLING, HEIGHT * OVERSAMPLING), BACKGROUND)
+        self._draw = ImageDraw.Draw(self._image, "RGBA")
+        self._solids: list[tuple[float, Pixel, Pixel, float, Color]] = []
 
     def _project(self, points: Sequence[Point] | Floats) -> tuple[list[Pixel], Floats]:
+        """Return the pixel coordinates and the depths of points in world space."""
         x, y, depth = self._axes @ (np.array(points, float) - self._eye).T
         depth = np.maximum(depth, 0.1)
         across, down = (
-            self._picture.width / 2 + self._focus * x / depth,
-            self._picture.height / 2 - self._focus * y / depth,
+            self._image.width / 2 + self._focal_length * x / depth,
+            self._image.height / 2 - self._focal_length * y / depth,
         )
         return list(zip(across.tolist(), down.tolist(), strict=True)), depth
 
     def floor(self, height: float, size: float, across: range, along: range) -> None:
-        """Draw chequered tiles, of which (0, 0) lies around the origin."""
+        """Draw checkered tiles, with tile (0, 0) centered on the origin."""
         tiles = list(product(across, along))
         corners = (np.array(tiles)[:, None] + [(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)]) * size
         pixels, depths = self._project(np.insert(corners.reshape(-1, 2), 1, height, axis=1))
-        for index in np.flatnonzero(depths.reshape(-1, 4).min(axis=1) > 0.5):  # The others reach behind us.
-            self._pen.polygon(pixels[4 * index : 4 * index + 4], TILES[sum(tiles[index]) % 2])
+        # Skip tiles that reach behind the camera.
+        for index in np.flatnonzero(depths.reshape(-1, 4).min(axis=1) > 0.5):
+            self._draw.polygon(pixels[4 * index : 4 * index + 4], TILES[sum(tiles[index]) % 2])
 
-    def line(self, points: Sequence[Point] | Floats, colour: Colour) -> None:
-        self._pen.line(self._project(points)[0], colour, OVERSAMPLING)
+    def line(self, points: Sequence[Point] | Floats, color: Color) -> None:
+        self._draw.line(self._project(points)[0], color, OVERSAMPLING)
 
-    def shadow(self, start: Point, end: Point, radius: float, colour: Colour) -> None:
+    def shadow(self, start: Point, end: Point, radius: float, color: Color) -> None:
         ends, depths = self._project([start, end])
-        self._capsule(ends[0], ends[1], self._focus * radius / depths.mean(), colour)
+        self._capsule(ends[0], ends[1], self._focal_length * radius / depths.mean(), color)
 
-    def rod(self, start: Point, end: Point, radius: float, colour: Colour) -> None:
+    def rod(self, start: Point, end: Point, radius: float, color: Color) -> None:
         ends, depths = self._project([start, end])
         self._solids.append(
-            (depths.mean() - radius, ends[0], ends[1], self._focus * radius / depths.mean(), colour)
+            (depths.mean() - radius, ends[0], ends[1], self._focal_length * radius / depths.mean(), color)
         )
 
-    def ball(self, centre: Point, radius: float, colour: Colour) -> None:
-        """A colour with an alpha makes it see-through."""
-        self.rod(centre, centre, radius, colour)
+    def ball(self, center: Point, radius: float, color: Color) -> None:
+        """Add a ball, which is translucent if ``color`` has an alpha channel."""
+        self.rod(center, center, radius, color)
 
-    def _capsule(self, start: Pixel, end: Pixel, radius: float, colour: Colour) -> None:
+    def _capsule(self, start: Pixel, end: Pixel, radius: float, color: Color) -> None:
         for x, y in {start, end}:
-            self._pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
+            self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), color)
         if start != end:
-            self._pen.line([start, end], colour, round(2 * radius))
+            self._draw.line([start, end], color, round(2 * radius))
 
     def finish(self) -> Image:
-        for _, start, end, radius, colour in sorted(self._solids, key=lambda solid: -solid[0]):
-            if len(colour) == 4:
-                self._capsule(start, end, radius, colour)
+        """Draw the balls and rods, and return the RGB image."""
+        for _, start, end, radius, color in sorted(self._solids, key=lambda solid: -solid[0]):
+            if len(color) == 4:
+                self._capsule(start, end, radius, color)
                 continue
-            # The light comes from the upper left.
+            # Shade opaque solids with three nested capsules, lit from the upper left.
             for size, light in ((1.0, 0.78), (0.78, 1.0), (0.36, 1.18)):
                 shift = 0.55 * (1 - size) * radius
                 ends = [(x - shift, y - shift) for x, y in (start, end)]
                 self._capsule(
-                    ends[0], ends[1], size * radius, tuple(min(int(part * light), 255) for part in colour)
+                    ends[0], ends[1], size * radius, tuple(min(int(part * light), 255) for part in color)
                 )
-        return np.array(self._picture.reduce(OVERSAMPLING))
+        return np.array(self._image.reduce(OVERSAMPLING))
 
 
 def captioned(frame: Image, text: str) -> Image:
-    picture = Pillow.fromarray(frame)
-    ImageDraw.Draw(picture).text(
-        (14, 10), text, (40, 48, 60), _font(), stroke_width=2, stroke_fill=BACKGROUND
+    """Return a copy of the frame with ``text`` in its top left corner."""
+    image = Pillow.fromarray(frame)
+    ImageDraw.Draw(image).text(
+        (14, 10), text, (40, 48, 60), _load_font(), stroke_width=2, stroke_fill=BACKGROUND
     )
-    return np.array(picture)
+    return np.array(image)
 
 
 @cache
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def _load_font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(18)
 
 
-def _unit(vector: Floats) -> Floats:
+def _normalize(vector: Floats) -> Floats:
     return np.asarray(vector / np.linalg.norm(vector))
 
 
-# MERGED: This module shows pictures at the pace of real time.
-
-if TYPE_CHECKING:
-    from pygame import Event, Surface
-
-SPEEDS = (1.0, 2.0, 4.0, 8.0, 0.5)
-RADIANS_PER_PIXEL = 0.006
-
-
-def _pygame() -> ModuleType:
+def _import_pygame() -> ModuleType:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     import pygame
@@ -169,10 +168,13 @@ def has_display() -> bool:
 
 
 class Window:
-    """It lists its keys. With a ``view``, which the pictures must follow, the mouse moves the camera."""
+    """Window that shows frames in real time, with a line that lists its controls.
+
+    :param view: camera adjustment for the mouse to control. The frames must be rendered with it
+    """
 
     def __init__(self, title: str, fps: float, view: View | None = None) -> None:
-        self._pygame = _pygame()
+        self._pygame = _import_pygame()
         self._title = title
         self._fps = fps
         self._view = view
@@ -184,13 +186,15 @@ class Window:
 
     @classmethod
     def onto(cls, scene: Scene) -> Self:
+        """Create a window with the env's frame rate and, if it has one, its camera view."""
         return cls("sb3_control", scene.steps_per_second, getattr(scene, "view", None))
 
     @staticmethod
     def available() -> bool:
+        """Return whether a visible window can be opened."""
         if not has_display():
             return False
-        pygame = _pygame()
+        pygame = _import_pygame()
         try:
             pygame.display.init()
         except pygame.error:
@@ -201,19 +205,24 @@ class Window:
         return self.follow(lambda: frame)
 
     def follow(self, draw: Callable[[], Image]) -> bool:
-        """Show a step. Return False once the user has quit. It does not return while paused."""
+        """Show one env step, and block while paused.
+
+        :param draw: function that renders the frame. It is not called for skipped steps
+        :return: False once the user has quit
+        """
         self._steps += 1
-        if self._steps % max(self.speed, 1):  # Drawing every step would hold a higher speed back.
+        if self._steps % max(self.speed, 1):  # Skip frames, or rendering would limit the speed.
             return True
         while True:
             self._paint(draw())
-            if not all(map(self._obey, self._pygame.event.get())):
+            if not all(map(self._handle_event, self._pygame.event.get())):
                 return False
             self._clock.tick(30 if self._paused else self._fps * min(self.speed, 1))
             if not self._paused:
                 return True
 
-    def _obey(self, event: "Event") -> bool:
+    def _handle_event(self, event: "Event") -> bool:
+        """Apply a keyboard or mouse event. Return False if it asks to quit."""
         pygame = self._pygame
         key = event.key if event.type == pygame.KEYDOWN else None
         self._paused ^= key == pygame.K_SPACE
@@ -227,17 +236,18 @@ class Window:
 
     @property
     def keys(self) -> str:
+        """Help line that lists the controls."""
         mouse = "drag: orbit    wheel: zoom    " if self._view else ""
         return (
-            f"{mouse}space: {'go on' if self._paused else 'pause'}    S: speed ({self.speed:g}x)    Q: quit"
+            f"{mouse}space: {'resume' if self._paused else 'pause'}    S: speed ({self.speed:g}x)    Q: quit"
         )
 
     def _paint(self, frame: Image) -> None:
-        pygame, picture = self._pygame, self._pygame.surfarray.make_surface(frame.swapaxes(0, 1))
-        screen = self._screen = self._screen or self._open(picture.get_size())
-        place = picture.get_rect().fit(screen.get_rect())
+        pygame, image = self._pygame, self._pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+        screen = self._screen = self._screen or self._open(image.get_size())
+        rect = image.get_rect().fit(screen.get_rect())
         screen.fill(frame[0, 0].tolist())
-        screen.blit(pygame.transform.smoothscale(picture, place.size), place)
+        screen.blit(pygame.transform.smoothscale(image, rect.size), rect)
         keys = self._font.render(f" {self.keys} ", True, (40, 48, 60), (243, 245, 248))
         screen.blit(keys, (8, screen.get_height() - keys.get_height() - 8))
         pygame.display.flip()

@@ -1,7 +1,7 @@
-"""This package holds the course's client, for code that was written against ``unityagents`` 0.4.0.
+"""The course's client, for code written against ``unityagents`` 0.4.0.
 
-Change one line, to ``from sb3_control.unityagents import UnityEnvironment``, or change none and run
-``python -m sb3_control.unityagents SCRIPT``.
+Either change the import to ``from sb3_control.unityagents import UnityEnvironment``, or run the script
+unchanged with ``python -m sb3_control.unityagents SCRIPT``.
 """
 
 import collections
@@ -25,44 +25,8 @@ from ..wrappers.course.brain import (
 )
 from ..wrappers.course.environment import UnityEnvironment
 
-# MERGED: ``install`` gives course code the Python that it was written for in 2018.
-
-_GONE_FROM_NUMPY = {
-    **{kind.__name__: kind for kind in (float, int, object, str)},
-    **{"float_": np.float64, "Inf": np.inf, "NINF": -np.inf, "NaN": np.nan, "product": np.prod},
-}
-
-
-@functools.cache
-def install() -> None:
-    """Let every module of this process import ``unityagents`` or ``mlagents.envs``, and use old names."""
-    import torch
-
-    # On the path, and not only in sys.modules, so that a script's worker processes find it too.
-    sys.path.insert(0, str(Path(__file__).with_name("alias")))
-    logging.basicConfig(level=logging.INFO)  # Importing the genuine client did this.
-    vars(np).update(_GONE_FROM_NUMPY)
-    vars(collections).update({name: getattr(abc, name) for name in abc.__all__})
-    # Checkpoints from a GPU and whole pickled models load, as they did on their author's machine.
-    place = None if torch.cuda.is_available() else "cpu"
-    torch.load = _with_defaults(torch.load, place)
-
-
-def _with_defaults(load: abc.Callable[..., object], place: str | None) -> abc.Callable[..., object]:
-    @functools.wraps(load)
-    def lenient(f: object, map_location: object = None, *more: object, **options: object) -> object:
-        return load(f, place or map_location, *more, **{"weights_only": False} | options)
-
-    return lenient
-
-
-# MERGED: This package holds the course's client, for code that was written against ``unityagents`` 0.4.0
-# MERGED:
-# MERGED: Change one line, to ``from sb3_control.unityagents import UnityEnvironment``, or change none an
-# MERGED: ``python -m sb3_control.unityagents SCRIPT``.
-
 # mypy: disable-error-code="import-not-found"
-# In a checkout, wrappers/ lies beside this package, where mypy does not look for its parts.
+# In a checkout, wrappers/ is next to this package, where mypy does not look for its submodules.
 
 __all__ = [
     "AGENTS_VARIABLE",
@@ -76,3 +40,43 @@ __all__ = [
     "UnityTimeOutException",
     "install",
 ]
+
+
+_REMOVED_NUMPY_ALIASES = {
+    **{kind.__name__: kind for kind in (float, int, object, str)},
+    **{"float_": np.float64, "Inf": np.inf, "NINF": -np.inf, "NaN": np.nan, "product": np.prod},
+}
+
+
+@functools.cache
+def install() -> None:
+    """Patch this process so that course code from 2018 runs unchanged.
+
+    Every module can then import ``unityagents`` or ``mlagents.envs``, and use removed aliases such as
+    ``np.float`` and ``collections.Iterable``. Logging is set up at INFO. ``torch.load`` accepts checkpoints
+    from a GPU and whole pickled models, so run only code and checkpoints that you trust.
+
+    Example:
+        >>> from sb3_control.unityagents import install
+        >>> install()  # doctest: +SKIP
+        >>> from unityagents import UnityEnvironment  # doctest: +SKIP
+    """
+    import torch
+
+    # Use sys.path, not just sys.modules, so that a script's worker processes find it too.
+    sys.path.insert(0, str(Path(__file__).with_name("alias")))
+    logging.basicConfig(level=logging.INFO)  # Importing the original client did this.
+    vars(np).update(_REMOVED_NUMPY_ALIASES)
+    vars(collections).update({name: getattr(abc, name) for name in abc.__all__})
+    device = None if torch.cuda.is_available() else "cpu"
+    torch.load = _wrap_torch_load(torch.load, device)
+
+
+def _wrap_torch_load(load: abc.Callable[..., object], device: str | None) -> abc.Callable[..., object]:
+    """Wrap ``torch.load`` to allow whole pickled models by default, and to force ``device`` if given."""
+
+    @functools.wraps(load)
+    def legacy_load(f: object, map_location: object = None, *args: object, **kwargs: object) -> object:
+        return load(f, device or map_location, *args, **{"weights_only": False} | kwargs)
+
+    return legacy_load

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..utils.terminal import command, harmless
 from . import AGENTS_VARIABLE, install
 
+# PyPI names of modules whose package is named differently.
 _PACKAGES = {"cv2": "opencv-python", "distutils": "setuptools", "sklearn": "scikit-learn", "yaml": "pyyaml"}
 
 
@@ -17,9 +18,9 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
         "python -m sb3_control.unityagents", description=__doc__, allow_abbrev=False
     )
-    parser.add_argument("--agents", type=int, help="of the built-in simulator, such as 1 or 20 arms")
+    parser.add_argument("--agents", type=int, help="number of simulated agents, such as 1 or 20 arms")
     parser.add_argument("script", metavar="SCRIPT", type=Path)
-    parser.add_argument("rest", metavar="ARGS", nargs=argparse.REMAINDER, help="go to the script")
+    parser.add_argument("rest", metavar="ARGS", nargs=argparse.REMAINDER, help="passed to the script")
     options = parser.parse_args(arguments)
     script: Path = options.script
     if not script.is_file():
@@ -38,6 +39,7 @@ def main(arguments: list[str]) -> None:
         hint = command("pip", "install", _PACKAGES.get(name, name))
         sys.exit(harmless(f"Error: {script} needs the module {error.name}. If that is a package: {hint}"))
     except Exception as error:
+        # Shape errors typical of one-arm code that got 20 arms: 20 * 33 observations, 20 * 4 actions.
         if AGENTS_VARIABLE not in os.environ and re.search(r"\b(20|660|80)\b|scalar|ambiguous", str(error)):
             error.add_note("If this code is for one arm, and the simulator gave it 20, add --agents 1.")
         raise

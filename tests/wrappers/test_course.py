@@ -1,4 +1,4 @@
-"""``sb3_control.unityagents``: against the genuine client on a stand-in player, and on the simulators."""
+"""Tests of ``sb3_control.unityagents``, against the original client on a mock player, and on simulators."""
 
 import json
 import os
@@ -17,24 +17,25 @@ from tests.players import make_player
 from tests.wrappers.test_unity import free_port
 
 
-def test_course_code_sees_what_it_saw_with_the_genuine_client(tmp_path):
+def test_output_matches_original_client(tmp_path):
     python = os.environ.get("SB3_CONTROL_ORACLE_PYTHON")
     if not python:
         pytest.skip("SB3_CONTROL_ORACLE_PYTHON does not name a Python with unityagents 0.4.0; see .ci/run")
     make_player(tmp_path, "api4", "Reacher.x86_64", shuffle=True)
     arguments = [ROOT / "tests/players/course_script.py", "Reacher.app", str(free_port())]
-    genuine = [python, ROOT / "tests/players/genuine_client.py", *arguments]
+    original = [python, ROOT / "tests/players/genuine_client.py", *arguments]
     theirs = subprocess.run(
-        genuine, cwd=tmp_path, capture_output=True, text=True, timeout=200, check=True
+        original, cwd=tmp_path, capture_output=True, text=True, timeout=200, check=True
     ).stdout
     status, ours = shell(*arguments, module="sb3_control.unityagents", cwd=tmp_path)
-    assert status == 0 and "simulator" not in ours
+    assert status == 0
+    assert "simulator" not in ours
     assert json.loads(printed(ours, "SEEN")) == json.loads(printed(theirs, "SEEN"))
     assert theirs.count("BrainInfo") == 10
 
 
-def form(info):
-    """The types of a report, without its values."""
+def get_field_types(info):
+    """Return the types and shapes of a ``BrainInfo``'s fields, without their values."""
     return {
         name: (value.dtype, value.shape) if isinstance(value, np.ndarray) else list(map(type, value))
         for name, value in vars(info).items()
@@ -42,17 +43,18 @@ def form(info):
 
 
 @pytest.mark.slow
-def test_the_simulator_reports_as_a_player_does(tmp_path, capsys):
+def test_simulator_matches_player(tmp_path, capsys):
     path = make_player(tmp_path, "api4", "Reacher.x86_64", task="reacher", agents=2)
     envs = [UnityEnvironment(path, seed=3), UnityEnvironment("gone/Reacher.exe", seed=3, num_agents=2)]
     assert capsys.readouterr().out.count("built-in Reacher simulator with 2 arm(s)") == 1
     assert vars(envs[0].brains["ReacherBrain"]) == vars(envs[1].brains["ReacherBrain"])
-    assert len({str(form(env.reset()["ReacherBrain"])) for env in envs}) == 1
+    assert len({str(get_field_types(env.reset()["ReacherBrain"])) for env in envs}) == 1
     for env in envs:
         env.reset(config={"goal_size": 22})
     for step in range(1, 1003):
         theirs, ours = (env.step(np.full((2, 4), np.sin(step)))["ReacherBrain"] for env in envs)
-        assert form(ours) == form(theirs) and ours.rewards == theirs.rewards
+        assert get_field_types(ours) == get_field_types(theirs)
+        assert ours.rewards == theirs.rewards
         assert np.array_equal(ours.vector_observations, theirs.vector_observations)
         assert ours.local_done == ours.max_reached == theirs.local_done == [step == 1001] * 2
     for env in envs:
@@ -73,14 +75,14 @@ def test_the_simulator_reports_as_a_player_does(tmp_path, capsys):
         ("reacher/Crawler_Linux/Crawler.x86_64", "", (12, 129)),
     ],
 )
-def test_a_path_without_a_build_chooses_a_simulator(path, variable, shape, monkeypatch, capsys):
+def test_missing_build_selects_simulator(path, variable, shape, monkeypatch, capsys):
     monkeypatch.setenv("SB3_CONTROL_AGENTS", variable)
     env = UnityEnvironment(file_name=path)
     assert env.reset()[env.brain_names[0]].vector_observations.shape == shape
     assert "not from Unity" in capsys.readouterr().out
 
 
-def test_what_cannot_run_is_an_error_and_never_a_simulator(tmp_path):
+def test_broken_build_never_falls_back(tmp_path):
     make_player(tmp_path, "api4", "shut/Reacher.x86_64").chmod(0o644)
     make_player(tmp_path, "api4", "dead/Reacher.x86_64", fault="exit")
     make_player(tmp_path, "mlagents", "new/Reacher.x86_64")
@@ -101,7 +103,7 @@ def test_what_cannot_run_is_an_error_and_never_a_simulator(tmp_path):
     assert find_spec("unityagents") is None
 
 
-def test_watching_opens_a_window_and_training_does_not(monkeypatch):
+def test_window_opens_outside_training(monkeypatch):
     frames = []
     monkeypatch.setattr(academies.Window, "available", lambda: True)
     monkeypatch.setattr(wrappers.Window, "follow", lambda _, draw: frames.append(draw()) or True)
@@ -128,7 +130,7 @@ if __name__ == "__main__":
 """
 
 
-def test_a_script_runs_unchanged_with_its_arguments_modules_and_workers(tmp_path):
+def test_script_runs_unchanged(tmp_path):
     (tmp_path / "project/unityagents").mkdir(parents=True)
     (tmp_path / "project/unityagents/__init__.py").write_text("import tensorflow")
     (tmp_path / "project/model.py").write_text("PATH = 'Reacher.app'")
@@ -152,11 +154,12 @@ import seaborn_of_2018
 
 
 @pytest.mark.slow
-def test_a_script_of_2018_for_one_arm_gets_its_world(tmp_path, monkeypatch):
+def test_legacy_one_arm_script_runs(tmp_path, monkeypatch):
     import torch
 
     monkeypatch.setattr(torch.serialization, "location_tag", lambda _: "cuda:0")
     torch.save(torch.nn.Linear(33, 4), tmp_path / "actor.pth")
     (tmp_path / "train.py").write_text(OLD_SCRIPT)
     _, output = shell("train.py", module="sb3_control.unityagents", cwd=tmp_path)
-    assert printed(output, "GOT ") == "1 33" and "pip install seaborn_of_2018" in output.splitlines()[-1]
+    assert printed(output, "GOT ") == "1 33"
+    assert "pip install seaborn_of_2018" in output.splitlines()[-1]

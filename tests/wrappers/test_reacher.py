@@ -28,7 +28,7 @@ def lower_axis(obs):
 
 
 def replay(file):
-    """Take one step from each recorded state; return the recording, the usable rows and our step."""
+    """Take one step from each recorded state. Return the recording, the usable rows and our step."""
     data = np.load(file)
     rows = (
         np.flatnonzero(~data["done"][1:].astype(bool)) if "done" in data else np.arange(len(data["obs"]) - 1)
@@ -38,27 +38,27 @@ def replay(file):
         obs[:, start : start + 4] /= np.linalg.norm(obs[:, start : start + 4], axis=1, keepdims=True)
     scene = ReacherScene(len(rows))
     scene.limbs[:] = obs[:, :26].reshape(-1, 2, 13)
-    scene.limbs[:, 1, :3] += physics.LOWER_CENTRE * lower_axis(obs)
+    scene.limbs[:, 1, :3] += physics.LOWER_CENTER * lower_axis(obs)
     scene.goals[:] = np.stack([np.degrees(np.arctan2(obs[:, 26], obs[:, 28])), obs[:, 32]], axis=1)
     return data, rows, scene.step(data["act"][rows])
 
 
 @pytest.mark.parametrize("name", ["course_steps", "expert_steps"])
-def test_one_step_matches_the_real_player(reference_data, name):
+def test_one_step_matches_player(reference_data, name):
     data, rows, step = replay(reference_data / f"reacher/{name}.npz")
     error = np.abs(step.obs - data["obs"][rows + 1])
     assert np.median(error[:, POSITIONS].max(axis=1)) <= 0.0005
     assert np.median(error.max(axis=1)) <= 0.01
 
 
-def test_rewards_match_the_real_player(reference_data):
+def test_rewards_match_player(reference_data):
     data, rows, step = replay(reference_data / "reacher/expert_steps.npz")
     assert np.mean(np.abs(step.reward - data["rew"][rows + 1]) < 1e-4) >= 0.999
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SCORES)
-def test_policies_from_the_real_player_score_the_same(reference_data, name):
+def test_player_policies_score_the_same(reference_data, name):
     arms = 1000 if "weak" in name else 300  # weak policies vary far more from goal to goal
     total, _ = play(ReacherScene(arms), real_policy(reference_data / "reacher", name), 1001)
     assert total.mean() == pytest.approx(SCORES[name], abs=1.0)
@@ -69,10 +69,12 @@ def test_first_observation():
     hanging = [1, 0, 0, -4.371139e-08, 0, 0, 0, 0, 0, 0]
     np.testing.assert_allclose(obs[:, :26], [[0, -4, 0, *hanging, 0, -10, 0, *hanging]] * 500, atol=1e-6)
     np.testing.assert_allclose(np.hypot(obs[:, 26], obs[:, 28]), 8, rtol=1e-6)
-    assert (obs[:, 27] == -1).all() and (obs[:, 29:32] == [0, 1, 0]).all()
+    assert (obs[:, 27] == -1).all()
+    assert (obs[:, 29:32] == [0, 1, 0]).all()
     degrees = np.degrees(np.arctan2(obs[:, 26], obs[:, 28]))
     np.testing.assert_allclose(degrees, degrees.round(), atol=1e-3)
-    assert -2 <= obs[:, 32].min() < -1.9 and 1.9 < obs[:, 32].max() <= 2
+    assert -2 <= obs[:, 32].min() < -1.9
+    assert 1.9 < obs[:, 32].max() <= 2
 
 
 def test_joints_do_not_drift():
@@ -86,14 +88,16 @@ def test_joints_do_not_drift():
     assert np.mean(gaps[-200:]) < 1.3 * np.mean(gaps[100:300])
 
 
-def test_seeds_decide_the_goals():
+def test_seed_determines_goals():
     scene = ReacherScene(5)
     first, second = scene.reset(1), scene.reset()
-    assert not np.array_equal(first, second) and not np.array_equal(first, scene.reset(2))
-    assert np.array_equal(first, scene.reset(1)) and np.array_equal(second, scene.reset())
+    assert not np.array_equal(first, second)
+    assert not np.array_equal(first, scene.reset(2))
+    assert np.array_equal(first, scene.reset(1))
+    assert np.array_equal(second, scene.reset())
 
 
-def test_an_arm_does_not_depend_on_the_others():
+def test_arms_are_independent():
     alone, many, rng = ReacherScene(1), ReacherScene(7), np.random.default_rng(0)
     alone.reset(3), many.reset(3)
     for _ in range(1100):
@@ -101,15 +105,17 @@ def test_an_arm_does_not_depend_on_the_others():
         assert np.array_equal(alone.step(actions[:1]).obs[0], many.step(actions).obs[0])
 
 
-def test_an_episode_is_1001_steps_and_worth_at_most_40_04():
+def test_episode_length_and_max_return():
     scene = ReacherScene(2, goal_size=100)
     total, ends = play(scene, lambda obs: np.zeros((2, 4)), 1000)
     step = scene.step(np.zeros((2, 4)))
-    assert ends == 0 and step.truncated.all() and not step.terminated.any()
+    assert ends == 0
+    assert step.truncated.all()
+    assert not step.terminated.any()
     np.testing.assert_allclose(total + step.reward, 40.04)
 
 
-def test_features_are_the_true_gap_and_velocities():
+def test_features_match_offsets_and_velocities():
     scene = ReacherScene(50)
     scene.reset(0)
     for _ in range(3):
@@ -118,6 +124,6 @@ def test_features_are_the_true_gap_and_velocities():
     np.testing.assert_allclose(
         after[:, 36:39], after[:, 26:29] - after[:, 13:16] - 3 * after[:, 33:36], atol=1e-5
     )
-    rate, mean = (after - before) * scene.steps_per_second, (after + before) / 2
-    np.testing.assert_allclose(mean[:, 39:42], rate[:, 26:29], atol=0.01)
-    np.testing.assert_allclose(mean[:, 42:45], rate[:, 36:39], atol=0.1)
+    derivative, mean = (after - before) * scene.steps_per_second, (after + before) / 2
+    np.testing.assert_allclose(mean[:, 39:42], derivative[:, 26:29], atol=0.01)
+    np.testing.assert_allclose(mean[:, 42:45], derivative[:, 36:39], atol=0.1)

@@ -8,8 +8,8 @@ from sb3_control.wrappers import CrawlerScene, ReacherScene, Window
 
 
 @pytest.fixture(params=[ReacherScene, CrawlerScene])
-def watched(request):
-    """A window, and a function that shows a step after some events and gives the pictures that it drew."""
+def viewer(request):
+    """Yield a window, and a function that posts an event, shows steps and returns the frames drawn."""
     scene = request.param(2)
     scene.reset(0)
 
@@ -26,17 +26,20 @@ def watched(request):
         yield window, show
 
 
-def test_dragging_orbits_and_the_wheel_zooms(watched):
-    _, show = watched
+def test_mouse_orbits_and_zooms(viewer):
+    _, show = viewer
     [first], [hovered] = show(), show(pygame.MOUSEMOTION, rel=(80, 20), buttons=(0, 0, 0))
     [dragged], [zoomed] = (
         show(pygame.MOUSEMOTION, rel=(80, 9999), buttons=(1, 0, 0)),
         show(pygame.MOUSEWHEEL, y=2),
     )
-    assert np.array_equal(first, hovered) and (first != dragged).any() and (dragged != zoomed).any()
+    assert np.array_equal(first, hovered)
+    assert (first != dragged).any()
+    assert (dragged != zoomed).any()
 
 
-def test_the_speed_key_skips_pictures_and_is_listed(watched):
-    window, show = watched
-    assert len(show(steps=4)) == 4 and len(show(pygame.KEYDOWN, 4, key=pygame.K_s)) == 2
+def test_speed_key_skips_frames(viewer):
+    window, show = viewer
+    assert len(show(steps=4)) == 4
+    assert len(show(pygame.KEYDOWN, 4, key=pygame.K_s)) == 2
     assert all(word in window.keys for word in ("drag", "wheel", "space", "speed (2x)", "quit"))

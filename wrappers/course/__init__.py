@@ -1,1 +1,1 @@
-"""This package holds the course's client, which users import from ``sb3_control.unityagents``."""
+"""Implementation of the course's client, which users import from ``sb3_control.unityagents``."""

@@ -1,4 +1,4 @@
-"""Course code reads a brain's sizes, and its agents' report of a step, from these classes."""
+"""Exceptions and data classes of the course's client, and the interface of its backends."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -7,30 +7,27 @@ from typing import NamedTuple
 
 from ..step import Array
 
-# MERGED: This module holds the errors that course code may catch.
-
 
 class UnityException(Exception):
-    pass
+    """Base class of the errors that course code may catch."""
 
 
 class UnityEnvironmentException(UnityException):
-    """The scene cannot start, is closed, or lacks a reset parameter."""
+    """The env cannot start, is closed, or lacks a reset parameter."""
 
 
 class UnityActionException(UnityException):
-    """A step came at the wrong time, or with the wrong actions."""
+    """``step`` was called at the wrong time, or with invalid actions."""
 
 
 class UnityTimeOutException(UnityException):
     """The player did not connect."""
 
 
-# MERGED: Course code reads a brain's sizes, and its agents' report of a step, from these classes.
-
-
 @dataclass(eq=False)
 class BrainParameters:
+    """Sizes and types of a brain's observation and action spaces."""
+
     brain_name: str
     vector_observation_space_size: int
     vector_action_space_size: int
@@ -50,7 +47,10 @@ class BrainParameters:
 
 @dataclass(eq=False)
 class BrainInfo:
-    """Every field has an entry per agent. Beside ``local_done`` stands the next life's first observation."""
+    """Result of a step for one brain, with an entry per agent in every field.
+
+    Where ``local_done`` is True, the observation is already the first of the agent's next episode.
+    """
 
     vector_observations: Array
     rewards: list[float]
@@ -67,11 +67,8 @@ class BrainInfo:
 AllBrainInfo = dict[str, BrainInfo]
 
 
-# MERGED: An academy stands behind the client. It is a player or a simulator.
-
-
-class Orders(NamedTuple):
-    """Each of these has a row or an entry for every agent of one brain."""
+class BrainInput(NamedTuple):
+    """Input of a step for one brain, with a row or an entry per agent in every field."""
 
     actions: Array
     memories: Array
@@ -79,24 +76,26 @@ class Orders(NamedTuple):
 
 
 class Academy(ABC):
+    """Backend of ``UnityEnvironment``: a Unity player or a built-in simulator."""
+
     name = "Academy"
     log_path = ""
     brains: dict[str, BrainParameters]
     external: list[str]
-    """These are the brains that take their actions from Python."""
+    """Names of the brains that take their actions from Python."""
     parameters: dict[str, float]
-    all_done = False
-    """The scene's own episode ended with the latest report."""
+    global_done = False
+    """Whether the latest step ended the episode of the whole Unity scene."""
 
     @abstractmethod
     def reset(self, train_mode: bool, parameters: Mapping[str, float]) -> AllBrainInfo: ...
 
     @abstractmethod
-    def step(self, orders: Mapping[str, Orders]) -> AllBrainInfo: ...
+    def step(self, inputs: Mapping[str, BrainInput]) -> AllBrainInfo: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
     def drop_to_one_agent(self) -> bool:
-        """Return whether the scene has only one agent from now on."""
+        """Switch to a single agent if possible, and return whether that happened."""
         return False

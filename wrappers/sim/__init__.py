@@ -1,1 +1,1 @@
-"""This package holds the built-in simulators."""
+"""Built-in simulators of the Reacher and Crawler envs."""

@@ -1,4 +1,7 @@
-"""This module holds vectors and quaternions (x, y, z, w) as tuples, which Numba keeps in registers.
+"""Vector, quaternion and rigid-body math for Numba kernels.
+
+Vectors and quaternions (x, y, z, w) are tuples, which Numba keeps in registers. Free bodies move as in Unity,
+with no gyroscopic term and a cap on angular velocity, which the simulators call ``spin``.
 
 Numba's cache notices edits to a kernel's own file only: after changing this one, delete ``__pycache__``.
 """
@@ -12,32 +15,32 @@ from numba.extending import register_jitable
 from ..step import Floats
 from .compiled import compiled
 
-# MERGED: This module holds vectors and quaternions (x, y, z, w) as tuples, which Numba keeps in register
-# MERGED:
-# MERGED: Numba's cache notices edits to a kernel's own file only: after changing this one, delete ``__py
-
 Vec = tuple[float, float, float]
 Quat = tuple[float, float, float, float]
-Row: TypeAlias = Any
-"""This is whatever an index turns into a number, or into a batch of numbers: an array, a tuple, torch's
-columns.
-"""
+Indexable: TypeAlias = Any
+"""An array, a tuple or torch columns: anything whose items are numbers or batches of numbers."""
 F = TypeVar("F", bound=Callable[..., object])
 
 ZERO, X, Y, Z = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 IDENTITY = (0.0, 0.0, 0.0, 1.0)
 
+GRAVITY = (0.0, -9.81, 0.0)  # m/s²
+ANGULAR_DRAG = 0.05  # 1/s
+
+# Offsets in a body's row of a state array. Position and velocity are those of the center of mass.
+POSITION, ROTATION, SPIN, VELOCITY, BODY_SIZE = 0, 3, 7, 10, 13
+
 
 def kernel(function: F, fastmath: bool = True) -> F:
-    """Compile an entry point, and cache it on disk. What it calls inherits ``fastmath``."""
+    """Compile an entry point and cache it on disk. The functions it calls inherit ``fastmath``."""
     return compiled(function, fastmath=fastmath, error_model="numpy")
 
 
 def strict_kernel(function: F) -> F:
-    """Compile an entry point that calls a ``subroutine``.
+    """Compile an entry point that calls a ``subroutine``, without ``fastmath``.
 
-    Numba optimizes a subroutine once alone and again within the cached kernel, and runs the first version
-    only until the process ends. With ``fastmath`` the two would round differently.
+    Numba optimizes a subroutine twice, on its own and within the cached kernel. The compiling process runs
+    the first version and later processes the second. With ``fastmath`` the two would round differently.
     """
     return kernel(function, fastmath=False)
 
@@ -48,22 +51,22 @@ def inline(function: F) -> F:
 
 
 def subroutine(function: F) -> F:
-    """Compile a function that allocates nothing once for all its callers, and without reference counts."""
+    """Compile a function once for all callers, without reference counting. It must not allocate."""
     return cast(F, register_jitable(_nrt=False, error_model="numpy")(function))
 
 
 @inline
-def vec_at(values: Row, start: int) -> Vec:
+def vec_at(values: Indexable, start: int) -> Vec:
     return values[start], values[start + 1], values[start + 2]
 
 
 @inline
-def quat_at(values: Row, start: int) -> Quat:
+def quat_at(values: Indexable, start: int) -> Quat:
     return values[start], values[start + 1], values[start + 2], values[start + 3]
 
 
 @inline
-def put(values: Row, start: int, items: tuple[float, ...]) -> None:
+def put(values: Indexable, start: int, items: tuple[float, ...]) -> None:
     for offset in range(len(items)):
         values[start + offset] = items[offset]
 
@@ -116,31 +119,24 @@ def multiply(p: Quat, q: Quat) -> Quat:
 
 
 @inline
-def about(axis: Vec, angle: float) -> Quat:
+def axis_angle(axis: Vec, angle: float) -> Quat:
     """Return the rotation by ``angle`` radians about a unit axis."""
     x, y, z = scale(axis, math.sin(angle / 2))
     return x, y, z, math.cos(angle / 2)
 
 
 @inline
-def turn(q: Quat, spin: Vec, seconds: float) -> Quat:
-    """Return ``q`` after spinning for a time, normalised and with its sign kept."""
-    rate = max(length(spin), 1e-12)
-    x, y, z, w = multiply(about(scale(spin, 1 / rate), rate * seconds), q)
-    unit = 1 / math.sqrt(x * x + y * y + z * z + w * w)
-    return x * unit, y * unit, z * unit, w * unit
-
-
-# MERGED: Free rigid bodies as Unity moves them: no gyroscopic term, and a cap on spin.
-
-GRAVITY = (0.0, -9.81, 0.0)  # m/s²
-ANGULAR_DRAG = 0.05  # 1/s
-
-# A body's row in a state array. Position and velocity are those of the centre of mass.
-POSITION, ROTATION, SPIN, VELOCITY, BODY_SIZE = 0, 3, 7, 10, 13
+def integrate_rotation(q: Quat, spin: Vec, seconds: float) -> Quat:
+    """Return ``q`` rotated at the angular velocity ``spin``, normalized and with its sign kept."""
+    speed = max(length(spin), 1e-12)
+    x, y, z, w = multiply(axis_angle(scale(spin, 1 / speed), speed * seconds), q)
+    inverse_norm = 1 / math.sqrt(x * x + y * y + z * z + w * w)
+    return x * inverse_norm, y * inverse_norm, z * inverse_norm, w * inverse_norm
 
 
 class Body(NamedTuple):
+    """State of a rigid body."""
+
     position: Vec
     rotation: Quat
     spin: Vec
@@ -162,7 +158,11 @@ def store(row: Floats, body: Body) -> None:
 
 @inline
 def spin_from(impulse: Vec, axis: Vec, inertia: tuple[float, float]) -> Vec:
-    """Return the spin that an angular impulse gives a body with inertia (across, along) its unit ``axis``."""
+    """Return the change in angular velocity that an angular impulse causes.
+
+    :param axis: the body's axis of symmetry, as a unit vector
+    :param inertia: the moments of inertia across and along that axis
+    """
     across, along = inertia
     return add(scale(impulse, 1 / across), scale(axis, dot(axis, impulse) * (1 / along - 1 / across)))
 
@@ -177,6 +177,6 @@ def accelerate(body: Body, extra_spin: Vec, max_spin: float, tick: float) -> Bod
 
 @inline
 def move(body: Body, velocity: Vec, spin: Vec, tick: float) -> Body:
-    """Move the body at these speeds for a tick; it keeps its own."""
+    """Advance the pose by one tick at the given velocities, without changing the body's own."""
     position = add(body.position, scale(velocity, tick))
-    return Body(position, turn(body.rotation, spin, tick), body.spin, body.velocity)
+    return Body(position, integrate_rotation(body.rotation, spin, tick), body.spin, body.velocity)

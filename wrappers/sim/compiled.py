@@ -1,4 +1,4 @@
-"""This module holds Numba's compiler, with its cache where there is room for one."""
+"""Numba compilation with a disk cache, a notice for the user, and a clock that excludes compile time."""
 
 import functools
 import logging
@@ -17,34 +17,35 @@ log = logging.getLogger("sb3_control")
 
 
 def compiled(function: F, **options: object) -> F:
+    """Apply ``numba.njit``, with a disk cache if a folder for it is writable."""
     try:
         return cast(F, njit(cache=True, **options)(function))
     except RuntimeError:  # Neither the package's folder nor the user's home can be written.
-        _warn_once()
+        _warn_no_cache()
         return cast(F, njit(**options)(function))
 
 
 @functools.cache
-def _warn_once() -> None:
+def _warn_no_cache() -> None:
     log.warning(
         "Numba has nowhere to cache, so every start compiles. Set NUMBA_CACHE_DIR to a writable folder."
     )
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
-    """This says that a simulator is being compiled. Loading one from the cache is no such event."""
+    """Listener that announces when a simulator is compiled. Loading from the cache does not trigger it."""
 
     def __init__(self) -> None:
-        self._unsaid = {task.package: task for task in BUILTIN_ENVS.values()}
+        self._unannounced = {env.package: env for env in BUILTIN_ENVS.values()}
 
     def on_start(self, compilation: event.Event) -> None:
         package = compilation.data["dispatcher"].py_func.__module__.partition("_physics")[0]
-        if task := self._unsaid.pop(package, None):
-            news = f"Compiling the {task.name} simulator once, for about {task.compile_seconds} s."
-            if log.isEnabledFor(logging.INFO):  # Training shows the log, and elsewhere nobody does.
-                log.info(news)
+        if env := self._unannounced.pop(package, None):
+            message = f"Compiling the {env.name} simulator once, for about {env.compile_seconds} s."
+            if log.isEnabledFor(logging.INFO):  # Only training displays the log.
+                log.info(message)
             else:
-                print(news, file=sys.stderr, flush=True)
+                print(message, file=sys.stderr, flush=True)
 
     def on_end(self, compilation: event.Event) -> None:
         pass
@@ -52,10 +53,10 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 event.register("numba:compile", _CompileNotice())
 
-_compiling = event.TimingListener()
-event.register("numba:compiler_lock", _compiling)
+_compile_timer = event.TimingListener()
+event.register("numba:compiler_lock", _compile_timer)
 
 
 def clock() -> float:
-    """Return seconds that stand still while Numba compiles, or loads from its cache."""
-    return time.perf_counter() - float(_compiling.duration if _compiling.done else 0)
+    """Return ``time.perf_counter()`` minus the time Numba has spent compiling or loading its cache."""
+    return time.perf_counter() - float(_compile_timer.duration if _compile_timer.done else 0)

@@ -1,4 +1,4 @@
-"""This module presents Crawler as a scene, and as Gymnasium's environments."""
+"""The built-in Crawler as a ``Scene`` and as Gymnasium envs, and its renderer."""
 
 from typing import Literal
 
@@ -13,38 +13,46 @@ from .algebra import Z, add, load, rotate, scale
 from .crawler_body import AT_REST, COMMAND_SIZE, PARTS, TICK, TICKS_PER_STEP
 from .simulator import DARK, FOOT_DOWN, HAND, LIMB, SHADOW, Simulator
 
-# MERGED: This module draws the built-in Crawler.
-
-TILE, REACH = 3.0, 12
+TILE_SIZE, FLOOR_RADIUS = 3.0, 12  # in meters, and in tiles
 
 
 def draw_crawler(bodies: Floats, touching: Flags, view: View | None = None) -> Image:
-    """Draw one crawler, from a camera that follows it. A part changes colour while it touches the ground."""
+    """Draw one crawler from a camera that follows it. Parts that touch the ground change color."""
     torso, floor = load(bodies[crawler.TORSO]), crawler.GROUND_HEIGHT
     x, _, z = torso.position
     canvas = Canvas((x + 3.0, floor + 4.2, z - 8.5), (x, floor + 0.9, z), zoom=1.5, view=view)
-    left, near = round(x / TILE) - REACH, round(z / TILE) - REACH
-    canvas.floor(floor, TILE, range(left, left + 2 * REACH + 1), range(near, near + 2 * REACH + 1))
+    left, near = round(x / TILE_SIZE) - FLOOR_RADIUS, round(z / TILE_SIZE) - FLOOR_RADIUS
+    canvas.floor(
+        floor, TILE_SIZE, range(left, left + 2 * FLOOR_RADIUS + 1), range(near, near + 2 * FLOOR_RADIUS + 1)
+    )
     for part in range(crawler.PARTS):
         body, half, radius = load(bodies[part]), crawler.HALF_LENGTH[part], crawler.RADIUS[part]
-        start, end = crawler.along(body, -half), crawler.along(body, half)
+        start, end = crawler.point_along(body, -half), crawler.point_along(body, half)
         canvas.shadow((start[0], floor, start[2]), (end[0], floor, end[2]), radius, SHADOW)
-        colour = HAND if part == crawler.TORSO else DARK if crawler.is_upper(part) else LIMB
-        canvas.rod(start, end, radius, FOOT_DOWN if touching[part] else colour)
+        color = HAND if part == crawler.TORSO else DARK if crawler.is_upper(part) else LIMB
+        canvas.rod(start, end, radius, FOOT_DOWN if touching[part] else color)
         if part != crawler.TORSO:
-            above = load(bodies[crawler.parent_of(part)])
-            canvas.rod(crawler.along(above, crawler.HALF_LENGTH[crawler.parent_of(part)]), start, 0.06, DARK)
+            parent = load(bodies[crawler.parent_of(part)])
+            canvas.rod(
+                crawler.point_along(parent, crawler.HALF_LENGTH[crawler.parent_of(part)]), start, 0.06, DARK
+            )
     canvas.ball(add(torso.position, scale(rotate(torso.rotation, Z), 0.3)), 0.1, DARK)
     return canvas.finish()
 
 
-# MERGED: This module presents Crawler as a scene, and as Gymnasium's environments.
-
-
 class CrawlerScene(Simulator):
-    """These are four-legged walkers that run towards a far target. Nothing in it is random.
+    """Simulator of the course's Crawler: four-legged walkers that run toward a distant target.
 
-    :param drive: the model of the joints' motors; docs/simulators.md compares the two
+    The simulation is deterministic.
+
+    :param num_agents: number of crawlers
+    :param drive: model of the joint motors; docs/simulators.md compares the two
+
+    Example:
+        >>> from sb3_control.wrappers import CrawlerScene
+        >>> scene = CrawlerScene(num_agents=4)
+        >>> scene.num_agents, scene.observation_space.shape, scene.action_space.shape
+        (4, (129,), (20,))
     """
 
     state_fields = (*Simulator.state_fields, "bodies", "touching", "commands", "heading")
@@ -61,11 +69,16 @@ class CrawlerScene(Simulator):
         self.heading = np.zeros((num_agents, 3))
 
     @property
-    def _state(self) -> physics.Crawlers:
-        return physics.Crawlers(self.bodies, self.touching, self.commands, self.heading)
+    def _state(self) -> physics.CrawlerState:
+        return physics.CrawlerState(self.bodies, self.touching, self.commands, self.heading)
 
     def reset(self, seed: int | None = None) -> Floats:
-        """A seed gives the state after launch. Without one, heading and commands stay, as in the player."""
+        """Start a new episode for every agent.
+
+        :param seed: any value restores the state at launch. With None, the heading and the motor commands
+            carry over, as in the player
+        :return: the observations, one row per agent
+        """
         if seed is not None:
             self.commands[:] = self.heading[:] = 0
         return super().reset()
@@ -86,14 +99,14 @@ class CrawlerScene(Simulator):
 
 
 class CrawlerEnv(SceneEnv):
-    """``gymnasium.make("sb3_control/Crawler-v0")`` gives this."""
+    """Single crawler, as returned by ``gymnasium.make("sb3_control/Crawler-v0")``."""
 
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(CrawlerScene(1), render_mode)
 
 
 class CrawlerVectorEnv(SceneVectorEnv):
-    """``gymnasium.make_vec("sb3_control/Crawler-v0", num_envs=N)`` gives this."""
+    """Parallel crawlers, as returned by ``gymnasium.make_vec("sb3_control/Crawler-v0", num_envs=N)``."""
 
     def __init__(
         self,

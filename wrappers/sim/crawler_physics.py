@@ -1,6 +1,6 @@
-"""This module takes a step of the course's Crawler: actions, ticks, reward and observations.
+"""Step and observation kernels of the course's Crawler.
 
-Each crawler is alone on endless ground: the player's walls and neighbours are left out.
+Each crawler is alone on an infinite plane: the player's walls and neighboring crawlers are left out.
 """
 
 from typing import NamedTuple
@@ -53,18 +53,19 @@ OBS_HEADING, OBS_HEIGHT, OBS_AXES, OBS_TORSO, OBS_LEGS, OBSERVATION_SIZE = 0, 3,
 OBS_ORIGIN, OBS_COMMAND, OBS_PER_PART = 7, 10, 14  # within a leg part's block
 
 
-class Crawlers(NamedTuple):
-    """This is the state, with a row per agent."""
+class CrawlerState(NamedTuple):
+    """State arrays, with one row per agent."""
 
     bodies: Floats
     touching: Flags
     commands: Floats
     heading: Floats
-    """This is the unit vector to the target, as it was before the latest tick."""
+    """Unit vector to the target, as it was before the latest tick."""
 
 
 @inline
-def command(commands: Floats, action: Floats) -> None:
+def set_commands(commands: Floats, action: Floats) -> None:
+    """Convert an action in [-1, 1] to the parts' motor commands in [0, 1]."""
     for leg in range(LEGS):
         upper, lower = 1 + 2 * leg, 2 + 2 * leg
         commands[upper, COMMAND_X] = (action[ACT_HIP + 2 * leg] + 1) / 2
@@ -76,6 +77,7 @@ def command(commands: Floats, action: Floats) -> None:
 
 @inline
 def tick_reward(torso: Body, heading: Floats) -> float:
+    """Return the reward for moving toward the target and facing it, and update ``heading`` in place."""
     to_target = sub(crawler.TARGET, torso.position)
     direction = scale(to_target, 1 / max(length(to_target), 1e-9))
     put(heading, 0, direction)
@@ -85,8 +87,11 @@ def tick_reward(torso: Body, heading: Floats) -> float:
 
 
 @subroutine
-def begin_tick(system: System, lane: int, state: Crawlers, agent: int, slerp: bool) -> bool:
-    """Apply the free forces and build the rows. Return whether the torso or an upper leg starts to touch."""
+def begin_tick(system: System, lane: int, state: CrawlerState, agent: int, slerp: bool) -> bool:
+    """Apply gravity and drag to one crawler, and add its constraint rows.
+
+    :return: whether it fell, that is, its torso or an upper leg has just touched the ground
+    """
     bodies, fell = state.bodies[agent], False
     for part in range(PARTS):
         body = accelerate(load(bodies[part]), ZERO, MAX_SPIN, TICK)
@@ -104,14 +109,15 @@ def begin_tick(system: System, lane: int, state: Crawlers, agent: int, slerp: bo
 
 
 @subroutine
-def end_tick(kept: Floats, moving: Floats, lane: int, bodies: Floats) -> None:
+def end_tick(settled: Floats, moving: Floats, lane: int, bodies: Floats) -> None:
+    """Move one crawler at the ``moving`` velocities, and store the ``settled`` ones for the next tick."""
     for part in range(PARTS):
         body = load(bodies[part])
         body = Body(
             body.position,
             body.rotation,
-            lane_vec(kept, part, SPIN, lane),
-            lane_vec(kept, part, VELOCITY, lane),
+            lane_vec(settled, part, SPIN, lane),
+            lane_vec(settled, part, VELOCITY, lane),
         )
         store(
             bodies[part],
@@ -120,11 +126,11 @@ def end_tick(kept: Floats, moving: Floats, lane: int, bodies: Floats) -> None:
 
 
 @strict_kernel
-def step(state: Crawlers, actions: Floats, slerp: bool, rewards: Floats, fallen: Flags) -> None:
-    """Advance every crawler by one decision. The actions are within [-1, 1]."""
+def step(state: CrawlerState, actions: Floats, slerp: bool, rewards: Floats, fallen: Flags) -> None:
+    """Advance every crawler by one env step. Actions must be in [-1, 1]."""
     system = solver.new_system(SLOTS, crawler.INVERSE_MASSES)
     for agent in range(len(actions)):
-        command(state.commands[agent], actions[agent])
+        set_commands(state.commands[agent], actions[agent])
         rewards[agent] = 0.0
     for start in range(0, len(actions), LANES):
         block = range(start, min(start + LANES, len(actions)))
@@ -139,7 +145,8 @@ def step(state: Crawlers, actions: Floats, slerp: bool, rewards: Floats, fallen:
 
 
 @strict_kernel
-def observe(state: Crawlers, obs: Floats) -> None:
+def observe(state: CrawlerState, obs: Floats) -> None:
+    """Write the observations into ``obs``, in the player's layout."""
     for agent in range(len(obs)):
         row, torso = obs[agent], load(state.bodies[agent, TORSO])
         put(row, OBS_HEADING, vec_at(state.heading[agent], 0))
@@ -150,7 +157,7 @@ def observe(state: Crawlers, obs: Floats) -> None:
             start = OBS_TORSO if part == TORSO else OBS_LEGS + (part - 1) * OBS_PER_PART
             put(row, start, (1.0 * state.touching[agent, part], *body.velocity, *body.spin))
             if part != TORSO:
-                origin = crawler.along(body, crawler.ORIGIN_RADIAL[part] - crawler.CENTRE_RADIAL[part])
+                origin = crawler.point_along(body, crawler.ORIGIN_RADIAL[part] - crawler.CENTER_RADIAL[part])
                 local = rotate(conjugate(torso.rotation), sub(origin, torso.position))
                 put(row, start + OBS_ORIGIN, scale(local, 1 / TORSO_SCALE))
                 for index in range(COMMAND_SIZE):

@@ -1,4 +1,4 @@
-"""This module presents Reacher as a scene, and as Gymnasium's environments."""
+"""The built-in Reacher as a ``Scene`` and as Gymnasium envs, with its renderer and derived features."""
 
 import math
 from typing import Any
@@ -11,20 +11,39 @@ from ..render import Canvas, View
 from ..scene import Parameters, drawn
 from ..step import Flags, Floats, Image, State
 from . import reacher_physics as arm, reacher_physics as physics
-from .algebra import BODY_SIZE, Row, Y, add, cross, inline, kernel, load, quat_at, rotate, scale, sub, vec_at
+from .algebra import (
+    BODY_SIZE,
+    Indexable,
+    Y,
+    add,
+    cross,
+    inline,
+    kernel,
+    load,
+    quat_at,
+    rotate,
+    scale,
+    sub,
+    vec_at,
+)
 from .simulator import DARK, GOAL, GOAL_LIT, GRID, HAND, LIMB, SHADOW, Simulator
 
-# MERGED: These inputs are derived from Reacher's observation, which does not hold the hand's position.
-
-COUNT = 12
+NUM_FEATURES = 12
+ARM_SPACING, MAX_ARMS = 22.0, 100
+FLOOR = -14.5
+"""Height of the rendered floor, just below a hanging hand. The physics has no floor."""
+_AT_REST = np.array([np.concatenate(physics.UPPER_AT_REST), np.concatenate(physics.LOWER_AT_REST)])
 
 
 @inline
-def _derive(obs: Row) -> tuple[float, ...]:
-    """``obs[i]`` is a number under Numba, and a column of a batch under torch."""
+def _compute_features(obs: Indexable) -> tuple[float, ...]:
+    """Return the derived features of an observation.
+
+    ``obs[i]`` is a number under Numba, and a column of a batch under torch.
+    """
     axis = rotate(quat_at(obs, arm.OBS_LOWER + arm.OBS_ROTATION), Y)
     hand = add(vec_at(obs, arm.OBS_LOWER), scale(axis, arm.HAND))
-    lever = scale(axis, arm.HAND - arm.LOWER_CENTRE)
+    lever = scale(axis, arm.HAND - arm.LOWER_CENTER)
     spin = vec_at(obs, arm.OBS_LOWER + arm.OBS_SPIN)
     hand_velocity = add(vec_at(obs, arm.OBS_LOWER + arm.OBS_VELOCITY), cross(spin, lever))
     goal = vec_at(obs, arm.OBS_GOAL)
@@ -33,50 +52,47 @@ def _derive(obs: Row) -> tuple[float, ...]:
 
 
 @kernel
-def _append(obs: Floats, out: Floats) -> None:
+def _append_features(obs: Floats, out: Floats) -> None:
     for agent in range(len(obs)):
         for index in range(arm.OBSERVATION_SIZE):
             out[agent, index] = obs[agent, index]
-        for index, value in enumerate(_derive(obs[agent])):
+        for index, value in enumerate(_compute_features(obs[agent])):
             out[agent, arm.OBSERVATION_SIZE + index] = value
 
 
 class ReacherFeatures:
-    """This appends the lower limb's axis, goal minus hand, the goal's velocity, and that minus the hand's."""
+    """Transform that appends derived features to Reacher's observation, which lacks the hand's position.
 
-    count = COUNT
+    The features are four vectors: the lower limb's axis, the goal's position relative to the hand, the goal's
+    velocity, and its velocity relative to the hand.
+    """
+
+    count = NUM_FEATURES
     frame_size = arm.OBSERVATION_SIZE
-    derive: Any = staticmethod(_derive)
+    derive: Any = staticmethod(_compute_features)
 
     def __call__(self, obs: Floats) -> Floats:
-        """A row may be a stack of observations. The features are then those of the newest, its last."""
+        """Append the features to a batch. With frame stacking, they describe the last (newest) frame."""
         size = self.frame_size
         if obs.ndim != 2 or obs.shape[1] < size or obs.shape[1] % size:
             raise ValueError(f"Expected a batch of Reacher's observations, got the shape {obs.shape}.")
         if obs.shape[1] > size:
             return np.concatenate([obs[:, :-size], self(obs[:, -size:])], axis=1, dtype=np.float32)
-        out = np.empty((len(obs), size + COUNT), np.float32)
-        _append(obs.astype(np.float64), out)
+        out = np.empty((len(obs), size + NUM_FEATURES), np.float32)
+        _append_features(obs.astype(np.float64), out)
         return out
 
 
-# MERGED: This module draws the built-in Reacher.
-
-ARM_SPACING, MOST_ARMS = 22.0, 100
-FLOOR = -14.5
-"""This is just below a hand that hangs. The physics has no floor."""
-
-
 def draw_reacher(limbs: Floats, goals: Floats, goal_size: float, view: View | None = None) -> Image:
-    """Draw the first hundred arms on a grid. A goal lights up while it pays."""
-    count = min(len(limbs), MOST_ARMS)
+    """Draw the first ``MAX_ARMS`` arms on a grid. A goal lights up while the hand is in it."""
+    count = min(len(limbs), MAX_ARMS)
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
-    size, centre = (
+    size, center = (
         ARM_SPACING * max(columns, rows * 1.22, 1.9),
         np.array([(columns - 1) / 2, -0.2, (rows - 1.3) / 2 + 0.04 * rows]) * ARM_SPACING,
     )
-    canvas = Canvas(centre + size * np.array([0.0, 1.45, -1.75]), centre, zoom=3.3, view=view)
+    canvas = Canvas(center + size * np.array([0.0, 1.45, -1.75]), center, zoom=3.3, view=view)
     canvas.floor(FLOOR, ARM_SPACING, range(-1, columns + 1), range(-1, rows + 1))
     orbit = np.array([arm.goal_position(degrees) for degrees in range(0, 361, 10)])
     for index in range(count):
@@ -87,7 +103,7 @@ def draw_reacher(limbs: Floats, goals: Floats, goal_size: float, view: View | No
             goals[index, arm.ANGLE],
         )
         elbow = base + add(upper.position, scale(rotate(upper.rotation, Y), arm.ELBOW_ON_UPPER))
-        hand = base + arm.along_lower(lower, arm.HAND)
+        hand = base + arm.point_on_lower(lower, arm.HAND)
         for start, end, radius in ((base, elbow, 0.5), (elbow, hand, 0.5), (hand, hand, arm.HAND_RADIUS)):
             canvas.shadow((start[0], FLOOR, start[2]), (end[0], FLOOR, end[2]), radius, SHADOW)
         canvas.line(base + orbit, GRID)
@@ -100,21 +116,26 @@ def draw_reacher(limbs: Floats, goals: Floats, goal_size: float, view: View | No
     return canvas.finish()
 
 
-# MERGED: This module presents Reacher as a scene, and as Gymnasium's environments.
-
-_AT_REST = np.array([np.concatenate(physics.UPPER_AT_REST), np.concatenate(physics.LOWER_AT_REST)])
-
-
 class ReacherScene(Simulator):
-    """These are arms that keep their hands in moving goals.
+    """Simulator of the course's Reacher: arms that are rewarded for keeping their hand in a moving goal.
 
-    An arm's goals depend on the seed and its index alone.
+    An arm's goals depend only on the seed and its index.
 
-    :param goal_size: the goal's diameter in metres
-    :param goal_speed: the most that a goal moves in a tick, in degrees
+    :param num_agents: number of arms
+    :param goal_size: diameter of the goal, in meters
+    :param goal_speed: maximum speed of the goal, in degrees per physics tick
+
+    Example:
+        >>> import numpy as np
+        >>> from sb3_control.wrappers import ReacherScene
+        >>> scene = ReacherScene(num_agents=2)
+        >>> scene.reset(seed=0).shape
+        (2, 33)
+        >>> scene.step(np.zeros((2, 4))).done.tolist()
+        [False, False]
     """
 
-    state_fields = (*Simulator.state_fields, "limbs", "goals", "lives", "key")
+    state_fields = (*Simulator.state_fields, "limbs", "goals", "episode_counts", "key")
     steps_per_second = 1 / (physics.TICK * physics.TICKS_PER_STEP)
 
     def __init__(self, num_agents: int = 20, goal_size: float = 5.0, goal_speed: float = 1.0) -> None:
@@ -126,38 +147,42 @@ class ReacherScene(Simulator):
         self._ranges: Parameters = {}
         self.limbs = np.zeros((num_agents, 2, BODY_SIZE))
         self.goals = np.zeros((num_agents, 2))
-        self.lives = np.zeros(num_agents, np.int64)
+        self.episode_counts = np.zeros(num_agents, np.int64)
         self.key = np.random.SeedSequence().generate_state(2).astype(np.int64)
         self.reset()
 
     def reset(self, seed: int | None = None) -> Floats:
         if seed is not None:
             self.key[:] = np.random.SeedSequence(seed).generate_state(2)
-            self.lives[:] = 0
+            self.episode_counts[:] = 0
         return super().reset()
 
     def configure(self, parameters: Parameters) -> None:
-        """A range gives all arms one value, drawn anew when each has begun another life."""
-        self._ranges = {name: value for name, value in parameters.items() if isinstance(value, tuple)}
-        self._adopt(parameters)
+        """Set ``goal_size`` and ``goal_speed``.
 
-    def _adopt(self, parameters: Parameters) -> None:
-        rng = np.random.default_rng([*self.key, self.num_agents, self.lives.min()])
+        A range gives all arms the same value, which is resampled once every arm has started a new episode.
+        """
+        self._ranges = {name: value for name, value in parameters.items() if isinstance(value, tuple)}
+        self._sample_parameters(parameters)
+
+    def _sample_parameters(self, parameters: Parameters) -> None:
+        # Seeded by the saved state alone, so the values are the same after a resume.
+        rng = np.random.default_rng([*self.key, self.num_agents, self.episode_counts.min()])
         values = drawn(parameters, rng)
         self.goal_size = float(values.get("goal_size", self.goal_size))
         self.goal_speed = float(values.get("goal_speed", self.goal_speed))
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        self._adopt(self._ranges)
+        self._sample_parameters(self._ranges)
 
     def _begin(self, agents: Flags) -> None:
         self.limbs[agents] = _AT_REST
-        self.lives[agents] += 1
+        self.episode_counts[agents] += 1
         if self._ranges:
-            self._adopt(self._ranges)
+            self._sample_parameters(self._ranges)
         for agent in np.flatnonzero(agents):
-            rng = np.random.default_rng([*self.key, agent, self.lives[agent]])
+            rng = np.random.default_rng([*self.key, agent, self.episode_counts[agent]])
             self.goals[agent] = rng.integers(360), rng.uniform(-1, 1) * self.goal_speed
 
     def _advance(self, actions: Floats, reward: Floats, terminated: Flags) -> None:
@@ -172,14 +197,14 @@ class ReacherScene(Simulator):
 
 
 class ReacherEnv(SceneEnv):
-    """``gymnasium.make("sb3_control/Reacher-v0")`` gives this."""
+    """Single arm, as returned by ``gymnasium.make("sb3_control/Reacher-v0")``."""
 
     def __init__(self, render_mode: str | None = None, **goal: float) -> None:
         super().__init__(ReacherScene(1, **goal), render_mode)
 
 
 class ReacherVectorEnv(SceneVectorEnv):
-    """``gymnasium.make_vec("sb3_control/Reacher-v0", num_envs=N)`` gives this."""
+    """Parallel arms, as returned by ``gymnasium.make_vec("sb3_control/Reacher-v0", num_envs=N)``."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""This module holds what the built-in simulators share: lives, the time limit and a state made of arrays."""
+"""Base class of the built-in simulators, and the colors they render with."""
 
 from abc import abstractmethod
 
@@ -9,20 +9,20 @@ from ..scene import EPISODE_STEPS, Scene
 from ..spec import vector_spaces
 from ..step import Flags, Floats, State, Step
 
-# MERGED: This module holds the colours that the simulators' pictures share.
-
 GRID, SHADOW = (190, 197, 209), (203, 209, 219)
 DARK, LIMB, HAND = (70, 80, 96), (132, 146, 168), (40, 112, 220)
 GOAL, GOAL_LIT, FOOT_DOWN = (150, 158, 172, 70), (30, 200, 100, 125), (240, 150, 50)
 
-
-# MERGED: This module holds what the built-in simulators share: lives, the time limit and a state made of
+# Checkpoint keys that differ from the name of their attribute.
+_KEYS = {"episode_counts": "lives"}
 
 
 class Simulator(Scene):
+    """Base class that handles episode restarts, the time limit and checkpoint state."""
+
     backend = "built-in"
     state_fields: tuple[str, ...] = ("ages",)
-    """These are the arrays from which it goes on exactly, under their names in a checkpoint."""
+    """Names of the array attributes that a checkpoint needs for an exact resume."""
 
     def __init__(self, num_agents: int, observation_size: int, action_size: int) -> None:
         if num_agents < 1:
@@ -34,15 +34,15 @@ class Simulator(Scene):
 
     @abstractmethod
     def _begin(self, agents: Flags) -> None:
-        """Put these agents in the state in which a life starts."""
+        """Put the selected agents in the initial state of an episode."""
 
     @abstractmethod
     def _advance(self, actions: Floats, reward: Floats, terminated: Flags) -> None:
-        """Take one step, and fill in its outcome."""
+        """Simulate one step, and write ``reward`` and ``terminated`` in place."""
 
     @abstractmethod
     def _observe(self, obs: Floats) -> None:
-        """Fill in the observations."""
+        """Write the observations into ``obs``."""
 
     def observe(self) -> Floats:
         obs = np.empty((self.num_agents, *self.observation_space.shape), np.float32)
@@ -68,8 +68,8 @@ class Simulator(Scene):
         return Step(obs, reward, terminated, done ^ terminated, final_obs)
 
     def get_state(self) -> State:
-        return {name: getattr(self, name).copy() for name in self.state_fields}
+        return {_KEYS.get(name, name): getattr(self, name).copy() for name in self.state_fields}
 
     def set_state(self, state: State) -> None:
         for name in self.state_fields:
-            getattr(self, name)[...] = state[name]
+            getattr(self, name)[...] = state[_KEYS.get(name, name)]

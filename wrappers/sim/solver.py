@@ -1,7 +1,11 @@
-"""This solver sweeps sequential impulses over scalar constraint rows, for one block of lanes at once.
+"""Sequential impulse solver for scalar constraint rows, vectorized over agents.
 
-Every possible row has a fixed slot, which sets its place in the sweep. A slot is in use if any agent
-needs it; for the others it holds zeros, and so changes nothing.
+Each row depends on the one before, so only agents can run in parallel, which the compiler does not find by
+itself. Kernels therefore hold one number for each of 16 agents in a SIMD value, one agent per lane. With +, -
+and * defined on these values, the functions of ``algebra`` work on them too.
+
+Every possible row has a fixed slot, which sets its place in the sweep. A slot is in use if any agent needs
+it. In the other agents' lanes it holds zeros, and so has no effect.
 """
 
 import operator
@@ -19,20 +23,28 @@ from numpy.typing import NDArray
 
 from .algebra import Vec, add, dot, inline, scale, sub, subroutine
 
-# MERGED: Kernels hold a number for each of 16 agents in one SIMD value.
-# MERGED:
-# MERGED: Each row of an iterative solver depends on the one before, so only the agents can run side by s
-# MERGED: the compiler does not find that by itself. With +, - and * defined, ``algebra`` works on these
-
 Table = NDArray[np.float32]
-"""A table is C-ordered, and has the shape (rows, fields, LANES)."""
+"""C-ordered array of shape (rows, fields, LANES)."""
 Lanes: TypeAlias = float
-"""To a kernel's code, the value of all lanes is one number."""
+"""SIMD value of all lanes, which kernel code treats as one number."""
 Values: TypeAlias = Sequence[ir.Value]
 Intrinsic: TypeAlias = tuple[Signature, Callable[..., object]]
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+UNBOUNDED = 1e30
+FRICTION_COEFFICIENT = 0.6
+SWEEPS, SWEEPS_WITH_FRICTION = 12, 3
+
+# Kinds of row. A friction row is bounded by the preceding linear row, which is its contact's normal.
+UNUSED, ANGULAR, LINEAR, FRICTION = 0, 1, 2, 3
+KIND, FIRST, SECOND = 0, 1, 2  # a slot's fields: its kind of row and its two bodies
+
+# A row's fields. Its impulse becomes KEEP * impulse - GAIN * J v - BIAS, clipped to [LOW, HIGH].
+DIRECTION, FIRST_LEVER, SECOND_LEVER, FIRST_RESPONSE, SECOND_RESPONSE = 0, 3, 6, 9, 12
+KEEP, GAIN, BIAS, SETTLED_BIAS, LOW, HIGH, IMPULSE, FIELDS = 15, 16, 17, 18, 19, 20, 21, 22
+VELOCITY, SPIN = 0, 3  # a body's fields
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -43,7 +55,7 @@ _lanes = _LanesType("lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _pointer(
+def _get_pointer(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
 ) -> ir.Value:
     """Return a pointer to ``table[row, field, :]``."""
@@ -59,7 +71,7 @@ def _read(_: object, table: types.Type, row: types.Type, field: types.Type) -> I
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
     ) -> ir.Value:
-        return builder.load(_pointer(context, builder, signature, arguments), typ=_VECTOR, align=4)
+        return builder.load(_get_pointer(context, builder, signature, arguments), typ=_VECTOR, align=4)
 
     return _lanes(table, types.intp, types.intp), generate
 
@@ -68,7 +80,7 @@ def _write(_: object, table: types.Type, row: types.Type, field: types.Type, val
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
     ) -> None:
-        builder.store(arguments[3], _pointer(context, builder, signature, arguments), align=4)
+        builder.store(arguments[3], _get_pointer(context, builder, signature, arguments), align=4)
 
     return types.void(table, types.intp, types.intp, _lanes), generate
 
@@ -94,7 +106,9 @@ def _clamp(_: object, value: types.Type, low: types.Type, high: types.Type) -> I
     return _lanes(_lanes, _lanes, _lanes), generate
 
 
-def _define(operation: Callable[..., object], instruction: str) -> None:
+def _define_operator(operation: Callable[..., object], instruction: str) -> None:
+    """Implement a binary Python operator on SIMD values with an LLVM instruction."""
+
     def typed(_: object, a: types.Type, b: types.Type) -> Intrinsic:
         def generate(
             context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
@@ -111,31 +125,14 @@ read: Callable[[Table, int, int], Lanes] = intrinsic(_read)
 write: Callable[[Table, int, int, Lanes], None] = intrinsic(_write)
 broadcast: Callable[[float], Lanes] = intrinsic(_broadcast)
 clamp: Callable[[Lanes, Lanes, Lanes], Lanes] = intrinsic(_clamp)
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-
-
-# MERGED: This solver sweeps sequential impulses over scalar constraint rows, for one block of lanes at o
-# MERGED:
-# MERGED: Every possible row has a fixed slot, which sets its place in the sweep. A slot is in use if any
-# MERGED: needs it; for the others it holds zeros, and so changes nothing.
-
-UNBOUNDED = 1e30
-FRICTION_COEFFICIENT = 0.6
-SWEEPS, SWEEPS_WITH_FRICTION = 12, 3
-
-# What a slot holds. A friction row is bounded by the latest linear row: its contact's normal.
-UNUSED, ANGULAR, LINEAR, FRICTION = 0, 1, 2, 3
-KIND, FIRST, SECOND = 0, 1, 2
-
-# A row's fields. Its impulse becomes KEEP * impulse - GAIN * J v - BIAS, within LOW and HIGH.
-DIRECTION, FIRST_LEVER, SECOND_LEVER, FIRST_RESPONSE, SECOND_RESPONSE = 0, 3, 6, 9, 12
-KEEP, GAIN, BIAS, SETTLED_BIAS, LOW, HIGH, IMPULSE, FIELDS = 15, 16, 17, 18, 19, 20, 21, 22
-VELOCITY, SPIN = 0, 3  # a body's fields
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
 
 
 class System(NamedTuple):
+    """Constraint rows and body velocities of up to ``LANES`` agents."""
+
     slots: NDArray[np.int64]
     rows: NDArray[np.float32]
     speeds: NDArray[np.float32]
@@ -143,7 +140,10 @@ class System(NamedTuple):
 
 
 class Jacobian(NamedTuple):
-    """J v = direction · (v2 - v1) + second_lever · ω2 - first_lever · ω1. A response is I⁻¹ times a lever."""
+    """Jacobian of one row between two bodies.
+
+    J v = direction · (v2 - v1) + second_lever · ω2 - first_lever · ω1. A response is I⁻¹ times a lever.
+    """
 
     first: int
     second: int
@@ -155,7 +155,11 @@ class Jacobian(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """A rule has the error correction in each phase as a speed, the bounds, and for a spring its 1 / A."""
+    """Error correction and impulse bounds of one row.
+
+    The corrections are speeds, one for each phase of ``solve``. ``softness`` is 1 / A for a spring, where
+    A = tick² * stiffness + tick * damping, and 0 for a rigid constraint.
+    """
 
     correction: float
     settled_correction: float
@@ -179,11 +183,13 @@ def put_lane(table: Table, row: int, field: int, lane: int, values: tuple[float,
 
 @inline
 def lane_vec(table: Table, row: int, field: int, lane: int) -> Vec:
+    """Return three consecutive fields of one lane, as float64."""
     return table[row, field, lane] * 1.0, table[row, field + 1, lane] * 1.0, table[row, field + 2, lane] * 1.0
 
 
 @subroutine
 def add_row(system: System, slot: int, lane: int, kind: int, j: Jacobian, rule: Rule) -> None:
+    """Write one agent's constraint row. The first use of a slot zeroes it in all lanes."""
     slots, rows = system.slots, system.rows
     if slots[slot, KIND] == UNUSED:
         slots[slot, KIND], slots[slot, FIRST], slots[slot, SECOND] = kind, j.first, j.second
@@ -214,24 +220,30 @@ def _put(table: Table, row: int, field: int, value: Vec) -> None:
 
 @subroutine
 def sweep(system: System, bias: int, with_friction: bool) -> None:
+    """Update each row's impulse once, in slot order, and apply the change to the velocities.
+
+    :param bias: the field that holds this phase's error correction, ``BIAS`` or ``SETTLED_BIAS``
+    """
     slots, rows, speeds, inverse_masses = system
     normal_impulse = broadcast(0.0)
     for slot in range(len(slots)):
         kind, first, second = slots[slot, KIND], slots[slot, FIRST], slots[slot, SECOND]
         if kind == UNUSED or (kind == FRICTION and not with_friction):
             continue
-        rate = dot(_vec(rows, slot, SECOND_LEVER), _vec(speeds, second, SPIN))
-        rate = rate - dot(_vec(rows, slot, FIRST_LEVER), _vec(speeds, first, SPIN))
+        velocity = dot(_vec(rows, slot, SECOND_LEVER), _vec(speeds, second, SPIN))
+        velocity = velocity - dot(_vec(rows, slot, FIRST_LEVER), _vec(speeds, first, SPIN))
         if kind != ANGULAR:
-            parting = sub(_vec(speeds, second, VELOCITY), _vec(speeds, first, VELOCITY))
-            rate = rate + dot(_vec(rows, slot, DIRECTION), parting)
-        before, low, high = read(rows, slot, IMPULSE), read(rows, slot, LOW), read(rows, slot, HIGH)
+            relative = sub(_vec(speeds, second, VELOCITY), _vec(speeds, first, VELOCITY))
+            velocity = velocity + dot(_vec(rows, slot, DIRECTION), relative)
+        previous, low, high = read(rows, slot, IMPULSE), read(rows, slot, LOW), read(rows, slot, HIGH)
         if kind == FRICTION:
             low, high = low * normal_impulse, high * normal_impulse
-        wanted = read(rows, slot, KEEP) * before - read(rows, slot, bias) - read(rows, slot, GAIN) * rate
-        impulse = clamp(wanted, low, high)
+        unclamped = (
+            read(rows, slot, KEEP) * previous - read(rows, slot, bias) - read(rows, slot, GAIN) * velocity
+        )
+        impulse = clamp(unclamped, low, high)
         write(rows, slot, IMPULSE, impulse)
-        change = impulse - before
+        change = impulse - previous
         _put(
             speeds,
             first,
@@ -258,9 +270,13 @@ def sweep(system: System, bias: int, with_friction: bool) -> None:
 
 @inline
 def solve(system: System) -> NDArray[np.float32]:
-    """Return the speeds that correct errors and move the bodies; leave those that the bodies keep."""
-    for number in range(SWEEPS):
-        sweep(system, BIAS, number >= SWEEPS - SWEEPS_WITH_FRICTION)
+    """Solve the constraints in two phases, and free all slots.
+
+    The first phase gives the velocities that correct position errors and move the bodies; they are returned.
+    The second gives the settled velocities that the bodies keep; they are left in ``system.speeds``.
+    """
+    for index in range(SWEEPS):
+        sweep(system, BIAS, index >= SWEEPS - SWEEPS_WITH_FRICTION)
     moving = system.speeds.copy()
     for _ in range(SWEEPS):
         sweep(system, SETTLED_BIAS, True)

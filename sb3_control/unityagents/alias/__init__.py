@@ -1,1 +1,1 @@
-"""With this folder on ``sys.path``, ``import unityagents`` finds our client."""
+"""Folder that ``install`` adds to ``sys.path``, so that ``import unityagents`` finds our client."""

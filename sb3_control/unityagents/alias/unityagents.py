@@ -1,4 +1,4 @@
-"""This module puts our client in its own place."""
+"""Alias that replaces itself in ``sys.modules`` with ``sb3_control.unityagents``."""
 
 import sys
 from importlib import import_module

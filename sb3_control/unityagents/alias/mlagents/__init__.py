@@ -1,1 +1,1 @@
-"""In late 2018, the client was ``mlagents.envs``."""
+"""Alias package for ``mlagents.envs``, the client's name in late 2018."""

@@ -1,4 +1,4 @@
-"""This is our client as ML-Agents 0.5 had it, where a brain lists the sizes of its actions."""
+"""The client with the API of ML-Agents 0.5, where a brain's action size is a list."""
 
 import copy
 from typing import Any
