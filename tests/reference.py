@@ -48,9 +48,6 @@ def first_returns(scene, policy, steps):
     obs, total, length = scene.reset(0), 0.0, np.full(scene.num_agents, steps)
     for number in range(1, steps + 1):
         step = scene.step(policy(obs))
-        obs, total, length = (
-            step.obs,
-            total + step.reward,
-            np.where(step.done, np.minimum(length, number), length),
-        )
+        obs, total = step.obs, total + step.reward
+        length = np.where(step.done, np.minimum(length, number), length)
     return total * 1000 / steps, length

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 WIDTH, HEIGHT = 800, 480
 OVERSAMPLING = 2
 BACKGROUND = (243, 245, 248)
+TEXT = (40, 48, 60)
 TILES = ((232, 236, 241), (225, 230, 237))
 Color = tuple[int, ...]
 Pixel = tuple[float, float]
@@ -42,7 +43,7 @@ class View:
     zoom: float = 1.0
 
     def orbit(self, across: float, down: float) -> None:
-        self.yaw = self.yaw + across
+        self.yaw += across
         self.pitch = min(max(self.pitch + down, -0.7), 1.2)
 
     def magnify(self, factor: float) -> None:
@@ -54,9 +55,8 @@ class View:
         yaw = math.atan2(offset[0], offset[2]) + self.yaw
         pitch = min(max(math.asin(offset[1] / distance) + self.pitch, _MIN_PITCH), _MAX_PITCH)
         horizontal = math.cos(pitch)
-        return np.multiply(
-            distance, [horizontal * math.sin(yaw), math.sin(pitch), horizontal * math.cos(yaw)]
-        )
+        direction = [horizontal * math.sin(yaw), math.sin(pitch), horizontal * math.cos(yaw)]
+        return np.multiply(distance, direction)
 
 
 class Canvas:
@@ -83,10 +83,8 @@ class Canvas:
         """Return the pixel coordinates and the depths of points in world space."""
         x, y, depth = self._axes @ (np.array(points, float) - self._eye).T
         depth = np.maximum(depth, 0.1)
-        across, down = (
-            self._image.width / 2 + self._focal_length * x / depth,
-            self._image.height / 2 - self._focal_length * y / depth,
-        )
+        across = self._image.width / 2 + self._focal_length * x / depth
+        down = self._image.height / 2 - self._focal_length * y / depth
         return list(zip(across.tolist(), down.tolist(), strict=True)), depth
 
     def floor(self, height: float, size: float, across: range, along: range) -> None:
@@ -107,9 +105,8 @@ class Canvas:
 
     def rod(self, start: Point, end: Point, radius: float, color: Color) -> None:
         ends, depths = self._project([start, end])
-        self._solids.append(
-            (depths.mean() - radius, ends[0], ends[1], self._focal_length * radius / depths.mean(), color)
-        )
+        depth = depths.mean()
+        self._solids.append((depth - radius, ends[0], ends[1], self._focal_length * radius / depth, color))
 
     def ball(self, center: Point, radius: float, color: Color) -> None:
         """Add a ball, which is translucent if ``color`` has an alpha channel."""
@@ -131,18 +128,15 @@ class Canvas:
             for size, light in ((1.0, 0.78), (0.78, 1.0), (0.36, 1.18)):
                 shift = 0.55 * (1 - size) * radius
                 ends = [(x - shift, y - shift) for x, y in (start, end)]
-                self._capsule(
-                    ends[0], ends[1], size * radius, tuple(min(int(part * light), 255) for part in color)
-                )
+                shade = tuple(min(int(channel * light), 255) for channel in color)
+                self._capsule(ends[0], ends[1], size * radius, shade)
         return np.array(self._image.reduce(OVERSAMPLING))
 
 
 def captioned(frame: Image, text: str) -> Image:
     """Return a copy of the frame with ``text`` in its top left corner."""
     image = Pillow.fromarray(frame)
-    ImageDraw.Draw(image).text(
-        (14, 10), text, (40, 48, 60), _load_font(), stroke_width=2, stroke_fill=BACKGROUND
-    )
+    ImageDraw.Draw(image).text((14, 10), text, TEXT, _load_font(), stroke_width=2, stroke_fill=BACKGROUND)
     return np.array(image)
 
 
@@ -248,7 +242,7 @@ class Window:
         rect = image.get_rect().fit(screen.get_rect())
         screen.fill(frame[0, 0].tolist())
         screen.blit(pygame.transform.smoothscale(image, rect.size), rect)
-        keys = self._font.render(f" {self.keys} ", True, (40, 48, 60), (243, 245, 248))
+        keys = self._font.render(f" {self.keys} ", True, TEXT, BACKGROUND)
         screen.blit(keys, (8, screen.get_height() - keys.get_height() - 8))
         pygame.display.flip()
 

@@ -85,15 +85,13 @@ class PlayerAcademy(Academy):
         self.brains = {brain.name: _parse_brain(brain) for brain in greeting.brains}
         self.external = [brain.name for brain in greeting.brains if brain.kind == EXTERNAL]
         self.parameters = {entry.name: entry.value for entry in greeting.parameters.entries}
-        self._channel.exchange(
-            Message(header={"status": OK}, input={"setup": {"seed": seed}}).SerializeToString()
-        )
+        setup = Message(header={"status": OK}, input={"setup": {"seed": seed}})
+        self._channel.exchange(setup.SerializeToString())
 
     def reset(self, train_mode: bool, parameters: Mapping[str, float]) -> AllBrainInfo:
         entries = [{"name": name, "value": value} for name, value in parameters.items()]
-        return self._send_command(
-            {"kind": RESET, "is_training": train_mode, "parameters": {"entries": entries}}
-        )
+        command = {"kind": RESET, "is_training": train_mode, "parameters": {"entries": entries}}
+        return self._send_command(command)
 
     def step(self, inputs: Mapping[str, BrainInput]) -> AllBrainInfo:
         brains = [
@@ -203,10 +201,10 @@ class SimulatorAcademy(Academy):
     def __init__(self, env: BuiltinEnv, num_agents: int, seed: int, headless: bool, is_guess: bool) -> None:
         self._env = env
         self._first_seed = seed % 2**31
-        self._is_count_guessed = is_guess
+        self._is_guess = is_guess
         self._scene = env.simulator(num_agents)
         self._headless = headless
-        self._seed: int | None = seed % 2**31
+        self._seed: int | None = self._first_seed
         self._window: Window | None = None
         self._brain = f"{env.name}Brain"
         self.brains = {self._brain: BrainParameters(self._brain, *env.sizes, [""] * env.action_size)}
@@ -231,7 +229,7 @@ class SimulatorAcademy(Academy):
 
         A build's path rarely says that it has one arm, but the size of a script's actions does.
         """
-        if not (self._is_count_guessed and self._env is REACHER):
+        if not (self._is_guess and self._env is REACHER):
             return False
         print("This code acts for one arm, so the simulator continues with one.", flush=True)
         self.close()

@@ -33,9 +33,8 @@ def open_academy(path: str | None, port: int, seed: int, headless: bool, num_age
     if env is None:
         raise SceneError(f"{errors[0]} A simulator is used only for a file named Reacher or Crawler.")
     count = get_num_agents(env, path, num_agents)
-    simulator = SimulatorAcademy(
-        env, count, seed, headless, not (num_agents or os.environ.get(AGENTS_VARIABLE))
-    )
+    is_guess = not (num_agents or os.environ.get(AGENTS_VARIABLE))
+    simulator = SimulatorAcademy(env, count, seed, headless, is_guess)
     noun, other = ("arm", 20 if count == 1 else 1) if env is REACHER else ("agent", "N")
     print(
         f"{errors[0]}\nUsing sb3_control's built-in {env.name} simulator with {count} {noun}(s): "
@@ -201,9 +200,8 @@ class UnityEnvironment:
             raise UnityActionException(f"{name} takes {count} texts, but got {len(texts)}.")
         memories = _flatten([] if memory is None else memory)
         memory_size = len(memories) // max(count, 1)
-        return BrainInput(
-            actions.reshape(count, size), memories[: count * memory_size].reshape(count, memory_size), texts
-        )
+        memories = memories[: count * memory_size].reshape(count, memory_size)
+        return BrainInput(actions.reshape(count, size), memories, texts)
 
 
 def _flatten(values: object) -> Array:

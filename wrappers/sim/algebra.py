@@ -7,19 +7,17 @@ Numba's cache notices edits to a kernel's own file only: after changing this one
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from numba.extending import register_jitable
 
 from ..step import Floats
-from .compiled import compiled
+from .compiled import F, compiled
 
 Vec = tuple[float, float, float]
 Quat = tuple[float, float, float, float]
-Indexable: TypeAlias = Any
+Row: TypeAlias = Any
 """An array, a tuple or torch columns: anything whose items are numbers or batches of numbers."""
-F = TypeVar("F", bound=Callable[..., object])
 
 ZERO, X, Y, Z = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 IDENTITY = (0.0, 0.0, 0.0, 1.0)
@@ -56,17 +54,17 @@ def subroutine(function: F) -> F:
 
 
 @inline
-def vec_at(values: Indexable, start: int) -> Vec:
+def vec_at(values: Row, start: int) -> Vec:
     return values[start], values[start + 1], values[start + 2]
 
 
 @inline
-def quat_at(values: Indexable, start: int) -> Quat:
+def quat_at(values: Row, start: int) -> Quat:
     return values[start], values[start + 1], values[start + 2], values[start + 3]
 
 
 @inline
-def put(values: Indexable, start: int, items: tuple[float, ...]) -> None:
+def put(values: Row, start: int, items: tuple[float, ...]) -> None:
     for offset in range(len(items)):
         values[start + offset] = items[offset]
 

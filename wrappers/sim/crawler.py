@@ -13,7 +13,7 @@ from .algebra import Z, add, load, rotate, scale
 from .crawler_body import AT_REST, COMMAND_SIZE, PARTS, TICK, TICKS_PER_STEP
 from .simulator import DARK, FOOT_DOWN, HAND, LIMB, SHADOW, Simulator
 
-TILE_SIZE, FLOOR_RADIUS = 3.0, 12  # in meters, and in tiles
+TILE, FLOOR_RADIUS = 3.0, 12  # a floor tile's size in meters, and the floor's radius in tiles
 
 
 def draw_crawler(bodies: Floats, touching: Flags, view: View | None = None) -> Image:
@@ -21,11 +21,11 @@ def draw_crawler(bodies: Floats, touching: Flags, view: View | None = None) -> I
     torso, floor = load(bodies[crawler.TORSO]), crawler.GROUND_HEIGHT
     x, _, z = torso.position
     canvas = Canvas((x + 3.0, floor + 4.2, z - 8.5), (x, floor + 0.9, z), zoom=1.5, view=view)
-    left, near = round(x / TILE_SIZE) - FLOOR_RADIUS, round(z / TILE_SIZE) - FLOOR_RADIUS
+    left, near = round(x / TILE) - FLOOR_RADIUS, round(z / TILE) - FLOOR_RADIUS
     canvas.floor(
-        floor, TILE_SIZE, range(left, left + 2 * FLOOR_RADIUS + 1), range(near, near + 2 * FLOOR_RADIUS + 1)
+        floor, TILE, range(left, left + 2 * FLOOR_RADIUS + 1), range(near, near + 2 * FLOOR_RADIUS + 1)
     )
-    for part in range(crawler.PARTS):
+    for part in range(PARTS):
         body, half, radius = load(bodies[part]), crawler.HALF_LENGTH[part], crawler.RADIUS[part]
         start, end = crawler.point_along(body, -half), crawler.point_along(body, half)
         canvas.shadow((start[0], floor, start[2]), (end[0], floor, end[2]), radius, SHADOW)
@@ -33,9 +33,8 @@ def draw_crawler(bodies: Floats, touching: Flags, view: View | None = None) -> I
         canvas.rod(start, end, radius, FOOT_DOWN if touching[part] else color)
         if part != crawler.TORSO:
             parent = load(bodies[crawler.parent_of(part)])
-            canvas.rod(
-                crawler.point_along(parent, crawler.HALF_LENGTH[crawler.parent_of(part)]), start, 0.06, DARK
-            )
+            parent_end = crawler.point_along(parent, crawler.HALF_LENGTH[crawler.parent_of(part)])
+            canvas.rod(parent_end, start, 0.06, DARK)
     canvas.ball(add(torso.position, scale(rotate(torso.rotation, Z), 0.3)), 0.1, DARK)
     return canvas.finish()
 
@@ -94,7 +93,6 @@ class CrawlerScene(Simulator):
         physics.observe(self._state, obs)
 
     def render(self) -> Image:
-
         return draw_crawler(self.bodies[0], self.touching[0], self.view)
 
 

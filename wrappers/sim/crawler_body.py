@@ -202,14 +202,8 @@ def add_slerp_drive(
     sign = math.copysign(1.0, error[3])
     for index, unit in enumerate((X, Y, Z)):
         axis = rotate(target, scale(add(scale(unit, error[3]), cross(error[:3], unit)), sign / 2))
-        add_row(
-            system,
-            slot + index,
-            lane,
-            ANGULAR,
-            angular_jacobian(joint, axis),
-            drive_rule(sign * error[index], strength),
-        )
+        jacobian = angular_jacobian(joint, axis)
+        add_row(system, slot + index, lane, ANGULAR, jacobian, drive_rule(sign * error[index], strength))
 
 
 @inline
@@ -223,9 +217,8 @@ def add_limit(
     below, above = angle - limits[0], limits[1] - angle
     if min(below, above) < LIMIT_MARGIN:
         inward = scale(axis, 1.0 if below < above else -1.0)
-        add_row(
-            system, slot, lane, ANGULAR, angular_jacobian(joint, inward), limit_rule(min(below, above), 1.0)
-        )
+        jacobian = angular_jacobian(joint, inward)
+        add_row(system, slot, lane, ANGULAR, jacobian, limit_rule(min(below, above), 1.0))
 
 
 @subroutine
@@ -241,21 +234,17 @@ def add_joint(system: System, lane: int, bodies: Floats, part: int, command: Flo
     else:
         anchor, frame = point_along(parent, radial - CENTER_RADIAL[parent_part]), parent.rotation
     hinge, parent_y, parent_z = rotate(frame, X), rotate(frame, Y), rotate(frame, Z)
-    child_x, child_y, child_z = (
-        rotate(child.rotation, X),
-        rotate(child.rotation, Y),
-        rotate(child.rotation, Z),
-    )
+    child_x = rotate(child.rotation, X)
+    child_y = rotate(child.rotation, Y)
+    child_z = rotate(child.rotation, Z)
     joint = Joint(parent_part, part, parent_z, child_z)
 
     x_limits = HIP_X if hip else KNEE
     x_angle = math.atan2(dot(child_y, parent_z), dot(child_y, parent_y))
     x_angle += 2 * math.pi * (x_angle < (x_limits[0] + x_limits[1]) / 2 - math.pi)  # a knee bent past 180°
     y_angle = math.atan2(dot(hinge, child_z), dot(hinge, child_x)) if hip else 0.0
-    x_target, y_target = (
-        lerp(x_limits, command[COMMAND_X]),
-        lerp(HIP_Y, command[COMMAND_Y]) if hip else 0.0,
-    )
+    x_target = lerp(x_limits, command[COMMAND_X])
+    y_target = lerp(HIP_Y, command[COMMAND_Y]) if hip else 0.0
     strength = command[STRENGTH]
 
     # Motor
@@ -263,26 +252,14 @@ def add_joint(system: System, lane: int, bodies: Floats, part: int, command: Flo
         target = multiply(frame, multiply(axis_angle(X, x_target), axis_angle(Y, y_target)))
         add_slerp_drive(system, slot + DRIVE, lane, joint, target, child.rotation, strength)
     else:
-        add_row(
-            system,
-            slot + DRIVE,
-            lane,
-            ANGULAR,
-            angular_jacobian(joint, hinge),
-            drive_rule(x_angle - x_target, strength),
-        )
+        jacobian = angular_jacobian(joint, hinge)
+        add_row(system, slot + DRIVE, lane, ANGULAR, jacobian, drive_rule(x_angle - x_target, strength))
         if hip:
             rule = drive_rule(y_angle - y_target, strength)
             add_row(system, slot + DRIVE + 1, lane, ANGULAR, angular_jacobian(joint, child_y), rule)
     # Locked axes and angle limits: a hip turns about x and y, and a knee about x only.
-    add_row(
-        system,
-        slot + LOCK,
-        lane,
-        ANGULAR,
-        angular_jacobian(joint, cross(child_y, hinge)),
-        lock_rule(dot(hinge, child_y)),
-    )
+    jacobian = angular_jacobian(joint, cross(child_y, hinge))
+    add_row(system, slot + LOCK, lane, ANGULAR, jacobian, lock_rule(dot(hinge, child_y)))
     add_limit(system, slot + LIMIT, lane, joint, hinge, x_angle, x_limits)
     if hip:
         add_limit(system, slot + LIMIT + 1, lane, joint, child_y, y_angle, HIP_Y)
@@ -347,10 +324,8 @@ def add_part_contacts(system: System, lane: int, bodies: Floats) -> None:
     for index in range(len(PAIRS)):
         a, b = PAIRS[index, 0], PAIRS[index, 1]
         first, second, radii = load(bodies[a]), load(bodies[b]), RADIUS[a] + RADIUS[b]
-        if (
-            length(sub(second.position, first.position))
-            > HALF_LENGTH[a] + HALF_LENGTH[b] + radii + CONTACT_GAP
-        ):
+        center_distance = length(sub(second.position, first.position))
+        if center_distance > HALF_LENGTH[a] + HALF_LENGTH[b] + radii + CONTACT_GAP:
             continue
         on_first, on_second = closest_points(first, HALF_LENGTH[a], second, HALF_LENGTH[b])
         distance = length(sub(on_second, on_first))
@@ -368,10 +343,8 @@ def add_ground_contacts(system: System, lane: int, bodies: Floats, part: int) ->
         point = sub(point_along(body, (2 * end - 1) * HALF_LENGTH[part]), scale(Y, RADIUS[part]))
         gap = point[1] - GROUND_HEIGHT
         if gap < CONTACT_GAP:
-            slot, ground = (
-                GROUND_SLOTS + (2 * part + end) * SLOTS_PER_CONTACT,
-                Body(point, IDENTITY, ZERO, ZERO),
-            )
+            slot = GROUND_SLOTS + (2 * part + end) * SLOTS_PER_CONTACT
+            ground = Body(point, IDENTITY, ZERO, ZERO)
             add_contact(system, slot, lane, (GROUND, part), (ground, body), point, Y, gap)
             touches = True
     return touches

@@ -113,16 +113,10 @@ def end_tick(settled: Floats, moving: Floats, lane: int, bodies: Floats) -> None
     """Move one crawler at the ``moving`` velocities, and store the ``settled`` ones for the next tick."""
     for part in range(PARTS):
         body = load(bodies[part])
-        body = Body(
-            body.position,
-            body.rotation,
-            lane_vec(settled, part, SPIN, lane),
-            lane_vec(settled, part, VELOCITY, lane),
-        )
-        store(
-            bodies[part],
-            move(body, lane_vec(moving, part, VELOCITY, lane), lane_vec(moving, part, SPIN, lane), TICK),
-        )
+        spin, velocity = lane_vec(settled, part, SPIN, lane), lane_vec(settled, part, VELOCITY, lane)
+        body = Body(body.position, body.rotation, spin, velocity)
+        body = move(body, lane_vec(moving, part, VELOCITY, lane), lane_vec(moving, part, SPIN, lane), TICK)
+        store(bodies[part], body)
 
 
 @strict_kernel

@@ -10,22 +10,8 @@ from ..gymnasium_env import SceneEnv, SceneVectorEnv
 from ..render import Canvas, View
 from ..scene import Parameters, drawn
 from ..step import Flags, Floats, Image, State
-from . import reacher_physics as arm, reacher_physics as physics
-from .algebra import (
-    BODY_SIZE,
-    Indexable,
-    Y,
-    add,
-    cross,
-    inline,
-    kernel,
-    load,
-    quat_at,
-    rotate,
-    scale,
-    sub,
-    vec_at,
-)
+from . import reacher_physics as physics
+from .algebra import BODY_SIZE, Row, Y, add, cross, inline, kernel, load, quat_at, rotate, scale, sub, vec_at
 from .simulator import DARK, GOAL, GOAL_LIT, GRID, HAND, LIMB, SHADOW, Simulator
 
 NUM_FEATURES = 12
@@ -36,28 +22,28 @@ _AT_REST = np.array([np.concatenate(physics.UPPER_AT_REST), np.concatenate(physi
 
 
 @inline
-def _compute_features(obs: Indexable) -> tuple[float, ...]:
+def _compute_features(obs: Row) -> tuple[float, ...]:
     """Return the derived features of an observation.
 
     ``obs[i]`` is a number under Numba, and a column of a batch under torch.
     """
-    axis = rotate(quat_at(obs, arm.OBS_LOWER + arm.OBS_ROTATION), Y)
-    hand = add(vec_at(obs, arm.OBS_LOWER), scale(axis, arm.HAND))
-    lever = scale(axis, arm.HAND - arm.LOWER_CENTER)
-    spin = vec_at(obs, arm.OBS_LOWER + arm.OBS_SPIN)
-    hand_velocity = add(vec_at(obs, arm.OBS_LOWER + arm.OBS_VELOCITY), cross(spin, lever))
-    goal = vec_at(obs, arm.OBS_GOAL)
-    goal_velocity = cross(scale(Y, obs[arm.OBS_SPEED] * (math.pi / 180 / arm.TICK)), goal)
+    axis = rotate(quat_at(obs, physics.OBS_LOWER + physics.OBS_ROTATION), Y)
+    hand = add(vec_at(obs, physics.OBS_LOWER), scale(axis, physics.HAND))
+    lever = scale(axis, physics.HAND - physics.LOWER_CENTER)
+    spin = vec_at(obs, physics.OBS_LOWER + physics.OBS_SPIN)
+    hand_velocity = add(vec_at(obs, physics.OBS_LOWER + physics.OBS_VELOCITY), cross(spin, lever))
+    goal = vec_at(obs, physics.OBS_GOAL)
+    goal_velocity = cross(scale(Y, obs[physics.OBS_SPEED] * (math.pi / 180 / physics.TICK)), goal)
     return axis + sub(goal, hand) + goal_velocity + sub(goal_velocity, hand_velocity)
 
 
 @kernel
 def _append_features(obs: Floats, out: Floats) -> None:
     for agent in range(len(obs)):
-        for index in range(arm.OBSERVATION_SIZE):
+        for index in range(physics.OBSERVATION_SIZE):
             out[agent, index] = obs[agent, index]
         for index, value in enumerate(_compute_features(obs[agent])):
-            out[agent, arm.OBSERVATION_SIZE + index] = value
+            out[agent, physics.OBSERVATION_SIZE + index] = value
 
 
 class ReacherFeatures:
@@ -68,7 +54,7 @@ class ReacherFeatures:
     """
 
     count = NUM_FEATURES
-    frame_size = arm.OBSERVATION_SIZE
+    frame_size = physics.OBSERVATION_SIZE
     derive: Any = staticmethod(_compute_features)
 
     def __call__(self, obs: Floats) -> Floats:
@@ -88,31 +74,26 @@ def draw_reacher(limbs: Floats, goals: Floats, goal_size: float, view: View | No
     count = min(len(limbs), MAX_ARMS)
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
-    size, center = (
-        ARM_SPACING * max(columns, rows * 1.22, 1.9),
-        np.array([(columns - 1) / 2, -0.2, (rows - 1.3) / 2 + 0.04 * rows]) * ARM_SPACING,
-    )
+    size = ARM_SPACING * max(columns, rows * 1.22, 1.9)
+    center = np.array([(columns - 1) / 2, -0.2, (rows - 1.3) / 2 + 0.04 * rows]) * ARM_SPACING
     canvas = Canvas(center + size * np.array([0.0, 1.45, -1.75]), center, zoom=3.3, view=view)
     canvas.floor(FLOOR, ARM_SPACING, range(-1, columns + 1), range(-1, rows + 1))
-    orbit = np.array([arm.goal_position(degrees) for degrees in range(0, 361, 10)])
+    orbit = np.array([physics.goal_position(degrees) for degrees in range(0, 361, 10)])
     for index in range(count):
         base = np.array([index % columns, 0, index // columns]) * ARM_SPACING
-        upper, lower, degrees = (
-            load(limbs[index, arm.UPPER]),
-            load(limbs[index, arm.LOWER]),
-            goals[index, arm.ANGLE],
-        )
-        elbow = base + add(upper.position, scale(rotate(upper.rotation, Y), arm.ELBOW_ON_UPPER))
-        hand = base + arm.point_on_lower(lower, arm.HAND)
-        for start, end, radius in ((base, elbow, 0.5), (elbow, hand, 0.5), (hand, hand, arm.HAND_RADIUS)):
+        upper, lower = load(limbs[index, physics.UPPER]), load(limbs[index, physics.LOWER])
+        degrees = goals[index, physics.ANGLE]
+        elbow = base + add(upper.position, scale(rotate(upper.rotation, Y), physics.ELBOW_ON_UPPER))
+        hand = base + physics.point_on_lower(lower, physics.HAND)
+        for start, end, radius in ((base, elbow, 0.5), (elbow, hand, 0.5), (hand, hand, physics.HAND_RADIUS)):
             canvas.shadow((start[0], FLOOR, start[2]), (end[0], FLOOR, end[2]), radius, SHADOW)
         canvas.line(base + orbit, GRID)
         canvas.ball(base, 0.9, DARK)
         canvas.rod(base, elbow, 0.5, LIMB)
         canvas.rod(elbow, hand, 0.5, LIMB)
-        canvas.ball(hand, arm.HAND_RADIUS, HAND)
-        lit = arm.in_goal(lower, degrees, goal_size)
-        canvas.ball(base + arm.goal_position(degrees), goal_size / 2, GOAL_LIT if lit else GOAL)
+        canvas.ball(hand, physics.HAND_RADIUS, HAND)
+        lit = physics.in_goal(lower, degrees, goal_size)
+        canvas.ball(base + physics.goal_position(degrees), goal_size / 2, GOAL_LIT if lit else GOAL)
     return canvas.finish()
 
 
@@ -192,7 +173,6 @@ class ReacherScene(Simulator):
         physics.observe(self.limbs, self.goals, obs)
 
     def render(self) -> Image:
-
         return draw_reacher(self.limbs, self.goals, self.goal_size, self.view)
 
 

@@ -55,51 +55,40 @@ _lanes = _LanesType("lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _get_pointer(
-    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
-) -> ir.Value:
+def _get_pointer(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
     """Return a pointer to ``table[row, field, :]``."""
     kind = signature.args[0]
-    table = context.make_array(kind)(context, builder, arguments[0])
-    indices = [*arguments[1:3], context.get_constant(types.intp, 0)]
-    return builder.bitcast(
-        cgutils.get_item_pointer(context, builder, kind, table, indices), _VECTOR.as_pointer()
-    )
+    table = context.make_array(kind)(context, builder, args[0])
+    indices = [*args[1:3], context.get_constant(types.intp, 0)]
+    pointer = cgutils.get_item_pointer(context, builder, kind, table, indices)
+    return builder.bitcast(pointer, _VECTOR.as_pointer())
 
 
 def _read(_: object, table: types.Type, row: types.Type, field: types.Type) -> Intrinsic:
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
-    ) -> ir.Value:
-        return builder.load(_get_pointer(context, builder, signature, arguments), typ=_VECTOR, align=4)
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
+        return builder.load(_get_pointer(context, builder, signature, args), typ=_VECTOR, align=4)
 
     return _lanes(table, types.intp, types.intp), generate
 
 
 def _write(_: object, table: types.Type, row: types.Type, field: types.Type, value: types.Type) -> Intrinsic:
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
-    ) -> None:
-        builder.store(arguments[3], _get_pointer(context, builder, signature, arguments), align=4)
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> None:
+        builder.store(args[3], _get_pointer(context, builder, signature, args), align=4)
 
     return types.void(table, types.intp, types.intp, _lanes), generate
 
 
 def _broadcast(_: object, number: types.Type) -> Intrinsic:
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
-    ) -> ir.Value:
-        first = builder.insert_element(_VECTOR(None), arguments[0], ir.IntType(32)(0))
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
+        first = builder.insert_element(_VECTOR(None), args[0], ir.IntType(32)(0))
         return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
     return _lanes(types.float32), generate
 
 
 def _clamp(_: object, value: types.Type, low: types.Type, high: types.Type) -> Intrinsic:
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
-    ) -> ir.Value:
-        value, low, high = arguments
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
+        value, low, high = args
         value = builder.select(builder.fcmp_ordered(">", value, low), value, low)
         return builder.select(builder.fcmp_ordered("<", value, high), value, high)
 
@@ -111,9 +100,9 @@ def _define_operator(operation: Callable[..., object], instruction: str) -> None
 
     def typed(_: object, a: types.Type, b: types.Type) -> Intrinsic:
         def generate(
-            context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+            context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
         ) -> ir.Value:
-            return getattr(builder, instruction)(*arguments, flags=("fast",))
+            return getattr(builder, instruction)(*args, flags=("fast",))
 
         return _lanes(_lanes, _lanes), generate
 
@@ -238,30 +227,18 @@ def sweep(system: System, bias: int, with_friction: bool) -> None:
         previous, low, high = read(rows, slot, IMPULSE), read(rows, slot, LOW), read(rows, slot, HIGH)
         if kind == FRICTION:
             low, high = low * normal_impulse, high * normal_impulse
-        unclamped = (
-            read(rows, slot, KEEP) * previous - read(rows, slot, bias) - read(rows, slot, GAIN) * velocity
-        )
-        impulse = clamp(unclamped, low, high)
+        raw = read(rows, slot, KEEP) * previous - read(rows, slot, bias) - read(rows, slot, GAIN) * velocity
+        impulse = clamp(raw, low, high)
         write(rows, slot, IMPULSE, impulse)
         change = impulse - previous
-        _put(
-            speeds,
-            first,
-            SPIN,
-            sub(_vec(speeds, first, SPIN), scale(_vec(rows, slot, FIRST_RESPONSE), change)),
-        )
-        _put(
-            speeds,
-            second,
-            SPIN,
-            add(_vec(speeds, second, SPIN), scale(_vec(rows, slot, SECOND_RESPONSE), change)),
-        )
+        first_spin = sub(_vec(speeds, first, SPIN), scale(_vec(rows, slot, FIRST_RESPONSE), change))
+        _put(speeds, first, SPIN, first_spin)
+        second_spin = add(_vec(speeds, second, SPIN), scale(_vec(rows, slot, SECOND_RESPONSE), change))
+        _put(speeds, second, SPIN, second_spin)
         if kind != ANGULAR:
             push = scale(_vec(rows, slot, DIRECTION), change)
-            on_first, on_second = (
-                scale(push, broadcast(inverse_masses[first])),
-                scale(push, broadcast(inverse_masses[second])),
-            )
+            on_first = scale(push, broadcast(inverse_masses[first]))
+            on_second = scale(push, broadcast(inverse_masses[second]))
             _put(speeds, first, VELOCITY, sub(_vec(speeds, first, VELOCITY), on_first))
             _put(speeds, second, VELOCITY, add(_vec(speeds, second, VELOCITY), on_second))
         if kind == LINEAR:
