@@ -21,6 +21,7 @@ def filled(stored, prioritized):
     model.set_logger(Logger(None, []))
     buffer = model.learn(2000).replay_buffer
     state = buffer.get_state()
+    del state["written"]
     copies = stored // len(state["weights"])
     buffer.set_state(
         {key: np.concatenate([value] * copies) if value.ndim else value for key, value in state.items()}

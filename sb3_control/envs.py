@@ -272,7 +272,7 @@ def open_scene(
             raise UserError(
                 f"The player has several behaviours. Set env.behavior to one of: {', '.join(behaviors)}."
             )
-        return transformed(next(iter(behaviors.values())), env, asynchronous, stage)
+        return transformed(next(iter(behaviors.values())), env, stage)
     factories: Sequence[wrappers.Factory] = [bound(code, "env.wrappers") for code in env.wrappers]
     with _explained(env):
         if env.builtin:
@@ -286,7 +286,7 @@ def open_scene(
                     scene.configure(env.stages[-1])  # This names all parameters, so a misspelt one shows now.
                 scene.configure(parameters)
                 unless_done.pop_all()
-    return transformed(scene, env, asynchronous, stage, factories)
+    return transformed(scene, env, stage, factories)
 
 
 def _gym_scene(
@@ -326,11 +326,7 @@ def open_behaviors(
 
 
 def transformed(
-    scene: wrappers.Scene,
-    env: Env,
-    asynchronous: bool,
-    stage: int | None,
-    factories: Sequence[wrappers.Factory] | None = None,
+    scene: wrappers.Scene, env: Env, stage: int | None, factories: Sequence[wrappers.Factory] | None = None
 ) -> wrappers.Scene:
     """Add the curriculum, the time limit, the wrappers and the frame stack. On an error, close the scene."""
     with _explained(env), contextlib.ExitStack() as unless_done:
@@ -340,8 +336,7 @@ def transformed(
         if env.curriculum and stage is not None:
             scene = wrappers.CurriculumStages(scene, env.stages, stage)
         if env.max_episode_steps:
-            limit = wrappers.AsyncTimeLimit if asynchronous and env.backend == "Unity" else wrappers.TimeLimit
-            scene = limit(scene, env.max_episode_steps)
+            scene = wrappers.TimeLimit(scene, env.max_episode_steps)
         scene = wrappers.wrap_scene(scene, factories)
         unless_done.pop_all()
     return wrappers.FrameStack(scene, env.frame_stack) if env.frame_stack > 1 else scene

@@ -37,7 +37,6 @@ from .step import (
     Step as Step,
 )
 from .transforms import (
-    AsyncTimeLimit as AsyncTimeLimit,
     CurriculumStages as CurriculumStages,
     FiniteGuard as FiniteGuard,
     FrameStack as FrameStack,
@@ -70,3 +69,4 @@ from .user.state import (
 )
 from .user.wrap import make_gym_scene as make_gym_scene, raw_view as raw_view, wrap_scene as wrap_scene
 from .vec_env import SceneVecEnv as SceneVecEnv
+from .state import Stateful as Stateful

@@ -138,7 +138,7 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
         mask = self._reset_mask(options)
         if mask.all() or self._latest is None:
             super().reset(seed=seed)
-            self._stand(self.scene.reset(seed))
+            self._latest = self.scene.begin(seed)
         elif seed is not None:
             raise ValueError("A seed restarts the whole scene, so it cannot come with a partial reset_mask.")
         elif (under_way := mask & ~self._ended).any():
@@ -161,12 +161,6 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
             raise ValueError(f"reset_mask must hold {self.num_envs} booleans, at least one of them True.")
         return mask
 
-    def _stand(self, obs: Floats) -> Step:
-        """Return a step in which nothing happens."""
-        self._latest = Step.first(obs)
-        self._ended = np.zeros(self.num_envs, bool)
-        return self._latest
-
     def _step_after_ends(self, actions: Floats) -> Step:
         """Agents that ended ignore their actions, and come back with a first observation."""
         ended = self._ended
@@ -175,7 +169,7 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
                 "An agent has ended: reset it with options={'reset_mask': ...}."
             )
         if ended.all() and self._latest:
-            return self._stand(self._latest.obs)
+            return Step.first(self._latest.obs)
         actions = np.array(actions)
         actions[ended] = 0
         step = self.scene.step(actions)
@@ -187,13 +181,13 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
         )
 
     def _restart(self, agents: Flags) -> Floats:
-        obs, cut = self.scene.restart(agents)
-        if (cut & ~agents).any():
+        first = self.scene.begin(agents=agents)
+        if (first.cut & ~agents).any():
             raise SceneError(
                 f"A {self.scene.backend} scene restarts all its agents or none. "
                 "Use autoreset_mode=SAME_STEP, and no reset_mask."
             )
-        return obs
+        return first.obs
 
     def _shown(self) -> Floats:
         assert self._latest

@@ -119,9 +119,16 @@ class Scene(ABC):
     def step(self, actions: Floats) -> Step:
         """Apply one action per agent."""
 
-    def start(self, seed: int | None = None) -> Step:
-        """Reset the scene, and say who asks for a decision and what they may choose."""
-        return self.with_requests(Step.first(self.reset(seed)))
+    def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
+        """Start new episodes, and return the first step. Its ``cut`` marks the agents that were reset.
+
+        Training and the transforms use only this and ``step``. A subclass need not override it.
+
+        :param agents: the agents to reset; by default all
+        """
+        everyone = np.ones(self.num_agents, bool)
+        obs, is_reset = (self.reset(seed), everyone) if agents is None else self.restart(agents)
+        return self.with_requests(Step.first(obs)._replace(cut=is_reset))
 
     def with_requests(self, step: Step) -> Step:
         """Fill in the step's ``waiting``, ``vacant`` and ``masks`` as they are now, after a reset."""
@@ -240,7 +247,7 @@ class ConcatScene(Remote):
     def with_requests(self, step: Step) -> Step:
         parts = zip(self.scenes, np.split(step.obs, self._borders), strict=True)
         now = Step.concatenate([scene.with_requests(Step.first(obs)) for scene, obs in parts])
-        return step._replace(waiting=now.waiting, vacant=now.vacant, masks=now.masks)
+        return step.with_requests_of(now)
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
         obs, cut = self._obs.copy(), np.zeros_like(agents)

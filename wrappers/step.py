@@ -159,3 +159,7 @@ class Step(NamedTuple):
     def each(self, flags: Flags) -> Flags:
         """Return one of the step's flags with a value for every agent."""
         return np.broadcast_to(flags, len(self.obs))
+
+    def with_requests_of(self, other: "Step") -> Self:
+        """Return this step with the ``waiting``, ``vacant`` and ``masks`` of another."""
+        return self._replace(waiting=other.waiting, vacant=other.vacant, masks=other.masks)

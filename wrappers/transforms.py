@@ -1,4 +1,4 @@
-"""This transform lets the learners that share players take turns."""
+"""Wrappers that change a scene's steps: time limit, frame stack, curriculum and others."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -9,16 +9,21 @@ import numpy as np
 
 from .scene import Parameters, Scene
 from .spec import AgentSpec
+from .state import Stateful
 from .step import Flags, Floats, Image, State, Step
 
 log = logging.getLogger("sb3_control")
 
+LONGEST_PAUSE = 20
+"""Longest wait of a fast agent for slower ones, as a multiple of the time limit."""
 
-# MERGED: This module holds the base of every scene that wraps another.
 
+class SceneWrapper(Stateful, Scene):
+    """Base class of scenes that wrap another. It forwards everything to ``scene``.
 
-class SceneWrapper(Scene):
-    """This forwards everything to ``scene``. A subclass overrides what it changes."""
+    A subclass overrides ``_apply`` to change every step, the first included, or else ``begin`` and ``step``.
+    One with a state of its own lists that in ``state_fields``, together with ``"scene"``.
+    """
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
@@ -41,25 +46,28 @@ class SceneWrapper(Scene):
         return self.scene.agent_spec if unchanged else AgentSpec(*spaces)
 
     def reset(self, seed: int | None = None) -> Floats:
-        return self.scene.reset(seed)
+        return self.begin(seed).obs
+
+    def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
+        return self._apply(self.scene.begin(seed, agents))
 
     def step(self, actions: Floats) -> Step:
-        return self.scene.step(actions)
+        return self._apply(self.scene.step(actions))
 
-    def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        return self.scene.restart(agents)
-
-    def with_requests(self, step: Step) -> Step:
-        return self.scene.with_requests(step)
+    def _apply(self, step: Step) -> Step:
+        return step
 
     def configure(self, parameters: Parameters) -> None:
         self.scene.configure(parameters)
 
-    def get_state(self) -> State | None:
-        return self.scene.get_state()
+    def get_state(self) -> State | None:  # type: ignore[override]
+        if not self.state_fields:
+            return self.scene.get_state()
+        state = super().get_state()
+        return state if state["scene"] else None
 
     def set_state(self, state: State) -> None:
-        self.scene.set_state(state)
+        return super().set_state(state) if self.state_fields else self.scene.set_state(state)
 
     def render(self) -> Image:
         return self.scene.render()
@@ -81,11 +89,10 @@ def layers(scene: Scene) -> Iterator[Scene]:
         yield from layers(scene.scene)
 
 
-# MERGED: This module keeps non-finite values of a scene away from the learner.
-
-
-class FiniteGuard:
+class FiniteGuard(Stateful):
     """This puts an agent's last finite observation, and a reward of 0, in the place of bad values."""
+
+    state_fields = ("count", "last_obs", "stale")
 
     def __init__(self, num_agents: int, observation_size: int) -> None:
         self.count = 0
@@ -122,14 +129,6 @@ class FiniteGuard:
         self.stale = bad_obs
         return step
 
-    def get_state(self) -> State:
-        return {"count": self.count, "last_obs": self.last_obs, "stale": self.stale}
-
-    def set_state(self, state: State) -> None:
-        self.count = state["count"]
-        self.last_obs = state["last_obs"]
-        self.stale = state["stale"]
-
     def _report(self, agents: Flags) -> None:
         before = self.count
         self.count += int(agents.sum())
@@ -151,132 +150,78 @@ def _finite_rows(values: Floats) -> Flags:
     return np.asarray(np.isfinite(values).all(axis=1))
 
 
-# MERGED: This transform caps the length of a life.
-
-
 class TimeLimit(SceneWrapper):
-    """This truncates each life of ``scene`` after ``max_steps``."""
+    """Truncate each agent's episode after ``max_steps`` of its own steps.
+
+    A Unity player can only reset all its agents at once, so a fast agent would interrupt every episode of a
+    slow one. An agent that reaches the limit is therefore paused, and shown as an empty slot, until the
+    slower agents have each completed an episode. Where all agents act at every step, none is ever paused.
+    """
+
+    state_fields = ("scene", "_ages")
 
     def __init__(self, scene: Scene, max_steps: int) -> None:
         super().__init__(scene)
         self.max_steps = max_steps
         self._ages = np.zeros(scene.num_agents, np.int64)
+        self._paused = np.zeros(scene.num_agents, bool)
+        self._has_finished = np.zeros(scene.num_agents, bool)
+        self._is_slow = np.zeros(scene.num_agents, bool)
+        self._pause_steps = 0
 
-    def reset(self, seed: int | None = None) -> Floats:
-        self._ages[:] = 0
-        return super().reset(seed)
-
-    def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        obs, cut = super().restart(agents)
-        self._ages[cut] = 0
-        return obs, cut
+    def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
+        step = self.scene.begin(seed, agents)
+        for values in (self._ages, self._paused, self._has_finished, self._is_slow):
+            values[step.cut] = 0
+        return self._hide_paused(step)
 
     def step(self, actions: Floats) -> Step:
-        return self._limited(super().step(actions))
-
-    def _limited(self, step: Step) -> Step:
-        overdue = self._overdue(step)
-        return self._restarted(step, overdue) if overdue.any() else step
-
-    def _overdue(self, step: Step) -> Flags:
+        step = self.scene.step(actions)
+        self._is_slow |= step.idle
+        if self._paused.any():
+            step = self._discard_paused(step)
         self._ages = np.where(step.done, 0, self._ages + ~step.idle)
-        return self._ages >= self.max_steps
-
-    def _restarted(self, step: Step, agents: Flags) -> Step:
-        """Restart these agents. A player restarts all others too, whose lives are then cut."""
-        obs, restarted = self.restart(agents)
-        ended = restarted & ~step.vacant
-        bystanders = ended & ~agents & ~step.done
-        step = step._replace(
-            obs=obs,
-            truncated=step.truncated | (ended & ~step.terminated),
-            cut=step.cut | bystanders if bystanders.any() else step.cut,
-        )
-        return self.with_requests(step)
-
-    def get_state(self) -> State | None:
-        inner = super().get_state()
-        return inner and {"scene": inner, "ages": self._ages.copy()}
-
-    def set_state(self, state: State) -> None:
-        super().set_state(state["scene"])
-        self._ages = state["ages"].copy()
-
-
-# MERGED: This transform caps the length of a life, for agents that decide apart.
-
-LONGEST_PAUSE = 20
-"""A quick agent waits for slower ones for at most so many times the limit, in steps of the scene."""
-
-
-class AsyncTimeLimit(TimeLimit):
-    """A player can only restart all its agents, and a quick one would so cut every life of a slow one.
-
-    So a row that is overdue is parked, and shown as vacant, until slower rows have had a whole life.
-    """
-
-    def __init__(self, scene: Scene, max_steps: int) -> None:
-        super().__init__(scene, max_steps)
-        self._parked = np.zeros(scene.num_agents, bool)
-        self._has_had_life = np.zeros(scene.num_agents, bool)
-        self._has_idled = np.zeros(scene.num_agents, bool)
-        self._pause = 0
-
-    def reset(self, seed: int | None = None) -> Floats:
-        self._forget(np.ones_like(self._parked))
-        return super().reset(seed)
-
-    def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        obs, cut = super().restart(agents)
-        self._forget(cut)
-        return obs, cut
-
-    def _forget(self, agents: Flags) -> None:
-        self._parked[agents] = self._has_had_life[agents] = self._has_idled[agents] = False
-
-    def with_requests(self, step: Step) -> Step:
-        return self._hide_parked(super().with_requests(step))
-
-    def _hide_parked(self, step: Step) -> Step:
-        if not self._parked.any():
-            return step
-        return step._replace(waiting=step.waiting | self._parked, vacant=step.vacant | self._parked)
-
-    def _limited(self, step: Step) -> Step:
-        self._has_idled |= step.idle
-        step = self._without_parked(step)
-        overdue = self._overdue(step)
-        self._has_had_life |= step.done | overdue
-        due = overdue | self._parked
-        self._pause = self._pause + 1 if due.any() else 0
+        overdue = self._ages >= self.max_steps
+        self._has_finished |= step.done | overdue
+        due = overdue | self._paused
         if not due.any():
+            self._pause_steps = 0
             return step
-        if not self._awaits_slower_rows(step):
-            return self._restarted(step, due)
-        self._parked = due
+
+        self._pause_steps += 1
+        awaited = self._is_slow & ~self._has_finished & ~step.vacant
+        if not awaited.any() or self._pause_steps >= LONGEST_PAUSE * self.max_steps:
+            return self._truncate(step, due)
+        self._paused = due
         self._ages[overdue] = 0
-        return self._hide_parked(step._replace(truncated=step.truncated | overdue))
+        return self._hide_paused(step._replace(truncated=step.truncated | overdue))
 
-    def _awaits_slower_rows(self, step: Step) -> bool:
-        awaited = self._has_idled & ~self._has_had_life & ~step.vacant
-        return bool(awaited.any()) and self._pause < LONGEST_PAUSE * self.max_steps
-
-    def _without_parked(self, step: Step) -> Step:
-        """Discard what the parked agents did. If a life of theirs ends in the player, its row is free."""
-        parked = self._parked
-        if not parked.any():
-            return step
-        self._parked = parked & ~step.done
-        step = step._replace(
-            reward=np.where(parked, 0.0, step.reward),
-            terminated=step.terminated & ~parked,
-            truncated=step.truncated & ~parked,
-            idle=step.idle | parked,
+    def _truncate(self, step: Step, agents: Flags) -> Step:
+        """Reset these agents. A player resets all the others too, whose episodes count as interrupted."""
+        first = self.begin(agents=agents)
+        ended = first.cut & ~step.vacant
+        interrupted = ended & ~agents & ~step.done
+        return step.with_requests_of(first)._replace(
+            obs=first.obs,
+            truncated=step.truncated | (ended & ~step.terminated),
+            cut=step.cut | interrupted if interrupted.any() else step.cut,
         )
-        return self._hide_parked(step)
 
+    def _hide_paused(self, step: Step) -> Step:
+        if not self._paused.any():
+            return step
+        return step._replace(waiting=step.waiting | self._paused, vacant=step.vacant | self._paused)
 
-# MERGED: This transform joins an agent's last few observations into one.
+    def _discard_paused(self, step: Step) -> Step:
+        """Discard the paused agents' transitions. One whose episode ends in the player is paused no more."""
+        paused = self._paused
+        self._paused = paused & ~step.done
+        return self._hide_paused(step)._replace(
+            reward=np.where(paused, 0.0, step.reward),
+            terminated=step.terminated & ~paused,
+            truncated=step.truncated & ~paused,
+            idle=step.idle | paused,
+        )
 
 
 class FrameStack(SceneWrapper):
@@ -284,6 +229,8 @@ class FrameStack(SceneWrapper):
 
     SB3's ``VecFrameStack`` and Unity's stacked vectors have the same order and padding.
     """
+
+    state_fields = ("scene", "_stacks")
 
     def __init__(self, scene: Scene, frames: int) -> None:
         super().__init__(scene)
@@ -296,14 +243,12 @@ class FrameStack(SceneWrapper):
         older = stacks[:, obs.shape[1] :]
         return np.concatenate([older if fresh is None else np.where(fresh[:, None], 0, older), obs], axis=1)
 
-    def reset(self, seed: int | None = None) -> Floats:
-        self._stacks = self.pushed(np.zeros_like(self._stacks), super().reset(seed))
-        return self._stacks.copy()
-
-    def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        obs, cut = super().restart(agents)
-        self._stacks = np.where(cut[:, None], self.pushed(self._stacks, obs, cut), self._stacks)
-        return self._stacks.copy(), cut
+    def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
+        step = self.scene.begin(seed, agents)
+        fresh = self.pushed(self._stacks, step.obs, step.cut)
+        self._stacks = np.where(step.cut[:, None], fresh, self._stacks)
+        obs = self._stacks.copy()
+        return step._replace(obs=obs, final_obs=obs)
 
     def step(self, actions: Floats) -> Step:
         step = super().step(actions)
@@ -313,17 +258,6 @@ class FrameStack(SceneWrapper):
         self._stacks = np.where(step.waiting[:, None], self._stacks, stacks)
         return step._replace(obs=self._stacks.copy(), final_obs=final_obs)
 
-    def get_state(self) -> State | None:
-        inner = super().get_state()
-        return inner and {"scene": inner, "stacks": self._stacks.copy()}
-
-    def set_state(self, state: State) -> None:
-        super().set_state(state["scene"])
-        self._stacks = state["stacks"].copy()
-
-
-# MERGED: This transform serves a policy that knows the keys of a ``Dict`` in another order.
-
 
 class Reordered(SceneWrapper):
     def __init__(self, scene: Scene, known: AgentSpec) -> None:
@@ -332,15 +266,7 @@ class Reordered(SceneWrapper):
         self._columns = own.columns_for(known)
         self.agent_spec = AgentSpec(known.observed, own.acted, own.frames, masked=own.masked)
 
-    def reset(self, seed: int | None = None) -> Floats:
-        return super().reset(seed).take(self._columns, axis=1)
-
-    def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        obs, cut = super().restart(agents)
-        return obs.take(self._columns, axis=1), cut
-
-    def step(self, actions: Floats) -> Step:
-        step = super().step(actions)
+    def _apply(self, step: Step) -> Step:
         obs, final_obs = (each.take(self._columns, axis=1) for each in (step.obs, step.final_obs))
         return step._replace(obs=obs, final_obs=final_obs)
 
@@ -353,14 +279,13 @@ def in_order_of(scene: Scene, known: AgentSpec) -> Scene:
     return scene if np.array_equal(columns, np.arange(len(columns))) else Reordered(scene, known)
 
 
-# MERGED: This transform changes a task's parameters from stage to stage.
-
-
 class CurriculumStages(SceneWrapper):
     """Set ``wanted`` to move on. The next step is then ``broken``, so that no life spans two stages.
 
     :param stage: the index of the parameters that ``scene`` has now
     """
+
+    state_fields = ("scene", "stage")
 
     def __init__(self, scene: Scene, stages: Sequence[Parameters], stage: int = 0) -> None:
         super().__init__(scene)
@@ -370,23 +295,14 @@ class CurriculumStages(SceneWrapper):
     def step(self, actions: Floats) -> Step:
         if self.stage == self.wanted:
             return super().step(actions)
-        self._enter(self.wanted)
-        return self.with_requests(Step.broken_off(self.scene.reset()))
-
-    def _enter(self, stage: int) -> None:
-        self.stage = stage
-        self.scene.configure(self.stages[stage])
-
-    def get_state(self) -> State | None:
-        inner = super().get_state()
-        return inner and {"scene": inner, "stage": self.stage}
+        self.stage = self.wanted
+        self.configure(self.stages[self.stage])
+        first = self.begin()
+        return Step.broken_off(first.obs).with_requests_of(first)
 
     def set_state(self, state: State) -> None:
-        self._enter(state["stage"])
-        super().set_state(state["scene"])
-
-
-# MERGED: This transform lets the learners that share players take turns.
+        self.configure(self.stages[state["stage"]])
+        super().set_state(state)
 
 
 class TakeTurns(SceneWrapper):

@@ -11,13 +11,14 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from .scene import Scene
-from .step import Flags, Floats, Info, State, Step
+from .state import Stateful
+from .step import Flags, Floats, Info, Step
 from .transforms import FiniteGuard
 
 _OUR_KEYS = frozenset({"terminal_observation", "TimeLimit.truncated", "invalid", "episode"})
 
 
-class SceneVecEnv(VecEnv):
+class SceneVecEnv(Stateful, VecEnv):
     """Each agent of the scene is one SB3 environment. This does the work of SB3's ``Monitor`` too.
 
     A step that cannot be learnt from (a non-finite value, a restarted player) truncates that agent
@@ -31,6 +32,7 @@ class SceneVecEnv(VecEnv):
     :param reward_scale: multiplies the rewards handed to SB3, and never ``last_step`` or ``info["episode"]``
     """
 
+    state_fields = ("guard", "_returns", "_lengths")
     render_mode = None
     last_actions: Floats | None = None
     is_stepping = False
@@ -54,7 +56,7 @@ class SceneVecEnv(VecEnv):
         super().__init__(scene.num_agents, Box(-np.inf, np.inf, shape, np.float32), scene.action_space)
 
     def reset(self) -> Floats:
-        self.last_step = self.guard.start(self.scene.start(self._seeds[0]))
+        self.last_step = self.guard.start(self.scene.begin(self._seeds[0]))
         self._reset_seeds()
         self._returns[:] = self._lengths[:] = 0
         return self.features(self.last_step.obs)
@@ -101,14 +103,6 @@ class SceneVecEnv(VecEnv):
                     "t": round(time.time() - self._opened, 6),
                 }
         self._returns[life_over] = self._lengths[life_over] = 0
-
-    def get_state(self) -> State:
-        """Return the totals of the lives under way. The scene and the guard have states of their own."""
-        return {"returns": self._returns.copy(), "lengths": self._lengths.copy()}
-
-    def set_state(self, state: State) -> None:
-        self._returns[:] = state["returns"]
-        self._lengths[:] = state["lengths"]
 
     def close(self) -> None:
         self.scene.close()

@@ -12,7 +12,6 @@ import numpy as np
 import stable_baselines3 as sb3
 import torch
 from gymnasium.spaces import Box, flatdim
-from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -29,22 +28,23 @@ from ..config.schema import Config, plain
 from ..config.validation import rollout_problems
 from ..errors import UserError, refuse, suggest
 from ..wrappers import AgentSpec
-from . import algorithms, mlagents, policies
-from .discrete_sac import BranchSAC
-from .imitation import demo_files
-from .intrinsic import with_signals
+from . import policies
+from .base import AlgorithmMixin
 from .layers import SensorEncoder, encoder_arguments
 from .noise import BatchNoise, ColoredNoise
 from .normalize import Normalizer
-from .off_policy import DirectActions, OptionalUpdates, SACUpdates, TD3Updates
-from .on_policy import BatchedValues, LifeRollouts
-from .optim import SeparateRates
-from .policies import ACTIVATIONS, MaskedPolicy, MaskedVecEnv, NetOptions, is_foreign, takes_masks
-from .recurrent import MemoryVecEnv, remembering
-from .replay_buffer import ApartReplayBuffer, SceneReplayBuffer
+from .off_policy import DDPG, SAC, TD3, OffPolicyMixin
+from .on_policy import A2C, PPO, OnPolicyMixin
+from .policies import ACTIVATIONS, MaskedPolicy, NetOptions, is_foreign, takes_masks
+from .recurrent import InputLayout, PolicyInputWrapper, remembering
+from .replay_buffer import SceneReplayBuffer
 from .rollout_buffer import AsyncRolloutBuffer
 
 # MERGED: This module holds the classes that a config's ``algo._target_`` stands for, with our options ad
+
+
+ALGORITHMS: dict[type, type] = {sb3.DDPG: DDPG, sb3.TD3: TD3, sb3.SAC: SAC, sb3.PPO: PPO, sb3.A2C: A2C}
+"""Our subclass of each of SB3's algorithms."""
 
 
 def algorithm_class(config: Config) -> type[BaseAlgorithm]:
@@ -60,20 +60,23 @@ def algorithm_class(config: Config) -> type[BaseAlgorithm]:
     return algorithm
 
 
+def is_discrete_sac(config: Config, spec: AgentSpec) -> bool:
+    """Return whether ``DiscreteSAC`` takes the place of SAC, which has no discrete actions in SB3."""
+    return bool(spec.branches) and algorithm_class(config) in (sb3.SAC, SAC)
+
+
 def algorithm_for(config: Config, spec: AgentSpec) -> type[BaseAlgorithm]:
-    """Return the class that trains these actions. SB3's own SAC has no discrete ones."""
-    algorithm = algorithm_class(config)
-    return BranchSAC if spec.branches and algorithm in (sb3.SAC, algorithms.SAC) else algorithm
+    """Return the class that trains these actions."""
+    if not is_discrete_sac(config, spec):
+        return algorithm_class(config)
+    from .discrete_sac import DiscreteSAC
+
+    return DiscreteSAC
 
 
 def uses_our_updates(algorithm: type[BaseAlgorithm]) -> bool:
     """Return whether it is DDPG, TD3 or SAC, and has not written a ``train`` of its own."""
-    return getattr(algorithm, "train", None) in (
-        sb3.TD3.train,
-        sb3.SAC.train,
-        TD3Updates.train,
-        SACUpdates.train,
-    )
+    return getattr(algorithm, "train", None) in (sb3.TD3.train, sb3.SAC.train, TD3.train, SAC.train)
 
 
 def supports_async(config: Config) -> bool:
@@ -82,15 +85,15 @@ def supports_async(config: Config) -> bool:
         return True
     algorithm = with_options(algorithm_class(config))
     takes_buffer = "rollout_buffer_class" in parameters_of(algorithm_class(config))
-    return takes_buffer and getattr(algorithm, "collect_rollouts", None) is LifeRollouts.collect_rollouts
+    return takes_buffer and getattr(algorithm, "collect_rollouts", None) is OnPolicyMixin.collect_rollouts
 
 
-def with_options(algorithm: type[BaseAlgorithm]) -> type[SeparateRates]:
+def with_options(algorithm: type[BaseAlgorithm]) -> type[AlgorithmMixin]:
     """Return our class for it.
 
     A user's subclass has its own methods first, and its ``super()`` reaches ours.
     """
-    if issubclass(algorithm, SeparateRates):
+    if issubclass(algorithm, AlgorithmMixin):
         return algorithm
     named = _named()
     if algorithm in named:
@@ -98,17 +101,8 @@ def with_options(algorithm: type[BaseAlgorithm]) -> type[SeparateRates]:
     for ancestor in algorithm.__mro__:
         if ancestor in named:
             return _joined(algorithm, (algorithm, named[ancestor]))
-    if issubclass(algorithm, OnPolicyAlgorithm):
-        return _joined(algorithm, (OptionalUpdates, algorithm, _OnPolicyRates))
-    return _joined(algorithm, (algorithm, _OffPolicyRates))
-
-
-class _OnPolicyRates(SeparateRates, OnPolicyAlgorithm):
-    pass
-
-
-class _OffPolicyRates(SeparateRates, OffPolicyAlgorithm):
-    pass
+    base = OnPolicyAlgorithm if issubclass(algorithm, OnPolicyAlgorithm) else OffPolicyAlgorithm
+    return _joined(algorithm, (algorithm, _joined(base, (AlgorithmMixin, base))))
 
 
 def policy_with_options(policy: type[BasePolicy]) -> type[BasePolicy]:
@@ -124,7 +118,7 @@ def policy_with_options(policy: type[BasePolicy]) -> type[BasePolicy]:
 
 
 def _named() -> dict[type, type]:
-    named = algorithms.OURS | policies.OURS
+    named = ALGORITHMS | policies.OURS
     if "sb3_contrib" in sys.modules:
         from . import contrib
 
@@ -187,12 +181,14 @@ def check_algorithm(config: Config) -> None:
     if config.net.extractor:
         extractor_class(config.net.extractor)
     for source in filter(None, (config.imitation.demos, config.imitation.gail_demos)):
+        from .imitation import demo_files
+
         demo_files(source)
     device(config)
 
 
 def _is_ppo_or_a2c(config: Config) -> bool:
-    return issubclass(algorithm_class(config), PPO | A2C) and supports_async(config)
+    return issubclass(algorithm_class(config), sb3.PPO | sb3.A2C) and supports_async(config)
 
 
 def _check_arguments(name: str, section: str, owner: type, keys: set[str]) -> None:
@@ -216,7 +212,7 @@ def _check_own_updates(config: Config, algorithm: type[BaseAlgorithm]) -> None:
 def check_actions(config: Config, spec: AgentSpec) -> None:
     name, space = config.algo.name.upper(), spec.action_space
     algo = config.algo
-    if algorithm_for(config, spec) is BranchSAC:
+    if is_discrete_sac(config, spec):
         asked = {
             "algo.use_sde": algo.use_sde,
             "noise.kind": config.noise.kind != "none",
@@ -293,11 +289,15 @@ def arguments(config: Config, spec: wrappers.AgentSpec) -> Tree:
     policy = policy_with_options(algorithm.policy_aliases[config.algo.policy])
     policy_arguments = _policy_arguments(config, spec)
     policy = MaskedPolicy if takes_masks(policy, spec) else policy
-    if algorithm is BranchSAC:
+    if is_discrete_sac(config, spec):
         policy_arguments["net_arch"]["vf"] = policy_arguments["net_arch"]["qf"]
     if issubclass(policy, MaskedPolicy):
         policy_arguments["branches"] = spec.choices
     return {**values, "policy": policy, "policy_kwargs": policy_arguments}
+
+
+def input_layout(config: Config, spec: AgentSpec, policy: type) -> InputLayout:
+    return InputLayout(config.net.memory or 0, sum(spec.branches) if issubclass(policy, MaskedPolicy) else 0)
 
 
 def _policy_arguments(config: Config, spec: wrappers.AgentSpec) -> Tree:
@@ -330,39 +330,43 @@ def refusals(config: Config) -> Iterator[None]:
 
 
 def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
-    config = with_widths(with_scale(config, scene))
+    """Return a new model that trains on ``scene``."""
+    config, spec = with_widths(with_scale(config, scene)), scene.agent_spec
     refuse(rollout_problems(config, scene.num_agents))
-    check_actions(config, scene.agent_spec)
+    check_actions(config, spec)
     gamma = 0.99 if config.algo.gamma is None else config.algo.gamma
-    scene = with_signals(scene, config)
-    env, values = _vec_env(config, scene, gamma), arguments(config, scene.agent_spec)
-    if config.net.memory:
-        env = MemoryVecEnv(env, config.net.memory, has_leftovers=config.env.backend == "Unity")
-        values["policy_kwargs"] |= remembering(values["policy_kwargs"], config.net.memory)
-    if issubclass(values["policy"], MaskedPolicy):
-        env = MaskedVecEnv(env, scene)
+
+    # The env: intrinsic rewards, then features and normalization, then memory and masks.
+    if config.curiosity.icm or config.curiosity.rnd or config.imitation.gail or config.task_reward != 1:
+        from .intrinsic_rewards import IntrinsicRewardWrapper
+
+        scene = IntrinsicRewardWrapper(scene, config)
+    env, values = _vec_env(config, scene, gamma), arguments(config, spec)
+    layout = input_layout(config, spec, values["policy"])
+    if layout.size:
+        env = PolicyInputWrapper(env, layout, is_unity=config.env.backend == "Unity")
+    if layout.memory:
+        values["policy_kwargs"] |= remembering(values["policy_kwargs"], layout.memory)
+
     if config.algo.off_policy:
         values |= _replay_arguments(config, scene, values.pop("n_steps", 1), gamma)
     else:
         values |= _rollout_arguments(config, scene, flatdim(env.observation_space))
-    algorithm = with_options(algorithm_for(config, scene.agent_spec))
+
     # The constructor makes the optimizers, and that of a user's subclass takes no argument of ours.
+    algorithm = with_options(algorithm_for(config, spec))
     model = algorithm.__new__(algorithm)
     model.optim = config.optim
     with refusals(config):
         algorithm.__init__(model, env=env, seed=config.seed, device=device(config), **values)
-    if (
-        config.noise.color
-        and not config.algo.use_sde
-        and isinstance(model, BatchedValues | DirectActions | BranchSAC)
-    ):
-        spec = scene.agent_spec
-        model.colored = ColoredNoise(
-            config.noise, env.num_envs, spec.continuous + sum(spec.branches), lambda: model.num_timesteps
-        )
+
+    samples_itself = isinstance(model, OnPolicyMixin | OffPolicyMixin) or is_discrete_sac(config, spec)
+    if config.noise.color and not config.algo.use_sde and samples_itself:
+        size = spec.continuous + sum(spec.branches)
+        model.colored_noise = ColoredNoise(config.noise, env.num_envs, size, lambda: model.num_timesteps)
         if isinstance(model.action_noise, BatchNoise):
-            model.action_noise.colored = model.colored
-    if isinstance(model, TD3Updates):
+            model.action_noise.colored_noise = model.colored_noise
+    if isinstance(model, TD3):
         model.target_update_interval = config.algo.target_update_interval or 1
     return model
 
@@ -380,17 +384,10 @@ def _vec_env(config: Config, scene: wrappers.Scene, gamma: float) -> VecEnv:
     return Normalizer(env, config.normalize, gamma)
 
 
-def _may_be_apart(config: Config, scene: wrappers.Scene) -> bool:
-    return config.env.id is None or scene.is_asynchronous
-
-
 def _replay_arguments(config: Config, scene: wrappers.Scene, n_steps: int, gamma: float) -> Tree:
     spec = scene.agent_spec
     settings = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay, "pixel_max": spec.pixel_max()}
-    values: Tree = {
-        "replay_buffer_class": ApartReplayBuffer if _may_be_apart(config, scene) else SceneReplayBuffer,
-        "replay_buffer_kwargs": settings,
-    }
+    values: Tree = {"replay_buffer_class": SceneReplayBuffer, "replay_buffer_kwargs": settings}
     if config.noise.kind != "none":
         values["action_noise"] = BatchNoise(config.noise, scene.num_agents, spec.action_size)
     return values
@@ -401,11 +398,10 @@ def _rollout_arguments(config: Config, scene: wrappers.Scene, size: int) -> Tree
     spec = scene.agent_spec
     if scene.is_asynchronous and not supports_async(config):
         raise UserError(f"{config.algo.name.upper()} needs a vector env whose autoreset_mode is SameStep.")
-    by_part = issubclass(algorithm_class(config), mlagents.PPO)
-    is_plain = not (by_part or _may_be_apart(config, scene)) and not (
-        config.net.memory or spec.images or config.optim.time_horizon or config.optim.normalize_rollout
-    )
-    if is_plain or not supports_async(config):
+    by_part = getattr(algorithm_class(config), "clips_each_part", False)
+    may_be_async = config.env.id is None or scene.is_asynchronous
+    needs_episodes = config.net.memory or config.optim.time_horizon or config.optim.normalize_rollout
+    if not (by_part or may_be_async or needs_episodes or spec.images) or not supports_async(config):
         return {}
     pixel_max = np.sign(spec.pixel_max()) if config.normalize.obs else spec.pixel_max()
     settings = {

@@ -8,6 +8,7 @@ import random
 import sys
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,8 +20,6 @@ from ..errors import Diverged, UserError
 from ..wrappers import Array, SceneVecEnv, State
 from .noise import BatchNoise
 from .normalize import Normalizer
-from .on_policy import BatchedValues
-from .optim import SeparateRates
 from .replay_buffer import SceneReplayBuffer
 
 log = logging.getLogger("sb3_control")
@@ -81,6 +80,10 @@ def generators_kept() -> Iterator[None]:
 # MERGED: This module saves and restores a model's state. The keys here are the checkpoint's format.
 
 
+_ATTRIBUTES = ["num_timesteps", "_n_updates", "_episode_num", "kl_factor"]
+_ATTRIBUTES += ["_last_obs", "_last_original_obs", "_last_episode_starts"]
+
+
 def scene_env(model: BaseAlgorithm) -> SceneVecEnv:
     env = model.env and model.env.unwrapped
     assert isinstance(env, SceneVecEnv)
@@ -96,13 +99,30 @@ def replay_of(model: BaseAlgorithm) -> SceneReplayBuffer | None:
     return getattr(model, "replay_buffer", None)
 
 
+def intrinsic_rewards_of(model: BaseAlgorithm) -> Any:
+    return getattr(scene_env(model).scene, "intrinsic_rewards", None)
+
+
 def _normalizer(model: BaseAlgorithm) -> Normalizer | None:
     normalizer = model.get_vec_normalize_env()
     return normalizer if isinstance(normalizer, Normalizer) else None
 
 
-def _noise(model: BaseAlgorithm) -> BatchNoise | None:
-    return model.action_noise if isinstance(model.action_noise, BatchNoise) else None
+def _components(model: Any) -> dict[str, Any]:
+    """Return the parts of a model that save and restore themselves, by their keys in a checkpoint."""
+    components = {
+        "custom": model,  # A user's subclass may have these two methods.
+        "normalizer": _normalizer(model),
+        "action_noise": model.action_noise,
+        "colored_noise": model.colored_noise,
+        "vec_env": scene_env(model),
+        "intrinsic_rewards": intrinsic_rewards_of(model),
+    }
+    return {
+        name: part
+        for name, part in components.items()
+        if hasattr(part, "get_state") and hasattr(part, "set_state")
+    }
 
 
 def _gsde(model: BaseAlgorithm) -> StateDependentNoiseDistribution | None:
@@ -124,8 +144,8 @@ def count_transitions(model: BaseAlgorithm, step: wrappers.Step) -> None:
     """SB3 counts an env step for every row of a step. Take back those that ended no transition."""
     if surplus := model.n_envs - step.transitions:
         model.num_timesteps -= surplus
-        if noise := _noise(model):
-            noise.env_steps = model.num_timesteps
+        if isinstance(model.action_noise, BatchNoise):
+            model.action_noise.env_steps = model.num_timesteps
 
 
 def check_losses(model: BaseAlgorithm) -> None:
@@ -152,7 +172,7 @@ def policy_state(model: BaseAlgorithm) -> State:
         "net_arch": model.policy_kwargs["net_arch"],
         "normalizer": normalizer and normalizer.get_state(),
         "wrappers": wrappers.get_wrapper_state(scene),
-        "task": raw_sample(scene, env.last_step.obs, env.last_actions),
+        "raw_sample": raw_sample(scene, env.last_step.obs, env.last_actions),
         "layout": scene.agent_spec.get_state(),
         "env_steps": model.num_timesteps,
     }
@@ -201,81 +221,51 @@ def start_from(model: BaseAlgorithm, policy: State) -> None:
 
 def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
     """Return everything but the replay buffer. Call it between two rollouts, or from ``between_steps``."""
-    env, normalizer, noise, gsde = scene_env(model), _normalizer(model), _noise(model), _gsde(model)
-    colored = getattr(model, "colored", None)
+    env, normalizer, gsde = scene_env(model), _normalizer(model), _gsde(model)
+    rollout = getattr(model, "rollout", None)
     return {
+        **{name: part.get_state() for name, part in _components(model).items()},
         "parameters": model.get_parameters(),
         "tensors": {name: getattr(model, name).detach() for name in model._get_torch_save_params()[1]},
-        "attributes": _get_progress(model),
-        "own": model.get_state() if hasattr(model, "get_state") else None,
-        "normalizer": normalizer and {**normalizer.get_state(), "running_returns": normalizer.returns},
-        "noise": noise and noise.state,
-        "colored": colored and [colored.state, colored.rewarded_steps],
-        "kl_factor": getattr(model, "kl_factor", 1.0),
-        "gsde": gsde and [gsde.exploration_mat.detach(), gsde.exploration_matrices.detach()],
+        "attributes": {name: getattr(model, name) for name in _ATTRIBUTES},
+        "running_returns": normalizer and normalizer.returns,
+        "rollout": rollout and rollout.get_state(),
         "scene": env.scene.get_state() if with_scene else None,
         "wrappers": wrappers.get_wrapper_state(env.scene),
-        "task": raw_sample(env.scene, env.last_step.obs, env.last_actions),
-        "attributes_of_code": wrappers.attributes_of(env.scene),
-        "rollout": model.get_rollout() if isinstance(model, BatchedValues) and model.is_collecting else None,
-        "guard": env.guard.get_state(),
-        "lives": env.get_state(),
-        "random": get_generators(model.device)
-        | {"warm_up": model.action_space.np_random.bit_generator.state},
+        "raw_sample": raw_sample(env.scene, env.last_step.obs, env.last_actions),
+        "user_attributes": wrappers.attributes_of(env.scene),
+        "random": get_generators(model.device),
+        "action_space_rng": model.action_space.np_random.bit_generator.state,
+        "gsde": gsde and [gsde.exploration_mat.detach(), gsde.exploration_matrices.detach()],
     }
 
 
-def _get_progress(model: BaseAlgorithm) -> State:
-    return {
-        "num_timesteps": model.num_timesteps,
-        "_n_updates": model._n_updates,
-        "_episode_num": model._episode_num,
-        "_last_obs": model._last_obs,
-        "_last_original_obs": model._last_original_obs,
-        "_last_episode_starts": model._last_episode_starts,
-    }
-
-
-def _set_progress(model: BaseAlgorithm, state: State) -> None:
-    model.num_timesteps = state["num_timesteps"]
-    model._n_updates = state["_n_updates"]
-    model._episode_num = state["_episode_num"]
-    model._last_obs = state["_last_obs"]
-    model._last_original_obs = state["_last_original_obs"]
-    model._last_episode_starts = state["_last_episode_starts"]
-
-
-def restore(model: BaseAlgorithm, state: State, replay: Mapping[str, Array] | None) -> bool:
-    """Undo ``snapshot``, before a rollout. Return whether the lives under way go on."""
+def restore(model: Any, state: State, replay: Mapping[str, Array] | None) -> bool:
+    """Undo ``snapshot``, except for the random generators. Return whether the current episodes continue."""
     rates = [group.get("base_lr") for group in _parameter_groups(model)]
     model.set_parameters(copy.deepcopy(state["parameters"]), device=model.device)
     for group, rate in zip(_parameter_groups(model), rates, strict=True):
-        if rate and "base_lr" in group:  # A trainer file may give a resumed run another rate.
+        if rate and "base_lr" in group:  # A trainer file may give a resumed run another learning rate.
             group["base_lr"] = rate
     for name, value in state["tensors"].items():
         getattr(model, name).data.copy_(value)
-    _set_progress(model, state["attributes"])
-    if state["own"] is not None and hasattr(model, "set_state"):
-        model.set_state(state["own"])
+    for name in _ATTRIBUTES:
+        setattr(model, name, state["attributes"][name])
+    for name, part in _components(model).items():
+        if state.get(name) is not None:
+            part.set_state(state[name])
     if normalizer := _normalizer(model):
-        normalizer.set_state(state["normalizer"])
-        normalizer.returns = state["normalizer"]["running_returns"]
-    if noise := _noise(model):
-        noise.state, noise.env_steps = state["noise"], model.num_timesteps
-    if colored := getattr(model, "colored", None):
-        colored.state[:], colored.rewarded_steps = state["colored"]
-    if isinstance(model, SeparateRates):
-        model.kl_factor = state["kl_factor"]
+        normalizer.returns = state["running_returns"]
     if buffer := replay_of(model):
         buffer.env_steps = model.num_timesteps
         if replay is not None:
             buffer.set_state(replay)
+
     episodes_continue = _restore_scene(scene_env(model), state)
-    if state["rollout"] and isinstance(model, BatchedValues):
-        model.set_rollout(state["rollout"], is_reset=not episodes_continue)
+    if state.get("rollout"):
+        model.resume_rollout(state["rollout"], is_reset=not episodes_continue)
     if not episodes_continue:
         _begin_anew(model)
-    restore_randomness(model, state)
     return episodes_continue
 
 
@@ -285,27 +275,24 @@ def _parameter_groups(model: BaseAlgorithm) -> list[State]:
 
 
 def restore_randomness(model: BaseAlgorithm, state: State) -> None:
-    """SB3 draws gSDE's noise just before a rollout starts, so this part is needed again then."""
+    """Restore the random generators. Call it last, since anything else in a resume may draw from them."""
     set_generators(state["random"], model.device)
-    model.action_space.np_random.bit_generator.state = state["random"]["warm_up"]
+    model.action_space.np_random.bit_generator.state = state["action_space_rng"]
     if gsde := _gsde(model):
         gsde.exploration_mat, gsde.exploration_matrices = (value.to(model.device) for value in state["gsde"])
 
 
 def _restore_scene(env: SceneVecEnv, state: State) -> bool:
-    env.guard.set_state(state["guard"])
     episodes_continue = state["scene"] is not None
     try:
         if episodes_continue:
             env.scene.set_state(state["scene"])
     except wrappers.NotRepeatable as error:
-        log.warning("%s So resuming cannot be exact: lives start anew.", error)
+        log.warning("%s So resuming cannot be exact: episodes restart.", error)
         episodes_continue = False
-    if state["lives"]:
-        env.set_state(state["lives"])
     wrappers.set_wrapper_state(env.scene, state["wrappers"])
     now = wrappers.attributes_of(env.scene)
-    changed = [name for name, then in state["attributes_of_code"].items() if now.get(name) != then]
+    changed = [name for name, then in state["user_attributes"].items() if now.get(name) != then]
     if episodes_continue and changed:
         log.info(
             "The checkpoint does not restore %s, so resuming may not be exact. "
@@ -326,4 +313,4 @@ def _begin_anew(model: BaseAlgorithm) -> None:
     if model.action_noise:
         model.action_noise.reset()
     if buffer := replay_of(model):
-        buffer.cut()
+        buffer.truncate()

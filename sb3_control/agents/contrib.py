@@ -1,23 +1,19 @@
-"""This module holds the algorithms of sb3-contrib with our options.
-
-Importing this needs the extra ``contrib``.
-"""
+"""The algorithms of sb3-contrib with our options. Importing this needs the extra ``contrib``."""
 
 import sb3_contrib
 from sb3_contrib.tqc.policies import TQCPolicy as PlainTQCPolicy
 
-from .off_policy import DirectActions, OptionalUpdates
-from .on_policy import LifeRollouts
-from .optim import SeparateRates
+from .off_policy import OffPolicyMixin
+from .on_policy import OnPolicyMixin
 from .policies import NetOptions
 
 
-class TQC(SeparateRates, DirectActions, sb3_contrib.TQC):
-    """This is TQC with two learning rates."""
+class TQC(OffPolicyMixin, sb3_contrib.TQC):
+    """TQC with separate actor and critic learning rates."""
 
 
-class TRPO(SeparateRates, OptionalUpdates, LifeRollouts, sb3_contrib.TRPO):
-    """This is TRPO, whose update a callback may skip. Only its critic has a learning rate."""
+class TRPO(OnPolicyMixin, sb3_contrib.TRPO):
+    """TRPO with our rollouts. Only its critic has a learning rate."""
 
 
 class TQCPolicy(NetOptions, PlainTQCPolicy):

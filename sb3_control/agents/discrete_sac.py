@@ -19,16 +19,15 @@ from torch import Tensor, nn
 
 from ..config.fields import Tree
 from ..wrappers import Array, Info
+from .base import AlgorithmMixin
 from .fast_inference import LOG_ROOT_TAU, Sampler
-from .noise import ColoredNoise
-from .optim import SeparateRates
 from .policies import MaskedPolicy, masked_logits
 
 KEPT_ENTROPY = 0.2
 """A branch aims at this share of its largest entropy."""
 
 
-class BranchSacPolicy(MaskedPolicy):
+class DiscreteSACPolicy(MaskedPolicy):
     """The critics share one extractor with the actor, whose loss leaves it alone."""
 
     def __init__(self, *args: Any, n_critics: int = 2, ent_coef: float = 1.0, **kwargs: Any) -> None:
@@ -58,12 +57,11 @@ class BranchSacPolicy(MaskedPolicy):
         return torch.stack([network(inputs) for network in self.q_networks])
 
 
-class BranchSAC(SeparateRates, OffPolicyAlgorithm):
+class DiscreteSAC(AlgorithmMixin, OffPolicyAlgorithm):
     """It takes the arguments of SB3's SAC. Each branch has an entropy weight of its own."""
 
-    policy_aliases: ClassVar[Tree] = {"MlpPolicy": BranchSacPolicy}
-    policy: BranchSacPolicy
-    colored: ColoredNoise | None = None
+    policy_aliases: ClassVar[Tree] = {"MlpPolicy": DiscreteSACPolicy}
+    policy: DiscreteSACPolicy
 
     def __init__(
         self,
@@ -88,7 +86,7 @@ class BranchSAC(SeparateRates, OffPolicyAlgorithm):
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self.policy, self.colored)
+        return Sampler(self.policy, self.colored_noise)
 
     def _sample_action(self, learning_starts: int, *_: Any, **__: Any) -> tuple[Array, Array]:
         """The untrained policy chooses evenly, so it serves for the warm-up too, and heeds the masks."""

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common import distributions
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.distributions import CategoricalDistribution
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, ContinuousCritic
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.sac import policies as sac
@@ -29,7 +27,6 @@ from .policies import MaskedPolicy
 # MERGED: Whatever is not exactly one of SB3's or torch's own classes, or has a hook, is called as usual.
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
-_T = TypeVar("_T")
 _Call = tuple[Callable[..., Tensor], tuple[object, ...]]
 _CALLS: dict[type, Callable[[Any], _Call]] = {
     nn.Linear: lambda layer: (functional.linear, (layer.weight, layer.bias)),
@@ -126,29 +123,6 @@ class Critic:
             return self._networks[0](torch.cat([obs.float(), actions], dim=1))
         value: Tensor = self._critic.q1_forward(obs, actions)
         return value
-
-
-class DirectNetworks(OffPolicyAlgorithm):
-    """Each is made at its first use, and anew in each ``learn``."""
-
-    def _setup_learn(self, *arguments: Any, **options: Any) -> tuple[int, BaseCallback]:
-        self.__dict__.pop("_direct", None)
-        return super()._setup_learn(*arguments, **options)
-
-    def _actor(self, network: nn.Module) -> Actor:
-        return self._made(Actor, network)
-
-    def _critic(self, network: nn.Module) -> Critic:
-        return self._made(Critic, network)
-
-    def _made(self, kind: Callable[[nn.Module], _T], network: nn.Module) -> _T:
-        made: dict[object, _T] = self.__dict__.setdefault("_direct", {})
-        if (kind, network) not in made:
-            made[kind, network] = kind(network)
-        return made[kind, network]
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_direct"]
 
 
 # MERGED: This module runs a small actor on arrays, since torch's dispatch takes thrice as long as the ar
@@ -258,20 +232,20 @@ class Explorer:
         parts = [actor.mu] if is_plain(actor, td3.Actor) else parts
         self._parts = [ArrayChain(self._device, part) for part in parts]
 
-    def __call__(self, obs: Any, colored: Callable[[], Array] | None = None) -> Array:
+    def __call__(self, obs: Any, colored_noise: Callable[[], Array] | None = None) -> Array:
         match self._parts:
             case [whole]:
                 return whole(obs)
             case [body, mean_head, log_std_head]:
                 latent = body(obs)
                 log_std = log_std_head(latent).clip(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
-                noise = (colored() if colored else draw(log_std, self._device)) * np.exp(log_std)
+                noise = (colored_noise() if colored_noise else draw(log_std, self._device)) * np.exp(log_std)
                 return np.asarray(np.tanh(mean_head(latent) + noise))
         with torch.inference_mode():
             rows = torch.as_tensor(obs, device=self._device)
-            if colored and hasattr(self._actor, "get_action_dist_params"):
+            if colored_noise and hasattr(self._actor, "get_action_dist_params"):
                 mean, log_std, _ = self._actor.get_action_dist_params(rows)
-                return np.asarray(np.tanh(mean.cpu().numpy() + colored() * log_std.exp().cpu().numpy()))
+                return np.asarray(np.tanh(mean.cpu().numpy() + colored_noise() * log_std.exp().cpu().numpy()))
             return np.asarray(self._actor(rows).cpu())
 
 
@@ -309,9 +283,9 @@ class Sampler:
     noise: Floats
     """These are the standard normal values behind the latest continuous actions."""
 
-    def __init__(self, policy: Any, colored: ColoredNoise | None = None) -> None:
+    def __init__(self, policy: Any, colored_noise: ColoredNoise | None = None) -> None:
         self._policy = policy
-        self._colored = colored
+        self._colored = colored_noise
         self._device = policy.device
         self._head = ArrayChain(self._device, policy.mlp_extractor.policy_net, policy.action_net)
         self._extractor = None if is_plain(policy, type(policy)) else policy.pi_features_extractor
@@ -327,10 +301,12 @@ class Sampler:
     def __call__(self, obs: Any, agents: Array | slice = slice(None)) -> Array:
         """``obs`` are those of these ``agents``."""
         head = self._head(self._features(obs[:, : obs.shape[1] - self._masks]))
-        colored = self._colored(agents) if self._colored else None
+        colored_noise = self._colored(agents) if self._colored else None
         parts, start = [], self._continuous
         if start:
-            self.noise = draw(head[:, :start], self._device) if colored is None else colored[:, :start]
+            self.noise = (
+                draw(head[:, :start], self._device) if colored_noise is None else colored_noise[:, :start]
+            )
             with np.errstate(over="ignore"):  # A run that diverges says so itself.
                 parts.append(head[:, :start] + self.noise * np.exp(self._policy.log_std.numpy(force=True)))
         if not self.branches:
@@ -340,7 +316,7 @@ class Sampler:
         logits = head[:, start:]
         if self._masks:
             logits = np.where(obs[:, -self._masks :] > 0, logits, -np.inf)
-        parts.append(self._choices(logits, None if colored is None else colored[:, start:]))
+        parts.append(self._choices(logits, None if colored_noise is None else colored_noise[:, start:]))
         space = self._policy.action_space
         return np.hstack(parts).astype(space.dtype).reshape(len(obs), *space.shape)
 

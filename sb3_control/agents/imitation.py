@@ -17,12 +17,11 @@ from ..config import resources
 from ..config.schema import Config
 from ..errors import UserError
 from ..utils import files
-from ..wrappers import AgentSpec, Array, Demonstrations, State
+from ..wrappers import AgentSpec, Array, Demonstrations, Stateful
+from .base import actor_and_critic_weights
 from .checkpoint import scene_env
 from .layers import centers_and_scales
-from .optim import actor_and_critic_weights
-from .policies import MaskedPolicy
-from .recurrent import memory_of
+from .recurrent import InputLayout
 from .storage import Rows
 
 # MERGED: This module reads the demonstrations for an agent, from a file or a folder.
@@ -100,8 +99,10 @@ def _described(spec: AgentSpec, like: AgentSpec) -> str:
 OFF_POLICY_PERIOD = 1024
 
 
-class Cloning:
+class Cloning(Stateful):
     """Continuous actions are fitted by their mean, which leaves the policy's own exploration as it is."""
+
+    state_fields = ("_optimizer", "_due")
 
     def __init__(self, model: BaseAlgorithm, config: Config) -> None:
         self._model = model
@@ -148,13 +149,9 @@ class Cloning:
         """Return these observations as the policy takes them."""
         policy, normalizer = self._model.policy, self._model.get_vec_normalize_env()
         obs: Any = self._env.features(self._demos.obs.take(rows))
-        parts: list[Any] = [normalizer.normalize_obs(obs) if normalizer else obs]
-        if memory := memory_of(policy):
-            continues = np.append(False, self._continues[rows[1:]])
-            parts += [np.zeros((len(rows), memory.size)), continues[:, None]]
-        if isinstance(policy, MaskedPolicy):
-            parts.append(np.ones((len(rows), policy.choices)))
-        return torch.as_tensor(np.hstack(parts), dtype=torch.float32, device=policy.device)
+        obs = normalizer.normalize_obs(obs) if normalizer else obs
+        inputs = InputLayout.of(policy).pack(obs, continues=np.append(False, self._continues[rows[1:]]))
+        return torch.as_tensor(inputs, dtype=torch.float32, device=policy.device)
 
     def _loss(self, obs: Tensor, taken: Array) -> Tensor:
         policy: Any = self._model.policy
@@ -173,10 +170,3 @@ class Cloning:
             choices = actions[:, count:] if policy.action_space.shape else actions[:, 0]
             loss = loss - getattr(distribution, "choices", distribution).log_prob(choices).mean()
         return loss
-
-    def get_state(self) -> State:
-        return {"optimizer": self._optimizer.state_dict(), "due": self._due}
-
-    def set_state(self, state: State) -> None:
-        self._optimizer.load_state_dict(state["optimizer"])
-        self._due = state["due"]

@@ -7,7 +7,7 @@ from stable_baselines3.common.type_aliases import RolloutBufferSamples
 from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
-from . import algorithms
+from . import on_policy
 from .layers import by_part
 
 ACTION_SCALE = 3
@@ -15,6 +15,8 @@ ACTION_SCALE = 3
 
 
 class _Update(sb3.PPO):
+    clips_each_part = True
+
     def _setup_model(self) -> None:
         if self.use_sde or self.target_kl or self.clip_range_vf or self.normalize_advantage:
             raise ValueError("it has no use_sde, target_kl, clip_range_vf or normalize_advantage")
@@ -67,5 +69,5 @@ class _Update(sb3.PPO):
         return loss, metrics | {"approx_kl": (ratio - 1 - log_ratio).mean()}
 
 
-class PPO(algorithms.PPO, _Update):
+class PPO(on_policy.PPO, _Update):
     """PPO that clips each part of an action by itself, and clips values too."""

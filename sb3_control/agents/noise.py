@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from stable_baselines3.common.noise import VectorizedActionNoise
 
 from ..config.schema import Noise
+from ..wrappers import Stateful
 
 TIME_SCALES = np.array([1, 5, 25])
 """Coloured noise is a sum of parts that each forget within so many steps."""
@@ -14,11 +15,13 @@ PAID_SHARE, FEWEST_PAID = 0.02, 20
 """Rewards are easy to find if this share of all steps has earned one, and at least so many steps."""
 
 
-class ColoredNoise:
+class ColoredNoise(Stateful):
     """Each agent has its own sequence of standard normal values, whose power falls as frequency ** -color.
 
     Each single draw is distributed as without colour, but an agent keeps to a direction for a while.
     """
+
+    state_fields = ("state", "rewarded_steps")
 
     def __init__(self, settings: Noise, num_agents: int, size: int, env_steps: Callable[[], int]) -> None:
         shares = TIME_SCALES ** (settings.color - 1.0)
@@ -51,14 +54,15 @@ class ColoredNoise:
         return np.asarray(now @ self._weights, np.float32)
 
 
-class BatchNoise(VectorizedActionNoise):
+class BatchNoise(Stateful, VectorizedActionNoise):
     """Each agent has an independent sequence. Gaussian noise is OU noise that forgets at once.
 
     OU noise takes a time step of 1, as the published recipes do; SB3's own class takes 0.01.
     The base class tells SB3 that the noise is already one per agent.
     """
 
-    colored: ColoredNoise | None = None
+    state_fields = ("state", "env_steps")
+    colored_noise: ColoredNoise | None = None
 
     def __init__(self, settings: Noise, num_agents: int, action_size: int) -> None:
         self.settings = settings
@@ -68,7 +72,11 @@ class BatchNoise(VectorizedActionNoise):
 
     def __call__(self) -> NDArray[np.float32]:
         sigma = self.settings.sigma
-        draw = sigma * self.colored() if self.colored else np.random.normal(0, sigma, self.state.shape)
+        draw = (
+            sigma * self.colored_noise()
+            if self.colored_noise
+            else np.random.normal(0, sigma, self.state.shape)
+        )
         self.state = draw + (1 - self.settings.theta) * self.state if self.settings.kind == "ou" else draw
         factor = self.settings.schedule.factor(self.env_steps)
         self.env_steps += self.n_envs

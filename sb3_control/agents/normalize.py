@@ -6,7 +6,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from ..config.schema import Normalize
-from ..wrappers import AgentSpec, Array, SceneVecEnv, State, Step, compiled
+from ..wrappers import AgentSpec, Array, SceneVecEnv, State, Stateful, Step, compiled
 
 EPSILON = 1e-6
 """This is larger than SB3's, so that a player's rounding noise on a constant observation stays small."""
@@ -32,7 +32,9 @@ def standardize(batch: Array, mean: Array, var: Array, clip: float) -> Array:
     return out
 
 
-class CompiledMeanStd(RunningMeanStd):
+class CompiledMeanStd(Stateful, RunningMeanStd):
+    state_fields = ("mean", "var", "count")
+
     def update(self, arr: Array) -> None:
         rows = arr.reshape(len(arr), self.mean.size)
         _absorb(rows, self.mean.reshape(-1), self.var.reshape(-1), self.count)
@@ -68,6 +70,7 @@ class Normalizer(VecNormalize):
     """This counts an observation once, however long its agent waits, and a return only when it moves."""
 
     obs_rms: CompiledMeanStd  # type: ignore[assignment]
+    ret_rms: CompiledMeanStd
     is_paused = False
     """While this is set, the statistics of observations stand still."""
 
@@ -119,12 +122,8 @@ class Normalizer(VecNormalize):
         return np.asarray(super().normalize_reward(reward) * self.return_spread)
 
     def get_state(self) -> State:
-        return {
-            name: {"mean": moments.mean.copy(), "var": moments.var.copy(), "count": moments.count}
-            for name, moments in (("obs", self.obs_rms), ("returns", self.ret_rms))
-        }
+        return {"obs": self.obs_rms.get_state(), "returns": self.ret_rms.get_state()}
 
     def set_state(self, state: State) -> None:
-        for name, moments in (("obs", self.obs_rms), ("returns", self.ret_rms)):
-            moments.mean[...], moments.var[...] = state[name]["mean"], state[name]["var"]
-            moments.count = state[name]["count"]
+        self.obs_rms.set_state(state["obs"])
+        self.ret_rms.set_state(state["returns"])

@@ -1,19 +1,21 @@
-"""This module holds the updates of TD3 (and so DDPG) and SAC, with importance weights and a target period.
+"""Off-policy algorithms: DDPG, TD3, D4PG and SAC.
 
-With both off they give the weights that SB3's own give. They are quicker because the actor's loss
-leaves the critic's gradients alone, and each target moves in one call.
+With importance weights and the target update interval off, their updates give the same weights as SB3's. They
+are faster because the actor's loss leaves the critic's gradients alone, and each target moves in one call.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from statistics import fmean
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+import stable_baselines3 as sb3
 import torch
-from stable_baselines3 import SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.sac.policies import SACPolicy
@@ -21,63 +23,13 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from ..config.schema import Optim
 from ..wrappers import Array
-from .fast_inference import DirectNetworks, Explorer
-from .noise import ColoredNoise
+from .base import AlgorithmMixin
+from .fast_inference import Actor, Critic, Explorer
+from .policies import CategoricalCritic, CategoricalPolicy, project
 from .replay_buffer import SceneReplayBuffer
 
-# MERGED: This module holds our changes to SB3's loop of acting and updating.
-
-
-class DirectActions(DirectNetworks):
-    """This skips ``predict``, whose checks and scaling to and fro take as long as a small actor."""
-
-    colored: ColoredNoise | None = None
-
-    @cached_property
-    def _acts_as_sb3(self) -> bool:
-        """This is false once somebody has overridden a method that we would skip."""
-        policy = type(self.policy)
-        return (
-            type(self).predict is BaseAlgorithm.predict
-            and policy.predict is BasePolicy.predict
-            and policy._predict in (TD3Policy._predict, SACPolicy._predict)
-            and isinstance(self._last_obs, np.ndarray)
-        )
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_acts_as_sb3"]
-
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[Array, Array]:
-        if self.num_timesteps < learning_starts and self.colored:
-            even = 2 * torch.special.ndtr(torch.from_numpy(self.colored())).numpy() - 1
-            return self.policy.unscale_action(even), even
-        if self.num_timesteps < learning_starts or not self._acts_as_sb3:
-            return super()._sample_action(learning_starts, action_noise, n_envs)
-        scaled = self._made(Explorer, self.actor)(self._last_obs, self.colored)
-        scaled = scaled.reshape(len(scaled), *self.action_space.shape or ())
-        if action_noise is not None:
-            scaled = np.minimum(np.maximum(scaled + action_noise(), -1), 1)
-        return self.policy.unscale_action(scaled), scaled
-
-
-class OptionalUpdates(OnPolicyAlgorithm):
-    """This lets a callback drop a rollout, as ``gradient_steps = 0`` does off-policy."""
-
-    update_due = True
-
-    def train(self) -> None:
-        if self.update_due:
-            super().train()
-
-
-# MERGED: This module holds the updates of TD3 (and so DDPG) and SAC, with importance weights and a targe
-# MERGED:
-# MERGED: With both off they give the weights that SB3's own give. They are quicker because the actor's l
-# MERGED: leaves the critic's gradients alone, and each target moves in one call.
+_T = TypeVar("_T")
 
 
 def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
@@ -103,10 +55,54 @@ class _Follower:
             target.copy_(source)
 
 
-class _Shared(DirectNetworks):
+def _lowest(values: Sequence[Tensor]) -> Tensor:
+    return reduce(torch.minimum, values)
+
+
+class OffPolicyMixin(AlgorithmMixin, OffPolicyAlgorithm):
+    """Fast action selection, and the parts of an update that TD3 and SAC share."""
+
     replay_buffer: SceneReplayBuffer
-    optim = Optim()
     target_update_interval = 1
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self.__dict__.pop("_fast_networks", None)  # The user may have changed the layers since.
+        return super()._setup_learn(*args, **kwargs)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_fast_networks", "_acts_as_sb3", "_follower"]
+
+    def _fast(self, kind: Callable[[nn.Module], _T], network: nn.Module) -> _T:
+        """Return ``kind(network)``, a wrapper from ``fast_inference`` that is made at its first use."""
+        made: dict[object, _T] = self.__dict__.setdefault("_fast_networks", {})
+        if (kind, network) not in made:
+            made[kind, network] = kind(network)
+        return made[kind, network]
+
+    @cached_property
+    def _acts_as_sb3(self) -> bool:
+        """This is false once somebody has overridden a method that we would skip."""
+        policy = type(self.policy)
+        return (
+            type(self).predict is BaseAlgorithm.predict
+            and policy.predict is BasePolicy.predict
+            and policy._predict in (TD3Policy._predict, SACPolicy._predict)
+            and isinstance(self._last_obs, np.ndarray)
+        )
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[Array, Array]:
+        if self.num_timesteps < learning_starts and self.colored_noise:
+            even = 2 * torch.special.ndtr(torch.from_numpy(self.colored_noise())).numpy() - 1
+            return self.policy.unscale_action(even), even
+        if self.num_timesteps < learning_starts or not self._acts_as_sb3:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        scaled = self._fast(Explorer, self.actor)(self._last_obs, self.colored_noise)
+        scaled = scaled.reshape(len(scaled), *self.action_space.shape or ())
+        if action_noise is not None:
+            scaled = np.minimum(np.maximum(scaled + action_noise(), -1), 1)
+        return self.policy.unscale_action(scaled), scaled
 
     def _sample(self, batch_size: int) -> ReplayBufferSamples:
         return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
@@ -136,15 +132,10 @@ class _Shared(DirectNetworks):
             if values:
                 self.logger.record(f"train/{name}", fmean(values))
 
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_follower"]
 
+class TD3(OffPolicyMixin, sb3.TD3):
+    """TD3 with separate learning rates, prioritized replay and a target update interval."""
 
-def _lowest(values: Sequence[Tensor]) -> Tensor:
-    return reduce(torch.minimum, values)
-
-
-class TD3Updates(_Shared, TD3):
     @cached_property
     def _follower(self) -> _Follower:
         sources, targets = [self.actor, self.critic], [self.actor_target, self.critic_target]
@@ -166,14 +157,14 @@ class TD3Updates(_Shared, TD3):
 
     def _actor_loss(self, obs: Tensor) -> Tensor:
         """The penalty is the term by which SAC's entropy holds its actions where tanh still has a slope."""
-        actions = self._actor(self.actor)(obs)
-        loss = -self._critic(self.critic).first(obs, actions).mean()
+        actions = self._fast(Actor, self.actor)(obs)
+        loss = -self._fast(Critic, self.critic).first(obs, actions).mean()
         if weight := self.optim.saturation_penalty:
             return loss - weight * (1 + 1e-6 - actions * actions).log().sum(dim=1).mean()
         return loss
 
     def _next_actions(self, batch: ReplayBufferSamples) -> Tensor:
-        actions = self._actor(self.actor_target)(batch.next_observations)
+        actions = self._fast(Actor, self.actor_target)(batch.next_observations)
         if clip := self.target_noise_clip:
             noise = torch.empty_like(actions).normal_(0, self.target_policy_noise)
             return (actions + noise.clamp(-clip, clip)).clamp(-1, 1)
@@ -181,13 +172,58 @@ class TD3Updates(_Shared, TD3):
 
     def _td_loss(self, batch: ReplayBufferSamples) -> Tensor:
         with torch.no_grad():
-            next_values = self._critic(self.critic_target)(batch.next_observations, self._next_actions(batch))
+            next_values = self._fast(Critic, self.critic_target)(
+                batch.next_observations, self._next_actions(batch)
+            )
             target = self._target(batch, _lowest(next_values))
-        return self._critic_loss(self._critic(self.critic)(batch.observations, batch.actions), target)
+        return self._critic_loss(self._fast(Critic, self.critic)(batch.observations, batch.actions), target)
 
 
-class SACUpdates(_Shared, SAC):
-    """The target period counts across rounds; SB3 starts it anew in each, which voids it for short rounds."""
+class DDPG(TD3, sb3.DDPG):
+    """DDPG with separate learning rates, prioritized replay and a target update interval."""
+
+
+class D4PG(TD3):
+    """This is DDPG with a categorical critic, whose support follows the rewards that it sees.
+
+    It takes TD3's arguments, and ``n_atoms`` among its ``policy_kwargs``.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": CategoricalPolicy}
+    critic: CategoricalCritic
+    critic_target: CategoricalCritic
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **{"policy_delay": 1, "target_noise_clip": 0.0, **options})
+
+    def _td_loss(self, batch: ReplayBufferSamples) -> Tensor:
+        with torch.no_grad():
+            discounts = self._discounts(batch)
+            self.critic.cover(batch.rewards, discounts)
+            returns = torch.addcmul(batch.rewards, discounts, self.critic.atoms)
+            target = project(returns, self._next_probs(batch), self.critic.atoms)
+        logits = self.critic.logits(batch.observations, batch.actions)
+        losses = torch.stack([-(target * each.log_softmax(dim=1)).sum(dim=1) for each in logits], dim=1)
+        if (importance := self._importance) is None:
+            return losses.mean(dim=0).sum()
+        divergence = losses.detach().mean(dim=1) + torch.xlogy(target, target).sum(dim=1)
+        self.replay_buffer.update_priorities(divergence.cpu().numpy())
+        return (importance * losses).mean(dim=0).sum()
+
+    def _next_probs(self, batch: ReplayBufferSamples) -> Tensor:
+        """Of several critics, each transition takes the one that expects least."""
+        logits = self.critic_target.logits(batch.next_observations, self._next_actions(batch))
+        if len(logits) == 1:
+            return logits[0].softmax(dim=1)
+        probs = torch.stack(logits, dim=1).softmax(dim=2)
+        return probs[torch.arange(len(probs)), (probs @ self.critic.atoms).argmin(dim=1)]
+
+
+class SAC(OffPolicyMixin, sb3.SAC):
+    """SAC with separate learning rates and prioritized replay.
+
+    The target period counts across rounds; SB3 starts it anew in each, which voids it for short rounds.
+    """
 
     @cached_property
     def _follower(self) -> _Follower:
@@ -203,8 +239,8 @@ class SACUpdates(_Shared, SAC):
             "actor_loss": [],
             "critic_loss": [],
         }
-        actor = self._actor(self.actor)
-        critic, critic_target = self._critic(self.critic), self._critic(self.critic_target)
+        actor = self._fast(Actor, self.actor)
+        critic, critic_target = self._fast(Critic, self.critic), self._fast(Critic, self.critic_target)
         for _ in range(gradient_steps):
             batch = self._sample(batch_size)
             if self.use_sde:

@@ -12,17 +12,15 @@ from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from stable_baselines3.sac import policies as sac
 from stable_baselines3.td3 import policies as td3
 from torch import Tensor, cat, nn
 
 from ..config.fields import Tree
 from ..config.schema import Net
-from ..wrappers import AgentSpec, Array, Scene
+from ..wrappers import AgentSpec
+from .base import actor_and_critic_weights
 from .layers import HybridDistribution, ScaledLinear, centers_and_scales
-from .optim import actor_and_critic_weights
 
 # MERGED: This module holds normalisation layers, a late action and fan-in weights for any of SB3's MLP p
 
@@ -296,37 +294,8 @@ FORBIDDEN = -1e9
 """This is the logit of a forbidden choice. It is finite, so that entropies and divergences are too."""
 
 
-def with_masks(space: Box, spec: AgentSpec) -> Box:
-    return Box(-np.inf, np.inf, (space.shape[0] + sum(spec.branches),), np.float32)
-
-
 def masked_logits(logits: Tensor, allowed: Tensor) -> Tensor:
     return logits * allowed + (1 - allowed) * FORBIDDEN
-
-
-class MaskedVecEnv(VecEnvWrapper):
-    """This goes around the normaliser."""
-
-    def __init__(self, venv: VecEnv, scene: Scene) -> None:
-        assert isinstance(venv.observation_space, Box)
-        super().__init__(venv, with_masks(venv.observation_space, scene.agent_spec))
-        self._spec = scene.agent_spec
-        self._no_masks = np.ones(sum(scene.agent_spec.branches), np.float32)
-
-    def reset(self) -> Array:
-        return self._widened(self.venv.reset())
-
-    def step_wait(self) -> VecEnvStepReturn:
-        obs, reward, done, infos = self.venv.step_wait()
-        for agent in np.flatnonzero(done):
-            infos[agent]["terminal_observation"] = np.append(
-                infos[agent]["terminal_observation"], self._no_masks
-            )
-        return self._widened(obs), reward, done, infos
-
-    def _widened(self, obs: Any) -> Array:
-        env: Any = self.unwrapped
-        return np.concatenate([obs, self._spec.masks_of(env.last_step)], axis=1, dtype=np.float32)
 
 
 class MaskedPolicy(ActorCriticPolicy):

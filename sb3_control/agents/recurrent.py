@@ -1,13 +1,13 @@
-"""An agent's memory travels in its row, after the observation, so SB3's updates need not know of it.
+"""Memory and action masks, which travel as further columns of an observation.
 
-One more column follows. It is 1 in a batch for training where a row continues the life of the row before.
+That way they reach SB3's buffers and updates, which need not know of them.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space, flatdim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
@@ -15,11 +15,47 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..config.fields import Tree
-from ..wrappers import Array, Flags
+from ..wrappers import Array
+from .policies import MaskedPolicy
 
 
-def with_memory(space: Box, size: int) -> Box:
-    return Box(-np.inf, np.inf, (space.shape[0] + size + 1,), np.float32)
+class InputLayout(NamedTuple):
+    """Columns of a policy's input: the observation, then any memory and its flag, then any action masks.
+
+    The flag is 1 where a row of a training batch continues the episode of the row before it.
+    """
+
+    memory: int = 0
+    masks: int = 0
+
+    @classmethod
+    def of(cls, policy: object) -> Self:
+        memory = memory_of(policy)
+        return cls(memory.size if memory else 0, policy.choices if isinstance(policy, MaskedPolicy) else 0)
+
+    @property
+    def size(self) -> int:
+        """Number of columns after the observation."""
+        return self.memory + bool(self.memory) + self.masks
+
+    def extend(self, space: Space[Any]) -> Box:
+        return Box(-np.inf, np.inf, (flatdim(space) + self.size,), np.float32)
+
+    def pack(self, obs: Any, memory: Any = None, masks: Any = None, continues: Any = False) -> Any:
+        """Return the policy's input. By default the memory is empty, and every action is allowed."""
+        if not self.size:
+            return obs
+        rows = np.empty((len(obs), obs.shape[1] + self.size), np.float32)
+        rows[:, obs.shape[1] :] = np.reshape(continues, (-1, 1))
+        parts = (obs, 0 if memory is None else memory, 1 if masks is None else masks)
+        for columns, values in zip(self.unpack(rows), parts, strict=True):
+            columns[:] = values
+        return rows
+
+    def unpack(self, rows: Any) -> tuple[Any, Any, Any]:
+        """Return views of the observations, the memory and the masks, of an array or a tensor."""
+        end = rows.shape[1] - self.size
+        return rows[:, :end], rows[:, end : end + self.memory], rows[:, rows.shape[1] - self.masks :]
 
 
 def remembering(policy_arguments: Tree, size: int) -> Tree:
@@ -90,44 +126,43 @@ def memory_of(policy: object) -> Memory | None:
     return extractor if isinstance(extractor, Memory) else None
 
 
-class MemoryVecEnv(VecEnvWrapper):
-    """This adds each agent's memory to its row, and clears it when a life ends.
+class PolicyInputWrapper(VecEnvWrapper):
+    """Append each agent's memory and action masks to its observation. Apply it after ``VecNormalize``.
 
-    Unity clears it too, but then runs the model on a raw observation of zeros, and keeps the result unless
-    the agent is new or decides again in that same step. So with ``has_leftovers`` half of the episodes begin
-    that way, and a policy learns to do well from both.
+    The memory is cleared when an episode ends. Unity clears it too, but then runs the model on a raw
+    observation of zeros, and keeps the result unless the agent is new or decides again in that same step.
+    So with ``is_unity``, half of the episodes begin that way, and a policy learns to do well from both.
     """
 
     network: Memory
 
-    def __init__(self, venv: VecEnv, size: int, has_leftovers: bool) -> None:
-        assert isinstance(venv.observation_space, Box)
-        super().__init__(venv, with_memory(venv.observation_space, size))
-        self.has_leftovers = has_leftovers
-        self._columns = np.zeros((venv.num_envs, size + 1), np.float32)
-        self.memory = self._columns[:, :size]
+    def __init__(self, venv: VecEnv, layout: InputLayout, is_unity: bool) -> None:
+        super().__init__(venv, layout.extend(venv.observation_space))
+        self.layout = layout
+        self.is_unity = is_unity
+        self.memory = np.zeros((venv.num_envs, layout.memory), np.float32)
 
-    def reset(self) -> Array:
+    def reset(self) -> Any:
         self.memory[:] = 0
-        return np.hstack([np.asarray(self.venv.reset()), self._columns])
+        return self._pack(self.venv.reset())
 
     def step_wait(self) -> VecEnvStepReturn:
-        obs, reward, done, infos = self.venv.step_wait()
-        if done.any():
-            self._end_lives(done, infos)
-        return np.hstack([np.asarray(obs), self._columns]), reward, done, infos
-
-    def _end_lives(self, done: Flags, infos: list[Tree]) -> None:
-        agents = np.flatnonzero(done)
-        last = np.stack([infos[agent]["terminal_observation"] for agent in agents])
-        for agent, row in zip(agents, np.hstack([last, self._columns[agents]]), strict=True):
-            infos[agent]["terminal_observation"] = row
+        obs, rewards, dones, infos = self.venv.step_wait()
+        agents = np.flatnonzero(dones)
+        for agent in agents:
+            last = infos[agent]["terminal_observation"]
+            infos[agent]["terminal_observation"] = self.layout.pack(last[None], self.memory[agent])[0]
         self.memory[agents] = 0
-        if self.has_leftovers and (chosen := np.random.random(len(agents)) < 0.5).any():
-            self.memory[agents[chosen]] = self._leftover()
+        if self.layout.memory and self.is_unity and (chosen := np.random.random(len(agents)) < 0.5).any():
+            self.memory[agents[chosen]] = self._step_on_zeros()
+        return self._pack(obs), rewards, dones, infos
+
+    def _pack(self, obs: Any) -> Any:
+        env: Any = self.unwrapped
+        return self.layout.pack(obs, self.memory, env.last_step.masks if self.layout.masks else None)
 
     @torch.inference_mode()
-    def _leftover(self) -> Array:
+    def _step_on_zeros(self) -> Array:
         env: Any = self.unwrapped
         zeros = env.features(np.zeros((1, *env.scene.observation_space.shape), np.float32))
         normalizer = unwrap_vec_normalize(self.venv)

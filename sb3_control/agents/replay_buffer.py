@@ -1,4 +1,4 @@
-"""This module holds the replay buffer for agents that may decide apart."""
+"""Replay buffer with n-step returns and priorities, for agents that may act asynchronously."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,11 +14,10 @@ from ..config.schema import Replay
 from ..wrappers import Array, State, compiled
 from .storage import Indices, Rows, SumTree
 
-# MERGED: This replay buffer has n-step returns and priorities, and leaves out void transitions.
-
 MIN_PRIORITY = 1e-6
 _NOTHING = Box(0, 0, (0,))
 _OBSERVED = ("observations", "next_observations")
+_FLAGS = ("TimeLimit.truncated", "invalid", "idle", "unsent")
 _STORED = (*_OBSERVED, "actions", "rewards", "dones", "timeouts", "valid")
 
 
@@ -43,11 +42,39 @@ def _follow(
     return ends, returns, discounts
 
 
+@compiled
+def _store(
+    arrays: Any, written: Indices, pending: Array, action: Array, reward: Array, done: Array, flags: Array
+) -> Indices:
+    """Store all but the observations of the transitions that a step completes. Return their flat indices."""
+    actions, rewards, dones, timeouts, valid = arrays
+    size, n_envs = rewards.shape
+    cells = []
+    for agent in range(n_envs):
+        is_truncated, is_invalid, is_idle, is_unsent = flags[:, agent]
+        row = written[agent] % size
+        if not is_unsent:
+            pending[agent] = action[agent]
+        if not is_idle:
+            actions[row, agent] = pending[agent]
+            rewards[row, agent] = reward[agent]
+            dones[row, agent] = done[agent]
+            timeouts[row, agent] = is_truncated
+            valid[row, agent] = not is_invalid
+            written[agent] += 1
+            cells.append(row * n_envs + agent)
+        elif done[agent] and not dones[row - 1, agent]:  # The episode ends at the transition before.
+            dones[row - 1, agent] = timeouts[row - 1, agent] = 1
+    return np.array(cells, np.int64)
+
+
 class SceneReplayBuffer(ReplayBuffer):
     """This draws transition i with a probability proportional to its weight in a sum tree.
 
     The weight is 1, or (|TD error| + 1e-6) ** alpha if prioritized, or 0 for a transition that is
     invalid or whose agent was left out of that step.
+
+    Each agent's column fills at its own pace, and its action is kept until the transition is complete.
     """
 
     def __init__(
@@ -75,6 +102,9 @@ class SceneReplayBuffer(ReplayBuffer):
         self.gamma = gamma
         self.settings = settings or Replay()
         self.valid = np.zeros((self.buffer_size, self.n_envs), bool)
+        self.written = np.zeros(self.n_envs, np.int64)
+        """Number of transitions that each agent has had."""
+        self._pending = np.zeros((self.n_envs, self.action_dim), np.float32)
         self.tree = SumTree(self.valid.size)
         self.max_priority = 1.0
         self.env_steps = 0
@@ -83,47 +113,36 @@ class SceneReplayBuffer(ReplayBuffer):
         self.sampled: Indices = np.zeros(0, np.int64)
 
     def add(
-        self,
-        obs: Array,
-        next_obs: Array,
-        action: Array,
-        reward: Array,
-        done: Array,
-        infos: list[State],
+        self, obs: Array, next_obs: Array, action: Array, reward: Array, done: Array, infos: list[State]
     ) -> None:
-        row = self.pos
-        cells = np.arange(row * self.n_envs, (row + 1) * self.n_envs)
-        self._put(cells, obs, next_obs)
-        self.actions[row] = action
-        self.rewards[row] = reward
-        self.dones[row] = done
-        self.timeouts[row] = False
-        self.valid[row] = True
-        for agent in done.nonzero()[0]:
-            self.timeouts[row, agent] = infos[agent].get("TimeLimit.truncated", False)
-            self.valid[row, agent] = not infos[agent].get("invalid", False)
-        self._weigh(cells, self.valid[row])
-        self.pos = (row + 1) % self.buffer_size
-        self.full = self.full or self.pos == 0
+        flags = np.zeros((len(_FLAGS), self.n_envs), bool)
+        for agent, info in enumerate(infos):
+            if info:
+                flags[:, agent] = [info.get(key, False) for key in _FLAGS]
+        arrays = self.actions, self.rewards, self.dones, self.timeouts, self.valid
+        cells = _store(
+            arrays, self.written, self._pending, action.reshape(self.n_envs, -1), reward, done, flags
+        )
 
-    def _put(self, cells: Indices, *observed: Array) -> None:
-        for name, obs in zip(_OBSERVED, observed, strict=True):
+        agents = slice(None) if len(cells) == self.n_envs else cells % self.n_envs
+        for name, values in zip(_OBSERVED, (obs, next_obs), strict=True):
             if self.packed:
-                self.packed[name].put(cells, obs)
+                self.packed[name].put(cells, values[agents])
             else:
-                getattr(self, name).reshape(-1, *self.obs_shape)[cells] = obs
+                getattr(self, name).reshape(-1, *self.obs_shape)[cells] = values[agents]
+
+        # New transitions get the highest priority so far.
+        weights = self.valid.take(cells) * self.max_priority**self.settings.alpha
+        if self.settings.agents_per_step:
+            weights[np.random.permutation(len(weights))[self.settings.agents_per_step :]] = 0
+        self.tree.assign(cells, weights)
+        self.env_steps += len(cells)
+        laps, self.pos = divmod(int(self.written.max()), self.buffer_size)
+        self.full = laps > 0
 
     def _observed(self, name: str, cells: Indices, env: VecNormalize | None) -> torch.Tensor:
         obs = self.packed[name].take(cells) if self.packed else _take(getattr(self, name), cells)
         return self._tensor(self._normalize_obs(obs, env))
-
-    def _weigh(self, indices: Indices, valid: Array) -> None:
-        """Enter the transitions of one step."""
-        weights = valid * self.max_priority**self.settings.alpha
-        if self.settings.agents_per_step:
-            weights[np.random.permutation(len(weights))[self.settings.agents_per_step :]] = 0
-        self.tree.assign(indices, weights)
-        self.env_steps += len(weights)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         starts = self.sampled = self.tree.sample(batch_size)
@@ -146,7 +165,7 @@ class SceneReplayBuffer(ReplayBuffer):
 
     def _newest(self) -> Indices:
         """Return the row of each agent's latest transition."""
-        return np.full(self.n_envs, (self.pos - 1) % self.buffer_size)
+        return (self.written - 1) % self.buffer_size
 
     @property
     def beta(self) -> float:
@@ -161,12 +180,9 @@ class SceneReplayBuffer(ReplayBuffer):
             self.max_priority = max(self.max_priority, float(priorities.max()))
             self.tree.assign(self.sampled, priorities**self.settings.alpha)
 
-    def cut(self) -> None:
+    def truncate(self) -> None:
         """Truncate every life at the newest transition: what comes next does not follow from it."""
-        self._truncate(np.arange(self.n_envs))
-
-    def _truncate(self, agents: Indices) -> None:
-        cells = self._newest()[agents], agents
+        cells = self._newest(), np.arange(self.n_envs)
         self.timeouts[cells] = np.where(self.dones[cells] == 0, 1, self.timeouts[cells])
         self.dones[cells] = 1
 
@@ -177,10 +193,13 @@ class SceneReplayBuffer(ReplayBuffer):
             **{key: part for name, rows in self.packed.items() for key, part in rows.get_state(name).items()},
             "weights": self.tree.weights[: self.size() * self.n_envs],
             "position": np.array(self.pos),
+            "written": self.written,
             "max_priority": np.array(self.max_priority),
         }
 
     def set_state(self, state: Mapping[str, Array]) -> None:
+        if "written" in state and len(state["valid"]) != min(state["written"].max(), self.buffer_size):
+            state = self._resized(state)
         weights = state["weights"]
         rows = len(weights) // self.n_envs
         for name in _STORED:
@@ -190,60 +209,8 @@ class SceneReplayBuffer(ReplayBuffer):
         self.tree.assign(np.arange(len(weights)), weights)
         self.pos = int(state["position"])
         self.full = rows == self.buffer_size
+        self.written[:] = state.get("written", self.pos + self.full * self.buffer_size)
         self.max_priority = float(state["max_priority"])
-
-    def _tensor(self, array: Array | dict[str, Array]) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device)
-
-
-def _take(array: Array, indices: Indices) -> Array:
-    return array.reshape(array.shape[0] * array.shape[1], -1).take(indices, axis=0)
-
-
-# MERGED: This module holds the replay buffer for agents that may decide apart.
-
-
-class ApartReplayBuffer(SceneReplayBuffer):
-    """Each agent's column fills at its own pace. Its action is kept until it reports again."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.written = np.zeros(self.n_envs, np.int64)
-        """Each column has had so many transitions."""
-        self._pending = np.zeros((self.n_envs, self.action_dim), np.float32)
-
-    def add(
-        self, obs: Array, next_obs: Array, action: Array, reward: Array, done: Array, infos: list[State]
-    ) -> None:
-        sent, idle = ~_flags(infos, "unsent"), _flags(infos, "idle")
-        self._pending[sent] = action[sent]
-        if (cut := idle & done).any():
-            self._truncate(np.flatnonzero(cut))
-        agents = np.flatnonzero(~idle)
-        cells = self.written[agents] % self.buffer_size, agents
-        self._put(cells[0] * self.n_envs + agents, obs[agents], next_obs[agents])
-        self.actions[cells] = self._pending[agents]
-        self.rewards[cells] = reward[agents]
-        self.dones[cells] = done[agents]
-        self.timeouts[cells] = _flags(infos, "TimeLimit.truncated")[agents]
-        self.valid[cells] = ~_flags(infos, "invalid")[agents]
-        self._weigh(cells[0] * self.n_envs + agents, self.valid[cells])
-        self.written[agents] += 1
-        longest = int(self.written.max())
-        self.pos = longest % self.buffer_size
-        self.full = longest >= self.buffer_size
-
-    def _newest(self) -> Indices:
-        return (self.written - 1) % self.buffer_size
-
-    def get_state(self) -> dict[str, Array]:
-        return super().get_state() | {"written": self.written}
-
-    def set_state(self, state: Mapping[str, Array]) -> None:
-        if "written" in state and len(state["valid"]) != min(state["written"].max(), self.buffer_size):
-            state = self._resized(state)
-        super().set_state(state)
-        self.written[:] = state["written"] if "written" in state else self.pos + self.full * self.buffer_size
 
     def _resized(self, state: Mapping[str, Array]) -> dict[str, Array]:
         """Return the newest transitions of a buffer of another size, each column from its first row on."""
@@ -261,6 +228,9 @@ class ApartReplayBuffer(SceneReplayBuffer):
         resized["weights"] *= (places < kept).ravel()
         return resized
 
+    def _tensor(self, array: Array | dict[str, Array]) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device)
 
-def _flags(infos: list[State], key: str) -> Array:
-    return np.array([info.get(key, False) for info in infos], bool)
+
+def _take(array: Array, indices: Indices) -> Array:
+    return array.reshape(array.shape[0] * array.shape[1], -1).take(indices, axis=0)

@@ -1,16 +1,19 @@
-"""This rollout buffer keeps each life's decisions in order, however the agents take turns."""
+"""Rollout storage, for agents that act in lockstep and for agents that act asynchronously."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from stable_baselines3.common.buffers import BaseBuffer, RolloutBuffer
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import RolloutBufferSamples
+from torch import Tensor
 
-from ..wrappers import Array, Flags, Floats, State, compiled
+from ..wrappers import Array, Flags, Floats, Info, State, compiled
+from .fast_inference import LOG_ROOT_TAU
 from .layers import by_part
 from .recurrent import memory_of
 from .storage import Rows
@@ -18,8 +21,103 @@ from .storage import Rows
 NONE = -1
 _BY_ENTRY = ("_actions", "_rewards", "_log_probs", "_agents", "_successors", "_usable")
 _PROGRESS = ("pos", "steps", "transitions", "_padding", "_carried", "_ages", "_pending", "_latest")
+_STORED_EACH_STEP = ("observations", "actions", "rewards", "episode_starts")
+ROWS_AT_ONCE = 2048
 VALUES_AT_ONCE = 2**21
 """The networks take about so many inputs at a time."""
+
+
+@torch.no_grad()
+def evaluate_actions(policy: ActorCriticPolicy, obs: Any, actions: Array) -> tuple[Tensor, Tensor]:
+    """Return the values and the log probabilities."""
+    rows, shape = torch.as_tensor(obs, device=policy.device), (-1,) if policy.action_space.shape else ()
+    taken = torch.as_tensor(actions, device=policy.device).reshape(len(rows), *shape)
+    return policy.evaluate_actions(rows, taken)[:2]
+
+
+class LockstepRollout:
+    """Fill SB3's ``RolloutBuffer``, but leave values and log probabilities to the end of the rollout."""
+
+    def __init__(self, buffer: RolloutBuffer, model: OnPolicyAlgorithm) -> None:
+        self._buffer = buffer
+        self._model = model
+        self._noises: list[Floats] = []
+        self._truncated: dict[tuple[int, int], Array] = {}
+        """The last observation of each truncated episode, by step and agent."""
+
+    @property
+    def steps(self) -> int:
+        return self._buffer.pos
+
+    @property
+    def is_due(self) -> bool:
+        return self.steps >= self._model.n_steps
+
+    def acting_agents(self, env: object) -> slice:
+        return slice(None)
+
+    def add_step(
+        self,
+        obs: Floats,
+        actions: Array,
+        noise: Floats | None,
+        rewards: Floats,
+        dones: Flags,
+        infos: list[Info],
+    ) -> None:
+        buffer, step = self._buffer, self.steps
+        for agent in dones.nonzero()[0].tolist():
+            if infos[agent].get("TimeLimit.truncated") and "terminal_observation" in infos[agent]:
+                self._truncated[step, agent] = infos[agent]["terminal_observation"]
+        if noise is not None:
+            self._noises.append(noise)
+        buffer.observations[step] = obs
+        buffer.actions[step] = actions.reshape(len(actions), -1)
+        buffer.rewards[step] = rewards
+        buffer.episode_starts[step] = self._model._last_episode_starts
+        buffer.pos += 1
+
+    def truncate(self, obs: Floats) -> None:
+        """End all episodes at ``obs``, since the env is about to be reset."""
+        if self.steps:
+            for agent in np.flatnonzero(~np.asarray(self._model._last_episode_starts)).tolist():
+                self._truncated[self.steps - 1, agent] = obs[agent]
+
+    @torch.no_grad()
+    def finish(self, obs: Floats, dones: Flags) -> Tensor:
+        """Compute values, log probabilities and advantages. Return the values of ``obs``."""
+        buffer, policy, shape = self._buffer, self._model.policy, self._buffer.values.shape
+        last_values = self._predict_values(obs)
+        observations = buffer.observations.reshape(buffer.values.size, -1)
+        if self._noises:  # A Gaussian's log probabilities follow from its noise, without the actor.
+            noise = torch.as_tensor(np.stack(self._noises), device=policy.device)
+            log_probs = -(policy.log_std + LOG_ROOT_TAU + noise * noise / 2).sum(dim=-1)
+            values = self._predict_values(observations)
+        else:
+            values, log_probs = evaluate_actions(policy, observations, buffer.actions)
+        buffer.values[:] = values.cpu().numpy().reshape(shape)
+        buffer.log_probs[:] = log_probs.cpu().numpy().reshape(shape)
+        if self._truncated:  # Bootstrap from the last observation, as SB3 does.
+            rest = self._predict_values(np.stack(list(self._truncated.values()))).cpu().numpy().ravel()
+            buffer.rewards[tuple(np.transpose(list(self._truncated)))] += self._model.gamma * rest
+        buffer.full = True
+        buffer.compute_returns_and_advantage(last_values, dones)
+        return last_values
+
+    def _predict_values(self, obs: Floats) -> Tensor:
+        batches = torch.as_tensor(obs, device=self._model.device).split(ROWS_AT_ONCE)
+        return torch.cat([self._model.policy.predict_values(batch) for batch in batches])
+
+    def get_state(self) -> State:
+        stored = {name: getattr(self._buffer, name)[: self.steps] for name in _STORED_EACH_STEP}
+        return stored | {"noises": self._noises, "cut_off": self._truncated}
+
+    def set_state(self, state: State) -> bool:
+        self._buffer.pos = len(state["rewards"])
+        for name in _STORED_EACH_STEP:
+            getattr(self._buffer, name)[: self.steps] = state[name]
+        self._noises, self._truncated = state["noises"], state["cut_off"]
+        return True
 
 
 @compiled
@@ -113,6 +211,32 @@ class AsyncRolloutBuffer(RolloutBuffer):
         is_crowded = self.pos > len(self._usable) - 3 * self.n_envs
         return is_crowded or self.transitions + self._padding >= self.buffer_size * self.n_envs
 
+    def acting_agents(self, env: Any) -> Array:
+        return np.arange(self.n_envs)[env.unwrapped.last_step.asking]  # type: ignore[no-any-return]
+
+    def add_step(
+        self,
+        env: Any,
+        agents: Array,
+        obs: Floats,
+        actions: Array,
+        rewards: Floats,
+        dones: Flags,
+        infos: list[Info],
+    ) -> None:
+        """Store the actions of ``agents``, and the outcome of each transition that the step completes."""
+        step = env.unwrapped.last_step
+        moved, invalid = ~step.each(step.idle), step.each(step.void)
+        self.decide(agents, obs[agents], actions[agents])
+        self.complete(moved, rewards, invalid)
+        if dones.any():
+            truncated = np.flatnonzero(moved & dones & ~step.terminated & ~invalid)
+            if len(truncated):
+                self.observe(
+                    truncated, np.stack([infos[agent]["terminal_observation"] for agent in truncated])
+                )
+            self.end_episodes(dones)
+
     def decide(self, agents: Array, obs: Floats, actions: Array) -> None:
         self._pending[agents] = entries = self.observe(agents, obs)
         self._actions[entries] = actions.reshape(len(agents), self.action_dim)
@@ -204,11 +328,10 @@ class AsyncRolloutBuffer(RolloutBuffer):
     def _evaluate(self, policy: ActorCriticPolicy) -> Floats:
         values, log_probs = np.zeros(self.pos, np.float32), np.zeros_like(self._log_probs[: self.pos])
         for part in np.array_split(np.arange(self.pos), 1 + self.pos * self._obs.size // VALUES_AT_ONCE):
-            obs, actions = self._tensor(self._obs.take(part)), self._tensor(self._actions[part])
-            actions = actions if self.action_space.shape else actions[:, 0]
-            value, log_prob, _ = policy.evaluate_actions(obs, actions)
+            value, log_prob = evaluate_actions(policy, self._obs.take(part), self._actions[part])
             values[part] = value.cpu().numpy().ravel()
-            log_prob = log_prob if log_probs.ndim == 1 else by_part(policy.action_dist, actions)[0]
+            if log_probs.ndim > 1:
+                log_prob = by_part(policy.action_dist, self._tensor(self._actions[part]))[0]
             log_probs[part] = log_prob.cpu().numpy()
         self._log_probs[self._carried : self.pos] = log_probs[self._carried :]
         return values
@@ -246,3 +369,19 @@ class AsyncRolloutBuffer(RolloutBuffer):
 
     def _tensor(self, array: Array) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device)
+
+
+def lengthen_returns(buffer: RolloutBuffer, most_lambda: float, variables: Mapping[str, Any]) -> None:
+    """Move the lambda of a full buffer's returns towards ``most_lambda``, by the share of rewarded steps.
+
+    With short returns, a critic lags behind dense rewards, and its error leads the actor astray.
+    Long returns of rare rewards are mostly noise. ``variables`` are the local ones of SB3's rollout.
+    """
+    if most_lambda <= buffer.gae_lambda:
+        return
+    advantages, actor_lambda = buffer.advantages.copy(), buffer.gae_lambda
+    share = np.count_nonzero(buffer.rewards) / max(buffer.rewards.size, 1)
+    buffer.gae_lambda += share * (most_lambda - actor_lambda)
+    buffer.compute_returns_and_advantage(variables.get("values"), variables["dones"])  # type: ignore[arg-type]
+    buffer.advantages = advantages
+    buffer.gae_lambda = actor_lambda

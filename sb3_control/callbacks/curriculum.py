@@ -10,9 +10,10 @@ from .. import wrappers
 from ..config.env import Env, Lesson, Stage
 from ..errors import UserError
 from ..scoring.episodes import reaches
-from ..scoring.scoreboard import Scoreboard, Totals
+from ..scoring.scoreboard import Totals
 from ..utils.terminal import NOTICE
 from ..wrappers import PolicyAssignment, Scene, State, Step
+from .scores import Scorekeeper
 
 log = logging.getLogger("sb3_control")
 
@@ -21,44 +22,30 @@ log = logging.getLogger("sb3_control")
 
 
 class Curriculum:
-    """A stage ends with the first episode after which its recent lives average its ``until``."""
+    """Stages of ``env.curriculum``. Each ends once the recent mean reaches its ``until``."""
 
-    def __init__(self, stages: Sequence[Stage], scene: wrappers.Scene, board: Scoreboard) -> None:
+    def __init__(self, stages: Sequence[Stage], scores: Scorekeeper) -> None:
         self._goals = [stage.until for stage in stages if stage.until is not None]
-        self._board = board
-        self._scene = next(
-            (each for each in wrappers.layers(scene) if isinstance(each, wrappers.CurriculumStages)), None
-        )
+        self._scores = scores
+        layers = wrappers.layers(scores.env.scene)
+        self._scene = next(layer for layer in layers if isinstance(layer, wrappers.CurriculumStages))
         self.set_state([])
 
-    def review(self) -> bool:
-        """Return whether the next stage begins after the latest episode."""
-        board, stage = self._board, len(self._ends)
-        if not (
-            self._scene
-            and self._is_easier
+    def on_episode_end(self) -> None:
+        board, stage = self._scores.board, len(self._ends)
+        if (
+            stage < len(self._goals)
             and board.is_settled
             and reaches(board.recent_mean or 0, self._goals[stage])
         ):
-            return False
-        self.set_state([*self._ends, len(board.episodes)])
-        board.on_env_change()
-        values = ", ".join(f"{name}={value}" for name, value in self._scene.stages[stage + 1].items())
-        log.info(
-            "Stage %d of %d begins with episode %d: %s.",
-            stage + 2,
-            len(self._goals) + 1,
-            self._ends[-1] + 1,
-            values,
-        )
-        return True
+            self.set_state([*self._ends, len(board.episodes)])
+            self._scores.on_env_change()
+            values = ", ".join(f"{name}={value}" for name, value in self._scene.stages[stage + 1].items())
+            count, episode = len(self._goals) + 1, len(board.episodes) + 1
+            log.info("Stage %d of %d begins with episode %d: %s.", stage + 2, count, episode, values)
 
-    @property
-    def _is_easier(self) -> bool:
-        return len(self._ends) < len(self._goals)
-
-    def figures(self, episode: int) -> dict[str, float]:
-        return {"curriculum/stage": 1 + sum(end < episode for end in self._ends)} if self._scene else {}
+    def metrics(self, episode: int) -> dict[str, float]:
+        return {"curriculum/stage": 1 + sum(end < episode for end in self._ends)}
 
     def get_state(self) -> list[int]:
         """Return the last episode of each stage that has ended."""
@@ -66,9 +53,9 @@ class Curriculum:
 
     def set_state(self, state: list[int]) -> None:
         self._ends = state
-        if self._scene:
-            self._scene.wanted = len(state)
-            self._board.curriculum_episodes = math.inf if self._is_easier else max(state, default=0)
+        self._scene.wanted = len(state)
+        is_last = len(state) == len(self._goals)
+        self._scores.board.curriculum_episodes = max(state, default=0) if is_last else math.inf
 
 
 # MERGED: Each of a player's parameters goes through its own lessons, by ML-Agents' rules.
@@ -148,9 +135,6 @@ class Lessons:
                         f"but those that learn are: {', '.join(names)}."
                     )
 
-    def figures(self) -> dict[str, float]:
-        return {f"lesson/{name}": number for name, number in self.numbers.items()}
-
     def set_state(self, numbers: State) -> None:
         for name, lessons in self._env.lessons.items():
             self.numbers[name] = min(numbers.get(name, 0), len(lessons) - 1)
@@ -158,3 +142,39 @@ class Lessons:
 
 def _judges(lesson: Lesson, behavior: str) -> bool:
     return lesson.behavior in (None, behavior.partition("?")[0])
+
+
+class LessonFollower:
+    """One behavior's view of the shared lessons. Only the last lessons can be solved, as in a curriculum."""
+
+    def __init__(self, lessons: Lessons, behavior: str, scores: Scorekeeper, saved: State | None) -> None:
+        """``saved`` is the state of a resumed run's scores."""
+        self.lessons = lessons
+        self._behavior = behavior
+        self._scores = scores
+        self._numbers: dict[str, int] | None = None
+        if saved:
+            before_last = min(saved["curriculum_episodes"], saved["reported"])
+            scores.board.curriculum_episodes = before_last if lessons.are_over else math.inf
+        lessons.send(scores.env.scene)
+
+    def on_step(self, step: Step) -> None:
+        lessons, scores = self.lessons, self._scores
+        lessons.record(self._behavior, scores.env.scene, step, scores.model.num_timesteps)
+        if lessons.numbers == self._numbers:
+            return
+        is_change = self._numbers is not None
+        self._numbers = dict(lessons.numbers)
+        if is_change or not lessons.are_over:
+            scores.board.curriculum_episodes = len(scores.board.episodes) if lessons.are_over else math.inf
+        if is_change:
+            scores.on_env_change()
+
+    def metrics(self, episode: int) -> dict[str, float]:
+        return {f"lesson/{name}": number for name, number in self.lessons.numbers.items()}
+
+    def get_state(self) -> State:
+        return self.lessons.numbers
+
+    def set_state(self, state: State) -> None:
+        """Do nothing: the lessons are restored before the players start."""

@@ -27,7 +27,7 @@ from ..runs.writer import RunWriter
 from ..scoring.episodes import Episode
 from ..scoring.scoreboard import Scoreboard
 from ..utils.terminal import NOTICE
-from ..wrappers import SceneVecEnv, State, Step
+from ..wrappers import SceneVecEnv, State, Stateful, Step
 from .scores import Scorekeeper
 
 log = logging.getLogger("sb3_control")
@@ -41,22 +41,22 @@ class PendingRows:
 
     def __init__(self, table: TableWriter) -> None:
         self._table = table
-        self._waiting: dict[int, Metrics] = {}
+        self._pending: dict[int, Metrics] = {}
 
     def add(self, row: Episode, figures: Metrics) -> None:
-        self._waiting[row.episode] = {"episode": row.episode, "env_steps": row.env_steps, **figures}
+        self._pending[row.episode] = {"episode": row.episode, "env_steps": row.env_steps, **figures}
 
     def write(self, episode: int) -> Metrics:
         """Write the episode's row, if it has one, and return it."""
-        if figures := self._waiting.pop(episode, {}):
+        if figures := self._pending.pop(episode, {}):
             self._table.append(figures)
         return figures
 
     def get_state(self) -> State:
-        return {"waiting": self._waiting, "table": self._table.text}
+        return {"pending": self._pending, "table": self._table.text}
 
     def set_state(self, state: State) -> None:
-        self._waiting = state["waiting"]
+        self._pending = state["pending"]
         self._table.replace(state["table"])
 
 
@@ -69,7 +69,7 @@ class Evaluator:
     def __init__(self, config: Config, run: RunWriter, scores: Scorekeeper) -> None:
         self.config = config
         self.scores = scores
-        self.company: Mapping[str, Policy] = {}
+        self.other_policies: Mapping[str, Policy] = {}
         """These play the behaviours that learn beside this one."""
         self.rows = PendingRows(run.evaluation_table)
 
@@ -91,8 +91,10 @@ class Evaluator:
     def _play(self, policy: State) -> Played:
         env = self.config.env.model_copy(update={"players": 1, "port": None, "headless": True})
         options = Enjoy(episodes=self.config.eval.episodes, seed=self.config.eval.seed, render=False)
-        others = {name: other for name, other in self.company.items() if env.behavior not in (None, name)}
-        return watch(env, saved_policy(self.config, policy), options, company=others)
+        others = {
+            name: other for name, other in self.other_policies.items() if env.behavior not in (None, name)
+        }
+        return watch(env, saved_policy(self.config, policy), options, other_policies=others)
 
     def report(self, episode: int) -> Metrics:
         if not (figures := self.rows.write(episode)):
@@ -109,7 +111,9 @@ GAP = 1000
 """Readings are so many steps of the scene apart. Early in a run, the gap is a quarter of its steps."""
 
 
-class Diagnostics:
+class Diagnostics(Stateful):
+    state_fields = ("rows", "detector", "history", "trace", "_losses", "_random", "_due", "_in_step")
+
     def __init__(self, model: BaseAlgorithm, config: Config, run: RunWriter, board: Scoreboard) -> None:
         self.model = model
         self.config = config
@@ -201,27 +205,13 @@ class Diagnostics:
         return {name: value for name, value in figures.items() if "/" in name and np.isfinite(value)}
 
     def get_state(self) -> State:
-        return self.rows.get_state() | {
-            "doctor": self.detector.get_state(),
-            "history": self.history.get_state(),
-            "trace": self.trace.get_state(),
-            "gradients": self.gradients.norms,
-            "losses": self._take_losses(),
-            "random": self._random,
-            "progress": [self._due, len(self._told), self._in_step],
-        }
+        self._take_losses()
+        return super().get_state() | {"gradients": self.gradients.norms, "reported": len(self._told)}
 
-    def set_state(self, state: State, reported: int) -> None:
-        self.rows.set_state(state)
-        self.detector.set_state(state["doctor"])
-        self.history.set_state(state["history"])
-        self.trace.set_state(state["trace"])
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
         self.gradients.watch(state["gradients"])
-        self._losses = state["losses"]
-        self._random = state["random"]
-        self._due, told, self._in_step = state["progress"]
-        self._told = self.detector.findings[:told]
-        self.report(reported)
+        self._told = self.detector.findings[: state["reported"]]
 
 
 # MERGED: Time ``env.step`` to suggest workers or more updates. The time never changes what is learned.

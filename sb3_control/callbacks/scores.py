@@ -3,19 +3,20 @@
 import logging
 import math
 import sys
+from typing import TYPE_CHECKING
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from .. import envs, wrappers
 from ..agents.checkpoint import policy_state, remote_of, scene_env
-from ..agents.intrinsic import signals_in
 from ..config.schema import Config
 from ..runs.writer import RunWriter
 from ..scoring.episodes import LONG_EPISODE, Episode, final_score, no_end_yet
 from ..scoring.scoreboard import SUCCESS_RATE, InfoLedger, Scoreboard
 from ..wrappers import State, Statistics, Step
-from .curriculum import Curriculum, Lessons
-from .self_play import SelfPlay
+
+if TYPE_CHECKING:
+    from .self_play import SelfPlay
 
 log = logging.getLogger("sb3_control")
 
@@ -25,12 +26,9 @@ CLEAR_LEAD, CLEAR_ELO_LEAD = 2, 20
 
 
 class Scorekeeper:
-    lessons: Lessons | None = None
+    self_play: "SelfPlay | None" = None
 
-    def __init__(
-        self, model: BaseAlgorithm, config: Config, run: RunWriter, self_play: SelfPlay | None
-    ) -> None:
-        self.self_play = self_play
+    def __init__(self, model: BaseAlgorithm, config: Config, run: RunWriter) -> None:
         self.model = model
         self.config = config
         self.run = run
@@ -39,7 +37,6 @@ class Scorekeeper:
             model.n_envs, config.env.solve_score, config.env.solve_window, config.env.recent_lives
         )
         self.infos = InfoLedger(model.n_envs)
-        self.curriculum = Curriculum(config.env.curriculum, self.env.scene, self.board)
         self.reported = 0
         """So many episodes are in the run's files."""
         self.best: State | None = None
@@ -48,7 +45,6 @@ class Scorekeeper:
         """The user's code wants the run to end."""
         self._earlier_seconds = 0.0
         self._started: float | None = None
-        self._lesson_numbers: dict[str, int] | None = None
         self._saved_best: State | None = None
         self._may_never_end = envs.time_limit(config.env) is None
         self._statistics = Statistics()
@@ -123,35 +119,17 @@ class Scorekeeper:
             self.run.save_policy("best", best)
             self._saved_best = best
 
-    def review_curriculum(self) -> None:
-        if self.curriculum.review() and self.best:
-            self.best["settled"] = False  # The next stage's first episode replaces it.
-
-    def follow_lessons(self) -> None:
-        """As in a curriculum, only the last lessons choose the best policy for good, and can be solved."""
-        assert self.lessons
-        if self.lessons.numbers == self._lesson_numbers:
-            return
-        is_change = self._lesson_numbers is not None
-        self._lesson_numbers = dict(self.lessons.numbers)
-        if is_change or not self.lessons.are_over:
-            self.board.curriculum_episodes = len(self.board.episodes) if self.lessons.are_over else math.inf
-        if is_change:
-            self.board.on_env_change()
-        if is_change and self.best:
+    def on_env_change(self) -> None:
+        """Start the recent mean anew, and let the next episode replace the best policy."""
+        self.board.on_env_change()
+        if self.best:
             self.best["settled"] = False
 
-    def report(self, row: Episode) -> dict[str, float]:
+    def report(self, row: Episode, more: dict[str, float]) -> dict[str, float]:
         """Write an episode into the run's files. Return the numbers that the task gave with it."""
         self.reported += 1
         self.run.append_score(row)
-        numbers = self.board.take_info(row.episode) | self.curriculum.figures(row.episode)
-        if self.self_play:
-            numbers |= self.self_play.figures()
-        if self.lessons:
-            numbers |= self.lessons.figures()
-        if signals := signals_in(self.env.scene):
-            numbers |= signals.pop_metrics()
+        numbers = self.board.take_info(row.episode) | more
         numbers |= {f"player/{name}": value for name, value in self._statistics.take().items()}
         if own := {name: value for name, value in numbers.items() if name != EPISODE_STEPS}:
             self.run.append_info(row.episode, own)
@@ -161,17 +139,17 @@ class Scorekeeper:
     def faults(self) -> dict[str, float]:
         return {
             "env/non_finite_values": self.env.guard.count,
-            "env/non_finite_lives": self.board.lives.counts["non_finite"],
+            "env/non_finite_lives": self.board.sampler.counts["non_finite"],
         }
 
-    def figures(self) -> State:
+    def summary(self) -> State:
         """Return the summary's numbers. Steps that only complete the last rollout do not count."""
         env_steps = self.model.num_timesteps
         first = 0 if self.board.curriculum_episodes >= self.reported else int(self.board.curriculum_episodes)
         if self.reported >= self.limit and not self.stop_requested:
             env_steps = self.board.episodes[self.reported - 1].env_steps
         return {
-            **self.board.figures(self.reported),
+            **self.board.solve_metrics(self.reported),
             "env_steps": env_steps,
             "wall_seconds": self.seconds,
             "final_score": final_score(self.board.episodes[max(self.reported - 100, first) : self.reported]),
@@ -180,33 +158,30 @@ class Scorekeeper:
             **({"elo": self.self_play.elo} if self.self_play else {}),
             "updates": self.model._n_updates,
             "non_finite_values": self.env.guard.count,
-            "non_finite_lives": self.board.lives.counts["non_finite"],
-            "cut_lives": self.board.lives.counts["cut"],
+            "non_finite_lives": self.board.sampler.counts["non_finite"],
+            "cut_lives": self.board.sampler.counts["interrupted"],
         }
 
     def get_state(self) -> State:
         return {
             "board": self.board.get_state(),
             "infos": self.infos.get_state(),
-            "curriculum": self.curriculum.get_state(),
-            "easier": self.board.curriculum_episodes,
+            "curriculum_episodes": self.board.curriculum_episodes,
             "reported": self.reported,
             "best": self.best,
             "seconds": self.seconds,
         }
 
-    def set_state(self, state: State, episodes_continue: bool) -> None:
-        self.curriculum.set_state(state["curriculum"])
-        if self.lessons:
-            self.board.curriculum_episodes = (
-                min(state["easier"], state["reported"]) if self.lessons.are_over else math.inf
-            )
+    def set_state(self, state: State) -> None:
         self.board.set_state(state["board"])
-        if not episodes_continue:
-            self.board.drop_unfinished()
-        elif state["infos"]:
+        if state["infos"]:
             self.infos.set_state(state["infos"])
         self.reported = state["reported"]
+        self.best = state["best"]
         self._earlier_seconds = state["seconds"]
         self.run.write_scores(self.board.episodes[: self.reported])
-        self.best = state["best"]
+
+    def drop_unfinished(self) -> None:
+        """Forget the episodes under way, since the env has been reset."""
+        self.board.drop_unfinished()
+        self.infos = InfoLedger(self.model.n_envs)

@@ -160,7 +160,7 @@ class SelfPlay(Opponent):
         for ratings, team in rivals:
             ratings[team] -= change
 
-    def end_episode(self) -> None:
+    def on_episode_end(self) -> None:
         self._episodes += 1
         steps = self.model.num_timesteps - self._turn_began
         if self._episodes >= SHORTEST_TURN and steps >= (
@@ -168,7 +168,7 @@ class SelfPlay(Opponent):
         ):
             self.league.change_team()
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self, episode: int) -> dict[str, float]:
         return {"selfplay/elo": self.elo, "selfplay/team": self.league.assignment.learning_team or 0}
 
     def close(self) -> None:

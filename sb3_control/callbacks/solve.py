@@ -55,7 +55,7 @@ class SolveCallback(BaseCallback):
         env = self.training_env
         self._inner = env.unwrapped
         self._monitored = env.env_is_wrapped(Monitor)[0]
-        if self.model is not self._scored or env.num_envs != len(self.board.lives.returns):
+        if self.model is not self._scored or env.num_envs != len(self.board.sampler.returns):
             self._scored = self.model
             self.board = Scoreboard(env.num_envs, self.threshold, self.window)
             self.started = time.perf_counter()
@@ -102,7 +102,7 @@ def log_episode(logger: Logger, board: Scoreboard, row: Episode, more: Metrics) 
     """Record an episode's metrics and ``more`` in SB3's logger, and dump them. Return them too."""
     before = board.episodes[row.episode - 2] if row.episode > 1 else Episode(0, 0, 0, 0, 0, 0, 0)
     seconds = max(row.wall_seconds - before.wall_seconds, 1e-3)
-    figures = board.figures(row.episode)
+    figures = board.solve_metrics(row.episode)
     known = {
         **more,
         **row.metrics(),

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from statistics import fmean
 
 import gymnasium
@@ -11,7 +11,7 @@ import gymnasium
 from ..config.env import Env
 from ..config.schema import Config
 from ..scoring.episodes import Episode, reaches
-from ..wrappers import State
+from ..wrappers import Stateful
 
 Metrics = dict[str, float]
 """Metrics at one point in training, as in a row of ``metrics.csv``."""
@@ -104,8 +104,10 @@ class RunMetrics:
 
 
 @dataclass
-class History:
+class History(Stateful):
     """Running statistics of a run's scores."""
+
+    state_fields = ("first_returns", "best", "best_steps", "lowest", "highest", "episodes")
 
     first_returns: list[float] = field(default_factory=list)
     """Returns of the untrained policy."""
@@ -147,9 +149,3 @@ class History:
         """Keep the untrained policy's returns. Accept fewer once updates begin, as later ones are biased."""
         if len(self.first_returns) < (MIN_RETURNS if has_learned else ENOUGH_RETURNS):
             self.first_returns = recent
-
-    def get_state(self) -> State:
-        return asdict(self)
-
-    def set_state(self, state: State) -> None:
-        vars(self).update(state)

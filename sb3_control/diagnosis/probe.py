@@ -22,10 +22,10 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from .. import wrappers
+from ..agents.base import actor_and_critic_weights
 from ..agents.checkpoint import generators_kept, torch_settings
 from ..agents.noise import BatchNoise
 from ..agents.normalize import EPSILON
-from ..agents.optim import actor_and_critic_weights
 from ..agents.policies import ACTIVATIONS
 from ..config.env import Env
 from ..config.fields import Tree
@@ -35,7 +35,7 @@ from ..evaluation.episodes import play
 from ..policy.load import saved_policy
 from ..policy.policy import Policy, scene_for
 from ..policy.sb3_model import load_model
-from ..wrappers import Array, Flags, State, compiled
+from ..wrappers import Array, Flags, Stateful, compiled
 from .metrics import MIN_RETURNS, Metrics
 
 STEPS, AGENTS, SAMPLES = 512, 16, 256
@@ -47,7 +47,6 @@ DEAD_RANGE = 1e-4
 RANDOM_EPISODES, MAX_RANDOM_STEPS = 20, 4000
 """Budget of the random policy, in agent episodes and in vector env steps."""
 SEED = 2_000_003
-_STATE_ARRAYS = ("obs", "actions", "rewards", "done", "terminated")
 
 
 class Sample(NamedTuple):
@@ -81,8 +80,10 @@ def _compute_returns(rewards: Array, done: Flags, terminated: Flags, gamma: floa
     return returns
 
 
-class Trace:
+class Trace(Stateful):
     """Ring buffer of a few agents' latest steps. Observations and actions are subsampled."""
+
+    state_fields = ("steps", "_largest", "obs", "actions", "rewards", "done", "terminated")
 
     def __init__(self, model: BaseAlgorithm, num_agents: int) -> None:
         self.agents = min(num_agents, AGENTS)
@@ -121,17 +122,6 @@ class Trace:
         return Sample(
             obs, actions, returns[kept].ravel(), self.largest_reward, float(np.mean(self.rewards[rows] > 0))
         )
-
-    def get_state(self) -> State:
-        return {"steps": self.steps, "largest": self._largest} | {
-            name: getattr(self, name) for name in _STATE_ARRAYS
-        }
-
-    def set_state(self, state: State) -> None:
-        self.steps = state["steps"]
-        self._largest = state["largest"]
-        for name in _STATE_ARRAYS:
-            getattr(self, name)[...] = state[name]
 
 
 class Gradients:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from ..config.schema import Config
 from ..runs.storage import Finding
 from ..scoring.episodes import reaches
-from ..wrappers import State
+from ..wrappers import State, Stateful
 from .metrics import RunMetrics
 
 TYPICAL_LR = 1e-3
@@ -427,8 +427,10 @@ def is_disproved(run: RunMetrics, code: str) -> bool:
 
 
 @dataclass
-class FaultDetector:
+class FaultDetector(Stateful):
     """Detector that reports each fault once, after it shows in ``patience`` consecutive checks."""
+
+    state_fields = ("findings", "_streaks")
 
     patience: int = 2
     findings: list[Finding] = field(default_factory=list)
@@ -446,9 +448,6 @@ class FaultDetector:
             if code not in known and (self._streaks[code] >= self.patience or code in IMMEDIATE_CODES):
                 self.findings.append(Finding(code, int(run["episode"]), message))
 
-    def get_state(self) -> State:
-        return {"findings": list(map(list, self.findings)), "streaks": self._streaks}
-
     def set_state(self, state: State) -> None:
-        self.findings = list(map(Finding._make, state["findings"]))
-        self._streaks = state["streaks"]
+        super().set_state(state)
+        self.findings = list(map(Finding._make, self.findings))

@@ -43,7 +43,7 @@ def play(
     board, infos, steps = Scoreboard(scene.num_agents), InfoLedger(scene.num_agents), 0
     guard = wrappers.FiniteGuard(scene.num_agents, *scene.observation_space.shape)
     try:
-        step = guard.start(scene.start(seed))
+        step = guard.start(scene.begin(seed))
         while True:
             step = guard.check(scene.step(controller.act(step)))
             steps += step.transitions
@@ -56,7 +56,7 @@ def play(
 
 def picture(scene: wrappers.Scene, board: Scoreboard) -> Frame:
     """Return the scene with the live score."""
-    text = f"episode {len(board.episodes) + 1}    score {np.nan_to_num(board.lives.returns).mean():.2f}"
+    text = f"episode {len(board.episodes) + 1}    score {np.nan_to_num(board.sampler.returns).mean():.2f}"
     return wrappers.captioned(
         scene.render(), text + (f"    last {board.episodes[-1].score:.2f}" if board.episodes else "")
     )
@@ -138,12 +138,12 @@ def watch(
     policy: Policy,
     options: Enjoy,
     on_episode: OnEpisode | None = None,
-    company: Mapping[str, Policy] | None = None,
+    other_policies: Mapping[str, Policy] | None = None,
     on_step: Callable[[wrappers.Step], None] = lambda _: None,
 ) -> Played:
     """Play until the episodes are done or the user closes the window or stops the Editor.
 
-    :param company: plays other behaviours, beside ``env.others``
+    :param other_policies: plays other behaviours, beside ``env.others``
     """
     from ..agents import checkpoint
 
@@ -160,7 +160,7 @@ def watch(
             contextlib.ExitStack() as stack,
         ):
             assignment = make_assignment(env, seed, options.deterministic)
-            for name, other in (company or {}).items():
+            for name, other in (other_policies or {}).items():
                 assignment.fixed_policies[name] = FixedNetwork(other, options.deterministic)
             scene, shown = _open(stack, env, policy, seed, assignment, shown, filmed=bool(options.video))
             for name in assignment.teams:

@@ -135,7 +135,7 @@ def tried(policy: Policy, env: Env) -> Policy:
 
 def _rewards(policy: Policy, scene: Scene) -> Array:
     """Return the shares of the mean return, for each agent in each third of the trial."""
-    controller, step, rewards = Controller(policy, scene), scene.start(SEED), []
+    controller, step, rewards = Controller(policy, scene), scene.begin(SEED), []
     for _ in range(STEPS):
         step = scene.step(np.nan_to_num(controller.act(step)))
         rewards.append(np.nan_to_num(step.own_reward))

@@ -48,7 +48,7 @@ def export(policy: Policy, source: Path, out: Path, options: Export) -> tuple[fl
 def _raw_observations(policy: Policy, task: AgentSpec, recording: Recording | None) -> Array:
     if recording:
         return recording.obs
-    center = policy.saved["task"]["obs"] if policy.saved["task"] else np.zeros(task.frame_size)
+    center = policy.saved["raw_sample"]["obs"] if policy.saved["raw_sample"] else np.zeros(task.frame_size)
     offsets = np.random.default_rng(0).normal(size=(100, task.frame_size))
     offsets[::2] = 0
     return np.asarray(np.nan_to_num(center) + offsets)

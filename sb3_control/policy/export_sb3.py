@@ -15,7 +15,7 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from ..agents.discrete_sac import BranchSAC
+from ..agents.discrete_sac import DiscreteSAC
 from ..agents.layers import ClippedAffine, centers_and_scales
 from ..agents.policies import is_foreign
 from ..config.fields import mapped
@@ -39,7 +39,7 @@ def write(job: Job, path: Path) -> Policy:
     if job.policy.memory_size:
         raise UserError("SB3's predict would not carry this policy's memory. Export an .onnx file.")
     model = _model(job)
-    if isinstance(model, BranchSAC):
+    if isinstance(model, DiscreteSAC):
         raise UserError("SB3's SAC has no discrete actions, so it could not load this. Export an .onnx file.")
     with _own_code_included(model) as folders:
         model.save(path)

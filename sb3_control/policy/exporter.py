@@ -180,7 +180,7 @@ class Recording(NamedTuple):
         envs.check_scene(env)
         steps: list[tuple[Array, bool, Array, Flags]] = []
         with generators_kept(), scene_for(env, policy, seed=0) as scene:
-            controller, step, is_first = Controller(policy, scene), scene.start(0), True
+            controller, step, is_first = Controller(policy, scene), scene.begin(0), True
             while len(steps) < STEPS and (before := wrappers.raw_view(scene)):
                 if not np.isfinite(step.obs).all():
                     break

@@ -77,7 +77,7 @@ def _wrappers_of(policy: Policy, env: Env) -> RunWrappers | None:
         issubclass(kind, gymnasium.RewardWrapper | gymnasium.vector.VectorRewardWrapper) for kind in kinds
     ):
         return None
-    sample = policy.saved["task"] or _new_sample(policy, env)
+    sample = policy.saved["raw_sample"] or _new_sample(policy, env)
     task = AgentSpec.from_state(sample["layout"]) if sample else _players_spec(policy.spec, env)
     states = [copies[0] for copies in policy.saved["wrappers"]] or [{} for _ in factories]
     try:

@@ -14,14 +14,13 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from .. import wrappers
-from ..agents.build import algorithm_for, arguments, refusals, with_widths
+from ..agents.build import algorithm_for, arguments, input_layout, is_discrete_sac, refusals, with_widths
 from ..agents.checkpoint import generators_kept, load_weights, spec_of
-from ..agents.discrete_sac import BranchSAC
 from ..agents.fast_inference import Sampler, can_sample
 from ..agents.layers import AffineMap, ClippedAffine
 from ..agents.normalize import EPSILON
-from ..agents.policies import ActorCriticPolicy, MaskedPolicy, with_masks
-from ..agents.recurrent import memory_of, remembering, with_memory
+from ..agents.policies import ActorCriticPolicy, MaskedPolicy
+from ..agents.recurrent import InputLayout, memory_of, remembering
 from ..config import resources
 from ..config.fields import Tree
 from ..config.schema import Config
@@ -85,11 +84,10 @@ class PreprocessThen(Preprocess):
 class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
     """This tells SB3 the sizes. It is never stepped."""
 
-    def __init__(self, spec: wrappers.AgentSpec, memory: int | None, masks: bool) -> None:
+    def __init__(self, spec: wrappers.AgentSpec, layout: InputLayout) -> None:
         observed: Box = spec.observation_space
         acted = spec.action_space
-        observed = with_memory(observed, memory) if memory else observed
-        self.observation_space = with_masks(observed, spec) if masks else observed
+        self.observation_space = layout.extend(observed) if layout.size else observed
         if isinstance(acted, Box):
             # With this shape, predict gives a matrix where the task takes one.
             shape = spec.acted.shape or (1,)
@@ -123,11 +121,11 @@ def load_model(
     values["policy_kwargs"] |= _first_layer(values["policy_kwargs"], preprocess)
     encoder = "features_extractor.encoder." if config.net.memory else "features_extractor."
     weights = {name.replace(encoder, f"{encoder}inner.", 1): weight for name, weight in weights.items()}
-    if algorithm_for(config, spec) is BranchSAC:
+    if is_discrete_sac(config, spec):
         weights = {name.replace("value_target.0.", "value_target.0.inner."): w for name, w in weights.items()}
     if config.net.memory:
         values["policy_kwargs"] |= remembering(values["policy_kwargs"], config.net.memory)
-    spaces = _Spaces(spec, config.net.memory, masks=issubclass(values["policy"], MaskedPolicy))
+    spaces = _Spaces(spec, input_layout(config, spec, values["policy"]))
     if config.algo.off_policy:
         values["buffer_size"] = min(values["buffer_size"], 100_000)
         values.pop("n_steps", None)  # SB3 would warn of it at every load

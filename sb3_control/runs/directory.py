@@ -23,7 +23,7 @@ from . import migrate
 from .storage import load_state, read_json
 from .tables import check_complete, read_info, read_scores, read_table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, SUMMARY, SCORES, META = "config.yaml", "summary.json", "scores.csv", "meta.json"
 LOG, PLAYER_LOG, CURVE, VIDEO, LOCK = "train.log", "player.log", "curve.png", "best.gif", ".lock"
 CHECKPOINTS, TENSORBOARD, STATE, REPLAY = "checkpoints", "tensorboard", "state.pt", "replay.npz"
@@ -158,9 +158,9 @@ class Run:
         self.summary = self._read_json(SUMMARY)
         self.meta = self._read_json(META)
         version = self.summary.get("format_version", self.meta.get("format_version", FORMAT_VERSION))
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise UserError(
-                f"{self.path} has format {version!s:.40}; this release reads {FORMAT_VERSION}. Upgrade it."
+                f"{self.path} has format {version!s:.40}, and this release has {FORMAT_VERSION}. Upgrade it."
             )
 
     def _read_json(self, name: str) -> Tree:
@@ -342,7 +342,7 @@ class Run:
             raise UserError(f"{self.path} has not kept {folder.name}. It has: {names}.")
         try:
             model = migrate.checkpoint(load_state(folder / STATE))["model"]
-            learned = {key: model[key] for key in ("normalizer", "wrappers", "task")}
+            learned = {key: model[key] for key in ("normalizer", "wrappers", "raw_sample")}
             learned |= {"weights": model["parameters"]["policy"], "env_steps": env_steps}
         except (LookupError, TypeError):
             raise files.Damaged(f"{folder / STATE} is not a checkpoint of sb3_control.") from None

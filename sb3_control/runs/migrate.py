@@ -6,14 +6,16 @@ A run, sweep or study goes on as it began, with the defaults of its own time.
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from importlib import import_module
 from itertools import chain
 from types import ModuleType
+from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
+from hydra.utils import get_class
 
 from ..config.compose import compose, to_tree
 from ..config.fields import Tree, defaults, flatten, merged, within
@@ -26,41 +28,56 @@ CHANGED_DEFAULTS = (
     *("env.group_reward", "eval.seed", "net.scale_actions", "env.action_masks"),
     "optim.update_factor",
 )
-_MODEL_PARTS: Tree = {
-    "kl_factor": 1.0,
-    "own": None,
-    "rollout": None,
-    "lives": None,
-    "wrappers": [],
-    "task": None,
-    "attributes_of_code": {},
+_PICKLED_CLASSES = {
+    "branch_sac.BranchSacPolicy": "agents.discrete_sac.DiscreteSACPolicy",
+    "categorical.CategoricalPolicy": "agents.policies.CategoricalPolicy",
+    "encoder.SensorEncoder": "agents.layers.SensorEncoder",
+    "frozen.Preprocess": "policy.sb3_model.Preprocess",
+    "frozen.PreprocessThen": "policy.sb3_model.PreprocessThen",
+    "life_buffer.LifeRolloutBuffer": "agents.rollout_buffer.AsyncRolloutBuffer",
+    "masked.MaskedPolicy": "agents.policies.MaskedPolicy",
+    "memory.Memory": "agents.recurrent.Memory",
+    "networks.NetOptions": "agents.policies.NetOptions",
+    "networks._Options": "agents.policies.NetOptions",
+    "normalize.ApartNormalizer": "agents.normalize.Normalizer",
+    "normalize.PictureMeanStd": "agents.normalize.ImageMeanStd",
+    "normalize._Moments": "agents.normalize.CompiledMeanStd",
+    "replay.SceneReplayBuffer": "agents.replay_buffer.SceneReplayBuffer",
+    "replay_apart.ApartReplayBuffer": "agents.replay_buffer.SceneReplayBuffer",
+    "rollouts.DirectGaussian": "agents.fast_inference.ActorCriticPolicy",  # SB3's own
 }
-_RUN_PARTS: Tree = {"callbacks": {}, "lessons": {}} | dict.fromkeys(
-    ("wandb_id", "self_play", "cloning", "signals")
-)
-_SCORE_PARTS: Tree = {"easier": 0, "curriculum": [], "infos": None, "evaluator": None, "vitals": None}
-_MOVED_MODULES = {
-    "branch_sac": "agents.discrete_sac",
-    "categorical": "agents.policies",
-    "encoder": "agents.layers",
-    "frozen": "policy.sb3_model",
-    "life_buffer": "agents.rollout_buffer",
-    "masked": "agents.policies",
-    "memory": "agents.recurrent",
-    "networks": "agents.policies",
-    "normalize": "agents.normalize",
-    "replay": "agents.replay_buffer",
-    "replay_apart": "agents.replay_buffer",
-    "rollouts": "agents.on_policy",
+"""Class paths in SB3's zips and ``VecNormalize`` files: the old one within ``agents``, and today's."""
+
+_FORMAT_2_KEYS = {
+    "model.own": "model.custom",
+    "model.kl_factor": "model.attributes.kl_factor",
+    "model.lives": "model.vec_env",
+    "model.guard": "model.vec_env.guard",
+    "model.task": "model.raw_sample",
+    "model.attributes_of_code": "model.user_attributes",
+    "model.random.warm_up": "model.action_space_rng",
+    "model.normalizer.running_returns": "model.running_returns",
+    "signals.figures": "signals.metrics",
+    "signals": "model.intrinsic_rewards",
+    "scores.easier": "scores.curriculum_episodes",
+    "scores.curriculum": "curriculum",
+    "scores.infos.lives": "scores.infos.tallies",
+    "scores.board.lives.goes_to": "scores.board.lives.target",
+    "scores.board.lives.vacant_for": "scores.board.lives.empty_for",
+    "scores.board.lives.void_in_a_row": "scores.board.lives.invalid_streak",
+    "scores.board.lives.counts.sound": "scores.board.lives.counts.valid",
+    "scores.board.lives.counts.cut": "scores.board.lives.counts.interrupted",
+    "scores.board.lives": "scores.board.sampler",
+    "scores.evaluator": "evaluation",
+    "evaluation.waiting": "evaluation.pending",
+    "scores.vitals": "diagnostics",
+    "diagnostics.doctor": "diagnostics.detector",
+    "diagnostics.history.first_lives": "diagnostics.history.first_returns",
+    "diagnostics.waiting": "diagnostics.rows.pending",
+    "diagnostics.table": "diagnostics.rows.table",
 }
-"""SB3's zips and ``VecNormalize`` files pickle the paths of our classes. The keys are within ``agents``."""
-_RENAMED_CLASSES = {
-    "_Options": "NetOptions",
-    "ApartNormalizer": "Normalizer",
-    "_Moments": "CompiledMeanStd",
-    "DirectGaussian": "ActorCriticPolicy",  # SB3's own
-    "ImageMeanStd": "ImageMeanStd",
-}
+"""Dotted keys of a checkpoint in format 1, and in format 2. They move in this order."""
+
 EVALUATION_SEED = 1_000_003
 _NORMALIZED: Tree = {"normalize.obs": True, "normalize.reward": True, "algo.n_steps": None}
 _NORMALIZED |= {"algo.policy_kwargs.net_arch": [128, 128], "algo.batch_size": 128}
@@ -154,23 +171,29 @@ def _without_recipe(ours: Tree, algo: str) -> Tree:
 
 
 def register_pickled_names() -> None:
-    """Let pickle find our classes under their earlier paths. ``sb3_control.agents`` calls this on import."""
-    for old, new in _MOVED_MODULES.items():
-        name = f"sb3_control.agents.{old}"
-        module = import_module(name) if new == f"agents.{old}" else ModuleType(name)
-        vars(sys.modules.setdefault(name, module))["__getattr__"] = partial(_moved_class, new, module)
+    """Let pickle find our classes under their old paths. ``sb3_control.agents`` calls this on import."""
+    for module in {old.partition(".")[0] for old in _PICKLED_CLASSES}:
+        name = f"sb3_control.agents.{module}"
+        found = import_module(name) if module == "normalize" else ModuleType(name)
+        vars(sys.modules.setdefault(name, found))["__getattr__"] = partial(_load_pickled_class, module)
 
 
-def _moved_class(new: str, old: ModuleType, name: str) -> object:
-    # Tools such as inspect probe every module for attributes, which must not import anything.
-    if name.startswith("__") or (old.__spec__ and name not in _RENAMED_CLASSES):
-        raise AttributeError(f"module {old.__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"sb3_control.{new}"), _RENAMED_CLASSES.get(name, name))
+def _load_pickled_class(module: str, name: str) -> type:
+    if f"{module}.{name}" not in _PICKLED_CLASSES:
+        raise AttributeError(f"module 'sb3_control.agents.{module}' has no attribute {name!r}")
+    kind: Any = get_class(f"sb3_control.{_PICKLED_CLASSES[f'{module}.{name}']}")
+    if not name.endswith("Buffer"):
+        return kind  # type: ignore[no-any-return]
+
+    def init(self: object, *args: object, whites: object = None, **kwargs: object) -> None:
+        kind.__init__(self, *args, pixel_max=whites, **kwargs)
+
+    return type(name, (kind,), {"__init__": init})
 
 
 def policy(saved: Tree) -> Tree:
     """A policy that does not say otherwise has plain vectors, two layers of 64 units, and no wrappers."""
-    saved = {"net_arch": [64, 64], "wrappers": [], "task": None, "env_steps": 0} | saved
+    saved = {"net_arch": [64, 64], "wrappers": [], "raw_sample": saved.get("task"), "env_steps": 0} | saved
     if "layout" not in saved:
         try:
             observed = Box(-np.inf, np.inf, (saved["observation_size"],), np.float32)
@@ -181,30 +204,59 @@ def policy(saved: Tree) -> Tree:
 
 
 def checkpoint(state: Tree) -> Tree:
-    """Fill in the parts that a checkpoint may lack."""
+    """Return a checkpoint in format 2."""
     model, scores = state.get("model"), state.get("scores")
-    if not (isinstance(model, dict) and isinstance(scores, dict)):
+    if state.get("format_version", 1) != 1 or not (isinstance(model, dict) and isinstance(scores, dict)):
         return state
-    model = _MODEL_PARTS | model
-    _complete_gym_state(model.get("scene"), is_wrapped=bool(model["wrappers"]))
-    scores = _SCORE_PARTS | scores
+
+    # Fill in what the first releases did not write.
+    for key, default in {"kl_factor": 1.0, "wrappers": [], "task": None, "attributes_of_code": {}}.items():
+        model.setdefault(key, default)
+    scores.setdefault("easier", 0)
+    scores.setdefault("infos", None)
+    model["lives"] = model.get("lives") or {"returns": 0, "lengths": 0}
+    _migrate_scene(model.get("scene"), is_wrapped=bool(model["wrappers"]))
+
+    # Give names to values that were in lists.
+    pacer = [*state.get("pacer", ()), 0, 0, 0, 0]
+    state["schedule"] = dict(zip(("hold_until", "credit", "deferred", "rollout_start"), pacer, strict=False))
+    if model.get("noise") is not None:
+        model["action_noise"] = {"state": model["noise"], "env_steps": model["attributes"]["num_timesteps"]}
+    if model.get("colored"):
+        model["colored_noise"] = dict(zip(("state", "rewarded_steps"), model["colored"], strict=True))
+    if signals := state.get("signals"):
+        signals["moments"] = dict(zip(("mean", "var", "count"), signals["moments"], strict=True))
+        signals.setdefault("means", {})  # Without their means, the signals stay uncentered.
+    if vitals := scores.get("vitals"):
+        vitals |= zip(("due", "reported", "in_step"), vitals["progress"], strict=True)
+
+    for old, new in _FORMAT_2_KEYS.items():
+        _move(state, old, new)
     if "waiting" in scores.get("board", ()):
-        scores = _without_backlog(scores)
-    pacer = [*state.get("pacer", ()), 0, 0][:4]
-    if state.get("signals"):  # Without their means, the signals stay uncentered.
-        state["signals"].setdefault("means", {})
-    return _RUN_PARTS | state | {"model": model, "scores": scores, "pacer": pacer}
+        state["scores"] = _without_backlog(scores)
+    return state
 
 
-def _complete_gym_state(scene: Tree | None, is_wrapped: bool) -> None:
+def _move(state: Tree, old: str, new: str) -> None:
+    (*old_parents, old_name), (*new_parents, new_name) = old.split("."), new.split(".")
+    source = reduce(lambda node, name: node.get(name) or {}, old_parents, state)
+    if old_name in source:
+        reduce(lambda node, name: node.setdefault(name, {}), new_parents, state)[new_name] = source.pop(
+            old_name
+        )
+
+
+def _migrate_scene(scene: Tree | None, is_wrapped: bool) -> None:
     while isinstance(scene, dict) and "scene" in scene:
         scene = scene["scene"]
     if isinstance(scene, dict) and "seeds" in scene:
         # Wrappers may have learnt since, and then show the same steps differently.
         is_comparable = "obs" in scene and not is_wrapped
         scene.setdefault("outcomes", list(scene["obs"]) if is_comparable else [[]] * len(scene["seeds"]))
-        scene.setdefault("dice", [False, True])
+        scene["global_rng"] = scene.pop("dice", [False, True])
         scene.setdefault("own", [None])
+    elif isinstance(scene, dict) and "limbs" in scene:
+        scene["episode_counts"] = scene.pop("lives")
 
 
 def _without_backlog(scores: Tree) -> Tree:
@@ -219,7 +271,7 @@ def _without_backlog(scores: Tree) -> Tree:
     board = board | {
         "recent_scores": board["recent"],
         "info": {episode: figures for episode, figures in info.items() if episode <= len(episodes)},
-        "lives": _lives(board, info.get(len(episodes) + 1, {})),
+        "sampler": _lives(board, info.get(len(episodes) + 1, {})),
     }
     return scores | {"board": board, "best": _best(scores["best"], episodes)}
 
@@ -230,7 +282,7 @@ def _lives(board: Tree, figures: Tree) -> Tree:
     return EpisodeSampler(len(waiting)).get_state() | {
         "returns": board["returns"],
         "this_episode": {agent: (lives[-1], 0, figures) for agent, lives in enumerate(waiting) if lives},
-        "goes_to": [NEXT_EPISODE if lives else THIS_EPISODE for lives in waiting],
+        "target": [NEXT_EPISODE if lives else THIS_EPISODE for lives in waiting],
         "stale_from": math.inf,
     }
 

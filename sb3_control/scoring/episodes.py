@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import UserError
-from ..wrappers import Array, Flags, State
+from ..wrappers import Array, Flags, State, Stateful
 
 LONG_EPISODE, ENDLESS_EPISODE = 10_000, 100_000
 """Steps without an episode after which an env with no known time limit gets a warning, and an error."""
@@ -106,7 +106,7 @@ class AgentEpisode(NamedTuple):
     metrics: Metrics
 
 
-class EpisodeSampler:
+class EpisodeSampler(Stateful):
     """Sampler that picks one agent episode per agent for each scored episode.
 
     An agent episode is picked when it begins, so neither its length nor its return biases the choice.
@@ -114,10 +114,15 @@ class EpisodeSampler:
     agent, however much their lengths differ.
     """
 
+    state_fields = (
+        *("returns", "counts", "_step", "_this_episode", "_next_episode", "_target", "_began"),
+        *("_stale_from", "_empty_for", "_invalid_streak", "_lengths"),
+    )
+
     def __init__(self, num_agents: int) -> None:
         self.returns = np.zeros(num_agents)
         """Running return of each agent, non-finite if its episode is invalid."""
-        self.counts = {"sound": 0, "non_finite": 0, "cut": 0}
+        self.counts = {"valid": 0, "non_finite": 0, "interrupted": 0}
         """Number of finished agent episodes that were valid, non-finite and interrupted."""
         self._step = 0
         self._this_episode: dict[int, AgentEpisode] = {}
@@ -166,9 +171,9 @@ class EpisodeSampler:
         result = AgentEpisode(float(self.returns[agent]), self._step, metrics)
         if not interrupted:
             self._lengths[agent].append(self._step - int(self._began[agent]))
-            self._count(agent, "sound" if math.isfinite(result.score) else "non_finite")
+            self._count(agent, "valid" if math.isfinite(result.score) else "non_finite")
         elif not self._empty_for[agent]:  # An empty slot has no episode to interrupt.
-            self._count(agent, "cut")
+            self._count(agent, "interrupted")
         if not interrupted and math.isfinite(result.score) and self._target[agent] != UNSCORED:
             chosen = self._this_episode if self._target[agent] == THIS_EPISODE else self._next_episode
             chosen[agent] = result
@@ -228,9 +233,9 @@ class EpisodeSampler:
     def _count(self, agent: int, kind: str) -> None:
         """Count a finished agent episode, and raise if too many in a row were invalid."""
         self.counts[kind] += 1
-        self._invalid_streak[agent] = 0 if kind == "sound" else self._invalid_streak[agent] + 1
+        self._invalid_streak[agent] = 0 if kind == "valid" else self._invalid_streak[agent] + 1
         if self._invalid_streak[agent] >= MAX_INVALID_STREAK:
-            cause = "were interrupted by a restart of the env" if kind == "cut" else _NOT_FINITE
+            cause = "were interrupted by a restart of the env" if kind == "interrupted" else _NOT_FINITE
             raise UserError(f"The last {MAX_INVALID_STREAK} episodes of agent {agent} {cause}. {_NO_SCORE}")
 
     def _check_finite(self, reward: Array) -> None:
@@ -245,7 +250,7 @@ class EpisodeSampler:
 
     def check_mostly_valid(self) -> None:
         """Raise if most agent episodes had non-finite values."""
-        invalid, valid = self.counts["non_finite"], self.counts["sound"]
+        invalid, valid = self.counts["non_finite"], self.counts["valid"]
         if invalid > MAX_INVALID_PER_VALID * max(valid, 1 / 2):
             raise UserError(f"{invalid:,} of {invalid + valid:,} agent episodes {_NOT_FINITE}. {_NO_SCORE}")
 
@@ -260,30 +265,8 @@ class EpisodeSampler:
         self._next_episode = {}
         self._target[:] = THIS_EPISODE
 
-    def get_state(self) -> State:
-        return {
-            "returns": self.returns.copy(),
-            "counts": dict(self.counts),
-            "step": self._step,
-            "this_episode": {agent: tuple(result) for agent, result in self._this_episode.items()},
-            "next_episode": {agent: tuple(result) for agent, result in self._next_episode.items()},
-            "goes_to": self._target.copy(),
-            "began": self._began.copy(),
-            "stale_from": self._stale_from.copy(),
-            "vacant_for": self._empty_for.copy(),
-            "void_in_a_row": self._invalid_streak.copy(),
-            "lengths": [list(lengths) for lengths in self._lengths],
-        }
-
     def set_state(self, state: State) -> None:
-        self.returns[:] = state["returns"]
-        self.counts = dict(state["counts"])
-        self._step = state["step"]
-        self._this_episode = {agent: AgentEpisode(*result) for agent, result in state["this_episode"].items()}
-        self._next_episode = {agent: AgentEpisode(*result) for agent, result in state["next_episode"].items()}
-        self._target[:] = state["goes_to"]
-        self._began[:] = state["began"]
-        self._stale_from[:] = state["stale_from"]
-        self._empty_for[:] = state["vacant_for"]
-        self._invalid_streak[:] = state["void_in_a_row"]
-        self._lengths = [deque(lengths, LENGTH_HISTORY) for lengths in state["lengths"]]
+        super().set_state(state)
+        self._this_episode = {agent: AgentEpisode(*result) for agent, result in self._this_episode.items()}
+        self._next_episode = {agent: AgentEpisode(*result) for agent, result in self._next_episode.items()}
+        self._lengths = [deque(lengths, LENGTH_HISTORY) for lengths in self._lengths]

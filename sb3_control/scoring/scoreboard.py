@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..wrappers import GROUP_RETURN, NOBODY, Array, Flags, State, Step
+from ..wrappers import GROUP_RETURN, NOBODY, Array, Flags, State, Stateful, Step
 from .episodes import AgentEpisode, Episode, EpisodeSampler, Metrics, reaches, solves
 
 SUCCESS_RATE = "score/success_rate"
@@ -22,13 +22,15 @@ Tally = dict[str, list[float]]
 """Sum, count and last value for each name."""
 
 
-class Scoreboard:
+class Scoreboard(Stateful):
     """A run's scored episodes, and the statistics derived from them.
 
     The env is solved at the first episode that ends a full ``window`` averaging at least ``threshold``.
 
     :param num_recent: number of returns in ``recent``; by default one per agent, and at least 10
     """
+
+    state_fields = ("solved_episode", "recent", "_recent_scores", "_info", "sampler")
 
     def __init__(
         self,
@@ -48,7 +50,7 @@ class Scoreboard:
         """Success rate of the last reported episode, if the env provides one."""
         self.elo: float | None = None
         """Rating of the latest policy in self-play."""
-        self.lives = EpisodeSampler(num_agents)
+        self.sampler = EpisodeSampler(num_agents)
         self.returns: list[float] = []
         """Return of each agent in the latest episode."""
         self.recent: deque[float] = deque(maxlen=num_recent or max(num_agents, 10))
@@ -79,7 +81,7 @@ class Scoreboard:
         metrics: Mapping[int, Metrics] | None = None,
     ) -> bool:
         """Record a step as ``EpisodeSampler.record`` does, and return whether it completed an episode."""
-        finished = self.lives.record(reward, done, empty, interrupted, metrics or {})
+        finished = self.sampler.record(reward, done, empty, interrupted, metrics or {})
         if finished:
             self.returns = [result.score for result in finished]
             self._add_episode(self.returns, env_steps, seconds)
@@ -127,11 +129,11 @@ class Scoreboard:
         """Discard the recent returns, and the finished agent episodes that are not scored yet."""
         self.recent.clear()
         self._recent_scores.clear()
-        self.lives.drop_pending()
+        self.sampler.drop_pending()
 
     def drop_unfinished(self) -> None:
         """Discard the agent episodes in progress, as after a reset of the env."""
-        self.lives.restart()
+        self.sampler.restart()
 
     @property
     def recent_mean(self) -> float | None:
@@ -148,7 +150,7 @@ class Scoreboard:
         """Whether ``recent_mean`` averages its full number of returns."""
         return len(self.recent) == self.recent.maxlen
 
-    def figures(self, count: int) -> dict[str, float | None]:
+    def solve_metrics(self, count: int) -> dict[str, float | None]:
         """Return the solve metrics of the first ``count`` episodes."""
         count = min(count, len(self.episodes))
         solved, first = self.solved_episode, self.first_at_threshold
@@ -179,32 +181,23 @@ class Scoreboard:
         columns = len(Episode._fields)
         for row in self.episodes[len(self._packed) // columns :]:
             self._packed.extend(row)
-        return {
-            "episodes": np.array(self._packed).reshape(-1, columns),
-            "solved_episode": self.solved_episode,
-            "recent": list(self.recent),
-            "recent_scores": list(self._recent_scores),
-            "info": self._info,
-            "lives": self.lives.get_state(),
-        }
+        return super().get_state() | {"episodes": np.array(self._packed).reshape(-1, columns)}
 
     def set_state(self, state: State) -> None:
+        super().set_state(state)
         rows = map(Episode._make, np.array(state["episodes"]).tolist())
         self.episodes = [row._replace(episode=int(row.episode), env_steps=int(row.env_steps)) for row in rows]
         self._packed = array("d")
-        self.solved_episode = state["solved_episode"]
         self.first_at_threshold = next((row.episode for row in self.episodes if self._reaches(row)), None)
-        self.recent = deque(state["recent"], self.recent.maxlen)
-        self._recent_scores = deque(state["recent_scores"], self.recent.maxlen)
-        self._info = dict(state["info"])
-        self.lives.set_state(state["lives"])
 
 
-class InfoLedger:
+class InfoLedger(Stateful):
     """Statistics of the numbers in an env's ``info``, per agent episode.
 
     ``info/NAME`` is the last value. ``info_mean/NAME`` and ``info_sum/NAME`` aggregate over the steps.
     """
+
+    state_fields = ("_tallies",)
 
     def __init__(self, num_agents: int) -> None:
         self._tallies: list[Tally] = [{} for _ in range(num_agents)]
@@ -218,12 +211,6 @@ class InfoLedger:
         for agent in ended:
             self._tallies[agent] = {}
         return metrics
-
-    def get_state(self) -> State:
-        return {"lives": self._tallies}
-
-    def set_state(self, state: State) -> None:
-        self._tallies = state["lives"]
 
 
 def _add_to_tally(tally: Tally, info: Mapping[str, object], prefix: str = "") -> None:

@@ -1,8 +1,10 @@
-"""Several behaviours learn together, each in a run of its own within the run's directory.
+"""Train the behaviors of a Unity scene.
 
-SB3's ``learn`` wants to step its env itself. So each behaviour runs in a greenlet, and they take turns.
+If there are several, each has a run of its own within the run's directory. A model's rollout loop steps its
+env itself, so each behavior runs in a greenlet, and they take turns.
 """
 
+import contextlib
 import logging
 import signal
 import time
@@ -12,14 +14,17 @@ from functools import partial
 from greenlet import getcurrent, greenlet
 
 from .. import envs, wrappers
-from ..callbacks.curriculum import Lessons
-from ..callbacks.self_play import League, Opponent
-from ..config.resolve import changed, for_behavior
+from ..agents.build import supports_async
+from ..callbacks.curriculum import LessonFollower, Lessons
+from ..callbacks.self_play import League, Opponent, SelfPlay
+from ..config.fields import Tree
+from ..config.resolve import all_configs, changed, for_behavior
 from ..config.schema import Config
 from ..errors import Interrupted, UserError
-from ..policy.fixed import FixedNetwork
+from ..policy.fixed import FixedNetwork, make_assignment
 from ..policy.load import saved_policy
 from ..policy.policy import Policy
+from ..policy.sb3_model import model_policy
 from ..runs.directory import Run
 from ..utils.signals import StopRequest
 from ..wrappers import PolicyAssignment
@@ -27,9 +32,6 @@ from .plan import Plan
 from .session import Session, open_session
 
 log = logging.getLogger("sb3_control")
-
-
-# MERGED: The behaviours of one run have these things in common.
 
 
 class MultiAgentContext:
@@ -51,13 +53,76 @@ class MultiAgentContext:
         self.assignment.fallbacks[name] = FixedNetwork(policy)
 
 
-# MERGED: Several behaviours learn together, each in a run of its own within the run's directory.
-# MERGED:
-# MERGED: SB3's ``learn`` wants to step its env itself. So each behaviour runs in a greenlet, and they ta
+def learn_in_unity(session: Session) -> None:
+    """Start the players, and train each behavior that learns."""
+    config, env = session.config, session.config.env
+    context = MultiAgentContext(config, make_assignment(env, config.seed))
+    in_self_play = {name: for_behavior(config, name).selfplay.enabled for name in config.behaviors}
+    context.assignment.plays_itself = lambda name: in_self_play.get(name, config.selfplay.enabled)
+    if lessons := context.lessons:
+        lessons.set_state(session.run.lesson_numbers())
+    behaviors = envs.open_behaviors(
+        env.in_lessons(lessons.numbers) if lessons else env,
+        config.seed,
+        session.run.player_log_path,
+        all(map(supports_async, all_configs(config))),
+        session.stage,
+        context.assignment,
+        known_rows(session.run, config),
+    )
+    with contextlib.ExitStack() as opened:
+        for scene in behaviors.values():
+            opened.enter_context(scene)
+        session.hooks.check_behaviors(list(behaviors))
+        if lessons:
+            lessons.check_behaviors(list(behaviors))
+            for name in lessons.numbers:
+                lessons.announce(name)
+        if len(behaviors) > 1 or session.run.behaviors():
+            return learn_together(session, behaviors, context)
+        ((name, scene),) = behaviors.items()
+        session.config = for_behavior(config, name.partition("?")[0])
+        _train_behavior(
+            session, name, opened.enter_context(envs.transformed(scene, env, session.stage)), context
+        )
+
+
+def known_rows(run: Run, config: Config) -> dict[str, int] | int | None:
+    """Return the rows that a resumed run's behaviours have had in each player."""
+    if paths := run.behaviors():
+        counts = {name: Run(path).meta.get("num_agents") for name, path in paths.items()}
+        return {name: count // config.env.players for name, count in counts.items() if isinstance(count, int)}
+    count = run.meta.get("num_agents")
+    return count // config.env.players if isinstance(count, int) and not config.selfplay.enabled else None
+
+
+def _train_behavior(session: Session, name: str, scene: wrappers.Scene, context: MultiAgentContext) -> None:
+    """Train one behavior, with the parts that only a Unity scene has."""
+    trainer = session.make_trainer(scene, name, context.config.init_from)
+    model, config, lessons = trainer.model, session.config, context.lessons
+    context.join(name, model_policy(model))
+    trainer.evaluator.other_policies = context.policies
+    if config.selfplay.enabled:
+        trainer.self_play = trainer.scores.self_play = SelfPlay(model, config, context.league, name)
+    if lessons:
+        saved = session.checkpoint.state["scores"] if session.checkpoint else None
+        trainer.lessons = LessonFollower(lessons, name, trainer.scores, saved)
+
+    def before_begin() -> Tree:
+        if session.plan.resumed and context.pause:  # The others must have loaded their checkpoints too.
+            context.pause()
+        if config.is_from_trainer_file:
+            from ..trainer_file.trackers import trackers_for
+
+            own = trackers_for(model, config, session.run, name, lessons.numbers if lessons else {})
+            session.trackers.members = [*own, *session.trackers.members]
+        return {"behavior": name}
+
+    session.learn(trainer, before_begin)
 
 
 def learn_together(
-    whole: Session, behaviors: Mapping[str, wrappers.Remote], company: MultiAgentContext
+    whole: Session, behaviors: Mapping[str, wrappers.Remote], context: MultiAgentContext
 ) -> None:
     _check(whole, behaviors)
     plans = {name: _plan(whole, name) for name in behaviors}
@@ -70,15 +135,15 @@ def learn_together(
         scheduler.switch()
         return whole.stop.signum is not None
 
-    company.pause = pause
+    context.pause = pause
     for name, scene in behaviors.items():
         if (run := plans[name].resumed) and plans[name].reason_to_skip():
-            _join_finished(name, run, company)
+            _join_finished(name, run, context)
             scene.close()
         else:
             turns = wrappers.TakeTurns(scene, pause)
-            learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, company)))
-    company.league.skip_finished()
+            learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, context)))
+    context.league.skip_finished()
     try:
         _take_turns(learners, whole.stop, whole.begin if whole.plan.resumed else lambda: None)
     finally:
@@ -108,20 +173,20 @@ def _plan(whole: Session, name: str) -> Plan:
     return Plan(changed(for_behavior(config, name), own))
 
 
-def _join_finished(name: str, run: Run, company: MultiAgentContext) -> None:
+def _join_finished(name: str, run: Run, context: MultiAgentContext) -> None:
     config = run.checked_config()
     policy = saved_policy(config, run.policy("last"))
-    company.join(name, policy)
-    if company.assignment.plays_itself(name):
-        Opponent(policy, config, company.league, name).set_state(run.saved_part("self_play"))
+    context.join(name, policy)
+    if context.assignment.plays_itself(name):
+        Opponent(policy, config, context.league, name).set_state(run.saved_part("self_play"))
 
 
-def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, company: MultiAgentContext) -> None:
+def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, context: MultiAgentContext) -> None:
     """A behaviour that has finished leaves its agents to its last policy."""
     path = whole.run.behavior_path(name)
     with scene, open_session(plan, path, whole.stop, whole.hooks, whole.arguments, name) as session:
         session.prepare()
-        session.learn(envs.transformed(scene, plan.config.env, asynchronous=True, stage=0), company, name)
+        _train_behavior(session, name, envs.transformed(scene, plan.config.env, stage=0), context)
 
 
 def _take_turns(learners: list[greenlet], stop: StopRequest, begin: Callable[[], None]) -> None:

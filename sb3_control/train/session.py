@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,13 +14,12 @@ from ..config.fields import Tree, flatten
 from ..config.resolve import all_configs, changed
 from ..config.schema import Config, plain
 from ..config.secrets import fingerprints, without_secrets
-from ..errors import Diverged, Interrupted, UserError
+from ..errors import Diverged, UserError
 from ..evaluation.episodes import record_clip
-from ..runs.directory import Run, Snapshot
+from ..runs.directory import FORMAT_VERSION, Run, Snapshot
 from ..runs.storage import Finding
 from ..runs.writer import RunWriter, provenance
 from ..scoring.episodes import Episode
-from ..tracking import messages
 from ..tracking.base import Curve, TensorBoard, Tracker, Trackers
 from ..tracking.console import Console
 from ..tracking.wandb_run import UsersWandbRun, WandbRun, users_run
@@ -137,15 +135,6 @@ def _source(run: Run, config: Config, behavior: str | None) -> Run | None:
     return None
 
 
-def known_rows(run: Run, config: Config) -> dict[str, int] | int | None:
-    """Return the rows that a resumed run's behaviours have had in each player."""
-    if paths := run.behaviors():
-        counts = {name: Run(path).meta.get("num_agents") for name, path in paths.items()}
-        return {name: count // config.env.players for name, count in counts.items() if isinstance(count, int)}
-    count = run.meta.get("num_agents")
-    return count // config.env.players if isinstance(count, int) and not config.selfplay.enabled else None
-
-
 def _last_policy(run: Run) -> Tree | None:
     """A run resumes without it too."""
     with contextlib.suppress(UserError):
@@ -186,8 +175,7 @@ def tell_changes(saved: Config, config: Config, run: Run, device: str) -> None:
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
-    from .behaviors import MultiAgentContext
-    from .trainer import RunCallback
+    from .trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -271,7 +259,7 @@ class Session:
 
     def prepare(self) -> None:
         """Do what may fail before a scene is opened."""
-        from .trainer import UserCallbacks
+        from ..callbacks.user import UserCallbacks
 
         self._users = UserCallbacks(self.config.callbacks, self.hooks.callback, self.stop)
         self.checkpoint = self.run.load_checkpoint()
@@ -279,54 +267,56 @@ class Session:
     @property
     def stage(self) -> int:
         """The curriculum begins here."""
-        return len(self.checkpoint.state["scores"]["curriculum"]) if self.checkpoint else 0
+        return len(self.checkpoint.state.get("curriculum", ())) if self.checkpoint else 0
 
-    def learn(self, scene: wrappers.Scene, company: "MultiAgentContext", behavior: str | None = None) -> None:
+    def make_trainer(
+        self, scene: wrappers.Scene, behavior: str | None = None, shared_source: str | None = None
+    ) -> "Trainer":
+        """Build the model and its trainer. ``first_model`` describes the last two parameters."""
+        from .trainer import Trainer
+
+        resumed = self.run if self.checkpoint else None
+        source = shared_source if behavior else self.config.init_from
+        self.config, model = first_model(self.config, scene, resumed, behavior, source)
+        if self.checkpoint and self.plan.saved:
+            tell_changes(self.plan.saved, self.config, self.run, str(model.device))
+        trainer = Trainer(model, self.config, self.run, self.trackers, self.stop, self._users)
+        trainer.watch = self.hooks.watch
+        trainer.resume_from = self.checkpoint
+        return trainer
+
+    def learn(self, trainer: "Trainer", before_begin: Callable[[], Tree] = dict) -> None:
+        """Train. A resumed run begins to write its files only once its checkpoint has loaded.
+
+        :param before_begin: called at that moment; it returns further entries for ``meta.json``
+        """
         from stable_baselines3.common.logger import Logger
 
-        from ..callbacks.self_play import SelfPlay
-        from ..policy.sb3_model import model_policy
-        from .trainer import RunCallback
-
-        run, checkpoint = self.run, self.checkpoint
-        self.config, model = first_model(
-            self.config, scene, run if checkpoint else None, behavior, company.config.init_from
-        )
-        config = self.config
-        if checkpoint and self.plan.saved:
-            tell_changes(self.plan.saved, config, run, str(model.device))
-        self_play = None
-        if behavior:
-            company.join(behavior, model_policy(model))
-            self_play = SelfPlay(model, config, company.league, behavior) if config.selfplay.enabled else None
-        ours = RunCallback(model, config, run, self.trackers, self.stop, self._users, self_play)
-        ours.watch = self.hooks.watch
-        ours.resume_from = checkpoint
-        if behavior:
-            ours.join(company, behavior)
-        del checkpoint
+        model, run, env = trainer.model, self.run, self.config.env
 
         def begin() -> None:
-            if self.plan.resumed and company.pause:  # The others must have loaded theirs too.
-                company.pause()
-            self._announce(model, scene, behavior)
-            self._mend(self.checkpoint)
+            meta = before_begin()
+            self.console.config = self.config
+            self.curve.threshold = env.solve_score
+            self.console.introduce(model.n_envs, envs.time_limit(env), str(model.device))
+            self.begin()
+            run.update_meta(
+                network=str(model.policy), num_agents=model.n_envs, device=str(model.device), **meta
+            )
+            # Put back what a resumed run's files may have lost.
+            if self.checkpoint is None:
+                run.write_scores([])
+            elif self.checkpoint.state.get("wandb_id") and "wandb_id" not in run.meta:
+                run.update_meta(wandb_id=self.checkpoint.state["wandb_id"])
             self.checkpoint = None  # Its replay buffer is large.
-            if behavior and config.is_from_trainer_file:
-                from ..trainer_file.trackers import trackers_for
-
-                lessons = company.lessons.numbers if company.lessons else {}
-                own = trackers_for(model, config, run, behavior, lessons)
-                self.trackers.members = [*own, *self.trackers.members]
             logger.output_formats += self.trackers.start_writers()
 
         with contextlib.closing(Logger(None, [])) as logger:
             model.set_logger(logger)
-            if self.checkpoint:
-                ours.on_loaded = begin
-            else:
+            trainer.on_loaded = begin
+            if not self.checkpoint:
                 begin()
-            self._drive(model, ours)
+            trainer.learn()
 
     def begin(self) -> None:
         config = self.config
@@ -336,55 +326,9 @@ class Session:
         if not self.run.parent():
             self.hooks.on_begin()
         self.run.write_config(plain(config))
+        self.run.summary["format_version"] = self.run.meta["format_version"] = FORMAT_VERSION
         labels = {"algo": config.algo.name, "env": config.env.name, "features": config.features}
         self.run.update_summary(status="running", error=None, backend=config.env.backend, **labels)
-
-    def _announce(self, model: "BaseAlgorithm", scene: wrappers.Scene, behavior: str | None) -> None:
-        self.console.config = self.config
-        self.curve.threshold = self.config.env.solve_score
-        self.console.introduce(scene.num_agents, envs.time_limit(self.config.env), str(model.device))
-        self.begin()
-        self.run.update_meta(network=str(model.policy), num_agents=scene.num_agents, device=str(model.device))
-        if behavior:
-            self.run.update_meta(behavior=behavior)
-
-    def _mend(self, checkpoint: Snapshot | None) -> None:
-        """Put back what a resumed run's files may have lost."""
-        if checkpoint is None:
-            self.run.write_scores([])
-        elif checkpoint.state["wandb_id"] and "wandb_id" not in self.run.meta:
-            self.run.update_meta(wandb_id=checkpoint.state["wandb_id"])
-
-    def _drive(self, model: "BaseAlgorithm", callback: "RunCallback") -> None:
-        try:
-            # SB3's budget is unbounded, so that nothing in the first episodes depends on ours.
-            model.learn(sys.maxsize, callback, log_interval=None)  # type: ignore[arg-type]
-        except FloatingPointError as error:
-            callback.rescue(has_diverged=True)
-            raise Diverged("The policy's actions are no longer finite.") from error
-        except wrappers.EditorStopped:
-            callback.rescue()
-            raise Interrupted from None
-        except wrappers.SceneError as error:
-            callback.rescue()
-            lost = isinstance(error, wrappers.PlayerLost | wrappers.WorkerLost)
-            hint = f" Continue: {messages.to_resume(self.config, self.run.path)}" if lost else ""
-            raise UserError(f"{without_secrets(str(error), plain(self.config))}{hint}") from error
-        except Exception as error:
-            callback.rescue(has_diverged=isinstance(error, Diverged))
-            raise
-        except KeyboardInterrupt:
-            if (
-                callback.env.is_stepping and self.config.env.backend == "Unity"
-            ):  # It was a second, for a player that hangs.
-                callback.rescue()
-            raise
-        finally:
-            if self.stop.deferred and callback.timer.saved_at is not None:
-                self.run.summary |= callback.scores.figures()
-        if self.stop.signum and (callback.is_paused or not callback.scores.finished):
-            raise Interrupted(self.stop.signum)
-        callback.scores.board.lives.check_mostly_valid()
 
     def conclude(self, error: BaseException | None) -> None:
         began = self.has_begun or self.config.wandb.group or self.run.player_log_path.exists()

@@ -16,6 +16,8 @@ GAMMA, LAMBDA, AGENTS = 0.9, 0.7, 5
 class Critic:
     """The value of an observation is its second number."""
 
+    device, action_space = "cpu", Box(-1, 1, (1,))
+
     def evaluate_actions(self, obs, actions):
         return obs[:, 1], actions[:, 0], None
 

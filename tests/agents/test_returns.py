@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.buffers import RolloutBuffer
 
-from sb3_control.agents.on_policy import lengthen_returns
+from sb3_control.agents.rollout_buffer import lengthen_returns
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_a_policy_that_needs_the_task_itself_takes_no_raw_observations(tmp_path,
 def test_a_policy_saved_without_a_sample_of_its_task_takes_one(tmp_path):
     run = trained_behind(tmp_path, HELD["shaping"][1])
     saved = run.policy("best")
-    del saved["task"]
+    del saved["raw_sample"]
     save_state(run.policy_path("best"), saved)
     policy = load_policy(run, trust=True)
     assert raw_score(policy) == pytest.approx(run_score(policy), abs=1e-4)

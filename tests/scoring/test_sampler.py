@@ -74,9 +74,9 @@ def test_one_valid_trajectory_per_agent(seed):
         assert all(entry.began >= closes[-2] for entry in entries)
         used.update(map(id, entries))
         closes.append(now)
-    counts = env.board.lives.counts
+    counts = env.board.sampler.counts
     assert len(closes) > 12
-    assert counts["cut"] + counts["non_finite"] == sum(e.invalid for e in env.entries)
+    assert counts["interrupted"] + counts["non_finite"] == sum(e.invalid for e in env.entries)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -125,7 +125,7 @@ def test_fast_agent_leaves_no_backlog():
     for step in range(1, 3001):
         done = np.array([step % 2 == 0, step % 100 == 0])
         board.record(done * np.array([10.0 if step <= 150 else 0.0, 10.0]), done, step, 0)
-        sizes.append(len(pickle.dumps(board.lives.get_state())))
+        sizes.append(len(pickle.dumps(board.sampler.get_state())))
     assert [row.score for row in board.episodes[2:]] == [5] * 28
     assert board.recent_mean == 5
     assert board.solved_episode is None

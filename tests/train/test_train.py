@@ -21,7 +21,7 @@ def test_a_run_directory_has_the_public_files(trained, algo):
     assert [(row["episode"], row["env_steps"]) for row in rows] == [
         (str(n), str(60 * n)) for n in range(1, 6)
     ]
-    expected = {"format_version": 1, "status": "solved", "episodes": 5, "env_steps": 300, "solved_episode": 5}
+    expected = {"format_version": 2, "status": "solved", "episodes": 5, "env_steps": 300, "solved_episode": 5}
     expected |= {"backend": "built-in", "features": "derived"}
     expected["window_mean"] = pytest.approx(float(rows[-1]["window_mean"]))
     summary = json.loads((path / "summary.json").read_text())

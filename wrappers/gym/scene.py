@@ -230,9 +230,9 @@ class GymScene(Scene):
             return self.restart(np.ones(self.num_agents, bool))[0]
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        return self.begin(episode_seeds(self._rng, agents)), agents
+        return self.reset_agents(episode_seeds(self._rng, agents)), agents
 
-    def begin(self, seeds: Mapping[int, int]) -> Floats:
+    def reset_agents(self, seeds: Mapping[int, int]) -> Floats:
         """Start a life of each of these agents. Return all observations."""
         for agent, seed in seeds.items():
             self._begin(agent, seed)
@@ -302,7 +302,7 @@ class GymScene(Scene):
             "seeds": list(self._seeds),
             "actions": [np.array(life, self.action_space.dtype) for life in self._actions],
             "obs": self._obs.copy(),
-            "dice": [self._global_rng.needed, self._stepped],
+            "global_rng": [self._global_rng.needed, self._stepped],
             "outcomes": self._outcomes(),
             "own": [of(env) for env in self._envs],
         }
@@ -313,7 +313,7 @@ class GymScene(Scene):
 
     def set_state(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
-        self._global_rng.needed, self._stepped = state["dice"]
+        self._global_rng.needed, self._stepped = state["global_rng"]
         for agent, (seed, life) in enumerate(zip(state["seeds"], state["actions"], strict=True)):
             self._replay(agent, seed, life)
         own = state["own"]

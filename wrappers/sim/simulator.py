@@ -1,28 +1,26 @@
 """Base class of the built-in simulators, and the colors they render with."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
 from ..render import View
 from ..scene import EPISODE_STEPS, Scene
 from ..spec import vector_spaces
-from ..step import Flags, Floats, State, Step
+from ..state import Stateful
+from ..step import Flags, Floats, Step
 
 GRID, SHADOW = (190, 197, 209), (203, 209, 219)
 DARK, LIMB, HAND = (70, 80, 96), (132, 146, 168), (40, 112, 220)
 GOAL, GOAL_LIT, FOOT_DOWN = (150, 158, 172, 70), (30, 200, 100, 125), (240, 150, 50)
 
-# Checkpoint keys that differ from the name of their attribute.
-_KEYS = {"episode_counts": "lives"}
 
-
-class Simulator(Scene):
+class Simulator(Stateful, Scene):
     """Base class that handles episode restarts, the time limit and checkpoint state."""
 
     backend = "built-in"
-    state_fields: tuple[str, ...] = ("ages",)
-    """Names of the array attributes that a checkpoint needs for an exact resume."""
+    state_fields: ClassVar[tuple[str, ...]] = ("ages",)
 
     def __init__(self, num_agents: int, observation_size: int, action_size: int) -> None:
         if num_agents < 1:
@@ -66,10 +64,3 @@ class Simulator(Scene):
         if np.count_nonzero(done):
             obs, _ = self.restart(done)
         return Step(obs, reward, terminated, done ^ terminated, final_obs)
-
-    def get_state(self) -> State:
-        return {_KEYS.get(name, name): getattr(self, name).copy() for name in self.state_fields}
-
-    def set_state(self, state: State) -> None:
-        for name in self.state_fields:
-            getattr(self, name)[...] = state[_KEYS.get(name, name)]

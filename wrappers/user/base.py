@@ -11,7 +11,7 @@ from ..errors import SceneError
 from ..gym.contract import breach, misfits
 from ..scene import Scene
 from ..spec import AgentSpec
-from ..step import Array, Flags, Floats, Step
+from ..step import Array, Floats, Step
 from ..transforms import SceneWrapper
 
 # MERGED: This module holds what every way of wrapping a scene shares.
@@ -65,9 +65,6 @@ class Shaped(SceneWrapper):
             raise breach(self._name, misfit)
         return np.array([self.agent_spec.vector(row) for row in rows])
 
-    def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        return self.reset(), np.ones_like(agents)
-
     def gym_wrappers(self) -> list[Sequence[object]]:
         return [*super().gym_wrappers(), self._copies]
 
@@ -95,14 +92,11 @@ class RawRecorder(SceneWrapper):
         self._obs = np.zeros(scene.observation_space.shape, np.float32)
         self._action: Array = np.zeros(scene.agent_spec.action_size)
 
-    def reset(self, seed: int | None = None) -> Floats:
-        obs = super().reset(seed)
-        self._obs = obs[0].copy()
-        return obs
-
     def step(self, actions: Floats) -> Step:
         self._action = self._clip(actions)[0]
-        step = super().step(actions)
+        return super().step(actions)
+
+    def _apply(self, step: Step) -> Step:
         self._obs = step.obs[0].copy()
         return step
 

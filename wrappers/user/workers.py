@@ -25,7 +25,7 @@ from ..step import Flags, Floats, State, Step
 from .base import RawView
 from .state import restore_wrapper, state_of
 
-_SHARED = ("rng", "dice")
+_SHARED = ("rng", "global_rng")
 """All other parts of a ``GymScene``'s state have an item for each copy."""
 
 
@@ -181,7 +181,7 @@ class GymWorkers(ConcatScene):
         busy = []
         for worker, own, obs in zip(self.scenes, self._split(agents), self._split(self._obs), strict=True):
             if own.any():
-                worker.send(_method, "begin", episode_seeds(self._rng, own))
+                worker.send(_method, "reset_agents", episode_seeds(self._rng, own))
                 busy.append((worker, obs))
         for worker, obs in busy:
             obs[:] = worker.receive()
@@ -204,8 +204,12 @@ class GymWorkers(ConcatScene):
         state: State = {
             key: [item for part in parts for item in part[key]] for key in parts[0] if key not in _SHARED
         }
-        dice = np.any([part["dice"] for part in parts], axis=0).tolist()
-        return state | {"obs": np.array(state["obs"]), "rng": self._rng.bit_generator.state, "dice": dice}
+        global_rng = np.any([part["global_rng"] for part in parts], axis=0).tolist()
+        return state | {
+            "obs": np.array(state["obs"]),
+            "rng": self._rng.bit_generator.state,
+            "global_rng": global_rng,
+        }
 
     def set_state(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
@@ -213,7 +217,7 @@ class GymWorkers(ConcatScene):
         for index, worker in enumerate(self.scenes):
             own = {key: share[index] for key, share in shares.items()}
             worker.ask(_method, "set_state", state | own | {"own": own["own"] or [None]})
-        self._obs = np.concatenate([worker.ask(_method, "begin", {}) for worker in self.scenes])
+        self._obs = np.concatenate([worker.ask(_method, "reset_agents", {}) for worker in self.scenes])
 
     def raw_view(self) -> RawView | None:
         return self.scenes[0].ask(_method, "raw_view") if self.scenes[0].wrapper_count else None

@@ -145,16 +145,19 @@ class _Agent(GymEnv):
 
 
 class PerAgent(Shaped):
+    state_fields = ("scene", "_rng")
+
     def __init__(self, scene: Scene, factory: Factory) -> None:
         self._agents = [_Agent(scene) for _ in range(scene.num_agents)]
         self._wrappers = [_wrap(factory, agent) for agent in self._agents]
         first = self._wrappers[0]
         super().__init__(scene, self._wrappers, first.observation_space, first.action_space)
 
-    def reset(self, seed: int | None = None) -> Floats:
-        obs = self.scene.reset(seed)
+    def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
+        step = self.scene.begin(seed)  # A wrapped scene resets all its agents or none.
         seeds = [None if seed is None else seed + agent for agent in range(self.num_agents)]
-        return self._observations([self._begin(agent, obs, seed) for agent, seed in enumerate(seeds)])
+        obs = self._observations([self._begin(agent, step.obs, seed) for agent, seed in enumerate(seeds)])
+        return step._replace(obs=obs, final_obs=obs)
 
     def step(self, actions: Floats) -> Step:
         actions = self.agent_spec.to_env_actions(self._clip(actions))
@@ -182,17 +185,14 @@ class PerAgent(Shaped):
             reward=np.array([float(result[1]) for result in results]),
         )
 
-    def get_state(self) -> State | None:
-        inner = super().get_state()
-        return inner and {
-            "scene": inner,
-            "rng": [agent.np_random.bit_generator.state for agent in self._agents],
-        }
+    @property
+    def _rng(self) -> list[State]:
+        return [dict(agent.np_random.bit_generator.state) for agent in self._agents]
 
-    def set_state(self, state: State) -> None:
-        super().set_state(state["scene"])
-        for agent, rng in zip(self._agents, state["rng"], strict=True):
-            agent.np_random.bit_generator.state = rng
+    @_rng.setter
+    def _rng(self, states: list[State]) -> None:
+        for agent, state in zip(self._agents, states, strict=True):
+            agent.np_random.bit_generator.state = state
 
 
 def _wrap(factory: Factory, agent: _Agent) -> GymEnv:
@@ -228,6 +228,8 @@ class _Source(SceneVectorEnv):
 
 
 class VectorWrapped(Shaped):
+    state_fields = ("scene", "_obs")
+
     def __init__(self, scene: Scene, factory: Factory) -> None:
         self._source = _Source(scene)
         if issubclass(class_of(factory) or object, VectorObservationWrapper):
@@ -237,10 +239,11 @@ class VectorWrapped(Shaped):
         assert isinstance(wrapper, VectorWrapper)
         self._wrapper = wrapper
         super().__init__(scene, [wrapper], wrapper.single_observation_space, wrapper.single_action_space)
+        self._obs: Floats = np.zeros((self.num_agents, *self.observation_space.shape), np.float32)
 
-    def reset(self, seed: int | None = None) -> Floats:
+    def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
         self._obs = self._batch(self._wrapper.reset(seed=seed)[0])
-        return self._obs
+        return self._source.latest._replace(obs=self._obs, final_obs=self._obs)
 
     def step(self, actions: Floats) -> Step:
         obs, reward, terminated, truncated, infos = self._wrapper.step(
@@ -278,14 +281,6 @@ class VectorWrapped(Shaped):
         )
         overlooked = np.array_equal(given, inner.final_obs[inner.done]) and not np.array_equal(obs, inner.obs)
         return self._obs[inner.done] if overlooked else given  # Then the one before is the nearest.
-
-    def get_state(self) -> State | None:
-        inner = super().get_state()
-        return inner and {"scene": inner, "obs": self._obs}
-
-    def set_state(self, state: State) -> None:
-        super().set_state(state["scene"])
-        self._obs = state["obs"]
 
     def close(self) -> None:
         self._wrapper.close()

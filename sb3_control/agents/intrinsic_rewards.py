@@ -1,7 +1,6 @@
 """This transform adds the signals' rewards to a scene's, and trains the signals on its steps."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot, softplus
 
 from ..config.schema import Config, Curiosity, Imitation
-from ..wrappers import AgentSpec, Flags, Floats, Scene, SceneWrapper, State, Step, layers
+from ..wrappers import AgentSpec, Flags, Floats, Scene, SceneWrapper, Stateful, Step
 from .imitation import Demos
 from .layers import SensorEncoder, centers_and_scales, encoder_arguments
 from .normalize import ImageMeanStd, standardize
@@ -190,12 +189,14 @@ MEAN_STEPS = 128
 CLIP = 5.0
 
 
-class RewardSignals(SceneWrapper):
-    """It goes beneath any algorithm. The task's own reward stays in the step, and makes the score."""
+class IntrinsicRewards(Stateful):
+    """The reward signals of a run, which learn from the steps that they reward."""
+
+    state_fields = ("_networks", "_optimizer", "_moments", "_round", "_metrics", "_obs", "_means")
 
     def __init__(self, scene: Scene, config: Config) -> None:
-        super().__init__(scene)
-        spec, imitation = scene.agent_spec, config.imitation
+        self._spec = spec = scene.agent_spec
+        imitation = config.imitation
         self._weight = config.task_reward
         self._moments = ImageMeanStd(spec)
         self.signals: list[Signal] = []
@@ -216,20 +217,15 @@ class RewardSignals(SceneWrapper):
         self._actions = np.zeros((scene.num_agents, spec.action_size), np.float32)
         self._asking = np.ones(scene.num_agents, bool)
         self._round: list[list[Floats]] = []
-        self._figures: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+        self._metrics: dict[str, tuple[float, int]] = {}
 
-    def start(self, seed: int | None = None) -> Step:
-        step = self.scene.start(seed)
-        self._see(step)
-        return step
-
-    def _see(self, step: Step) -> None:
+    def observe(self, step: Step) -> Step:
         self._obs = step.obs.copy()
         self._asking = ~step.each(step.waiting)
+        return step
 
-    def step(self, actions: Floats) -> Step:
+    def add_to(self, step: Step, actions: Floats) -> Step:
         self._actions[self._asking] = np.reshape(actions, self._actions.shape)[self._asking]
-        step = self.scene.step(actions)
         reward = self._weight * np.asarray(step.reward, float)
         if self.signals and (agents := self._learnable(step)).any():
             transitions = [self._obs[agents], self._actions[agents], step.final_obs[agents]]
@@ -237,8 +233,7 @@ class RewardSignals(SceneWrapper):
             self._round.append(transitions)
             if sum(len(obs) for obs, _, _ in self._round) >= ROUND:
                 self._learn()
-        self._see(step)
-        return step._replace(reward=reward, task_reward=step.own_reward)
+        return self.observe(step)._replace(reward=reward, task_reward=step.own_reward)
 
     def _learnable(self, step: Step) -> Flags:
         is_finite = np.isfinite(self._obs).all(axis=1) & np.isfinite(step.final_obs).all(axis=1)
@@ -248,7 +243,7 @@ class RewardSignals(SceneWrapper):
         return torch.from_numpy(standardize(obs, self._moments.mean, self._moments.var, CLIP))
 
     def _batch(self, obs: Floats, actions: Floats, next_obs: Floats) -> Transitions:
-        return Transitions(self._standard(obs), encoded(actions, self.agent_spec), self._standard(next_obs))
+        return Transitions(self._standard(obs), encoded(actions, self._spec), self._standard(next_obs))
 
     @torch.no_grad()
     def _pay(self, transitions: list[Floats]) -> Floats:
@@ -281,44 +276,25 @@ class RewardSignals(SceneWrapper):
             self._note(f"{signal.name}_loss", loss.item(), 1)
 
     def _note(self, name: str, total: float, count: int) -> None:
-        self._figures[name][0] += float(total)
-        self._figures[name][1] += count
+        old_total, old_count = self._metrics.get(name, (0.0, 0))
+        self._metrics[name] = old_total + float(total), old_count + count
 
-    def pop_metrics(self) -> dict[str, float]:
+    def metrics(self, episode: int) -> dict[str, float]:
         """Return each signal's mean reward for a step, and its loss, since the last call."""
-        figures = {f"signal/{name}": total / count for name, (total, count) in self._figures.items()}
-        self._figures.clear()
+        figures = {f"signal/{name}": total / count for name, (total, count) in self._metrics.items()}
+        self._metrics.clear()
         return figures
 
-    def get_learned(self) -> State:
-        """This is apart from the scene's state, which a Unity player does not have."""
-        return {
-            "networks": self._networks.state_dict(),
-            "optimizer": self._optimizer and self._optimizer.state_dict(),
-            "moments": [self._moments.mean, self._moments.var, self._moments.count],
-            "round": self._round,
-            "figures": dict(self._figures),
-            "obs": self._obs,
-            "means": self._means,
-        }
 
-    def set_learned(self, state: State) -> None:
-        self._networks.load_state_dict(state["networks"])
-        if self._optimizer:
-            self._optimizer.load_state_dict(state["optimizer"])
-        self._moments.mean[:], self._moments.var[:], self._moments.count = state["moments"]
-        self._round = state["round"]
-        self._figures.update(state["figures"])
-        self._obs = state["obs"]
-        self._means = state["means"]
+class IntrinsicRewardWrapper(SceneWrapper):
+    """Add intrinsic rewards beneath any algorithm. Scores still come from the env's own reward."""
 
+    def __init__(self, scene: Scene, config: Config) -> None:
+        super().__init__(scene)
+        self.intrinsic_rewards = IntrinsicRewards(scene, config)
 
-def with_signals(scene: Scene, config: Config) -> Scene:
-    is_needed = (
-        config.curiosity.icm or config.curiosity.rnd or config.imitation.gail or config.task_reward != 1
-    )
-    return RewardSignals(scene, config) if is_needed else scene
+    def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
+        return self.intrinsic_rewards.observe(self.scene.begin(seed, agents))
 
-
-def signals_in(scene: Scene) -> RewardSignals | None:
-    return next((layer for layer in layers(scene) if isinstance(layer, RewardSignals)), None)
+    def step(self, actions: Floats) -> Step:
+        return self.intrinsic_rewards.add_to(self.scene.step(actions), actions)

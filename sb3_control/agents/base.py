@@ -1,17 +1,21 @@
-"""Actor and critic get separate rates and weight decay, on a schedule in env steps."""
+"""What all our algorithms share: the way into a run's training loop, and separate learning rates."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import MaybeCallback
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..config.fields import Tree
 from ..config.schema import Optim
+from .noise import ColoredNoise
 
 MOST_KL_STEP, LEAST_KL_FACTOR = 1.3, 0.01
 
@@ -27,9 +31,16 @@ def actor_and_critic_weights(policy: ActorCriticPolicy) -> tuple[list[Tensor], l
     return [weight for weight in policy.parameters() if id(weight) not in taken], critic
 
 
-class SeparateRates(BaseAlgorithm):
-    """This goes before an SB3 algorithm. Each parameter group remembers its first rate as ``base_lr``."""
+class AlgorithmMixin(BaseAlgorithm):
+    """Mixin that precedes an SB3 algorithm in the bases of a class.
 
+    Actor and critic get separate learning rates and weight decay, on a schedule in env steps. Each parameter
+    group keeps its initial learning rate as ``base_lr``.
+    """
+
+    training_loop: Callable[[BaseCallback, Tree], None] | None = None
+    """The loop of a run's ``Trainer``. Without one, ``learn`` is SB3's."""
+    colored_noise: ColoredNoise | None = None
     optim = Optim()
     ent_coef_optimizer: Any
     kl_factor = 1.0
@@ -40,7 +51,15 @@ class SeparateRates(BaseAlgorithm):
         return self.lr_schedule(1) or 1.0  # A warm-up starts from 0, of which no rate is a multiple.
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_first_rate", "colored"]
+        return [*super()._excluded_save_params(), "_first_rate", "colored_noise", "training_loop"]
+
+    def learn(self, total_timesteps: int, callback: MaybeCallback = None, *args: Any, **kwargs: Any) -> Self:
+        """Train. A run's loop is entered from here, so that a subclass can still wrap it."""
+        if self.training_loop is None:
+            return super().learn(total_timesteps, callback, *args, **kwargs)  # type: ignore[safe-super]
+        total_timesteps, callback = self._setup_learn(total_timesteps, callback)
+        self.training_loop(callback, locals() | kwargs)
+        return self
 
     def _setup_model(self) -> None:
         super()._setup_model()  # type: ignore[safe-super]

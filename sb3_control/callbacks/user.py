@@ -1,0 +1,92 @@
+"""The user's own SB3 callbacks, as a run calls and saves them."""
+
+import signal
+from collections.abc import Callable, Sequence
+
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
+
+from ..agents.on_policy import OnPolicyMixin
+from ..config.code import bound
+from ..config.fields import Code
+from ..errors import UserError
+from ..utils.signals import StopRequest
+from ..wrappers import State
+
+
+def _instances(named: Sequence[Code], given: object) -> list[BaseCallback]:
+    """Return those that the config names, and then ``given``, in any form that SB3's ``learn`` takes."""
+    callbacks: list[object] = []
+    for code in named:
+        make = bound(code, "callbacks")
+        try:
+            callbacks.append(make())
+        except TypeError as error:
+            raise UserError(f"The callback {code.target} refuses its arguments: {error}") from error
+    if given is not None:
+        callbacks += given if isinstance(given, list | tuple) else [given]
+    return list(map(_as_callback, callbacks))
+
+
+def _as_callback(callback: object) -> BaseCallback:
+    if isinstance(callback, BaseCallback):
+        return callback
+    if callable(callback) and not isinstance(callback, type):
+        return ConvertCallback(callback)
+    raise UserError(f"A callback must be an instance of SB3's BaseCallback, not {callback!r:.60}.")
+
+
+class UserCallbacks(CallbackList):
+    """One that returns False ends the run, and sees no more steps; we complete the rollout for a checkpoint.
+
+    A callback with ``get_state`` and ``set_state`` is saved and restored with the run.
+    """
+
+    def __init__(self, named: Sequence[Code], given: object, stop: StopRequest) -> None:
+        super().__init__(_instances(named, given))
+        self.stop = stop
+        self._left = False
+
+    def _init_callback(self) -> None:
+        super()._init_callback()
+        if isinstance(self.model, OnPolicyMixin):
+            self.model.evaluates_each_step = bool(self.callbacks)
+
+    def _on_rollout_start(self) -> None:
+        self._forward(super()._on_rollout_start)
+
+    def _on_step(self) -> bool:
+        if not self._forward(super()._on_step):
+            self._left = True
+            return False
+        return True
+
+    def _on_rollout_end(self) -> None:
+        self._forward(super()._on_rollout_end)
+
+    def _forward(self, event: Callable[[], object]) -> object:
+        try:
+            return event() if self.callbacks and not self._left else True
+        except KeyboardInterrupt:  # If the callback raises it, it counts as a first Ctrl-C.
+            if self.stop.signum is not None:
+                raise
+            self._left = True
+            self.stop.handle(signal.SIGINT, None)
+            return True
+
+    def _by_name(self) -> dict[str, BaseCallback]:
+        return {
+            f"{index}:{type(callback).__name__}": callback for index, callback in enumerate(self.callbacks)
+        }
+
+    def get_state(self) -> State:
+        return {
+            name: {"calls": each.n_calls, "own": each.get_state() if hasattr(each, "get_state") else None}
+            for name, each in self._by_name().items()
+        }
+
+    def set_state(self, state: State) -> None:
+        for name, callback in self._by_name().items():
+            if name in state:
+                callback.n_calls = state[name]["calls"]
+                if state[name]["own"] is not None and hasattr(callback, "set_state"):
+                    callback.set_state(state[name]["own"])
