@@ -15,4 +15,4 @@ SEEDS = (61, 62, 63)
 if __name__ == "__main__":
     runs = [solved([f"algo={algo}", f"seed={seed}"]) for algo in ALGORITHMS for seed in SEEDS]
     found = groups.group(reading.read(run.path, run.path.name) for run in runs)
-    Path("docs/curves.png").write_bytes(plots.curves(found, scale="log"))
+    Path("docs/curves.png").write_bytes(plots.plot_groups(found, scale="log"))

@@ -5,11 +5,13 @@ Importing this package registers the schemas' defaults and the sweep-name resolv
 
 import hashlib
 import re
+from functools import partial
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from sb3_control.config.commands import Compare, Dashboard, Diagnose, Enjoy, Export, Tune
+from sb3_control.config.compose import RECIPE_RESOLVER, choose_general_recipe
 from sb3_control.config.env import Env
 from sb3_control.config.fields import defaults
 from sb3_control.config.schema import Config
@@ -27,6 +29,8 @@ def job_name(overrides: str) -> str:
 
 
 OmegaConf.register_new_resolver("sb3_control.job_name", job_name, replace=True)
+OmegaConf.register_new_resolver(RECIPE_RESOLVER, partial(choose_general_recipe, ()), replace=True)
+
 for _schema in (Config, Env, Enjoy, Diagnose, Compare, Export, Tune, Dashboard):
     ConfigStore.instance().store(
         _schema.__name__.lower(), defaults(_schema), "schema", "env" if _schema is Env else "_global_"

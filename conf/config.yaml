@@ -3,7 +3,7 @@ defaults:
   - schema: config # every option's default: see docs/options.md, or run with --cfg job
   - _self_
   - algo: ddpg
-  - optional general: null # the algorithm's, if there is no tuned file
+  - optional general: ${sb3_control.general_recipe:${experiment},${algo},${env}} # unless there is a tuned file
   - env: reacher20
   - experiment: tuned
   - optional tuned: ../${experiment}/${algo}-${env} # found only if experiment=tuned

@@ -9,16 +9,17 @@ from . import envs, wrappers
 from .config.commands import Compare, Enjoy, Export, PolicyFile
 from .config.fields import validate
 from .config.schema import Config
-from .diagnosis.finished_run import Diagnosis, diagnosis_of
+from .diagnosis.finished_run import Diagnosis, build_diagnosis
 from .envs import EnvFunction
 from .errors import UserError
 from .evaluation.episodes import Evaluation, OnEpisode, watch
 from .evaluation.task import choose_env, infer_layers_on_builtin, tried
-from .policy.load import as_policy, check_export, read_policy
+from .policy.export import check_export, export
+from .policy.load import as_policy, read_policy
 from .policy.policy import Policy
 from .report import groups
-from .report.render import card
-from .report.write import Comparison, check_out, played, read_runs, write_report
+from .report.render import render_card
+from .report.write import Comparison, check_report_dir, evaluate_group, read_runs, write_report
 from .runs import directory
 from .search.tuning import Tuning, tune
 from .train.launch import train
@@ -45,7 +46,7 @@ class Run(directory.Run):
         )
 
     def _repr_html_(self) -> str:
-        return card(self)
+        return render_card(self)
 
 
 def configure(
@@ -91,7 +92,7 @@ def diagnose_run(path: str | Path | Run, *, trust: bool = False) -> Diagnosis:
 
     :param trust: a run without findings of its own is played, which needs this if it names code
     """
-    return diagnosis_of(directory.Run(Path(path)), trust)
+    return build_diagnosis(directory.Run(Path(path)), trust)
 
 
 def load_policy(
@@ -193,7 +194,6 @@ def export_policy(
     options = validate(Export, given | {"deterministic": deterministic})
     source, out = Path(source).expanduser(), Path(out).expanduser()
     check_export(source, out, options)
-    from .policy.export import export
 
     return Exported(out, *export(infer_layers_on_builtin(read_policy(source, options)), source, out, options))
 
@@ -216,9 +216,9 @@ def compare_runs(
     roots = [Path(root).expanduser() for root in named]
     records = read_runs(roots)
     folder = Path(out).expanduser() if out else roots[0] / "comparison"
-    check_out(folder)
+    check_report_dir(folder)
     found = groups.group(records)
-    return write_report(found, folder, played(found[0], options) if len(found) == 1 else None)
+    return write_report(found, folder, evaluate_group(found[0], options) if len(found) == 1 else None)
 
 
 def tune_settings(

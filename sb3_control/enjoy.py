@@ -18,7 +18,7 @@ from .config.schema import has_role
 from .errors import UserError
 from .evaluation.episodes import Evaluation
 from .evaluation.video import check_video
-from .runs.directory import Run, check_output
+from .runs.directory import Run, check_not_run_file
 from .scoring.episodes import Episode, format_score
 from .utils import files
 from .utils.terminal import say
@@ -87,7 +87,7 @@ def _check(options: Enjoy, task_chosen: bool) -> None:
     if options.video:
         check_video(Path(options.video).expanduser())
     if options.report:
-        check_output(Path(options.report).expanduser())
+        check_not_run_file(Path(options.report).expanduser())
         files.check_output_path(Path(options.report).expanduser(), _REPORT_MARK)
 
 

@@ -12,7 +12,7 @@ from stable_baselines3 import PPO
 
 from sb3_control import UserError, compare_runs, evaluate, fit
 from sb3_control.diagnosis.metrics import History
-from sb3_control.diagnosis.rules import FaultDetector, faults
+from sb3_control.diagnosis.rules import FaultDetector, find_faults
 from sb3_control.scoring.episodes import Episode
 from tests.diagnosis.test_rules import case
 from tests.helpers import QUIET, ROOT, tiny
@@ -105,7 +105,7 @@ def test_first_job_excludes_import_time(tmp_path):
 def test_noise_is_not_collapse():
     untrained = {"score/random": -50, "score/random_spread": 0, "score/recent_lives": -50}
     metrics = untrained | {"score/best": -49, "score/highest": -40}
-    assert "collapse" not in dict(faults(case("env.solve_score=null", metrics)))
+    assert "collapse" not in dict(find_faults(case("env.solve_score=null", metrics)))
 
 
 def test_resolved_finding_is_withdrawn():

@@ -11,7 +11,7 @@ from .gym.contract import find_env_spec as find_env_spec
 from .gym.scene import GymScene as GymScene
 from .gym.vector_scene import is_vector_env as is_vector_env, vector_scene as vector_scene
 from .gymnasium_env import SceneEnv as SceneEnv, SceneVectorEnv as SceneVectorEnv
-from .render import Window as Window, captioned as captioned
+from .render import Window as Window, add_caption as add_caption
 from .scene import (
     BUILTIN_ENVS as BUILTIN_ENVS,
     BuiltinEnv as BuiltinEnv,
@@ -27,6 +27,7 @@ from .sim.compiled import clock as clock, compiled as compiled
 from .sim.crawler import CrawlerScene as CrawlerScene
 from .sim.reacher import ReacherFeatures as ReacherFeatures, ReacherScene as ReacherScene
 from .spec import AgentSpec as AgentSpec, Engine as Engine, Sensor as Sensor, unity_spec as unity_spec
+from .state import Stateful as Stateful
 from .step import (
     NOBODY as NOBODY,
     Array as Array,
@@ -69,4 +70,3 @@ from .user.state import (
 )
 from .user.wrap import make_gym_scene as make_gym_scene, raw_view as raw_view, wrap_scene as wrap_scene
 from .vec_env import SceneVecEnv as SceneVecEnv
-from .state import Stateful as Stateful

@@ -31,7 +31,7 @@ class Viewer:
         if mode == "human":
             from . import render
 
-            self._window = render.Window.onto(scene)
+            self._window = render.Window.from_scene(scene)
 
     def refresh(self) -> None:
         if self._window and not self._window.follow(self._scene.render):

@@ -133,7 +133,7 @@ class Canvas:
         return np.array(self._image.reduce(OVERSAMPLING))
 
 
-def captioned(frame: Image, text: str) -> Image:
+def add_caption(frame: Image, text: str) -> Image:
     """Return a copy of the frame with ``text`` in its top left corner."""
     image = Pillow.fromarray(frame)
     ImageDraw.Draw(image).text((14, 10), text, TEXT, _load_font(), stroke_width=2, stroke_fill=BACKGROUND)
@@ -179,7 +179,7 @@ class Window:
         self._steps = 0
 
     @classmethod
-    def onto(cls, scene: Scene) -> Self:
+    def from_scene(cls, scene: Scene) -> Self:
         """Create a window with the env's frame rate and, if it has one, its camera view."""
         return cls("sb3_control", scene.steps_per_second, getattr(scene, "view", None))
 

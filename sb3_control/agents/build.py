@@ -5,8 +5,9 @@ import inspect
 import sys
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
+from typing import Any
 
 import numpy as np
 import stable_baselines3 as sb3
@@ -257,7 +258,7 @@ def device(config: Config) -> str:
 # MERGED: This module puts an SB3 model together.
 
 
-def with_widths(config: Config, saved: Tree | None = None) -> Config:
+def with_widths(config: Config, saved: Mapping[str, Any] | None = None) -> Config:
     """Return ``config`` with a ``net_arch``: its own, else that of a saved policy, else the algorithm's
     default.
     """

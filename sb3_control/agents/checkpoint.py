@@ -196,7 +196,7 @@ def raw_sample(scene: wrappers.Scene, obs: Array, actions: Array | None) -> Stat
     }
 
 
-def spec_of(policy: State) -> wrappers.AgentSpec:
+def spec_of(policy: Mapping[str, Any]) -> wrappers.AgentSpec:
     """Return the spec of a saved policy's network, which is that behind any wrappers."""
     return wrappers.AgentSpec.from_state(policy["layout"])
 

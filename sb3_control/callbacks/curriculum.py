@@ -10,7 +10,7 @@ from .. import wrappers
 from ..config.env import Env, Lesson, Stage
 from ..errors import UserError
 from ..scoring.episodes import reaches
-from ..scoring.scoreboard import Totals
+from ..scoring.scoreboard import EpisodeTotals
 from ..utils.terminal import NOTICE
 from ..wrappers import PolicyAssignment, Scene, State, Step
 from .scores import Scorekeeper
@@ -35,7 +35,7 @@ class Curriculum:
         board, stage = self._scores.board, len(self._ends)
         if (
             stage < len(self._goals)
-            and board.is_settled
+            and board.is_recent_full
             and reaches(board.recent_mean or 0, self._goals[stage])
         ):
             self.set_state([*self._ends, len(board.episodes)])
@@ -70,7 +70,7 @@ class Lessons:
         self.numbers = dict.fromkeys(env.lessons, 0)
         self._sent: dict[str, int] | None = None
         self._smoothed = dict.fromkeys(env.lessons, 0.0)
-        self._totals = defaultdict[str, Totals](lambda: Totals(env.group_reward))
+        self._totals = defaultdict[str, EpisodeTotals](lambda: EpisodeTotals(env.group_reward))
         self._lives: defaultdict[str, deque[float]] = defaultdict(deque)
 
     @property

@@ -14,8 +14,8 @@ from ..agents.checkpoint import policy_state
 from ..config import resources
 from ..config.commands import Enjoy
 from ..config.schema import Config
-from ..diagnosis.metrics import History, Metrics, RunMetrics, goal_of
-from ..diagnosis.probe import Gradients, Trace, probe, random_baseline, try_at_random
+from ..diagnosis.metrics import History, Metrics, RunMetrics, get_solve_threshold
+from ..diagnosis.probe import GradientNorms, Trace, compute_random_baseline, probe, run_random_policy
 from ..diagnosis.rules import FIRST_STEPS, FaultDetector
 from ..errors import UserError
 from ..evaluation.episodes import Played, watch
@@ -123,7 +123,7 @@ class Diagnostics(Stateful):
         self.detector = FaultDetector()
         self.history = History()
         self.trace = Trace(model, model.n_envs)
-        self.gradients = Gradients(model)
+        self.gradients = GradientNorms(model)
         self.gradients.watch({})
         self._losses: Metrics = {}
         self._random: Metrics | None = None
@@ -159,7 +159,7 @@ class Diagnostics(Stateful):
             board.episodes, len(board.recent), board.recent_mean or 0, board.curriculum_episodes
         )
         reading |= {"updates": model._n_updates, **losses, **self.gradients.norms}
-        if (goal := goal_of(self.config.env)) is not None:
+        if (goal := get_solve_threshold(self.config.env)) is not None:
             reading["score/goal"] = goal
         if board.elo is not None:
             reading["selfplay/elo"] = board.elo
@@ -185,10 +185,10 @@ class Diagnostics(Stateful):
         if not self.config.env.builtin:  # Only our own simulators are sure not to mind a second copy.
             saw_start = self.trace.steps * self.model.n_envs >= self.model.num_timesteps
             is_untrained = saw_start and not (self.config.init_from or self.config.env.curriculum)
-            return random_baseline(self.history.first_returns) if is_untrained else {}
+            return compute_random_baseline(self.history.first_returns) if is_untrained else {}
         if self._random is None:
             self._random = {}  # If the attempt fails, there is no second.
-            self._random = random_baseline(try_at_random(self.config.env))
+            self._random = compute_random_baseline(run_random_policy(self.config.env))
         return self._random
 
     def report(self, episode: int) -> Metrics:

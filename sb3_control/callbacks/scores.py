@@ -11,8 +11,8 @@ from .. import envs, wrappers
 from ..agents.checkpoint import policy_state, remote_of, scene_env
 from ..config.schema import Config
 from ..runs.writer import RunWriter
-from ..scoring.episodes import LONG_EPISODE, Episode, final_score, no_end_yet
-from ..scoring.scoreboard import SUCCESS_RATE, InfoLedger, Scoreboard
+from ..scoring.episodes import LONG_EPISODE, Episode, final_score, format_no_episode_end
+from ..scoring.scoreboard import SUCCESS_RATE, InfoStatistics, Scoreboard
 from ..wrappers import State, Statistics, Step
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Scorekeeper:
         self.board = Scoreboard(
             model.n_envs, config.env.solve_score, config.env.solve_window, config.env.recent_lives
         )
-        self.infos = InfoLedger(model.n_envs)
+        self.infos = InfoStatistics(model.n_envs)
         self.reported = 0
         """So many episodes are in the run's files."""
         self.best: State | None = None
@@ -87,11 +87,11 @@ class Scorekeeper:
     def _warn_of_long_lives(self) -> None:
         since = self.board.episodes[-1].env_steps if self.board.episodes else 0
         if (self.model.num_timesteps - since) // self.env.num_envs == LONG_EPISODE:
-            log.warning(no_end_yet(LONG_EPISODE))
+            log.warning(format_no_episode_end(LONG_EPISODE))
             self._may_never_end = False
 
     def consider_best(self) -> None:
-        score, settled = self.board.recent_mean, self.board.is_settled
+        score, settled = self.board.recent_mean, self.board.is_recent_full
         if self.self_play:  # The score of a fair game stays at zero.
             score = self.board.elo = self.self_play.elo
         if self.best and self.best.get("evaluated") and self.config.eval.choose_best:
@@ -129,7 +129,7 @@ class Scorekeeper:
         """Write an episode into the run's files. Return the numbers that the task gave with it."""
         self.reported += 1
         self.run.append_score(row)
-        numbers = self.board.take_info(row.episode) | more
+        numbers = self.board.pop_info(row.episode) | more
         numbers |= {f"player/{name}": value for name, value in self._statistics.take().items()}
         if own := {name: value for name, value in numbers.items() if name != EPISODE_STEPS}:
             self.run.append_info(row.episode, own)
@@ -184,4 +184,4 @@ class Scorekeeper:
     def drop_unfinished(self) -> None:
         """Forget the episodes under way, since the env has been reset."""
         self.board.drop_unfinished()
-        self.infos = InfoLedger(self.model.n_envs)
+        self.infos = InfoStatistics(self.model.n_envs)

@@ -16,7 +16,7 @@ from ..config.fields import S, Tree, fields, validate
 from ..config.overrides import explained, format_value, prepare
 from ..config.schema import Config
 from ..errors import UserError
-from ..utils.terminal import harmless
+from ..utils.terminal import sanitize
 
 # MERGED: This module splits a command line into overrides and flags.
 
@@ -89,7 +89,7 @@ def run(
         with explained(schema):
             work(prepare(sys.argv[1:]))
     except UserError as error:
-        raise Exit(harmless(f"Error: {error}")) from None
+        raise Exit(sanitize(f"Error: {error}")) from None
     except KeyboardInterrupt as interrupt:
         sys.exit(128 + getattr(interrupt, "signum", signal.SIGINT))
 

@@ -21,22 +21,22 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ..config import resources
-from ..config.compose import CONF, VERSION_BASE, compose, general_recipe, our_sources, to_tree
+from ..config.compose import CONF, VERSION_BASE, hydra_extensions, to_tree
 from ..config.fields import Role, Tree, flatten, validate
 from ..config.overrides import GROUPS, explained, key_of, quoted
 from ..config.resolve import changed, resumed
 from ..config.schema import Config, Wandb, has_role, plain
 from ..config.secrets import without_secrets
 from ..errors import Interrupted, UserError
-from ..runs.directory import CONFIG, Run, configs_in, holds_run
+from ..runs.directory import CONFIG, Run, holds_run, iter_configs
 from ..runs.migrate import as_begun
 from ..runs.writer import RunWriter
 from ..tracking import wandb_client
 from ..tracking.wandb_run import WandbRun
 from ..train.launch import train
 from ..train.plan import Plan, new_config, resolve, saved_groups
-from ..utils.signals import handling, known
-from ..utils.terminal import harmless
+from ..utils.signals import available_signals, handle_signals
+from ..utils.terminal import sanitize
 from .entry import known_config_dir, split
 
 # MERGED: This module finds a job again in a sweep's directory, even if its name differs now.
@@ -121,7 +121,7 @@ def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None
         if _stopped_by:
             raise Interrupted(_stopped_by[0])
         with explained():
-            values = to_tree(_with_recipe(launch))
+            values = to_tree(composed)
         train(Plan.of(_sweep_config(values, directory, group, launch)), directory)
     except Interrupted as interrupt:
         if "submitit" in launcher:
@@ -132,17 +132,10 @@ def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None
         raise JobStopped(interrupt.signum) from None
     except Exception as error:
         message = f"Error: {error}" if isinstance(error, UserError) else traceback.format_exc()
-        print(harmless(f"[{directory.name}] {message}"), file=sys.stderr, flush=True)
+        print(sanitize(f"[{directory.name}] {message}"), file=sys.stderr, flush=True)
         with contextlib.suppress(UserError):
             _mark_failed(composed, directory, group, error)
         raise JobFailed(f"Not every job succeeded; the first that failed is {directory}.") from None
-
-
-def _with_recipe(launch: HydraConf) -> DictConfig:
-    """Compose a sweep's job again. Whether it has a general recipe depends on its own algorithm and task."""
-    folders = [source.path for source in launch.runtime.config_sources if source.provider == "command-line"]
-    paths = [override for override in launch.overrides.hydra if key_of(override) == "hydra.searchpath"]
-    return compose("config", [*paths, *launch.overrides.task], folders[0] if folders else None)
 
 
 def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) -> Config:
@@ -151,7 +144,7 @@ def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) 
     overrides = launch.overrides.task  # One without effect here may have one in another job.
     sweep = Path(launch.runtime.cwd, launch.sweep.dir)
     config = new_config(
-        as_begun(values, overrides, chain(configs_in(directory), configs_in(sweep))), overrides
+        as_begun(values, overrides, chain(iter_configs(directory), iter_configs(sweep))), overrides
     )
     config = Plan(config).with_wandb_settings(overrides).config
     swept = set(map(key_of, launch.job.override_dirname.split(",")))
@@ -175,7 +168,7 @@ def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Excep
         values = to_tree(composed)
     with RunWriter(directory, values) as run:
         run.update_summary(status="failed", error=without_secrets(str(error), values))
-        settings = wandb_client.completed(validate(Wandb, values["wandb"]), ())
+        settings = wandb_client.fill_from_client(validate(Wandb, values["wandb"]), ())
         WandbRun(settings.model_copy(update={"group": settings.group or group}), run).finish()
 
 
@@ -194,11 +187,13 @@ def launch(arguments: Sequence[str]) -> None:
     overrides = [*saved_groups(overrides), *overrides]
     if {"-m", "--multirun"} & set(flags):
         overrides.append(_job_names(overrides))
-    else:
-        overrides += general_recipe(overrides, known_config_dir(flags))
     main = hydra.main(config_path=f"pkg://{CONF}", config_name="config", version_base=VERSION_BASE)(run_job)
     # Hydra's parser takes the overrides only as one unbroken run.
-    with _as_hydra_needs_it([*overrides, *flags]), our_sources(), _forwarding_signals():
+    with (
+        _as_hydra_needs_it([*overrides, *flags]),
+        hydra_extensions(overrides, known_config_dir(flags)),
+        _forwarding_signals(),
+    ):
         try:
             main()
         except Refused as refused:
@@ -246,4 +241,4 @@ def _forwarding_signals() -> contextlib.AbstractContextManager[None]:
             raise Interrupted(signum)
         seen.append(signum)
 
-    return handling(known("SIGINT", "SIGTERM", "SIGBREAK"), forward)
+    return handle_signals(available_signals("SIGINT", "SIGTERM", "SIGBREAK"), forward)

@@ -4,19 +4,21 @@ import contextlib
 import posixpath
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import partial
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
+from typing import cast
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.core_plugins import (
     file_config_source,
 )
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
@@ -24,13 +26,14 @@ from hydra.core.utils import setup_globals
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.basecontainer import BaseContainer
 
 from ..errors import UserError
 from ..utils.files import read_bytes
 from . import overrides, overrides as net_arch
 from .code import with_references
 from .fields import Tree, fields, flatten, merged, within
-from .overrides import GROUPS, key_of, literal, quoted
+from .overrides import GROUPS, key_of, literal
 from .schema import Config, algo_info
 from .yaml_file import MAX_BYTES, read_yaml
 
@@ -52,16 +55,40 @@ class FileConfigSource(file_config_source.FileConfigSource):
         return _load(self, Path(self.path), self._normalize_file_name(config_path))
 
 
+def choose_general_recipe(paths: Sequence[str], experiment: str, algo: str, env: str) -> str:
+    """Return the file of ``general`` that applies: the algorithm's, unless one of ``paths`` has a tuned file.
+
+    ``conf/config.yaml`` calls this as a resolver, since a defaults list cannot fall back on another file.
+    """
+    search_path = ConfigSearchPathImpl()
+    for path in (*paths, f"pkg://{CONF}"):
+        search_path.append("sb3_control", path)
+    is_tuned = ConfigRepository(search_path).config_exists(f"tuned/{algo}-{env}")
+    return algo if experiment == "tuned" and not is_tuned else "none"
+
+
 @contextlib.contextmanager
-def our_sources() -> Iterator[None]:
+def hydra_extensions(overrides: Sequence[str], config_dir: str | Path | None) -> Iterator[None]:
+    """Give Hydra our file source, and a recipe resolver that knows the user's folders.
+
+    Hydra's launchers pass both on to their workers.
+    """
+    import_module(CONF)
     Plugins.instance()  # This registers Hydra's own sources.
+    paths = [f"file://{Path(config_dir).expanduser().absolute()}"] if config_dir else []
+    for override in overrides:
+        if key_of(override) == "hydra.searchpath":
+            paths += cast(list[str], OverridesParser.create().parse_override(override).value())
+    is_chosen = "tuned" in map(key_of, overrides)
     registry = SourcesRegistry.instance()
-    before = registry.types
-    registry.types = before | {"file": FileConfigSource}
+    before = registry.types, BaseContainer._resolvers[RECIPE_RESOLVER]
     try:
+        registry.types = registry.types | {"file": FileConfigSource}
+        resolver = (lambda *_: "none") if is_chosen else partial(choose_general_recipe, paths)
+        OmegaConf.register_new_resolver(RECIPE_RESOLVER, resolver, replace=True)
         yield
     finally:
-        registry.types = before
+        registry.types, BaseContainer._resolvers[RECIPE_RESOLVER] = before
 
 
 def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
@@ -132,47 +159,20 @@ def _insert(section: Tree, name: str, value: object, key: str, path: Path) -> No
 # MERGED: This module has Hydra compose ``conf/``, apart from any Hydra app that may be running.
 
 CONF = "sb3_control.conf"
+RECIPE_RESOLVER = "sb3_control.general_recipe"
 VERSION_BASE = "1.3"
 _composing = threading.RLock()
 
 
 def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None = None) -> DictConfig:
-    """Compose ``conf/NAME.yaml``, with Hydra's own node."""
-    recipe = general_recipe(overrides, config_dir) if name in ("config", "tune") else []
-    with _loader(config_dir) as loader:
-        return loader.load_configuration(name, [*recipe, *overrides], RunMode.RUN, from_shell=False)
+    """Compose ``conf/NAME.yaml``, with Hydra's own node.
 
-
-def general_recipe(overrides: Sequence[str], config_dir: str | Path | None) -> list[str]:
-    """Return the override that chooses the general recipe, if no tuned file or experiment applies."""
-    keys = set(map(key_of, overrides))
-    if keys & {"general", "tuned"}:
-        return []
-    choices = tuple(override for override in overrides if key_of(override) in (*GROUPS, "hydra.searchpath"))
-    if config_dir is None and "hydra.searchpath" not in keys:
-        return list(_our_general_recipe(choices))
-    return _general_recipe(choices, config_dir)
-
-
-def _general_recipe(overrides: tuple[str, ...], config_dir: str | Path | None = None) -> list[str]:
-    with _loader(config_dir) as loader:
-        chosen = loader.compute_defaults_list("config", list(overrides), RunMode.RUN)
-    choices = chosen.overrides.known_choices
-    is_tuned = any(str(entry.config_path).startswith("tuned/") for entry in chosen.defaults)
-    if is_tuned or choices["experiment"] != "tuned" or not choices["algo"]:
-        return []
-    return [f"general={quoted(str(choices['algo']))}"]
-
-
-_our_general_recipe = cache(_general_recipe)
-"""Our own files do not change, unlike those in a user's directory."""
-
-
-@contextlib.contextmanager
-def _loader(config_dir: str | Path | None) -> Iterator[ConfigLoader]:
-    """``hydra.compose`` would need Hydra's one global instance, which the user's own app may hold."""
-    with _composing, _our_version_base(), our_sources():
-        import_module(CONF)
+    ``hydra.compose`` would need Hydra's one global instance, which the user's own app may hold.
+    """
+    with _composing, hydra_extensions(overrides, config_dir), contextlib.ExitStack() as undo:
+        base = version.VersionBase.instance()
+        undo.callback(setattr, base, "version_base", base.version_base)
+        version.setbase(VERSION_BASE)
         setup_globals()
         search_path = create_config_search_path(f"pkg://{CONF}")
         if config_dir is not None:
@@ -180,18 +180,9 @@ def _loader(config_dir: str | Path | None) -> Iterator[ConfigLoader]:
             if not folder.is_dir():
                 raise UserError(f"There is no config directory {config_dir}.")
             search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
-        yield ConfigLoaderImpl(search_path)
-
-
-@contextlib.contextmanager
-def _our_version_base() -> Iterator[None]:
-    base = version.VersionBase.instance()
-    before = base.version_base
-    version.setbase(VERSION_BASE)
-    try:
-        yield
-    finally:
-        base.version_base = before
+        return ConfigLoaderImpl(search_path).load_configuration(
+            name, list(overrides), RunMode.RUN, from_shell=False
+        )
 
 
 def to_tree(composed: DictConfig) -> Tree:

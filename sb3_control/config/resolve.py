@@ -146,7 +146,7 @@ def _open(saved: Config, key: str, value: object) -> bool:
     )
 
 
-# MERGED: Each behaviour of a Unity scene has the run's settings, and over them its own.
+# MERGED: Each behavior of a Unity scene has the run's settings, and over them its own.
 
 _OWN = (
     *("algo", "net", "optim", "noise", "replay", "normalize", "selfplay", "checkpoint"),
@@ -167,7 +167,7 @@ def for_behavior(config: Config, name: str) -> Config:
     """An ``algo`` with a ``_target_`` replaces the run's, since another algorithm has other arguments."""
     values, own = plain(config), flatten(config.behaviors.get(name, {}))
     if shared := [key for key in own if not within(key, _OWN)]:
-        raise UserError(f"behaviors.{name}.{shared[0]} cannot be set: all behaviours share {shared[0]}.")
+        raise UserError(f"behaviors.{name}.{shared[0]} cannot be set: all behaviors share {shared[0]}.")
     if code := named_code(own):
         raise UserError(f"behaviors.{name}.{next(iter(code))} names code, which only the whole run can.")
     if "algo._target_" in own:
@@ -175,7 +175,7 @@ def for_behavior(config: Config, name: str) -> Config:
     try:
         return parse(merged(values, own | {"behaviors": {}}))
     except UserError as error:
-        raise UserError(f"For the behaviour {name}: {error}") from None
+        raise UserError(f"For the behavior {name}: {error}") from None
 
 
 def all_configs(config: Config) -> list[Config]:

@@ -8,7 +8,7 @@ from ..config.schema import Config
 from ..errors import UserError
 from ..policy.load import trusted_config
 from ..runs.directory import Run
-from ..runs.storage import Finding, findings_in
+from ..runs.storage import Finding, get_findings
 from ..scoring.episodes import Episode
 from .metrics import ENOUGH_RETURNS, History, Metrics, RunMetrics
 from .rules import FIRST_STEPS, FaultDetector
@@ -38,7 +38,7 @@ class Diagnosis:
         return "\n".join([*self.remarks, *(map(str, self.findings) if self.findings else ["No findings."])])
 
 
-def diagnosis_of(run: Run, trust: bool) -> Diagnosis:
+def build_diagnosis(run: Run, trust: bool) -> Diagnosis:
     """Diagnose a run. With several behaviors, each line starts with the name of its behavior."""
     if not (paths := run.behaviors()):
         return _diagnose_behavior(run, trust)
@@ -55,7 +55,7 @@ def _diagnose_behavior(run: Run, trust: bool) -> Diagnosis:
     config, rows, agents = run.checked_config(), run.scores(), run.meta.get("num_agents")
     agents = agents if isinstance(agents, int) and agents > 0 else config.env.all_agents
     remarks = [f"{config.algo.name.upper()} on {config.env.name} has played {len(rows):,} episode(s)."]
-    findings = findings_in(run.summary)
+    findings = get_findings(run.summary)
     if not rows or rows[-1].env_steps / agents < FIRST_STEPS:
         return Diagnosis(findings, [*remarks, "That is too early to judge."])
     if "findings" in run.summary:
@@ -94,5 +94,7 @@ def _compute_policy_metrics(run: Run, config: Config) -> Metrics:
         raise UserError("They would need the Unity player.")
     env = config.env.without_player()
     envs.check_scene(env)
-    random = probe.random_baseline(probe.try_at_random(env)) if env.builtin or not env.wrappers else {}
+    random = (
+        probe.compute_random_baseline(probe.run_random_policy(env)) if env.builtin or not env.wrappers else {}
+    )
     return random | probe.measure_policy(config, env, run.policy("last"))

@@ -25,7 +25,7 @@ MIN_RETURNS, ENOUGH_RETURNS = 3, 10
 """Minimum and preferred numbers of returns to estimate a policy's score from."""
 
 
-def goal_of(env: Env) -> float | None:
+def get_solve_threshold(env: Env) -> float | None:
     """Return the run's solve threshold, or else Gymnasium's if the registered env is used unchanged."""
     spec = gymnasium.registry.get((env.id or "").rpartition(":")[2])
     is_unchanged = not (env.kwargs or env.reset_parameters or env.max_episode_steps or env.curriculum)

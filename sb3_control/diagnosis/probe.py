@@ -33,7 +33,7 @@ from ..config.schema import Config
 from ..envs import open_scene
 from ..evaluation.episodes import play
 from ..policy.load import saved_policy
-from ..policy.policy import Policy, scene_for
+from ..policy.policy import FunctionPolicy, scene_for
 from ..policy.sb3_model import load_model
 from ..wrappers import Array, Flags, Stateful, compiled
 from .metrics import MIN_RETURNS, Metrics
@@ -124,7 +124,7 @@ class Trace(Stateful):
         )
 
 
-class Gradients:
+class GradientNorms:
     """Actor and critic gradient norms of one update, before clipping.
 
     Each hook removes itself when it fires, so other updates have no overhead.
@@ -283,7 +283,7 @@ def _measure_values(values: Array, sample: Sample) -> Metrics:
     return metrics
 
 
-def try_at_random(env: Env) -> list[float]:
+def run_random_policy(env: Env) -> list[float]:
     """Run a random policy on a separate env, and return its episode returns."""
     num_agents = RANDOM_EPISODES if env.builtin else 1
     overrides = {"num_agents": num_agents, "wrappers": [], "frame_stack": 1, "workers": 1}
@@ -292,16 +292,16 @@ def try_at_random(env: Env) -> list[float]:
         space.seed(SEED)
         if env.builtin:
             size = scene.agent_spec.action_size
-            policy = Policy.of_function(lambda obs: rng.uniform(-1, 1, (len(obs), size)))
+            policy = FunctionPolicy(lambda obs: rng.uniform(-1, 1, (len(obs), size)))
         else:
-            policy = Policy.of_function(lambda _: np.array([space.sample()]))
+            policy = FunctionPolicy(lambda _: np.array([space.sample()]))
         for steps, board in zip(count(1), play(scene, policy, SEED)):
             if len(board.episodes) * scene.num_agents >= RANDOM_EPISODES or steps == MAX_RANDOM_STEPS:
                 break
     return list(board.recent) if env.builtin else [row.score for row in board.episodes]
 
 
-def random_baseline(returns: list[float]) -> Metrics:
+def compute_random_baseline(returns: list[float]) -> Metrics:
     """Return the mean and std of a random policy's returns, or nothing if there are too few."""
     if len(returns) < MIN_RETURNS:
         return {}

@@ -399,7 +399,7 @@ _RULE_GROUPS: tuple[dict[str, Rule], ...] = (
 _PROGRESS_RULES: dict[str, Rule] = {"only_saves_costs": check_passive_policy, "stuck": check_stuck}
 
 
-def faults(run: RunMetrics, known: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+def find_faults(run: RunMetrics, known: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     """Yield each fault's code and message. A cause, new or already ``known``, hides its symptoms."""
     if collapsed := check_collapse(run):
         yield "collapse", collapsed
@@ -441,7 +441,7 @@ class FaultDetector(Stateful):
         if run.steps < FIRST_STEPS:
             return
         known = {finding.code for finding in self.findings}
-        seen = dict(faults(run, known))
+        seen = dict(find_faults(run, known))
         self.findings = [old for old in self.findings if old.code in seen or not is_disproved(run, old.code)]
         self._streaks = {code: self._streaks.get(code, 0) + 1 for code in seen}
         for code, message in seen.items():

@@ -21,8 +21,15 @@ from ..errors import UserError
 from ..policy.fixed import FixedNetwork, make_assignment
 from ..policy.load import saved_policy
 from ..policy.policy import Controller, Policy, scene_for
-from ..scoring.episodes import ENDLESS_EPISODE, LONG_EPISODE, Episode, format_score, format_std, no_end_yet
-from ..scoring.scoreboard import InfoLedger, Scoreboard
+from ..scoring.episodes import (
+    ENDLESS_EPISODE,
+    LONG_EPISODE,
+    Episode,
+    format_no_episode_end,
+    format_score,
+    format_std,
+)
+from ..scoring.scoreboard import InfoStatistics, Scoreboard
 from ..utils.terminal import say
 from .video import CLIP_BYTES, VIDEO_STEPS, Frame, recording
 
@@ -40,7 +47,7 @@ def play(
 ) -> Iterator[Scoreboard]:
     """Yield the scores after every step, without end."""
     controller = Controller(policy, scene, deterministic)
-    board, infos, steps = Scoreboard(scene.num_agents), InfoLedger(scene.num_agents), 0
+    board, infos, steps = Scoreboard(scene.num_agents), InfoStatistics(scene.num_agents), 0
     guard = wrappers.FiniteGuard(scene.num_agents, *scene.observation_space.shape)
     try:
         step = guard.start(scene.begin(seed))
@@ -57,7 +64,7 @@ def play(
 def picture(scene: wrappers.Scene, board: Scoreboard) -> Frame:
     """Return the scene with the live score."""
     text = f"episode {len(board.episodes) + 1}    score {np.nan_to_num(board.sampler.returns).mean():.2f}"
-    return wrappers.captioned(
+    return wrappers.add_caption(
         scene.render(), text + (f"    last {board.episodes[-1].score:.2f}" if board.episodes else "")
     )
 
@@ -217,9 +224,9 @@ def _while_lives_end(boards: Iterator[Scoreboard]) -> Iterator[Scoreboard]:
     for board in boards:
         episodes, waited = len(board.episodes), 0 if len(board.episodes) > episodes else waited + 1
         if waited == LONG_EPISODE:
-            say(f"Warning: {no_end_yet(waited)}")
+            say(f"Warning: {format_no_episode_end(waited)}")
         if waited == ENDLESS_EPISODE:
-            raise UserError(no_end_yet(waited))
+            raise UserError(format_no_episode_end(waited))
         yield board
 
 
@@ -234,7 +241,7 @@ def _play(
     returns: list[float] = []
     info = wrappers.Statistics()
     with contextlib.ExitStack() as stack:
-        window = stack.enter_context(contextlib.closing(wrappers.Window.onto(scene))) if shown else None
+        window = stack.enter_context(contextlib.closing(wrappers.Window.from_scene(scene))) if shown else None
         film = stack.enter_context(filming(scene, options.video, options.video_steps))
         stack.enter_context(contextlib.suppress(wrappers.EditorStopped))
         for board in boards:
@@ -246,7 +253,7 @@ def _play(
                     on_episode(row)
                 episodes.append(row)
                 returns += board.returns
-                for name, value in board.take_info(row.episode).items():
+                for name, value in board.pop_info(row.episode).items():
                     info.add(name, value)
             if len(episodes) >= options.episodes:
                 break

@@ -1,7 +1,10 @@
 """This exporter writes the model that ML-Agents' Behavior Parameters take."""
 
 import copy
+import io
+import json
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -10,48 +13,56 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from gymnasium.spaces import Box, flatdim
+from gymnasium.spaces import Box
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
+from ..agents.checkpoint import generators_kept
 from ..config.fields import Tree
 from ..errors import UserError
-from ..policy.inference import write_onnx
 from ..wrappers import AgentSpec, Engine
-from .exporter import Job
-from .inference import Actor, by_branch, inner_bounds, likeliest, save, traced
-from .load_onnx import onnx_policy
+from .exporter import Exporter, Job, plain_usage
+from .inference import NEXT_MEMORY, InferenceModel, by_branch, inner_bounds, likeliest
+from .load_onnx import load_onnx
 from .policy import Policy
 
 # MERGED: This exporter writes a plain ONNX model.
 
 
 def write_plain(job: Job, path: Path) -> Policy:
-    import onnx
-
-    if actor := job.actor():
-        write_onnx(actor, path)
+    if model := job.inference_model():
+        shapes = {"observations": model.spec.observation_space.shape} | model.further_inputs
+        outputs = ["actions", NEXT_MEMORY] if model.memory_size else ["actions"]
+        save(traced(model, shapes, outputs, opset=17), model.spec, path)
     else:  # The source may keep its weights in a second file.
         onnx.save(onnx.load(job.source, format="protobuf"), path, format="protobuf")
-    return onnx_policy(path)
+    return load_onnx(path)
 
 
-def plain_usage(job: Job, path: Path) -> Iterator[str]:
-    if not (spec := job.spec):
-        return
-    if spec.observed.shape != (spec.frame_size,):
-        order = ", ".join(f"{name or part} ({flatdim(part)})" for name, part in spec.parts.items())
-        yield f"It takes an observation as gymnasium.spaces.flatten gives it: {order}."
-    if spec.frames > 1:
-        yield (
-            f"Each row holds the last {spec.frames} observations, the oldest first, "
-            "with zeros for those before a life began."
+def traced(
+    module: nn.Module, shapes: Mapping[str, tuple[int, ...]], outputs: list[str], opset: int
+) -> onnx.ModelProto:
+    """``shapes`` are those of a row of each input."""
+
+    file = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad(), generators_kept():
+        warnings.simplefilter("ignore")  # The caller checks the result, in place of the tracer's doubts.
+        torch.onnx.export(
+            module.eval(),
+            tuple(torch.ones(2, *shape) for shape in shapes.values()),
+            file,  # type: ignore[arg-type]
+            input_names=list(shapes),
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in (*shapes, *outputs)},
+            opset_version=opset,
+            dynamo=False,
         )
-    if size := job.policy.memory_size:
-        yield f"It takes {size} values as memory: zeros when a life begins, and then its own next_memory."
-    if spec.masked:
-        where = "beside its observations" if path.suffix.lower() == ".onnx" else "after each observation"
-        yield f"It takes {sum(spec.branches)} action_masks {where}: 1 for each choice that is allowed."
+    return onnx.load_model_from_string(file.getvalue())
+
+
+def save(model: onnx.ModelProto, spec: AgentSpec, path: Path) -> None:
+    model.metadata_props.add(key=AgentSpec.KEY, value=json.dumps(spec.get_state()))
+    path.write_bytes(model.SerializeToString())
 
 
 # MERGED: This module builds the graph of a model for Unity. Importing it needs the extra ``onnx``.
@@ -82,7 +93,7 @@ class _Agent(nn.Module):
     """This takes and gives what Unity does, which neither joins inputs nor clips actions."""
 
     def __init__(
-        self, actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None, sample: bool
+        self, actor: InferenceModel, sensors: Sequence[tuple[int, ...]], engine: Engine | None, sample: bool
     ) -> None:
         super().__init__()
         self.actor = _without_erf(actor)
@@ -160,7 +171,7 @@ class _Gelu(nn.Module):
         return values.relu() - size * 0.5 * series * (size * size * -0.5).exp()
 
 
-def _without_erf(actor: Actor) -> Actor:
+def _without_erf(actor: InferenceModel) -> InferenceModel:
     if not any(isinstance(module, nn.GELU) for module in actor.modules()):
         return actor
     actor = copy.deepcopy(actor)
@@ -171,7 +182,7 @@ def _without_erf(actor: Actor) -> Actor:
 
 
 def write_unity_onnx(
-    actor: Actor, sensors: Sequence[tuple[int, ...]], engine: Engine | None, sample: bool, path: Path
+    actor: InferenceModel, sensors: Sequence[tuple[int, ...]], engine: Engine | None, sample: bool, path: Path
 ) -> None:
     """Without ``sensors`` it has version 2, in which Unity joins all vector sensors into one input."""
     spec, agent = actor.spec, _Agent(actor, sensors, engine, sample)
@@ -255,7 +266,7 @@ Shapes = list[tuple[int, ...]]
 
 def write_for_unity(job: Job, path: Path) -> Policy:
 
-    if not (actor := job.actor()):
+    if not (actor := job.inference_model()):
         raise UserError("format=mlagents takes a run, an SB3 zip or a course actor, and no ONNX file.")
     _check(actor.spec)
     sensors = _sensors(job, actor.spec)
@@ -264,12 +275,12 @@ def write_for_unity(job: Job, path: Path) -> Policy:
     except (RuntimeError, AttributeError) as error:  # Torch raises these for an operator that opset 9 lacks.
         reason = " ".join(str(error).split())
         raise UserError(f"This network cannot be written for Unity: {reason:.300}") from error
-    return onnx_policy(path)
+    return load_onnx(path)
 
 
 def unity_usage(job: Job, path: Path) -> Iterator[str]:
 
-    actor = job.actor()
+    actor = job.inference_model()
     assert actor
     spec, sensors = actor.spec, _sensors(job, actor.spec)
     seen = f"sensors of {', '.join('x'.join(map(str, shape)) for shape in sensors)} values"
@@ -332,3 +343,7 @@ def _engine(job: Job, spec: AgentSpec, sensors: Shapes) -> Engine | None:
             "Add engine=barracuda for version 2 of the ML-Agents package, or engine=sentis for a later one."
         )
     return engine
+
+
+PLAIN = Exporter(write_plain, plain_usage)
+UNITY = Exporter(write_for_unity, unity_usage)

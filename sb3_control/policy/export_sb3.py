@@ -15,7 +15,7 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from ..agents.discrete_sac import DiscreteSAC
+from ..agents.build import is_discrete_sac
 from ..agents.layers import ClippedAffine, centers_and_scales
 from ..agents.policies import is_foreign
 from ..config.fields import mapped
@@ -25,8 +25,7 @@ from ..config.secrets import is_secret, secrets_of
 from ..errors import UserError
 from ..policy.sb3_model import load_model
 from ..wrappers import AgentSpec
-from . import export_onnx
-from .exporter import Job, cannot_hold
+from .exporter import Exporter, Job, cannot_hold, plain_usage
 from .policy import Policy
 from .sb3_model import model_policy
 
@@ -39,7 +38,7 @@ def write(job: Job, path: Path) -> Policy:
     if job.policy.memory_size:
         raise UserError("SB3's predict would not carry this policy's memory. Export an .onnx file.")
     model = _model(job)
-    if isinstance(model, DiscreteSAC):
+    if job.spec and is_discrete_sac(job.policy.config, job.spec):
         raise UserError("SB3's SAC has no discrete actions, so it could not load this. Export an .onnx file.")
     with _own_code_included(model) as folders:
         model.save(path)
@@ -50,7 +49,7 @@ def write(job: Job, path: Path) -> Policy:
 
 
 def usage(job: Job, path: Path) -> Iterator[str]:
-    yield from export_onnx.plain_usage(job, path)
+    yield from plain_usage(job, path)
     if (spec := job.spec) and spec.whole_actions and spec.acted != spec.action_space:
         yield f"SB3's predict gives actions of {spec.action_space}. load_policy makes them {spec.acted}."
 
@@ -136,3 +135,6 @@ def blank_out(path: Path, private: Iterable[str]) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in members.items():
             archive.writestr(name, content)
+
+
+ZIP = Exporter(write, usage)

@@ -1,7 +1,7 @@
 """An exporter is given a job, and is itself an entry of the table in ``policy.export``."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -14,10 +14,10 @@ from ..agents.checkpoint import generators_kept
 from ..agents.layers import AffineMap, ClippedAffine
 from ..config.commands import Export
 from ..errors import UserError
+from ..utils import files
 from ..wrappers import AgentSpec, Array, Flags
-from .inference import Actor, Predict
-from .load import playable_env
-from .policy import Controller, Policy, scene_for
+from .inference import InferenceModel, rounding_error
+from .policy import Controller, Policy, playable_env, scene_for
 
 # MERGED: An export is checked on these made-up observations and masks.
 
@@ -26,7 +26,7 @@ BATCH_VALUES = 2**21
 """Images are probed in batches of about so many values, so that memory stays small."""
 
 
-def observations(policy: Policy, seen: Array | None) -> Iterator[Array]:
+def random_observations(policy: Policy, seen: Array | None) -> Iterator[Array]:
     """Yield batches of observations of the usual size, and a tenth of them far beyond it.
 
     :param seen: raw observations of the task, if the policy runs wrappers
@@ -63,7 +63,7 @@ def with_own_values(obs: Array, spec: AgentSpec, rng: np.random.Generator) -> Ar
     return obs
 
 
-def masks(spec: AgentSpec, count: int) -> Flags:
+def random_masks(spec: AgentSpec, count: int) -> Flags:
     """Allow about half of the choices, and at least one in each branch."""
     rng = np.random.default_rng(1)
     draws = [rng.random((count, size)) for size in spec.branches]
@@ -87,12 +87,12 @@ class FoldedWrappers(NamedTuple):
 
 def fold_wrappers(policy: Policy, seen: Array) -> FoldedWrappers | None:
     """Return None if no wrapper changes anything. ``seen`` holds raw observations of the task."""
-    wrappers = policy.wrappers()
-    if wrappers is None:
+    chain = policy.wrapper_chain
+    if chain is None:
         return None
     assert policy.spec
-    chain, rng = wrappers.chain, np.random.default_rng(0)
-    if wrappers.has_memory:
+    rng = np.random.default_rng(0)
+    if chain.has_memory:
         raise cannot_hold(policy, "they remember a life's earlier steps, or draw random numbers")
     if policy.spec.images and policy.spec.frame_size != chain.task.frame_size:
         raise cannot_hold(policy, "they change the size of a picture")
@@ -217,14 +217,14 @@ class Job(NamedTuple):
         """The file takes and gives values of these spaces."""
         return self.folded.task if self.folded else self.policy.spec
 
-    def actor(self) -> Actor | None:
+    def inference_model(self) -> InferenceModel | None:
         """Return the torch module that the file must equal. An ONNX file as the source has none."""
-        actor, folded = self.policy.actor, self.folded
-        if not (actor and folded and isinstance(actor.network, Predict)):
-            return actor
-        inputs = ClippedAffine(folded.observations, folded.task.frames)
-        outputs = ClippedAffine(folded.actions) if folded.actions else None
-        return Actor(Predict(actor.network.policy, inputs, outputs), folded.task)
+        model, folded = self.policy.inference_model, self.folded
+        if not (model and folded):
+            return model
+        preprocess = ClippedAffine(folded.observations, folded.task.frames)
+        postprocess = ClippedAffine(folded.actions) if folded.actions else None
+        return InferenceModel(model.network, folded.task, preprocess, postprocess)
 
 
 class Exporter(NamedTuple):
@@ -232,3 +232,101 @@ class Exporter(NamedTuple):
     """This writes the file, and reads it back."""
     usage: Callable[[Job, Path], Iterator[str]]
     """This says what the file's caller has to do."""
+
+
+def plain_usage(job: Job, path: Path) -> Iterator[str]:
+    if not (spec := job.spec):
+        return
+    if spec.observed.shape != (spec.frame_size,):
+        order = ", ".join(f"{name or part} ({spaces.flatdim(part)})" for name, part in spec.parts.items())
+        yield f"It takes an observation as gymnasium.spaces.flatten gives it: {order}."
+    if spec.frames > 1:
+        yield (
+            f"Each row holds the last {spec.frames} observations, the oldest first, "
+            "with zeros for those before a life began."
+        )
+    if size := job.policy.memory_size:
+        yield f"It takes {size} values as memory: zeros when a life begins, and then its own next_memory."
+    if spec.masked:
+        where = "beside its observations" if path.suffix.lower() == ".onnx" else "after each observation"
+        yield f"It takes {sum(spec.branches)} action_masks {where}: 1 for each choice that is allowed."
+
+
+TOLERANCE = 1e-5
+
+
+TIES = 0.005
+"""Rounding may tip this share of whole-number actions the other way."""
+
+
+def write_checked(
+    exporter: Exporter, policy: Policy, source: Path, out: Path, options: Export
+) -> tuple[float, list[str]]:
+    """Return how far the file's actions are from the policy's, and sentences on that and on its use."""
+    chain, recording = policy.wrapper_chain, Recording.of(policy)
+    seen = _raw_observations(policy, chain.task, recording) if chain else None
+    job = Job(source, policy, None if seen is None else fold_wrappers(policy, seen), options)
+    with files.writing_output(out, AgentSpec.KEY.encode()) as unfinished:
+        written = exporter.write(job, unfinished)
+        error = _check(job, written, random_observations(policy, seen), recording, out)
+    if job.spec and job.spec.whole_actions:
+        result = f"{1 - error:.1%} of its actions are the policy's"
+    else:
+        result = f"its actions are within {error:.1g} of the policy's"
+    return error, [f"Wrote {out}. On {PROBES:,} observations, {result}.", *exporter.usage(job, out)]
+
+
+def _raw_observations(policy: Policy, task: AgentSpec, recording: Recording | None) -> Array:
+    if recording:
+        return recording.obs
+    center = policy.saved["raw_sample"]["obs"] if policy.saved["raw_sample"] else np.zeros(task.frame_size)
+    offsets = np.random.default_rng(0).normal(size=(100, task.frame_size))
+    offsets[::2] = 0
+    return np.asarray(np.nan_to_num(center) + offsets)
+
+
+def _check(
+    job: Job, written: Policy, batches: Iterable[Array], recording: Recording | None, out: Path
+) -> float:
+    """Return the largest difference between the actions, or for whole numbers the share that differs."""
+    policy, actor = job.policy, job.inference_model()
+    parts, rounding = [], 0.0
+    for obs in batches:
+        masks = random_masks(policy.spec, len(obs)) if policy.takes_masks and policy.spec else None
+        parts.append(_difference(_actions(policy, obs, masks), _actions(written, obs, masks)))
+        if actor and not actor.spec.whole_actions:
+            rounding = max(
+                rounding, rounding_error(actor, np.tile(obs, policy.frames) if job.folded else obs)
+            )
+    if recording:
+        parts.append(_difference(recording.actions, recording.replayed_by(written)))
+    differences = np.vstack(parts)
+    if job.spec and job.spec.choices and np.mean(differences[:, job.spec.continuous :] > 0) <= TIES:
+        differences = differences[:, : job.spec.continuous]
+    if job.spec and job.spec.whole_actions:
+        error, allowed = float(np.mean(differences != 0)), TIES
+    else:
+        error, allowed = float(differences.max()), TOLERANCE * (10 if job.folded else 1) + 4 * rounding
+    if error <= allowed:
+        return error
+    if job.folded or recording:
+        raise cannot_hold(policy, f"the file's actions differ from the run's by {error:.2g}")
+    raise UserError(
+        f"The exported actions differ from the policy's by {error:.2g}, so {out} was not written."
+    )
+
+
+def _difference(first: Array, second: Array) -> Array:
+    return np.asarray(np.abs(np.subtract(first, second, dtype=float)).reshape(len(first), -1))
+
+
+def _actions(policy: Policy, obs: Array, masks: Flags | None) -> Array:
+    """One row goes alone and the others as a batch. A memory is carried over a few steps."""
+    actions = []
+    for rows in (slice(1), slice(1, None)):
+        state, allowed = None, None if masks is None else masks[rows]
+        for shift in range(3 if policy.memory_size else 1):
+            seen = np.roll(obs[rows], shift, axis=0)
+            chosen, state = policy.predict(seen, state, deterministic=True, action_masks=allowed)
+        actions.append(chosen.reshape(len(chosen), -1))
+    return np.concatenate(actions)

@@ -5,7 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, islice, pairwise, product
 from pathlib import Path
@@ -17,14 +17,15 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from ..agents.policies import ACTIVATIONS
+from ..config.commands import PolicyFile
 from ..errors import UserError, suggest
 from ..runs.directory import CHECKPOINTS, CONFIG
 from ..runs.storage import MAX_STATE_BYTES, check_archive
 from ..utils import files
 from ..utils.terminal import say, shell_argument
-from ..wrappers import BUILTIN_ENVS, AgentSpec, Array
-from .inference import Actor
-from .policy import Policy, Request
+from ..wrappers import BUILTIN_ENVS, AgentSpec, Flags, Floats
+from .inference import InferenceModel
+from .policy import Memory, Output, Policy
 
 # MERGED: This module finds the layers that the tensors of a ``state_dict`` belong to.
 
@@ -254,8 +255,9 @@ _ACTIVATIONS = ACTIVATIONS | {"selu": nn.SELU, "sigmoid": nn.Sigmoid}
 _STEPS = (*_ACTIVATIONS, HALF)
 
 
-def actor_policy(path: Path, given: str | Sequence[str] | None) -> Policy:
+def actor_policy(path: Path, options: PolicyFile) -> Policy:
     """The file holds neither activations nor the order of its layers: ``given`` says, or a trial will."""
+    given = options.layers
     tensors = dict(_tensors(_load(path), "", set()))
     if any(name.startswith(("Policy.", "Optimizer:")) and "network_body." in name for name in tensors):
         raise UserError(
@@ -278,32 +280,38 @@ def actor_policy(path: Path, given: str | Sequence[str] | None) -> Policy:
             "Say what runs, in order, as in layers=fc1,relu,fc2,tanh."
         ) from None
     if given:
-        return _policy(order, layers)
+        return CourseActor(order, layers)
     if left_out := {name: layer for name, layer in layers.items() if name not in order}:
         say(f"Leaving out {_listed(left_out)}.")
-    candidates = {
-        ",".join(each): partial(_policy, each, layers) for each in (order, *other_orders(order, layers))
-    }
+    return _UndecidedActor(path, order, layers)
 
-    def ask(_: Request) -> Array:
+
+class CourseActor(Policy):
+    features = "raw"
+    inference_model: InferenceModel
+
+    def __init__(self, order: Sequence[str], layers: Mapping[str, Layer]) -> None:
+        network, spec = _network(order, layers)
+        self.inference_model = InferenceModel(network, spec).eval()
+        self.observation_size, self.action_size = spec.frame_size, spec.action_size
+
+    @torch.inference_mode()
+    def forward(self, obs: Floats, masks: Flags | None, memory: Memory, deterministic: bool) -> Output:
+        return self.inference_model(torch.tensor(obs, dtype=torch.float32))[0].numpy(), None
+
+
+class _UndecidedActor(CourseActor):
+    def __init__(self, path: Path, order: list[str], layers: Mapping[str, Layer]) -> None:
+        super().__init__(order, layers)
+        orders = (order, *other_orders(order, layers))
+        self.candidates = {",".join(each): partial(CourseActor, each, layers) for each in orders}
+        self._path = path
+
+    def forward(self, obs: Floats, masks: Flags | None, memory: Memory, deterministic: bool) -> Output:
         raise UserError(
-            f"{path} does not hold its activations, and there is no task to try them on. "
-            f"Say what runs, as in {shell_argument('layers=' + ','.join(order))}."
+            f"{self._path} does not hold its activations, and there is no task to try them on. "
+            f"Say what runs, as in {shell_argument('layers=' + next(iter(self.candidates)))}."
         )
-
-    return replace(_policy(order, layers), network=ask, candidates=candidates)
-
-
-def _policy(order: Sequence[str], layers: Mapping[str, Layer]) -> Policy:
-    network, spec = _network(order, layers)
-    actor = Actor(network, spec).eval()
-
-    def act(request: Request) -> Array:
-        with torch.inference_mode():
-            actions: Array = actor(torch.tensor(request.obs, dtype=torch.float32))[0].numpy()
-        return actions
-
-    return Policy(act, spec.frame_size, spec.action_size, features="raw", actor=actor)
 
 
 def _load(path: Path) -> object:

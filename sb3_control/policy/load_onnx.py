@@ -11,8 +11,8 @@ import numpy as np
 
 from ..errors import UserError
 from ..utils import terminal
-from ..wrappers import AgentSpec, Array, SceneError, unity_spec
-from .policy import Policy, Request
+from ..wrappers import AgentSpec, Array, Flags, Floats, SceneError, unity_spec
+from .policy import Memory, Output, Policy
 
 # MERGED: This module opens an ONNX file for running.
 
@@ -24,8 +24,6 @@ _TYPES = {"tensor(double)": np.float64, "tensor(float16)": np.float16}
 
 class OnnxModel:
     def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise UserError(f"There is no file {path}.")
         terminal.require_extra("onnx", "ONNX")
         import onnx
         import onnxruntime
@@ -95,49 +93,48 @@ def is_unitys(model: OnnxModel) -> bool:
     return acts and any(map(_SENSOR.fullmatch, model.inputs))
 
 
-def unity_policy(model: OnnxModel) -> Policy:
-    sensors = _sensors(model)
-    spec = model.spec or _spec(model, sensors)
-    sampled = _action_outputs(model, bool(spec.continuous), bool(spec.branches))
-    noiseless = [
-        f"deterministic_{name}" if f"deterministic_{name}" in model.outputs else name for name in sampled
-    ]
-    memory_size = model.inputs[_MEMORY].shape[-1] if _MEMORY in model.inputs else 0
+class UnityPolicy(Policy):
+    """A model for Unity, whether ``mlagents-learn`` wrote it or we did."""
 
-    def act(request: Request) -> Array:
-        inputs = _inputs(model, sensors, request.obs)
-        outputs = noiseless if request.deterministic else sampled
-        if AgentSpec.MASKS in inputs and spec.branches:
-            inputs[AgentSpec.MASKS] = request.mask_input(spec)
-        if memory_size and request.memory is not None:
-            inputs[_MEMORY] = request.memory[:, None]
-            *parts, memory = model.run_for([*outputs, "recurrent_out"], inputs)
-            request.memory[:] = memory.reshape(request.memory.shape)
+    spec: AgentSpec
+    features = "inside the file"
+    can_sample = True
+
+    def __init__(self, model: OnnxModel) -> None:
+        self._model = model
+        self._sensors = _sensors(model)
+        self.spec = spec = model.spec or _spec(model, self._sensors)
+        self.observation_size, self.action_size = spec.frame_size, spec.action_size
+        self.takes_masks = bool(spec.branches) and AgentSpec.MASKS in model.inputs
+        self.memory_size = model.inputs[_MEMORY].shape[-1] if _MEMORY in model.inputs else 0
+
+    def forward(self, obs: Floats, masks: Flags | None, memory: Memory, deterministic: bool) -> Output:
+        model, spec = self._model, self.spec
+        inputs = _inputs(model, self._sensors, obs)
+        if self.takes_masks and masks is not None:
+            inputs[AgentSpec.MASKS] = masks
+        outputs = _action_outputs(model, spec, deterministic)
+        if self.memory_size and memory is not None:
+            *parts, after = model.run_for([*outputs, "recurrent_out"], inputs | {_MEMORY: memory[:, None]})
+            memory = after.reshape(memory.shape)
         else:
             parts = model.run_for(outputs, inputs)
-        parts = [part.reshape(len(request.obs), -1) for part in parts]
+        parts = [part.reshape(len(obs), -1) for part in parts]
         if spec.branches and parts[-1].dtype.kind == "f":  # Version 2 gives logits, and Unity samples.
             logits = parts.pop()
-            logits = logits if request.deterministic else logits + np.random.gumbel(size=logits.shape)
+            logits = logits if deterministic else logits + np.random.gumbel(size=logits.shape)
             parts += [each.argmax(axis=1, keepdims=True) for each in np.hsplit(logits, model.mask_ends[:-1])]
-        return spec.to_env_actions(np.hstack(parts))
-
-    return Policy(
-        act,
-        spec.frame_size,
-        spec.action_size,
-        can_sample=True,
-        features="inside the file",
-        spec=spec,
-        takes_masks=bool(spec.branches) and AgentSpec.MASKS in model.inputs,
-        memory_size=memory_size,
-    )
+        return spec.to_env_actions(np.hstack(parts)), memory
 
 
-def _action_outputs(model: OnnxModel, is_continuous: bool, is_discrete: bool) -> list[str]:
+def _action_outputs(model: OnnxModel, spec: AgentSpec, deterministic: bool) -> list[str]:
     """Return the names of the outputs. Models from before hybrid actions have one, named ``action``."""
-    names = [f"{kind}_actions" for kind, has in zip(_KINDS, (is_continuous, is_discrete), strict=True) if has]
-    return ["action"] if len(names) == 1 and "action" in model.outputs else names
+    names = [
+        f"{kind}_actions" for kind, has in zip(_KINDS, (spec.continuous, spec.branches), strict=True) if has
+    ]
+    names = ["action"] if len(names) == 1 and "action" in model.outputs else names
+    prefix = "deterministic_" if deterministic else ""
+    return [prefix + name if prefix + name in model.outputs else name for name in names]
 
 
 def _as_barracuda_fills(values: Array) -> Array:
@@ -196,49 +193,63 @@ def _spec(model: OnnxModel, sensors: dict[str, tuple[int, ...]]) -> AgentSpec:
 # MERGED: This loader reads anybody's ONNX model.
 
 
-def onnx_policy(path: Path) -> Policy:
-    """Read a model for Unity, or any with one input. Its actions are the output named so, or the first."""
+class OnnxPolicy(Policy):
+    """Any model with one input. Its actions are the output that is named so, or else the first."""
+
+    features = "inside the file"
+
+    def __init__(self, model: OnnxModel) -> None:
+        self._model = model
+        self.spec = spec = model.spec
+        inputs = dict(model.inputs)
+        self.takes_masks = bool(spec and inputs.pop(AgentSpec.MASKS, None))
+        self.memory_size = inputs.pop("memory").shape[1] if spec and "memory" in inputs else 0
+        if [len(entry.shape) for entry in inputs.values()] not in ([1], [2]):
+            found = ", ".join(f"{entry.name} {entry.shape}" for entry in inputs.values())
+            raise UserError(
+                f"{model.path} must have one input of shape (batch, observations), but has: {found}."
+            )
+        names = (
+            "deterministic_continuous_actions",
+            "continuous_actions",
+            "actions",
+            "action",
+            *model.outputs,
+        )
+        (self._input,) = inputs.values()
+        self._output = next(model.outputs[name] for name in names if name in model.outputs)
+        self.observation_size = _last_size(self._input.shape)
+        self.action_size = spec.action_size if spec else _last_size(self._output.shape)
+
+    def forward(self, obs: Floats, masks: Flags | None, memory: Memory, deterministic: bool) -> Output:
+        model, output = self._model, self._output.name
+        further: dict[str, Array] = {}
+        if self.takes_masks and self.spec:
+            further[AgentSpec.MASKS] = (
+                np.ones((len(obs), sum(self.spec.branches))) if masks is None else masks
+            )
+        if self.memory_size and memory is not None:
+            inputs = {self._input.name: obs, "memory": memory, **further}
+            actions, memory = model.run_for([output, "next_memory"], inputs)
+            return actions, memory
+
+        def run(batch: Array) -> Array:
+            return model.run(output, {self._input.name: batch, **further})
+
+        if len(self._input.shape) == 1:
+            return np.stack([run(row) for row in obs]), None
+        if isinstance(size := self._input.shape[0], int) and size > 0:  # It was exported for one batch size.
+            padded = np.resize(obs, (-(-len(obs) // size) * size, obs.shape[1]))
+            return np.concatenate([run(part) for part in np.split(padded, len(padded) // size)])[
+                : len(obs)
+            ], None
+        return run(obs), None
+
+
+def _last_size(shape: list[object]) -> int | None:
+    return shape[-1] if shape and isinstance(shape[-1], int) else None
+
+
+def load_onnx(path: Path, options: object = None) -> Policy:
     model = OnnxModel(path)
-    if is_unitys(model):
-        return unity_policy(model)
-    spec, inputs, outputs = model.spec, dict(model.inputs), model.outputs
-    takes_masks = bool(spec and inputs.pop(AgentSpec.MASKS, None))
-    memory = inputs.pop("memory", None) if spec else None
-    if [len(entry.shape) for entry in inputs.values()] not in ([1], [2]):
-        found = ", ".join(f"{entry.name} {entry.shape}" for entry in inputs.values())
-        raise UserError(f"{path} must have one input of shape (batch, observations), but has: {found}.")
-    names = ("deterministic_continuous_actions", "continuous_actions", "actions", "action", *outputs)
-    (source,), result = inputs.values(), next(outputs[name] for name in names if name in outputs)
-
-    def run(obs: Array) -> Array:
-        return model.run(result.name, {source.name: obs})
-
-    def act(request: Request) -> Array:
-        obs = request.obs
-        masks = {AgentSpec.MASKS: request.mask_input(spec)} if takes_masks and spec else {}
-        if memory and request.memory is not None:
-            given = {source.name: obs, memory.name: request.memory, **masks}
-            actions, request.memory[:] = model.run_for([result.name, "next_memory"], given)
-            return actions
-        if masks:
-            return model.run(result.name, {source.name: obs, **masks})
-        if len(source.shape) == 1:
-            return np.stack([run(row) for row in obs])
-        if isinstance(batch := source.shape[0], int) and batch > 0:  # It was exported for one batch size.
-            padded = np.resize(obs, (-(-len(obs) // batch) * batch, obs.shape[1]))
-            return np.concatenate([run(part) for part in np.split(padded, len(padded) // batch)])[: len(obs)]
-        return run(obs)
-
-    sizes = [
-        shape[-1] if shape and isinstance(shape[-1], int) else None for shape in (source.shape, result.shape)
-    ]
-    action_size = spec.action_size if spec else sizes[1]
-    return Policy(
-        act,
-        sizes[0],
-        action_size,
-        features="inside the file",
-        spec=spec,
-        takes_masks=takes_masks,
-        memory_size=memory.shape[1] if memory else 0,
-    )
+    return UnityPolicy(model) if is_unitys(model) else OnnxPolicy(model)

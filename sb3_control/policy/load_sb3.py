@@ -8,9 +8,8 @@ import pickle
 import re
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,15 +20,16 @@ from torch import Tensor, nn
 
 from ..agents.checkpoint import generators_kept
 from ..agents.policies import MaskedPolicy
+from ..config.commands import PolicyFile
 from ..config.fields import Tree
 from ..errors import UserError
 from ..runs.storage import MAX_STATE_BYTES
 from ..utils import files, terminal
 from ..utils.terminal import say
 from ..wrappers import AgentSpec, Array
-from .inference import Actor, Predict
+from .inference import InferenceModel
 from .policy import Policy
-from .sb3_model import predicting, spaces_of
+from .sb3_model import SB3Policy, spaces_of
 
 # MERGED: This module reads SB3's pickles, also those from when it used ``gym``. That runs their code.
 
@@ -60,46 +60,33 @@ def unpickle(data: bytes) -> object:
 # MERGED: This module turns flat observations into those that an SB3 model was trained on, for an export.
 
 
-class AsTrained(nn.Module):
-    """This does ``gymnasium.spaces.unflatten`` and then ``VecNormalize.normalize_obs`` in torch."""
+class Unflatten(nn.Module):
+    """``gymnasium.spaces.unflatten`` in torch."""
 
-    def __init__(self, spec: AgentSpec, normalizer: VecNormalize | None) -> None:
+    def __init__(self, space: Space[Any]) -> None:
         super().__init__()
-        self.space = spec.observed
-        self.normalizer = normalizer if normalizer and normalizer.norm_obs else None
+        self.space = space
 
     def forward(self, obs: Tensor) -> Tensor | dict[str, Tensor]:
         if not isinstance(self.space, Dict):
-            return self._normalised(_unflattened(obs, self.space), None)
+            return _unflattened(obs, self.space)
         members = self.space.spaces
         columns = obs.split(list(map(flatdim, members.values())), dim=1)
-        return {
-            name: self._normalised(_unflattened(flat, member), name)
-            for (name, member), flat in zip(members.items(), columns, strict=True)
-        }
-
-    def _normalised(self, values: Tensor, name: str | None) -> Tensor:
-        if self.normalizer is None:
-            return values
-        known = self.normalizer.obs_rms
-        moments = known.get(name or "") if isinstance(known, dict) else known
-        if moments is None:
-            return values
-        mean = torch.tensor(moments.mean, dtype=torch.float32)
-        std = torch.tensor(np.sqrt(moments.var + self.normalizer.epsilon), dtype=torch.float32)
-        return ((values - mean) / std).clamp(-self.normalizer.clip_obs, self.normalizer.clip_obs)
+        return {name: _unflattened(flat, members[name]) for name, flat in zip(members, columns, strict=True)}
 
 
-class FrameNormalizer(nn.Module):
-    """This is a ``VecNormalize`` beneath a ``VecFrameStack``, as RL Zoo has it. It maps flat rows.
+class FlatNormalizer(nn.Module):
+    """``VecNormalize.normalize_obs`` in torch, on flat observations.
 
-    The frames from before a life began stay zero.
+    :param own: the model's spaces. They may hold several frames, as in RL Zoo, whose ``VecNormalize`` lies
+        beneath a ``VecFrameStack``. The frames from before an episode began then stay zero.
     """
 
-    def __init__(self, normalizer: VecNormalize, stacked: AgentSpec, frames: int) -> None:
+    def __init__(self, normalizer: VecNormalize, own: AgentSpec) -> None:
         super().__init__()
-        one = AgentSpec(normalizer.observation_space, stacked.acted)
-        columns = one.stacked(frames).columns_for(stacked)
+        one = AgentSpec(normalizer.observation_space, own.acted)
+        self.frames = own.frame_size // one.frame_size
+        columns = one.stacked(self.frames).columns_for(own)
         known = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {"": normalizer.obs_rms}
         mean, std, bound = [], [], []
         for name, part in one.parts.items():
@@ -108,21 +95,18 @@ class FrameNormalizer(nn.Module):
             std.append(np.sqrt(moments.var.ravel() + normalizer.epsilon) if moments else np.ones(size))
             bound.append(np.full(size, normalizer.clip_obs if moments else 1e30))
         self.mean, self.std, self.bound = (
-            torch.tensor(np.tile(np.concatenate(parts), frames)[None, columns], dtype=torch.float32)
+            torch.tensor(np.tile(np.concatenate(parts), self.frames)[None, columns], dtype=torch.float32)
             for parts in (mean, std, bound)
         )
-        self.frame_of = torch.eye(frames)[columns // one.frame_size]
-        self.is_newest = torch.eye(frames)[-1:]
-
-    @classmethod
-    def beneath_a_stack(cls, normalizer: VecNormalize, own: AgentSpec) -> Self | None:
-        frames = own.frame_size // flatdim(normalizer.observation_space)
-        return cls(normalizer, own, frames) if normalizer.norm_obs and frames > 1 else None
+        self.frame_of = torch.eye(self.frames)[columns // one.frame_size]
+        self.is_newest = torch.eye(self.frames)[-1:]
 
     def forward(self, rows: Tensor) -> Tensor:
-        is_lived = ((rows.abs() @ self.frame_of + self.is_newest) > 0).float()
-        standard = torch.minimum(torch.maximum((rows - self.mean) / self.std, -self.bound), self.bound)
-        return standard * (is_lived @ self.frame_of.T)
+        normalized = torch.minimum(torch.maximum((rows - self.mean) / self.std, -self.bound), self.bound)
+        if self.frames == 1:
+            return normalized
+        is_filled = ((rows.abs() @ self.frame_of + self.is_newest) > 0).float()
+        return normalized * (is_filled @ self.frame_of.T)
 
     def on_arrays(self, rows: Array) -> Array:
         return np.asarray(self(torch.tensor(rows, dtype=torch.float32)))
@@ -259,7 +243,7 @@ _NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space",
 _PICKLED = ":serialized:"
 
 
-def zip_policy(path: Path, normalizer_file: str | None) -> Policy:
+def zip_policy(path: Path, options: PolicyFile) -> Policy:
     with _opening(path):
         data, weights = _contents(path)
         saved: Tree = {key: _value(data[key]) for key in _NEEDED if key in data}
@@ -272,14 +256,18 @@ def zip_policy(path: Path, normalizer_file: str | None) -> Policy:
         seen = LastSeen(
             _last(data, "_last_obs"), _last(data, "_last_original_obs"), "replay_buffer_class" in data
         )
-    normalizer = read_normalizer(path, normalizer_file, seen, is_ours, own)
-    frames = FrameNormalizer.beneath_a_stack(normalizer, own) if normalizer else None
-    normalizer = None if frames else normalizer
-    inputs = None if isinstance(network, MaskedPolicy) else AsTrained(own, normalizer)
-    policy = predicting(network, normalizer, task, frames.on_arrays if frames else np.asarray)
-    predict = Predict(network, nn.Sequential(frames, inputs) if frames and inputs else inputs)
-    label = "inside the file" if is_ours else "raw"
-    return replace(policy, actor=Actor(predict, policy.spec or task), features=label)
+    normalizer = read_normalizer(path, options.normalizer, seen, is_ours, own)
+    layers: list[nn.Module] = []
+    policy = SB3Policy(network, normalizer, task)
+    if normalizer and normalizer.norm_obs:
+        layers.append(flat := FlatNormalizer(normalizer, own))
+        policy = SB3Policy(network, None, task, flat.on_arrays) if flat.frames > 1 else policy
+    preprocess = (
+        None if isinstance(network, MaskedPolicy) else nn.Sequential(*layers, Unflatten(own.observed))
+    )
+    policy.inference_model = InferenceModel(network, policy.spec, preprocess)
+    policy.features = "inside the file" if is_ours else "raw"
+    return policy
 
 
 @contextlib.contextmanager

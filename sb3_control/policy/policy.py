@@ -1,10 +1,12 @@
 """``Policy`` maps a task's raw observations to its actions, whatever it was made from."""
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Space
 from numpy.typing import ArrayLike
@@ -14,70 +16,61 @@ from ..config.env import Env
 from ..config.schema import Config
 from ..envs import open_scene
 from ..errors import UserError
-from ..wrappers import AgentSpec, Array, Flags, Floats, FrameStack, Scene, State, Step
-from .wrapper_chain import WrapperChain
+from ..wrappers import AgentSpec, Array, Flags, Floats, FrameStack, Scene, Step
 
 # MERGED: ``Policy`` maps a task's raw observations to its actions, whatever it was made from.
 
 if TYPE_CHECKING:
-    from .inference import Actor
+    from .inference import InferenceModel
+    from .wrapper_chain import WrapperChain
 
 
-class Request(NamedTuple):
-    """A batch of agents asks a network for actions. The observations are flat, and behind any wrappers."""
-
-    obs: Floats
-    masks: Flags | None = None
-    deterministic: bool = True
-    memory: Floats | None = None
-    """The network overwrites this with what the agents remember next."""
-
-    def mask_input(self, spec: AgentSpec) -> Floats:
-        """Return the masks as a network takes them, with 1 for each choice that is allowed."""
-        shape = len(self.obs), sum(spec.branches)
-        return np.ones(shape, np.float32) if self.masks is None else self.masks.astype(np.float32)
-
-
-class RunWrappers(NamedTuple):
-    chain: WrapperChain
-    has_memory: bool
+Memory = Floats | None
+Output = tuple[Array, Memory]
 
 
 class PolicyState(NamedTuple):
     """A policy remembers this of each agent's life. It takes the place of SB3's recurrent state."""
 
     frames: Floats | None = None
-    chains: Sequence[WrapperChain] = ()
+    chains: Sequence["WrapperChain"] = ()
     memory: Floats | None = None
 
 
-@dataclass(frozen=True)
-class Policy:
-    """A policy takes one raw observation, or a batch with a row per agent, and gives the task's actions."""
+class Policy(ABC):
+    """A policy takes one raw observation, or a batch with a row per agent, and gives the task's actions.
 
-    network: Callable[[Request], Array] = field(repr=False)
+    A subclass is a back end, such as an SB3 model or an ONNX file. Its ``forward`` has no state: ``predict``
+    alone carries stacked frames, wrappers and memory from step to step.
+    """
+
     observation_size: int | None = None
     action_size: int | None = None
-    features: str = "inside the policy"
-    spec: AgentSpec | None = field(default=None, repr=False)
-    """The network was trained on these spaces, if it knows them."""
-    can_sample: bool = False
-    takes_masks: bool = False
-    memory_size: int = 0
-    actor: "Actor | None" = field(default=None, repr=False)
-    """This is the network as a torch module, for an export."""
-    config: Config | None = field(default=None, repr=False)
-    """The policy comes from a run with this config."""
-    saved: State = field(default_factory=dict, repr=False)
-    """That run saved this of it."""
-    wrappers: Callable[[], RunWrappers | None] = field(default=lambda: None, repr=False)
-    """This gives the run's wrappers, if they change observations or actions. It builds them at first use."""
-    candidates: Mapping[str, Callable[[], "Policy"]] = field(default_factory=dict, repr=False)
-    """Its file may mean any of these, by their ``layers``. It cannot act until a trial has chosen one."""
+    spec: AgentSpec | None = None
+    """The spaces on which the network was trained, if it knows them."""
+    features = "inside the policy"
+    can_sample = False
+    takes_masks = False
+    memory_size = 0
+    inference_model: "InferenceModel | None" = None
+    config: Config | None = None
+    """The config of the run that the policy comes from."""
+    saved: Mapping[str, Any] = {}
+    """What that run saved of it."""
+    candidates: Mapping[str, Callable[[], "Policy"]] = {}
+    """What its file may mean, by ``layers``. Such a policy cannot act until a trial has chosen one."""
 
-    @classmethod
-    def of_function(cls, act: Callable[[Floats], Array]) -> Self:
-        return cls(lambda request: act(request.obs))
+    def __repr__(self) -> str:
+        return f"<Policy: {self.observation_size} observations, {self.action_size} actions>"
+
+    @abstractmethod
+    def forward(self, obs: Floats, masks: Flags | None, memory: Memory, deterministic: bool) -> Output:
+        """Return the actions and the next memory, for flat observations that have passed any wrappers."""
+
+    @cached_property
+    def wrapper_chain(self) -> "WrapperChain | None":
+        """The run's wrappers, if they change observations or actions."""
+        return None
 
     @property
     def frames(self) -> int:
@@ -86,8 +79,7 @@ class Policy:
     @property
     def env_spec(self) -> AgentSpec | None:
         """The policy takes and gives values of these spaces."""
-        wrappers = self.wrappers()
-        return wrappers.chain.task if wrappers else self.spec
+        return self.wrapper_chain.task if self.wrapper_chain else self.spec
 
     def __call__(self, observations: object) -> Array:
         actions, state = self.predict(observations, deterministic=True)
@@ -117,37 +109,31 @@ class Policy:
         ``action_masks`` are as ``MaskablePPO``'s: a column for each choice, which is True if it is allowed.
         """
         obs = self._flat(observation)
-        rows, wrappers = np.atleast_2d(obs), self.wrappers()
+        raw = rows = np.atleast_2d(obs)
         is_first = np.full(len(rows), state is None)
         if episode_start is not None:
             is_first |= np.asarray(episode_start, bool)
         frames, chains, memory = state or PolicyState()
-        if wrappers:
-            _check_shape(obs, wrappers.chain.task.frame_size)
-            chains = chains or [wrappers.chain.fresh() for _ in rows if wrappers.has_memory]
-            rows = _observed(wrappers, chains, rows, is_first)
+
+        if chain := self.wrapper_chain:
+            _check_shape(obs, chain.task.frame_size)
+            chains = chains or [chain.fresh() for _ in rows if chain.has_memory]
+            rows = chain.observe_batch(chains, raw, is_first)
         if self.frames > 1 and rows.shape[1] * self.frames == self.observation_size:
             frames = np.tile(np.zeros_like(rows), self.frames) if frames is None else frames
             rows = frames = FrameStack.pushed(frames, rows, is_first)
-        elif not wrappers:
+        elif not chain:
             _check_shape(obs, self.observation_size)
-        memory = self.memory_for(is_first, memory)
-        request = Request(rows, self._masks(action_masks, len(rows)), deterministic, memory)
-        actions = np.asarray(self.network(request))
-        if wrappers and self.spec:
-            actions = _acted(
-                wrappers, chains, rows=self.spec.to_flat_actions(actions), obs=np.atleast_2d(obs)
-            )
+        if self.memory_size:
+            zeros = np.zeros((len(rows), self.memory_size), np.float32)
+            memory = zeros if memory is None else np.where(is_first[:, None], zeros, memory)
+
+        actions, memory = self.forward(rows, self._masks(action_masks, len(rows)), memory, deterministic)
+        if chain and self.spec:
+            actions = chain.act_batch(chains, self.spec.to_flat_actions(actions), raw)
         remembers = chains or frames is not None or self.memory_size
         state = PolicyState(frames, chains, memory) if remembers else None
         return actions[0] if obs.ndim == 1 else actions, state
-
-    def memory_for(self, is_first: Flags, memory: Floats | None) -> Floats | None:
-        """Return a copy of the agents' memory, with zeros for those that begin a life."""
-        if not self.memory_size:
-            return None
-        zeros = np.zeros((len(is_first), self.memory_size), np.float32)
-        return zeros if memory is None else np.where(is_first[:, None], zeros, memory)
 
     def _masks(self, given: ArrayLike | None, count: int) -> Flags | None:
         if given is None:
@@ -170,24 +156,19 @@ class Policy:
             raise UserError(f"The policy takes {wanted}, not {observation!r:.80}.") from error
 
 
+class FunctionPolicy(Policy):
+    """A function from a batch of flat observations to actions."""
+
+    def __init__(self, function: Callable[[Floats], Array]) -> None:
+        self._function = function
+
+    def forward(self, obs: Floats, masks: Flags | None, memory: Memory, deterministic: bool) -> Output:
+        return np.asarray(self._function(obs)), None
+
+
 def _check_shape(obs: Array, size: int | None) -> None:
     if obs.ndim not in (1, 2) or size not in (None, obs.shape[-1]):
         raise UserError(f"The policy takes rows of {size} values, not the shape {obs.shape}.")
-
-
-def _observed(wrappers: RunWrappers, chains: Sequence[WrapperChain], rows: Floats, is_first: Flags) -> Floats:
-    if chains:
-        return np.array([chain.observe(*each) for chain, *each in zip(chains, rows, is_first, strict=True)])
-    return np.array([wrappers.chain.observe_afresh(row) for row in rows])
-
-
-def _acted(wrappers: RunWrappers, chains: Sequence[WrapperChain], rows: Array, obs: Floats) -> Array:
-    chain = wrappers.chain
-    if chains:
-        actions = [own.act(np.ravel(row), has_memory=True) for own, row in zip(chains, rows, strict=True)]
-    else:
-        actions = [chain.act_afresh(np.ravel(row), seen) for row, seen in zip(rows, obs, strict=True)]
-    return chain.task.to_env_actions(np.array(actions))
 
 
 # MERGED: A controller lets a policy act in a scene.
@@ -219,12 +200,12 @@ class Controller:
         self._policy = policy
         self._deterministic = deterministic
         self._task = task = scene.agent_spec
-        own_wrappers = None if scene.gym_wrappers() else policy.wrappers()
-        self._is_raw = own_wrappers is not None
+        chain = None if scene.gym_wrappers() else policy.wrapper_chain
+        self._is_raw = chain is not None
         self._state: PolicyState | None = None
         self._memory = np.zeros((scene.num_agents, policy.memory_size), np.float32)
-        if own_wrappers:
-            own = own_wrappers.chain.task
+        if chain:
+            own = chain.task
             check_sizes(own.frame_size, own.action_size, task.stacked(1))
             self._columns = task.columns_for(own)[-task.frame_size :]
         else:
@@ -244,9 +225,9 @@ class Controller:
             actions, self._state = policy.predict(obs, self._state, step.done, self._deterministic, masks)
         else:
             self._memory[step.done] = 0
-            memory = self._memory.copy()
-            actions = np.asarray(policy.network(Request(obs, masks, self._deterministic, memory)))
-            self._memory[step.asking] = memory[step.asking]
+            actions, memory = policy.forward(obs, masks, self._memory, self._deterministic)
+            if memory is not None:
+                self._memory[step.asking] = memory[step.asking]
         if actions.shape not in ((len(obs), *(task.acted.shape or ())), (len(obs), task.action_size)):
             raise UserError(
                 f"The policy gives actions of shape {actions.shape} for observations of {obs.shape}."
@@ -298,3 +279,10 @@ def check_sizes(observations: int | None, actions: int | None, task: AgentSpec) 
     if actions in (None, task.action_size) and not rest:
         message += f" If it was trained on stacked frames, add env.frame_stack={frames}."
     raise UserError(message)
+
+
+def playable_env(env: Env) -> Env | None:
+    """Return the run's task with one agent, if it can be opened without a player or the user's function."""
+    if env.id is None or (env.is_function and env.id not in gymnasium.registry):
+        return None
+    return env.without_player().model_copy(update={"num_agents": 1})

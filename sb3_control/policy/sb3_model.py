@@ -1,8 +1,9 @@
 """This loader takes an SB3 model, or its policy alone."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
@@ -19,16 +20,18 @@ from ..agents.checkpoint import generators_kept, load_weights, spec_of
 from ..agents.fast_inference import Sampler, can_sample
 from ..agents.layers import AffineMap, ClippedAffine
 from ..agents.normalize import EPSILON
-from ..agents.policies import ActorCriticPolicy, MaskedPolicy
-from ..agents.recurrent import InputLayout, memory_of, remembering
+from ..agents.policies import ActorCriticPolicy
+from ..agents.recurrent import InputLayout, remembering
 from ..config import resources
 from ..config.fields import Tree
 from ..config.schema import Config
 from ..errors import UserError
-from ..wrappers import AgentSpec, Array, SceneError, SceneVecEnv
-from .policy import Policy, Request
+from ..wrappers import AgentSpec, Array, Flags, Floats, SceneError, SceneVecEnv
+from .inference import InferenceModel
+from .policy import Memory, Output, Policy
 
-# MERGED: This module loads a saved policy as a plain SB3 model, with its features and normaliser inside.
+if TYPE_CHECKING:
+    from .wrapper_chain import WrapperChain
 
 
 class Preprocess(BaseFeaturesExtractor):
@@ -96,7 +99,10 @@ class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
 
 
 def load_model(
-    config: Config, policy: Tree, task: wrappers.AgentSpec | None = None, wrapped: AffineMap | None = None
+    config: Config,
+    policy: Mapping[str, Any],
+    task: wrappers.AgentSpec | None = None,
+    wrapped: AffineMap | None = None,
 ) -> BaseAlgorithm:
     """Load what ``policy_state`` gave. The model takes observations, any memory, and then any masks.
 
@@ -157,9 +163,9 @@ def model_policy(model: BaseAlgorithm) -> Policy:
     """The model sees observations as its own env would give them: with its features, and normalised."""
     env, normalizer = model.env and model.env.unwrapped, model.get_vec_normalize_env()
     if isinstance(env, SceneVecEnv):
-        return predicting(model, normalizer, env.scene.agent_spec, env.features)
+        return SB3Policy(model, normalizer, env.scene.agent_spec, env.features)
     saved = getattr(model, AgentSpec.KEY, None)
-    return predicting(model, normalizer, AgentSpec.from_state(saved) if saved else spaces_of(model))
+    return SB3Policy(model, normalizer, AgentSpec.from_state(saved) if saved else spaces_of(model))
 
 
 def spaces_of(model: BaseAlgorithm | BasePolicy) -> AgentSpec:
@@ -169,44 +175,80 @@ def spaces_of(model: BaseAlgorithm | BasePolicy) -> AgentSpec:
         raise UserError(str(error)) from error
 
 
-def predicting(
-    model: BaseAlgorithm | BasePolicy,
-    normalizer: VecNormalize | None,
-    task: AgentSpec,
-    features: Callable[[Array], Array] = np.asarray,
-) -> Policy:
-    own = spaces_of(model)
-    is_flat = len(own.observed.shape or ()) == 1 and own.observed.shape == own.observation_space.shape
-    ours = getattr(model, "policy", model)
-    masks_within = isinstance(ours, MaskedPolicy) and task.observation_space.shape != own.observed.shape
-    masks_apart = "action_masks" in inspect.signature(model.predict).parameters
-    if masks_apart and not task.masked:  # sb3-contrib's model does not say so in its spaces.
-        task = AgentSpec(task.observed, task.acted, task.frames, masked=True)
-    memory = memory_of(ours)
-    sampler = Sampler(ours) if isinstance(ours, ActorCriticPolicy) and can_sample(ours) else None
+class SB3Policy(Policy):
+    """An SB3 model, or its policy alone.
 
-    def network(request: Request) -> Array:
-        seen: Any = features(request.obs) if is_flat else own.to_env_observations(features(request.obs))
-        seen = normalizer.normalize_obs(seen) if normalizer else seen
-        if memory:
-            seen = np.hstack([seen, request.memory, np.zeros((len(seen), 1), np.float32)])  # type: ignore[list-item]
-        seen = np.hstack([seen, request.mask_input(task)]) if masks_within else seen
-        masks: Tree = {"action_masks": request.masks} if masks_apart else {}
-        if sampler and not request.deterministic:
-            actions = sampler(seen)
+    :param spec: the spaces of the env
+    :param features: maps flat observations to those of the model, before ``normalizer``
+    """
+
+    spec: AgentSpec
+
+    def __init__(
+        self,
+        model: BaseAlgorithm | BasePolicy,
+        normalizer: VecNormalize | None,
+        spec: AgentSpec,
+        features: Callable[[Array], Array] = np.asarray,
+    ) -> None:
+        self._model = model
+        self._normalizer = normalizer
+        self._features = features
+        self._own = own = spaces_of(model)
+        network: Any = getattr(model, "policy", model)
+        self._network = network
+        self._is_flat = (
+            len(own.observed.shape or ()) == 1 and own.observed.shape == own.observation_space.shape
+        )
+        self._layout = InputLayout.of(network)
+        if spec.observation_space.shape == own.observed.shape:  # The caller's observations hold the masks.
+            self._layout = self._layout._replace(masks=0)
+        self._sampler = (
+            Sampler(network) if isinstance(network, ActorCriticPolicy) and can_sample(network) else None
+        )
+        # sb3-contrib's MaskablePPO takes masks as an argument, and its spaces do not show them.
+        self._has_mask_argument = "action_masks" in inspect.signature(model.predict).parameters
+        if self._has_mask_argument and not spec.masked:
+            spec = AgentSpec(spec.observed, spec.acted, spec.frames, masked=True)
+
+        self.spec = spec
+        self.observation_size, self.action_size = spec.observation_space.shape[0], spec.action_size
+        self.features = "raw" if features is np.asarray else "derived"
+        self.can_sample = hasattr(getattr(network, "actor", network), "action_dist")
+        self.takes_masks = spec.masked and bool(self._layout.masks or self._has_mask_argument)
+        self.memory_size = self._layout.memory
+
+    def forward(self, obs: Floats, masks: Flags | None, memory: Memory, deterministic: bool) -> Output:
+        inputs: Any = self._features(obs)
+        inputs = inputs if self._is_flat else self._own.to_env_observations(inputs)
+        inputs = self._normalizer.normalize_obs(inputs) if self._normalizer else inputs
+        inputs = self._layout.pack(inputs, memory, masks if self._layout.masks else None)
+        if self._sampler and not deterministic:
+            actions = self._sampler(inputs)
         else:
-            actions = model.predict(seen, deterministic=request.deterministic, **masks)[0]
-        if memory and request.memory is not None:
-            request.memory[:] = memory.next_memory.cpu().numpy()
-        return task.to_env_actions(actions)
+            keywords: Tree = {"action_masks": masks} if self._has_mask_argument else {}
+            actions = self._model.predict(inputs, deterministic=deterministic, **keywords)[0]
+        memory = self._network.features_extractor.next_memory.cpu().numpy() if self.memory_size else None
+        return self.spec.to_env_actions(actions), memory
 
-    return Policy(
-        network,
-        task.observation_space.shape[0],
-        task.action_size,
-        can_sample=hasattr(getattr(ours, "actor", ours), "action_dist"),
-        features="raw" if features is np.asarray else "derived",
-        spec=task,
-        takes_masks=task.masked and (masks_within or masks_apart),
-        memory_size=memory.size if memory else 0,
-    )
+
+class RunPolicy(SB3Policy):
+    """A policy that a run has saved."""
+
+    config: Config
+
+    def __init__(self, config: Config, saved: Tree) -> None:
+        model = load_model(config, saved)
+        super().__init__(model, None, spec_of(saved))
+        self.config = config
+        self.saved = saved
+        self.features = config.features
+        self.inference_model = InferenceModel(model.policy, spec_of(saved))
+
+    @cached_property
+    def wrapper_chain(self) -> "WrapperChain | None":
+        if not self.config.env.wrappers:
+            return None
+        from .wrapper_chain import make_wrapper_chain
+
+        return make_wrapper_chain(self, self.config.env)

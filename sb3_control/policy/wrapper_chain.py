@@ -1,18 +1,24 @@
 """A wrapper chain runs a run's wrappers without its task, so that a policy can take raw observations."""
 
-import contextlib
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 
+from .. import envs
+from ..agents.checkpoint import generators_kept, raw_sample
+from ..config.code import bound
+from ..config.env import Env
+from ..config.fields import Tree
 from ..errors import UserError
 from ..wrappers import (
     AgentSpec,
     Array,
     Factory,
+    Flags,
     Flattening,
     Floats,
     OfflineWrapper,
@@ -20,6 +26,7 @@ from ..wrappers import (
     class_of,
     is_vector,
 )
+from .policy import Policy, playable_env, scene_for
 
 _PROBE_STEPS = 12
 _SEEN_TO_MATCH = 0.02
@@ -36,6 +43,9 @@ class WrapperChain:
     :param network: the spec behind the wrappers
     :param around_copies: the wrappers before the first vector wrapper went around each copy of the task
     """
+
+    has_memory = False
+    """Whether the wrappers remember an episode's earlier steps. ``inspect`` finds that out."""
 
     def __init__(
         self,
@@ -118,14 +128,31 @@ class WrapperChain:
         self.observe_afresh(obs)
         return self.act(row)
 
-    def inspect(self, sample: State | None) -> tuple[bool, bool]:
-        """Return whether the chain changes anything, and whether it remembers a life's earlier steps.
+    def observe_batch(self, chains: Sequence[Self], obs: Floats, is_first: Flags) -> Floats:
+        """Observe for all agents. Each has its own of ``chains`` if the wrappers have a memory."""
+        if chains:
+            return np.array(
+                [chain.observe(*each) for chain, *each in zip(chains, obs, is_first, strict=True)]
+            )
+        return np.array([self.observe_afresh(row) for row in obs])
+
+    def act_batch(self, chains: Sequence[Self], rows: Array, obs: Floats) -> Array:
+        if chains:
+            actions = [
+                chain.act(np.ravel(row), has_memory=True) for chain, row in zip(chains, rows, strict=True)
+            ]
+        else:
+            actions = [self.act_afresh(np.ravel(row), seen) for row, seen in zip(rows, obs, strict=True)]
+        return self.task.to_env_actions(np.array(actions))
+
+    def inspect(self, sample: State | None) -> bool:
+        """Return whether the chain changes anything, and set ``has_memory``.
 
         :param sample: a step of the run, with which the chain must agree
         """
         if sample and not sample["is_in_step"]:
             raise refusal("repeat or skip actions")
-        with _randomness_kept():
+        with generators_kept(), np.errstate(all="ignore"):
             lived, inputs = self._probe(reward=0.0, restart=False)
             has_memory = not np.allclose(lived, self._probe(reward=0.0, restart=True)[0], equal_nan=True)
             is_repeatable = np.allclose(lived, self._probe(reward=0.0, restart=False)[0], equal_nan=True)
@@ -138,8 +165,8 @@ class WrapperChain:
         if not (self._is_whole or is_checked):
             raise refusal("need the task itself")
         same_spaces = (self._top.observed, self._top.acted) == (self.task.observed, self.task.acted)
-        is_idle = same_spaces and np.array_equal(lived, inputs) and not has_memory
-        return not is_idle, has_memory
+        self.has_memory = has_memory
+        return has_memory or not (same_spaces and np.array_equal(lived, inputs))
 
     def _probe(self, reward: float, restart: bool) -> tuple[Array, Array]:
         """Play made-up steps. Return the chain's last observation and action, and then its own inputs."""
@@ -182,9 +209,43 @@ def _sample(space: gymnasium.Space[Any], seed: int = 0) -> Any:
     return space.sample()
 
 
-@contextlib.contextmanager
-def _randomness_kept() -> Iterator[None]:
-    from ..agents.checkpoint import generators_kept
+def make_wrapper_chain(policy: Policy, env: Env) -> WrapperChain | None:
+    assert policy.spec
+    factories = [bound(code, "env.wrappers") for code in env.wrappers]
+    kinds = [class_of(factory) or object for factory in factories]
+    if all(
+        issubclass(kind, gymnasium.RewardWrapper | gymnasium.vector.VectorRewardWrapper) for kind in kinds
+    ):
+        return None
+    sample = policy.saved["raw_sample"] or _new_sample(policy, env)
+    task = AgentSpec.from_state(sample["layout"]) if sample else _players_spec(policy.spec, env)
+    states = [copies[0] for copies in policy.saved["wrappers"]] or [{} for _ in factories]
+    try:
+        chain = WrapperChain(factories, states, task, policy.spec, around_copies=env.backend == "gymnasium")
+        return chain if chain.inspect(sample) else None
+    except UserError:
+        raise
+    except Exception as error:  # The user's code raises whatever it does.
+        raise refusal(f"fail without the task ({type(error).__name__}: {error!s:.100})") from error
 
-    with generators_kept(), np.errstate(all="ignore"):
-        yield
+
+def _new_sample(policy: Policy, env: Env) -> Tree | None:
+    """Take a step of the task, for a policy that was saved without one."""
+
+    if not (playable := playable_env(env)):
+        return None
+    envs.check_scene(playable)
+    with generators_kept(), scene_for(playable, policy, seed=0) as scene:
+        scene.reset(0)
+        scene.action_space.seed(0)
+        actions = np.array([scene.action_space.sample()], np.float32)
+        return raw_sample(scene, scene.step(actions).obs, actions)
+
+
+def _players_spec(network: AgentSpec, env: Env) -> AgentSpec:
+    """Work out a Unity agent's spec from that behind its wrappers, where the run has not saved it."""
+    if env.backend != "Unity":
+        raise refusal("stand between spaces that are not known")
+    observed = Box(-np.inf, np.inf, (network.frame_size,), np.float32)
+    acted = network.acted if network.branches else Box(-1, 1, (network.action_size,), np.float32)
+    return network.stacked(1).reshaped(observed, acted, "The player")

@@ -13,7 +13,7 @@ from statistics import fmean, median
 from ..config.fields import Tree, defaults, fields, flatten, within
 from ..config.schema import Config
 from ..runs.curve import Record, format_value, plot_curve
-from ..scoring.episodes import final_episodes, format_score, format_std
+from ..scoring.episodes import count_final_episodes, format_score, format_std
 from .groups import Group, confidence_interval, iqm, summarize_metrics, to_elo_group
 from .tables import format_run_row
 
@@ -163,7 +163,7 @@ def _describe_conditions(group: Group) -> Iterator[str]:
             "from the hand to the goal. features=raw trains without them."
         )
     if group.final_scores:
-        count = final_episodes(max(len(run.scores) - run.curriculum_episodes for run in group.counted))
+        count = count_final_episodes(max(len(run.scores) - run.curriculum_episodes for run in group.counted))
         yield f"The final score is the mean of a run's last {count} episode(s) in scores.csv."
 
 
@@ -196,7 +196,7 @@ def _list_settings(record: Record) -> Iterator[list[str]]:
 
 def get_many_groups_context(groups: list[Group]) -> Tree:
     """Return the variables of ``many_groups.jinja``."""
-    from .plots import MAX_CURVES_PER_ENV, MAX_CURVES_PER_IMAGE, curves
+    from .plots import MAX_CURVES_PER_ENV, MAX_CURVES_PER_IMAGE, plot_groups
 
     charts: list[tuple[str, list[str], list[Group]]] = []
     images: dict[str, bytes] = {}
@@ -208,7 +208,7 @@ def get_many_groups_context(groups: list[Group]) -> Tree:
             names = []
             for start in range(0, min(len(plotted), MAX_CURVES_PER_ENV), MAX_CURVES_PER_IMAGE):
                 names.append(_get_image_name(title, list(images)))
-                images[names[-1]] = curves(plotted[start : start + MAX_CURVES_PER_IMAGE])
+                images[names[-1]] = plot_groups(plotted[start : start + MAX_CURVES_PER_IMAGE])
             charts.append((title, names, plotted))
     runs = [(group, record) for group in groups for record in group.records]
     return {

@@ -47,7 +47,7 @@ def get_legend_labels(groups: list[Group]) -> list[str]:
     return [make_printable(" ".join(name)) for name in names]
 
 
-def curves(groups: list[Group], scale: str = "linear") -> bytes:
+def plot_groups(groups: list[Group], scale: str = "linear") -> bytes:
     """Return a PNG with the mean and range over the seeds of up to ``MAX_CURVES_PER_IMAGE`` groups."""
     shown = groups[:MAX_CURVES_PER_IMAGE]
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():

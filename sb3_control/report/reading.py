@@ -11,8 +11,8 @@ from ..config.secrets import is_secret, shareable, shareable_summary, shareable_
 from ..errors import UserError
 from ..runs.curve import Record, format_value
 from ..runs.directory import SCORES, Run
-from ..runs.storage import findings_in
-from ..scoring.episodes import Episode, not_scored, reaches, solves
+from ..runs.storage import get_findings
+from ..scoring.episodes import Episode, format_unscored, reaches, solves
 
 _ENV_FIELDS = {"id", "kwargs", "max_episode_steps", "behavior", "others", "arguments"}
 _PLAYER_FIELDS = {"executable", "editor", "group_reward", "side_channels"}
@@ -68,7 +68,7 @@ def read(path: Path, name: str) -> Record:
     with contextlib.suppress(UserError):
         record.info = [row for row in run.info() if row.get("episode", 0) <= len(record.scores)]
     summary = shareable_summary(run.summary, config)
-    record.path, record.findings = path, findings_in(summary) if "findings" in summary else None
+    record.path, record.findings = path, get_findings(summary) if "findings" in summary else None
     record.status = "unreadable" if record.faults else summary.get("status", "no summary")
     faults = _redact_message(" ".join(record.faults), path, name, config)
     record.note = faults or str(summary.get("error") or "")
@@ -111,7 +111,7 @@ def _read_config(record: Record, run: Run) -> Tree:
 
 def _describe_non_finite(summary: Tree) -> str:
     if episodes := summary.get("non_finite_lives"):
-        return not_scored(episodes)
+        return format_unscored(episodes)
     if (values := summary.get("non_finite_values")) and "non_finite_lives" not in summary:
         return f"Non-finite values, which this run's scores count as 0: {values:,}."
     return ""

@@ -118,7 +118,7 @@ def _encode_base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-def card(run: Run) -> str:
+def render_card(run: Run) -> str:
     """Return HTML with a run's main metrics and its learning curve, for display in a notebook."""
     summary = run.summary
     metrics = {label: summary[key] for key, label in _CARD_LABELS.items() if summary.get(key) is not None}

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from ..config.fields import Tree
 from ..runs.curve import Record
-from ..runs.tables import as_text, digits
+from ..runs.tables import format_csv, format_number
 from ..scoring.episodes import format_score
 from .groups import Group, confidence_interval, iqm
 
@@ -155,7 +155,7 @@ def make_printable(text: str) -> str:
 
 def as_csv(rows: Sequence[Tree]) -> str:
     """Return the rows as CSV text, with the keys of the first as the header."""
-    return as_text([rows[0], *(map(_format_csv_cell, row.values()) for row in rows)])
+    return format_csv([rows[0], *(map(_format_csv_cell, row.values()) for row in rows)])
 
 
 def _format_csv_cell(cell: object) -> object:
@@ -163,7 +163,7 @@ def _format_csv_cell(cell: object) -> object:
         text = make_printable(cell)
         # A leading apostrophe keeps a spreadsheet from reading the text as a formula.
         return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text
-    return digits(cell) if isinstance(cell, float) else cell
+    return format_number(cell) if isinstance(cell, float) else cell
 
 
 def escape_markdown(text: str) -> str:

@@ -44,7 +44,7 @@ _SIGNATURES = {
 """Bytes that identify each file as one that we wrote, and so may overwrite."""
 
 
-def played(group: Group, options: Compare) -> Evaluation:
+def evaluate_group(group: Group, options: Compare) -> Evaluation:
     """Evaluate the best policies of a group, and get a clip and the command that repeats its runs."""
     runs = [Run(record.path) for record in group.plotted if record.path]
     evaluation = Evaluation()
@@ -175,7 +175,7 @@ def _get_run_name(run: Path, roots: Sequence[Path]) -> str:
     return str(Path(*run_parts[shared:] or run_parts[-1:]))
 
 
-def check_out(out: Path) -> None:
+def check_report_dir(out: Path) -> None:
     """Refuse a directory in which the report would overwrite someone else's file."""
     for name, signature in _SIGNATURES.items():
         files.check_output_path(out / name, signature)
@@ -213,7 +213,7 @@ def write_report(found: list[Group], out: Path, evaluation: Evaluation | None = 
 
     :param evaluation: results of evaluating the policies, used only if there is a single group
     """
-    check_out(out)
+    check_report_dir(out)
     summaries = [tables.summarize_group(group) for group in found]
     rows = [tables.format_row(row) for row in summaries]
     keys = [tables.get_sort_keys(row) for row in summaries]
@@ -226,7 +226,7 @@ def write_report(found: list[Group], out: Path, evaluation: Evaluation | None = 
             contents.get_one_group_context(found[0], evaluation or Evaluation()),
         )
     for name, content in (images | context["images"]).items():
-        files.write_output(out / name, content, files.ANY)
+        files.write_output(out / name, content, files.ANY_CONTENT)
     texts = {
         "table.csv": tables.as_csv(summaries),
         "table.md": tables.as_markdown(rows),

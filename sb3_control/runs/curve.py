@@ -18,7 +18,7 @@ from ..scoring.episodes import Episode, final_score
 from ..wrappers import Array
 from .directory import Run
 from .storage import Finding
-from .tables import LARGEST
+from .tables import MAX_MAGNITUDE
 
 Kind = Literal["score", "seed", "window", "deterministic", "solved"]
 Axis = Literal["episodes", "steps", "seconds"]
@@ -79,7 +79,7 @@ class Record:
     @property
     def threshold(self) -> float | None:
         value = self.config.get("env.solve_score")
-        return value if isinstance(value, int | float) and abs(value) < LARGEST else None
+        return value if isinstance(value, int | float) and abs(value) < MAX_MAGNITUDE else None
 
     @property
     def final_score(self) -> float | None:

@@ -101,13 +101,13 @@ def holds_run(path: Path) -> bool:
     return bool(find_conflicts(path))
 
 
-def whole_of(path: Path) -> Path:
+def get_root_run_dir(path: Path) -> Path:
     """Return the multi-behavior run's directory if ``path`` is one of its behaviors, else ``path``."""
     is_behavior = path.parent.name == BEHAVIORS and (path.parent.parent / CONFIG).is_file()
     return path.parent.parent if is_behavior else path
 
 
-def configs_in(folder: Path) -> Iterator[Tree]:
+def iter_configs(folder: Path) -> Iterator[Tree]:
     """Yield the flattened config of ``folder`` itself and of each run of a sweep or study in it."""
     for pattern in (CONFIG, f"*/{CONFIG}", f"trial-*/seed-*/{CONFIG}"):
         for path in sorted(folder.glob(pattern)):
@@ -115,7 +115,7 @@ def configs_in(folder: Path) -> Iterator[Tree]:
                 yield flatten(Run(path.parent).config())
 
 
-def check_output(path: Path) -> None:
+def check_not_run_file(path: Path) -> None:
     """Raise a ``UserError`` if ``path`` is a file that a run has, or may write later."""
     in_run = path.name in _RUN_FILES and path.name != VIDEO and os.path.lexists(path.with_name(CHECKPOINTS))
     if in_run or (path.parent.name == CHECKPOINTS and path.suffix == ".pt"):
@@ -305,7 +305,7 @@ class Run:
     def parent(self) -> "Run | None":
         """Return the multi-behavior run that this run is part of, if any."""
         path = self.path.resolve()
-        return None if whole_of(path) == path else Run(whole_of(path))
+        return None if get_root_run_dir(path) == path else Run(get_root_run_dir(path))
 
     def has_results(self) -> bool:
         """Return whether training from scratch would overwrite weights or scores."""
@@ -363,7 +363,7 @@ class Run:
         with_files = (path for path in numbered if any(os.path.lexists(path / n) for n in (STATE, REPLAY)))
         return sorted(with_files, reverse=True)
 
-    def saved_part(self, name: str) -> Tree:
+    def load_checkpoint_entry(self, name: str) -> Tree:
         """Return one entry of the newest readable checkpoint, or an empty dict."""
         for folder in self.checkpoints():
             with contextlib.suppress(files.Damaged):
@@ -372,7 +372,9 @@ class Run:
 
     def lesson_numbers(self) -> dict[str, int]:
         """Return each parameter's curriculum lesson. Across behaviors, the highest is the most recent."""
-        saved = [Run(path).saved_part("lessons") for path in self.behaviors().values() or [self.path]]
+        saved = [
+            Run(path).load_checkpoint_entry("lessons") for path in self.behaviors().values() or [self.path]
+        ]
         return {name: max(each.get(name, 0) for each in saved) for numbers in saved for name in numbers}
 
     def check_resumable(self) -> None:

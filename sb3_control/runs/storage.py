@@ -173,7 +173,7 @@ class Finding(NamedTuple):
         return f"{self.code}, at episode {self.episode}: {self.message}"
 
 
-def findings_in(summary: Tree) -> list[Finding]:
+def get_findings(summary: Tree) -> list[Finding]:
     """Return the findings stored in a summary, skipping entries that are not dicts."""
     entries = (entry for entry in summary.get("findings", ()) if isinstance(entry, dict))
     return [Finding(str(e.get("code")), e.get("episode", 0), str(e.get("message"))) for e in entries]

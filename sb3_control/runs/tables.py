@@ -21,18 +21,18 @@ log = logging.getLogger("sb3_control")
 MAX_BYTES = 256 * 2**20
 """Size limit of a CSV file, enough for over two million episodes."""
 MAX_INFO_BYTES = 2**30
-LARGEST = 1e150
+MAX_MAGNITUDE = 1e150
 """Limit on the magnitude of a value, so that sums and squares stay finite."""
 HEADER = ",".join(Episode._fields) + "\n"
 _COUNTS = ("episode", "env_steps")
 
 
-def digits(value: float, significant: int = 7) -> str:
+def format_number(value: float, significant: int = 7) -> str:
     """Format a number for a table. Floats are rounded, since rewards are float32; integers stay exact."""
     return str(value if isinstance(value, int) else float(f"{value:.{significant}g}"))
 
 
-def as_text(rows: Iterable[Iterable[object]]) -> str:
+def format_csv(rows: Iterable[Iterable[object]]) -> str:
     """Format rows as CSV."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
@@ -71,7 +71,7 @@ def _parse_table(text: str) -> list[dict[str, float]]:
 
 
 def _parse_number(cell: str) -> float:
-    if not abs(float(cell)) < LARGEST:
+    if not abs(float(cell)) < MAX_MAGNITUDE:
         raise ValueError(f"{cell!r:.40} is out of range")
     return int(cell) if cell.isdigit() else float(cell)
 
@@ -112,11 +112,11 @@ class TableWriter:
         """Append a row of metrics, adding a column for each new metric."""
         columns = next(csv.reader(self._parts[0].splitlines()[:1])) if self._parts else []
         if row.keys() <= set(columns):
-            self.extend(as_text([_format_row(row, columns)]))
+            self.extend(format_csv([_format_row(row, columns)]))
             return
         columns = list(dict.fromkeys([*columns, *row]))
         rows = [*_parse_table(self.text), row]
-        self.replace(as_text([columns, *(_format_row(each, columns) for each in rows)]))
+        self.replace(format_csv([columns, *(_format_row(each, columns) for each in rows)]))
 
     def flush(self) -> bool:
         """Bring the file up to date. Return False if it is locked."""
@@ -151,7 +151,10 @@ class TableWriter:
 
 def _format_row(row: Mapping[str, float], columns: Sequence[str]) -> list[str]:
     """Format a row of metrics. Missing, non-finite and huge values become empty cells."""
-    return [digits(row[name], 5) if abs(row.get(name, LARGEST)) < LARGEST else "" for name in columns]
+    return [
+        format_number(row[name], 5) if abs(row.get(name, MAX_MAGNITUDE)) < MAX_MAGNITUDE else ""
+        for name in columns
+    ]
 
 
 def read_scores(path: Path) -> list[Episode]:
@@ -214,7 +217,7 @@ def _parse_cell(column: str, cell: str) -> float:
     try:
         # A count of "20.000" is rejected: it could mean twenty or twenty thousand.
         value = int(cell.strip().removesuffix(".00").removesuffix(".0")) if column in _COUNTS else float(cell)
-        if abs(value) < LARGEST:
+        if abs(value) < MAX_MAGNITUDE:
             return value
     except ValueError:
         pass
@@ -236,7 +239,7 @@ class ScoreWriter(TableWriter):
         existing: set[str] = set()
         with contextlib.suppress(files.Damaged):
             existing = set(_read_text(self.path).splitlines(keepends=True))
-        lines = (exact if (exact := as_text([row])) in existing else _format_line(row) for row in rows)
+        lines = (exact if (exact := format_csv([row])) in existing else _format_line(row) for row in rows)
         if not self.replace(HEADER + "".join(lines)):
             raise files.cannot_write(self.path, PermissionError("it is locked"))
 
@@ -260,7 +263,7 @@ class ScoreWriter(TableWriter):
 
 
 def _format_line(row: Episode) -> str:
-    return as_text([map(digits, row)])
+    return format_csv([map(format_number, row)])
 
 
 def read_info(path: Path) -> list[dict[str, float]]:

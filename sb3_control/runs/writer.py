@@ -68,7 +68,7 @@ _INITIAL_SUMMARY: Tree = {
 }
 
 
-def provenance(arguments: Sequence[str] | None = None) -> Tree:
+def get_provenance(arguments: Sequence[str] | None = None) -> Tree:
     """Return the start time, arguments, platform and code versions of a run.
 
     :param arguments: arguments that started the run, by default those of the command line
@@ -150,7 +150,7 @@ def _remove_checkpoint(folder: Path) -> None:
 def _set_aside(folder: Path) -> None:
     """Rename a checkpoint folder to ``damaged``, or ``damaged-N`` if that exists."""
     try:
-        files.rename(folder, files.unused(folder.with_name("damaged")))
+        files.rename(folder, files.unused_path(folder.with_name("damaged")))
     except OSError as error:
         raise files.cannot_write(folder, error) from error
 
@@ -273,7 +273,7 @@ class RunWriter(Run):
         state = {"format_version": FORMAT_VERSION, **policy}
         self._write(f"{CHECKPOINTS}/{which}.pt", partial(save_state, state=state))
 
-    def keep_policies_unlike(self, env_steps: dict[str, list[int | None]]) -> None:
+    def back_up_other_policies(self, env_steps: dict[str, list[int | None]]) -> None:
         """Back up the saved policies that differ from those of the checkpoint being resumed.
 
         :param env_steps: for ``best`` and ``last``, the step counts that the checkpoint's policy may have
@@ -302,10 +302,10 @@ class RunWriter(Run):
 
     @cached_property
     def _backup_dir(self) -> Path:
-        return files.unused(self.path / CHECKPOINTS / "superseded")
+        return files.unused_path(self.path / CHECKPOINTS / "superseded")
 
     def _back_up(self, path: Path) -> None:
-        copy = files.unused(self._backup_dir / path.name)
+        copy = files.unused_path(self._backup_dir / path.name)
         try:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)

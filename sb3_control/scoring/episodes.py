@@ -55,13 +55,13 @@ class Episode(NamedTuple):
         }
 
 
-def final_episodes(count: int) -> int:
+def count_final_episodes(count: int) -> int:
     """Return how many episodes a run's final score averages: the last tenth, from 1 to 10."""
     return min(max(count // 10, 1), 10)
 
 
 def final_score(rows: Sequence[Episode]) -> float | None:
-    return fmean(row.score for row in rows[-final_episodes(len(rows)) :]) if rows else None
+    return fmean(row.score for row in rows[-count_final_episodes(len(rows)) :]) if rows else None
 
 
 def format_score(score: float, sign: str = "") -> str:
@@ -76,12 +76,12 @@ def format_std(returns: Sequence[float]) -> str:
     return f", std {format_score(pstdev(returns))} among {len(returns):,} agents' returns"
 
 
-def no_end_yet(steps: int) -> str:
+def format_no_episode_end(steps: int) -> str:
     """Return the message for an env that has not ended an episode."""
     return f"No episode has ended in {steps:,} steps. If the env never ends one, set env.max_episode_steps=N."
 
 
-def not_scored(count: int) -> str:
+def format_unscored(count: int) -> str:
     """Return the message that counts the agent episodes with non-finite values."""
     return f"Agent episodes that had a non-finite value, and were not scored: {count:,}."
 

@@ -108,7 +108,7 @@ class Scoreboard(Stateful):
         if values:
             self._info[len(self.episodes)] = {name: sum(each) / len(each) for name, each in values.items()}
 
-    def take_info(self, episode: int) -> Metrics:
+    def pop_info(self, episode: int) -> Metrics:
         """Pop an episode's ``info`` metrics, each averaged over the agents that reported it."""
         return {name: mean for name, mean in self._info.pop(episode, {}).items() if np.isfinite(mean)}
 
@@ -146,7 +146,7 @@ class Scoreboard(Stateful):
         return float(np.std(self.recent) / (len(self.recent) - 1) ** 0.5) if len(self.recent) > 1 else 0.0
 
     @property
-    def is_settled(self) -> bool:
+    def is_recent_full(self) -> bool:
         """Whether ``recent_mean`` averages its full number of returns."""
         return len(self.recent) == self.recent.maxlen
 
@@ -191,7 +191,7 @@ class Scoreboard(Stateful):
         self.first_at_threshold = next((row.episode for row in self.episodes if self._reaches(row)), None)
 
 
-class InfoLedger(Stateful):
+class InfoStatistics(Stateful):
     """Statistics of the numbers in an env's ``info``, per agent episode.
 
     ``info/NAME`` is the last value. ``info_mean/NAME`` and ``info_sum/NAME`` aggregate over the steps.
@@ -237,7 +237,7 @@ def _summarize(tally: Tally) -> Iterator[tuple[str, float]]:
         yield SUCCESS_RATE, float(bool(successes[0]))
 
 
-class Total(NamedTuple):
+class EpisodeTotal(NamedTuple):
     """Return and length of an agent episode, with the agent's own rewards separate from its group's."""
 
     own: float
@@ -245,7 +245,7 @@ class Total(NamedTuple):
     steps: int
 
 
-class Totals:
+class EpisodeTotals:
     """Running sums of each Unity agent's rewards, as ML-Agents computes them.
 
     :param with_group: whether a step's reward includes the group's
@@ -255,7 +255,7 @@ class Totals:
         self._with_group = with_group
         self._sums = np.zeros((2, 1))
 
-    def record(self, step: Step) -> list[Total]:
+    def record(self, step: Step) -> list[EpisodeTotal]:
         """Record one step, and return the totals of the valid episodes that it ends."""
         self._sums = self._sums + np.stack([step.score, ~step.each(step.idle)])
         totals = []
@@ -263,6 +263,6 @@ class Totals:
             total, steps = self._sums[:, agent].tolist()
             group = step.infos[agent].get(GROUP_RETURN) if step.infos else None
             if np.isfinite(total):
-                totals.append(Total(total - self._with_group * (group or 0), group, int(steps)))
+                totals.append(EpisodeTotal(total - self._with_group * (group or 0), group, int(steps)))
             self._sums[:, agent] = 0
         return totals

@@ -64,7 +64,7 @@ def get_rows(study: optuna.Study, keys: Sequence[str]) -> list[Tree]:
 
 def write_results(study: optuna.Study, keys: Sequence[str], directory: Path) -> list[str]:
     """Write the table and the plots, and return the file names."""
-    files.write_output(directory / "trials.csv", as_csv(get_rows(study, keys)), files.ANY)
+    files.write_output(directory / "trials.csv", as_csv(get_rows(study, keys)), files.ANY_CONTENT)
     _save_plot(lambda: plots.plot_optimization_history(study), directory / "history.png")
     # Leave out the starting settings if they lie outside the space: that trial has no parameters.
     sampled = optuna.create_study(direction=study.direction)
@@ -80,6 +80,6 @@ def _save_plot(plot: Callable[[], Axes], path: Path) -> None:
     with pyplot.ioff(), pyplot.rc_context(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Optuna warns about few trials, which the plot shows anyway.
         plot()
-        with files.writing_output(path, files.ANY, durable=False) as partial:
+        with files.writing_output(path, files.ANY_CONTENT, durable=False) as partial:
             pyplot.savefig(partial, format="png", bbox_inches="tight")
         pyplot.close()

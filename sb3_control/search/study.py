@@ -285,7 +285,7 @@ class Confirmation:
         """Return a run's value, cached in the study. A run without a score gets the worst value."""
         search, name = self.search, f"final/{label}/seed-{seed}"
         if name not in search.study.user_attrs:
-            config, directory = search.make_config(changes, seed), files.unused(search.directory / name)
+            config, directory = search.make_config(changes, seed), files.unused_path(search.directory / name)
             try:
                 search.study.set_user_attr(name, measure_run(config, directory, search.options.objective))
             except (Diverged, CurriculumUnfinished):

@@ -16,7 +16,7 @@ from ..config.schema import Config, has_role, plain
 from ..config.yaml_file import as_yaml
 from ..envs import EnvFunction, bind
 from ..errors import UserError
-from ..runs.directory import configs_in
+from ..runs.directory import iter_configs
 from ..runs.migrate import as_begun
 from ..train.plan import Plan, new_config
 from ..utils import files
@@ -54,11 +54,13 @@ def write_winner(config: Config, study: Path, origin: str) -> None:
     groups = groups_of(values)
     if "algo._target_" in named_code(values) or groups.get("algo") != config.algo.name:
         groups["algo"] = "winner"  # No built-in file has this class's arguments.
-        files.write_output(study / "algo/winner.yaml", as_yaml({"_target_": config.algo.target}), files.ANY)
+        files.write_output(
+            study / "algo/winner.yaml", as_yaml({"_target_": config.algo.target}), files.ANY_CONTENT
+        )
     defaults = [{f"override /{group}": name} for group, name in groups.items()]
     header = f"# @package _global_\n# {origin}\n"
     experiment = {"defaults": defaults, **merged({}, settings)}
-    files.write_output(study / "experiment/winner.yaml", header + as_yaml(experiment), files.ANY)
+    files.write_output(study / "experiment/winner.yaml", header + as_yaml(experiment), files.ANY_CONTENT)
 
 
 def _affects_learning(key: str, value: object) -> bool:
@@ -107,7 +109,7 @@ def tune(values: Tree, overrides: list[str], env: EnvFunction | None) -> Tuning:
     name = re.sub(r"[^\w.-]", "-", f"tune_{base.env.name}_{base.algo.name}")
     directory = Path(options.study or f"outputs/{name}").expanduser()
     # Stay consistent with the runs that the study already has.
-    base = new_config(as_begun(values, overrides, configs_in(directory), also=("episodes",)), overrides)
+    base = new_config(as_begun(values, overrides, iter_configs(directory), also=("episodes",)), overrides)
     if not (base.episodes or base.max_env_steps):
         base = changed(base, {"episodes": DEFAULT_EPISODES})
     space = _make_space(options, base, overrides)

@@ -74,7 +74,7 @@ class Curve(Tracker):
     def finish(self) -> None:
         with contextlib.suppress(UserError):  # The disk may be full, and scores.csv has the same data.
             if image := curve_png(self.run, self.threshold):
-                files.write_output(self.run.curve_path, image, files.ANY)
+                files.write_output(self.run.curve_path, image, files.ANY_CONTENT)
 
 
 class TensorBoard(Tracker):

@@ -16,9 +16,9 @@ from .. import envs
 from ..config.schema import Config, plain
 from ..config.secrets import hide, secrets_of
 from ..runs.directory import Run
-from ..runs.storage import findings_in
+from ..runs.storage import get_findings
 from ..runs.writer import RunWriter
-from ..scoring.episodes import Episode, format_score, no_end_yet, not_scored
+from ..scoring.episodes import Episode, format_no_episode_end, format_score, format_unscored
 from ..scoring.scoreboard import Scoreboard
 from ..utils import files
 from ..utils.terminal import NOTICE, say
@@ -170,7 +170,7 @@ class Console(Tracker):
             log.setLevel(self._saved_state[0])
             log.propagate = self._saved_state[1]
 
-    def introduce(self, num_agents: int, time_limit: int | None, device: str) -> None:
+    def log_settings(self, num_agents: int, time_limit: int | None, device: str) -> None:
         """Log the run's settings and any warnings about them, and open the progress bar."""
         config, env = self.config, self.config.env
         log.info(
@@ -178,14 +178,14 @@ class Console(Tracker):
             f"features {config.features}, seed {config.seed}, {device}, {config.threads} thread(s)."
         )
         if config.recipe:
-            log.info(messages.recipe(config))
-        for line in messages.explain(config, num_agents):
+            log.info(messages.describe_recipe(config))
+        for line in messages.describe_schedule(config, num_agents):
             log.info(line)
         rule = "No solve rule."
         if env.solve_score is not None:
             rule = f"Solved means an average of {env.solve_score:g} over {env.solve_window} episodes."
         log.info(f"{rule} {messages.describe_budget(config)}\nRun directory: {self.run.path}")
-        for line in messages.cautions(config, num_agents, time_limit):
+        for line in messages.get_warnings(config, num_agents, time_limit):
             log.warning(line)
         self._bar = open_bar() if config.console == "auto" and not self.behavior else None
 
@@ -255,12 +255,12 @@ def format_outcome(run: Run, prefix: str = "") -> str:
     """Return the closing message: any notes, the next command to run, and the result as the last line."""
     summary, config = run.summary, run.checked_config()
     if summary["status"] == "interrupted":
-        lines = [f"Continue: {messages.to_resume(config, run.path)}"]
+        lines = [f"Continue: {messages.get_resume_command(config, run.path)}"]
     else:
-        lines = [f"Next: {messages.to_enjoy(config, run.path)}"]
+        lines = [f"Next: {messages.get_enjoy_command(config, run.path)}"]
     if summary["status"] == "finished" and not summary["episodes"] and not envs.time_limit(config.env):
-        lines.insert(0, no_end_yet(summary["env_steps"] // run.meta.get("num_agents", 1)))
-    if count := len(findings_in(summary)):
+        lines.insert(0, format_no_episode_end(summary["env_steps"] // run.meta.get("num_agents", 1)))
+    if count := len(get_findings(summary)):
         lines.insert(0, f"To see its {count} finding(s) again: {messages.get_diagnose_command(run.path)}")
     result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
     if summary["status"] == "solved":
@@ -277,7 +277,7 @@ def format_outcome(run: Run, prefix: str = "") -> str:
     if summary["first_episode_at_threshold"]:
         result += f", first at the threshold in episode {summary['first_episode_at_threshold']}"
     if invalid := summary.get("non_finite_lives"):
-        lines.insert(0, not_scored(invalid))
+        lines.insert(0, format_unscored(invalid))
     labels = f"backend: {summary['backend']}, features: {summary['features']}"
     return "\n".join([*lines, f"{prefix}{result}, in {_format_time(summary['wall_seconds'])} ({labels})."])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..config.code import named_code, needing_trust
 from ..config.resolve import ENOUGH_AGENTS
 from ..config.schema import Config, plain
-from ..runs.directory import CONFIGURATION, whole_of
+from ..runs.directory import CONFIGURATION, get_root_run_dir
 from ..utils.terminal import command, path_argument
 
 
@@ -30,7 +30,7 @@ def updates_per_round(config: Config, transitions: int) -> int:
     return 1 if algo.gradient_steps is None else algo.gradient_steps
 
 
-def recipe(config: Config) -> str:
+def describe_recipe(config: Config) -> str:
     """Return a sentence that says where the settings come from."""
     group, _, name = str(config.recipe).partition("/")
     if group == "general":
@@ -48,7 +48,7 @@ def describe_budget(config: Config) -> str:
     return f"The budget is {' or '.join(f'{count:,} {unit}' for count, unit in limits if count)}."
 
 
-def explain(config: Config, num_agents: int) -> Iterator[str]:
+def describe_schedule(config: Config, num_agents: int) -> Iterator[str]:
     """Describe the settings in terms of transitions. Each vector env step gives one per agent."""
     algo, steps = config.algo, rollout_steps(config)
     if steps:
@@ -72,7 +72,7 @@ def explain(config: Config, num_agents: int) -> Iterator[str]:
             yield f"More parallel envs would learn faster: try env.num_agents={wanted}."
 
 
-def cautions(config: Config, num_agents: int, time_limit: int | None) -> Iterator[str]:
+def get_warnings(config: Config, num_agents: int, time_limit: int | None) -> Iterator[str]:
     """Yield warnings about settings that are valid but probably not what the user intends."""
     budgets = [config.max_env_steps, (config.most_episodes or 0) * (time_limit or 0) * num_agents]
     budget = min(filter(None, budgets), default=None)
@@ -111,9 +111,9 @@ def _get_no_effect_warnings(config: Config, num_agents: int) -> Iterator[str]:
         yield "With no checkpoint.seconds or checkpoint.steps, a kill loses the whole run."
 
 
-def to_resume(config: Config, run: Path) -> str:
+def get_resume_command(config: Config, run: Path) -> str:
     """Return the command or Python call that resumes the run."""
-    run = whole_of(run)
+    run = get_root_run_dir(run)
     if config.is_from_trainer_file and (run / CONFIGURATION).is_file():
         results_dir = run.absolute().parent if run == Path() else run.parent
         location = [f"--results-dir={results_dir}", f"--run-id={run.absolute().name}"]
@@ -126,7 +126,7 @@ def to_resume(config: Config, run: Path) -> str:
     return command("sb3_control", *options)
 
 
-def to_enjoy(config: Config, run: Path) -> str:
+def get_enjoy_command(config: Config, run: Path) -> str:
     """Return the command or Python call that evaluates the run's policy."""
     trust = bool(named_code(plain(config)))
     if config.env.is_function:

@@ -92,7 +92,7 @@ def _has_credentials(client: "wandb.Settings") -> bool:
     return found is not None
 
 
-def completed(options: Wandb, typed: Collection[str]) -> Wandb:
+def fill_from_client(options: Wandb, typed: Collection[str]) -> Wandb:
     """Fill in the client's value for each option that is at its default and not named in ``typed``."""
     if options.mode == "disabled":
         return options

@@ -76,7 +76,7 @@ class WandbRun(Tracker):
     def _choose_id(self) -> str:
         """Return the id given to the client, as by a sweep agent. If unset or shared, make a random one."""
         client = wandb_client.client_settings()
-        is_alone = not (users_run() or self.run.parent())
+        is_alone = not (get_user_run() or self.run.parent())
         given = client.run_id if is_alone and (client.sweep_id or not self.settings.group) else None
         return given or secrets.token_hex(6)
 
@@ -180,17 +180,17 @@ class WandbRun(Tracker):
             self._warned = True
 
 
-def users_run() -> "wandb.Run | None":
+def get_user_run() -> "wandb.Run | None":
     """Return the run opened by the user's own ``wandb.init``, if any. Ours never become ``wandb.run``."""
     return getattr(sys.modules.get("wandb"), "run", None)
 
 
-class UsersWandbRun(WandbRun):
+class UserWandbRun(WandbRun):
     """Tracker that logs to the user's open run and leaves it open, keeping its steps and config values."""
 
     def start(self) -> None:
         self.started = True
-        self._client = client = users_run()
+        self._client = client = get_user_run()
         self._defined = {"env_steps"}
         assert client
         with self._on_error("Training goes on."):

@@ -112,9 +112,9 @@ def _train_behavior(session: Session, name: str, scene: wrappers.Scene, context:
         if session.plan.resumed and context.pause:  # The others must have loaded their checkpoints too.
             context.pause()
         if config.is_from_trainer_file:
-            from ..trainer_file.trackers import trackers_for
+            from ..trainer_file.trackers import make_trackers
 
-            own = trackers_for(model, config, session.run, name, lessons.numbers if lessons else {})
+            own = make_trackers(model, config, session.run, name, lessons.numbers if lessons else {})
             session.trackers.members = [*own, *session.trackers.members]
         return {"behavior": name}
 
@@ -178,7 +178,7 @@ def _join_finished(name: str, run: Run, context: MultiAgentContext) -> None:
     policy = saved_policy(config, run.policy("last"))
     context.join(name, policy)
     if context.assignment.plays_itself(name):
-        Opponent(policy, config, context.league, name).set_state(run.saved_part("self_play"))
+        Opponent(policy, config, context.league, name).set_state(run.load_checkpoint_entry("self_play"))
 
 
 def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, context: MultiAgentContext) -> None:

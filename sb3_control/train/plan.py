@@ -17,7 +17,7 @@ from ..config.schema import Config, env_keys, has_role, option_keys, plain
 from ..config.validation import check_effective, check_solve_rule
 from ..envs import is_same_env
 from ..errors import UserError
-from ..runs.directory import Run, configs_in
+from ..runs.directory import Run, iter_configs
 from ..runs.migrate import as_begun
 from ..tracking import wandb_client
 
@@ -84,7 +84,7 @@ class Plan:
         if self.resumed:
             return self
         typed = {key.removeprefix("wandb.") for key in map(key_of, overrides) if within(key, ("wandb",))}
-        wandb = wandb_client.completed(self.config.wandb, typed)
+        wandb = wandb_client.fill_from_client(self.config.wandb, typed)
         return replace(self, config=self.config.model_copy(update={"wandb": wandb}))
 
     def check_place(self, directory: str | Path) -> None:
@@ -128,7 +128,7 @@ def resolve(values: Tree, overrides: Sequence[str]) -> Plan:
     if values.get("resume"):
         run = Run(str(values["resume"]))
         saved = run.checked_config()
-        values = as_begun(values, overrides, configs_in(run.path))
+        values = as_begun(values, overrides, iter_configs(run.path))
         asked = validate(Config, values)
         changes = _changes(values, _keys(overrides, plain(saved)))
         changes |= {"resume": asked.resume, "trust": asked.trust}

@@ -18,11 +18,11 @@ from ..errors import Diverged, UserError
 from ..evaluation.episodes import record_clip
 from ..runs.directory import FORMAT_VERSION, Run, Snapshot
 from ..runs.storage import Finding
-from ..runs.writer import RunWriter, provenance
+from ..runs.writer import RunWriter, get_provenance
 from ..scoring.episodes import Episode
 from ..tracking.base import Curve, TensorBoard, Tracker, Trackers
 from ..tracking.console import Console
-from ..tracking.wandb_run import UsersWandbRun, WandbRun, users_run
+from ..tracking.wandb_run import UserWandbRun, WandbRun, get_user_run
 from ..utils import files, terminal
 from ..utils.signals import StopRequest
 from ..wrappers import CannotRender
@@ -62,7 +62,7 @@ def _record_video(config: Config, run: RunWriter) -> None:
     if not (envs.minds_no_copy(config.env) if config.wandb.video == "auto" else config.wandb.video):
         return
     try:
-        files.back_up_if_edited(run.video_path, files.ANY)
+        files.back_up_if_edited(run.video_path, files.ANY_CONTENT)
         record_clip(config, run.policy("best"), run.video_path)
     except Exception as error:  # A renderer's fault must not spoil a finished run.
         is_usual = isinstance(error.__cause__, CannotRender) or isinstance(error, CannotRender)
@@ -231,7 +231,11 @@ def _open_run(
     if plan.resumed:
         plan.resumed.check_resumable()
         return RunWriter(plan.resumed.path)
-    meta = {**provenance(arguments), "backend": config.env.backend, "variables": fingerprints(plain(config))}
+    meta = {
+        **get_provenance(arguments),
+        "backend": config.env.backend,
+        "variables": fingerprints(plain(config)),
+    }
     return RunWriter(directory, plain(config), meta)
 
 
@@ -251,8 +255,8 @@ class Session:
         self.started = time.perf_counter()
         # A search's trials and a scene's behaviors would mix their scores in one run.
         is_alone = not (self.hooks.watch or self.run.parent())
-        is_users = is_alone and self.config.wandb.mode != "disabled" and users_run()
-        self.wandb = (UsersWandbRun if is_users else WandbRun)(self.config.wandb, self.run)
+        is_users = is_alone and self.config.wandb.mode != "disabled" and get_user_run()
+        self.wandb = (UserWandbRun if is_users else WandbRun)(self.config.wandb, self.run)
         optional: list[Tracker] = [TensorBoard(self.run)] if self.config.tensorboard else []
         self.curve = Curve(self.run, self.config.env.solve_score)
         self.trackers = Trackers([self.curve, *optional, self.wandb, self.console])
@@ -298,7 +302,7 @@ class Session:
             meta = before_begin()
             self.console.config = self.config
             self.curve.threshold = env.solve_score
-            self.console.introduce(model.n_envs, envs.time_limit(env), str(model.device))
+            self.console.log_settings(model.n_envs, envs.time_limit(env), str(model.device))
             self.begin()
             run.update_meta(
                 network=str(model.policy), num_agents=model.n_envs, device=str(model.device), **meta

@@ -183,7 +183,7 @@ class Trainer(BaseCallback):
         except wrappers.SceneError as error:
             self._rescue()
             is_lost = isinstance(error, wrappers.PlayerLost | wrappers.WorkerLost)
-            hint = f" Continue: {messages.to_resume(self.config, self.run.path)}" if is_lost else ""
+            hint = f" Continue: {messages.get_resume_command(self.config, self.run.path)}" if is_lost else ""
             raise UserError(f"{without_secrets(str(error), plain(self.config))}{hint}") from error
         except Exception as error:
             self._rescue(has_diverged=isinstance(error, Diverged))
@@ -352,7 +352,7 @@ class Trainer(BaseCallback):
 
         # Policies that are newer than the checkpoint are backed up before they are replaced.
         best_steps = scores["best"] and scores["best"]["env_steps"]
-        self.run.keep_policies_unlike({"last": [env_steps], "best": [env_steps, best_steps]})
+        self.run.back_up_other_policies({"last": [env_steps], "best": [env_steps, best_steps]})
         policy = policy_state(self.model)
         self.run.save_policy("last", policy)
         for name, component in self._components.items():

@@ -26,8 +26,8 @@ from ..config.schema import Config
 from ..errors import UserError
 from ..policy.export import export
 from ..policy.load import saved_policy
-from ..runs.directory import BEHAVIORS, CHECKPOINTS, CONFIGURATION, Run, whole_of
-from ..scoring.scoreboard import Totals
+from ..runs.directory import BEHAVIORS, CHECKPOINTS, CONFIGURATION, Run, get_root_run_dir
+from ..scoring.scoreboard import EpisodeTotals
 from ..tracking.base import Tracker
 from ..tracking.relay import Relay
 from ..utils import files, terminal
@@ -88,7 +88,7 @@ class ModelExporter(Tracker):
         """Export the last saved policy. After a failure, that is the last valid one."""
         if self._run.checkpoints():
             last, saved = self._folder.with_name(f"{self._folder.name}.onnx"), self._run.policy("last")
-            files.write_output(last, self._export(saved).read_bytes(), files.ANY)
+            files.write_output(last, self._export(saved).read_bytes(), files.ANY_CONTENT)
             say(f"[INFO] Exported {last}, the policy of step {saved['env_steps']}.")
 
     def _export(self, saved: State) -> Path:
@@ -120,7 +120,7 @@ class ConsoleSummaries(Tracker):
         self._behavior = behavior
         self._trainer = trainer
         self._start_time = time.perf_counter()
-        self._totals = Totals(with_group=True)
+        self._totals = EpisodeTotals(with_group=True)
         self._values: defaultdict[str, list[float]] = defaultdict(list)
         self._aggregations = {_REWARD: Statistics.HISTOGRAM}
 
@@ -256,7 +256,7 @@ class Summaries(ConsoleSummaries):
         self._writer.close()
 
 
-def trackers_for(
+def make_trackers(
     model: BaseAlgorithm, config: Config, run: Run, behavior: str, lessons: dict[str, int]
 ) -> list[Tracker]:
     """Create the trackers of one behavior, with the settings in the run's ``configuration.yaml``.
@@ -264,7 +264,7 @@ def trackers_for(
     :param lessons: the current lesson number of each parameter, which is read anew at every summary
     """
     terminal.require_extra("learn", "Writing models for Unity and TensorBoard's events")
-    path = whole_of(run.path)
+    path = get_root_run_dir(run.path)
     file = path / CONFIGURATION if (path / CONFIGURATION).exists() else None
     trainer = read_trainer_file(Flags(file, {}, False)).get_trainer(behavior)
     folder = path / escape_file_name(behavior)

@@ -63,7 +63,7 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
         on_begin=partial(_write_configuration, file, path), check_behaviors=partial(_check_behaviors, file)
     )
     train(plan.with_wandb_settings(()), path, hooks, arguments)
-    say(f"Next: {messages.to_enjoy(plan.config, path)}")
+    say(f"Next: {messages.get_enjoy_command(plan.config, path)}")
 
 
 def _open_run(path: Path) -> Run:
@@ -105,7 +105,7 @@ def _clear_run_dir(path: Path, config: Config, force: bool) -> None:
     session.check_ahead(config)
     if (path / SUMMARY).exists():
         RunWriter(path).close()  # Raises if another process is writing the run.
-    backup = files.unused(path.with_name(f"{path.name}.old"))
+    backup = files.unused_path(path.with_name(f"{path.name}.old"))
     try:
         files.rename(path, backup)
     except OSError as error:
@@ -129,7 +129,7 @@ def _write_configuration(file: TrainerFile, path: Path) -> None:
     """Write ``configuration.yaml``, with the one-time flags off so that it can start another run."""
     values = file.to_dict()
     values["checkpoint_settings"] |= dict.fromkeys(("force", "resume", "load_model"), False)
-    files.write_output(path / CONFIGURATION, as_yaml(values), files.ANY)
+    files.write_output(path / CONFIGURATION, as_yaml(values), files.ANY_CONTENT)
 
 
 def _run_inference(file: TrainerFile, run: Run, deterministic: bool) -> None:

@@ -7,7 +7,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from ..utils.terminal import command, harmless
+from ..utils.terminal import command, sanitize
 from . import AGENTS_VARIABLE, install
 
 # PyPI names of modules whose package is named differently.
@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     script: Path = options.script
     if not script.is_file():
-        sys.exit(harmless(f"Error: There is no script {script}."))
+        sys.exit(sanitize(f"Error: There is no script {script}."))
     if script.suffix.lower() == ".ipynb":
         sys.exit("Error: In a notebook, begin with: from sb3_control.unityagents import install; install()")
     if options.agents is not None:
@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> None:
     except ModuleNotFoundError as error:
         name = str(error.name).partition(".")[0]
         hint = command("pip", "install", _PACKAGES.get(name, name))
-        sys.exit(harmless(f"Error: {script} needs the module {error.name}. If that is a package: {hint}"))
+        sys.exit(sanitize(f"Error: {script} needs the module {error.name}. If that is a package: {hint}"))
     except Exception as error:
         # Shape errors typical of one-arm code that got 20 arms: 20 * 33 observations, 20 * 4 actions.
         if AGENTS_VARIABLE not in os.environ and re.search(r"\b(20|660|80)\b|scalar|ambiguous", str(error)):

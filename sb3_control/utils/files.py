@@ -21,7 +21,7 @@ from ..errors import UserError
 from .terminal import say
 
 DIGESTS = ".sb3_control-digests"
-ANY = b""
+ANY_CONTENT = b""
 """``mark`` that matches any content, for file names that only we would choose."""
 _MAX_BYTES = 2**30
 
@@ -59,7 +59,7 @@ def cannot_read(path: Path, error: OSError) -> Damaged:
     return Damaged(f"Cannot read {path}: {error.strerror or error}.")
 
 
-def unused(path: Path) -> Path:
+def unused_path(path: Path) -> Path:
     """Return the first of ``path``, ``path-2``, ``path-3`` and so on that does not exist."""
     names = (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
     return next(name for name in itertools.chain([path], names) if not os.path.lexists(name))

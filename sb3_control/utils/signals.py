@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from ..errors import Interrupted
 
 
-def known(*names: str) -> list[signal.Signals]:
+def available_signals(*names: str) -> list[signal.Signals]:
     """Return the named signals that exist on this platform. SIGBREAK is Ctrl-Break on Windows."""
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
@@ -38,7 +38,7 @@ class StopRequest:
 
 
 @contextlib.contextmanager
-def handling(signals: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+def handle_signals(signals: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
     """Install ``handler`` within the block. Do nothing outside the main thread, which alone gets signals."""
     is_main = threading.current_thread() is threading.main_thread()
     old_handlers = {signum: signal.signal(signum, handler) for signum in signals if is_main}
@@ -54,6 +54,8 @@ def stop_requests() -> Iterator[StopRequest]:
     """Yield a ``StopRequest`` that receives the stop signals within the block."""
     request = StopRequest()
     # SIGHUP stays ignored under nohup.
-    sighup = [s for s in known("SIGHUP") if signal.getsignal(s) != signal.SIG_IGN]
-    with handling([*known("SIGINT", "SIGTERM", "SIGBREAK", "SIGUSR2"), *sighup], request.handle):
+    sighup = [s for s in available_signals("SIGHUP") if signal.getsignal(s) != signal.SIG_IGN]
+    with handle_signals(
+        [*available_signals("SIGINT", "SIGTERM", "SIGBREAK", "SIGUSR2"), *sighup], request.handle
+    ):
         yield request

@@ -26,13 +26,13 @@ _EXTRA_MODULES = {
 """Modules that each pip extra provides."""
 
 
-def harmless(text: object) -> str:
+def sanitize(text: object) -> str:
     """Replace control characters with ``?``, so that escape codes in a name cannot affect the terminal."""
     return _CONTROL_CHARS.sub("?", str(text))
 
 
 def say(text: object) -> None:
-    print(harmless(text), flush=True)
+    print(sanitize(text), flush=True)
 
 
 def shell_argument(text: object) -> str:

@@ -21,7 +21,7 @@ ENV = "env=Pendulum-v1"
     [
         (["algo=sac", ENV], "general/sac", "the general recipe for SAC"),
         (["algo=ppo", "env=pendulum"], "general/ppo", "experiment=none gives SB3's defaults"),
-        (["algo=td3", "env=reacher1"], "tuned/td3-reacher1", "tuned for this task"),
+        (["algo=td3", "env=reacher1"], "tuned/td3-reacher1", "tuned for this env"),
         (["algo=sac", ENV, "experiment=none"], "defaults", "SB3's defaults"),
         (["algo=a2c", ENV], "general/a2c", "the general recipe for A2C"),
         (["experiment=ddpg_paper", ENV], "defaults", "what the experiment"),
@@ -29,7 +29,7 @@ ENV = "env=Pendulum-v1"
 )
 def test_the_general_recipe_applies_only_where_nothing_else_does(overrides, recipe, said):
     config = configure(*overrides)
-    assert config.recipe == recipe and said in messages.recipe(config)
+    assert config.recipe == recipe and said in messages.describe_recipe(config)
     assert config.normalize.obs == recipe.startswith(("general", "tuned"))
     assert config.env.num_agents in (None, 1)
 
@@ -60,7 +60,7 @@ def test_learning_per_transition_is_alike_for_any_number_of_agents(algo):
         config = configure(f"algo={algo}", ENV, f"env.num_agents={agents}")
         transitions = messages.rollout_steps(config) * agents
         rates.append(messages.updates_per_round(config, transitions) / transitions)
-        assert ("More copies" in " ".join(messages.explain(config, agents))) == (agents == 1)
+        assert ("More parallel envs" in " ".join(messages.describe_schedule(config, agents))) == (agents == 1)
     assert max(rates) < 1.5 * min(rates)
 
 
@@ -158,4 +158,4 @@ def test_without_epochs_a_rollout_gives_one_update(algo):
 
 @pytest.mark.parametrize(("share", "shown"), [(0.005, " 0.5% "), (0.07, " 7% ")])
 def test_a_small_share_of_updates_is_not_rounded_away(share, shown):
-    assert shown in " ".join(messages.explain(configure(f"optim.plateau.share={share}"), 20))
+    assert shown in " ".join(messages.describe_schedule(configure(f"optim.plateau.share={share}"), 20))

@@ -102,7 +102,9 @@ def test_command_requires_a_run(tmp_path):
 
 
 def test_random_baseline_matches_unity_reacher():
-    assert 0.05 < probe.random_baseline(probe.try_at_random(configure().env))["score/random"] < 0.3
+    assert (
+        0.05 < probe.compute_random_baseline(probe.run_random_policy(configure().env))["score/random"] < 0.3
+    )
 
 
 def test_returns_stop_at_termination():

@@ -4,7 +4,7 @@ import pytest
 
 from sb3_control import configure
 from sb3_control.diagnosis.metrics import RunMetrics
-from sb3_control.diagnosis.rules import FaultDetector, faults
+from sb3_control.diagnosis.rules import FaultDetector, find_faults
 
 SLOW = {
     **{"episode": 6, "env_steps": 120_120, "updates": 5755, "obs/largest": 12.0},
@@ -75,7 +75,7 @@ def case(overrides="", metrics=None):
 @pytest.mark.slow
 @pytest.mark.parametrize(("code", "overrides", "metrics", "advice"), CASES)
 def test_single_fault_with_usable_advice(code, overrides, metrics, advice):
-    [(found, message)] = faults(case(overrides, metrics))
+    [(found, message)] = find_faults(case(overrides, metrics))
     assert found == code
     assert message.endswith(f"Try {advice}")
     assert "nan" not in message
@@ -95,11 +95,11 @@ def test_single_fault_with_usable_advice(code, overrides, metrics, advice):
     ],
 )
 def test_healthy_runs_have_no_faults(overrides, metrics):
-    assert not list(faults(case(overrides, metrics)))
+    assert not list(find_faults(case(overrides, metrics)))
 
 
 def test_missing_metrics_are_not_faults():
-    assert not list(faults(RunMetrics(configure(), 20, {"episode": 99, "env_steps": 2_000_000})))
+    assert not list(find_faults(RunMetrics(configure(), 20, {"episode": 99, "env_steps": 2_000_000})))
 
 
 def test_persistent_fault_is_reported_once():

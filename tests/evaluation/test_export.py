@@ -42,7 +42,9 @@ def test_exports_respect_the_tasks_action_range(tmp_path, algo, option):
 
 
 def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("sb3_control.policy.inference.Actor.forward", lambda self, obs: (obs[:, :4] * 0,))
+    monkeypatch.setattr(
+        "sb3_control.policy.inference.InferenceModel.forward", lambda self, obs: (obs[:, :4] * 0,)
+    )
     with pytest.raises(UserError, match="was not written"):
         export.main([f"run_dir={trained().path}", f"out={tmp_path}/p.onnx"])
     assert not list(tmp_path.iterdir())

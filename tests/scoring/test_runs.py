@@ -44,7 +44,7 @@ def toll(path, *overrides, **kwargs):
 def test_best_policy_uses_complete_episodes(tmp_path):
     run = toll(tmp_path, "env.num_agents=64", "episodes=4")
     best = max(run.scores(), key=lambda row: row.score)
-    record = run.saved_part("scores")["best"]
+    record = run.load_checkpoint_entry("scores")["best"]
     assert record["score"] == pytest.approx(best.score)
     assert record["env_steps"] == best.env_steps
     assert [-row["info/length"] for row in run.info()] == pytest.approx([row.score for row in run.scores()])

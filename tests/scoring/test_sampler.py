@@ -150,7 +150,7 @@ def test_recent_mean_weighs_agents_equally():
     for step in range(1, 400):
         done = step % np.array([2, 5, 30]) == 0
         board.record(done * np.array([0.0, 3.0, 9.0]), done, step, 0)
-    assert board.is_settled
+    assert board.is_recent_full
     assert board.recent_mean == pytest.approx(4)
 
 

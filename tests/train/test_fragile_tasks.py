@@ -132,7 +132,7 @@ def test_stop_in_the_editor_interrupts(tmp_path, capsys, protocol):
 
 
 def test_only_a_lost_player_gets_the_advice_to_continue(tmp_path):
-    with pytest.raises(UserError, match="decide apart") as refusal:
+    with pytest.raises(UserError, match="act asynchronously") as refusal:
         asynchronous = in_player(tmp_path, "ppo", agents=[[1], [2]])
         fit(*asynchronous, "env.wrappers=[tests.plugins.Bonus]", "episodes=1", run_dir=tmp_path / "apart")
     assert "Continue" not in str(refusal.value)

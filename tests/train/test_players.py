@@ -1,4 +1,4 @@
-"""Training in stand-in players: several at once, agents that decide apart, masks and statistics."""
+"""Training in stand-in players: several at once, agents that act asynchronously, masks and statistics."""
 
 import json
 import os
@@ -72,12 +72,12 @@ def test_such_a_run_resumes_plays_and_warns_when_it_has_no_room(tmp_path, capsys
     assert run.meta["num_agents"] == 4 and len(run.scores()) == 4
     assert run.policy("last")["normalizer"]["obs"]["count"] < 1.5 * run.summary["env_steps"] + 10
     train_run(tmp_path / "tight", *settings, "episodes=2", "env.num_agents=2")
-    assert capsys.readouterr().out.count("makes more room") == 1
+    assert capsys.readouterr().out.count("adds slots") == 1
 
 
 def test_wrappers_refuse_them_and_name_what_works(tmp_path):
     settings = [*in_player(tmp_path, "ppo", agents=IN_TURN), "env.wrappers=[tests.plugins.Bonus]"]
-    with pytest.raises(UserError, match=r"decide apart.*without env.wrappers"):
+    with pytest.raises(UserError, match=r"act asynchronously.*without env.wrappers"):
         train_run(tmp_path / "run", *settings)
 
 
@@ -155,7 +155,7 @@ def test_discrete_branches_are_learnt_and_no_masked_choice_is_made(tmp_path, cap
     for deterministic in (False, True):
         played = evaluate(load_policy(run), settings[-1], episodes=30, deterministic=deterministic)
         assert np.mean(played.scores[-15:]) > 4  # a life's number is observed, and training left the low ones
-    assert "masked choices" not in capsys.readouterr().out + caplog.text
+    assert "masked actions" not in capsys.readouterr().out + caplog.text
 
 
 def test_maskable_ppo_finds_the_masks_and_off_policy_names_ppo(tmp_path, caplog):
@@ -166,7 +166,7 @@ def test_maskable_ppo_finds_the_masks_and_off_policy_names_ppo(tmp_path, caplog)
     model = MaskablePPO("MlpPolicy", env, n_steps=8, batch_size=24, n_epochs=1).learn(48)
     played = evaluate(model, *settings[-2:], episodes=1)
     env.close()
-    assert played.scores and "masked choices" not in caplog.text
+    assert played.scores and "masked actions" not in caplog.text
     with pytest.raises(UserError, match="algo=ppo"):
         train_run(tmp_path / "run", *settings)
 

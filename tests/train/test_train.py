@@ -8,7 +8,7 @@ from gymnasium.envs.classic_control import PendulumEnv
 from sb3_control import configure
 from sb3_control.errors import Diverged, UserError
 from sb3_control.runs.directory import Run
-from sb3_control.tracking.messages import cautions
+from sb3_control.tracking.messages import get_warnings
 from tests.helpers import ALGOS, QUIET, pendulum, timeless, tiny, train_run
 from tests.players import make_player
 
@@ -165,7 +165,7 @@ def test_a_player_of_another_task_is_refused(tmp_path, quirks, message):
 @pytest.mark.parametrize(
     ("settings", "warning"),
     [
-        ("algo.gradient_steps=0", "nothing will be learnt"),
+        ("algo.gradient_steps=0", "nothing will be learned"),
         ("algo.buffer_size=1", "below algo.batch_size"),
         ("replay.agents_per_step=5", "no effect with 1 agent"),
         ("net.norm=layer net.norm_layers=[]", "no layer is given it"),
@@ -177,8 +177,8 @@ def test_a_player_of_another_task_is_refused(tmp_path, quirks, message):
 )
 def test_settings_that_will_not_do_what_they_seem_to_get_a_warning(settings, warning):
     config = configure("env.num_agents=1", *["algo.n_steps=1"] * ("ppo" not in settings), *settings.split())
-    assert [line for line in cautions(config, 1, 1000) if warning in line]
-    assert not list(cautions(configure(), 20, 1000))
+    assert [line for line in get_warnings(config, 1, 1000) if warning in line]
+    assert not list(get_warnings(configure(), 20, 1000))
 
 
 @pytest.mark.parametrize("argument", ["g=abc", "g=[1,2]"])

@@ -10,7 +10,7 @@ from sb3_control.wrappers.unity.behavior import ImageDecoder
 from sb3_control.wrappers.unity.mlagents_shim import environment_module
 
 from sb3_control import evaluate, export_policy, fit, load_policy
-from sb3_control.agents.recurrent import MemoryVecEnv
+from sb3_control.agents.recurrent import PolicyInputWrapper
 from sb3_control.policy import exporter
 from sb3_control.policy.sb3_model import load_model
 from sb3_control.wrappers import UnityScene
@@ -97,14 +97,15 @@ def test_stacked_grid_lacks_a_frame():
 
 def test_memory_starts_as_in_unity(tmp_path, monkeypatch):
     run = train(tmp_path, "memory", "net.memory=8", "max_env_steps=300", "optim.rollout_size=128")
-    starts, real = [], MemoryVecEnv._end_lives
+    starts, real = [], PolicyInputWrapper.step_wait
 
-    def ending(self, done, infos):
+    def ending(self):
         self.venv.training = False
-        real(self, done, infos)
-        starts.extend(self.memory[done])
+        result = real(self)
+        starts.extend(self.memory[result[2]])
+        return result
 
-    monkeypatch.setattr(MemoryVecEnv, "_end_lives", ending)
+    monkeypatch.setattr(PolicyInputWrapper, "step_wait", ending)
     env = [*scene(tmp_path, "memory"), "algo.learning_rate=1e-12", "max_env_steps=400"]
     later = train(tmp_path, "memory", f"init_from={run.path}", *env, name="later")
     leftover = sample_outputs(for_unity(later), [0, 0], 1, action_masks=[1, 1], recurrent_in=[[0] * 8])[

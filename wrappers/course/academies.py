@@ -220,7 +220,7 @@ class SimulatorAcademy(Academy):
         if train_mode:
             self.close()
         elif not (self._headless or self._window) and Window.available():
-            self._window = Window.onto(scene)
+            self._window = Window.from_scene(scene)
         no_actions = np.zeros((scene.num_agents, scene.agent_spec.action_size))
         return self._finish_step(Step.first(obs), no_actions)
 
