@@ -1,5 +1,7 @@
 """This module opens the scene that the ``env`` settings ask for."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import hashlib
@@ -130,12 +132,17 @@ def _register(env: Env, entry_point: EnvFunction) -> None:
 # MERGED: This module opens the Unity players that the ``env`` settings ask for.
 
 
-def open_players(
+_PLAYER_OPTIONS = ["executable", "protocol", "behavior", "headless", "time_scale", "timeout", "max_restarts"]
+_PLAYER_OPTIONS += ["num_areas", "group_reward", "engine"]
+"""Options of ``env`` that go to ``PlayerSettings`` as they are."""
+
+
+def open_behaviors(
     env: Env,
     seed: int,
-    parameters: wrappers.Parameters,
     log_file: Path | None,
     asynchronous: bool,
+    stage: int | None,
     assignment: wrappers.PolicyAssignment | None,
     rows: Mapping[str, int] | int | None = None,
 ) -> dict[str, wrappers.Remote]:
@@ -147,36 +154,28 @@ def open_players(
         wrappers.environment_module()  # Without it, their modules cannot import mlagents_envs.
     side_channels = [bound(code, "env.side_channels") for code in env.side_channels]
     statistics = wrappers.Statistics()
-    asynchronous = asynchronous and not (
-        env.builtin or env.wrappers
-    )  # A wrapper takes each step for one of all agents.
+    # A Gymnasium wrapper takes each step for one of all agents.
+    asynchronous = asynchronous and not (env.builtin or env.wrappers)
+    shared = {name: getattr(env, name) for name in _PLAYER_OPTIONS}
 
-    def scenes_of(index: int) -> dict[str, "wrappers.BehaviorScene"]:
+    def scenes_of(index: int) -> dict[str, wrappers.BehaviorScene]:
         own = wrappers.Statistics() if index else statistics
         if index:
             own.listeners.append(statistics.add_unless_latest)
-        player = wrappers.open_player(
-            env.executable,
-            protocol=env.protocol,
-            behavior=env.behavior,
+        settings = wrappers.PlayerSettings(
+            **shared,
             seed=seed + index,
-            reset_parameters=parameters,
-            headless=env.headless,
-            time_scale=env.time_scale,
-            timeout=env.timeout,
-            max_restarts=env.max_restarts,
+            reset_parameters=env.stages[-1 if stage is None else stage],
             port=env.port and env.port + index,
             log_file=log_file and _numbered(log_file, index),
-            num_areas=env.num_areas,
-            group_reward=env.group_reward,
             side_channels=side_channels,
             statistics=own,
             asynchronous=asynchronous,
             capacity=env.num_agents or rows,
-            assignment=assignment,
+            assignment=assignment or wrappers.PolicyAssignment(),
             arguments=list(map(str, looked_up({"env.arguments": env.arguments})["env.arguments"])),
-            engine={str(name): value for name, value in env.engine.items()},
         )
+        player = wrappers.Player(settings)
         opened.callback(player.close)
         if len(player.slots) > 1 and not asynchronous:
             raise UserError(
@@ -188,7 +187,7 @@ def open_players(
             _check_fit(env, scene)
         return scenes
 
-    with contextlib.ExitStack() as opened:
+    with _explained(env), contextlib.ExitStack() as opened:
         if env.players == 1:
             each = [scenes_of(0)]
         else:
@@ -196,20 +195,18 @@ def open_players(
                 each = pool.map(scenes_of, range(env.players), 1)
         if any(scenes.keys() != each[0].keys() for scenes in each):
             raise UserError("The players differ in their behaviours. Set env.behavior.")
-        joined = {name: _joined([scenes[name] for scenes in each]) for name in each[0]}
+        behaviors: dict[str, wrappers.Remote] = dict(each[0])
+        if env.players > 1:
+            behaviors = {name: wrappers.ConcatScene([scenes[name] for scenes in each]) for name in behaviors}
         opened.pop_all()
-    return joined
-
-
-def _joined(scenes: list["wrappers.BehaviorScene"]) -> wrappers.Remote:
-    return scenes[0] if len(scenes) == 1 else wrappers.ConcatScene(scenes)
+    return behaviors
 
 
 def _numbered(log_file: Path, index: int) -> Path:
     return log_file.with_stem(f"{log_file.stem}-{index + 1}") if index else log_file
 
 
-def _check_fit(env: Env, player: "wrappers.BehaviorScene") -> None:
+def _check_fit(env: Env, player: wrappers.BehaviorScene) -> None:
     sizes = (*player.observation_space.shape, player.agent_spec.action_size)
     expected = env.builtin.sizes if env.builtin else sizes
     if sizes != expected:
@@ -251,7 +248,6 @@ def check_scene(env: Env) -> None:
 def open_scene(
     env: Env,
     seed: int,
-    player_log: Path | None = None,
     images: bool = False,
     asynchronous: bool = False,
     stage: int | None = None,
@@ -265,7 +261,7 @@ def open_scene(
     :param cast: says who plays a Unity player's other agents
     """
     if env.backend == "Unity":
-        behaviors = open_behaviors(env, seed, player_log, asynchronous, stage, assignment)
+        behaviors = open_behaviors(env, seed, None, asynchronous, stage, assignment)
         if len(behaviors) > 1:
             for each in behaviors.values():
                 each.close()
@@ -309,22 +305,6 @@ def _gym_scene(
     return scene, []
 
 
-def open_behaviors(
-    env: Env,
-    seed: int,
-    player_log: Path | None,
-    asynchronous: bool,
-    stage: int | None,
-    assignment: wrappers.PolicyAssignment | None,
-    rows: Mapping[str, int] | int | None = None,
-) -> dict[str, wrappers.Remote]:
-    """Open the Unity players, and return the bare scene of each behaviour that learns."""
-    with _explained(env):
-        return open_players(
-            env, seed, env.stages[-1 if stage is None else stage], player_log, asynchronous, assignment, rows
-        )
-
-
 def transformed(
     scene: wrappers.Scene, env: Env, stage: int | None, factories: Sequence[wrappers.Factory] | None = None
 ) -> wrappers.Scene:
@@ -337,7 +317,8 @@ def transformed(
             scene = wrappers.CurriculumStages(scene, env.stages, stage)
         if env.max_episode_steps:
             scene = wrappers.TimeLimit(scene, env.max_episode_steps)
-        scene = wrappers.wrap_scene(scene, factories)
+        if factories:
+            scene = wrappers.wrap_scene(scene, factories)
         unless_done.pop_all()
     return wrappers.FrameStack(scene, env.frame_stack) if env.frame_stack > 1 else scene
 

@@ -27,8 +27,16 @@ from .sim.compiled import clock as clock, compiled as compiled
 from .sim.crawler import CrawlerScene as CrawlerScene
 from .sim.reacher import ReacherFeatures as ReacherFeatures, ReacherScene as ReacherScene
 from .spec import AgentSpec as AgentSpec, Engine as Engine, Sensor as Sensor, unity_spec as unity_spec
-from .state import Stateful as Stateful
+from .state import (
+    Stateful as Stateful,
+    attributes_of as attributes_of,
+    freeze_wrappers as freeze_wrappers,
+    get_wrapper_state as get_wrapper_state,
+    set_wrapper_state as set_wrapper_state,
+    unsaved_attributes as unsaved_attributes,
+)
 from .step import (
+    GROUP_RETURN as GROUP_RETURN,
     NOBODY as NOBODY,
     Array as Array,
     Flags as Flags,
@@ -46,10 +54,10 @@ from .transforms import (
     TimeLimit as TimeLimit,
     in_order_of as in_order_of,
     layers as layers,
+    raw_view as raw_view,
 )
 from .unity.agents import (
     ANY_OTHER as ANY_OTHER,
-    GROUP_RETURN as GROUP_RETURN,
     Decisions as Decisions,
     FixedPolicy as FixedPolicy,
     PolicyAssignment as PolicyAssignment,
@@ -57,16 +65,10 @@ from .unity.agents import (
 from .unity.demonstrations import Demonstrations as Demonstrations, read_demonstration as read_demonstration
 from .unity.executable import find_executable as find_executable
 from .unity.mlagents_shim import environment_module as environment_module
-from .unity.scene import BehaviorScene as BehaviorScene, UnityScene as UnityScene, open_player as open_player
+from .unity.player import Player as Player
+from .unity.scene import BehaviorScene as BehaviorScene, UnityScene as UnityScene
+from .unity.session import PlayerSettings as PlayerSettings
 from .user.base import Factory as Factory, class_of as class_of, is_vector as is_vector
-from .user.state import (
-    Flattening as Flattening,
-    OfflineWrapper as OfflineWrapper,
-    attributes_of as attributes_of,
-    freeze_wrappers as freeze_wrappers,
-    get_wrapper_state as get_wrapper_state,
-    set_wrapper_state as set_wrapper_state,
-    unsaved_attributes as unsaved_attributes,
-)
-from .user.wrap import make_gym_scene as make_gym_scene, raw_view as raw_view, wrap_scene as wrap_scene
+from .user.offline import Flattening as Flattening, OfflineWrapper as OfflineWrapper
+from .user.wrap import make_gym_scene as make_gym_scene, wrap_scene as wrap_scene
 from .vec_env import SceneVecEnv as SceneVecEnv

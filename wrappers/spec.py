@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple, Self
 
@@ -62,6 +63,7 @@ class Sensor(NamedTuple):
         return slice(self.start, self.start + self.size)
 
 
+@dataclass(eq=False, repr=False)
 class AgentSpec:
     """A scene gives each agent one row of observations, and takes one row of actions.
 
@@ -83,37 +85,31 @@ class AgentSpec:
     """An exported model holds ``get_state()`` under this name."""
     MASKS = "action_masks"
     """An ONNX file takes the masks under this name."""
+
+    observed: Space[Any]
+    acted: Space[Any]
+    frames: int = 1
+    owner: str = "The env"
+    sensor_shapes: Shapes = ()
+    masked: bool = False
+    engine: Engine | None = None
+    choices: Sequence[int] = ()
+    idle_branches: int = 0
     package: Version = ()
     """The version of ML-Agents' package in the running player. It is not saved."""
 
-    def __init__(
-        self,
-        observed: Space[Any],
-        acted: Space[Any],
-        frames: int = 1,
-        owner: str = "The task",
-        sensor_shapes: Shapes = (),
-        masked: bool = False,
-        engine: Engine | None = None,
-        choices: Sequence[int] = (),
-        idle_branches: int = 0,
-    ) -> None:
+    def __post_init__(self) -> None:
+        observed, acted, owner = self.observed, self.acted, self.owner
         self.parts = dict(_parts(observed))
         """These are the spaces within a ``Dict`` or ``Tuple``, in the order in which they are flattened."""
         for name, part in self.parts.items():
             _check_observed(part, f"{owner} observes {part}{f' as {name}' if name else ''}")
-        self.observed = observed
-        self.acted = acted
-        self.frames = frames
-        self.sensor_shapes = [tuple(map(int, shape)) for shape in sensor_shapes]
-        self.masked = masked
-        self.engine = engine
-        self.choices = list(map(int, choices))
-        self.idle_branches = idle_branches
+        self.sensor_shapes = [tuple(map(int, shape)) for shape in self.sensor_shapes]
+        self.choices = list(map(int, self.choices))
         self.frame_size = spaces.flatdim(observed)
         if self.frame_size == 0:
             raise SceneError(f"{owner} observes nothing: {observed}.")
-        self.observation_space = Box(-np.inf, np.inf, (frames * self.frame_size,), np.float32)
+        self.observation_space = Box(-np.inf, np.inf, (self.frames * self.frame_size,), np.float32)
         self.action_space = _flat_actions(acted, f"{owner} has the actions {acted}")
         self.sensors = self._sensors()
         self.action_start: Array = np.asarray(getattr(acted, "start", 0))
@@ -123,7 +119,7 @@ class AgentSpec:
 
     def _sensors(self) -> list[Sensor]:
         sensors = [
-            Sensor(f"obs_{k}", shape, 0, len(shape) == 3) for k, shape in enumerate(self.sensor_shapes)
+            Sensor(f"obs_{k}", tuple(shape), 0, len(shape) == 3) for k, shape in enumerate(self.sensor_shapes)
         ]
         sensors = sensors or [_sensor_of(name, part) for name, part in self.parts.items()]
         starts = accumulate((sensor.size for sensor in sensors), initial=0)
@@ -158,7 +154,7 @@ class AgentSpec:
         """This lists the number of choices in each branch. It is empty for continuous actions."""
         space = self.action_space
         if isinstance(space, Box):
-            return self.choices
+            return list(self.choices)
         return [int(space.n)] if isinstance(space, Discrete) else space.nvec.tolist()
 
     @property
@@ -171,17 +167,7 @@ class AgentSpec:
         return np.dtype(self.acted.dtype).kind != "f"
 
     def stacked(self, frames: int) -> Self:
-        return type(self)(
-            self.observed,
-            self.acted,
-            frames,
-            "",
-            self.sensor_shapes,
-            self.masked,
-            self.engine,
-            self.choices,
-            self.idle_branches,
-        )
+        return replace(self, frames=frames)
 
     def reshaped(self, observed: Space[Any], acted: Space[Any], owner: str) -> Self:
         """Return the spec behind a wrapper. Sensors and masks hold as long as their space does."""

@@ -163,3 +163,7 @@ class Step(NamedTuple):
     def with_requests_of(self, other: "Step") -> Self:
         """Return this step with the ``waiting``, ``vacant`` and ``masks`` of another."""
         return self._replace(waiting=other.waiting, vacant=other.vacant, masks=other.masks)
+
+
+GROUP_RETURN = "group_return"
+"""Info key for the return of an agent's group."""

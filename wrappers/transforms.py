@@ -321,3 +321,14 @@ class TakeTurns(SceneWrapper):
             step = self.scene.step(actions)  # In a further round nobody has asked, so these are ignored.
             if is_stopping or not (step.waiting.all() and step.idle.all()) or step.done.any():
                 return step
+
+
+def raw_view(scene: Scene) -> Any:
+    """Return the ``RawView`` beneath the user's wrappers.
+
+    It is None if the scene has no wrappers, or if the task's own spaces cannot be flattened.
+    """
+    for layer in layers(scene):
+        if view := getattr(type(layer), "raw_view", None):
+            return view(layer)
+    return None

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import logging
 import math
 import random
 import sys
@@ -17,13 +16,11 @@ from stable_baselines3.common.distributions import StateDependentNoiseDistributi
 
 from .. import wrappers
 from ..errors import Diverged, UserError
+from ..utils.terminal import log
 from ..wrappers import Array, SceneVecEnv, State
 from .noise import BatchNoise
 from .normalize import Normalizer
 from .replay_buffer import SceneReplayBuffer
-
-log = logging.getLogger("sb3_control")
-
 
 # MERGED: This module manages the settings of torch and the random generators, which the whole process sh
 

@@ -1,6 +1,5 @@
 """This module says when a curriculum moves on."""
 
-import logging
 import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -11,12 +10,9 @@ from ..config.env import Env, Lesson, Stage
 from ..errors import UserError
 from ..scoring.episodes import reaches
 from ..scoring.scoreboard import EpisodeTotals
-from ..utils.terminal import NOTICE
+from ..utils.terminal import NOTICE, log
 from ..wrappers import PolicyAssignment, Scene, State, Step
 from .scores import Scorekeeper
-
-log = logging.getLogger("sb3_control")
-
 
 # MERGED: This module says when a curriculum moves on.
 

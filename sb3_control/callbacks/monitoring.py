@@ -1,6 +1,5 @@
 """Time ``env.step`` to suggest workers or more updates. The time never changes what is learned."""
 
-import logging
 import time
 from collections.abc import Mapping
 from numbers import Real
@@ -26,12 +25,9 @@ from ..runs.tables import TableWriter
 from ..runs.writer import RunWriter
 from ..scoring.episodes import Episode
 from ..scoring.scoreboard import Scoreboard
-from ..utils.terminal import NOTICE
+from ..utils.terminal import NOTICE, log
 from ..wrappers import SceneVecEnv, State, Stateful, Step
 from .scores import Scorekeeper
-
-log = logging.getLogger("sb3_control")
-
 
 # MERGED: Rows of a run's tables wait here until their episode is reported.
 

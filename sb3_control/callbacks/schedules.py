@@ -1,6 +1,5 @@
 """Decide how many updates follow a rollout, and apply the schedules of the on-policy hyperparameters."""
 
-import logging
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,9 +12,8 @@ from ..agents.normalize import Normalizer
 from ..agents.rollout_buffer import lengthen_returns
 from ..config.schema import Config
 from ..scoring.scoreboard import Scoreboard
+from ..utils.terminal import log
 from ..wrappers import Stateful
-
-log = logging.getLogger("sb3_control")
 
 
 class UpdateSchedule(Stateful):

@@ -1,6 +1,5 @@
 """``Scorekeeper`` keeps a run's scores, its budget and its best policy."""
 
-import logging
 import math
 import sys
 from typing import TYPE_CHECKING
@@ -13,12 +12,12 @@ from ..config.schema import Config
 from ..runs.writer import RunWriter
 from ..scoring.episodes import LONG_EPISODE, Episode, final_score, format_no_episode_end
 from ..scoring.scoreboard import SUCCESS_RATE, InfoStatistics, Scoreboard
+from ..utils.terminal import log
 from ..wrappers import State, Statistics, Step
 
 if TYPE_CHECKING:
     from .self_play import SelfPlay
 
-log = logging.getLogger("sb3_control")
 
 EPISODE_STEPS = "score/life_steps"
 CLEAR_LEAD, CLEAR_ELO_LEAD = 2, 20

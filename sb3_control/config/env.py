@@ -11,6 +11,7 @@ from .fields import (
     Code,
     Count,
     Natural,
+    Needs,
     NonNegative,
     Number,
     Positive,
@@ -32,6 +33,9 @@ FUNCTIONS = "python"
 Such an id holds in one process only.
 """
 EngineSetting = Literal["width", "height", "quality_level", "target_frame_rate", "capture_frame_rate"]
+
+
+_PLAYER = Needs("a Unity player", lambda c: c.env.backend == "Unity")
 
 
 class Normal(Section):
@@ -80,100 +84,86 @@ class Stage(Section):
 
 
 class Env(Section):
-    name: Text = option("env", "The task's name in directories and reports.", Role.TEXT)
-    id: Text | None = option(None, "Gymnasium id of the task; null for any Unity build.")
-    num_agents: Count | None = option(
-        None, "Agents that act together, in each player; null is 1, or what it has."
+    name: Text = option("env", Role.TEXT)
+    """The task's name in directories and reports."""
+    id: Text | None = None
+    """Gymnasium id of the task; null for any Unity build."""
+    num_agents: Count | None = None
+    """Agents that act together, in each player; null is 1, or what it has."""
+    solve_score: Number | None = option(None, Role.SOLVE_RULE | Role.TRAINING_ONLY)
+    """Solved once the window's mean reaches this."""
+    solve_window: Count = option(100, Role.SOLVE_RULE | Role.TRAINING_ONLY)
+    """Episodes in that window."""
+    recent_lives: Size | None = option(None, Role.TRAINING_ONLY)
+    """Lives that choose the best policy; null is max(agents, 10)."""
+    max_episode_steps: Count | None = option(None, Role.ENV)
+    """Steps of a life at most, in place of Gymnasium's limit."""
+    frame_stack: Annotated[Count, Field(le=1000)] = option(1, Role.NETWORK)
+    """The policy sees so many last observations."""
+    goal_size: Positive | PositiveRange | None = option(None, Role.ENV)
+    """Diameter of Reacher's goal, or [low,high]."""
+    goal_speed: Number | Range | None = option(None, Role.ENV)
+    """Its top speed in degrees per tick, or [low,high]."""
+    curriculum: list[Stage] = option([])
+    """Stages before the task itself, as [{goal_size:9,until:20}]."""
+    kwargs: Tree = option({}, Role.ENV | Role.ARGUMENTS)
+    """Arguments of gymnasium.make, as +env.kwargs.g=9.81."""
+    wrappers: list[Code] = option([], Role.CODE | Role.ARGUMENTS)
+    """Gymnasium wrappers, the first innermost. Scores stay the task's own."""
+    action_masks: bool = option(
+        True, Needs("a Gymnasium env", lambda c: c.env.action_masks or c.env.backend == "gymnasium")
     )
-    solve_score: Number | None = option(
-        None, "Solved once the window's mean reaches this.", Role.SOLVE_RULE | Role.TRAINING_ONLY
-    )
-    solve_window: Count = option(100, "Episodes in that window.", Role.SOLVE_RULE | Role.TRAINING_ONLY)
-    recent_lives: Size | None = option(
-        None, "Lives that choose the best policy; null is max(agents, 10).", Role.TRAINING_ONLY
-    )
-    max_episode_steps: Count | None = option(
-        None, "Steps of a life at most, in place of Gymnasium's limit.", Role.ENV
-    )
-    frame_stack: Annotated[Count, Field(le=1000)] = option(
-        1, "The policy sees so many last observations.", Role.NETWORK
-    )
-    goal_size: Positive | PositiveRange | None = option(
-        None, "Diameter of Reacher's goal, or [low,high].", Role.ENV
-    )
-    goal_speed: Number | Range | None = option(
-        None, "Its top speed in degrees per tick, or [low,high].", Role.ENV
-    )
-    curriculum: list[Stage] = option([], "Stages before the task itself, as [{goal_size:9,until:20}].")
-    kwargs: Tree = option(
-        {}, "Arguments of gymnasium.make, as +env.kwargs.g=9.81.", Role.ENV | Role.ARGUMENTS
-    )
-    wrappers: list[Code] = option(
-        [], "Gymnasium wrappers, the first innermost. Scores stay the task's own.", Role.CODE | Role.ARGUMENTS
-    )
-    action_masks: bool = option(True, "Heed a Gymnasium task's action_masks().")
-    workers: Annotated[Count, Field(le=1024)] = option(
-        1, "Processes that step a Gymnasium task's copies.", Role.CONNECTION | Role.TRAINING_ONLY
-    )
-    executable: Text | None = option(
-        None, "A Unity player to run the task in.", Role.SETUP | Role.TEXT | Role.PATH
-    )
-    editor: bool = option(False, "Wait for the Unity Editor in place of a player.")
-    protocol: Literal["auto", "api4", "mlagents"] = option(
-        "auto", "What the player speaks.", Role.PLAYER | Role.CONNECTION
-    )
-    behavior: Text | None = option(
-        None, "The one behaviour or brain that learns; null is all.", Role.PLAYER | Role.ENV | Role.TEXT
-    )
-    others: Text | dict[str, Text] | None = option(
-        None,
-        "Who plays the other behaviours: a run, an ONNX file or random, or {NAME:that}; null sends zeros.",
-        Role.PLAYER | Role.ENV | Role.PATH,
-    )
-    reset_parameters: dict[str, Value] = option(
-        {},
-        "The task's own, as +env.reset_parameters.mass=2, [low,high], a list of those, or {mean:2,std:1}.",
-        Role.ENV,
-    )
-    lessons: dict[str, Annotated[list[Lesson], Field(min_length=1)]] = option(
-        {}, "A curriculum for each of a player's parameters, as ML-Agents has them.", Role.PLAYER | Role.ENV
-    )
-    arguments: list[str] = option(
-        [], "More words for the player's command line.", Role.PLAYER | Role.ENV | Role.ARGUMENTS
-    )
-    engine: dict[EngineSetting, Whole] = option(
-        {}, "The player's width, height, quality_level and frame rates.", Role.PLAYER | Role.SETUP
-    )
-    players: Annotated[Count, Field(le=128)] = option(
-        1, "Copies of the player, which run as one scene.", Role.PLAYER
-    )
-    num_areas: Annotated[Count, Field(le=10_000)] = option(
-        1, "Copies that a TrainingAreaReplicator makes.", Role.PLAYER
-    )
-    group_reward: bool = option(True, "Add the reward of an agent's group to its own.", Role.ENV)
-    side_channels: list[Code] = option(
-        [],
-        "The project's own, as SideChannel classes of mlagents_envs.",
-        Role.PLAYER | Role.ENV | Role.SETUP | Role.CODE | Role.ARGUMENTS,
-    )
+    """Heed a Gymnasium task's action_masks()."""
+    workers: Annotated[Count, Field(le=1024)] = option(1, Role.CONNECTION | Role.TRAINING_ONLY)
+    """Processes that step a Gymnasium task's copies."""
+    executable: Text | None = option(None, Role.SETUP | Role.TEXT | Role.PATH)
+    """A Unity player to run the task in."""
+    editor: bool = False
+    """Wait for the Unity Editor in place of a player."""
+    protocol: Literal["auto", "api4", "mlagents"] = option("auto", Role.PLAYER | Role.CONNECTION)
+    """What the player speaks."""
+    behavior: Text | None = option(None, Role.PLAYER | Role.ENV | Role.TEXT)
+    """The one behaviour or brain that learns; null is all."""
+    others: Text | dict[str, Text] | None = option(None, Role.PLAYER | Role.ENV | Role.PATH)
+    """Who plays the other behaviours: a run, an ONNX file or random, or {NAME:that}; null sends zeros."""
+    reset_parameters: dict[str, Value] = option({}, Role.ENV)
+    """The task's own, as +env.reset_parameters.mass=2, [low,high], a list of those, or {mean:2,std:1}."""
+    lessons: dict[str, Annotated[list[Lesson], Field(min_length=1)]] = option({}, Role.PLAYER | Role.ENV)
+    """A curriculum for each of a player's parameters, as ML-Agents has them."""
+    arguments: list[str] = option([], Role.PLAYER | Role.ENV | Role.ARGUMENTS)
+    """More words for the player's command line."""
+    engine: dict[EngineSetting, Whole] = option({}, Role.PLAYER | Role.SETUP)
+    """The player's width, height, quality_level and frame rates."""
+    players: Annotated[Count, Field(le=128)] = option(1, Role.PLAYER)
+    """Copies of the player, which run as one scene."""
+    num_areas: Annotated[Count, Field(le=10_000)] = option(1, Role.PLAYER)
+    """Copies that a TrainingAreaReplicator makes."""
+    group_reward: bool = option(True, Role.ENV, _PLAYER)
+    """Add the reward of an agent's group to its own."""
+    side_channels: list[Code] = option([], Role.PLAYER | Role.ENV | Role.SETUP | Role.CODE | Role.ARGUMENTS)
+    """The project's own, as SideChannel classes of mlagents_envs."""
     overlap: bool = option(
         True,
-        "Make off-policy updates while the player computes.",
         Role.PLAYER | Role.SETUP | Role.TRAINING_ONLY,
+        Needs("an off-policy algorithm", lambda c: c.algo.off_policy or not c.env.overlap),
     )
+    """Make off-policy updates while the player computes."""
     headless: bool | Literal["always"] = option(
         True,
-        "Run the player without a window; always: even cameras do not draw.",
         Role.PLAYER | Role.CONNECTION,
+        Needs("env.executable", lambda c: c.env.executable or not c.env.headless),
     )
-    time_scale: Positive | None = option(
-        None, "Multiple of real time; null is fast. API-4 knows 1 and fast.", Role.PLAYER | Role.SETUP
+    """Run the player without a window; always: even cameras do not draw."""
+    time_scale: Positive | None = option(None, Role.PLAYER | Role.SETUP)
+    """Multiple of real time; null is fast. API-4 knows 1 and fast."""
+    timeout: Positive = option(60.0, Role.CONNECTION, _PLAYER)
+    """Seconds to wait for the player."""
+    max_restarts: Natural = option(
+        3, Role.CONNECTION, Needs("env.executable", lambda c: c.env.executable or not c.env.max_restarts)
     )
-    timeout: Positive = option(60.0, "Seconds to wait for the player.", Role.CONNECTION)
-    max_restarts: Natural = option(3, "Restarts of a player that dies or stalls.", Role.CONNECTION)
-    port: Annotated[Count, Field(le=65535)] | None = option(
-        None, "Loopback port of the first player; null picks free ones.", Role.PLAYER | Role.CONNECTION
-    )
+    """Restarts of a player that dies or stalls."""
+    port: Annotated[Count, Field(le=65535)] | None = option(None, Role.PLAYER | Role.CONNECTION)
+    """Loopback port of the first player; null picks free ones."""
 
     @property
     def builtin(self) -> BuiltinEnv | None:

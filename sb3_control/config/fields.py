@@ -5,18 +5,12 @@ import enum
 import re
 import types
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from ..errors import UserError, suggest
@@ -176,15 +170,16 @@ class Role(enum.Flag):
 @cache
 def keys_of(schema: type[BaseModel], roles: Role) -> tuple[str, ...]:
     """Return the dotted keys of the options and sections that have any of these roles."""
-    return tuple(key for key, own in _roles(schema, "") if own & roles)
+    return tuple(key for key, item in iter_metadata(schema) if isinstance(item, Role) and item & roles)
 
 
-def _roles(schema: type[BaseModel], prefix: str) -> Iterator[tuple[str, Role]]:
+def iter_metadata(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yield the roles and needs of each option and section with its dotted key, a section's first."""
     for name, field in schema.model_fields.items():
         key = f"{prefix}{field.alias or name}"
-        yield from ((key, role) for role in field.metadata if isinstance(role, Role))
+        yield from ((key, item) for item in field.metadata)
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from _roles(field.annotation, f"{key}.")
+            yield from iter_metadata(field.annotation, f"{key}.")
 
 
 # MERGED: These are the types and building blocks of every option.
@@ -226,15 +221,29 @@ Which = Annotated[str, AfterValidator(_checkpoint_name)]
 Activation = Literal["relu", "leaky_relu", "tanh", "elu", "gelu", "silu"]
 
 
-def option(default: object, description: str, roles: Role | None = None, **limits: Any) -> Any:
-    field = Field(default, description=description, **limits)
-    if roles:
-        field.metadata.append(roles)
+@dataclass(frozen=True)
+class Needs:
+    """A setting without which an option has no effect. Giving the option is then refused.
+
+    :param setting: completes the message "... has no effect without"
+    :param is_met: takes the ``Config``
+    """
+
+    setting: str
+    is_met: Callable[[Any], object]
+
+
+def option(default: object, *metadata: Role | Needs, **limits: Any) -> Any:
+    """Declare an option with its roles and needs. The docstring beneath it is its description."""
+    field = Field(default, **limits)
+    field.metadata += metadata
     return field
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
 
 
 class Code(Section):
@@ -244,7 +253,7 @@ class Code(Section):
 
     target: Text = Field(alias="_target_")
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _name_alone(cls, value: object) -> object:
         if isinstance(value, dict) and "_target_" not in value:

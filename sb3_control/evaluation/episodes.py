@@ -1,5 +1,7 @@
 """This module plays a policy in a scene, step by step."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -18,7 +20,6 @@ from ..config.fields import Tree
 from ..config.schema import Config
 from ..config.secrets import without_secrets
 from ..errors import UserError
-from ..policy.fixed import FixedNetwork, make_assignment
 from ..policy.load import saved_policy
 from ..policy.policy import Controller, Policy, scene_for
 from ..scoring.episodes import (
@@ -153,6 +154,7 @@ def watch(
     :param other_policies: plays other behaviours, beside ``env.others``
     """
     from ..agents import checkpoint
+    from ..policy.fixed import FixedNetwork, make_assignment
 
     if not (options.deterministic or policy.can_sample):
         raise UserError("deterministic=false needs a policy that draws its actions, as SAC and PPO do.")

@@ -324,7 +324,7 @@ def _sensors(job: Job, spec: AgentSpec) -> Shapes:
     given, config = job.options.sensors, job.policy.config
     if given is None:
         was_in_unity = config and config.env.backend == "Unity"
-        return spec.sensor_shapes or (
+        return list(map(tuple, spec.sensor_shapes)) or (
             [] if was_in_unity and not (spec.branches or job.policy.memory_size) else [(spec.frame_size,)]
         )
     sensors = [(shape,) if isinstance(shape, int) else tuple(shape) for shape in given]

@@ -1,5 +1,7 @@
 """``Policy`` maps a task's raw observations to its actions, whatever it was made from."""
 
+from __future__ import annotations
+
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,7 +35,7 @@ class PolicyState(NamedTuple):
     """A policy remembers this of each agent's life. It takes the place of SB3's recurrent state."""
 
     frames: Floats | None = None
-    chains: Sequence["WrapperChain"] = ()
+    chains: Sequence[WrapperChain] = ()
     memory: Floats | None = None
 
 
@@ -52,12 +54,12 @@ class Policy(ABC):
     can_sample = False
     takes_masks = False
     memory_size = 0
-    inference_model: "InferenceModel | None" = None
+    inference_model: InferenceModel | None = None
     config: Config | None = None
     """The config of the run that the policy comes from."""
     saved: Mapping[str, Any] = {}
     """What that run saved of it."""
-    candidates: Mapping[str, Callable[[], "Policy"]] = {}
+    candidates: Mapping[str, Callable[[], Policy]] = {}
     """What its file may mean, by ``layers``. Such a policy cannot act until a trial has chosen one."""
 
     def __repr__(self) -> str:
@@ -68,7 +70,7 @@ class Policy(ABC):
         """Return the actions and the next memory, for flat observations that have passed any wrappers."""
 
     @cached_property
-    def wrapper_chain(self) -> "WrapperChain | None":
+    def wrapper_chain(self) -> WrapperChain | None:
         """The run's wrappers, if they change observations or actions."""
         return None
 

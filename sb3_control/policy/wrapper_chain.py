@@ -8,24 +8,13 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from .. import envs
+from .. import envs, wrappers
 from ..agents.checkpoint import generators_kept, raw_sample
 from ..config.code import bound
 from ..config.env import Env
 from ..config.fields import Tree
 from ..errors import UserError
-from ..wrappers import (
-    AgentSpec,
-    Array,
-    Factory,
-    Flags,
-    Flattening,
-    Floats,
-    OfflineWrapper,
-    State,
-    class_of,
-    is_vector,
-)
+from ..wrappers import AgentSpec, Array, Factory, Flags, Floats, OfflineWrapper, State, class_of
 from .policy import Policy, playable_env, scene_for
 
 _PROBE_STEPS = 12
@@ -61,9 +50,9 @@ class WrapperChain:
         self._is_whole = True
         observed, acted = task.observed, task.acted
         for factory, state in zip(factories, states, strict=True):
-            around_copies = around_copies and not is_vector(factory)
+            around_copies = around_copies and not wrappers.is_vector(factory)
             if not around_copies:
-                self._stages.append(Flattening(observed, acted))
+                self._stages.append(wrappers.Flattening(observed, acted))
                 observed, acted = self._stages[-1].observed, self._stages[-1].acted
             if stage := self._runnable(factory, observed, acted, state):
                 self._stages.append(stage)

@@ -1,7 +1,6 @@
 """Layout of a run directory, and read-only access to it."""
 
 import contextlib
-import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -19,6 +18,7 @@ from ..config.yaml_file import read_yaml
 from ..errors import UserError
 from ..scoring.episodes import Episode
 from ..utils import files
+from ..utils.terminal import log
 from . import migrate
 from .storage import load_state, read_json
 from .tables import check_complete, read_info, read_scores, read_table
@@ -54,8 +54,6 @@ _REQUIRED_KEYS = (
     *("noise.kind", "replay.prioritized", "normalize.obs", "normalize.clip"),
 )
 """Keys that reveal a truncated config, which defaults would otherwise turn into a different run."""
-
-log = logging.getLogger("sb3_control")
 
 
 class Snapshot(NamedTuple):

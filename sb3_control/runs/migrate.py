@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from importlib import import_module
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
 from itertools import chain
 from types import ModuleType
 from typing import Any
@@ -170,12 +172,21 @@ def _without_recipe(ours: Tree, algo: str) -> Tree:
     return {key: without[key] for key in of_recipe}
 
 
+class _OldModules(Loader):
+    """Import hook that provides the modules of ``_PICKLED_CLASSES`` that no longer exist."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        is_old = any(f"sb3_control.agents.{old}".startswith(f"{name}.") for old in _PICKLED_CLASSES)
+        return ModuleSpec(name, self) if is_old else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = partial(_load_pickled_class, module.__name__.rpartition(".")[2])
+
+
 def register_pickled_names() -> None:
     """Let pickle find our classes under their old paths. ``sb3_control.agents`` calls this on import."""
-    for module in {old.partition(".")[0] for old in _PICKLED_CLASSES}:
-        name = f"sb3_control.agents.{module}"
-        found = import_module(name) if module == "normalize" else ModuleType(name)
-        vars(sys.modules.setdefault(name, found))["__getattr__"] = partial(_load_pickled_class, module)
+    sys.meta_path.append(hook := _OldModules())
+    hook.exec_module(import_module("sb3_control.agents.normalize"))  # It exists, but has renamed classes.
 
 
 def _load_pickled_class(module: str, name: str) -> type:

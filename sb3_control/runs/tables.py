@@ -8,15 +8,12 @@ import contextlib
 import csv
 import io
 import json
-import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..scoring.episodes import Episode
 from ..utils import files
-
-log = logging.getLogger("sb3_control")
-
+from ..utils.terminal import log
 
 MAX_BYTES = 256 * 2**20
 """Size limit of a CSV file, enough for over two million episodes."""

@@ -5,7 +5,6 @@ A checkpoint is a folder with a state file and a replay buffer. It may also hold
 
 import contextlib
 import json
-import logging
 import platform
 import shutil
 import subprocess
@@ -27,35 +26,11 @@ from ..config.yaml_file import as_yaml
 from ..errors import UserError
 from ..scoring.episodes import Episode
 from ..utils import files
-from . import migrate
-from .directory import (
-    CHECKPOINTS,
-    CONFIG,
-    CURVE,
-    EVALUATIONS,
-    FORMAT_VERSION,
-    INFO,
-    LOCK,
-    LOG,
-    META,
-    METRICS,
-    PENDING_SCORES,
-    PLAYER_LOG,
-    REPLAY,
-    SCORES,
-    STATE,
-    SUMMARY,
-    TENSORBOARD,
-    VIDEO,
-    Run,
-    Snapshot,
-    find_conflicts,
-)
+from ..utils.terminal import log
+from . import directory, migrate
+from .directory import CHECKPOINTS, CONFIG, FORMAT_VERSION, META, REPLAY, STATE, SUMMARY, Run, Snapshot
 from .storage import check_archive, load_state, save_state
 from .tables import ScoreWriter, TableWriter, append_info, truncate_info
-
-log = logging.getLogger("sb3_control")
-
 
 _PACKAGES = ("stable-baselines3", "torch", "gymnasium", "numpy", "numba", "hydra-core", "wandb")
 _INITIAL_SUMMARY: Tree = {
@@ -171,14 +146,14 @@ class RunWriter(Run):
             super().__init__(path)
         else:
             self._check_no_conflicts()
-        self._scores = ScoreWriter(path / SCORES, path / PENDING_SCORES, self._back_up)
-        self.metric_table = TableWriter(path / METRICS, self._back_up)
-        self.evaluation_table = TableWriter(path / EVALUATIONS, self._back_up)
+        self._scores = ScoreWriter(path / directory.SCORES, path / directory.PENDING_SCORES, self._back_up)
+        self.metric_table = TableWriter(path / directory.METRICS, self._back_up)
+        self.evaluation_table = TableWriter(path / directory.EVALUATIONS, self._back_up)
         self._postponed: dict[str, Callable[[], None]] = {}
         self._damaged_checkpoints: list[Path] = []
         # Keyed by inode, to recognize a log after it has been renamed.
-        self._player_logs = {log.stat().st_ino: log for log in path.glob("player*.log") if log.is_file()}
-        self._lock = filelock.FileLock(path / LOCK, timeout=0)
+        self._player_logs = {file.stat().st_ino: file for file in path.glob("player*.log") if file.is_file()}
+        self._lock = filelock.FileLock(path / directory.LOCK, timeout=0)
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -194,14 +169,14 @@ class RunWriter(Run):
         except BaseException:
             self.close()
             raise
-        self.log_path = path / LOG
-        self.player_log_path = path / PLAYER_LOG
-        self.curve_path = path / CURVE
-        self.video_path = path / VIDEO
-        self.tensorboard_path = path / TENSORBOARD
+        self.log_path = path / directory.LOG
+        self.player_log_path = path / directory.PLAYER_LOG
+        self.curve_path = path / directory.CURVE
+        self.video_path = path / directory.VIDEO
+        self.tensorboard_path = path / directory.TENSORBOARD
 
     def _check_no_conflicts(self) -> None:
-        names = find_conflicts(self.path)
+        names = directory.find_conflicts(self.path)
         if SUMMARY in names:
             raise UserError(
                 f"{self.path} already holds a run. Continue it with resume=, or choose another directory."
@@ -231,12 +206,12 @@ class RunWriter(Run):
         A new log that ``error`` mentions moves to a temporary folder, and the message is updated to match.
         """
         with contextlib.suppress(OSError):
-            logs = {log.stat().st_ino: log for log in self.path.glob("player*.log")}
-            for log in (logs[inode] for inode in logs.keys() - self._player_logs.keys()):
-                if str(log.absolute()) in str(error):
-                    moved = shutil.move(log, tempfile.mkdtemp(prefix="sb3_control_"))
-                    error.args = (str(error).replace(str(log.absolute()), str(moved)),)
-                log.unlink(missing_ok=True)
+            logs = {file.stat().st_ino: file for file in self.path.glob("player*.log")}
+            for file in (logs[inode] for inode in logs.keys() - self._player_logs.keys()):
+                if str(file.absolute()) in str(error):
+                    moved = shutil.move(file, tempfile.mkdtemp(prefix="sb3_control_"))
+                    error.args = (str(error).replace(str(file.absolute()), str(moved)),)
+                file.unlink(missing_ok=True)
             for inode in logs.keys() & self._player_logs.keys():
                 logs[inode].rename(self._player_logs[inode])
 
@@ -261,13 +236,13 @@ class RunWriter(Run):
     def write_scores(self, rows: Sequence[Episode]) -> None:
         """Replace all scores, and drop the ``info`` rows of later episodes."""
         self._scores.write(rows)
-        truncate_info(self.path / INFO, len(rows), self._back_up)
+        truncate_info(self.path / directory.INFO, len(rows), self._back_up)
 
     def append_score(self, row: Episode) -> None:
         self._scores.add(row)
 
     def append_info(self, episode: int, numbers: Mapping[str, float]) -> None:
-        append_info(self.path / INFO, episode, numbers)
+        append_info(self.path / directory.INFO, episode, numbers)
 
     def save_policy(self, which: str, policy: Tree) -> None:
         state = {"format_version": FORMAT_VERSION, **policy}
@@ -340,10 +315,10 @@ class RunWriter(Run):
 
     def discard(self) -> None:
         """Delete the files of a run that never started, and close it."""
-        for name in (CONFIG, SCORES, META, LOG, SUMMARY):
+        for name in (CONFIG, directory.SCORES, META, directory.LOG, SUMMARY):
             (self.path / name).unlink(missing_ok=True)
         self.close()
-        (self.path / LOCK).unlink(missing_ok=True)
+        (self.path / directory.LOCK).unlink(missing_ok=True)
 
     def close(self) -> None:
         """Retry the postponed writes, and release the lock."""

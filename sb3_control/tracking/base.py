@@ -1,7 +1,6 @@
 """The tracker interface, and trackers for the learning curve and TensorBoard."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import UserError
@@ -34,34 +33,6 @@ class Tracker:
 
     def finish(self) -> None:
         """Handle the end of the run, successful or not. The run's summary has its status."""
-
-
-class Trackers(Tracker):
-    """Tracker that forwards each event to several trackers, in order."""
-
-    def __init__(self, members: Sequence[Tracker]) -> None:
-        self.members = members
-
-    def start_writers(self) -> list["KVWriter"]:
-        return [writer for member in self.members if (writer := member.start_writer())]
-
-    def step(self, step: Step) -> None:
-        for member in self.members:
-            member.step(step)
-
-    def on_agents_done(self, board: Scoreboard, env_steps: int) -> None:
-        for member in self.members:
-            member.on_agents_done(board, env_steps)
-
-    def episode(self, row: Episode, board: Scoreboard) -> None:
-        for member in self.members:
-            member.episode(row, board)
-
-    def finish(self) -> None:
-        """Finish every tracker in order, even if an earlier one raises."""
-        with contextlib.ExitStack() as stack:
-            for member in reversed(self.members):
-                stack.callback(member.finish)
 
 
 class Curve(Tracker):

@@ -21,12 +21,9 @@ from ..runs.writer import RunWriter
 from ..scoring.episodes import Episode, format_no_episode_end, format_score, format_unscored
 from ..scoring.scoreboard import Scoreboard
 from ..utils import files
-from ..utils.terminal import NOTICE, say
+from ..utils.terminal import NOTICE, log, say
 from . import messages
 from .base import Tracker
-
-log = logging.getLogger("sb3_control")
-
 
 _INITIAL_TEXT = "the first episode is under way"
 _active_console: ContextVar["Console | None"] = ContextVar("console", default=None)

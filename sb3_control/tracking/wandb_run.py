@@ -13,7 +13,7 @@ from ..config.fields import Tree
 from ..config.schema import Wandb
 from ..runs.writer import RunWriter
 from ..utils.files import Damaged
-from ..utils.terminal import command, path_argument
+from ..utils.terminal import command, log, path_argument
 from . import wandb_client
 from .base import Tracker
 from .wandb_client import Mode, get_public_config, get_public_summary, log_model, open_run
@@ -22,16 +22,12 @@ if TYPE_CHECKING:
     import wandb
     from stable_baselines3.common.logger import KVWriter
 
-log = logging.getLogger("sb3_control")
-
 
 class WandbRun(Tracker):
     """Tracker that logs to its own W&B run.
 
     Each start or resume adds a part to the same W&B run. Steps only increase, and no episode is repeated.
     """
-
-    resolve_mode = staticmethod(wandb_client.resolve_mode)
 
     def __init__(self, settings: Wandb, run: RunWriter) -> None:
         self.settings = settings
@@ -49,7 +45,7 @@ class WandbRun(Tracker):
     def start(self) -> None:
         """Open the W&B run. If that fails online, log offline, and if that fails too, log nothing."""
         self.started = True
-        mode = self.resolve_mode(self.settings)
+        mode = wandb_client.resolve_mode(self.settings)
         if mode == "disabled":
             return
         resume = "wandb_id" in self.run.meta

@@ -5,7 +5,6 @@ env itself, so each behavior runs in a greenlet, and they take turns.
 """
 
 import contextlib
-import logging
 import signal
 import time
 from collections.abc import Callable, Mapping
@@ -27,11 +26,10 @@ from ..policy.policy import Policy
 from ..policy.sb3_model import model_policy
 from ..runs.directory import Run
 from ..utils.signals import StopRequest
+from ..utils.terminal import log
 from ..wrappers import PolicyAssignment
 from .plan import Plan
 from .session import Session, open_session
-
-log = logging.getLogger("sb3_control")
 
 
 class MultiAgentContext:
@@ -115,7 +113,7 @@ def _train_behavior(session: Session, name: str, scene: wrappers.Scene, context:
             from ..trainer_file.trackers import make_trackers
 
             own = make_trackers(model, config, session.run, name, lessons.numbers if lessons else {})
-            session.trackers.members = [*own, *session.trackers.members]
+            session.trackers[:0] = own
         return {"behavior": name}
 
     session.learn(trainer, before_begin)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
@@ -72,12 +72,6 @@ class Plan:
         )
         changes = {key: value for key, value in now.items() if before.get(key) != value}
         return self.resuming(run, run.checked_config(), changes | {"trust": self.config.trust}, now)
-
-    @property
-    def start(self) -> Literal["new", "warm", "resumed"]:
-        if self.resumed:
-            return "resumed"
-        return "warm" if self.config.init_from else "new"
 
     def with_wandb_settings(self, overrides: Sequence[str]) -> Self:
         """Add what W&B's client knows of the project, so that a resumed run finds its way back there."""

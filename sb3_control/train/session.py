@@ -20,16 +20,15 @@ from ..runs.directory import FORMAT_VERSION, Run, Snapshot
 from ..runs.storage import Finding
 from ..runs.writer import RunWriter, get_provenance
 from ..scoring.episodes import Episode
-from ..tracking.base import Curve, TensorBoard, Tracker, Trackers
+from ..tracking.base import Curve, TensorBoard, Tracker
 from ..tracking.console import Console
+from ..tracking.wandb_client import resolve_mode
 from ..tracking.wandb_run import UserWandbRun, WandbRun, get_user_run
 from ..utils import files, terminal
 from ..utils.signals import StopRequest
+from ..utils.terminal import log
 from ..wrappers import CannotRender
 from .plan import Plan
-
-log = logging.getLogger("sb3_control")
-
 
 # MERGED: This module says what a run leaves behind when it ends.
 
@@ -83,7 +82,7 @@ def check_ahead(config: Config) -> None:
         resources.check_memory(config, config.env.all_agents, *task.sizes)
     if config.tensorboard:
         terminal.require_extra("tensorboard", "tensorboard=true")
-    WandbRun.resolve_mode(config.wandb)
+    resolve_mode(config.wandb)
 
 
 def first_model(
@@ -259,7 +258,7 @@ class Session:
         self.wandb = (UserWandbRun if is_users else WandbRun)(self.config.wandb, self.run)
         optional: list[Tracker] = [TensorBoard(self.run)] if self.config.tensorboard else []
         self.curve = Curve(self.run, self.config.env.solve_score)
-        self.trackers = Trackers([self.curve, *optional, self.wandb, self.console])
+        self.trackers = [self.curve, *optional, self.wandb, self.console]
 
     def prepare(self) -> None:
         """Do what may fail before a scene is opened."""
@@ -313,7 +312,7 @@ class Session:
             elif self.checkpoint.state.get("wandb_id") and "wandb_id" not in run.meta:
                 run.update_meta(wandb_id=self.checkpoint.state["wandb_id"])
             self.checkpoint = None  # Its replay buffer is large.
-            logger.output_formats += self.trackers.start_writers()
+            logger.output_formats += filter(None, [tracker.start_writer() for tracker in self.trackers])
 
         with contextlib.closing(Logger(None, [])) as logger:
             model.set_logger(logger)
@@ -343,4 +342,6 @@ class Session:
         _record_status(self.config, self.run, error)
         if error is None and self.wandb.active:
             _record_video(self.config, self.run)
-        self.trackers.finish()
+        with contextlib.ExitStack() as stack:  # Each tracker finishes, even if an earlier one raises.
+            for tracker in reversed(self.trackers):
+                stack.callback(tracker.finish)

@@ -1,7 +1,6 @@
 """The training loop of a run: save if due, collect a rollout, update."""
 
 import contextlib
-import logging
 import sys
 import time
 from collections.abc import Callable
@@ -27,14 +26,13 @@ from ..scoring.episodes import Episode
 from ..tracking import messages
 from ..tracking.base import Tracker
 from ..utils.signals import StopRequest
-from ..utils.terminal import NOTICE
+from ..utils.terminal import NOTICE, log
 
 if TYPE_CHECKING:
     from ..agents.imitation import Cloning
     from ..callbacks.curriculum import Curriculum, LessonFollower
     from ..callbacks.self_play import SelfPlay
 
-log = logging.getLogger("sb3_control")
 
 MAX_OVERRUN = 2048
 """Most steps that a finished run waits for its rollout to end."""
@@ -74,7 +72,7 @@ class Trainer(BaseCallback):
         model: Any,
         config: Config,
         run: RunWriter,
-        trackers: Tracker,
+        trackers: list[Tracker],
         stop: StopRequest,
         users: UserCallbacks,
     ) -> None:
@@ -236,7 +234,8 @@ class Trainer(BaseCallback):
             self._on_episode_end()
         if self.lessons:
             self.lessons.on_step(step)
-        self.trackers.step(step)
+        for tracker in self.trackers:
+            tracker.step(step)
 
         self._overrun += self._is_ending
         if self._overrun > MAX_OVERRUN and not self._is_collecting:  # SB3's own rollouts cannot be resumed.
@@ -252,7 +251,8 @@ class Trainer(BaseCallback):
         self.evaluator.measure(episode)
         self.diagnostics.measure(episode)
         self._report_episodes()
-        self.trackers.on_agents_done(self.scores.board, self.model.num_timesteps)
+        for tracker in self.trackers:
+            tracker.on_agents_done(self.scores.board, self.model.num_timesteps)
         if self.curriculum:
             self.curriculum.on_episode_end()
         if self.self_play:
@@ -267,7 +267,8 @@ class Trainer(BaseCallback):
                 name: value for part in parts if part for name, value in part.metrics(row.episode).items()
             }
             metrics = self.scores.report(row, more)
-            self.trackers.episode(row, board)
+            for tracker in self.trackers:
+                tracker.episode(row, board)
             metrics |= self.evaluator.report(row.episode)
             metrics |= self.diagnostics.report(row.episode)
             self.scores.save_best()

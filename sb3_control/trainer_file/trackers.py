@@ -3,7 +3,6 @@
 They keep the results folder of a ``learn`` run up to date, whichever command trains it.
 """
 
-import logging
 import math
 import re
 import time
@@ -31,12 +30,10 @@ from ..scoring.scoreboard import EpisodeTotals
 from ..tracking.base import Tracker
 from ..tracking.relay import Relay
 from ..utils import files, terminal
-from ..utils.terminal import say
+from ..utils.terminal import log, say
 from ..wrappers import State, Statistics, Step
 from .reading import Flags, read_trainer_file
 from .settings import Trainer
-
-log = logging.getLogger("sb3_control")
 
 # TensorBoard tags of ML-Agents, by the name of our metric
 _UPDATE_TAGS = {

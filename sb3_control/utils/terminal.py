@@ -11,6 +11,8 @@ from pathlib import Path
 
 from ..errors import UserError
 
+log = logging.getLogger("sb3_control")
+"""The package's logger. While a run is open, its console prints the records and writes them to a file."""
 NOTICE = logging.INFO + 5
 """Log level for messages that even a quiet console shows."""
 _CONTROL_CHARS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

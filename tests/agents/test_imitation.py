@@ -55,7 +55,7 @@ def test_a_torn_file_or_one_for_another_agent_gets_one_line(tmp_path):
     whole = path.read_bytes()
     for size in (0, 20, 40, len(whole) // 2, len(whole) - 5):
         path.write_bytes(whole[:size])
-        with pytest.raises(UserError, match=r"^Cannot learn from \S+ It is torn[^\n]*$"):
+        with pytest.raises(UserError, match=r"^Cannot learn from \S+ It is truncated[^\n]*$"):
             Demos(str(path), VECTOR)
     with pytest.raises(UserError, match="There is no demonstration"):
         fit(*LOCK, f"imitation.demos={tmp_path / 'gone'}", run_dir=tmp_path / "run")

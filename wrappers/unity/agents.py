@@ -13,11 +13,9 @@ import numpy as np
 
 from ..errors import SceneError
 from ..spec import AgentSpec
-from ..step import NOBODY, Array, Flags, Floats, Step
+from ..step import GROUP_RETURN, NOBODY, Array, Flags, Floats, Step
 
 NO_SLOT = -1
-GROUP_RETURN = "group_return"
-"""Info key for the return of an agent's group."""
 ANY_OTHER = ""
 """Key of the fixed policy for behaviors that have none under their own name."""
 
@@ -215,7 +213,7 @@ class BehaviorSlots:
         # Replace the first step by an interruption that keeps its requests.
         now = self.steps.pop()
         broken = Step.broken_off(now.obs, before)
-        self.steps.append(broken._replace(waiting=now.waiting, vacant=now.vacant, masks=now.masks))
+        self.steps.append(broken.with_requests_of(now))
         self.is_fresh = True
 
     def advance(self, decisions: Mapping[str, Decisions]) -> None:

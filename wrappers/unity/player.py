@@ -8,7 +8,7 @@ import tempfile
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,16 +17,8 @@ import numpy as np
 from ..errors import EditorStopped, PlayerLost, PlayerQuit, SceneError
 from ..scene import Parameters
 from ..step import Array, Step, permitted
-from .agents import (
-    NO_SLOT,
-    BehaviorSlots,
-    Decisions,
-    PolicyAssignment,
-    behavior_error,
-    get_base_name,
-    get_team,
-    match_learner,
-)
+from . import agents
+from .agents import NO_SLOT, BehaviorSlots, Decisions, get_base_name, get_team, match_learner
 from .api4 import Api4Session
 from .executable import find_executable
 from .mlagents import MlagentsSession
@@ -42,29 +34,16 @@ MAX_WAIT_EXCHANGES = 1000
 
 
 class Launcher:
-    """Launcher of a player's process, which opens a session in the protocol that the player speaks.
+    """Launcher of a player's process, which opens a session in the protocol that the player speaks."""
 
-    See ``open_player`` for the arguments.
-    """
-
-    def __init__(
-        self,
-        executable: str | Path | None,
-        protocol: str,
-        headless: bool | str,
-        timeout: float,
-        port: int | None,
-        log_file: str | Path | None,
-        arguments: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, settings: PlayerSettings) -> None:
+        protocol, port, log_file = settings.protocol, settings.port, settings.log_file
         if protocol not in ("auto", *SERVICES):
             raise ValueError(f"protocol must be auto, api4 or mlagents, not {protocol!r}.")
-        self.executable = None if executable is None else find_executable(executable)
+        self.executable = None if settings.executable is None else find_executable(settings.executable)
         self.protocol = protocol
-        self.options: tuple[str, ...] = HEADLESS if headless else ()
-        self._allow_graphics = headless != "always"
-        self._arguments = arguments
-        self._timeout = timeout
+        self.options: tuple[str, ...] = HEADLESS if settings.headless else ()
+        self._allow_graphics = settings.headless != "always"
         self._port = port if self.executable else port or EDITOR_PORTS[protocol]
         self._is_log_temporary = log_file is None
         log_file = log_file or Path(tempfile.mkdtemp(prefix="sb3_control_"), "player.log")
@@ -76,12 +55,12 @@ class Launcher:
         """Stop any running player, start a new one or wait for the Editor, and do the handshake."""
         self.stop()
         # Listen before starting the player, which tries to connect only once.
-        channel = Channel(self._port, self._timeout)
+        channel = Channel(self._port, settings.timeout)
         self._resources.callback(channel.close)
         if self.executable:
-            options = [*self.options, *self._arguments]
+            options = [*self.options, *settings.arguments]
             # A player writes to its working directory, but the user's arguments may hold relative paths.
-            folder = Path.cwd() if self._arguments else self.log_file.parent
+            folder = Path.cwd() if settings.arguments else self.log_file.parent
             start_player(self.executable, channel, options, self.log_file, folder, self._resources)
         else:
             log.warning("Waiting for the Unity Editor on port %d: press Play.", channel.port)
@@ -124,33 +103,18 @@ class Player:
     """Running Unity player, shared by the behaviors that learn. Fixed policies control the others.
 
     The player steps once every learner with pending requests has submitted its actions.
-
-    :param behavior: the behavior that learns; None means every behavior without a fixed policy
-    :param capacity: number of slots, per learner or for all; None uses the number of agents found
-    :param count: run the Unity scene first, to find its behaviors and the slots that they need
     """
 
-    def __init__(
-        self,
-        launcher: Launcher,
-        settings: PlayerSettings,
-        assignment: PolicyAssignment,
-        behavior: str | None,
-        seed: int,
-        max_restarts: int,
-        capacity: Mapping[str, int] | int | None,
-        count: bool,
-    ) -> None:
-        self.launcher = launcher
+    def __init__(self, settings: PlayerSettings) -> None:
+        self.launcher = Launcher(settings)
         self.settings = settings
-        self.assignment = assignment
-        self.seed = seed
+        self.assignment = settings.assignment
+        self.seed = settings.seed
         self.slots: dict[str, BehaviorSlots] = {}
         self.restarts = 0
-        self._max_restarts = max_restarts if launcher.executable else 0
-        self._behavior = behavior
-        self._capacity = capacity
-        self._needs_count = count
+        self._max_restarts = settings.max_restarts if self.launcher.executable else 0
+        self._capacity = settings.capacity if settings.asynchronous else None
+        self._needs_count = settings.asynchronous and not isinstance(settings.capacity, int)
         self._learners: dict[str, str] = {}
         """Learner of each full behavior name."""
         self._actions: dict[str, Array] = {}
@@ -183,7 +147,7 @@ class Player:
             waited += 1
             has_seen_all = waited > MAX_WAIT_EXCHANGES or session.knows_all_behaviors
             if has_seen_all and session.names and not any(map(self._match_learner, session.names)):
-                raise behavior_error(session.names, self._behavior)
+                raise agents.behavior_error(session.names, self.settings.behavior)
             self._step_with_zeros()
         counter.add(session.latest)
         lost = self._count_agents(counter) if self._needs_count else None
@@ -202,8 +166,8 @@ class Player:
     def _match_learner(self, name: str) -> str | None:
         """Return the learner that a full name belongs to, or None if it should not learn."""
         fixed = self.assignment.fixed_policies
-        is_fixed = self._behavior is None and (name in fixed or get_base_name(name) in fixed)
-        return None if is_fixed else match_learner(name, self._behavior)
+        is_fixed = self.settings.behavior is None and (name in fixed or get_base_name(name) in fixed)
+        return None if is_fixed else match_learner(name, self.settings.behavior)
 
     def _count_agents(self, counter: AgentCounter) -> PlayerLost | None:
         """Step at full speed until the count is done. Return the error if the player is lost."""

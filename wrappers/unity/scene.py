@@ -1,14 +1,13 @@
 """Vector envs for the behaviors that learn in a Unity player."""
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from ..scene import Parameters, Remote, Statistics, has_ranges
+from ..scene import Parameters, Remote, has_ranges
 from ..step import Floats, Step
-from .agents import PolicyAssignment, asynchronous_error, behavior_error
-from .player import Launcher, Player
+from .agents import asynchronous_error, behavior_error
+from .player import Player
 from .session import PlayerSettings
 
 
@@ -47,8 +46,7 @@ class BehaviorScene(Remote):
         return slots.index.obs
 
     def with_requests(self, step: Step) -> Step:
-        now = self._slots.index.step
-        return step._replace(waiting=now.waiting, vacant=now.vacant, masks=now.masks)
+        return step.with_requests_of(self._slots.index.step)
 
     def check(self, parameters: Parameters) -> None:
         """Raise now for parameters that ``configure`` would reject later."""
@@ -98,7 +96,7 @@ class UnityScene(BehaviorScene):
     :param executable: path of the build; None waits for the Unity Editor
     :param asynchronous: allow agents to act asynchronously; the caller must then handle ``Step.waiting``
         and ``Step.idle``
-    :param options: keyword arguments of ``open_player``, such as ``seed``, ``headless`` and
+    :param options: fields of ``PlayerSettings``, such as ``seed``, ``headless`` and
         ``reset_parameters``; ``behavior`` is required if the player has several
 
     Example::
@@ -111,70 +109,8 @@ class UnityScene(BehaviorScene):
     """
 
     def __init__(self, executable: str | Path | None, *, asynchronous: bool = False, **options: Any) -> None:
-        player = open_player(executable, asynchronous=asynchronous, **options)
+        player = Player(PlayerSettings(executable, asynchronous=asynchronous, **options))
         if len(player.slots) > 1:
             player.close()
             raise behavior_error(player.session.names, None)
         super().__init__(player, next(iter(player.slots)), asynchronous)
-
-
-def open_player(
-    executable: str | Path | None,
-    *,
-    protocol: str = "auto",
-    behavior: str | None = None,
-    seed: int = 0,
-    reset_parameters: Parameters | None = None,
-    headless: bool | Literal["always"] = True,
-    time_scale: float | None = None,
-    timeout: float = 60.0,
-    max_restarts: int = 3,
-    port: int | None = None,
-    log_file: str | Path | None = None,
-    num_areas: int = 1,
-    group_reward: bool = True,
-    side_channels: Sequence[Callable[[], object]] = (),
-    statistics: Statistics | None = None,
-    asynchronous: bool = False,
-    capacity: Mapping[str, int] | int | None = None,
-    assignment: PolicyAssignment | None = None,
-    arguments: Sequence[str] = (),
-    engine: Mapping[str, int] | None = None,
-) -> Player:
-    """Start a player, or wait for the Editor if ``executable`` is None.
-
-    :param protocol: ``api4``, ``mlagents``, or ``auto`` for whichever the player speaks
-    :param behavior: the behavior that learns; None means each that has no fixed policy in ``assignment``
-    :param seed: sent at launch, so a reset with another seed relaunches the player
-    :param reset_parameters: environment parameters, as values or as distributions to sample
-    :param headless: True turns graphics off unless the player has cameras; ``always`` does so regardless
-    :param time_scale: multiple of real time; None is as fast as training allows
-    :param timeout: seconds to wait for the player, at launch and at every step
-    :param max_restarts: how often a player that crashes or stalls is replaced; that step is ``broken``
-    :param port: loopback port; None picks a free one, or the Editor's default
-    :param log_file: the player's log; None uses a temporary file, which is kept after an error
-    :param num_areas: number of areas that the Unity scene's ``TrainingAreaReplicator`` creates
-    :param group_reward: add the reward of an agent's group to its own
-    :param side_channels: factories for the project's custom side channels, called at every launch
-    :param statistics: collector for the statistics that the player sends
-    :param asynchronous: allow agents to act asynchronously; the caller must then handle ``Step.waiting``
-        and ``Step.idle``
-    :param capacity: slots for asynchronous agents; None counts the agents first, in steps with zero actions
-    :param assignment: policies for the other agents; by default they get zero actions
-    :param arguments: appended to the player's command line
-    :param engine: ML-Agents' settings for the window, the quality and the frame rates
-    """
-    launcher = Launcher(executable, protocol, headless, timeout, port, log_file, arguments)
-    settings = PlayerSettings(
-        dict(reset_parameters or {}),
-        time_scale,
-        num_areas,
-        group_reward,
-        side_channels,
-        statistics or Statistics(),
-        engine or {},
-    )
-    count = asynchronous and not isinstance(capacity, int)
-    capacity = capacity if asynchronous else None
-    assignment = assignment or PolicyAssignment()
-    return Player(launcher, settings, assignment, behavior, seed, max_restarts, capacity, count)

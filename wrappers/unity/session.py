@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..errors import PlayerLost, SceneError
 from ..scene import Parameters, Statistics
 from ..spec import AgentSpec
 from ..step import Array, Floats
-from .agents import Decisions, Ending
+from .agents import Decisions, Ending, PolicyAssignment
 from .process import Channel
 
 log = logging.getLogger("sb3_control")
@@ -27,18 +28,48 @@ STARTUP_STEPS = 20
 
 @dataclass(frozen=True)
 class PlayerSettings:
-    """Settings that a session sends to its player."""
+    """How a player is launched and configured."""
 
-    reset_parameters: Parameters
-    time_scale: float | None
+    executable: str | Path | None
+    """The build; None waits for the Editor."""
+    protocol: str = "auto"
+    """``api4``, ``mlagents``, or ``auto`` for whichever the player speaks."""
+    behavior: str | None = None
+    """The behavior that learns; None means each that has no fixed policy in ``assignment``."""
+    seed: int = 0
+    """Sent at launch, so a reset with another seed relaunches the player."""
+    reset_parameters: Parameters = field(default_factory=dict)
+    """Environment parameters, as values or as distributions to sample."""
+    headless: bool | Literal["always"] = True
+    """True turns graphics off unless the player has cameras; ``always`` does so regardless."""
+    time_scale: float | None = None
+    """Multiple of real time; None is as fast as training allows."""
+    timeout: float = 60.0
+    """Seconds to wait for the player, at launch and at every step."""
+    max_restarts: int = 3
+    """How often a player that crashes or stalls is replaced; that step is ``broken``."""
+    port: int | None = None
+    """Loopback port; None picks a free one, or the Editor's default."""
+    log_file: str | Path | None = None
+    """The player's log; None uses a temporary file, which is kept after an error."""
     num_areas: int = 1
+    """Number of areas that the Unity scene's ``TrainingAreaReplicator`` creates."""
     group_reward: bool = True
+    """Add the reward of an agent's group to its own."""
     side_channels: Sequence[Callable[[], object]] = ()
-    """Factories that each return a ``SideChannel`` of ``mlagents-envs``."""
-    statistics: Statistics = field(default_factory=Statistics, compare=False)
+    """Factories that each return a ``SideChannel`` of ``mlagents-envs``, called at every launch."""
+    statistics: Statistics = field(default_factory=Statistics)
     """Collector for the statistics that the player sends."""
+    asynchronous: bool = False
+    """Allow agents to act asynchronously; the caller must then handle ``Step.waiting`` and ``Step.idle``."""
+    capacity: Mapping[str, int] | int | None = None
+    """Slots for asynchronous agents, per learner or for all; None counts the agents in steps of zeros."""
+    assignment: PolicyAssignment = field(default_factory=PolicyAssignment)
+    """Policies for the other agents; by default they get zero actions."""
+    arguments: Sequence[str] = ()
+    """Appended to the player's command line."""
     engine: Mapping[str, int] = field(default_factory=dict)
-    """Extra arguments for the engine's side channel, such as ``width``."""
+    """ML-Agents' settings for the window, the quality and the frame rates."""
 
 
 def check_parameters(given: Collection[str], known: Collection[str]) -> None:

@@ -21,9 +21,9 @@ from gymnasium.vector import AsyncVectorEnv
 from ..errors import SceneError, WorkerLost
 from ..gym.scene import GymScene, episode_seeds
 from ..scene import ConcatScene, Parameters, Remote, Statistics
+from ..state import restore_wrapper, state_of
 from ..step import Flags, Floats, State, Step
 from .base import RawView
-from .state import restore_wrapper, state_of
 
 _SHARED = ("rng", "global_rng")
 """All other parts of a ``GymScene``'s state have an item for each copy."""

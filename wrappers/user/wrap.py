@@ -20,7 +20,6 @@ from ..gymnasium_env import SceneVectorEnv
 from ..scene import Scene
 from ..spec import AgentSpec
 from ..step import Array, Flags, Floats, Info, State, Step
-from ..transforms import layers
 from .base import Factory, RawRecorder, RawView, Shaped, apply, class_of, is_vector, name_of
 
 # MERGED: This module puts any wrappers around each copy of a Gymnasium task.
@@ -306,7 +305,7 @@ def wrap_scene(scene: Scene, factories: Sequence[Factory]) -> Scene:
 
     If one is refused, the scene is closed.
     """
-    if factories and not scene.gym_wrappers():
+    if not scene.gym_wrappers():
         scene = RawRecorder(scene)
     try:
         for factory in factories:
@@ -336,11 +335,3 @@ def _copies(env_id: str, factories: Sequence[Factory], kwargs: Info, count: int)
         if factories
         else GymScene(env_id, count, **kwargs)
     )
-
-
-def raw_view(scene: Scene) -> RawView | None:
-    """Return None if the scene has no wrappers, or if the task's own spaces cannot be flattened."""
-    for layer in layers(scene):
-        if view := getattr(type(layer), "raw_view", None):
-            return view(layer)  # type: ignore[no-any-return]
-    return None
