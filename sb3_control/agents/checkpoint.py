@@ -1,4 +1,7 @@
-"""This module saves and restores a model's state. The keys here are the checkpoint's format."""
+"""Saving and restoring the state of a model and of the process-wide random generators.
+
+The dict keys in this module are the checkpoint format.
+"""
 
 import contextlib
 import copy
@@ -22,31 +25,32 @@ from .noise import BatchNoise
 from .normalize import Normalizer
 from .replay_buffer import SceneReplayBuffer
 
-# MERGED: This module manages the settings of torch and the random generators, which the whole process sh
+_ATTRIBUTES = ["num_timesteps", "_n_updates", "_episode_num", "kl_factor"]
+_ATTRIBUTES += ["_last_obs", "_last_original_obs", "_last_episode_starts"]
 
 
 @contextlib.contextmanager
 def torch_settings(threads: int, seed: int = 0) -> Iterator[None]:
-    """Seed the global generators, and set torch up for small networks."""
+    """Seed the global random generators, and tune torch for small networks within the block."""
     distribution = torch.distributions.Distribution
-    threads_before, validated = torch.get_num_threads(), distribution._validate_args
-    flushed = sys.float_info.min / 2 == 0  # Torch has no getter.
+    old_threads, old_validate = torch.get_num_threads(), distribution._validate_args
+    old_flush = sys.float_info.min / 2 == 0  # Torch has no getter for this.
     torch.set_num_threads(threads)
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
     distribution.set_default_validate_args(False)  # We check for non-finite values ourselves.
-    # Weight decay drives weights there, where arithmetic is many times slower.
+    # Weight decay produces denormal weights, on which arithmetic is many times slower.
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(flushed)
-        torch.set_num_threads(threads_before)
-        distribution.set_default_validate_args(validated)
+        torch.set_flush_denormal(old_flush)
+        torch.set_num_threads(old_threads)
+        distribution.set_default_validate_args(old_validate)
 
 
-def get_generators(device: torch.device) -> State:
+def _get_rng_state(device: torch.device) -> State:
     return {
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),
@@ -55,7 +59,7 @@ def get_generators(device: torch.device) -> State:
     }
 
 
-def set_generators(state: State, device: torch.device) -> None:
+def _set_rng_state(state: State, device: torch.device) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"])
@@ -65,29 +69,24 @@ def set_generators(state: State, device: torch.device) -> None:
 
 @contextlib.contextmanager
 def generators_kept() -> Iterator[None]:
-    """Whatever the block draws, a run that is under way goes on as if it had not."""
+    """Restore the global random generators on exit, so that the block does not affect a run in progress."""
     device = torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
-    before = get_generators(device)
+    before = _get_rng_state(device)
     try:
         yield
     finally:
-        set_generators(before, device)
-
-
-# MERGED: This module saves and restores a model's state. The keys here are the checkpoint's format.
-
-
-_ATTRIBUTES = ["num_timesteps", "_n_updates", "_episode_num", "kl_factor"]
-_ATTRIBUTES += ["_last_obs", "_last_original_obs", "_last_episode_starts"]
+        _set_rng_state(before, device)
 
 
 def scene_env(model: BaseAlgorithm) -> SceneVecEnv:
+    """Return the ``SceneVecEnv`` beneath the model's ``VecEnv`` wrappers."""
     env = model.env and model.env.unwrapped
     assert isinstance(env, SceneVecEnv)
     return env
 
 
 def remote_of(model: BaseAlgorithm) -> wrappers.Remote | None:
+    """Return the innermost env if it is connected to a Unity player."""
     *_, innermost = wrappers.layers(scene_env(model).scene)
     return innermost if isinstance(innermost, wrappers.Remote) and innermost.backend == "Unity" else None
 
@@ -100,16 +99,16 @@ def intrinsic_rewards_of(model: BaseAlgorithm) -> Any:
     return getattr(scene_env(model).scene, "intrinsic_rewards", None)
 
 
-def _normalizer(model: BaseAlgorithm) -> Normalizer | None:
+def _get_normalizer(model: BaseAlgorithm) -> Normalizer | None:
     normalizer = model.get_vec_normalize_env()
     return normalizer if isinstance(normalizer, Normalizer) else None
 
 
-def _components(model: Any) -> dict[str, Any]:
-    """Return the parts of a model that save and restore themselves, by their keys in a checkpoint."""
+def _get_components(model: Any) -> dict[str, Any]:
+    """Return the parts of a model that save and restore themselves, by checkpoint key."""
     components = {
-        "custom": model,  # A user's subclass may have these two methods.
-        "normalizer": _normalizer(model),
+        "custom": model,  # A user's subclass may define get_state and set_state.
+        "normalizer": _get_normalizer(model),
         "action_noise": model.action_noise,
         "colored_noise": model.colored_noise,
         "vec_env": scene_env(model),
@@ -122,15 +121,16 @@ def _components(model: Any) -> dict[str, Any]:
     }
 
 
-def _gsde(model: BaseAlgorithm) -> StateDependentNoiseDistribution | None:
+def _get_gsde(model: BaseAlgorithm) -> StateDependentNoiseDistribution | None:
+    """Return the action distribution if it is gSDE's."""
     distribution = getattr(getattr(model, "actor", model.policy), "action_dist", None)
     return distribution if isinstance(distribution, StateDependentNoiseDistribution) else None
 
 
 @contextlib.contextmanager
 def gsde_kept(model: BaseAlgorithm) -> Iterator[None]:
-    """An update draws gSDE's noise anew, and one for all agents."""
-    gsde = _gsde(model)
+    """Restore gSDE's noise on exit, since an update resamples it as a single matrix for all agents."""
+    gsde = _get_gsde(model)
     noise = gsde and (gsde.exploration_mat, gsde.exploration_matrices)
     yield
     if gsde and noise:
@@ -138,14 +138,15 @@ def gsde_kept(model: BaseAlgorithm) -> Iterator[None]:
 
 
 def count_transitions(model: BaseAlgorithm, step: wrappers.Step) -> None:
-    """SB3 counts an env step for every row of a step. Take back those that ended no transition."""
-    if surplus := model.n_envs - step.transitions:
-        model.num_timesteps -= surplus
+    """Correct ``num_timesteps``, in which SB3 also counts the agents that completed no transition."""
+    if skipped := model.n_envs - step.transitions:
+        model.num_timesteps -= skipped
         if isinstance(model.action_noise, BatchNoise):
             model.action_noise.env_steps = model.num_timesteps
 
 
 def check_losses(model: BaseAlgorithm) -> None:
+    """Raise ``Diverged`` if a logged loss is not finite."""
     for name, value in model.logger.name_to_value.items():
         if name.startswith("train/") and name.endswith("loss") and not math.isfinite(value):
             raise Diverged(f"{name} is {value}.")
@@ -158,11 +159,12 @@ def check_finite(model: BaseAlgorithm) -> None:
 
 
 def policy_state(model: BaseAlgorithm) -> State:
-    """Return what it takes to act: a copy of the weights, and the normaliser and wrappers that go with
-    them.
+    """Return what is needed to act: a copy of the weights, and the matching normalizer and wrapper state.
+
+    :raises Diverged: if a weight is not finite
     """
     check_finite(model)
-    normalizer, env = _normalizer(model), scene_env(model)
+    normalizer, env = _get_normalizer(model), scene_env(model)
     scene = env.scene
     return {
         "weights": {name: weight.to("cpu", copy=True) for name, weight in model.policy.state_dict().items()},
@@ -176,9 +178,9 @@ def policy_state(model: BaseAlgorithm) -> State:
 
 
 def raw_sample(scene: wrappers.Scene, obs: Array, actions: Array | None) -> State | None:
-    """Return the first agent's latest step, both as the task had it and as the network had it.
+    """Return the first agent's latest observation and action, both inside and outside the wrappers.
 
-    A policy that runs the wrappers without the task is checked against this.
+    A policy that runs the wrappers without the env is checked against this sample.
     """
     view = wrappers.raw_view(scene)
     if view is None or actions is None:
@@ -194,34 +196,39 @@ def raw_sample(scene: wrappers.Scene, obs: Array, actions: Array | None) -> Stat
 
 
 def spec_of(policy: Mapping[str, Any]) -> wrappers.AgentSpec:
-    """Return the spec of a saved policy's network, which is that behind any wrappers."""
+    """Return the spec that a saved policy's network sees, which is that of the wrapped env."""
     return wrappers.AgentSpec.from_state(policy["layout"])
 
 
 def load_weights(model: BaseAlgorithm, weights: Mapping[str, torch.Tensor]) -> None:
-    ours = model.policy.state_dict()
-    for name in sorted({*ours, *weights}):
-        shapes = [tuple(side[name].shape) if name in side else "absent" for side in (weights, ours)]
+    """Load weights into the model's policy, or raise a ``UserError`` that names the first mismatch."""
+    current = model.policy.state_dict()
+    for name in sorted({*current, *weights}):
+        shapes = [tuple(side[name].shape) if name in side else "absent" for side in (weights, current)]
         if shapes[0] != shapes[1]:
             raise UserError(
                 f"The saved weights do not fit this network: {name} is {shapes[0]}, not {shapes[1]}. "
-                "The algorithm, the task's sizes, features and net.* must be those of the saved run."
+                "The algorithm, the env's sizes, features and net.* must be those of the saved run."
             )
     model.policy.load_state_dict(weights)
 
 
 def start_from(model: BaseAlgorithm, policy: State) -> None:
+    """Initialize a new model with the weights and normalizer statistics of a saved policy."""
     load_weights(model, policy["weights"])
-    if (normalizer := _normalizer(model)) and policy["normalizer"]:
+    if (normalizer := _get_normalizer(model)) and policy["normalizer"]:
         normalizer.set_state(policy["normalizer"])
 
 
 def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
-    """Return everything but the replay buffer. Call it between two rollouts, or from ``between_steps``."""
-    env, normalizer, gsde = scene_env(model), _normalizer(model), _gsde(model)
+    """Return the training state without the replay buffer.
+
+    Call it between two rollouts, or from ``between_steps``.
+    """
+    env, normalizer, gsde = scene_env(model), _get_normalizer(model), _get_gsde(model)
     rollout = getattr(model, "rollout", None)
     return {
-        **{name: part.get_state() for name, part in _components(model).items()},
+        **{name: part.get_state() for name, part in _get_components(model).items()},
         "parameters": model.get_parameters(),
         "tensors": {name: getattr(model, name).detach() for name in model._get_torch_save_params()[1]},
         "attributes": {name: getattr(model, name) for name in _ATTRIBUTES},
@@ -231,27 +238,31 @@ def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
         "wrappers": wrappers.get_wrapper_state(env.scene),
         "raw_sample": raw_sample(env.scene, env.last_step.obs, env.last_actions),
         "user_attributes": wrappers.attributes_of(env.scene),
-        "random": get_generators(model.device),
+        "random": _get_rng_state(model.device),
         "action_space_rng": model.action_space.np_random.bit_generator.state,
         "gsde": gsde and [gsde.exploration_mat.detach(), gsde.exploration_matrices.detach()],
     }
 
 
 def restore(model: Any, state: State, replay: Mapping[str, Array] | None) -> bool:
-    """Undo ``snapshot``, except for the random generators. Return whether the current episodes continue."""
-    rates = [group.get("base_lr") for group in _parameter_groups(model)]
+    """Load a ``snapshot``, except for the random generators.
+
+    :return: whether the episodes in progress continue, rather than restart
+    """
+    base_lrs = [group.get("base_lr") for group in _get_param_groups(model)]
     model.set_parameters(copy.deepcopy(state["parameters"]), device=model.device)
-    for group, rate in zip(_parameter_groups(model), rates, strict=True):
-        if rate and "base_lr" in group:  # A trainer file may give a resumed run another learning rate.
-            group["base_lr"] = rate
+    for group, base_lr in zip(_get_param_groups(model), base_lrs, strict=True):
+        if base_lr and "base_lr" in group:  # A trainer file may give a resumed run another learning rate.
+            group["base_lr"] = base_lr
+
     for name, value in state["tensors"].items():
         getattr(model, name).data.copy_(value)
     for name in _ATTRIBUTES:
         setattr(model, name, state["attributes"][name])
-    for name, part in _components(model).items():
+    for name, part in _get_components(model).items():
         if state.get(name) is not None:
             part.set_state(state[name])
-    if normalizer := _normalizer(model):
+    if normalizer := _get_normalizer(model):
         normalizer.returns = state["running_returns"]
     if buffer := replay_of(model):
         buffer.env_steps = model.num_timesteps
@@ -262,24 +273,25 @@ def restore(model: Any, state: State, replay: Mapping[str, Array] | None) -> boo
     if state.get("rollout"):
         model.resume_rollout(state["rollout"], is_reset=not episodes_continue)
     if not episodes_continue:
-        _begin_anew(model)
+        _restart_episodes(model)
     return episodes_continue
 
 
-def _parameter_groups(model: BaseAlgorithm) -> list[State]:
+def _get_param_groups(model: BaseAlgorithm) -> list[State]:
     parts = [attrgetter(name)(model) for name in model._get_torch_save_params()[0]]
     return [group for part in parts for group in getattr(part, "param_groups", ())]
 
 
 def restore_randomness(model: BaseAlgorithm, state: State) -> None:
     """Restore the random generators. Call it last, since anything else in a resume may draw from them."""
-    set_generators(state["random"], model.device)
+    _set_rng_state(state["random"], model.device)
     model.action_space.np_random.bit_generator.state = state["action_space_rng"]
-    if gsde := _gsde(model):
+    if gsde := _get_gsde(model):
         gsde.exploration_mat, gsde.exploration_matrices = (value.to(model.device) for value in state["gsde"])
 
 
 def _restore_scene(env: SceneVecEnv, state: State) -> bool:
+    """Restore the env and its wrappers, and return whether the episodes in progress continue."""
     episodes_continue = state["scene"] is not None
     try:
         if episodes_continue:
@@ -288,8 +300,8 @@ def _restore_scene(env: SceneVecEnv, state: State) -> bool:
         log.warning("%s So resuming cannot be exact: episodes restart.", error)
         episodes_continue = False
     wrappers.set_wrapper_state(env.scene, state["wrappers"])
-    now = wrappers.attributes_of(env.scene)
-    changed = [name for name, then in state["user_attributes"].items() if now.get(name) != then]
+    current = wrappers.attributes_of(env.scene)
+    changed = [name for name, saved in state["user_attributes"].items() if current.get(name) != saved]
     if episodes_continue and changed:
         log.info(
             "The checkpoint does not restore %s, so resuming may not be exact. "
@@ -299,13 +311,13 @@ def _restore_scene(env: SceneVecEnv, state: State) -> bool:
     return episodes_continue
 
 
-def _begin_anew(model: BaseAlgorithm) -> None:
-    """Start new lives in a scene that keeps no state, on a seed that the run has not seen."""
+def _restart_episodes(model: BaseAlgorithm) -> None:
+    """Reset an env whose state was not restored, with a seed that the run has not used."""
     assert model.env is not None
     model.env.seed(((model.seed or 0) + model.num_timesteps) % 2**31)
     model._last_obs = np.asarray(model.env.reset())
     model._last_episode_starts = np.ones(model.n_envs, bool)
-    if normalizer := _normalizer(model):
+    if normalizer := _get_normalizer(model):
         model._last_original_obs = normalizer.get_original_obs()
     if model.action_noise:
         model.action_noise.reset()

@@ -1,4 +1,4 @@
-"""This transform adds the signals' rewards to a scene's, and trains the signals on its steps."""
+"""Intrinsic rewards (ICM, RND and GAIL), and the wrapper that adds them to an env's reward."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,48 +14,57 @@ from torch.nn.functional import cross_entropy, one_hot, softplus
 from ..config.schema import Config, Curiosity, Imitation
 from ..wrappers import AgentSpec, Flags, Floats, Scene, SceneWrapper, Stateful, Step
 from .imitation import Demos
-from .layers import SensorEncoder, centers_and_scales, encoder_arguments
+from .layers import SensorEncoder, centers_and_scales, get_encoder_kwargs
 from .normalize import ImageMeanStd, standardize
 
-# MERGED: A signal is a network that pays for transitions, and learns from them.
+ICM_HIDDEN_SIZE = 256
+GRADIENT_PENALTY = 10
+ROUND_SIZE, EPOCHS, BATCH_SIZE = 512, 3, 128
+"""The signals train on each round of ``ROUND_SIZE`` new transitions."""
+MEAN_WINDOW = 128
+"""Approximate number of transitions in the running mean of a centered signal."""
+CLIP_OBS = 5.0
 
 
 class Transitions(NamedTuple):
-    """The observations are standardised, and the actions are as ``encoded`` gives them."""
+    """Batch of transitions with normalized observations, and actions from ``_encode_actions``."""
 
     obs: Tensor
     actions: Tensor
     next_obs: Tensor
 
 
-class Signal(nn.Module, ABC):
+class RewardSignal(nn.Module, ABC):
+    """Network that computes a reward for transitions, and is trained on them."""
+
     name: str
     strength: float
     learning_rate: float
     is_centered = True
-    """Its recent mean is subtracted. Otherwise an agent would avoid a goal that ends its episode."""
+    """Whether the recent mean reward is subtracted, so that agents do not avoid a goal that ends episodes."""
 
     @abstractmethod
-    def reward(self, batch: Transitions) -> Tensor: ...
+    def reward(self, batch: Transitions) -> Tensor:
+        """Return the reward of each transition, before it is scaled by ``strength``."""
 
     @abstractmethod
     def loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
-        """Return the whole loss, and the part of it that is logged."""
+        """Return the total loss, and the part of it that is logged."""
 
 
-def encoded(actions: Floats, spec: AgentSpec) -> Tensor:
-    """Return the continuous actions on a scale from -1 to 1, and each choice one-hot."""
+def _encode_actions(actions: Floats, spec: AgentSpec) -> Tensor:
+    """Return the continuous actions scaled to [-1, 1], followed by the discrete ones as one-hot vectors."""
     continuous, space = actions[:, : spec.continuous], spec.action_space
     if isinstance(space, Box):
         centers, scales = centers_and_scales(space)
         continuous = (continuous - centers[: spec.continuous]) / scales[: spec.continuous]
-    choices = torch.from_numpy(actions[:, spec.continuous :]).long()
-    parts = [one_hot(choices[:, k], size).float() for k, size in enumerate(spec.branches)]
+    discrete = torch.from_numpy(actions[:, spec.continuous :]).long()
+    parts = [one_hot(discrete[:, k], size).float() for k, size in enumerate(spec.branches)]
     return torch.cat([torch.from_numpy(continuous), *parts], dim=1)
 
 
-def mlp(*widths: int) -> nn.Sequential:
-    """Return linear layers, with an activation between each two."""
+def _make_mlp(*widths: int) -> nn.Sequential:
+    """Build linear layers with an activation between them, but none after the last."""
     modules: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         linear = nn.Linear(inputs, outputs)
@@ -64,22 +73,20 @@ def mlp(*widths: int) -> nn.Sequential:
     return nn.Sequential(*modules[:-1])
 
 
-def features(spec: AgentSpec) -> SensorEncoder:
-    return SensorEncoder(spec.observation_space, **encoder_arguments(spec, is_normalized=True))
+def _make_extractor(spec: AgentSpec) -> SensorEncoder:
+    return SensorEncoder(spec.observation_space, **get_encoder_kwargs(spec, is_normalized=True))
 
 
-def encoder(spec: AgentSpec, widths: Sequence[int]) -> nn.Sequential:
-    first = features(spec)
-    return nn.Sequential(first, mlp(first.features_dim, *widths), nn.SiLU())
+def _make_encoder(spec: AgentSpec, widths: Sequence[int]) -> nn.Sequential:
+    extractor = _make_extractor(spec)
+    return nn.Sequential(extractor, _make_mlp(extractor.features_dim, *widths), nn.SiLU())
 
 
-# MERGED: These signals pay for surprise (Pathak et al., 2017) and for novelty (Burda et al., 2018).
+class ICM(RewardSignal):
+    """Intrinsic Curiosity Module (Pathak et al., 2017).
 
-HIDDEN = 256
-
-
-class Icm(Signal):
-    """It pays the error in predicting those features of the next observation that actions bear on."""
+    The reward is the error in predicting those features of the next observation that actions affect.
+    """
 
     name = "curiosity"
 
@@ -89,32 +96,35 @@ class Icm(Signal):
         self.learning_rate = settings.learning_rate
         self.sizes = [spec.continuous, *spec.branches]
         width = settings.net_arch[-1]
-        self.encoder = encoder(spec, settings.net_arch)
-        self.next_features = mlp(width + sum(self.sizes), HIDDEN, width)
-        self.action_between = mlp(2 * width, HIDDEN, sum(self.sizes))
+        self.encoder = _make_encoder(spec, settings.net_arch)
+        self.next_features = _make_mlp(width + sum(self.sizes), ICM_HIDDEN_SIZE, width)
+        self.action_between = _make_mlp(2 * width, ICM_HIDDEN_SIZE, sum(self.sizes))
 
-    def _error(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
+    def _forward_error(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
         predicted: Tensor = self.next_features(torch.cat([before, actions], dim=1))
         return (predicted - after).square().sum(dim=1) / 2
 
     def reward(self, batch: Transitions) -> Tensor:
-        """As in ML-Agents, a step is paid at most 1."""
+        """Return the forward model's error, capped as in ML-Agents so that the scaled reward is at most 1."""
         before, after = self.encoder(torch.cat([batch.obs, batch.next_obs])).chunk(2)
-        return self._error(before, batch.actions, after).clamp(max=1 / self.strength)
+        return self._forward_error(before, batch.actions, after).clamp(max=1 / self.strength)
 
     def loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         before, after = self.encoder(torch.cat([batch.obs, batch.next_obs])).chunk(2)
         means, *logits = self.action_between(torch.cat([before, after], dim=1)).split(self.sizes, dim=1)
-        continuous, *choices = batch.actions.split(self.sizes, dim=1)
+        continuous, *discrete = batch.actions.split(self.sizes, dim=1)
         inverse: Tensor = (means - continuous).square().sum(dim=1).mean() + sum(
-            map(cross_entropy, logits, choices)
+            map(cross_entropy, logits, discrete)
         )
-        forward = self._error(before, batch.actions, after).mean()
+        forward = self._forward_error(before, batch.actions, after).mean()
         return 2 * forward + 8 * inverse, forward
 
 
-class Rnd(Signal):
-    """It pays the error in predicting what a fixed random network makes of the next observation."""
+class RND(RewardSignal):
+    """Random Network Distillation (Burda et al., 2018).
+
+    The reward is the error in predicting a fixed random network's output for the next observation.
+    """
 
     name = "rnd"
 
@@ -122,8 +132,8 @@ class Rnd(Signal):
         super().__init__()
         self.strength = settings.rnd
         self.learning_rate = settings.learning_rate
-        self.target = encoder(spec, settings.net_arch).requires_grad_(False)
-        self.predictor = encoder(spec, settings.net_arch)
+        self.target = _make_encoder(spec, settings.net_arch).requires_grad_(False)
+        self.predictor = _make_encoder(spec, settings.net_arch)
 
     def reward(self, batch: Transitions) -> Tensor:
         error: Tensor = self.predictor(batch.next_obs) - self.target(batch.next_obs)
@@ -134,13 +144,12 @@ class Rnd(Signal):
         return loss, loss
 
 
-# MERGED: This signal pays for steps that a discriminator takes for the demonstrations' (Ho and Ermon, 20
+class GAIL(RewardSignal):
+    """Generative Adversarial Imitation Learning (Ho and Ermon, 2016).
 
-GRADIENT_PENALTY = 10
-
-
-class Gail(Signal):
-    """GAIL, with a penalty that holds the slope of the logit near 1 between the two kinds of step."""
+    The reward is high for steps that a discriminator takes for demonstrations. A gradient penalty keeps the
+    norm of the logit's gradient near 1 between the agent's steps and the demonstrated ones.
+    """
 
     name = "gail"
     is_centered = False
@@ -150,144 +159,141 @@ class Gail(Signal):
         spec: AgentSpec,
         settings: Imitation,
         demos: Demos,
-        standard: Callable[[Floats], Tensor],
+        normalize: Callable[[Floats], Tensor],
     ) -> None:
         super().__init__()
         self.strength = settings.gail
         self.learning_rate = settings.learning_rate
         self._obs = demos.obs
-        self._actions = encoded(demos.actions, spec)
-        self._standard = standard
-        self._judged = self._actions.shape[1] if settings.gail_actions else 0
-        self.features = features(spec)
-        self.discriminator = mlp(self.features.features_dim + self._judged, *settings.net_arch, 1)
+        self._actions = _encode_actions(demos.actions, spec)
+        self._normalize = normalize
+        self._action_dim = self._actions.shape[1] if settings.gail_actions else 0
+        self.features = _make_extractor(spec)
+        self.discriminator = _make_mlp(self.features.features_dim + self._action_dim, *settings.net_arch, 1)
 
-    def _inputs(self, obs: Tensor, actions: Tensor) -> Tensor:
-        return torch.cat([self.features(obs), actions[:, : self._judged]], dim=1)
+    def _get_inputs(self, obs: Tensor, actions: Tensor) -> Tensor:
+        return torch.cat([self.features(obs), actions[:, : self._action_dim]], dim=1)
 
     def reward(self, batch: Transitions) -> Tensor:
-        """This is -log(1 - D)."""
-        return softplus(self.discriminator(self._inputs(batch.obs, batch.actions))[:, 0].clamp(max=16))
+        """Return -log(1 - D), where D is the discriminator's probability of a demonstration."""
+        return softplus(self.discriminator(self._get_inputs(batch.obs, batch.actions))[:, 0].clamp(max=16))
 
     def loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
-        rows = np.random.randint(len(self._actions), size=len(batch.obs))
-        ours = self._inputs(batch.obs, batch.actions)
-        theirs = self._inputs(self._standard(self._obs.take(rows)), self._actions[rows])
-        between = torch.lerp(ours, theirs, torch.rand(len(ours), 1)).detach().requires_grad_()
-        (slope,) = torch.autograd.grad(self.discriminator(between).sum(), between, create_graph=True)
-        penalty = ((slope.square().sum(dim=1) + 1e-7).sqrt() - 1).square().mean()
-        mistakes = softplus(self.discriminator(ours)) + softplus(-self.discriminator(theirs))
-        return mistakes.mean() + GRADIENT_PENALTY * penalty, mistakes.mean()
-
-
-# MERGED: This transform adds the signals' rewards to a scene's, and trains the signals on its steps.
-
-ROUND, EPOCHS, BATCH = 512, 3, 128
-"""After each round of so many transitions, the signals learn from them."""
-MEAN_STEPS = 128
-"""The mean of a centered signal follows about so many transitions."""
-CLIP = 5.0
+        indices = np.random.randint(len(self._actions), size=len(batch.obs))
+        agent = self._get_inputs(batch.obs, batch.actions)
+        expert = self._get_inputs(self._normalize(self._obs.take(indices)), self._actions[indices])
+        mixed = torch.lerp(agent, expert, torch.rand(len(agent), 1)).detach().requires_grad_()
+        (gradient,) = torch.autograd.grad(self.discriminator(mixed).sum(), mixed, create_graph=True)
+        penalty = ((gradient.square().sum(dim=1) + 1e-7).sqrt() - 1).square().mean()
+        bce = softplus(self.discriminator(agent)) + softplus(-self.discriminator(expert))
+        return bce.mean() + GRADIENT_PENALTY * penalty, bce.mean()
 
 
 class IntrinsicRewards(Stateful):
-    """The reward signals of a run, which learn from the steps that they reward."""
+    """The reward signals of a run, trained online on the transitions that they reward."""
 
     state_fields = ("_networks", "_optimizer", "_moments", "_round", "_metrics", "_obs", "_means")
 
     def __init__(self, scene: Scene, config: Config) -> None:
         self._spec = spec = scene.agent_spec
         imitation = config.imitation
-        self._weight = config.task_reward
+        self._env_reward_weight = config.task_reward
         self._moments = ImageMeanStd(spec)
-        self.signals: list[Signal] = []
+        self.signals: list[RewardSignal] = []
         if config.curiosity.icm:
-            self.signals.append(Icm(spec, config.curiosity))
+            self.signals.append(ICM(spec, config.curiosity))
         if config.curiosity.rnd:
-            self.signals.append(Rnd(spec, config.curiosity))
+            self.signals.append(RND(spec, config.curiosity))
         if imitation.gail:
             demos = Demos(str(imitation.gail_demos or imitation.demos), spec)
-            for rows in np.array_split(np.arange(len(demos)), 1 + len(demos) // (demos.batch_size + 1)):
-                self._moments.update(demos.obs.take(rows))
-            self.signals.append(Gail(spec, imitation, demos, self._standard))
+            for indices in np.array_split(np.arange(len(demos)), 1 + len(demos) // (demos.batch_size + 1)):
+                self._moments.update(demos.obs.take(indices))
+            self.signals.append(GAIL(spec, imitation, demos, self._normalize))
         self._means = {signal.name: 0.0 for signal in self.signals if signal.is_centered}
         self._networks = nn.ModuleList(self.signals)
         groups = [{"params": signal.parameters(), "lr": signal.learning_rate} for signal in self.signals]
         self._optimizer = torch.optim.Adam(groups, fused=True) if groups else None
         self._obs = np.zeros((scene.num_agents, *scene.observation_space.shape), np.float32)
         self._actions = np.zeros((scene.num_agents, spec.action_size), np.float32)
-        self._asking = np.ones(scene.num_agents, bool)
+        self._needs_action = np.ones(scene.num_agents, bool)
         self._round: list[list[Floats]] = []
         self._metrics: dict[str, tuple[float, int]] = {}
 
     def observe(self, step: Step) -> Step:
+        """Store the observations that begin the next transitions, and return ``step`` unchanged."""
         self._obs = step.obs.copy()
-        self._asking = ~step.each(step.waiting)
+        self._needs_action = ~step.each(step.waiting)
         return step
 
     def add_to(self, step: Step, actions: Floats) -> Step:
-        self._actions[self._asking] = np.reshape(actions, self._actions.shape)[self._asking]
-        reward = self._weight * np.asarray(step.reward, float)
-        if self.signals and (agents := self._learnable(step)).any():
+        """Return ``step`` with the intrinsic rewards added, and train the signals once a round is full."""
+        self._actions[self._needs_action] = np.reshape(actions, self._actions.shape)[self._needs_action]
+        reward = self._env_reward_weight * np.asarray(step.reward, float)
+        if self.signals and (agents := self._get_valid_agents(step)).any():
             transitions = [self._obs[agents], self._actions[agents], step.final_obs[agents]]
-            reward[agents] += self._pay(transitions)
+            reward[agents] += self._compute_rewards(transitions)
             self._round.append(transitions)
-            if sum(len(obs) for obs, _, _ in self._round) >= ROUND:
-                self._learn()
+            if sum(len(obs) for obs, _, _ in self._round) >= ROUND_SIZE:
+                self._train()
         return self.observe(step)._replace(reward=reward, task_reward=step.own_reward)
 
-    def _learnable(self, step: Step) -> Flags:
+    def _get_valid_agents(self, step: Step) -> Flags:
+        """Return a mask of the agents that completed an uninterrupted transition with finite observations."""
         is_finite = np.isfinite(self._obs).all(axis=1) & np.isfinite(step.final_obs).all(axis=1)
         return np.asarray(is_finite & ~step.idle & ~step.void)
 
-    def _standard(self, obs: Floats) -> Tensor:
-        return torch.from_numpy(standardize(obs, self._moments.mean, self._moments.var, CLIP))
+    def _normalize(self, obs: Floats) -> Tensor:
+        return torch.from_numpy(standardize(obs, self._moments.mean, self._moments.var, CLIP_OBS))
 
-    def _batch(self, obs: Floats, actions: Floats, next_obs: Floats) -> Transitions:
-        return Transitions(self._standard(obs), encoded(actions, self._spec), self._standard(next_obs))
+    def _make_batch(self, obs: Floats, actions: Floats, next_obs: Floats) -> Transitions:
+        return Transitions(
+            self._normalize(obs), _encode_actions(actions, self._spec), self._normalize(next_obs)
+        )
 
     @torch.no_grad()
-    def _pay(self, transitions: list[Floats]) -> Floats:
+    def _compute_rewards(self, transitions: list[Floats]) -> Floats:
+        """Return the sum of the scaled and centered rewards, and update the running statistics."""
         self._moments.update(transitions[2])
-        batch, total = self._batch(*transitions), np.zeros(len(transitions[0]))
+        batch, total = self._make_batch(*transitions), np.zeros(len(transitions[0]))
         for signal in self.signals:
-            paid = signal.strength * signal.reward(batch).numpy()
-            self._note(f"{signal.name}_reward", paid.sum(), len(paid))
-            total += paid
+            rewards = signal.strength * signal.reward(batch).numpy()
+            self._record(f"{signal.name}_reward", rewards.sum(), len(rewards))
+            total += rewards
             if signal.name in self._means:
-                self._means[signal.name] += min(len(paid) / MEAN_STEPS, 1) * (
-                    paid.mean() - self._means[signal.name]
+                self._means[signal.name] += min(len(rewards) / MEAN_WINDOW, 1) * (
+                    rewards.mean() - self._means[signal.name]
                 )
                 total -= self._means[signal.name]
         return total
 
-    def _learn(self) -> None:
+    def _train(self) -> None:
         assert self._optimizer
-        whole = self._batch(*map(np.concatenate, zip(*self._round, strict=True)))
+        data = self._make_batch(*map(np.concatenate, zip(*self._round, strict=True)))
         self._round = []
         for _ in range(EPOCHS):
-            for rows in torch.randperm(len(whole.obs)).chunk(ROUND // BATCH):
+            for indices in torch.randperm(len(data.obs)).chunk(ROUND_SIZE // BATCH_SIZE):
                 losses = [
-                    signal.loss(Transitions(*(part[rows] for part in whole))) for signal in self.signals
+                    signal.loss(Transitions(*(part[indices] for part in data))) for signal in self.signals
                 ]
                 self._optimizer.zero_grad()
-                torch.stack([whole_loss for whole_loss, _ in losses]).sum().backward()
+                torch.stack([total for total, _ in losses]).sum().backward()
                 self._optimizer.step()
         for signal, (_, loss) in zip(self.signals, losses, strict=True):
-            self._note(f"{signal.name}_loss", loss.item(), 1)
+            self._record(f"{signal.name}_loss", loss.item(), 1)
 
-    def _note(self, name: str, total: float, count: int) -> None:
+    def _record(self, name: str, total: float, count: int) -> None:
         old_total, old_count = self._metrics.get(name, (0.0, 0))
         self._metrics[name] = old_total + float(total), old_count + count
 
     def metrics(self, episode: int) -> dict[str, float]:
-        """Return each signal's mean reward for a step, and its loss, since the last call."""
-        figures = {f"signal/{name}": total / count for name, (total, count) in self._metrics.items()}
+        """Return each signal's mean reward per step and mean loss since the last call."""
+        metrics = {f"signal/{name}": total / count for name, (total, count) in self._metrics.items()}
         self._metrics.clear()
-        return figures
+        return metrics
 
 
 class IntrinsicRewardWrapper(SceneWrapper):
-    """Add intrinsic rewards beneath any algorithm. Scores still come from the env's own reward."""
+    """Wrapper that adds intrinsic rewards for any algorithm. Scores still use the env's own reward."""
 
     def __init__(self, scene: Scene, config: Config) -> None:
         super().__init__(scene)

@@ -1,4 +1,4 @@
-"""This distribution has continuous actions, and after them a choice for each branch."""
+"""Network layers, a features extractor for images, and a distribution for hybrid actions."""
 
 import math
 from collections.abc import Sequence
@@ -14,13 +14,18 @@ from torch import Tensor, nn
 from ..config.fields import Tree
 from ..wrappers import AgentSpec, Floats, Sensor
 
-# MERGED: ``ClippedAffine`` holds the work of wrappers that normalise, rescale, clip or select values.
+MAX_RANGE = 1e6
+"""Range from which an action counts as unbounded."""
+IMAGE_FEATURES = 128
+"""Number of features per image sensor."""
+MIN_CAMERA_SIZE = 32
+"""Shortest side, in pixels, of an image that gets the large strides of ML-Agents' encoder."""
 
 
 class AffineMap(TypedDict):
-    """Output j is ``(input[columns[j]] - center[j]) * scale[j] + offset[j]``, within ``low`` and ``high``.
+    """Parameters of a ``ClippedAffine``, as plain data that an SB3 zip can hold.
 
-    It is plain data, so that an SB3 zip can hold it.
+    Output j is ``(input[columns[j]] - center[j]) * scale[j] + offset[j]``, clipped to ``low`` and ``high``.
     """
 
     inputs: int
@@ -33,7 +38,10 @@ class AffineMap(TypedDict):
 
 
 class ClippedAffine(nn.Module):
-    """A row may hold several frames, each of which is mapped."""
+    """Layer that does the work of wrappers that normalize, rescale, clip or select values.
+
+    :param frames: number of stacked frames in the input, each of which is mapped the same way
+    """
 
     center: Tensor
     scale: Tensor
@@ -47,43 +55,41 @@ class ClippedAffine(nn.Module):
             frame * mapping["inputs"] + column for frame in range(frames) for column in mapping["columns"]
         ]
         self.size = len(columns)
-        self.runs = _runs(columns)
+        self.ranges = _group_columns(columns)
         for name in ("center", "scale", "offset", "low", "high"):
             values = torch.tensor([mapping[name] * frames], dtype=torch.float32)
             self.register_buffer(name, values.nan_to_num(), persistent=False)
 
-    def forward(self, rows: Tensor) -> Tensor:
-        # Slices import into every engine of Unity's.
-        parts = [rows[:, run.start : run.stop] for run in self.runs]
+    def forward(self, inputs: Tensor) -> Tensor:
+        # Select columns with slices, which all of Unity's inference engines can import.
+        parts = [inputs[:, span.start : span.stop] for span in self.ranges]
         values = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         values = (values - self.center) * self.scale + self.offset
         return torch.minimum(torch.maximum(values, self.low), self.high)
 
 
-def _runs(columns: list[int]) -> list[range]:
-    """Join neighbouring columns."""
-    runs: list[range] = []
+def _group_columns(columns: list[int]) -> list[range]:
+    """Merge consecutive columns into ranges."""
+    ranges: list[range] = []
     for column in columns:
-        start = runs.pop().start if runs and runs[-1].stop == column else column
-        runs.append(range(start, column + 1))
-    return runs
-
-
-# MERGED: An on-policy actor works from -1 to 1, and its last layer spreads that over the actions' bounds
-
-WIDEST = 1e6
-"""Wider bounds stand for none."""
+        start = ranges.pop().start if ranges and ranges[-1].stop == column else column
+        ranges.append(range(start, column + 1))
+    return ranges
 
 
 def centers_and_scales(space: Box) -> tuple[Floats, Floats]:
+    """Return the center and half the range of each dimension, or 0 and 1 if it is unbounded or constant."""
     low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-    is_bounded = (low < high) & (high - low < WIDEST)
+    is_bounded = (low < high) & (high - low < MAX_RANGE)
     centers = np.add(low, high, where=is_bounded, out=np.zeros_like(low)) / 2
     return centers.astype(np.float32), np.where(is_bounded, (high - low) / 2, 1).astype(np.float32)
 
 
 class ScaledLinear(nn.Linear):
-    """This takes over the weights of ``layer``. Its outputs are scaled and shifted by constants."""
+    """Linear layer that takes over the weights of ``layer``, and scales and shifts its output by constants.
+
+    It lets an on-policy actor work in [-1, 1] whatever the action bounds are.
+    """
 
     center: Tensor
     scale: Tensor
@@ -99,21 +105,20 @@ class ScaledLinear(nn.Linear):
         return super().forward(input) * self.scale + self.center
 
 
-# MERGED: This features extractor runs a small convolutional network on each picture of an observation.
+def get_encoder_kwargs(spec: AgentSpec, is_normalized: bool) -> Tree:
+    """Return the arguments of a ``SensorEncoder``, as plain data that an SB3 zip can hold.
 
-FEATURES = 128
-"""Each picture becomes so many features."""
-SMALLEST_FOR_STRIDES = 32
-
-
-def encoder_arguments(spec: AgentSpec, is_normalized: bool) -> Tree:
-    """Return plain data, which an SB3 zip can hold. A normaliser has already scaled the pictures."""
+    :param is_normalized: whether a normalizer has already scaled the images to [0, 1]
+    """
     sensors = [sensor._replace(white=1.0) if is_normalized else sensor for sensor in spec.sensors]
     return {"sensors": [sensor._asdict() for sensor in sensors], "frames": spec.frames}
 
 
 class SensorEncoder(BaseFeaturesExtractor):
-    """The other sensors pass unchanged. A picture's stacked frames become its channels."""
+    """Features extractor that runs a small CNN on each image, and passes other sensors through.
+
+    The stacked frames of an image become its channels.
+    """
 
     def __init__(self, space: Box, sensors: Sequence[Tree], frames: int) -> None:
         # By position, since the zips of earlier releases have other names for some fields.
@@ -121,20 +126,21 @@ class SensorEncoder(BaseFeaturesExtractor):
         images = [sensor for sensor in sensors if sensor["is_image"]]
         vectors = [sensor for sensor in sensors if not sensor["is_image"] and math.prod(sensor["shape"])]
         size = frames * sum(math.prod(sensor["shape"]) for sensor in vectors)
-        super().__init__(space, size + FEATURES * len(images))
+        super().__init__(space, size + IMAGE_FEATURES * len(images))
         self.images = images
         self.vectors = vectors
         self.frame_starts = range(0, space.shape[0], space.shape[0] // frames)
-        self.networks = nn.ModuleList(_network(sensor, frames) for sensor in images)
+        self.networks = nn.ModuleList(_build_cnn(sensor, frames) for sensor in images)
 
     def forward(self, obs: Tensor) -> Tensor:
-        features = [part for sensor in self.vectors for part in self._frames(obs, sensor)]
+        features = [part for sensor in self.vectors for part in self._get_frames(obs, sensor)]
         for sensor, network in zip(self.images, self.networks, strict=True):
-            frames = [_as_picture(part, sensor) for part in self._frames(obs, sensor)]
-            features.append(network(_joined(frames)))
-        return _joined(features)
+            frames = [_to_image(part, sensor) for part in self._get_frames(obs, sensor)]
+            features.append(network(_concat(frames)))
+        return _concat(features)
 
-    def _frames(self, obs: Tensor, sensor: Tree) -> list[Tensor]:
+    def _get_frames(self, obs: Tensor, sensor: Tree) -> list[Tensor]:
+        """Return a sensor's columns in each stacked frame."""
         size = math.prod(sensor["shape"])
         if size == self._observation_space.shape[0]:  # type: ignore[index]
             return [obs]
@@ -142,8 +148,8 @@ class SensorEncoder(BaseFeaturesExtractor):
         return [obs[:, start : start + size] for start in starts]
 
 
-class _Rows(nn.Module):
-    """This flattens by a Reshape, since Barracuda 2 gets Flatten wrong after a convolution."""
+class _Reshape(nn.Module):
+    """Replacement for ``nn.Flatten``, which Barracuda 2 gets wrong after a convolution."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -153,38 +159,43 @@ class _Rows(nn.Module):
         return values.reshape(-1, self.size)
 
 
-def _joined(parts: list[Tensor]) -> Tensor:
+def _concat(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
 
-def _as_picture(values: Tensor, sensor: Tree) -> Tensor:
-    picture = values.reshape(-1, *sensor["shape"])
+def _to_image(values: Tensor, sensor: Tree) -> Tensor:
+    """Reshape flat pixels to channels-first images in [0, 1]."""
+    image = values.reshape(-1, *sensor["shape"])
     if sensor["channels_last"]:
-        picture = picture.permute(0, 3, 1, 2)
-    return picture if sensor["white"] == 1 else picture / sensor["white"]
+        image = image.permute(0, 3, 1, 2)
+    return image if sensor["white"] == 1 else image / sensor["white"]
 
 
-def _network(sensor: Tree, frames: int) -> nn.Sequential:
-    """A camera gets the layers of ML-Agents' simple encoder. Those would skip most cells of a small grid."""
+def _build_cnn(sensor: Tree, frames: int) -> nn.Sequential:
+    """Build the CNN for an image sensor.
+
+    A camera gets the layers of ML-Agents' simple encoder. A small grid gets smaller kernels and strides,
+    since those layers would skip most of its cells.
+    """
     first, second, third = sensor["shape"]
     channels, height, width = (third, first, second) if sensor["channels_last"] else (first, second, third)
     channels *= frames
-    if min(height, width) >= SMALLEST_FOR_STRIDES:
-        lower, upper = nn.Conv2d(channels, 16, 8, stride=4), nn.Conv2d(16, 32, 4, stride=2)
+    if min(height, width) >= MIN_CAMERA_SIZE:
+        conv1, conv2 = nn.Conv2d(channels, 16, 8, stride=4), nn.Conv2d(16, 32, 4, stride=2)
     else:
         stride = 1 if min(height, width) < 12 else 2
-        lower, upper = nn.Conv2d(channels, 16, 3, stride, padding=1), nn.Conv2d(16, 32, 3, 2, padding=1)
+        conv1, conv2 = nn.Conv2d(channels, 16, 3, stride, padding=1), nn.Conv2d(16, 32, 3, 2, padding=1)
     with torch.no_grad():
-        size = upper(lower(torch.zeros(1, channels, height, width))).numel()
-    layers = [lower, nn.LeakyReLU(), upper, nn.LeakyReLU(), _Rows(size), nn.Linear(size, FEATURES)]
+        size = conv2(conv1(torch.zeros(1, channels, height, width))).numel()
+    layers = [conv1, nn.LeakyReLU(), conv2, nn.LeakyReLU(), _Reshape(size), nn.Linear(size, IMAGE_FEATURES)]
     return nn.Sequential(*layers, nn.LeakyReLU())
 
 
-# MERGED: This distribution has continuous actions, and after them a choice for each branch.
-
-
 class HybridDistribution(DiagGaussianDistribution):
-    """The two parts are independent. The policy's last layer gives the means, and then the logits."""
+    """Distribution over continuous actions, followed by one discrete action per branch.
+
+    The two parts are independent. The policy's last layer outputs the means, and then the logits.
+    """
 
     def __init__(self, continuous: int, branches: Sequence[int]) -> None:
         super().__init__(continuous)
@@ -201,8 +212,8 @@ class HybridDistribution(DiagGaussianDistribution):
         return super().proba_distribution(mean_actions[:, : self.action_dim], log_std)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        continuous, choices = actions[:, : self.action_dim], actions[:, self.action_dim :]
-        return super().log_prob(continuous) + self.choices.log_prob(choices)
+        continuous, discrete = actions[:, : self.action_dim], actions[:, self.action_dim :]
+        return super().log_prob(continuous) + self.choices.log_prob(discrete)
 
     def entropy(self) -> Tensor:
         return self.distribution.entropy().sum(dim=1) + self.choices.entropy()  # type: ignore[no-any-return]
@@ -215,7 +226,7 @@ class HybridDistribution(DiagGaussianDistribution):
 
 
 def by_part(distribution: Any, actions: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a log probability for each continuous action and each branch, and ML-Agents' entropy.
+    """Return the log probability of each continuous action and each branch, and ML-Agents' entropy.
 
     That entropy is the mean over the continuous actions plus the sum over the branches.
     """
@@ -227,7 +238,7 @@ def by_part(distribution: Any, actions: Tensor) -> tuple[Tensor, Tensor]:
     if type(distribution) is not DiagGaussianDistribution:
         branches = getattr(distribution, "choices", distribution).distribution
         branches = branches if isinstance(branches, list) else [branches]
-        for branch, chosen in zip(branches, actions.reshape(len(actions), -1).T[count:], strict=True):
-            log_probs.append(branch.log_prob(chosen)[:, None])
+        for branch, action in zip(branches, actions.reshape(len(actions), -1).T[count:], strict=True):
+            log_probs.append(branch.log_prob(action)[:, None])
             entropies.append(branch.entropy())
     return torch.cat(log_probs, dim=1), torch.stack(entropies).sum(dim=0)

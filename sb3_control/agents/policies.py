@@ -1,4 +1,4 @@
-"""This module holds SB3's MLP policies with the options of ``net``."""
+"""SB3's MLP policies, extended with the ``net`` options, categorical critics and action masks."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -22,10 +22,8 @@ from ..wrappers import AgentSpec
 from .base import actor_and_critic_weights
 from .layers import HybridDistribution, ScaledLinear, centers_and_scales
 
-# MERGED: This module holds normalisation layers, a late action and fan-in weights for any of SB3's MLP p
-
 if TYPE_CHECKING:
-    from typing import Any as _Policy  # The policies of SB3 share no type that has these methods.
+    from typing import Any as _Policy  # SB3's policies have no common base with these methods.
 else:
     _Policy = object
 
@@ -39,31 +37,44 @@ ACTIVATIONS = {
 }
 _NORMS = {"batch": nn.BatchNorm1d, "layer": nn.LayerNorm}
 _LIBRARIES = ("torch", "stable_baselines3", "sb3_contrib", "sb3_control")
+SHRINK_RATE = 3e-4
+"""Fraction of its excess range that a categorical critic's support loses per update."""
+MASKED_LOGIT = -1e9
+"""Logit of a masked action. It is finite, so that entropies and KL divergences are too."""
 
 
 class LateAction(nn.Module):
-    """This is a Q-network whose first layers see only the observation."""
+    """Q-network whose first layers see only the observation.
+
+    :param before: the layers before the action enters
+    :param after: the remaining layers
+    :param learned_input: whether the features extractor has weights, and so needs gradients
+    """
 
     def __init__(
-        self, before: nn.Module, after: nn.Module, action_size: int, learnt_input: bool = False
+        self, before: nn.Module, after: nn.Module, action_size: int, learned_input: bool = False
     ) -> None:
         super().__init__()
         self.before = before
         self.after = after
         self.action_size = action_size
-        self.learnt_input = learnt_input
+        self.learned_input = learned_input
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         obs, action = inputs[:, : -self.action_size], inputs[:, -self.action_size :]
         hidden = self.before(
-            obs if self.learnt_input else obs.detach()
+            obs if self.learned_input else obs.detach()
         )  # Detaching spares the actor's update these layers.
         value: torch.Tensor = self.after(torch.cat([hidden, action], dim=1))
         return value
 
 
-def _with_norm(mlp: nn.Sequential, net: Net, role: str, ends_in_output: bool) -> list[list[nn.Module]]:
-    """Return the modules of each layer of one of SB3's MLPs, with the norm added."""
+def _add_norm(mlp: nn.Sequential, net: Net, role: str, ends_in_output: bool) -> list[list[nn.Module]]:
+    """Split one of SB3's MLPs into the modules of each layer, and add the configured normalization.
+
+    :param role: "actor" or "critic"
+    :param ends_in_output: whether the last layer is the output layer, which is never normalized
+    """
     layers: list[list[nn.Module]] = []
     for module in mlp:
         if isinstance(module, nn.Linear) or not layers:
@@ -83,18 +94,21 @@ def _join(layers: list[list[nn.Module]]) -> nn.Sequential:
     return nn.Sequential(*(module for layer in layers for module in layer))
 
 
-def _critic_network(mlp: nn.Sequential, net: Net, action_size: int, learnt_input: bool) -> nn.Module:
-    layers, entry = _with_norm(mlp, net, "critic", ends_in_output=True), net.action_layer - 1
-    if entry == 0:
+def _build_q_network(mlp: nn.Sequential, net: Net, action_size: int, learned_input: bool) -> nn.Module:
+    """Rebuild one of SB3's Q-networks with normalization, and with the action at ``net.action_layer``."""
+    layers, action_index = _add_norm(mlp, net, "critic", ends_in_output=True), net.action_layer - 1
+    if action_index == 0:
         return _join(layers)
-    for layer, change in ((layers[0], -action_size), (layers[entry], action_size)):
+    # Move the action's inputs from the first layer to the one that receives it.
+    for layer, change in ((layers[0], -action_size), (layers[action_index], action_size)):
         linear = layer[0]
         assert isinstance(linear, nn.Linear)
         layer[0] = nn.Linear(linear.in_features + change, linear.out_features)
-    return LateAction(_join(layers[:entry]), _join(layers[entry:]), action_size, learnt_input)
+    return LateAction(_join(layers[:action_index]), _join(layers[action_index:]), action_size, learned_input)
 
 
-def _initialise(body: nn.Module, output: nn.Module, net: Net) -> None:
+def _init_weights(body: nn.Module, output: nn.Module, net: Net) -> None:
+    """Initialize the linear layers as ``net.init`` says. The last one gets small weights."""
     linears = [module for module in (*body.modules(), *output.modules()) if isinstance(module, nn.Linear)]
     for linear in linears:
         is_last, scale = linear is linears[-1], linear.in_features**-0.5
@@ -108,20 +122,21 @@ def _initialise(body: nn.Module, output: nn.Module, net: Net) -> None:
 
 
 def is_foreign(module: nn.Module | type) -> bool:
-    """Return whether this class, or that of this module, is the user's own."""
-    kind = module if isinstance(module, type) else type(module)
-    return kind.__module__.partition(".")[0] not in _LIBRARIES
+    """Return whether a class, or the class of a module, is user-defined."""
+    cls = module if isinstance(module, type) else type(module)
+    return cls.__module__.partition(".")[0] not in _LIBRARIES
 
 
-def _heeds_mode(module: nn.Module) -> bool:
-    """Return whether it may act otherwise in training, as batch norm and dropout do."""
+def _depends_on_mode(module: nn.Module) -> bool:
+    """Return whether a module may behave differently in training mode, as batch norm and dropout do."""
     return is_foreign(module) or any(hasattr(module, name) for name in ("momentum", "p", "dropout"))
 
 
 class NetOptions(_Policy):  # type: ignore[misc]
-    """This goes before an SB3 policy class, and reshapes each network as SB3 makes it.
+    """Mixin that applies the ``net`` options to each network as an SB3 policy builds it.
 
-    Targets follow by that.
+    It precedes the policy in the bases of a class. Target networks get the options too, since the same
+    methods build them.
 
     :param options: the config's ``net``, as a dict so that a saved model holds plain data
     """
@@ -134,37 +149,37 @@ class NetOptions(_Policy):  # type: ignore[misc]
 
     def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
         net, actor = Net(**self.options), super().make_actor(features_extractor)
-        if hasattr(actor, "latent_pi"):
-            actor.latent_pi = _join(_with_norm(actor.latent_pi, net, "actor", ends_in_output=False))
-            _initialise(actor.latent_pi, actor.mu, net)
+        if hasattr(actor, "latent_pi"):  # SAC and TQC have a separate output layer.
+            actor.latent_pi = _join(_add_norm(actor.latent_pi, net, "actor", ends_in_output=False))
+            _init_weights(actor.latent_pi, actor.mu, net)
         else:
-            actor.mu = _join(_with_norm(actor.mu, net, "actor", ends_in_output=True))
-            _initialise(actor.mu, actor.mu, net)
+            actor.mu = _join(_add_norm(actor.mu, net, "actor", ends_in_output=True))
+            _init_weights(actor.mu, actor.mu, net)
         return actor
 
     def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
         net, critic = Net(**self.options), super().make_critic(features_extractor)
-        learnt_input = bool(list(critic.features_extractor.parameters()))
+        learned_input = bool(list(critic.features_extractor.parameters()))
         for index, mlp in enumerate(critic.q_networks):
-            network = _critic_network(mlp, net, get_action_dim(self.action_space), learnt_input)
+            network = _build_q_network(mlp, net, get_action_dim(self.action_space), learned_input)
             critic.q_networks[index] = network
             critic.add_module(f"qf{index}", network)
-            _initialise(network, network, net)
+            _init_weights(network, network, net)
         return critic
 
     def _build_mlp_extractor(self) -> None:
         super()._build_mlp_extractor()
-        net, both = Net(**self.options), self.mlp_extractor
-        both.policy_net = _join(_with_norm(both.policy_net, net, "actor", ends_in_output=False))
-        both.value_net = _join(_with_norm(both.value_net, net, "critic", ends_in_output=False))
+        net, mlps = Net(**self.options), self.mlp_extractor
+        mlps.policy_net = _join(_add_norm(mlps.policy_net, net, "actor", ends_in_output=False))
+        mlps.value_net = _join(_add_norm(mlps.value_net, net, "critic", ends_in_output=False))
 
     def _build(self, lr_schedule: Schedule) -> None:
         super()._build(lr_schedule)
         if hasattr(self, "mlp_extractor"):
-            _initialise(self.mlp_extractor.policy_net, self.action_net, Net(**self.options))
-            _initialise(self.mlp_extractor.value_net, self.value_net, Net(**self.options))
-        # SB3 walks every module thrice a step to set a mode that few of them heed.
-        self.has_modes = any(map(_heeds_mode, self.modules()))
+            _init_weights(self.mlp_extractor.policy_net, self.action_net, Net(**self.options))
+            _init_weights(self.mlp_extractor.value_net, self.value_net, Net(**self.options))
+        # SB3 visits every module three times per step to set the training mode, which few depend on.
+        self.has_modes = any(map(_depends_on_mode, self.modules()))
 
     def set_training_mode(self, mode: bool) -> None:
         if self.has_modes:
@@ -178,28 +193,28 @@ class NetOptions(_Policy):  # type: ignore[misc]
         return {**super()._get_constructor_parameters(), "options": self.options}
 
 
-# MERGED: This module holds a critic that gives a distribution of returns over evenly spaced atoms.
-
-SHRINKING = 3e-4
-"""This is the share of its slack that the support gives up in an update."""
-
-
 def project(returns: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
-    """Share the chance of each return between the two atoms around it, by their nearness."""
+    """Project a distribution of returns onto evenly spaced atoms.
+
+    The probability of each return is split between the two atoms around it, in proportion to their proximity.
+    """
     last = len(atoms) - 1
-    places = ((returns - atoms[0]) / (atoms[-1] - atoms[0]) * last).nan_to_num().clamp(0, last)
-    below = places.floor().clamp(max=last - 1)
-    upwards, index = probs * (places - below), below.long()
-    return torch.zeros_like(probs).scatter_add_(1, index, probs - upwards).scatter_add_(1, index + 1, upwards)
+    positions = ((returns - atoms[0]) / (atoms[-1] - atoms[0]) * last).nan_to_num().clamp(0, last)
+    lower = positions.floor().clamp(max=last - 1)
+    upper, index = probs * (positions - lower), lower.long()
+    return torch.zeros_like(probs).scatter_add_(1, index, probs - upper).scatter_add_(1, index + 1, upper)
 
 
 class CategoricalCritic(ContinuousCritic):
-    """Called as SB3's, it gives the distributions' means."""
+    """Critic that predicts a distribution of returns over evenly spaced atoms.
+
+    ``forward`` and ``q1_forward`` return the means, as SB3's algorithms expect of a critic.
+    """
 
     atoms: Tensor
 
-    def __init__(self, *arguments: Any, n_atoms: int, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    def __init__(self, *args: Any, n_atoms: int, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         for network in self.q_networks:
             network[-1] = nn.Linear(network[-1].in_features, n_atoms)  # type: ignore[index, operator]
         self.register_buffer("atoms", torch.linspace(-1e-6, 1e-6, n_atoms))
@@ -217,59 +232,64 @@ class CategoricalCritic(ContinuousCritic):
         return self.mean(super().q1_forward(obs, actions))
 
     def cover(self, rewards: Tensor, discounts: Tensor) -> None:
-        """Span what each reward would add up to if it went on for ever. Widen at once, and shrink slowly."""
+        """Fit the support to the return that each reward would give if it repeated forever.
+
+        The support widens at once, and shrinks slowly.
+        """
         low, high = (rewards / (1 - discounts).clamp(min=1e-3)).aminmax()
         ends = [
             (self.atoms[0].item(), min(low.item(), -1e-6)),
             (self.atoms[-1].item(), max(high.item(), 1e-6)),
         ]
-        first, last = (new if abs(new) > abs(old) else old + SHRINKING * (new - old) for old, new in ends)
+        first, last = (new if abs(new) > abs(old) else old + SHRINK_RATE * (new - old) for old, new in ends)
         torch.linspace(first, last, len(self.atoms), out=self.atoms)
 
 
 class CategoricalPolicy(td3.TD3Policy):
-    def __init__(self, *arguments: Any, n_atoms: int = 51, n_critics: int = 1, **options: Any) -> None:
+    """TD3 policy with a ``CategoricalCritic``."""
+
+    def __init__(self, *args: Any, n_atoms: int = 51, n_critics: int = 1, **kwargs: Any) -> None:
         if not (isinstance(n_atoms, int) and 2 <= n_atoms <= 1000):
             raise ValueError(f"n_atoms must be a whole number from 2 to 1000, not {n_atoms!r}")
         self.n_atoms = n_atoms
-        super().__init__(*arguments, n_critics=n_critics, **options)  # type: ignore[misc]
+        super().__init__(*args, n_critics=n_critics, **kwargs)  # type: ignore[misc]
 
     def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> CategoricalCritic:
-        arguments = self._update_features_extractor(self.critic_kwargs, features_extractor)
-        return CategoricalCritic(**arguments, n_atoms=self.n_atoms).to(self.device)
+        kwargs = self._update_features_extractor(self.critic_kwargs, features_extractor)
+        return CategoricalCritic(**kwargs, n_atoms=self.n_atoms).to(self.device)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**super()._get_constructor_parameters(), "n_atoms": self.n_atoms}
 
 
-# MERGED: This module holds SB3's MLP policies with the options of ``net``.
-
-
 class TD3Policy(NetOptions, td3.TD3Policy):
-    pass
+    """Policy for TD3 and DDPG, with the ``net`` options."""
 
 
 class D4PGPolicy(NetOptions, CategoricalPolicy):
-    pass
+    """Policy for D4PG, with the ``net`` options."""
 
 
 class SACPolicy(NetOptions, sac.SACPolicy):
-    pass
+    """Policy for SAC, with the ``net`` options."""
 
 
 class ActorCriticPolicy(NetOptions, policies.ActorCriticPolicy):
+    """Policy for on-policy algorithms, with the ``net`` options."""
+
     branches: Sequence[int] = ()
-    """Hybrid actions have these."""
+    """Sizes of the discrete branches of hybrid actions. Empty for other action spaces."""
 
     def _build(self, lr_schedule: Schedule) -> None:
-        """The optimizer has the two groups of training, so that SB3's own ``load`` reads a saved model."""
         super()._build(lr_schedule)
         if self.options.get("scale_actions") and not (self.squash_output or self.branches):
             self._scale_actions()
+        # Use the same two parameter groups as training does, so that SB3's own load() reads a saved model.
         groups = [{"params": weights, "lr": lr_schedule(1)} for weights in actor_and_critic_weights(self)]
         self.optimizer = self.optimizer_class(groups, **self.optimizer_kwargs)
 
     def _scale_actions(self) -> None:
+        """Make the last layer map [-1, 1] to the action bounds, and scale the initial std to match."""
         if not (isinstance(self.action_space, Box) and isinstance(self.action_net, nn.Linear)):
             return
         centers, scales = centers_and_scales(self.action_space)
@@ -284,24 +304,21 @@ OURS: dict[type, type] = {
     sac.SACPolicy: SACPolicy,
     policies.ActorCriticPolicy: ActorCriticPolicy,
 }
+"""Our subclass of each known policy."""
 
 
-# MERGED: Masks reach any on-policy algorithm as the last columns of an observation, with 1 for allowed.
-# MERGED:
-# MERGED: So they reach the rollout buffer and each update as they are. sb3-contrib has masks for PPO alo
-
-FORBIDDEN = -1e9
-"""This is the logit of a forbidden choice. It is finite, so that entropies and divergences are too."""
-
-
-def masked_logits(logits: Tensor, allowed: Tensor) -> Tensor:
-    return logits * allowed + (1 - allowed) * FORBIDDEN
+def masked_logits(logits: Tensor, masks: Tensor) -> Tensor:
+    """Replace the logits with ``MASKED_LOGIT`` where the mask is 0."""
+    return logits * masks + (1 - masks) * MASKED_LOGIT
 
 
 class MaskedPolicy(ActorCriticPolicy):
-    """Its networks never see the masks, so its weights are those of a plain policy.
+    """Actor-critic policy that reads action masks from the last columns of an observation (1 is allowed).
 
-    :param branches: those of hybrid actions, whose choices take the last columns of a ``Box``
+    That way the masks reach the rollout buffer and the updates of any on-policy algorithm, whereas
+    sb3-contrib has masks only for PPO. The networks never see them, so the weights match a plain policy's.
+
+    :param branches: branch sizes of hybrid actions, whose discrete part is the last columns of a ``Box``
     """
 
     def __init__(
@@ -313,9 +330,9 @@ class MaskedPolicy(ActorCriticPolicy):
         **kwargs: Any,
     ) -> None:
         self.branches = list(branches)
-        self.choices = sum(branches) or flatdim(action_space)
-        seen = Box(-np.inf, np.inf, (observation_space.shape[0] - self.choices,), np.float32)
-        super().__init__(seen, action_space, *args, **kwargs)
+        self.choices = sum(branches) or flatdim(action_space)  # One mask column per discrete action.
+        unmasked_space = Box(-np.inf, np.inf, (observation_space.shape[0] - self.choices,), np.float32)
+        super().__init__(unmasked_space, action_space, *args, **kwargs)
         self.observation_space = observation_space
 
     def _build(self, lr_schedule: Schedule) -> None:
@@ -327,33 +344,34 @@ class MaskedPolicy(ActorCriticPolicy):
     def _get_constructor_parameters(self) -> Tree:
         return {**super()._get_constructor_parameters(), "branches": self.branches}
 
-    def _seen(self, obs: Tensor) -> Tensor:
-        self._allowed = obs[:, -self.choices :]
+    def _strip_masks(self, obs: Tensor) -> Tensor:
+        """Return the observations without their masks, which are kept for the next action distribution."""
+        self._masks = obs[:, -self.choices :]
         return obs[:, : -self.choices]
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        return super().forward(self._seen(obs), deterministic)
+        return super().forward(self._strip_masks(obs), deterministic)
 
     def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        return super().evaluate_actions(self._seen(obs), actions)
+        return super().evaluate_actions(self._strip_masks(obs), actions)
 
     def get_distribution(self, obs: Any) -> Distribution:
-        return super().get_distribution(self._seen(obs))
+        return super().get_distribution(self._strip_masks(obs))
 
     def predict_values(self, obs: Any) -> Tensor:
-        return super().predict_values(self._seen(obs))
+        return super().predict_values(self._strip_masks(obs))
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
         head = self.action_net(latent_pi)
-        logits = masked_logits(head[:, -self.choices :], self._allowed)
+        logits = masked_logits(head[:, -self.choices :], self._masks)
         if not self.branches:
             return self.action_dist.proba_distribution(logits)
         return self.action_dist.proba_distribution(cat([head[:, : -self.choices], logits], 1), self.log_std)
 
 
 def takes_masks(policy: type, spec: AgentSpec) -> bool:
-    """Return whether ``MaskedPolicy`` takes this class's place.
+    """Return whether ``MaskedPolicy`` replaces this policy class.
 
-    ``MaskablePPO``'s asks the env for masks itself.
+    The policy of ``MaskablePPO`` is not replaced, since that algorithm gets the masks from the env itself.
     """
     return spec.masked and policy is ActorCriticPolicy

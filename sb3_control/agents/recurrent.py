@@ -1,6 +1,6 @@
-"""Memory and action masks, which travel as further columns of an observation.
+"""Memory and action masks, which are appended to the observation as extra columns.
 
-That way they reach SB3's buffers and updates, which need not know of them.
+That way they pass through SB3's buffers and updates, which need not know about them.
 """
 
 from typing import Any, NamedTuple, Self
@@ -30,6 +30,7 @@ class InputLayout(NamedTuple):
 
     @classmethod
     def of(cls, policy: object) -> Self:
+        """Return the layout that a policy expects."""
         memory = memory_of(policy)
         return cls(memory.size if memory else 0, policy.choices if isinstance(policy, MaskedPolicy) else 0)
 
@@ -39,6 +40,7 @@ class InputLayout(NamedTuple):
         return self.memory + bool(self.memory) + self.masks
 
     def extend(self, space: Space[Any]) -> Box:
+        """Return the observation space with the extra columns."""
         return Box(-np.inf, np.inf, (flatdim(space) + self.size,), np.float32)
 
     def pack(self, obs: Any, memory: Any = None, masks: Any = None, continues: Any = False) -> Any:
@@ -58,70 +60,77 @@ class InputLayout(NamedTuple):
         return rows[:, :end], rows[:, end : end + self.memory], rows[:, rows.shape[1] - self.masks :]
 
 
-def remembering(policy_arguments: Tree, size: int) -> Tree:
-    """Return the arguments that put a ``Memory`` around a policy's extractor."""
+def remembering(policy_kwargs: Tree, size: int) -> Tree:
+    """Return the policy arguments that wrap its features extractor in a ``Memory``."""
     inner = {
-        "kind": policy_arguments.get("features_extractor_class", FlattenExtractor),
-        "arguments": policy_arguments.get("features_extractor_kwargs", {}),
+        "kind": policy_kwargs.get("features_extractor_class", FlattenExtractor),
+        "arguments": policy_kwargs.get("features_extractor_kwargs", {}),
     }
     return {"features_extractor_class": Memory, "features_extractor_kwargs": {"size": size, **inner}}
 
 
 class Memory(BaseFeaturesExtractor):
-    """This gives the encoder's features, and beside them an LSTM's output. Actor and critic share it.
+    """Features extractor that appends an LSTM's output to an encoder's features. Actor and critic share it.
 
-    :param size: as Unity's ``memory_size``, it counts the LSTM's outputs and then its cells
+    :param size: size of the hidden state plus that of the cell state, like Unity's ``memory_size``
+    :param kind: class of the encoder
+    :param arguments: keyword arguments of the encoder
     """
 
     next_memory: Tensor
-    """This is the memory after the latest single step."""
+    """Memory after the latest single-step forward pass."""
 
     def __init__(self, space: Box, size: int, kind: type[BaseFeaturesExtractor], arguments: Tree) -> None:
-        seen = space.shape[0] - size - 1
-        encoder = kind(Box(-np.inf, np.inf, (seen,), np.float32), **arguments)
+        obs_size = space.shape[0] - size - 1
+        encoder = kind(Box(-np.inf, np.inf, (obs_size,), np.float32), **arguments)
         super().__init__(space, encoder.features_dim + size // 2)
         self.size = size
-        self.columns = slice(seen, seen + size)
+        self.columns = slice(obs_size, obs_size + size)
         self.encoder = encoder
         self.lstm = nn.LSTM(encoder.features_dim, size // 2)
-        # Torch scales these by the units, so that a cue among few inputs would barely reach the cells.
+        # Torch scales the input weights by the hidden size, so with few inputs little would reach the cells.
         nn.init.kaiming_normal_(self.lstm.weight_ih_l0, nonlinearity="linear")  # type: ignore[arg-type]
-        # A forget gate that begins open lets the first gradients reach back.
+        # Start with the forget gate open, so that early gradients flow back through time.
         nn.init.constant_(self.lstm.bias_hh_l0[size // 2 : size], 2.0)  # type: ignore[index]
 
-    def forward(self, rows: Tensor) -> Tensor:
-        obs, memory, continues = rows[:, : self.columns.start], rows[:, self.columns], rows[:, -1] > 0
-        if continues.any():
+    def forward(self, inputs: Tensor) -> Tensor:
+        obs, memory, continues = inputs[:, : self.columns.start], inputs[:, self.columns], inputs[:, -1] > 0
+        if continues.any():  # A training batch of sequences.
             features = self.encoder(obs)
-            return torch.cat([features, self._of_sequences(features, memory, continues)], dim=1)
+            return torch.cat([features, self._forward_sequences(features, memory, continues)], dim=1)
         features, memory = self.step(obs, memory)
         self.next_memory = memory.detach()
         return features
 
     def step(self, obs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the features and the next memory. Every engine of Unity's has these operators."""
+        """Run one step, and return the features and the next memory.
+
+        The LSTM cell is written out in operators that all of Unity's inference engines support.
+        """
         lstm: Any = self.lstm
         units, features = self.size // 2, self.encoder(obs)
         gates = functional.linear(features, lstm.weight_ih_l0, lstm.bias_ih_l0)
         gates = gates + functional.linear(memory[:, :units], lstm.weight_hh_l0, lstm.bias_hh_l0)
-        enter, keep, new, show = (gates[:, k * units : (k + 1) * units] for k in range(4))
-        cells = keep.sigmoid() * memory[:, units : self.size] + enter.sigmoid() * new.tanh()
-        output = show.sigmoid() * cells.tanh()
+        # Input, forget, cell and output gates, in torch's order.
+        i, f, g, o = (gates[:, k * units : (k + 1) * units] for k in range(4))
+        cells = f.sigmoid() * memory[:, units : self.size] + i.sigmoid() * g.tanh()
+        output = o.sigmoid() * cells.tanh()
         return torch.cat([features, output], dim=1), torch.cat([output, cells], dim=1)
 
-    def _of_sequences(self, features: Tensor, memory: Tensor, continues: Tensor) -> Tensor:
-        """Each sequence starts from the memory that its first row had in the rollout."""
+    def _forward_sequences(self, features: Tensor, memory: Tensor, continues: Tensor) -> Tensor:
+        """Run the LSTM over consecutive sequences, each from the memory that it began with in the rollout."""
         starts = (~continues).nonzero()[:, 0]
         sequence = (~continues).cumsum(0) - 1
-        place = torch.arange(len(features), device=features.device) - starts[sequence]
-        padded = features.new_zeros(int(place.max()) + 1, len(starts), features.shape[1])
-        padded[place, sequence] = features
-        first = tuple(half.contiguous() for half in memory[starts][None].chunk(2, dim=2))
-        outputs: Tensor = self.lstm(padded, first)[0]
-        return outputs[place, sequence]
+        position = torch.arange(len(features), device=features.device) - starts[sequence]
+        padded = features.new_zeros(int(position.max()) + 1, len(starts), features.shape[1])
+        padded[position, sequence] = features
+        initial = tuple(half.contiguous() for half in memory[starts][None].chunk(2, dim=2))
+        outputs: Tensor = self.lstm(padded, initial)[0]
+        return outputs[position, sequence]
 
 
 def memory_of(policy: object) -> Memory | None:
+    """Return the policy's features extractor if it is a ``Memory``."""
     extractor = getattr(policy, "features_extractor", None)
     return extractor if isinstance(extractor, Memory) else None
 
@@ -150,11 +159,11 @@ class PolicyInputWrapper(VecEnvWrapper):
         obs, rewards, dones, infos = self.venv.step_wait()
         agents = np.flatnonzero(dones)
         for agent in agents:
-            last = infos[agent]["terminal_observation"]
-            infos[agent]["terminal_observation"] = self.layout.pack(last[None], self.memory[agent])[0]
+            final = infos[agent]["terminal_observation"]
+            infos[agent]["terminal_observation"] = self.layout.pack(final[None], self.memory[agent])[0]
         self.memory[agents] = 0
-        if self.layout.memory and self.is_unity and (chosen := np.random.random(len(agents)) < 0.5).any():
-            self.memory[agents[chosen]] = self._step_on_zeros()
+        if self.layout.memory and self.is_unity and (warm := np.random.random(len(agents)) < 0.5).any():
+            self.memory[agents[warm]] = self._step_on_zeros()
         return self._pack(obs), rewards, dones, infos
 
     def _pack(self, obs: Any) -> Any:
@@ -163,9 +172,10 @@ class PolicyInputWrapper(VecEnvWrapper):
 
     @torch.inference_mode()
     def _step_on_zeros(self) -> Array:
+        """Return the memory after one step from an empty memory, on a raw observation of zeros."""
         env: Any = self.unwrapped
         zeros = env.features(np.zeros((1, *env.scene.observation_space.shape), np.float32))
         normalizer = unwrap_vec_normalize(self.venv)
-        seen = normalizer.normalize_obs(zeros) if normalizer else zeros
-        obs = torch.as_tensor(seen, device=next(self.network.parameters()).device)
+        zeros = normalizer.normalize_obs(zeros) if normalizer else zeros
+        obs = torch.as_tensor(zeros, device=next(self.network.parameters()).device)
         return self.network.step(obs, obs.new_zeros(1, self.network.size))[1].cpu().numpy()

@@ -1,4 +1,4 @@
-"""Demonstrations, cloning and the reward signals."""
+"""Tests for demonstrations, behavioral cloning and intrinsic rewards."""
 
 import numpy as np
 import pytest
@@ -15,22 +15,23 @@ LOCK = ["algo=ppo", "env=tests.tasks:Lock-v0", "env.num_agents=16", *QUIET]
 VECTOR = AgentSpec(Box(-9, 9, (3,)), Box(-1, 1, (2,)))
 
 
-def opening(folder):
-    life = np.eye(13), [[key] for key in Lock.KEYS]
-    return write_demo(folder / "lock.demo", [life] * 20, branches=(4,))
+def write_lock_demo(folder):
+    episode = np.eye(13), [[key] for key in Lock.KEYS]
+    return write_demo(folder / "lock.demo", [episode] * 20, branches=(4,))
 
 
-def test_an_observation_is_paired_with_the_action_taken_on_it_in_each_file_of_a_folder(tmp_path):
+def test_demos_pair_observations_with_actions(tmp_path):
     rng = np.random.default_rng(0)
     for name in ("a", "b"):
-        lives = [rng.uniform(-1, 1, (length, 3)) for length in (4, 2, 7)]
-        write_demo(tmp_path / f"{name}.demo", [(obs, obs[:-1, :2]) for obs in lives], continuous=2)
+        episodes = [rng.uniform(-1, 1, (length, 3)) for length in (4, 2, 7)]
+        write_demo(tmp_path / f"{name}.demo", [(obs, obs[:-1, :2]) for obs in episodes], continuous=2)
     demos = Demos(str(tmp_path), VECTOR)
     assert np.array_equal(demos.actions, demos.obs.take(np.arange(20))[:, :2])
-    assert np.flatnonzero(demos.is_first).tolist() == [0, 3, 4, 10, 13, 14] and len(demos) == 20
+    assert np.flatnonzero(demos.is_first).tolist() == [0, 3, 4, 10, 13, 14]
+    assert len(demos) == 20
 
 
-def test_unitys_own_files_are_read(reference_data):
+def test_reads_unity_demo_files(reference_data):
     def read(name):
         return read_demonstration((reference_data / f"mlagents/{name}.demo").read_bytes(), VECTOR)
 
@@ -39,15 +40,14 @@ def test_unitys_own_files_are_read(reference_data):
     follows = ~ball.is_first[1:]
     tilts = np.diff(ball.observations(slice(None))[:, 0], axis=0)[follows]
     assert np.corrcoef(tilts, ball.actions[:-1, 0][follows])[0, 1] > 0.9
-    assert (
-        list(camera.spec.branches) == [3, 3, 3, 2]
-        and camera.observations(slice(None)).shape[1] == 3 * 84 * 84
-    )
-    assert hybrid.actions.shape[1] == 4 and hybrid.observations(slice(None)).shape[1] == 3 * 84 * 84 + 1
+    assert list(camera.spec.branches) == [3, 3, 3, 2]
+    assert camera.observations(slice(None)).shape[1] == 3 * 84 * 84
+    assert hybrid.actions.shape[1] == 4
+    assert hybrid.observations(slice(None)).shape[1] == 3 * 84 * 84 + 1
 
 
-def test_a_torn_file_or_one_for_another_agent_gets_one_line(tmp_path):
-    path = opening(tmp_path)
+def test_bad_demos_give_short_errors(tmp_path):
+    path = write_lock_demo(tmp_path)
     with pytest.raises(
         UserError, match=r"recorded with 13 observations, .* but the agent has 3 observations"
     ):
@@ -71,15 +71,15 @@ def test_a_torn_file_or_one_for_another_agent_gets_one_line(tmp_path):
     ],
     ids=["alone", "cloning", "rnd"],
 )
-def test_a_sparse_task_is_opened_and_its_scores_stay_its_own(tmp_path, steps, settings, score):
-    settings = [each.format(opening(tmp_path)) for each in settings]
+def test_cloning_and_rnd_solve_sparse_env(tmp_path, steps, settings, score):
+    settings = [each.format(write_lock_demo(tmp_path)) for each in settings]
     run = fit(*LOCK, *settings, f"max_env_steps={steps}", run_dir=tmp_path / "run")
     assert {row.max for row in run.scores()} == ({0} if score == 0 else {0, 1})
     assert evaluate(load_policy(run, checkpoint="last", trust=True), episodes=1).mean == score
 
 
 @pytest.mark.slow
-def test_gail_leads_to_the_demonstrated_actions_without_any_reward(tmp_path):
+def test_gail_imitates_without_env_reward(tmp_path):
     path = write_demo(
         tmp_path / "a.demo", [(np.zeros((200, 3)), np.full((199, 2), [0.7, -0.5]))], continuous=2
     )
@@ -99,7 +99,7 @@ def test_gail_leads_to_the_demonstrated_actions_without_any_reward(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "sac"])
-def test_all_signals_and_cloning_resume_exactly(tmp_path, algo):
+def test_signals_and_cloning_resume_exactly(tmp_path, algo):
     obs = np.random.default_rng(0).normal(size=(40, 33))
     path = write_demo(tmp_path / "a.demo", [(obs, obs[1:, :4])], continuous=4)
     signals = ["curiosity.icm=0.1", "curiosity.rnd=0.1", f"imitation.demos={path}", "imitation.gail=0.5"]
@@ -107,7 +107,9 @@ def test_all_signals_and_cloning_resume_exactly(tmp_path, algo):
     whole = fit(*settings, "episodes=4", run_dir=tmp_path / "whole")
     fit(*settings, "episodes=2", run_dir=tmp_path / "parts")
     parts = fit(f"resume={tmp_path / 'parts'}", "episodes=4")
-    assert same_weights(whole, parts) and timeless(whole) == timeless(parts) and whole.info() == parts.info()
+    assert same_weights(whole, parts)
+    assert timeless(whole) == timeless(parts)
+    assert whole.info() == parts.info()
     assert all(whole.info()[-1][f"signal/{name}_reward"] > 0 for name in ("curiosity", "rnd", "gail"))
 
 
