@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import sys
-import types
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -20,7 +19,6 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 
-from .. import wrappers
 from ..config import resources
 from ..config.code import bound, class_named
 from ..config.fields import Code, Tree
@@ -28,15 +26,14 @@ from ..config.resolve import changed, for_actions, scaled
 from ..config.schema import Config, plain
 from ..config.validation import rollout_problems
 from ..errors import UserError, refuse, suggest
-from ..wrappers import AgentSpec
-from . import policies
+from ..wrappers import AgentSpec, Scene, SceneVecEnv
 from .base import AlgorithmMixin
 from .layers import SensorEncoder, get_encoder_kwargs
 from .noise import BatchNoise, ColoredNoise
 from .normalize import Normalizer
 from .off_policy import DDPG, SAC, TD3, OffPolicyMixin
 from .on_policy import A2C, PPO, OnPolicyMixin
-from .policies import ACTIVATIONS, MaskedPolicy, NetOptions, is_foreign, takes_masks
+from .policies import ACTIVATIONS, OURS, MaskedPolicy, NetOptions, is_foreign, takes_masks
 from .recurrent import InputLayout, PolicyInputWrapper, remembering
 from .replay_buffer import SceneReplayBuffer
 from .rollout_buffer import AsyncRolloutBuffer
@@ -116,7 +113,7 @@ def _extend_policy(policy: type[BasePolicy]) -> type[BasePolicy]:
 
 def _get_subclasses() -> dict[type, type]:
     """Return our predefined subclass of each known algorithm and policy."""
-    subclasses = ALGORITHMS | policies.OURS
+    subclasses = ALGORITHMS | OURS
     if "sb3_contrib" in sys.modules:  # Otherwise none of its classes can be in use.
         from . import contrib
 
@@ -127,19 +124,17 @@ def _get_subclasses() -> dict[type, type]:
 @cache
 def _make_class(original: type, bases: tuple[type, ...]) -> type:
     """Create a class named after ``original``. Only classes without a predefined subclass need this."""
-    return types.new_class(
-        original.__name__, bases, exec_body=lambda body: body.update(__module__=original.__module__)
-    )
+    return type(original.__name__, bases, {"__module__": original.__module__})
 
 
-def _load_extractor(code: Code) -> tuple[type[BaseFeaturesExtractor], Tree]:
-    """Return the class that ``net.extractor`` names, and its keyword arguments."""
+def _load_extractor(code: Code) -> Tree:
+    """Import the class that ``net.extractor`` names, and return the policy arguments that select it."""
     extractor = bound(code, "net.extractor")
     if not (isinstance(extractor.func, type) and issubclass(extractor.func, BaseFeaturesExtractor)):
         raise UserError(
             f"net.extractor names {code.target}, which is no subclass of SB3's BaseFeaturesExtractor."
         )
-    return extractor.func, extractor.keywords
+    return {"features_extractor_class": extractor.func, "features_extractor_kwargs": extractor.keywords}
 
 
 def _get_parameters(owner: type) -> set[str]:
@@ -199,31 +194,27 @@ def _check_custom_train(config: Config, algorithm: type[BaseAlgorithm]) -> None:
     """Reject options that an off-policy algorithm cannot honor if it overrides ``train``."""
     name, period = algorithm.__name__, config.algo.target_update_interval or 1
     if config.replay.prioritized is True:  # With auto, priorities that nothing updates stay equal.
-        raise UserError(f"{name} cannot honor replay.prioritized, since it has a train() of its own.")
+        raise UserError(f"{name} cannot honor replay.prioritized, since it overrides train().")
     if period > 1 and "target_update_interval" not in _get_parameters(algorithm):
-        raise UserError(
-            f"{name} cannot honor algo.target_update_interval, since it has a train() of its own."
-        )
+        raise UserError(f"{name} cannot honor algo.target_update_interval, since it overrides train().")
     if (config.algo.gradient_steps or 1) % period:
         raise UserError(f"{name} honors algo.target_update_interval only if it divides algo.gradient_steps.")
 
 
 def check_actions(config: Config, spec: AgentSpec) -> None:
     """Raise a ``UserError`` if the algorithm, as configured, does not support the action space."""
-    name, space = config.algo.name.upper(), spec.action_space
-    algo = config.algo
+    algo, space = config.algo, spec.action_space
+    name = algo.name.upper()
     if is_discrete_sac(config, spec):
-        requested = {
+        is_set = {
             "algo.use_sde": algo.use_sde,
             "noise.kind": config.noise.kind != "none",
             "replay.prioritized": config.replay.prioritized is True,
             "net.norm=batch": config.net.norm == "batch",
             "net.action_layer": config.net.action_layer != 1,
         }
-        return refuse(
-            f"With discrete actions, SAC cannot honor {key}." for key in requested if requested[key]
-        )
-    if spec.choices and not (_is_ppo_or_a2c(config) and not algo.use_sde):
+        return refuse(f"With discrete actions, SAC cannot honor {key}." for key in is_set if is_set[key])
+    if spec.choices and (algo.use_sde or not _is_ppo_or_a2c(config)):
         raise UserError(
             f"{name}{' with gSDE' if algo.use_sde else ''} cannot take hybrid actions: "
             f"{spec.continuous} continuous ones and the branches {spec.choices}. algo=ppo and algo=sac can."
@@ -273,13 +264,13 @@ def with_widths(config: Config, saved: Mapping[str, Any] | None = None) -> Confi
     return changed(config, {"algo.policy_kwargs.net_arch": widths})
 
 
-def with_scale(config: Config, scene: wrappers.Scene) -> Config:
+def with_scale(config: Config, scene: Scene) -> Config:
     """Return ``config`` with the settings that depend on the env's number of agents and its actions."""
     settings = scaled(config, scene.num_agents) | for_actions(config, bool(scene.agent_spec.continuous))
     return changed(config, settings) if settings else config
 
 
-def arguments(config: Config, spec: wrappers.AgentSpec) -> Tree:
+def arguments(config: Config, spec: AgentSpec) -> Tree:
     """Return the keyword arguments of the algorithm's constructor.
 
     They are built anew on each call, since SB3 modifies ``policy_kwargs``.
@@ -291,8 +282,8 @@ def arguments(config: Config, spec: wrappers.AgentSpec) -> Tree:
     if isinstance(kwargs.get("train_freq"), list):
         kwargs["train_freq"] = tuple(kwargs["train_freq"])
     policy = _extend_policy(algorithm.policy_aliases[config.algo.policy])
-    policy_kwargs = _get_policy_kwargs(config, spec)
     policy = MaskedPolicy if takes_masks(policy, spec) else policy
+    policy_kwargs = _get_policy_kwargs(config, spec)
     if is_discrete_sac(config, spec):  # Its policy is an ActorCriticPolicy, which reads "vf".
         policy_kwargs["net_arch"]["vf"] = policy_kwargs["net_arch"]["qf"]
     if issubclass(policy, MaskedPolicy):
@@ -305,7 +296,7 @@ def input_layout(config: Config, spec: AgentSpec, policy: type) -> InputLayout:
     return InputLayout(config.net.memory or 0, sum(spec.branches) if issubclass(policy, MaskedPolicy) else 0)
 
 
-def _get_policy_kwargs(config: Config, spec: wrappers.AgentSpec) -> Tree:
+def _get_policy_kwargs(config: Config, spec: AgentSpec) -> Tree:
     given = plain(config)["algo"].get("policy_kwargs", {})
     kwargs = {key: value for key, value in given.items() if value is not None}
     actor, critic = config.widths
@@ -314,9 +305,7 @@ def _get_policy_kwargs(config: Config, spec: wrappers.AgentSpec) -> Tree:
     if config.net.activation:
         kwargs["activation_fn"] = ACTIVATIONS[config.net.activation]
     if config.net.extractor:
-        kwargs["features_extractor_class"], kwargs["features_extractor_kwargs"] = _load_extractor(
-            config.net.extractor
-        )
+        kwargs |= _load_extractor(config.net.extractor)
     elif spec.images:
         kwargs["features_extractor_class"] = SensorEncoder
         kwargs["features_extractor_kwargs"] = get_encoder_kwargs(spec, config.normalize.obs)
@@ -334,7 +323,7 @@ def refusals(config: Config) -> Iterator[None]:
         raise UserError(f"{config.algo.name.upper()} refuses these settings: {error}") from error
 
 
-def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
+def build_model(config: Config, scene: Scene) -> BaseAlgorithm:
     """Return a new model that trains on ``scene``."""
     config, spec = with_widths(with_scale(config, scene)), scene.agent_spec
     refuse(rollout_problems(config, scene.num_agents))
@@ -378,21 +367,20 @@ def build_model(config: Config, scene: wrappers.Scene) -> BaseAlgorithm:
     return model
 
 
-def _make_vec_env(config: Config, scene: wrappers.Scene, gamma: float) -> VecEnv:
+def _make_vec_env(config: Config, scene: Scene, gamma: float) -> VecEnv:
     """Adapt ``scene`` to SB3's ``VecEnv``, with any derived features and normalization."""
     builtin = config.env.builtin
     features = builtin.features() if builtin and config.features == "derived" else None
-    env = wrappers.SceneVecEnv(scene, features, config.reward_scale)
+    env = SceneVecEnv(scene, features, config.reward_scale)
     spec, size = scene.agent_spec, flatdim(env.observation_space)
-    resources.check_memory(
-        config, env.num_envs, size, spec.action_size, int(np.count_nonzero(spec.pixel_max()))
-    )
-    if not (config.normalize.obs or config.normalize.reward):
-        return env
-    return Normalizer(env, config.normalize, gamma)
+    num_pixels = int(np.count_nonzero(spec.pixel_max()))
+    resources.check_memory(config, env.num_envs, size, spec.action_size, num_pixels)
+    if config.normalize.obs or config.normalize.reward:
+        return Normalizer(env, config.normalize, gamma)
+    return env
 
 
-def _get_replay_kwargs(config: Config, scene: wrappers.Scene, n_steps: int, gamma: float) -> Tree:
+def _get_replay_kwargs(config: Config, scene: Scene, n_steps: int, gamma: float) -> Tree:
     """Return the arguments that set an off-policy algorithm's replay buffer and action noise."""
     spec = scene.agent_spec
     settings = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay, "pixel_max": spec.pixel_max()}
@@ -402,7 +390,7 @@ def _get_replay_kwargs(config: Config, scene: wrappers.Scene, n_steps: int, gamm
     return kwargs
 
 
-def _get_rollout_kwargs(config: Config, scene: wrappers.Scene, obs_size: int) -> Tree:
+def _get_rollout_kwargs(config: Config, scene: Scene, obs_size: int) -> Tree:
     """Return the arguments that select ``AsyncRolloutBuffer``, where it is needed.
 
     SB3's own buffer is enough if all agents step together and observe plain vectors.

@@ -114,11 +114,8 @@ def _get_components(model: Any) -> dict[str, Any]:
         "vec_env": scene_env(model),
         "intrinsic_rewards": intrinsic_rewards_of(model),
     }
-    return {
-        name: part
-        for name, part in components.items()
-        if hasattr(part, "get_state") and hasattr(part, "set_state")
-    }
+    methods = ("get_state", "set_state")
+    return {name: part for name, part in components.items() if all(hasattr(part, m) for m in methods)}
 
 
 def _get_gsde(model: BaseAlgorithm) -> StateDependentNoiseDistribution | None:
@@ -152,27 +149,22 @@ def check_losses(model: BaseAlgorithm) -> None:
             raise Diverged(f"{name} is {value}.")
 
 
-def check_finite(model: BaseAlgorithm) -> None:
-    weights = model.policy.state_dict().values()
-    if not all(np.isfinite(weight.numpy(force=True)).all() for weight in weights):
-        raise Diverged("The weights are no longer finite.")
-
-
 def policy_state(model: BaseAlgorithm) -> State:
     """Return what is needed to act: a copy of the weights, and the matching normalizer and wrapper state.
 
     :raises Diverged: if a weight is not finite
     """
-    check_finite(model)
+    weights = {name: weight.to("cpu", copy=True) for name, weight in model.policy.state_dict().items()}
+    if not all(np.isfinite(weight.numpy(force=True)).all() for weight in weights.values()):
+        raise Diverged("The weights are no longer finite.")
     normalizer, env = _get_normalizer(model), scene_env(model)
-    scene = env.scene
     return {
-        "weights": {name: weight.to("cpu", copy=True) for name, weight in model.policy.state_dict().items()},
+        "weights": weights,
         "net_arch": model.policy_kwargs["net_arch"],
         "normalizer": normalizer and normalizer.get_state(),
-        "wrappers": wrappers.get_wrapper_state(scene),
-        "raw_sample": raw_sample(scene, env.last_step.obs, env.last_actions),
-        "layout": scene.agent_spec.get_state(),
+        "wrappers": wrappers.get_wrapper_state(env.scene),
+        "raw_sample": raw_sample(env.scene, env.last_step.obs, env.last_actions),
+        "layout": env.scene.agent_spec.get_state(),
         "env_steps": model.num_timesteps,
     }
 

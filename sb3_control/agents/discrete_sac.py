@@ -22,6 +22,7 @@ from ..wrappers import Array, Info
 from .base import AlgorithmMixin
 from .fast_inference import LOG_ROOT_TAU, Sampler
 from .policies import MaskedPolicy, masked_logits
+from .recurrent import InputLayout
 
 TARGET_ENTROPY_RATIO = 0.2
 """Target entropy of a branch, as a fraction of its maximum entropy."""
@@ -101,26 +102,18 @@ class DiscreteSAC(AlgorithmMixin, OffPolicyAlgorithm):
         return actions, actions.reshape(len(actions), -1)
 
     def _store_transition(
-        self,
-        replay_buffer: Any,
-        buffer_action: Array,
-        new_obs: Any,
-        reward: Array,
-        dones: Array,
-        infos: list[Info],
+        self, replay_buffer: Any, action: Array, new_obs: Any, reward: Array, dones: Array, infos: list[Info]
     ) -> None:
         """Store raw observations with their masks.
 
         The next observation only repeats the current masks, since the target value does not use them.
         """
         env: Any = self.env
-        normalizer, count, before = self._vec_normalize_env, self.policy.choices, np.asarray(self._last_obs)
-        raw = np.asarray(self._last_original_obs) if normalizer else before[:, :-count]
-        obs, next_obs = (
-            np.hstack([each, before[:, -count:]]) for each in (raw, env.unwrapped.last_step.final_obs)
-        )
-        reward = normalizer.get_original_reward() if normalizer else reward
-        replay_buffer.add(obs, next_obs, buffer_action, reward, dones, infos)
+        obs, _, masks = InputLayout.of(self.policy).unpack(self._last_obs)
+        if normalizer := self._vec_normalize_env:
+            obs, reward = self._last_original_obs, normalizer.get_original_reward()
+        next_obs = env.unwrapped.last_step.final_obs
+        replay_buffer.add(np.hstack([obs, masks]), np.hstack([next_obs, masks]), action, reward, dones, infos)
         self._last_obs = new_obs
         self._last_original_obs = normalizer.get_original_obs() if normalizer else None
 
@@ -142,8 +135,8 @@ class DiscreteSAC(AlgorithmMixin, OffPolicyAlgorithm):
 
     def _normalize_batch(self, batch: ReplayBufferSamples) -> list[Tensor]:
         """Return the normalized observations, next observations and rewards, without masks."""
-        count, normalizer = self.policy.choices, self._vec_normalize_env
-        raw = [batch.observations[:, :-count], batch.next_observations[:, :-count], batch.rewards]
+        layout, normalizer = InputLayout.of(self.policy), self._vec_normalize_env
+        raw = [layout.unpack(batch.observations)[0], layout.unpack(batch.next_observations)[0], batch.rewards]
         if not normalizer:
             return raw
         obs, next_obs, rewards = (each.cpu().numpy() for each in raw)
@@ -164,9 +157,8 @@ class DiscreteSAC(AlgorithmMixin, OffPolicyAlgorithm):
         errors = policy.q_values(features, actions[:, :count]).gather(2, taken).mean(dim=2) - target[:, 0]
 
         # The value network regresses to the soft value, which the actor maximizes.
-        expected_q, entropies, penalty = self._evaluate_policy(
-            features.detach(), batch.observations[:, -policy.choices :]
-        )
+        *_, masks = InputLayout.of(policy).unpack(batch.observations)
+        expected_q, entropies, penalty = self._evaluate_policy(features.detach(), masks)
         soft_value = expected_q + entropies @ policy.log_ent_coefs.detach().exp()
         value = policy.value_net(policy.mlp_extractor.forward_critic(features))[:, 0]
         losses = {

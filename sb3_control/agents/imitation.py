@@ -12,12 +12,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
-from .. import wrappers
 from ..config import resources
 from ..config.schema import Config
 from ..errors import UserError
 from ..utils import files
-from ..wrappers import AgentSpec, Array, Demonstrations, Stateful
+from ..wrappers import AgentSpec, Array, Demonstrations, SceneError, Stateful, read_demonstration
 from .base import actor_and_critic_weights
 from .checkpoint import scene_env
 from .layers import centers_and_scales
@@ -72,19 +71,19 @@ def _report_errors(path: Path) -> Iterator[None]:
     """Convert a ``SceneError`` into a ``UserError`` that names the file."""
     try:
         yield
-    except wrappers.SceneError as error:
+    except SceneError as error:
         raise UserError(f"Cannot learn from {path}. {error}") from None
 
 
 def _check_values(are_valid: object) -> None:
     if not are_valid:
-        raise wrappers.SceneError("It has values that no agent can have had.")
+        raise SceneError("It has values that no agent can have had.")
 
 
 def _read_demo(path: Path, spec: AgentSpec) -> Demonstrations:
     """Read a ``.demo`` file, and check that it fits the agent's observations and actions."""
     with _report_errors(path):
-        demos = wrappers.read_demonstration(files.read_bytes(path, MAX_FILE_BYTES), spec)
+        demos = read_demonstration(files.read_bytes(path, MAX_FILE_BYTES), spec)
         recorded, expected = _describe_spec(demos.spec, like=spec), _describe_spec(spec, like=spec)
         if recorded != expected:
             raise UserError(f"{path} was recorded with {recorded}, but the agent has {expected}.")
@@ -128,10 +127,8 @@ class Cloning(Stateful):
 
         # Split the episodes into sequences. Each starts from an empty memory, since the
         # demonstrator's memory is unknown.
-        positions, length = (
-            np.arange(len(self._demos)),
-            config.net.sequence_length if config.net.memory else 1,
-        )
+        length = config.net.sequence_length if config.net.memory else 1
+        positions = np.arange(len(self._demos))
         steps = positions - np.maximum.accumulate(np.where(self._demos.is_first, positions, 0))
         self._continues = steps % length > 0
         self._sequence = np.cumsum(~self._continues) - 1

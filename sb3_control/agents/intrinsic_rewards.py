@@ -38,10 +38,13 @@ class RewardSignal(nn.Module, ABC):
     """Network that computes a reward for transitions, and is trained on them."""
 
     name: str
-    strength: float
-    learning_rate: float
     is_centered = True
     """Whether the recent mean reward is subtracted, so that agents do not avoid a goal that ends episodes."""
+
+    def __init__(self, strength: float, learning_rate: float) -> None:
+        super().__init__()
+        self.strength = strength
+        self.learning_rate = learning_rate
 
     @abstractmethod
     def reward(self, batch: Transitions) -> Tensor:
@@ -91,9 +94,7 @@ class ICM(RewardSignal):
     name = "curiosity"
 
     def __init__(self, spec: AgentSpec, settings: Curiosity) -> None:
-        super().__init__()
-        self.strength = settings.icm
-        self.learning_rate = settings.learning_rate
+        super().__init__(settings.icm, settings.learning_rate)
         self.sizes = [spec.continuous, *spec.branches]
         width = settings.net_arch[-1]
         self.encoder = _make_encoder(spec, settings.net_arch)
@@ -113,9 +114,8 @@ class ICM(RewardSignal):
         before, after = self.encoder(torch.cat([batch.obs, batch.next_obs])).chunk(2)
         means, *logits = self.action_between(torch.cat([before, after], dim=1)).split(self.sizes, dim=1)
         continuous, *discrete = batch.actions.split(self.sizes, dim=1)
-        inverse: Tensor = (means - continuous).square().sum(dim=1).mean() + sum(
-            map(cross_entropy, logits, discrete)
-        )
+        squared_error = (means - continuous).square().sum(dim=1).mean()
+        inverse: Tensor = squared_error + sum(map(cross_entropy, logits, discrete))
         forward = self._forward_error(before, batch.actions, after).mean()
         return 2 * forward + 8 * inverse, forward
 
@@ -129,9 +129,7 @@ class RND(RewardSignal):
     name = "rnd"
 
     def __init__(self, spec: AgentSpec, settings: Curiosity) -> None:
-        super().__init__()
-        self.strength = settings.rnd
-        self.learning_rate = settings.learning_rate
+        super().__init__(settings.rnd, settings.learning_rate)
         self.target = _make_encoder(spec, settings.net_arch).requires_grad_(False)
         self.predictor = _make_encoder(spec, settings.net_arch)
 
@@ -155,15 +153,9 @@ class GAIL(RewardSignal):
     is_centered = False
 
     def __init__(
-        self,
-        spec: AgentSpec,
-        settings: Imitation,
-        demos: Demos,
-        normalize: Callable[[Floats], Tensor],
+        self, spec: AgentSpec, settings: Imitation, demos: Demos, normalize: Callable[[Floats], Tensor]
     ) -> None:
-        super().__init__()
-        self.strength = settings.gail
-        self.learning_rate = settings.learning_rate
+        super().__init__(settings.gail, settings.learning_rate)
         self._obs = demos.obs
         self._actions = _encode_actions(demos.actions, spec)
         self._normalize = normalize
@@ -246,9 +238,8 @@ class IntrinsicRewards(Stateful):
         return torch.from_numpy(standardize(obs, self._moments.mean, self._moments.var, CLIP_OBS))
 
     def _make_batch(self, obs: Floats, actions: Floats, next_obs: Floats) -> Transitions:
-        return Transitions(
-            self._normalize(obs), _encode_actions(actions, self._spec), self._normalize(next_obs)
-        )
+        encoded = _encode_actions(actions, self._spec)
+        return Transitions(self._normalize(obs), encoded, self._normalize(next_obs))
 
     @torch.no_grad()
     def _compute_rewards(self, transitions: list[Floats]) -> Floats:
@@ -260,9 +251,8 @@ class IntrinsicRewards(Stateful):
             self._record(f"{signal.name}_reward", rewards.sum(), len(rewards))
             total += rewards
             if signal.name in self._means:
-                self._means[signal.name] += min(len(rewards) / MEAN_WINDOW, 1) * (
-                    rewards.mean() - self._means[signal.name]
-                )
+                weight = min(len(rewards) / MEAN_WINDOW, 1)
+                self._means[signal.name] += weight * (rewards.mean() - self._means[signal.name])
                 total -= self._means[signal.name]
         return total
 
@@ -272,9 +262,8 @@ class IntrinsicRewards(Stateful):
         self._round = []
         for _ in range(EPOCHS):
             for indices in torch.randperm(len(data.obs)).chunk(ROUND_SIZE // BATCH_SIZE):
-                losses = [
-                    signal.loss(Transitions(*(part[indices] for part in data))) for signal in self.signals
-                ]
+                batch = Transitions(*(part[indices] for part in data))
+                losses = [signal.loss(batch) for signal in self.signals]
                 self._optimizer.zero_grad()
                 torch.stack([total for total, _ in losses]).sum().backward()
                 self._optimizer.step()

@@ -1,6 +1,5 @@
 """Network layers, a features extractor for images, and a distribution for hybrid actions."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Self, TypedDict
 
@@ -51,9 +50,8 @@ class ClippedAffine(nn.Module):
 
     def __init__(self, mapping: AffineMap, frames: int = 1) -> None:
         super().__init__()
-        columns = [
-            frame * mapping["inputs"] + column for frame in range(frames) for column in mapping["columns"]
-        ]
+        frame_size = mapping["inputs"]
+        columns = [frame * frame_size + column for frame in range(frames) for column in mapping["columns"]]
         self.size = len(columns)
         self.ranges = _group_columns(columns)
         for name in ("center", "scale", "offset", "low", "high"):
@@ -62,8 +60,7 @@ class ClippedAffine(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         # Select columns with slices, which all of Unity's inference engines can import.
-        parts = [inputs[:, span.start : span.stop] for span in self.ranges]
-        values = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        values = _concat([inputs[:, span.start : span.stop] for span in self.ranges])
         values = (values - self.center) * self.scale + self.offset
         return torch.minimum(torch.maximum(values, self.low), self.high)
 
@@ -121,11 +118,11 @@ class SensorEncoder(BaseFeaturesExtractor):
     """
 
     def __init__(self, space: Box, sensors: Sequence[Tree], frames: int) -> None:
-        # By position, since the zips of earlier releases have other names for some fields.
-        sensors = [Sensor(*sensor.values())._asdict() for sensor in sensors]
-        images = [sensor for sensor in sensors if sensor["is_image"]]
-        vectors = [sensor for sensor in sensors if not sensor["is_image"] and math.prod(sensor["shape"])]
-        size = frames * sum(math.prod(sensor["shape"]) for sensor in vectors)
+        # Read the fields by position, since the zips of earlier releases have other names for some fields.
+        parsed = [Sensor(*sensor.values()) for sensor in sensors]
+        images = [sensor for sensor in parsed if sensor.is_image]
+        vectors = [sensor for sensor in parsed if not sensor.is_image and sensor.size]
+        size = frames * sum(sensor.size for sensor in vectors)
         super().__init__(space, size + IMAGE_FEATURES * len(images))
         self.images = images
         self.vectors = vectors
@@ -139,13 +136,12 @@ class SensorEncoder(BaseFeaturesExtractor):
             features.append(network(_concat(frames)))
         return _concat(features)
 
-    def _get_frames(self, obs: Tensor, sensor: Tree) -> list[Tensor]:
+    def _get_frames(self, obs: Tensor, sensor: Sensor) -> list[Tensor]:
         """Return a sensor's columns in each stacked frame."""
-        size = math.prod(sensor["shape"])
-        if size == self._observation_space.shape[0]:  # type: ignore[index]
+        if sensor.size == self._observation_space.shape[0]:  # type: ignore[index]
             return [obs]
-        starts = (frame + sensor["start"] for frame in self.frame_starts)
-        return [obs[:, start : start + size] for start in starts]
+        starts = (frame + sensor.start for frame in self.frame_starts)
+        return [obs[:, start : start + sensor.size] for start in starts]
 
 
 class _Reshape(nn.Module):
@@ -163,22 +159,22 @@ def _concat(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
 
-def _to_image(values: Tensor, sensor: Tree) -> Tensor:
+def _to_image(values: Tensor, sensor: Sensor) -> Tensor:
     """Reshape flat pixels to channels-first images in [0, 1]."""
-    image = values.reshape(-1, *sensor["shape"])
-    if sensor["channels_last"]:
+    image = values.reshape(-1, *sensor.shape)
+    if sensor.channels_last:
         image = image.permute(0, 3, 1, 2)
-    return image if sensor["white"] == 1 else image / sensor["white"]
+    return image if sensor.white == 1 else image / sensor.white
 
 
-def _build_cnn(sensor: Tree, frames: int) -> nn.Sequential:
+def _build_cnn(sensor: Sensor, frames: int) -> nn.Sequential:
     """Build the CNN for an image sensor.
 
     A camera gets the layers of ML-Agents' simple encoder. A small grid gets smaller kernels and strides,
     since those layers would skip most of its cells.
     """
-    first, second, third = sensor["shape"]
-    channels, height, width = (third, first, second) if sensor["channels_last"] else (first, second, third)
+    first, second, third = sensor.shape
+    channels, height, width = (third, first, second) if sensor.channels_last else (first, second, third)
     channels *= frames
     if min(height, width) >= MIN_CAMERA_SIZE:
         conv1, conv2 = nn.Conv2d(channels, 16, 8, stride=4), nn.Conv2d(16, 32, 4, stride=2)

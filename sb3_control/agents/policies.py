@@ -1,7 +1,7 @@
 """SB3's MLP policies, extended with the ``net`` options, categorical critics and action masks."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,10 +22,7 @@ from ..wrappers import AgentSpec
 from .base import actor_and_critic_weights
 from .layers import HybridDistribution, ScaledLinear, centers_and_scales
 
-if TYPE_CHECKING:
-    from typing import Any as _Policy  # SB3's policies have no common base with these methods.
-else:
-    _Policy = object
+_Policy: Any = object  # For type checking: SB3's policies have no common base with the methods of NetOptions.
 
 ACTIVATIONS = {
     "relu": nn.ReLU,
@@ -51,21 +48,18 @@ class LateAction(nn.Module):
     :param learned_input: whether the features extractor has weights, and so needs gradients
     """
 
-    def __init__(
-        self, before: nn.Module, after: nn.Module, action_size: int, learned_input: bool = False
-    ) -> None:
+    def __init__(self, before: nn.Module, after: nn.Module, action_size: int, learned_input: bool) -> None:
         super().__init__()
         self.before = before
         self.after = after
         self.action_size = action_size
         self.learned_input = learned_input
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         obs, action = inputs[:, : -self.action_size], inputs[:, -self.action_size :]
-        hidden = self.before(
-            obs if self.learned_input else obs.detach()
-        )  # Detaching spares the actor's update these layers.
-        value: torch.Tensor = self.after(torch.cat([hidden, action], dim=1))
+        # Detaching saves the actor's update a backward pass through these layers.
+        hidden = self.before(obs if self.learned_input else obs.detach())
+        value: Tensor = self.after(torch.cat([hidden, action], dim=1))
         return value
 
 
@@ -237,10 +231,8 @@ class CategoricalCritic(ContinuousCritic):
         The support widens at once, and shrinks slowly.
         """
         low, high = (rewards / (1 - discounts).clamp(min=1e-3)).aminmax()
-        ends = [
-            (self.atoms[0].item(), min(low.item(), -1e-6)),
-            (self.atoms[-1].item(), max(high.item(), 1e-6)),
-        ]
+        needed = min(low.item(), -1e-6), max(high.item(), 1e-6)
+        ends = zip((self.atoms[0].item(), self.atoms[-1].item()), needed, strict=True)
         first, last = (new if abs(new) > abs(old) else old + SHRINK_RATE * (new - old) for old, new in ends)
         torch.linspace(first, last, len(self.atoms), out=self.atoms)
 
@@ -258,7 +250,7 @@ class CategoricalPolicy(td3.TD3Policy):
         kwargs = self._update_features_extractor(self.critic_kwargs, features_extractor)
         return CategoricalCritic(**kwargs, n_atoms=self.n_atoms).to(self.device)
 
-    def _get_constructor_parameters(self) -> dict[str, Any]:
+    def _get_constructor_parameters(self) -> Tree:
         return {**super()._get_constructor_parameters(), "n_atoms": self.n_atoms}
 
 
