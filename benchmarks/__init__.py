@@ -1,1 +1,1 @@
-"""Measurements behind the docs' figures. Run each from the checkout as ``python -m benchmarks.NAME``."""
+"""Measurements behind the docs' numbers. Run each from the checkout as ``python -m benchmarks.NAME``."""

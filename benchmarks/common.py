@@ -24,9 +24,9 @@ def configure(*overrides):
 
 
 def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf, callback=None):
-    """The run of this name, trained now unless an earlier call finished it. Its meta has the CPU time.
+    """Return the named run, and train it unless an earlier call finished it. Its meta has the CPU time.
 
-    It ends early after an episode for which ``until`` holds, or after ``cpu_seconds`` in all.
+    Training ends early after an episode for which ``until`` holds, or after ``cpu_seconds`` in total.
     """
     directory, config = OUTPUTS / name, configure(*overrides)
     earlier = Run(directory) if holds_run(directory) else None
@@ -50,13 +50,13 @@ def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf, cal
 
 
 def noise_free(run, episodes, *overrides):
-    """The mean score of the run's best policy, as ``enjoy`` reports it."""
+    """Return the deterministic score of the run's best policy, as ``enjoy`` reports it."""
     policy = sb3_control.load_policy(run.path)
     return sb3_control.evaluate(policy, *overrides, episodes=episodes).mean
 
 
 def table(header, rows):
-    """Print Markdown, a row as soon as it is measured."""
+    """Print a Markdown table, each row as soon as it is measured."""
     print("| " + " | ".join(header) + " |\n|" + "---|" * len(header), flush=True)
     for row in rows:
         print("| " + " | ".join("-" if cell is None else str(cell) for cell in row) + " |", flush=True)

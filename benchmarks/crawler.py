@@ -1,6 +1,6 @@
 """Learning on the built-in Crawler: ``python -m benchmarks.crawler ALGO ENV_STEPS SEED ...``.
 
-A run ends early once its last 100 lives average the target. That counts every life, as public figures do.
+A run ends early once its last 100 returns average the target. Every return counts, as in published results.
 """
 
 import argparse

@@ -23,13 +23,13 @@ def rows(folder):
     policies = {name: noisy(real_policy(folder, name), noise, rng) for name, (noise, *_) in REAL.items()}
     policies["random"] = lambda obs: rng.uniform(-1, 1, (len(obs), 20))
     for name, policy in policies.items():
-        rates, lives = [], []
+        returns, lengths = [], []
         for drive in ("slerp", "per_axis"):
-            total, life = first_returns(CrawlerScene(AGENTS, drive), policy, 1001)
-            rates.append(f"{total.mean():.0f} ± {total.std() / AGENTS**0.5:.0f}")
-            lives.append(f"{life.mean():.0f} ± {life.std() / AGENTS**0.5:.0f}")
-        _, rate, life = REAL.get(name, (None, 21, 208))
-        yield name, rate, *rates, life, *lives
+            total, length = first_returns(CrawlerScene(AGENTS, drive), policy, 1001)
+            returns.append(f"{total.mean():.0f} ± {total.std() / AGENTS**0.5:.0f}")
+            lengths.append(f"{length.mean():.0f} ± {length.std() / AGENTS**0.5:.0f}")
+        _, real_return, length = REAL.get(name, (None, 21, 208))
+        yield name, real_return, *returns, length, *lengths
 
 
 if __name__ == "__main__":

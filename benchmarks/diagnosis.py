@@ -13,9 +13,9 @@ from .common import OUTPUTS, configure, table, trained
 from .mistakes import MISTAKES
 
 TO_NAME = {"reacher20": 120_120, "crawler": 120_000, "pendulum": 20_000}
-"""Env steps. On Reacher, they are six episodes."""
+"""Env steps within which a mistake must be reported. On Reacher, that is six episodes."""
 CURED = {"reacher20": (15, 160_160), "crawler": (30, 150_000), "pendulum": (-400, 20_000)}
-"""The score of recent lives that shows a cure, and the env steps that it may take."""
+"""The mean of recent returns that shows a fix, and the env steps that it may take."""
 LEARNT = {"reacher20": 30, "reacher1": 10, "crawler": 40, "pendulum": -250}
 PUBLISHED = {  # CPU seconds
     "ddpg_paper": 900,
@@ -28,7 +28,7 @@ PUBLISHED = {  # CPU seconds
 
 
 def watched(name, overrides, until, **limits):
-    """The summary of a run that ends once ``until`` holds for its summary."""
+    """Train until ``until`` holds for the summary, and return the summary."""
     name = f"diagnosis/{name}"
     overrides = [*overrides, "episodes=1000000", "stop_on_solve=false"]
     return trained(
@@ -36,21 +36,21 @@ def watched(name, overrides, until, **limits):
     ).summary
 
 
-def plant(task, index, seed):
-    """The episode in which the mistake is named, and whether the advice cures it."""
-    code, recipe, mistake = MISTAKES[task][index]
-    name, overrides = f"{task}-{index}-{seed}", [f"env={task}", recipe, *mistake.split(), f"seed={seed}"]
+def plant(env, index, seed):
+    """Return the episode in which the mistake is reported, and whether the advice fixes it."""
+    code, recipe, mistake = MISTAKES[env][index]
+    name, overrides = f"{env}-{index}-{seed}", [f"env={env}", recipe, *mistake.split(), f"seed={seed}"]
 
     def named(summary):
         return next((finding for finding in summary["findings"] if finding["code"] == code), None)
 
-    sick = watched(name, overrides, lambda summary: named(summary) or summary["env_steps"] >= TO_NAME[task])
-    if not (finding := named(sick)):
+    before = watched(name, overrides, lambda summary: named(summary) or summary["env_steps"] >= TO_NAME[env])
+    if not (finding := named(before)):
         return None, False
-    score, steps = CURED[task]
+    score, steps = CURED[env]
     if "experiment" in recipe:  # it is slow by design, so it is cured if the finding stays away
-        score, steps = 0, TO_NAME[task]
-    least = TO_NAME[task] if not score else sick["env_steps"]
+        score, steps = 0, TO_NAME[env]
+    least = TO_NAME[env] if not score else before["env_steps"]
 
     def is_well(summary):
         return summary["recent_mean"] >= score and summary["env_steps"] >= least
@@ -62,10 +62,10 @@ def plant(task, index, seed):
 
 def mistakes(seeds):
     def rows():
-        for task, planted in MISTAKES.items():
+        for env, planted in MISTAKES.items():
             for index, (code, recipe, mistake) in enumerate(planted):
-                episodes, cures = zip(*(plant(task, index, seed) for seed in seeds), strict=True)
-                yield task, f"`{recipe} {mistake}`", code, ", ".join(map(str, episodes)), sum(cures)
+                episodes, cures = zip(*(plant(env, index, seed) for seed in seeds), strict=True)
+                yield env, f"`{recipe} {mistake}`", code, ", ".join(map(str, episodes)), sum(cures)
 
     table(["Task", "Mistake", "Finding", "Named at episode", "Cured"], rows())
 
@@ -73,18 +73,18 @@ def mistakes(seeds):
 def spared(name, overrides, seeds, until, **limits):
     runs = [watched(f"{name}-{seed}", [*overrides, f"seed={seed}"], until, **limits) for seed in seeds]
     findings = [f"{each['code']} at {each['episode']}" for run in runs for each in run["findings"]]
-    figures = [", ".join(f"{run[key]:.4g}" for run in runs) for key in ("episodes", "recent_mean")]
-    return name, *figures, ", ".join(findings) or "none"
+    cells = [", ".join(f"{run[key]:.4g}" for run in runs) for key in ("episodes", "recent_mean")]
+    return name, *cells, ", ".join(findings) or "none"
 
 
 def tuned(seeds):
-    """Each runs until it has clearly learnt, after which only a collapse could be found."""
+    """Run each tuned recipe until it has clearly learned, after which only a collapse could be found."""
 
     def rows():
         for file in sorted((Path(conf.__file__).parent / "tuned").glob("*.yaml")):
-            algo, task = file.stem.split("-")
-            overrides = [f"algo={algo}", f"env={task}"]
-            yield spared(file.stem, overrides, seeds, lambda s, task=task: s["recent_mean"] >= LEARNT[task])
+            algo, env = file.stem.split("-")
+            overrides = [f"algo={algo}", f"env={env}"]
+            yield spared(file.stem, overrides, seeds, lambda s, env=env: s["recent_mean"] >= LEARNT[env])
 
     table(["Recipe", "Episodes", "Score", "Findings"], rows())
 
@@ -98,7 +98,7 @@ def published(seeds):
 
 
 def cost(seeds):
-    """The time inside the diagnosis, with what a random policy scores, as a share of the whole run's."""
+    """Measure the diagnosis, including its random-policy baseline, as a fraction of the run's time."""
     spent = []
 
     def timed(method):

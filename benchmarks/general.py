@@ -1,4 +1,4 @@
-"""The general recipe beside RL Zoo's settings for each task: ``python -m benchmarks.general [TABLE ...]``.
+"""The general recipe beside RL Zoo's settings for each env: ``python -m benchmarks.general [TABLE ...]``.
 
 It needs ``pip install "gymnasium[mujoco]"``. Runs are kept, and two processes may share them by ``--seeds``.
 """
@@ -37,7 +37,7 @@ ROWS = {
     **{f"cart_{algo}": (algo, "CartPole-v1", 50_000, None) for algo in ("a2c", "trpo")},
     "pendulum_tqc": ("tqc", "Pendulum-v1", 20_000, None),
 }
-"""Each has the algorithm, the task, the env steps, and the score in the Zoo's ``benchmark.md``."""
+"""Algorithm, env, env steps, and the score in the Zoo's ``benchmark.md``."""
 ZOO = {
     "pendulum": (
         4,
@@ -56,20 +56,20 @@ ZOO = {
         | {"policy_kwargs": {"log_std_init": -3.67, "net_arch": [64, 64]}},
     ),
 }
-"""These are the Zoo's copies, and those of its settings that are not SB3's defaults."""
+"""The Zoo's number of parallel envs, and its settings that differ from SB3's defaults."""
 
 
 def run_of(name, seed):
-    algo, task, steps, _ = ROWS[name]
+    algo, env_id, steps, _ = ROWS[name]
     unknown = ["env=reacher20", "experiment=none", f"general={algo}", "features=raw"]
-    copies = 8 if algo in ("sac", "tqc") else 16
-    scene = unknown if task == REACHER else [f"env={task}", f"env.num_agents={copies}"]
+    n_envs = 8 if algo in ("sac", "tqc") else 16
+    env = unknown if env_id == REACHER else [f"env={env_id}", f"env.num_agents={n_envs}"]
     budget = [f"max_env_steps={steps}", "stop_on_solve=false"]
-    return trained(f"general/{name}-{seed}", f"algo={algo}", *scene, *budget, f"seed={seed}")
+    return trained(f"general/{name}-{seed}", f"algo={algo}", *env, *budget, f"seed={seed}")
 
 
 def final_scores(run):
-    """Return the noise-free scores of the best policy and of the last."""
+    """Return the deterministic scores of the best policy and of the last."""
     episodes = 1 if run.summary["backend"] == "built-in" else 2
     policies = (sb3_control.load_policy(run.path, checkpoint=each) for each in ("best", "last"))
     return [sb3_control.evaluate(policy, episodes=episodes).mean for policy in policies]
@@ -77,13 +77,13 @@ def final_scores(run):
 
 def scores():
     def row(name):
-        algo, task, steps, zoo = ROWS[name]
+        algo, env_id, steps, zoo = ROWS[name]
         runs = [run_of(name, seed) for seed in options.seeds]
         cells = [
             ", ".join(f"{score:.0f}" for score in each) for each in zip(*map(final_scores, runs), strict=True)
         ]
         minutes = median(run.meta["cpu_seconds"] for run in runs) / 60
-        return f"{algo.upper()}, {task}", f"{steps:,}", zoo, *cells, f"{minutes:.1f}"
+        return f"{algo.upper()}, {env_id}", f"{steps:,}", zoo, *cells, f"{minutes:.1f}"
 
     table(
         ["Algorithm, task", "Steps", "Zoo", "Best policy", "Last policy", "CPU minutes"],
@@ -92,13 +92,13 @@ def scores():
 
 
 def zoo():
-    """Our time is that of the first episode in training, with its noise, that reaches the Zoo's score."""
+    """Time RL Zoo's settings against our first training episode, with noise, that reaches its score."""
     torch.set_num_threads(1)
 
     def row(name):
-        algo, task, steps, goal = ROWS[name]
-        copies, settings = ZOO[name]
-        began, env = time.process_time(), make_vec_env(task, copies, seed=options.seeds[0])
+        algo, env_id, steps, goal = ROWS[name]
+        n_envs, settings = ZOO[name]
+        began, env = time.process_time(), make_vec_env(env_id, n_envs, seed=options.seeds[0])
         env = VecNormalize(env, gamma=settings["gamma"]) if name == "car_ppo" else env
         model = getattr(sb3, algo.upper())("MlpPolicy", env, seed=options.seeds[0], **settings).learn(steps)
         seconds = time.process_time() - began
@@ -108,7 +108,7 @@ def zoo():
         ]
         score = evaluate_policy(model, env, 32)[0]
         return (
-            f"{algo.upper()}, {task}",
+            f"{algo.upper()}, {env_id}",
             f"{score:.0f}",
             f"{seconds:.0f}",
             ", ".join(f"{each:.0f}" for each in ours),
@@ -121,7 +121,7 @@ def zoo():
 
 
 class Busy(gymnasium.Wrapper):
-    """Each step computes for 2 ms."""
+    """Wrapper that spends 2 ms of CPU time in each step."""
 
     def step(self, action):
         end = time.thread_time() + 0.002
@@ -132,9 +132,9 @@ class Busy(gymnasium.Wrapper):
 
 def workers():
     def rate(count):
-        task = ["algo=ppo", "env=Pendulum-v1", "env.num_agents=16", "env.wrappers=[benchmarks.general.Busy]"]
+        args = ["algo=ppo", "env=Pendulum-v1", "env.num_agents=16", "env.wrappers=[benchmarks.general.Busy]"]
         first, *_, last = trained(
-            f"general/workers-{count}", *task, f"env.workers={count}", "episodes=4"
+            f"general/workers-{count}", *args, f"env.workers={count}", "episodes=4"
         ).scores()
         return (last.env_steps - first.env_steps) / (last.wall_seconds - first.wall_seconds)
 

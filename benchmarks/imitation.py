@@ -29,13 +29,13 @@ CURIOSITY = {
 
 
 def write_expert(source):
-    """Where ``done`` is set, the observation is already the next life's."""
+    """Write the recording as a demonstration. Where ``done`` is set, the observation follows the reset."""
     steps = np.load(source)
     obs, actions = steps["obs"], steps["act"]
     starts = [0, *np.flatnonzero(steps["done"]), len(obs)]
-    lives = [(obs[start:end], actions[start : end - 1]) for start, end in pairwise(starts) if end > start + 1]
+    parts = [(obs[start:end], actions[start : end - 1]) for start, end in pairwise(starts) if end > start + 1]
     OUTPUTS.mkdir(parents=True, exist_ok=True)
-    write_demo(DEMO, lives, continuous=4)
+    write_demo(DEMO, parts, continuous=4)
 
 
 def imitated(name):

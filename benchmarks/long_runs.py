@@ -32,7 +32,7 @@ TOO_MUCH = {
 
 
 def episodes(folder):
-    """Milliseconds for each of the episodes before a mark, a checkpoint included; and for the whole run."""
+    """Measure milliseconds per episode before each mark, including a checkpoint, and for the whole run."""
     seconds = {}
     config = configure(*SHORT_LIVES, f"episodes={MARKS[-1]}", f"checkpoint.steps={SPAN}")
     began = time.perf_counter()

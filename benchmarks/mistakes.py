@@ -33,7 +33,7 @@ def in_units(factor):
     return f"{wrapped('Units', f',factor:{factor}')} normalize.obs=false"
 
 
-MISTAKES = {  # task: (finding, recipe, mistake)
+MISTAKES = {  # env: (finding, recipe, mistake)
     "reacher20": [
         ("saturated_actions", "algo=ddpg", "algo.learning_rate=0.05"),
         ("dead_units", "experiment=ddpg_paper", "net.activation=relu"),

@@ -1,4 +1,4 @@
-"""Side by side with ``mlagents-learn`` 1.1.0 on the stand-in scenes, on Linux.
+"""Side by side with ``mlagents-learn`` 1.1.0 on the mock scenes, on Linux.
 
 python -m benchmarks.mlagents_learn PATH/TO/mlagents-learn [TABLE ...]
 
@@ -30,7 +30,7 @@ from tests.players import inference, make_player
 from .common import OUTPUTS, table
 
 GOAL, LIVES, MOST_SECONDS = 0.7, 200, 60
-"""A scene is learnt when the last lives of each behaviour average the goal."""
+"""A scene is learned when the last ``LIVES`` returns of each behavior average ``GOAL``."""
 
 
 def example(batch, buffer, units, layers, steps, beta=0.005, gamma=0.99, horizon=64, **more):
@@ -45,7 +45,7 @@ def example(batch, buffer, units, layers, steps, beta=0.005, gamma=0.99, horizon
     }
 
 
-# These are the settings of Unity's nearest examples.
+# Settings of Unity's nearest examples.
 FOOD_COLLECTOR = example(1024, 10240, 256, 1, 2_000_000)
 BASIC = example(32, 256, 20, 1, 500_000, gamma=0.9, horizon=3)
 GRID_WORLD = example(32, 256, 128, 1, 500_000, gamma=0.9, horizon=5)
@@ -62,7 +62,7 @@ SCENES = {
     "mix": ({"Scout": HALLWAY}, ["net.memory=128"]),
     "self_play": ({"Mark": SOCCER}, ["selfplay.enabled=true"]),
 }
-"""Each has the peer's trainer settings, and the options that name its feature for us."""
+"""The peer's trainer settings for each scene, and our options that enable the feature it needs."""
 
 
 def free_port():
@@ -75,8 +75,8 @@ def command(trainer, game, seed, folder, steps=None):
     behaviors, options = SCENES[game]
     player = make_player(folder, "academy", game=game)
     if trainer == "ours":
-        task = ["algo=ppo", "env=unity", f"env.executable={player}", f"max_env_steps={steps or 10**7}"]
-        return [sys.executable, "-m", "sb3_control", *task, *options, f"seed={seed}", "hydra.run.dir=run"]
+        args = ["algo=ppo", "env=unity", f"env.executable={player}", f"max_env_steps={steps or 10**7}"]
+        return [sys.executable, "-m", "sb3_control", *args, *options, f"seed={seed}", "hydra.run.dir=run"]
     (folder / "trainer.yaml").write_text(yaml.safe_dump({"behaviors": behaviors}))
     program = [arguments.peer] if trainer == "peer" else [sys.executable, "-m", "sb3_control.learn"]
     flags = [f"--env={player}", f"--seed={seed}", f"--base-port={free_port()}", "--no-graphics"]
@@ -84,7 +84,7 @@ def command(trainer, game, seed, folder, steps=None):
 
 
 def heed_ctrl_c():
-    """A shell's background job would ignore it."""
+    """Restore the SIGINT handler, since a shell's background job ignores the signal."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
@@ -105,15 +105,15 @@ class Training:
         return sum(self._seconds.values())
 
     def lives(self, most_steps=math.inf):
-        """Return each behaviour's lives since the last reset, as returns and decisions."""
-        lives = defaultdict(list)
+        """Return each behavior's agent episodes since the last reset, as (return, decisions)."""
+        episodes = defaultdict(list)
         for path in self.folder.glob("ledger-*"):
             for line in path.read_text().rpartition('["reset"]\n')[2].split("\n")[:-1]:
-                name, *life = json.loads(line)
-                most_steps -= life[1]
+                name, *episode = json.loads(line)
+                most_steps -= episode[1]
                 if most_steps >= 0:
-                    lives[name.partition("?")[0]].append(life)
-        return lives
+                    episodes[name.partition("?")[0]].append(episode)
+        return episodes
 
     def run_until(self, condition, pause=0.2):
         while self.process.poll() is None and not condition():
@@ -139,12 +139,12 @@ def kept(measure):
     return recall
 
 
-def decisions(lives):
-    return sum(life[1] for each in lives.values() for life in each)
+def decisions(episodes):
+    return sum(episode[1] for each in episodes.values() for episode in each)
 
 
-def score_of(lives, game):
-    last = [[life[0] for life in lives[name][-LIVES:]] for name in SCENES[game][0]]
+def score_of(episodes, game):
+    last = [[episode[0] for episode in episodes[name][-LIVES:]] for name in SCENES[game][0]]
     return min(fmean(each) if len(each) == LIVES else -1 for each in last)
 
 
@@ -156,8 +156,8 @@ def to_goal(folder, trainer, game, seed):
     def has_ended():
         return score_of(training.lives(), game) >= GOAL or training.cpu_seconds() > MOST_SECONDS
 
-    seconds, lives = training.run_until(has_ended), training.lives()
-    result = {"seconds": seconds, "steps": decisions(lives), "score": score_of(lives, game)}
+    seconds, episodes = training.run_until(has_ended), training.lives()
+    result = {"seconds": seconds, "steps": decisions(episodes), "score": score_of(episodes, game)}
     if training.process.poll() is not None:
         raise SystemExit((folder / "output").read_text())
     training.stop()
@@ -177,7 +177,7 @@ def for_its_steps(folder, game, seed):
 
 @kept
 def to_first_action(folder, trainer, seed):
-    """We watch a scene with actions of zero first, and those do not count."""
+    """Return the CPU seconds to the first action, not counting the zero actions that probe the scene."""
     training = Training(command(trainer, "hybrid", seed, folder), folder)
     seconds = training.run_until(lambda: (folder / "acted").exists(), pause=0.02)
     training.stop()

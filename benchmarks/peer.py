@@ -34,7 +34,7 @@ PLAIN = {
 
 
 class Scores(BaseCallback):
-    """An episode is one life of each arm that the peer runs."""
+    """Callback that scores an episode as the mean of one return per arm that the peer runs."""
 
     def __init__(self, directory, episodes):
         super().__init__()
@@ -51,7 +51,7 @@ class Scores(BaseCallback):
 
 
 def mujoco_settings(algo):
-    """RL Zoo gives its MuJoCo defaults to Ant."""
+    """Return RL Zoo's MuJoCo defaults, which it lists under Ant."""
     return yaml.safe_load((resources.files("rl_zoo3") / f"hyperparams/{algo}.yml").read_text())["Ant-v4"]
 
 
@@ -85,7 +85,7 @@ def equal_settings(library, algo, seed, episodes, directory):
 
 
 def our_recipe(library, algo, seed, episodes, directory):
-    """Our features and tuned settings, as far as the library's arguments reach."""
+    """Use our features and tuned settings, as far as the library's arguments allow."""
     config = configure(f"algo={algo}")
     algorithm = getattr(import_module(library), algo.upper())
     rate, schedule, noise = config.algo.learning_rate, config.optim.schedule, config.noise

@@ -53,7 +53,7 @@ def scores(directory):
 
 
 def timed(contender, until=None):
-    """Run to its end, or until the condition holds. The clock includes start-up."""
+    """Run a contender to its end, or until the condition holds. The time includes start-up."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
         began = time.perf_counter()
 
@@ -73,7 +73,7 @@ def timed(contender, until=None):
 
 
 def seconds_to_30(contender, cap_minutes):
-    """With start-up; infinite if the time runs out. Also the best score."""
+    """Return the seconds to a score of 30 with start-up (infinite on a timeout), and the best score."""
 
     def best(outcome):
         return max((row["score"] for row in outcome.rows), default=0)
@@ -101,7 +101,7 @@ def shipped(cap_minutes):
     """Time to the first 30, where the peers have the settings that they ship for MuJoCo."""
 
     def measure(name):
-        return name, *(f"{figure:.1f}" for figure in seconds_to_30(peer(name), cap_minutes))
+        return name, *(f"{value:.1f}" for value in seconds_to_30(peer(name), cap_minutes))
 
     table(["Peer", "Seconds to 30", "Best score"], map(measure, ["zoo_ppo", "zoo_sac", "sbx_sac_mujoco"]))
 

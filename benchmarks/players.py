@@ -1,4 +1,4 @@
-"""The stand-in players: each protocol's cost, or with an argument ``learn``, ``many`` or ``overlap``."""
+"""The mock players: each protocol's cost, or with an argument ``learn``, ``many`` or ``overlap``."""
 
 import sys
 import tempfile
@@ -64,7 +64,7 @@ def agent_steps_per_second(env):
 
 
 def many(protocol):
-    """One player and four take turns, so that both meet the same noise."""
+    """Compare one player with four, alternating so that both see the same timing noise."""
     envs = [make_env(sleeping(protocol), f"env.players={count}") for count in (1, 4)]
     for env in envs:
         env.reset()

@@ -14,9 +14,9 @@ def solved(overrides):
 def measure(overrides):
     run = solved(overrides)
     summary, mean = run.summary, fmean(row.score for row in run.scores()[:100])
-    figures = [summary["solved_episode"], summary["first_episode_at_threshold"], f"{mean:.1f}"]
-    figures += [f"{noise_free(run, 20):.2f}", f"{summary['updates']:,}", f"{run.meta['cpu_seconds']:.0f}"]
-    return " ".join(overrides), *figures
+    cells = [summary["solved_episode"], summary["first_episode_at_threshold"], f"{mean:.1f}"]
+    cells += [f"{noise_free(run, 20):.2f}", f"{summary['updates']:,}", f"{run.meta['cpu_seconds']:.0f}"]
+    return " ".join(overrides), *cells
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Published recipes on the built-in Reacher: ``python -m benchmarks.recipes [NAME ...] [KEY=VALUE ...]``.
 
-The options give another reading of what a report leaves out.
+The options try other values for what a report leaves out.
 """
 
 import argparse
@@ -26,9 +26,9 @@ def measure(name, options, seed, given):
         until=lambda row: ENDS_AT_30.get(name, False) and row.score >= 30,
         cpu_seconds=60 * given.cap,
     )
-    figures = [run.summary[key] for key in ("episodes", "first_episode_at_threshold", "solved_episode")]
+    cells = [run.summary[key] for key in ("episodes", "first_episode_at_threshold", "solved_episode")]
     last = fmean(row.score for row in run.scores()[-5:])
-    return name, seed, *figures, f"{last:.1f}", f"{run.meta['cpu_seconds'] / 60:.0f}"
+    return name, seed, *cells, f"{last:.1f}", f"{run.meta['cpu_seconds'] / 60:.0f}"
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def filled(stored, prioritized):
 
 
 def measure(prioritized):
-    """In alternating tenths of an episode, so that the machine's moods hit both alike."""
+    """Time both buffer sizes in alternating tenths of an episode, so that load affects both alike."""
     models, seconds = [filled(stored, prioritized) for stored in (100_000, 1_000_000)], ([], [])
     for _ in range(10):
         for model, times in zip(models, seconds, strict=True):

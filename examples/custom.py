@@ -17,7 +17,7 @@ import sb3_control
 
 
 class EffortPenalty(gymnasium.vector.VectorWrapper):
-    """Large torques cost reward. The agent learns from that, but its score stays the task's own."""
+    """Penalty on large torques. The agent learns from it, but is scored on the env's own reward."""
 
     def __init__(self, env, weight=0.001):
         super().__init__(env)
@@ -30,7 +30,7 @@ class EffortPenalty(gymnasium.vector.VectorWrapper):
 
 
 class Residual(BaseFeaturesExtractor):
-    """The observation plus a learnt correction."""
+    """Features extractor that adds a learned correction to the observation."""
 
     def __init__(self, observation_space, width=64):
         size = observation_space.shape[0]
@@ -42,7 +42,7 @@ class Residual(BaseFeaturesExtractor):
 
 
 class LogEffort(BaseCallback):
-    """What a callback records goes to W&B and TensorBoard with the next episode."""
+    """Callback that logs the mean squared action. It reaches W&B and TensorBoard with the next episode."""
 
     def _on_step(self):
         self.logger.record_mean("custom/effort", float(np.square(self.locals["actions"]).mean()))
@@ -50,10 +50,10 @@ class LogEffort(BaseCallback):
 
 
 if __name__ == "__main__":
-    own = {
+    custom = {
         "env.wrappers": [partial(EffortPenalty, weight=0.002)],
         "net.extractor": Residual,
         "callbacks": [LogEffort],
     }
-    run = sb3_control.fit("algo=ppo", "episodes=10", own, *sys.argv[1:])
+    run = sb3_control.fit("algo=ppo", "episodes=10", custom, *sys.argv[1:])
     print(sb3_control.evaluate(sb3_control.load_policy(run.path, trust=True), episodes=1))

@@ -1,4 +1,4 @@
-"""Whatever a command does, one of these functions does. ``sb3_control`` exports them."""
+"""The Python API, with a function for each command. ``sb3_control`` exports all of it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from .diagnosis.finished_run import Diagnosis, build_diagnosis
 from .envs import EnvFunction
 from .errors import UserError
 from .evaluation.episodes import Evaluation, OnEpisode, watch
-from .evaluation.task import choose_env, infer_layers_on_builtin, tried
+from .evaluation.task import choose_env, infer_layers, infer_layers_on_builtin
 from .policy.export import check_export, export
 from .policy.load import as_policy, read_policy
 from .policy.policy import Policy
@@ -32,9 +32,19 @@ if TYPE_CHECKING:
 
 
 class Run(directory.Run):
-    """This is a run directory: ``path``, ``summary``, ``config()`` and ``scores()``.
+    """A run directory, as returned by :func:`fit` and :func:`open_run`.
 
-    A notebook shows its curve.
+    It has ``path``, ``summary``, ``config()`` and ``behaviors()``. The tables ``scores()``, ``metrics()``,
+    ``evaluations()`` and ``info()`` can be passed to ``pandas.DataFrame``. A run can be used as a path,
+    and a notebook displays its learning curve.
+
+    :param path: the run directory
+
+    Example:
+        >>> from sb3_control import fit
+        >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
+        >>> run.summary["status"], len(run.scores())
+        ('finished', 1)
     """
 
     def __fspath__(self) -> str:
@@ -52,7 +62,22 @@ class Run(directory.Run):
 def configure(
     *overrides: Override, config_dir: str | Path | None = None, env: EnvFunction | None = None
 ) -> Config:
-    """Return the checked config that the training command would use with these overrides."""
+    """Compose and validate a config as the training command does, without importing torch.
+
+    :param overrides: command-line strings such as ``"algo=ppo"``, or dicts from dotted keys to Python
+        values. Later ones win. The first may be a ``Config`` to start from
+    :param config_dir: an additional directory of config files, like ``--config-dir``
+    :param env: a function that takes ``env.kwargs`` and returns a Gymnasium env or a vector env,
+        or a vector env itself
+    :return: the config, with every option as a typed attribute
+    :raises UserError: if an option is unknown or has an invalid value
+
+    Example:
+        >>> from sb3_control import configure
+        >>> config = configure("algo=ppo", {"algo.gamma": 0.95})
+        >>> config.algo.name, config.algo.gamma
+        ('ppo', 0.95)
+    """
     config = read_request(overrides, config_dir, env).plan().config
     envs.bind(config.env, env)
     return config
@@ -65,32 +90,62 @@ def fit(
     env: EnvFunction | None = None,
     config_dir: str | Path | None = None,
 ) -> Run:
-    """Train as the command does. An interrupt writes a checkpoint, and is then raised.
+    """Train an agent as the training command does. The override ``"resume=DIR"`` continues a run.
 
-    :param run_dir: by default a new directory under ``outputs/``
-    :param callback: as in SB3's ``learn``
-    :param env: the task: a vector env, or a function that returns one or a Gymnasium env
+    :param overrides: command-line strings, or dicts from dotted keys to values, as in :func:`configure`
+    :param run_dir: where to write the run; by default a new directory under ``outputs/``
+    :param callback: SB3 callback(s), as in ``model.learn``
+    :param env: a function that takes ``env.kwargs`` and returns a Gymnasium env or a vector env,
+        or a vector env itself
+    :param config_dir: an additional directory of config files, like ``--config-dir``
+    :return: the run
+    :raises Interrupted: on an interrupt, after a checkpoint has been written
+
+    Example:
+        >>> from sb3_control import fit
+        >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
+        >>> run
+        <Run ...: finished after 1 episode(s)>
     """
-    asked = read_request(overrides, config_dir, env)
-    plan = asked.plan().with_wandb_settings(asked.overrides)
+    request = read_request(overrides, config_dir, env)
+    plan = request.plan().with_wandb_settings(request.overrides)
     envs.bind(plan.config.env, env)
     if wrappers.is_vector_env(env) and (plan.config.eval.every or plan.config.wandb.video is True):
-        raise UserError("Evaluating or filming would reset this vector env. Give a function that makes one.")
+        raise UserError("Evaluation or video would reset this vector env. Give a function that makes one.")
     if run_dir is not None:
         plan.check_place(run_dir)
-    path = asked.run_directory(plan.config) if run_dir is None else Path(run_dir).expanduser()
-    return Run(train(plan, path, Hooks(callback), asked.overrides or None))
+    path = request.run_directory(plan.config) if run_dir is None else Path(run_dir).expanduser()
+    return Run(train(plan, path, Hooks(callback), request.overrides or None))
 
 
 def open_run(path: str | Path | Run) -> Run:
-    """Read a run directory. That runs none of the code that it may name."""
+    """Open a run directory for reading, without executing any code that its config names.
+
+    :param path: the run directory
+    :return: the run
+
+    Example:
+        >>> from sb3_control import fit, open_run
+        >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
+        >>> open_run(run.path).config()["algo"]["name"]
+        'a2c'
+    """
     return Run(Path(path))
 
 
 def diagnose_run(path: str | Path | Run, *, trust: bool = False) -> Diagnosis:
-    """Return why a run does not learn. It changes nothing in the run.
+    """Explain why a run does not learn, without modifying it.
 
-    :param trust: a run without findings of its own is played, which needs this if it names code
+    :param path: the run directory
+    :param trust: allow executing code that the run names. It is needed only if the run has no recorded
+        findings, in which case its policy is played
+    :return: the findings, and remarks on the state of the run
+
+    Example:
+        >>> from sb3_control import diagnose_run, fit
+        >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
+        >>> diagnose_run(run).findings
+        []
     """
     return build_diagnosis(directory.Run(Path(path)), trust)
 
@@ -104,21 +159,32 @@ def load_policy(
     layers: str | Sequence[str] | None = None,
     normalizer: str | Path | None = None,
 ) -> Policy:
-    """Return the policy of a run directory, a course actor's ``state_dict``, an SB3 zip or an ONNX file.
+    """Load a trained policy.
 
-    :param trust: an SB3 zip needs it, and so does a run that names code
-    :param behavior: the one that is meant, if the run has several
-    :param layers: what an actor runs, as in ``"fc1,relu,fc2,tanh"``; by default a trial on its task tells
-    :param normalizer: an SB3 zip's ``VecNormalize`` file, or ``"none"``; by default the one beside it
+    :param path: a run directory, a course actor's ``state_dict``, an SB3 zip or an ONNX file
+    :param checkpoint: which policy of a run to use: ``"best"``, ``"last"`` or a kept ``"step-N"``
+    :param trust: allow executing the code in an SB3 zip, or the code that a run names. Both require it
+    :param behavior: the behavior to use, if the run has several
+    :param layers: the forward pass of a course actor, such as ``"fc1,relu,fc2,tanh"``; by default it is
+        inferred by playing the likely candidates in the env
+    :param normalizer: the ``VecNormalize`` file of an SB3 zip, or ``"none"``; by default the one beside it
+    :return: a policy that maps raw observations to actions
+
+    Example:
+        >>> from sb3_control import fit, load_policy
+        >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
+        >>> policy = load_policy(run, checkpoint="last")
+        >>> int(policy([0.0, 0.1, 0.0, -0.1])) in (0, 1)
+        True
     """
-    given = {
+    values = {
         "checkpoint": checkpoint,
         "trust": trust,
         "behavior": behavior,
         "layers": layers,
         "normalizer": normalizer and str(normalizer),
     }
-    return infer_layers_on_builtin(read_policy(Path(path).expanduser(), validate(PolicyFile, given)))
+    return infer_layers_on_builtin(read_policy(Path(path).expanduser(), validate(PolicyFile, values)))
 
 
 def evaluate(
@@ -134,31 +200,58 @@ def evaluate(
     env: EnvFunction | None = None,
     config_dir: str | Path | None = None,
 ) -> Evaluation:
-    """Play episodes on the task of the policy's own run, or on the one that the overrides choose.
+    """Evaluate a policy in the env that it was trained in, or in the one that the overrides choose.
+
+    The global random generators are left unchanged, so it is safe to call from a training callback.
 
     :param policy: a ``Policy``, an SB3 model, or a function from a batch of raw observations to actions
-    :param seed: by default one that the policy was neither trained nor chosen on
+    :param overrides: changes to the env, in the forms that :func:`configure` takes
+    :param episodes: number of episodes. Each is scored by the mean of one return per agent
+    :param seed: seed of the env; by default one that was used neither to train nor to select the policy
+    :param deterministic: use deterministic actions instead of sampling
     :param render: show a window in real time
-    :param video: a .gif or .mp4 file for the first ``video_steps`` steps; by default, for up to 500 and 2 MB
+    :param video: a .gif or .mp4 file to record
+    :param video_steps: number of steps to record; by default up to 500 steps and 2 MB
+    :param on_episode: called with the scores of each finished episode
+    :param env: a function that returns an env, or a vector env, as in :func:`fit`
+    :param config_dir: an additional directory of config files, like ``--config-dir``
+    :return: the scores and returns
+
+    Example:
+        >>> from sb3_control import evaluate, fit, load_policy
+        >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
+        >>> evaluate(load_policy(run), episodes=2)
+        Mean ... over 2 episode(s)...
     """
     settings = {"episodes": episodes, "seed": seed, "deterministic": deterministic, "render": render}
-    asked, actor = read_request(overrides, config_dir, env), as_policy(policy)
-    settings |= {key: asked.values[key] for key in asked.keys & {"episodes", "seed"}}
+    request, agent = read_request(overrides, config_dir, env), as_policy(policy)
+    settings |= {key: request.values[key] for key in request.keys & {"episodes", "seed"}}
     options = validate(Enjoy, settings | {"video": video and str(video), "video_steps": video_steps})
-    task = choose_env(actor, asked.values["env"], asked.env_keys, options)
-    envs.bind(task, env)
-    envs.check_scene(task)
-    rows, info, returns = watch(task, tried(actor, task), options, on_episode)
-    return Evaluation([row.score for row in rows], task.backend, actor.features, info, returns)
+    env_config = choose_env(agent, request.values["env"], request.env_keys, options)
+    envs.bind(env_config, env)
+    envs.check_scene(env_config)
+    results, info, returns = watch(env_config, infer_layers(agent, env_config), options, on_episode)
+    return Evaluation([row.score for row in results], env_config.backend, agent.features, info, returns)
 
 
 @dataclass(frozen=True)
 class Exported:
-    """This describes a file that ``export_policy`` has written."""
+    """A file written by :func:`export_policy`. It can be used as a path.
+
+    :param path: the file
+    :param error: how far its actions are from the policy's; for discrete actions, the fraction that differ
+    :param notes: notes on how to use the file
+
+    Example:
+        >>> from sb3_control import export_policy, fit
+        >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
+        >>> exported = export_policy(run, "cartpole.onnx")
+        >>> exported.path.name, exported.error
+        ('cartpole.onnx', 0.0)
+    """
 
     path: Path
     error: float
-    """Its actions differ from the policy's by this much, or in this share if they are whole numbers."""
     notes: list[str]
 
     def __fspath__(self) -> str:
@@ -182,16 +275,39 @@ def export_policy(
     layers: str | Sequence[str] | None = None,
     normalizer: str | Path | None = None,
 ) -> Exported:
-    """Write what ``load_policy`` takes as one ``.onnx`` or ``.zip`` file, if that acts as the policy does.
+    """Export a policy as one self-contained file, after checking that the file acts like the policy.
 
-    :param format: ``mlagents`` gives the model that Unity runs
-    :param deterministic: for Unity, make the default outputs deterministic too; other formats always are
-    :param sensors: for Unity, the sensors' shapes; by default the run's
-    :param engine: for Unity and a buffer sensor, ``sentis`` or ``barracuda``; by default the run's player's
+    :param source: anything that :func:`load_policy` accepts
+    :param out: the ``.onnx`` or ``.zip`` file to write
+    :param format: ``"plain"``, or ``"mlagents"`` for the ONNX model that Unity runs
+    :param deterministic: for Unity, make the default outputs deterministic too. Other formats always are
+    :param checkpoint: which policy of a run to use: ``"best"``, ``"last"`` or a kept ``"step-N"``
+    :param trust: allow executing the code in an SB3 zip, or the code that a run names. Both require it
+    :param behavior: the behavior to use, if the run has several
+    :param sensors: for Unity, the shapes of the sensors; by default those of the run
+    :param engine: for Unity with a buffer sensor, ``"sentis"`` or ``"barracuda"``; by default that of the
+        run's player
+    :param layers: the forward pass of a course actor, such as ``"fc1,relu,fc2,tanh"``; by default it is
+        inferred by playing the likely candidates in the env
+    :param normalizer: the ``VecNormalize`` file of an SB3 zip, or ``"none"``; by default the one beside it
+    :return: the written file, with its error and usage notes
+
+    Example:
+        >>> from sb3_control import export_policy, fit, load_policy
+        >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
+        >>> exported = export_policy(run, "policy.onnx")
+        >>> load_policy(exported.path).observation_size
+        4
     """
-    given = {"format": format, "checkpoint": checkpoint, "trust": trust, "sensors": sensors, "engine": engine}
-    given |= {"behavior": behavior, "layers": layers, "normalizer": normalizer and str(normalizer)}
-    options = validate(Export, given | {"deterministic": deterministic})
+    values = {
+        "format": format,
+        "checkpoint": checkpoint,
+        "trust": trust,
+        "sensors": sensors,
+        "engine": engine,
+    }
+    values |= {"behavior": behavior, "layers": layers, "normalizer": normalizer and str(normalizer)}
+    options = validate(Export, values | {"deterministic": deterministic})
     source, out = Path(source).expanduser(), Path(out).expanduser()
     check_export(source, out, options)
 
@@ -205,20 +321,31 @@ def compare_runs(
     episodes: int = 5,
     trust: bool = False,
 ) -> Comparison:
-    """Compare every run below these directories, and write a table, plots and a report.
+    """Compare runs, and write a table, plots and a report.
 
-    :param out: by default ``comparison/`` in the first directory
-    :param episodes: a report on one group plays so many without noise for each seed
-    :param trust: also play a run that names code
+    :param runs: one or more directories to search for runs
+    :param out: the output directory; by default ``comparison/`` in the first of ``runs``
+    :param episodes: deterministic episodes to evaluate per seed, if all runs form one group
+    :param trust: also evaluate runs that name code, which executes that code
+    :return: the output directory, the rows of the table, and notes on runs that were left out
+
+    Example:
+        >>> from sb3_control import compare_runs, fit
+        >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
+        >>> comparison = compare_runs(run, out="report", episodes=0)
+        >>> [row["algo"] for row in comparison.rows]
+        ['a2c']
     """
-    named = [runs] if isinstance(runs, str | Path | Run) else runs
+    paths = [runs] if isinstance(runs, str | Path | Run) else runs
     options = validate(Compare, {"episodes": episodes, "trust": trust})
-    roots = [Path(root).expanduser() for root in named]
+    roots = [Path(root).expanduser() for root in paths]
     records = read_runs(roots)
     folder = Path(out).expanduser() if out else roots[0] / "comparison"
     check_report_dir(folder)
-    found = groups.group(records)
-    return write_report(found, folder, evaluate_group(found[0], options) if len(found) == 1 else None)
+    run_groups = groups.group(records)
+    return write_report(
+        run_groups, folder, evaluate_group(run_groups[0], options) if len(run_groups) == 1 else None
+    )
 
 
 def tune_settings(
@@ -227,16 +354,38 @@ def tune_settings(
     env: EnvFunction | None = None,
     **options: object,
 ) -> Tuning:
-    """Search for better settings with Optuna, as the command ``tune`` does.
+    """Search for better hyperparameters with Optuna, as the ``tune`` command does.
 
-    :param options: the command's own, such as ``trials``, ``seeds`` and ``study``; overrides may set them too
+    :param overrides: command-line strings, or dicts from dotted keys to values, as in :func:`configure`
+    :param config_dir: an additional directory of config files, like ``--config-dir``
+    :param env: a function that returns an env, or a vector env, as in :func:`fit`
+    :param options: options of the ``tune`` command, such as ``trials``, ``seeds`` and ``study``.
+        The overrides may set them too
+    :return: the best settings, their config, and all trials
+
+    Example::
+
+        tuning = tune_settings("algo=ppo", "env=CartPole-v1", "max_env_steps=20000", trials=10)
+        run = fit(tuning.config)
     """
-    asked = read_search_request([*overrides, options], config_dir, env)
-    return tune(asked.values, asked.overrides, env)
+    request = read_search_request([*overrides, options], config_dir, env)
+    return tune(request.values, request.overrides, env)
 
 
 def make_env(*overrides: Override, config_dir: str | Path | None = None) -> "wrappers.SceneVecEnv":
-    """Return the task as an SB3 ``VecEnv``, with raw observations and rewards. The caller closes it."""
+    """Create an SB3 ``VecEnv`` with raw observations and rewards.
+
+    :param overrides: command-line strings, or dicts from dotted keys to values, as in :func:`configure`
+    :param config_dir: an additional directory of config files, like ``--config-dir``
+    :return: the seeded env, which the caller must close
+
+    Example:
+        >>> from sb3_control import make_env
+        >>> env = make_env("env=CartPole-v1", "env.num_agents=2")
+        >>> env.reset().shape
+        (2, 4)
+        >>> env.close()
+    """
     config = configure(*overrides, config_dir=config_dir)
     envs.check_scene(config.env)
     env = wrappers.SceneVecEnv(envs.open_scene(config.env, config.seed))

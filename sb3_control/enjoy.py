@@ -3,7 +3,7 @@
 python -m sb3_control.enjoy run_dir=DIR [env.executable=PATH]
 python -m sb3_control.enjoy policy=FILE env=reacher20
 
-env=NAME and env.OPTION=VALUE change the task, as in training.
+env=NAME and env.OPTION=VALUE change the env, as in training.
 """
 
 import json
@@ -24,29 +24,31 @@ from .utils import files
 from .utils.terminal import say
 
 _REPORT_MARK = b'\n  ],\n  "backend": '
+"""Bytes that identify a file as one of our reports, which may be overwritten."""
 
 
 def main(arguments: list[str]) -> None:
     values = entry.compose_command("enjoy", arguments)
     options = validate(Enjoy, {key: value for key, value in values.items() if key != "env"})
     overrides, _ = entry.split(arguments)
-    task = [override for override in overrides if within(key_of(override), ("env",))]
-    _check(options, "env" in map(key_of, task))
-    for override in task:
+    env_overrides = [override for override in overrides if within(key_of(override), ("env",))]
+    _check_options(options, "env" in map(key_of, env_overrides))
+    for override in env_overrides:
         if has_role(key_of(override), Role.TRAINING_ONLY) and not override.endswith("=null"):
             raise UserError(f"{key_of(override)} has an effect in training only.")
-    for behavior in _behaviors(options):
-        _enjoy(options, behavior, task, entry.config_dir(arguments))
+    for behavior in _get_behaviors(options):
+        _enjoy(options, behavior, env_overrides, entry.config_dir(arguments))
 
 
-def _behaviors(options: Enjoy) -> list[str | None]:
-    """All behaviours of a run play together, and each is scored in turn."""
+def _get_behaviors(options: Enjoy) -> list[str | None]:
+    """Return the behaviors to score, one at a time. All behaviors of the run act in each evaluation."""
     is_run = options.run_dir and Path(options.run_dir).expanduser().is_dir()
     names = list(Run(str(options.run_dir)).behaviors()) if is_run else []
     return [options.behavior] if options.behavior or options.report or not names else [*names]
 
 
-def _enjoy(options: Enjoy, behavior: str | None, task: list[str], config_dir: str | Path | None) -> None:
+def _enjoy(options: Enjoy, behavior: str | None, overrides: list[str], config_dir: str | Path | None) -> None:
+    """Evaluate one behavior, and print and write the results."""
     if behavior != options.behavior:
         say(f"{behavior}:")
     policy = api.load_policy(
@@ -59,14 +61,14 @@ def _enjoy(options: Enjoy, behavior: str | None, task: list[str], config_dir: st
     )
     result = api.evaluate(
         policy,
-        *task,
+        *overrides,
         episodes=options.episodes,
         seed=options.seed,
         deterministic=options.deterministic,
         render=options.render,
         video=options.video,
         video_steps=options.video_steps,
-        on_episode=print_episode,
+        on_episode=_print_episode,
         config_dir=config_dir,
     )
     if options.video:
@@ -78,12 +80,12 @@ def _enjoy(options: Enjoy, behavior: str | None, task: list[str], config_dir: st
     print(result if result.scores else "Stopped before an episode ended.")
 
 
-def _check(options: Enjoy, task_chosen: bool) -> None:
-    """Refuse mistakes before the seconds that loading a policy takes."""
+def _check_options(options: Enjoy, has_env: bool) -> None:
+    """Reject invalid options before loading the policy, which takes seconds."""
     if bool(options.run_dir) == bool(options.policy):
         raise UserError("Give run_dir=DIR, or policy=FILE with env=NAME.")
-    if options.policy and not task_chosen:
-        raise UserError("policy=FILE needs the task too, such as env=reacher20.")
+    if options.policy and not has_env:
+        raise UserError("policy=FILE needs the env too, such as env=reacher20.")
     if options.video:
         check_video(Path(options.video).expanduser())
     if options.report:
@@ -91,11 +93,9 @@ def _check(options: Enjoy, task_chosen: bool) -> None:
         files.check_output_path(Path(options.report).expanduser(), _REPORT_MARK)
 
 
-def print_episode(row: Episode) -> None:
-    print(
-        f"episode {row.episode}  score {format_score(row.score)} ({format_score(row.min)} to {format_score(row.max)})",
-        flush=True,
-    )
+def _print_episode(row: Episode) -> None:
+    score, low, high = map(format_score, (row.score, row.min, row.max))
+    print(f"episode {row.episode}  score {score} ({low} to {high})", flush=True)
 
 
 def _write_report(result: Evaluation, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Export a trained policy, with its features and normaliser inside: raw observations in, actions out.
+"""Export a trained policy, with its features and normalizer inside: raw observations in, actions out.
 
 python -m sb3_control.export run_dir=DIR out=FILE.onnx
 python -m sb3_control.export run_dir=DIR out=FILE.zip

@@ -21,7 +21,7 @@ def wandb_home(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def real_curve():
-    """Drawing ``curve.png`` takes a fifth of a tiny run's time, so only the ``trained`` runs do."""
+    """Skip ``curve.png``, a fifth of a tiny run's time. Yield a context manager that restores it."""
     from sb3_control.tracking import base
 
     real = base.curve_png
@@ -30,14 +30,14 @@ def real_curve():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def whole_readings():
-    """Training shrugs off an error in its diagnosis. A test must not."""
+def fail_on_diagnosis_error():
+    """Fail the test on an error in the diagnosis, which training would only log."""
 
-    def refuse(record):
+    def check(record):
         assert "is incomplete" not in str(record.msg)
         return True
 
-    logging.getLogger("sb3_control").addFilter(refuse)
+    logging.getLogger("sb3_control").addFilter(check)
 
 
 @pytest.fixture(scope="session")
@@ -50,15 +50,15 @@ def reference_data():
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, real_curve):
-    """``trained(algo)`` is a finished tiny run that W&B logged. Tests share it, so they only read it."""
+    """Return a function that gives a finished tiny run, logged to W&B. It is shared, so only read it."""
     from tests.helpers import tiny, train_run
 
     @functools.cache
-    def run_of(algo="ddpg"):
+    def get_run(algo="ddpg"):
         overrides = [*tiny(algo), "episodes=5", "wandb.mode=offline", f"wandb.video={algo == 'ddpg'}"]
         with real_curve():
             return train_run(
                 tmp_path_factory.mktemp(algo), *overrides, "env.solve_score=0.01", "env.solve_window=5"
             )
 
-    return run_of
+    return get_run

@@ -1,4 +1,4 @@
-"""Short runs: by the API, by a command in this process, or as a user would start them."""
+"""Utilities for short runs: through the API, as a command in this process, or in a subprocess."""
 
 import itertools
 import json
@@ -28,7 +28,7 @@ QUIET = ["wandb.mode=disabled", "threads=1"]
 
 
 def tiny(algo="ddpg"):
-    """Three arms, lives of 20 steps, a goal that is easy to touch and small networks."""
+    """Return overrides for three Reacher arms, 20-step episodes, a large goal and small networks."""
     common = [f"algo={algo}", "env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22", *QUIET]
     common += ["algo.policy_kwargs.net_arch=[16,16]", "net.critic_arch=null"]
     if algo in ON_POLICY:
@@ -43,7 +43,7 @@ def pendulum(algo):
 
 
 def command(*arguments, module="sb3_control.__main__"):
-    """A command, in this process. Its errors are raised as they are."""
+    """Run a command in this process, and let its errors propagate."""
     with explained():
         import_module(module).main(prepare([str(argument) for argument in arguments]))
 
@@ -53,16 +53,16 @@ def train_run(directory, *overrides, **options):
 
 
 def stop_at(step, monkeypatch, *arguments):
-    """Send this process SIGTERM during a step of the scene."""
+    """Run a command, and send this process SIGTERM during the given env step."""
     real, steps = TimeLimit.step, itertools.count(1)
 
-    def signalling(self, actions):
+    def step_and_signal(self, actions):
         if next(steps) == step:
             signal.raise_signal(signal.SIGTERM)
         return real(self, actions)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(TimeLimit, "step", signalling)
+        patch.setattr(TimeLimit, "step", step_and_signal)
         command(*arguments)
 
 
@@ -74,37 +74,37 @@ def start(*arguments, module="sb3_control", cwd=ROOT, **options):
 
 
 def shell(*arguments, **options):
-    """The exit status and the output of a command in a process of its own."""
+    """Run a command in a subprocess, and return its exit status and output."""
     process = start(*arguments, **options)
     output = process.communicate(timeout=300)[0]
     return process.returncode, output
 
 
 def printed(output, label):
-    """The command that follows the last ``label`` in this output."""
+    """Return the rest of the line after the last ``label`` in the output."""
     assert label in output
     return output.rpartition(label)[2].splitlines()[0]
 
 
 def run_apart(arguments, **options):
-    """Run a command of W&B's, which would otherwise use this process's service."""
+    """Run a W&B command without this process's W&B service, which it would otherwise use."""
     variables = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
     subprocess.run(arguments, env=variables, stdin=subprocess.DEVNULL, check=True, timeout=200, **options)
 
 
 def paste(line):
-    """Run a command as a shell does."""
+    """Run a command line in bash."""
     run_apart(line, shell=True, executable=shutil.which("bash"))
 
 
 def words(line):
-    """The arguments that a shell makes of a printed command."""
+    """Split a printed command into arguments as bash does."""
     listing = subprocess.run(["bash", "-c", f"printf '%s\\0' {line}"], capture_output=True, check=True)
     return os.fsdecode(listing.stdout).split("\0")[:-1]
 
 
 def follow(output, label, *more):
-    """Run a printed command of ours, in this process."""
+    """Run the command that was printed after ``label``, in this process."""
     _, _, module, *arguments = words(printed(output, label))
     command(*arguments, *more, module="sb3_control.__main__" if module == "sb3_control" else module)
 
@@ -122,7 +122,7 @@ def episodes_done(directory):
 
 
 def timeless(run):
-    """The rows of scores.csv without their wall time."""
+    """Return the rows of scores.csv without their wall time."""
     return [row[:-1] for row in Run(run.path).scores()]
 
 
@@ -136,6 +136,6 @@ def same_weights(first, second):
 
 
 def in_player(folder, algo, protocol="ticks", **quirks):
-    """A tiny run on a stand-in player, of which nothing is known beforehand."""
-    task = ["env=unity", f"env.executable={make_player(folder, protocol, **quirks)}"]
-    return [*(override for override in tiny(algo) if not override.startswith("env.")), *task]
+    """Return overrides for a tiny run in a mock player with ``env=unity``."""
+    env = ["env=unity", f"env.executable={make_player(folder, protocol, **quirks)}"]
+    return [*(override for override in tiny(algo) if not override.startswith("env.")), *env]

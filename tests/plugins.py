@@ -1,4 +1,4 @@
-"""Code as users bring it, for the tests to name."""
+"""User-style wrappers, networks, callbacks and algorithms. Release fixtures store these class names."""
 
 import gymnasium
 import numpy as np
@@ -35,7 +35,7 @@ class Still(gymnasium.ActionWrapper):
 
 
 class ActionReward(gymnasium.vector.VectorWrapper):
-    """Pays the first action."""
+    """Wrapper whose reward is the first action value."""
 
     def step(self, actions):
         obs, _, *rest = super().step(actions)
@@ -58,7 +58,7 @@ class Encoder(BaseFeaturesExtractor):
 
 
 class Counter(BaseCallback):
-    """Notes its events, and keeps a sum across a resume."""
+    """Callback that records its events, and keeps a reward sum across a resume."""
 
     def __init__(self, stop_at=None):
         super().__init__()

@@ -24,14 +24,14 @@ from tests.plugins import Counter
 ENV = ["env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22"]
 
 
-def test_importing_and_configuring_load_no_heavy_library():
+def test_configure_skips_heavy_imports():
     script = """import sys, sb3_control
 assert 'hydra' not in sys.modules
 print(sb3_control.configure('algo=ppo').algo.name, {'torch', 'numba', 'wandb'} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "ppo set()\n"
 
 
-def test_python_values_equal_their_spelling_on_the_command_line():
+def test_python_values_match_command_line():
     values = {
         "algo": "ppo",
         "env": "Pendulum-v1",
@@ -66,40 +66,44 @@ def test_python_values_equal_their_spelling_on_the_command_line():
         (["--multirun"], "Cannot read the argument"),
     ],
 )
-def test_a_mistake_is_an_exception_and_no_exit(arguments, message):
+def test_mistakes_raise_without_exiting(arguments, message):
     with pytest.raises(UserError, match=message) as error:
         fit(*arguments)
     assert not isinstance(error.value, SystemExit)
 
 
-def test_configure_works_inside_another_hydra_app(tmp_path):
+def test_configure_inside_hydra_app(tmp_path):
     (tmp_path / "theirs.yaml").write_text("answer: 42")
     with hydra.initialize_config_dir(str(tmp_path), version_base="1.2"):
         assert configure("algo=sac").algo.name == "sac"
-        assert hydra.compose("theirs").answer == 42 and str(hydra.version.getbase()) == "1.2"
+        assert hydra.compose("theirs").answer == 42
+        assert str(hydra.version.getbase()) == "1.2"
 
 
 @pytest.mark.slow
-def test_fit_trains_as_the_command_does_in_any_thread_and_at_once(tmp_path, monkeypatch):
+def test_threaded_fit_matches_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = [*tiny("sac"), "episodes=3"]
     command(*settings, "hydra.run.dir=command")
     with ThreadPoolExecutor(2) as pool:
         runs = [pool.submit(fit, *settings), pool.submit(fit, configure(*settings, "seed=5"), {"seed": 0})]
     for run in (future.result() for future in runs):
-        assert timeless(run) == timeless(open_run("command")) and same_weights(run, open_run("command"))
-        assert run.path.parent.name == "outputs" and run.path.name.endswith("_sac_reacher20")
+        assert timeless(run) == timeless(open_run("command"))
+        assert same_weights(run, open_run("command"))
+        assert run.path.parent.name == "outputs"
+        assert run.path.name.endswith("_sac_reacher20")
 
 
 @pytest.mark.slow
-def test_runpy_works_twice_and_off_the_main_thread(tmp_path, monkeypatch):
+def test_runpy_twice_off_main_thread(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "sb3_control.__main__", raising=False)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["sb3_control", *arguments])
         with ThreadPoolExecutor(1) as pool:
             pool.submit(runpy.run_module, "sb3_control", run_name="__main__").result()
-        assert sys.argv[1:] == list(arguments) and "HYDRA_FULL_ERROR" not in os.environ
+        assert sys.argv[1:] == list(arguments)
+        assert "HYDRA_FULL_ERROR" not in os.environ
 
     run(*tiny(), "episodes=1", f"hydra.run.dir={tmp_path}")
     run(f"resume={tmp_path}", "episodes=2")
@@ -110,7 +114,7 @@ def test_runpy_works_twice_and_off_the_main_thread(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["signal", "raise"])
-def test_an_interrupt_checkpoints_and_is_raised(tmp_path, how):
+def test_interrupt_checkpoints_and_raises(tmp_path, how):
     def interrupt(locals_, _):
         if locals_["self"].num_timesteps == 87:
             (signal.raise_signal if how == "signal" else lambda s: signal.default_int_handler(s, None))(
@@ -120,35 +124,39 @@ def test_an_interrupt_checkpoints_and_is_raised(tmp_path, how):
 
     before = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
-        fit(*tiny(), "episodes=3", callback=interrupt, run_dir=tmp_path / "cut")
-    cut = open_run(tmp_path / "cut")
-    assert (cut.summary["status"], cut.policy("last")["env_steps"]) == ("interrupted", 87)
+        fit(*tiny(), "episodes=3", callback=interrupt, run_dir=tmp_path / "interrupted")
+    interrupted = open_run(tmp_path / "interrupted")
+    assert (interrupted.summary["status"], interrupted.policy("last")["env_steps"]) == ("interrupted", 87)
     assert signal.getsignal(signal.SIGINT) is before
-    assert timeless(fit(configure(f"resume={cut.path}"))) == timeless(
+    assert timeless(fit(configure(f"resume={interrupted.path}"))) == timeless(
         fit(*tiny(), "episodes=3", run_dir=tmp_path / "whole")
     )
 
 
 @pytest.mark.slow
-def test_a_run_gives_a_table_and_shows_itself(trained):
+def test_run_tables_and_repr(trained):
     run = open_run(trained().path)
     assert pd.DataFrame(run.scores())["episode"].tolist() == [1, 2, 3, 4, 5]
-    assert run.config()["episodes"] == 5 and "solved after 5" in repr(run)
+    assert run.config()["episodes"] == 5
+    assert "solved after 5" in repr(run)
     run.summary["backend"] = "<script>"
-    assert "data:image/png" in run._repr_html_() and "&lt;script&gt;" in run._repr_html_()
+    assert "data:image/png" in run._repr_html_()
+    assert "&lt;script&gt;" in run._repr_html_()
 
 
-def test_a_policy_takes_one_observation_or_many_and_serves_sb3(trained):
+def test_policy_accepts_batches_and_sb3(trained):
     policy, obs = load_policy(trained("sac")), np.random.default_rng(0).normal(size=(5, 33))
-    assert policy(obs).shape == (5, 4) and policy(obs[0].tolist()) == pytest.approx(policy(obs)[0], abs=1e-5)
+    assert policy(obs).shape == (5, 4)
+    assert policy(obs[0].tolist()) == pytest.approx(policy(obs)[0], abs=1e-5)
     assert not np.array_equal(policy.predict(obs)[0], policy.predict(obs)[0])
     theirs = evaluate_policy(policy, make_env(*ENV, "env.goal_size=28"), n_eval_episodes=6)[0]
-    assert theirs == pytest.approx(evaluate(policy, "env.goal_size=28", episodes=2).mean) and theirs > 0
+    assert theirs == pytest.approx(evaluate(policy, "env.goal_size=28", episodes=2).mean)
+    assert theirs > 0
     with pytest.raises(UserError, match="rows of 33 values"):
         policy(np.ones(45))
 
 
-def test_evaluate_gives_what_enjoy_prints(trained, capsys):
+def test_evaluate_matches_enjoy(trained, capsys):
     result = evaluate(load_policy(trained()), "env.goal_speed=3", episodes=3, seed=4)
     command(
         f"run_dir={trained().path}", "env.goal_speed=3", "episodes=3", "seed=4", module="sb3_control.enjoy"
@@ -156,23 +164,24 @@ def test_evaluate_gives_what_enjoy_prints(trained, capsys):
     assert (
         f"Mean {result.mean:.3g} over 3 episode(s), std {result.std:.2f} among 9" in capsys.readouterr().out
     )
-    assert result.std == pytest.approx(np.std(result.returns)) and result.std > 0
+    assert result.std == pytest.approx(np.std(result.returns))
+    assert result.std > 0
 
 
-def test_an_sb3_model_is_evaluated_behind_its_own_normaliser():
+def test_evaluate_applies_model_normalizer():
     env = VecNormalize(make_env(*pendulum("ppo")))
     model = PPO("MlpPolicy", env, n_steps=64, learning_rate=0.01, seed=0).learn(192)
 
-    def by_hand(normalise):
+    def by_hand(normalize):
         return evaluate(
-            lambda obs: model.predict(normalise(obs), deterministic=True)[0], *pendulum("ppo")
+            lambda obs: model.predict(normalize(obs), deterministic=True)[0], *pendulum("ppo")
         ).scores
 
     assert evaluate(model, *pendulum("ppo")).scores == by_hand(env.normalize_obs) != by_hand(np.asarray)
 
 
 @pytest.mark.slow
-def test_watching_from_a_callback_changes_no_score(tmp_path, trained):
+def test_evaluating_in_callback_keeps_weights(tmp_path, trained):
     other = trained("ppo")
 
     def watch(locals_, _):
@@ -181,30 +190,32 @@ def test_watching_from_a_callback_changes_no_score(tmp_path, trained):
             evaluate(load_policy(other), episodes=1)
         return True
 
-    watched = fit(*tiny("sac"), "episodes=3", callback=watch, run_dir=tmp_path / "watched")
-    assert same_weights(watched, fit(*tiny("sac"), "episodes=3", run_dir=tmp_path / "alone"))
+    evaluated = fit(*tiny("sac"), "episodes=3", callback=watch, run_dir=tmp_path / "watched")
+    assert same_weights(evaluated, fit(*tiny("sac"), "episodes=3", run_dir=tmp_path / "alone"))
     before = torch.get_rng_state(), np.random.get_state()[2], random.getstate()
     evaluate(load_policy(other), episodes=1)
-    assert before[0].equal(torch.get_rng_state()) and before[1:] == (
+    assert before[0].equal(torch.get_rng_state())
+    assert before[1:] == (
         np.random.get_state()[2],
         random.getstate(),
     )
 
 
 @pytest.mark.slow
-def test_a_function_that_makes_an_env_is_a_task(tmp_path, capsys):
+def test_env_given_as_function(tmp_path, capsys):
     def swing():
         return gymnasium.make("Pendulum-v1", max_episode_steps=10)
 
     settings = ["algo=a2c", *QUIET, "env.num_agents=2"]
     whole = fit(*settings, "episodes=4", env=swing, run_dir=tmp_path / "whole")
-    cut = fit(configure(*settings, "episodes=2", env=swing), run_dir=tmp_path / "cut")
-    assert whole.summary["env"] == "swing" and evaluate(load_policy(cut)).mean < 0
-    del gymnasium.registry[cut.config()["env"]["id"]]  # as in a new process
+    interrupted = fit(configure(*settings, "episodes=2", env=swing), run_dir=tmp_path / "interrupted")
+    assert whole.summary["env"] == "swing"
+    assert evaluate(load_policy(interrupted)).mean < 0
+    del gymnasium.registry[interrupted.config()["env"]["id"]]  # as in a new process
     with pytest.raises(UserError, match="was a Python function"):
-        fit(f"resume={cut.path}", "episodes=4")
-    assert timeless(fit(f"resume={cut.path}", "episodes=4", env=swing)) == timeless(whole)
-    assert evaluate(load_policy(cut), env=swing).scores == evaluate(load_policy(whole)).scores
+        fit(f"resume={interrupted.path}", "episodes=4")
+    assert timeless(fit(f"resume={interrupted.path}", "episodes=4", env=swing)) == timeless(whole)
+    assert evaluate(load_policy(interrupted), env=swing).scores == evaluate(load_policy(whole)).scores
     compare.main([f"runs={tmp_path}"])
     assert "2 finished" in capsys.readouterr().out
     with pytest.raises(UserError, match="must return a Gymnasium env"):

@@ -14,16 +14,16 @@ EXAMPLES = ROOT / "examples"
 
 @pytest.fixture
 def script(monkeypatch, capsys):
-    def output_of(name, *arguments):
+    def run_script(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *arguments])
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         return capsys.readouterr().out
 
-    return output_of
+    return run_script
 
 
 @pytest.mark.slow
-def test_the_notebook_shows_progress_a_curve_and_a_clip_and_survives_an_interrupt(tmp_path):
+def test_notebook_displays_and_resumes(tmp_path):
     notebook = nbformat.read(EXAMPLES / "quickstart.ipynb", 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
     (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
@@ -39,19 +39,19 @@ sb3_control.fit(*settings, run_dir="cut", callback=interrupt)"""
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
     html = "".join(data.get("text/html", "") for data in shown)
-    assert '<progress value="3" max="3">' in html and "data:image/png" in html
+    assert '<progress value="3" max="3">' in html
+    assert "data:image/png" in html
     assert {"image/png", "image/gif"} <= {kind for data in shown for kind in data}
-    assert (
-        "Resuming in episode 2, at 90" in str(notebook.cells[-1].outputs) and shown[-1]["text/plain"] == "3"
-    )
+    assert "Resuming in episode 2, at 90" in str(notebook.cells[-1].outputs)
+    assert shown[-1]["text/plain"] == "3"
 
 
 @pytest.mark.slow
-def test_the_plain_sb3_script(script):
+def test_plain_sb3_script(script):
     assert "1 episode(s); solved at: None\nMean" in script("plain_sb3.py", "20020")
 
 
-def test_the_custom_parts_train_alike_from_python_and_from_yaml(script, tmp_path, monkeypatch):
+def test_custom_python_matches_yaml(script, tmp_path, monkeypatch):
     small = [*tiny("ppo"), "episodes=3"]
     assert "Mean" in script("custom.py", *small, f"hydra.run.dir={tmp_path / 'python'}")
     monkeypatch.syspath_prepend(EXAMPLES)

@@ -1,4 +1,4 @@
-"""``compare_runs`` and ``tune_settings`` do what their commands do."""
+"""``compare_runs`` and ``tune_settings``, the Python forms of ``compare`` and ``tune``."""
 
 import csv
 
@@ -9,7 +9,7 @@ from tests.helpers import pendulum, tiny
 from tests.release.task import Dock
 
 
-def test_compare_runs_gives_the_rows_of_its_table(trained, tmp_path):
+def test_compare_runs_returns_table_rows(trained, tmp_path):
     comparison = compare_runs([trained("ddpg"), trained("ppo").path], out=tmp_path)
     table = list(csv.DictReader((comparison.path / "table.csv").read_text().splitlines()))
     assert [row["algo"] for row in comparison.rows] == [row["algo"] for row in table]
@@ -22,7 +22,7 @@ def test_compare_runs_gives_the_rows_of_its_table(trained, tmp_path):
 
 
 @pytest.mark.parametrize("start", ["overrides", "config", "function"])
-def test_tune_settings_takes_its_options_as_keywords(tmp_path, start):
+def test_tune_settings_accepts_keywords(tmp_path, start):
     overrides = {
         "overrides": tiny("a2c"),
         "config": [configure(*tiny("a2c"))],
@@ -31,6 +31,8 @@ def test_tune_settings_takes_its_options_as_keywords(tmp_path, start):
     options = {"study": tmp_path, "trials": 2, "seeds": [1], "fresh_seeds": 1, "search": "none"}
     space = {"search.algo.gamma": [0.5, 0.6], "episodes": 1}
     tuning = tune_settings(*overrides, space, env=Dock if start == "function" else None, **options)
-    assert tuning.path == tmp_path and [trial["state"] for trial in tuning.trials] == ["complete"] * 2
+    assert tuning.path == tmp_path
+    assert [trial["state"] for trial in tuning.trials] == ["complete"] * 2
     assert tuning.config.algo.gamma == tuning.settings.get("algo.gamma", tuning.config.algo.gamma)
-    assert {0.5, 0.6} & {trial["algo.gamma"] for trial in tuning.trials} and tuning.config.algo.n_steps == 8
+    assert {0.5, 0.6} & {trial["algo.gamma"] for trial in tuning.trials}
+    assert tuning.config.algo.n_steps == 8

@@ -1,1 +1,1 @@
-"""This package plays policies, scores them and records videos. Nothing in it learns."""
+"""Evaluation of trained policies, and video recording."""

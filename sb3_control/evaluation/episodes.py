@@ -1,4 +1,4 @@
-"""This module plays a policy in a scene, step by step."""
+"""Running a policy in an env and scoring its episodes, optionally with a window or a video."""
 
 from __future__ import annotations
 
@@ -32,11 +32,13 @@ from ..scoring.episodes import (
 )
 from ..scoring.scoreboard import InfoStatistics, Scoreboard
 from ..utils.terminal import say
-from .video import CLIP_BYTES, VIDEO_STEPS, Frame, recording
+from .video import CLIP_BYTES, VIDEO_STEPS, Frame, open_video
 
-# MERGED: This module plays a policy in a scene, step by step.
+OnEpisode = Callable[[Episode], object]
 
 CLIP_FRAMES = 75
+FRESH_SEEDS = (1_000_003, 4_000_037, 5_000_011)
+"""Default evaluation seeds. A run uses at most two seeds, so one of these is always unused."""
 
 
 def play(
@@ -46,7 +48,7 @@ def play(
     deterministic: bool = True,
     on_step: Callable[[wrappers.Step], None] = lambda _: None,
 ) -> Iterator[Scoreboard]:
-    """Yield the scores after every step, without end."""
+    """Step the env with the policy forever, and yield the scoreboard after each step."""
     controller = Controller(policy, scene, deterministic)
     board, infos, steps = Scoreboard(scene.num_agents), InfoStatistics(scene.num_agents), 0
     guard = wrappers.FiniteGuard(scene.num_agents, *scene.observation_space.shape)
@@ -62,8 +64,8 @@ def play(
         raise UserError("The policy's actions are not finite.") from error
 
 
-def picture(scene: wrappers.Scene, board: Scoreboard) -> Frame:
-    """Return the scene with the live score."""
+def render_frame(scene: wrappers.Scene, board: Scoreboard) -> Frame:
+    """Render the env, with the current score as a caption."""
     text = f"episode {len(board.episodes) + 1}    score {np.nan_to_num(board.sampler.returns).mean():.2f}"
     return wrappers.add_caption(
         scene.render(), text + (f"    last {board.episodes[-1].score:.2f}" if board.episodes else "")
@@ -71,62 +73,73 @@ def picture(scene: wrappers.Scene, board: Scoreboard) -> Frame:
 
 
 @contextlib.contextmanager
-def filming(
+def record_steps(
     scene: wrappers.Scene, video: str | Path | None, steps: int | None
 ) -> Iterator[Callable[[Scoreboard], None]]:
-    """Yield a function that is called after each step. Without ``steps``, the file stays a small one."""
+    """Yield a function to call after each step, which adds a frame to ``video`` if that is given.
+
+    :param steps: number of steps to record; by default up to ``VIDEO_STEPS`` and ``CLIP_BYTES``
+    """
     if video is None:
         yield lambda _: None
         return
-    left = steps or VIDEO_STEPS
-    with recording(Path(video).expanduser(), scene.steps_per_second, None if steps else CLIP_BYTES) as add:
+    remaining = steps or VIDEO_STEPS
+    with open_video(Path(video).expanduser(), scene.steps_per_second, None if steps else CLIP_BYTES) as add:
 
-        def film(board: Scoreboard) -> None:
-            nonlocal left
-            left = left - 1 if left and add(picture(scene, board)) else 0
+        def record(board: Scoreboard) -> None:
+            nonlocal remaining
+            remaining = remaining - 1 if remaining and add(render_frame(scene, board)) else 0
 
-        yield film
+        yield record
 
 
 def record_clip(config: Config, saved: Tree, path: Path) -> None:
-    """Record a few seconds of a saved policy. A player sends no pictures, so the simulator stands in."""
+    """Record a few seconds of a saved policy. Unity players send no frames, so the simulator is used."""
     if config.env.id is None:
         return
     env = config.env.without_player().model_copy(update={"num_agents": min(config.env.num_agents or 1, 20)})
     policy = saved_policy(config, saved)
     with (
         scene_for(env, policy, config.seed, images=True) as scene,
-        filming(scene, path, None) as film,
+        record_steps(scene, path, None) as record,
     ):
         for board in islice(play(scene, policy, config.seed), CLIP_FRAMES):
-            film(board)
-
-
-# MERGED: This module plays whole episodes of a policy, with a window or a video if wanted.
-
-OnEpisode = Callable[[Episode], object]
-FRESH_SEEDS = (1_000_003, 4_000_037, 5_000_011)
+            record(board)
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """These are the scores of a policy's episodes, each the mean over the agents, with their labels."""
+    """The result of :func:`sb3_control.evaluate`.
+
+    :param scores: the score of each episode, which is the mean of one return per agent
+    :param backend: what simulated the env, such as ``"built-in"``, ``"gymnasium"`` or ``"Unity"``
+    :param features: the observation features that the policy uses
+    :param info: the numbers in the env's ``info``, named as in training and averaged over the episodes
+    :param returns: the returns of the individual agents in those episodes
+
+    Example:
+        >>> from sb3_control import evaluate
+        >>> result = evaluate(lambda obs: 0 * obs[:, :1], "env=Pendulum-v1", "env.num_agents=3", episodes=2)
+        >>> len(result.scores), len(result.returns)
+        (2, 6)
+        >>> result.mean < 0 < result.std
+        True
+    """
 
     scores: list[float]
     backend: str
     features: str
     info: dict[str, float] = field(default_factory=dict)
-    """These are the numbers in the task's ``info``, named as in training and averaged over the episodes."""
     returns: list[float] = field(default_factory=list)
-    """The return of each single agent in those episodes."""
 
     @property
     def mean(self) -> float:
+        """The mean of ``scores``, or NaN if no episode ended."""
         return fmean(self.scores) if self.scores else float("nan")
 
     @property
     def std(self) -> float:
-        """The standard deviation of ``returns``, as SB3's ``evaluate_policy`` gives it."""
+        """The standard deviation of ``returns``, as in SB3's ``evaluate_policy``."""
         return pstdev(self.returns) if self.returns else float("nan")
 
     def __repr__(self) -> str:
@@ -136,6 +149,8 @@ class Evaluation:
 
 
 class Played(NamedTuple):
+    """Finished episodes, their mean ``info`` values, and the returns of the individual agents."""
+
     episodes: list[Episode]
     info: dict[str, float]
     returns: list[float]
@@ -149,19 +164,22 @@ def watch(
     other_policies: Mapping[str, Policy] | None = None,
     on_step: Callable[[wrappers.Step], None] = lambda _: None,
 ) -> Played:
-    """Play until the episodes are done or the user closes the window or stops the Editor.
+    """Play ``options.episodes`` episodes, or until the user closes the window or stops the Unity Editor.
 
-    :param other_policies: plays other behaviours, beside ``env.others``
+    The global random generators are left unchanged.
+
+    :param other_policies: fixed policies for other behaviors by name, in addition to ``env.others``
     """
     from ..agents import checkpoint
     from ..policy.fixed import FixedNetwork, make_assignment
 
     if not (options.deterministic or policy.can_sample):
         raise UserError("deterministic=false needs a policy that draws its actions, as SAC and PPO do.")
-    shown = options.render and wrappers.Window.available()
-    if options.render and not shown:
+    show = options.render and wrappers.Window.available()
+    if options.render and not show:
         print("There is no display, so this evaluates without a window.")
-    shown, seed = shown and env.backend != "Unity", _seed(policy, options)
+    show = show and env.backend != "Unity"  # A player has its own window.
+    seed = _choose_seed(policy, options)
     try:
         with (
             checkpoint.generators_kept(),
@@ -171,19 +189,19 @@ def watch(
             assignment = make_assignment(env, seed, options.deterministic)
             for name, other in (other_policies or {}).items():
                 assignment.fixed_policies[name] = FixedNetwork(other, options.deterministic)
-            scene, shown = _open(stack, env, policy, seed, assignment, shown, filmed=bool(options.video))
+            scene, show = _open_scene(stack, env, policy, seed, assignment, show, record=bool(options.video))
             for name in assignment.teams:
                 assignment.fallbacks[name] = FixedNetwork(policy, options.deterministic)
             boards = play(scene, policy, seed, options.deterministic, on_step)
-            boards = boards if envs.time_limit(env) else _while_lives_end(boards)
-            boards = chain([next(boards)], boards)  # A task can be drawn only once it has begun.
-            return _play(scene, boards, options, shown and _can_show(scene), on_episode)
+            boards = boards if envs.time_limit(env) else _check_episodes_end(boards)
+            boards = chain([next(boards)], boards)  # An env can be rendered only after its reset.
+            return _collect_episodes(scene, boards, options, show and _can_render(scene), on_episode)
     except wrappers.SceneError as error:
         raise UserError(without_secrets(str(error), {"env": env.model_dump()})) from error
 
 
-def _seed(policy: Policy, options: Enjoy) -> int:
-    """A policy scores too well on the seed that chose it, so by default it gets another."""
+def _choose_seed(policy: Policy, options: Enjoy) -> int:
+    """Return the given seed, or an unused one. Scores on the seed that selected a policy are biased."""
     if options.seed is not None:
         return options.seed
     used = {policy.config.seed} if policy.config else set()
@@ -192,26 +210,26 @@ def _seed(policy: Policy, options: Enjoy) -> int:
     return next(seed for seed in FRESH_SEEDS if seed not in used)
 
 
-def _open(
+def _open_scene(
     stack: contextlib.ExitStack,
     env: Env,
     policy: Policy,
     seed: int,
     assignment: wrappers.PolicyAssignment,
-    shown: bool,
-    filmed: bool,
+    show: bool,
+    record: bool,
 ) -> tuple[wrappers.Scene, bool]:
-    """Return the scene, and whether it may still be shown."""
+    """Open the env on ``stack``. Return it, and whether a window can still be shown."""
     try:
-        return stack.enter_context(scene_for(env, policy, seed, shown or filmed, assignment)), shown
+        return stack.enter_context(scene_for(env, policy, seed, show or record, assignment)), show
     except UserError as error:
-        if filmed or not (shown and isinstance(error.__cause__, wrappers.CannotRender)):
+        if record or not (show and isinstance(error.__cause__, wrappers.CannotRender)):
             raise
         say(f"{error} So this evaluates without a window.")
     return stack.enter_context(scene_for(env, policy, seed, images=False)), False
 
 
-def _can_show(scene: wrappers.Scene) -> bool:
+def _can_render(scene: wrappers.Scene) -> bool:
     try:
         scene.render()
     except wrappers.CannotRender as error:
@@ -220,8 +238,8 @@ def _can_show(scene: wrappers.Scene) -> bool:
     return True
 
 
-def _while_lives_end(boards: Iterator[Scoreboard]) -> Iterator[Scoreboard]:
-    """Pass the boards on, and give up if a task with no known limit never ends an episode."""
+def _check_episodes_end(boards: Iterator[Scoreboard]) -> Iterator[Scoreboard]:
+    """Pass the scoreboards through. Warn, and later fail, if no episode ends for a long time."""
     episodes = waited = 0
     for board in boards:
         episodes, waited = len(board.episodes), 0 if len(board.episodes) > episodes else waited + 1
@@ -232,23 +250,24 @@ def _while_lives_end(boards: Iterator[Scoreboard]) -> Iterator[Scoreboard]:
         yield board
 
 
-def _play(
+def _collect_episodes(
     scene: wrappers.Scene,
     boards: Iterator[Scoreboard],
     options: Enjoy,
-    shown: bool,
+    show: bool,
     on_episode: OnEpisode | None,
 ) -> Played:
+    """Consume ``boards`` until enough episodes have ended, while updating the window and the video."""
     episodes: list[Episode] = []
     returns: list[float] = []
     info = wrappers.Statistics()
     with contextlib.ExitStack() as stack:
-        window = stack.enter_context(contextlib.closing(wrappers.Window.from_scene(scene))) if shown else None
-        film = stack.enter_context(filming(scene, options.video, options.video_steps))
+        window = stack.enter_context(contextlib.closing(wrappers.Window.from_scene(scene))) if show else None
+        record = stack.enter_context(record_steps(scene, options.video, options.video_steps))
         stack.enter_context(contextlib.suppress(wrappers.EditorStopped))
         for board in boards:
-            film(board)
-            if window and not window.follow(partial(picture, scene, board)):
+            record(board)
+            if window and not window.follow(partial(render_frame, scene, board)):
                 break
             for row in board.episodes[len(episodes) : options.episodes]:
                 if on_episode:

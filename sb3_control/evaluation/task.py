@@ -1,4 +1,4 @@
-"""This module chooses the task on which a policy is evaluated."""
+"""Preparation of an evaluation: choosing the env, and inferring the layers of a course actor."""
 
 from collections.abc import Collection
 
@@ -16,125 +16,131 @@ from ..policy.policy import Controller, Policy, scene_for
 from ..utils.terminal import say, shell_argument
 from ..wrappers import BUILTIN_ENVS, Array, Scene
 
-# MERGED: This module chooses the task on which a policy is evaluated.
+STEPS, SEED = 300, 6_000_011
+"""Length and seed of the trial that each candidate for an actor's layers plays."""
+MARGIN = 0.2
+"""Fraction by which a less common candidate must be better, since a wrong one may gain 10% by luck."""
+LEARNED_FRACTION = 0.1
+"""Fraction of the solve score that an actor reaches at least if it has learned a course env."""
 
 
 def choose_env(policy: Policy, composed: Tree, keys: Collection[str], options: Enjoy) -> Env:
-    """Return the task of the policy's own run, or the composed one; ``keys`` are the options that the user
-    set.
+    """Return the env to evaluate in: that of the policy's run, unless the user chose another.
+
+    :param composed: the ``env`` options composed from the defaults and the user's overrides
+    :param keys: the dotted keys that the user set
     """
-    typed = tuple(key for key in keys if key.startswith("env."))
+    given = tuple(key for key in keys if key.startswith("env."))
     if policy.config:
-        _check_of_the_task(keys)
-    changes = {key: value for key, value in flatten(composed, "env.").items() if within(key, typed)}
+        _check_keys(keys)
+    changes = {key: value for key, value in flatten(composed, "env.").items() if within(key, given)}
     if policy.frames > 1:
         changes.setdefault("env.frame_stack", policy.frames)
-    env = validate(Env, merged({"env": _base(policy, composed, keys)}, changes)["env"], "env.")
+    env = validate(Env, merged({"env": _get_base_options(policy, composed, keys)}, changes)["env"], "env.")
     if env.backend == "Unity":
-        env = _for_watching(env, keys, options)
+        env = _adapt_player(env, keys, options)
     refuse(env_problems(env))
-    check_effective_in_play(env, typed)
+    check_effective_in_play(env, given)
     return env
 
 
-def _check_of_the_task(keys: Collection[str]) -> None:
+def _check_keys(keys: Collection[str]) -> None:
     for key in sorted(keys):
         if not within(key, ("env", "experiment", "episodes", "seed")):
             raise UserError(f"{key} has no effect on a policy that is trained already.")
 
 
-def _base(policy: Policy, composed: Tree, keys: Collection[str]) -> Tree:
+def _get_base_options(policy: Policy, composed: Tree, keys: Collection[str]) -> Tree:
+    """Return the env options to which the user's ``env.*`` overrides are applied."""
     if policy.config is None:
         return composed
-    own = policy.config.env
-    is_same = is_same_env(own.id, composed["id"])
+    trained = policy.config.env
+    is_same = is_same_env(trained.id, composed["id"])
     is_chosen = bool({"env", "experiment"} & set(keys))
-    if is_chosen or (str(composed["id"]).startswith(f"{FUNCTIONS}/") and own.backend != "gymnasium"):
-        # The policy knows observations only as its wrappers give them.
-        chosen = composed | {"wrappers": composed["wrappers"] or own.model_dump()["wrappers"]}
-        return chosen | _kept(own, composed, keys) if is_same else chosen
+    if is_chosen or (str(composed["id"]).startswith(f"{FUNCTIONS}/") and trained.backend != "gymnasium"):
+        # Keep the wrappers, since the policy was trained on their observations.
+        chosen = composed | {"wrappers": composed["wrappers"] or trained.model_dump()["wrappers"]}
+        return chosen | _get_kept_options(trained, composed, keys) if is_same else chosen
     if "env.id" in keys and not is_same:
-        return own.model_dump() | {"kwargs": {}}
+        return trained.model_dump() | {"kwargs": {}}
     if "env.executable" in keys:
-        return own.model_dump() | {"editor": False}
+        return trained.model_dump() | {"editor": False}
     if "env.editor" in keys and composed["editor"]:
-        return own.model_dump() | {"executable": None}
-    if own.backend == "Unity" and own.id:
+        return trained.model_dump() | {"executable": None}
+    if trained.backend == "Unity" and trained.id:
         print("This run was trained in a Unity player. Add env.executable=PATH to play it there.")
-    return own.without_player().model_dump()  # A saved executable is never started.
+    return trained.without_player().model_dump()  # A saved executable is never started.
 
 
-def _kept(own: Env, composed: Tree, keys: Collection[str]) -> Tree:
-    """Return what the run had of its task, when that is named again. What another file sets comes first."""
+def _get_kept_options(trained: Env, composed: Tree, keys: Collection[str]) -> Tree:
+    """Return the run's env options that still apply when the user names the same env again.
+
+    Values that a different config file sets take precedence.
+    """
     options = env_keys(in_a_player=bool(composed["executable"] or composed["editor"]))
-    saved, usual = own.model_dump(), Env().model_dump()
-    if own.backend == "Unity" and not (composed["executable"] or composed["editor"]):
+    saved, defaults = trained.model_dump(), Env().model_dump()
+    if trained.backend == "Unity" and not (composed["executable"] or composed["editor"]):
         saved["reset_parameters"] = {}
-    is_own_file = "experiment" not in keys and composed["name"] in (own.name, "gym")
+    is_own_file = "experiment" not in keys and composed["name"] in (trained.name, "gym")
     names = [*(key.removeprefix("env.") for key in options), "curriculum"]
-    kept = {name: saved[name] for name in names if is_own_file or composed[name] == usual[name]}
+    kept = {name: saved[name] for name in names if is_own_file or composed[name] == defaults[name]}
     return kept | {"kwargs": saved["kwargs"] | composed["kwargs"]}
 
 
-def _for_watching(env: Env, keys: Collection[str], options: Enjoy) -> Env:
+def _adapt_player(env: Env, keys: Collection[str], options: Enjoy) -> Env:
+    """Set up one Unity player, shown in real time if rendering. Options in ``keys`` are left as they are."""
     if options.video:
-        raise UserError(
-            "A Unity player sends no pictures for video=. Record its window, or use the simulator."
-        )
-    shown = options.render and wrappers.Window.available()
-    watching = {
-        "headless": not shown,
-        "time_scale": 1.0 if shown else None,
+        raise UserError("A Unity player sends no frames for video=. Record its window, or use the simulator.")
+    show = options.render and wrappers.Window.available()
+    changes = {
+        "headless": not show,
+        "time_scale": 1.0 if show else None,
         "num_agents": None,  # A policy does not depend on it.
         "players": 1,
     }
-    return env.model_copy(update={key: value for key, value in watching.items() if f"env.{key}" not in keys})
-
-
-# MERGED: A course actor's file holds no activations. So each of its few readings plays, and the best is
-
-STEPS, SEED = 300, 6_000_011
-LEAD = 0.2
-"""A less common reading must be better by this share, since a wrong one may gain a tenth by luck."""
-LEARNT = 0.1
-"""An actor that has learnt a course task earns at least this share of what solves it."""
+    return env.model_copy(update={key: value for key, value in changes.items() if f"env.{key}" not in keys})
 
 
 def infer_layers_on_builtin(policy: Policy) -> Policy:
-    """An actor with the sizes of Reacher or Crawler has its task at hand."""
+    """Infer an actor's layers in the built-in Reacher or Crawler, if it has the sizes of either."""
     sizes = policy.observation_size, policy.action_size
-    task = next((task for task in BUILTIN_ENVS.values() if task.sizes == sizes), None)
-    return tried(policy, Env(id=task.id, name=task.name, num_agents=20)) if task else policy
+    spec = next((spec for spec in BUILTIN_ENVS.values() if spec.sizes == sizes), None)
+    return infer_layers(policy, Env(id=spec.id, name=spec.name, num_agents=20)) if spec else policy
 
 
-def tried(policy: Policy, env: Env) -> Policy:
+def infer_layers(policy: Policy, env: Env) -> Policy:
+    """Play each of the policy's candidates in ``env``, and return the best, or the policy if it has none.
+
+    A course actor's ``state_dict`` does not record its activations, so a few forward passes are possible.
+    """
     from ..agents.checkpoint import generators_kept, torch_settings
 
     if not policy.candidates:
         return policy
     candidates = {layers: make() for layers, make in policy.candidates.items()}
     with generators_kept(), torch_settings(1), scene_for(env, policy, SEED) as scene:
-        earned = {layers: _rewards(candidate, scene) for layers, candidate in candidates.items()}
-    usual, scores = next(iter(earned)), {layers: float(each.sum()) for layers, each in earned.items()}
+        rewards = {layers: _play_trial(candidate, scene) for layers, candidate in candidates.items()}
+    default, scores = next(iter(rewards)), {layers: float(each.sum()) for layers, each in rewards.items()}
     best = max(scores, key=scores.__getitem__)
-    # Readings that do about as well cannot be told apart, and the earlier ones are the more common.
-    winner = next(layers for layers in scores if not _is_worse(earned[layers], earned[best]))
+    # Among candidates that do about equally well, take the earliest, which is the most common.
+    winner = next(layers for layers in scores if not _is_worse(rewards[layers], rewards[best]))
     has_learned = (
-        not env.builtin or scores[best] >= LEARNT * env.builtin.solve_score * STEPS / env.builtin.time_limit
+        not env.builtin
+        or scores[best] >= LEARNED_FRACTION * env.builtin.solve_score * STEPS / env.builtin.time_limit
     )
-    winner = winner if has_learned else usual
-    beside = "" if winner == usual else f", and the usual one {scores[usual]:.3g}"
+    winner = winner if has_learned else default
+    versus = "" if winner == default else f", and the usual one {scores[default]:.3g}"
     say(
-        f"Taking {shell_argument('layers=' + winner)}. Of {len(scores)} readings on {env.name}, "
-        f"it earns {scores[winner]:.3g} in {STEPS} steps{beside}."
+        f"Taking {shell_argument('layers=' + winner)}. Of {len(scores)} candidates on {env.name}, "
+        f"it earns {scores[winner]:.3g} in {STEPS} steps{versus}."
     )
     if not has_learned:
-        say("Warning: No reading plays the task. The actor has not learnt it, or needs other layers=.")
+        say("Warning: No candidate does well. The actor has not learned the env, or needs other layers=.")
     return candidates[winner]
 
 
-def _rewards(policy: Policy, scene: Scene) -> Array:
-    """Return the shares of the mean return, for each agent in each third of the trial."""
+def _play_trial(policy: Policy, scene: Scene) -> Array:
+    """Return the reward of each agent in each third of a trial, scaled to sum to the mean return."""
     controller, step, rewards = Controller(policy, scene), scene.begin(SEED), []
     for _ in range(STEPS):
         step = scene.step(np.nan_to_num(controller.act(step)))
@@ -144,5 +150,6 @@ def _rewards(policy: Policy, scene: Scene) -> Array:
 
 
 def _is_worse(rewards: Array, best: Array) -> bool:
+    """Return whether ``rewards`` trail ``best`` by more than both ``MARGIN`` and two standard errors."""
     gaps = best - rewards
-    return bool(gaps.sum() > max(LEAD * abs(best.sum()), 2 * gaps.std() * len(gaps) ** 0.5))
+    return bool(gaps.sum() > max(MARGIN * abs(best.sum()), 2 * gaps.std() * len(gaps) ** 0.5))

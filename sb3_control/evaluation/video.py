@@ -1,4 +1,4 @@
-"""This module writes a video frame by frame, so that memory stays flat."""
+"""Video writers that stream frames to disk, so that memory use stays constant."""
 
 import contextlib
 import math
@@ -14,12 +14,13 @@ from ..utils import files, terminal
 
 Frame = NDArray[np.uint8]
 AddFrame = Callable[[Frame], bool]
-"""This returns False, and adds nothing, once the file is full."""
+"""Function that appends a frame. Once the file is full, it appends nothing and returns False."""
 CLIP_BYTES, VIDEO_STEPS = 2_000_000, 500
-"""These are the limits of a video whose length the user has not given."""
+"""Limits of a video whose length the user has not set."""
 
 
 def check_video(path: Path) -> None:
+    """Check that a video can be written to ``path``."""
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise UserError(f"video={path} must end in .gif or .mp4.")
     if path.suffix.lower() == ".mp4":
@@ -28,62 +29,66 @@ def check_video(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def recording(path: Path, fps: float, most_bytes: int | None = None) -> Iterator[AddFrame]:
-    """The file appears when the block ends well."""
+def open_video(path: Path, fps: float, max_bytes: int | None = None) -> Iterator[AddFrame]:
+    """Yield a function that appends a frame. The file appears only if the block exits without an error."""
     check_video(path)
-    writer = _gif if path.suffix.lower() == ".gif" else _mp4
+    writer = _open_gif if path.suffix.lower() == ".gif" else _open_mp4
     with (
         files.writing_output(path, durable=False) as partial,
-        writer(partial, fps, most_bytes or math.inf) as add,
+        writer(partial, fps, max_bytes or math.inf) as add,
     ):
         yield add
 
 
 @contextlib.contextmanager
-def _gif(path: Path, fps: float, most_bytes: float) -> Iterator[AddFrame]:
-    """Pillow's own writer keeps every frame. This one keeps the last, and stores what changed since."""
+def _open_gif(path: Path, fps: float, max_bytes: float) -> Iterator[AddFrame]:
+    """Write a GIF in which each frame stores only the pixels that changed.
+
+    Pillow's own writer holds all frames in memory. This one holds only the previous frame.
+    """
     from PIL import GifImagePlugin, Image
 
-    clear, delay = 255, max(round(1000 / fps, -1), 20)  # Viewers slow shorter delays down.
+    transparent, delay = 255, max(round(1000 / fps, -1), 20)  # Viewers stretch delays below 20 ms.
     last: list[Frame] = []
     with path.open("wb") as file:
 
         def add(frame: Frame) -> bool:
-            picture = Image.fromarray(frame).quantize(clear, Image.Quantize.FASTOCTREE)
-            palette = picture.getpalette() or []
+            image = Image.fromarray(frame).quantize(transparent, Image.Quantize.FASTOCTREE)
+            palette = image.getpalette() or []
             if last:
                 red, green, blue = (frame == last[0]).transpose(2, 0, 1)
-                picture.paste(clear, mask=Image.fromarray(red & green & blue))
-            picture.putpalette(palette + [0] * (768 - len(palette)))
+                image.paste(transparent, mask=Image.fromarray(red & green & blue))
+            image.putpalette(palette + [0] * (768 - len(palette)))
             if not last:
-                file.writelines(GifImagePlugin.getheader(picture, info={"loop": 0})[0])
+                file.writelines(GifImagePlugin.getheader(image, info={"loop": 0})[0])
             options: Tree = {
                 "duration": delay,
-                "transparency": clear,
+                "transparency": transparent,
                 "disposal": 1,
                 "include_color_table": True,
             }
-            data = b"".join(GifImagePlugin.getdata(picture, **options))
-            if has_room := file.tell() + len(data) + 1 < most_bytes:
+            data = b"".join(GifImagePlugin.getdata(image, **options))
+            if has_room := file.tell() + len(data) + 1 < max_bytes:
                 file.write(data)
                 last[:] = [frame]
             return has_room
 
         yield add
-        file.write(b";")
+        file.write(b";")  # GIF trailer
 
 
 @contextlib.contextmanager
-def _mp4(path: Path, fps: float, most_bytes: float) -> Iterator[AddFrame]:
+def _open_mp4(path: Path, fps: float, max_bytes: float) -> Iterator[AddFrame]:
+    """Write an MP4 through ffmpeg, whose size is limited by capping the bitrate."""
     import imageio_ffmpeg
 
     # Bits per second at which the longest default video fits, with a second's worth in the encoder's buffer.
-    rate = f"{0.9 * 8 * most_bytes / (VIDEO_STEPS / fps + 1):.0f}"
-    cap = ["-maxrate", rate, "-bufsize", rate] if most_bytes < math.inf else []
+    bitrate = f"{0.9 * 8 * max_bytes / (VIDEO_STEPS / fps + 1):.0f}"
+    cap = ["-maxrate", bitrate, "-bufsize", bitrate] if max_bytes < math.inf else []
     encoders: list[Generator[None, Frame | None, None]] = []
 
     def add(frame: Frame) -> bool:
-        if not encoders:
+        if not encoders:  # The encoder needs the size of the first frame.
             size = frame.shape[1::-1]
             encoders.append(
                 imageio_ffmpeg.write_frames(

@@ -1,6 +1,6 @@
-"""This module opens what earlier releases wrote. No other code needs to know how their files differ.
+"""Migration of files that earlier releases wrote, so that no other code needs to know their formats.
 
-A run, sweep or study goes on as it began, with the defaults of its own time.
+A run, sweep or study continues with the defaults of the release that started it.
 """
 
 import math
@@ -30,6 +30,8 @@ CHANGED_DEFAULTS = (
     *("env.group_reward", "eval.seed", "net.scale_actions", "env.action_masks"),
     "optim.update_factor",
 )
+"""Options whose default differs between releases."""
+
 _PICKLED_CLASSES = {
     "branch_sac.BranchSacPolicy": "agents.discrete_sac.DiscreteSACPolicy",
     "categorical.CategoricalPolicy": "agents.policies.CategoricalPolicy",
@@ -78,9 +80,11 @@ _FORMAT_2_KEYS = {
     "diagnostics.waiting": "diagnostics.rows.pending",
     "diagnostics.table": "diagnostics.rows.table",
 }
-"""Dotted keys of a checkpoint in format 1, and in format 2. They move in this order."""
+"""Dotted keys of a checkpoint in format 1, and in format 2. They are moved in this order."""
 
 EVALUATION_SEED = 1_000_003
+"""The seed of releases that had no ``eval.seed``."""
+
 _NORMALIZED: Tree = {"normalize.obs": True, "normalize.reward": True, "algo.n_steps": None}
 _NORMALIZED |= {"algo.policy_kwargs.net_arch": [128, 128], "algo.batch_size": 128}
 _OFF_POLICY = _NORMALIZED | dict.fromkeys(("algo.learning_starts", "algo.train_freq", "algo.gradient_steps"))
@@ -94,11 +98,11 @@ _FIRST_RECIPES: dict[str, Tree] = {
     "sac": _OFF_POLICY | {"algo.ent_coef": "auto_0.1"},
     "ppo": _ON_POLICY | {"algo.policy_kwargs.log_std_init": -0.7},
 }
-"""These were the general recipes of configs that lack ``net.scale_actions``."""
+"""General recipes of the releases that had no ``net.scale_actions``."""
 
 
 def config(values: Tree) -> Tree:
-    """A config that lacks a key is from a time when some defaults were others."""
+    """Migrate a saved config. Missing keys reveal its release, whose defaults are then filled in."""
     old = flatten(values)
     if old.get("optim.update_factor") == "auto":  # The run ended before a timer chose it.
         values = merged(values, {"optim.update_factor": 1})
@@ -107,17 +111,17 @@ def config(values: Tree) -> Tree:
     if "eval.seed" in old or "env.id" not in old:
         return values
     changes: Tree = {"eval.seed": EVALUATION_SEED}
-    # Only an unknown player can pay group rewards, which were left out by default.
+    # Only an unknown player can give group rewards, which were ignored by default.
     changes["env.group_reward"] = old["env.id"] is not None or old.get("env.group_reward", False)
     if old.get("episodes") == 1000 and old.get("max_env_steps") is None:
         changes["episodes"] = None
     if old.get("wandb.video") is True:
         changes["wandb.video"] = "auto"
-    return merged(values, changes | _life_limit(old))
+    return merged(values, changes | _migrate_time_limit(old))
 
 
-def _life_limit(old: Tree) -> Tree:
-    """``env.max_episode_steps`` could only shorten a life."""
+def _migrate_time_limit(old: Tree) -> Tree:
+    """Return the changes that keep ``env.max_episode_steps`` from lengthening episodes, as it now can."""
     env_id, steps = old["env.id"], old.get("env.max_episode_steps")
     if not (isinstance(env_id, str) and isinstance(steps, int)) or "env.kwargs.max_episode_steps" in old:
         return {}
@@ -125,51 +129,56 @@ def _life_limit(old: Tree) -> Tree:
         return {"env.max_episode_steps": min(steps, BUILTIN_ENVS[env_id].time_limit)}
     if spec := gymnasium.registry.get(env_id):
         return {"env.max_episode_steps": min(steps, spec.max_episode_steps or steps)}
-    return {"env.kwargs.max_episode_steps": None}  # This keeps the task's own limit, whatever it is.
+    return {"env.kwargs.max_episode_steps": None}  # Keep the env's own limit, which is unknown here.
 
 
 def study_terms(terms: Tree) -> Tree:
-    """Drop an update factor that a timer chose, so that the study's first trial settles it."""
+    """Drop ``optim.update_factor=auto``, which a timer resolved, so that the study's first trial sets it."""
     return {key: value for key, value in terms.items() if (key, value) != ("optim.update_factor", "auto")}
 
 
 def as_begun(
     values: Tree, overrides: Sequence[str], configs: Iterator[Tree], also: tuple[str, ...] = ()
 ) -> Tree:
-    """Return the composed ``values`` for more work beside the runs that have these ``configs``.
+    """Return the composed ``values`` with the defaults that earlier runs in the same env started with.
 
-    :param also: further options that its runs settle, unless they are given
+    :param overrides: the user's overrides, which take precedence
+    :param configs: the flattened configs of the earlier runs
+    :param also: options besides ``CHANGED_DEFAULTS`` to take from the first of those runs
     """
-    ours, usual = flatten(values), flatten(defaults(Config))
-    earlier = (saved for saved in configs if saved.get("env.id") == ours["env.id"])
+    current, default = flatten(values), flatten(defaults(Config))
+    earlier = (saved for saved in configs if saved.get("env.id") == current["env.id"])
     first = next(earlier, None)
     if first is None:
         return values
-    left_open = [key for key in (*CHANGED_DEFAULTS, *also) if ours[key] == usual[key]]
-    changes = {key: first.get(key, usual[key]) for key in left_open}
-    group, _, algo = str(ours.get("recipe")).partition("/")
-    first_recipes = list(filter(_has_begun_early, chain([first], earlier)))
-    if group == "general" and first_recipes:
-        changes |= _without_recipe(ours, algo)
-        if all(saved.get("recipe") is not None for saved in first_recipes):
+    unset = [key for key in (*CHANGED_DEFAULTS, *also) if current[key] == default[key]]
+    changes = {key: first.get(key, default[key]) for key in unset}
+    group, _, algo = str(current.get("recipe")).partition("/")
+    early_runs = list(filter(_predates_scale_actions, chain([first], earlier)))
+    if group == "general" and early_runs:
+        changes |= _undo_recipe(current, algo)
+        if all(saved.get("recipe") is not None for saved in early_runs):
             changes |= _FIRST_RECIPES.get(algo, {})
-    typed = tuple(set(map(key_of, overrides)) - {"algo", "env"})
-    return merged(values, {key: value for key, value in changes.items() if not within(key, typed)})
+    given = tuple(set(map(key_of, overrides)) - {"algo", "env"})
+    return merged(values, {key: value for key, value in changes.items() if not within(key, given)})
 
 
-def _has_begun_early(saved: Tree) -> bool:
-    """``config`` switches these two off, and so they stay when a resume has written the file again."""
+def _predates_scale_actions(saved: Tree) -> bool:
+    """Return whether a run was started before ``net.scale_actions`` existed.
+
+    :func:`config` turns both options off for such a run, and they stay off when a resume rewrites the file.
+    """
     return not (saved.get("net.scale_actions") or saved.get("env.action_masks"))
 
 
-def _without_recipe(ours: Tree, algo: str) -> Tree:
-    """Return what undoes a general recipe, for work that began with another or none."""
+def _undo_recipe(current: Tree, algo: str) -> Tree:
+    """Return the changes that undo the general recipe, for runs that started with another one or none."""
     with_recipe, without = (
         flatten(to_tree(compose("config", [f"algo={algo}", "env=gym", f"experiment={experiment}"])))
         for experiment in ("tuned", "none")
     )
-    of_recipe = [key for key, value in with_recipe.items() if without[key] != value == ours.get(key, ...)]
-    return {key: without[key] for key in of_recipe}
+    keys = [key for key, value in with_recipe.items() if without[key] != value == current.get(key, ...)]
+    return {key: without[key] for key in keys}
 
 
 class _OldModules(Loader):
@@ -192,18 +201,19 @@ def register_pickled_names() -> None:
 def _load_pickled_class(module: str, name: str) -> type:
     if f"{module}.{name}" not in _PICKLED_CLASSES:
         raise AttributeError(f"module 'sb3_control.agents.{module}' has no attribute {name!r}")
-    kind: Any = get_class(f"sb3_control.{_PICKLED_CLASSES[f'{module}.{name}']}")
+    cls: Any = get_class(f"sb3_control.{_PICKLED_CLASSES[f'{module}.{name}']}")
     if not name.endswith("Buffer"):
-        return kind  # type: ignore[no-any-return]
+        return cls  # type: ignore[no-any-return]
 
+    # Old zips pass ``pixel_max`` to the buffer under its old name.
     def init(self: object, *args: object, whites: object = None, **kwargs: object) -> None:
-        kind.__init__(self, *args, pixel_max=whites, **kwargs)
+        cls.__init__(self, *args, pixel_max=whites, **kwargs)
 
-    return type(name, (kind,), {"__init__": init})
+    return type(name, (cls,), {"__init__": init})
 
 
 def policy(saved: Tree) -> Tree:
-    """A policy that does not say otherwise has plain vectors, two layers of 64 units, and no wrappers."""
+    """Migrate a saved policy. Missing keys mean flat vectors, two layers of 64 units, and no wrappers."""
     saved = {"net_arch": [64, 64], "wrappers": [], "raw_sample": saved.get("task"), "env_steps": 0} | saved
     if "layout" not in saved:
         try:
@@ -215,7 +225,7 @@ def policy(saved: Tree) -> Tree:
 
 
 def checkpoint(state: Tree) -> Tree:
-    """Return a checkpoint in format 2."""
+    """Migrate a checkpoint to format 2, in place, and return it."""
     model, scores = state.get("model"), state.get("scores")
     if state.get("format_version", 1) != 1 or not (isinstance(model, dict) and isinstance(scores, dict)):
         return state
@@ -229,8 +239,10 @@ def checkpoint(state: Tree) -> Tree:
     _migrate_scene(model.get("scene"), is_wrapped=bool(model["wrappers"]))
 
     # Give names to values that were in lists.
-    pacer = [*state.get("pacer", ()), 0, 0, 0, 0]
-    state["schedule"] = dict(zip(("hold_until", "credit", "deferred", "rollout_start"), pacer, strict=False))
+    counters = [*state.get("pacer", ()), 0, 0, 0, 0]
+    state["schedule"] = dict(
+        zip(("hold_until", "credit", "deferred", "rollout_start"), counters, strict=False)
+    )
     if model.get("noise") is not None:
         model["action_noise"] = {"state": model["noise"], "env_steps": model["attributes"]["num_timesteps"]}
     if model.get("colored"):
@@ -238,17 +250,18 @@ def checkpoint(state: Tree) -> Tree:
     if signals := state.get("signals"):
         signals["moments"] = dict(zip(("mean", "var", "count"), signals["moments"], strict=True))
         signals.setdefault("means", {})  # Without their means, the signals stay uncentered.
-    if vitals := scores.get("vitals"):
-        vitals |= zip(("due", "reported", "in_step"), vitals["progress"], strict=True)
+    if diagnostics := scores.get("vitals"):
+        diagnostics |= zip(("due", "reported", "in_step"), diagnostics["progress"], strict=True)
 
     for old, new in _FORMAT_2_KEYS.items():
         _move(state, old, new)
     if "waiting" in scores.get("board", ()):
-        state["scores"] = _without_backlog(scores)
+        state["scores"] = _migrate_backlog(scores)
     return state
 
 
 def _move(state: Tree, old: str, new: str) -> None:
+    """Move the value at the dotted key ``old``, if there is one, to ``new``."""
     (*old_parents, old_name), (*new_parents, new_name) = old.split("."), new.split(".")
     source = reduce(lambda node, name: node.get(name) or {}, old_parents, state)
     if old_name in source:
@@ -258,10 +271,11 @@ def _move(state: Tree, old: str, new: str) -> None:
 
 
 def _migrate_scene(scene: Tree | None, is_wrapped: bool) -> None:
+    """Migrate the state of the innermost scene in place: Gymnasium envs, or the Crawler simulator."""
     while isinstance(scene, dict) and "scene" in scene:
         scene = scene["scene"]
     if isinstance(scene, dict) and "seeds" in scene:
-        # Wrappers may have learnt since, and then show the same steps differently.
+        # Wrappers may have updated their statistics since, so replayed observations could differ.
         is_comparable = "obs" in scene and not is_wrapped
         scene.setdefault("outcomes", list(scene["obs"]) if is_comparable else [[]] * len(scene["seeds"]))
         scene["global_rng"] = scene.pop("dice", [False, True])
@@ -270,8 +284,8 @@ def _migrate_scene(scene: Tree | None, is_wrapped: bool) -> None:
         scene["episode_counts"] = scene.pop("lives")
 
 
-def _without_backlog(scores: Tree) -> Tree:
-    """This scoreboard held each agent's whole backlog of lives, as ``waiting``."""
+def _migrate_backlog(scores: Tree) -> Tree:
+    """Migrate a scoreboard that kept each agent's whole backlog of returns, as ``waiting``."""
     board = scores["board"]
     tallies = (scores["infos"] or {}).get("episodes", {})
     info = {
@@ -281,25 +295,30 @@ def _without_backlog(scores: Tree) -> Tree:
     episodes = np.array(board["episodes"]).tolist()
     board = board | {
         "recent_scores": board["recent"],
-        "info": {episode: figures for episode, figures in info.items() if episode <= len(episodes)},
-        "sampler": _lives(board, info.get(len(episodes) + 1, {})),
+        "info": {episode: metrics for episode, metrics in info.items() if episode <= len(episodes)},
+        "sampler": _migrate_sampler(board, info.get(len(episodes) + 1, {})),
     }
-    return scores | {"board": board, "best": _best(scores["best"], episodes)}
+    return scores | {"board": board, "best": _migrate_best(scores["best"], episodes)}
 
 
-def _lives(board: Tree, figures: Tree) -> Tree:
-    """Of a backlog, only the latest life still tells how its agent does."""
-    waiting = board["waiting"]
-    return EpisodeSampler(len(waiting)).get_state() | {
+def _migrate_sampler(board: Tree, metrics: Tree) -> Tree:
+    """Build an ``EpisodeSampler`` state from each agent's latest return. Its older ones are stale."""
+    backlog = board["waiting"]
+    return EpisodeSampler(len(backlog)).get_state() | {
         "returns": board["returns"],
-        "this_episode": {agent: (lives[-1], 0, figures) for agent, lives in enumerate(waiting) if lives},
-        "target": [NEXT_EPISODE if lives else THIS_EPISODE for lives in waiting],
+        "this_episode": {
+            agent: (returns[-1], 0, metrics) for agent, returns in enumerate(backlog) if returns
+        },
+        "target": [NEXT_EPISODE if returns else THIS_EPISODE for returns in backlog],
         "stale_from": math.inf,
     }
 
 
-def _best(best: Tree | None, episodes: list[list[float]]) -> Tree | None:
-    """One that was chosen between two episodes had the score of whichever lives ended first."""
+def _migrate_best(best: Tree | None, episodes: list[list[float]]) -> Tree | None:
+    """Correct the score of a best policy that was chosen between two episodes.
+
+    That score came from the agents that finished first, so it is capped at the score of the whole episode.
+    """
     if not best or best.get("evaluated"):
         return best
     for _, score, _, _, _, env_steps, _ in episodes:

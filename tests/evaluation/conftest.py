@@ -8,8 +8,10 @@ from sb3_control.config.overrides import prepare
 
 @pytest.fixture
 def play(tmp_path):
-    def report_of(*arguments):
+    """Return a function that runs ``enjoy`` for two episodes and returns its report."""
+
+    def run_enjoy(*arguments):
         enjoy.main(prepare(["episodes=2", f"report={tmp_path / 'report.json'}", *arguments]))
         return json.loads((tmp_path / "report.json").read_text())
 
-    return report_of
+    return run_enjoy

@@ -12,31 +12,31 @@ from PIL import Image
 from sb3_control import compare, enjoy, export
 from sb3_control.config.fields import merged
 from sb3_control.errors import UserError
-from sb3_control.evaluation.video import recording
+from sb3_control.evaluation.video import open_video
 from sb3_control.policy.load_onnx import onnx_policy
 from tests.helpers import ALGOS, contents, train_run
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
-def test_a_moved_run_replays_and_stays_untouched(trained, play, tmp_path, monkeypatch, algo):
+def test_moved_run_replays_unchanged(trained, play, tmp_path, monkeypatch, algo):
     moved = shutil.copytree(
         trained(algo).path, tmp_path / "moved (1)", ignore=shutil.ignore_patterns("wandb")
     )
     before = contents(moved)
     monkeypatch.chdir(moved)
     report = play(f"run_dir={moved}")
-    assert (
-        report == play(f"run_dir={trained(algo).path}") and report["episodes"] == len(report["scores"]) == 2
-    )
+    assert report == play(f"run_dir={trained(algo).path}")
+    assert report["episodes"] == len(report["scores"]) == 2
     assert [report["mean"], report["std"]] == pytest.approx(
         [np.mean(report["scores"]), np.std(report["returns"])]
     )
-    assert contents(moved) == before and not (moved / "outputs").exists()
+    assert contents(moved) == before
+    assert not (moved / "outputs").exists()
 
 
 @pytest.mark.slow
-def test_a_policy_that_does_not_fit_the_task_is_refused(trained, play):
+def test_mismatched_env_is_rejected(trained, play):
     with pytest.raises(UserError, match=r"takes 33 inputs.*has 3 and 1"):
         play(f"run_dir={trained().path}", "env=pendulum")
 
@@ -52,7 +52,7 @@ def test_videos_need_no_display(trained, play, tmp_path, capsys):
     )
 
 
-def test_a_clip_stays_small_unless_its_length_is_given(trained, play, tmp_path, monkeypatch):
+def test_default_clip_size_is_limited(trained, play, tmp_path, monkeypatch):
     monkeypatch.setattr("sb3_control.evaluation.episodes.CLIP_BYTES", 60_000)
     play(f"run_dir={trained().path}", f"video={tmp_path / 'a.gif'}")
     play(f"run_dir={trained().path}", f"video={tmp_path / 'b.gif'}", "video_steps=30")
@@ -60,21 +60,22 @@ def test_a_clip_stays_small_unless_its_length_is_given(trained, play, tmp_path, 
     assert 1 < Image.open(tmp_path / "a.gif").n_frames < Image.open(tmp_path / "b.gif").n_frames == 30
 
 
-def test_a_gif_shows_the_frames_that_it_was_given(tmp_path):
+def test_gif_preserves_frames(tmp_path):
     frames = np.zeros((4, 20, 30, 3), np.uint8)
     for index, frame in enumerate(frames):
         frame[index * 4 : index * 4 + 6, :9, index % 3] = 255
-    with recording(tmp_path / "a.gif", 10) as add:
+    with open_video(tmp_path / "a.gif", 10) as add:
         for frame in frames:
             add(frame)
     with Image.open(tmp_path / "a.gif") as gif:
         for index, frame in enumerate(frames):
             gif.seek(index)
-            assert np.array_equal(gif.convert("RGB"), frame) and gif.info["duration"] == 100
+            assert np.array_equal(gif.convert("RGB"), frame)
+            assert gif.info["duration"] == 100
 
 
 @pytest.mark.parametrize("batch", [[], [1], [2], ["n"]])
-def test_someone_elses_onnx_plays_whatever_its_batch_size(play, tmp_path, batch):
+def test_foreign_onnx_any_batch_size(play, tmp_path, batch):
     ends = [
         [onnx.helper.make_tensor_value_info(n, onnx.TensorProto.DOUBLE, [*batch, k])]
         for n, k in (("x", 3), ("y", 1))
@@ -99,7 +100,7 @@ class Toucher:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("trap", ["pickle", "target", "env", "resolver", "tag", "executable"])
-def test_someone_elses_run_runs_no_code(trained, tmp_path, monkeypatch, trap):
+def test_untrusted_run_executes_no_code(trained, tmp_path, monkeypatch, trap):
     run = shutil.copytree(trained().path, tmp_path / "run", ignore=shutil.ignore_patterns("wandb"))
     marker, config = tmp_path / "marker", trained().config()
     (tmp_path / "planted.py").write_text(f"#!/usr/bin/env python3\nopen({str(marker)!r}, 'w')")
@@ -131,5 +132,6 @@ def test_someone_elses_run_runs_no_code(trained, tmp_path, monkeypatch, trap):
             attempt()
         except UserError as error:
             refusals.append(error)
-    assert not marker.exists() and bool(refusals) == (trap != "executable")
+    assert not marker.exists()
+    assert bool(refusals) == (trap != "executable")
     assert trap != "resolver" or "${oc.env:HOME}" in (run / "comparison/table.csv").read_text()

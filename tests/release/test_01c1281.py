@@ -1,4 +1,4 @@
-"""What 01c1281 wrote. ``pin_01c1281.py`` made the fixtures with its code."""
+"""Compatibility with files from commit 01c1281, whose code ``pin_01c1281.py`` ran to make the fixtures."""
 
 import shutil
 
@@ -28,7 +28,7 @@ def assert_acts_as_pinned(source, stem, key="actions", atol=1e-5, **options):
     np.testing.assert_allclose(actions, pinned[key], atol=atol)
 
 
-def parts_of(run):
+def get_behavior_runs(run):
     return {name: open_run(path) for name, path in run.behaviors().items()} or {None: run}
 
 
@@ -59,10 +59,10 @@ def test_learned_model_acts_the_same():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", pin.RUNS)
 def test_run_resumes(copy, capsys, name):
-    before = {behavior: part.scores() for behavior, part in parts_of(copy(name)).items()}
+    before = {behavior: part.scores() for behavior, part in get_behavior_runs(copy(name)).items()}
     run = fit(f"resume={name}", "trust=true", "episodes=999", f"max_env_steps={pin.MORE_STEPS}")
     assert "Warning" not in capsys.readouterr().out
-    for behavior, part in parts_of(run).items():
+    for behavior, part in get_behavior_runs(run).items():
         assert part.scores()[: len(before[behavior])] == before[behavior]
         assert part.summary["env_steps"] >= pin.MORE_STEPS
         stem = f"{name}.{behavior}" if behavior else name

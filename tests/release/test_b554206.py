@@ -1,4 +1,4 @@
-"""What b554206 wrote. ``pin_b554206.py`` made the fixtures with its code."""
+"""Compatibility with files from commit b554206, whose code ``pin_b554206.py`` ran to make the fixtures."""
 
 import shutil
 import sys
@@ -30,19 +30,21 @@ def pinned(name):
 
 
 @pytest.mark.parametrize("name", pin.RUNS)
-def test_a_run_opens_unchanged_and_it_and_its_exports_act_the_same(tmp_path, name):
+def test_run_and_exports_act_alike(tmp_path, name):
     before, run = contents(RELEASE / name), open_run(RELEASE / name)
     command(f"run_dir={run.path}", f"out={tmp_path}/new.onnx", "trust=true", module="sb3_control.export")
     for source in (run, tmp_path / "new.onnx", *RELEASE.glob(f"{name}.*onnx")):
         actions = load_policy(source, trust=True)(pinned(name)["obs"])
         np.testing.assert_allclose(actions, pinned(name)["actions"], atol=1e-5)
-    assert len(run.scores()) == 3 and run.metrics() and not diagnose_run(run).findings
+    assert len(run.scores()) == 3
+    assert run.metrics()
+    assert not diagnose_run(run).findings
     assert contents(run.path) == before
 
 
 @same_python
 @pytest.mark.parametrize("name", pin.RUNS)
-def test_an_exported_zip_acts_the_same_and_sb3_loads_it(name):
+def test_exported_zip_loads_in_sb3(name):
     policy = load_policy(RELEASE / f"{name}.zip", trust=True)
     np.testing.assert_allclose(policy(pinned(name)["obs"]), pinned(name)["actions"], atol=1e-5)
     model = algorithm_class(open_run(RELEASE / name).checked_config()).load(RELEASE / f"{name}.zip")
@@ -50,14 +52,14 @@ def test_an_exported_zip_acts_the_same_and_sb3_loads_it(name):
 
 
 @same_python
-def test_sb3_loads_the_zip_of_its_checkpoint_callback():
+def test_callback_zip_loads_in_sb3():
     actions, _ = PPO.load(RELEASE / "callback.zip").predict(pinned("callback")["obs"], deterministic=True)
     np.testing.assert_allclose(actions, pinned("callback")["actions"], atol=1e-6)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", pin.RUNS)
-def test_a_run_resumes_to_the_same_weights(copy, tmp_path, capsys, name):
+def test_run_resumes_to_same_weights(copy, tmp_path, capsys, name):
     before, expected = open_run(copy(name)), pinned(name)
     rows = before.scores()
     pin.write_player(tmp_path)
@@ -65,15 +67,17 @@ def test_a_run_resumes_to_the_same_weights(copy, tmp_path, capsys, name):
     run = fit(f"resume={name}", *budget, "callbacks=[]", "trust=true")
     actions = load_policy(run, checkpoint="last", trust=True)(expected["obs"])
     np.testing.assert_allclose(actions, expected["later_actions"], atol=1e-3)
-    assert run.scores()[:3] == rows and len(run.scores()) > 4 and "Warning" not in capsys.readouterr().out
-    if name not in UNEVEN:  # whose episodes now hold other lives
+    assert run.scores()[:3] == rows
+    assert len(run.scores()) > 4
+    assert "Warning" not in capsys.readouterr().out
+    if name not in UNEVEN:  # whose returns are now grouped into episodes differently
         np.testing.assert_allclose([row.score for row in run.scores()], expected["scores"], atol=1e-3)
         np.testing.assert_allclose([row["mean"] for row in run.evaluations()], expected["evaluations"], 1e-3)
     assert run.config()["env"]["group_reward"] == (name != "ppo_masks")
 
 
 @pytest.mark.slow
-def test_a_sweep_goes_on_and_is_compared_with_a_new_seed(copy, capsys):
+def test_sweep_continues_with_new_seed(copy, capsys):
     sweep = copy("sweep")
     rows = open_run(sweep / "algo-ppo_seed-1").scores()
     command(*[word.replace("seed=1,2", "seed=1,2,3") for word in pin.SWEEP], "episodes=3")
@@ -83,13 +87,14 @@ def test_a_sweep_goes_on_and_is_compared_with_a_new_seed(copy, capsys):
     assert "on 3 seeds" in (sweep / "comparison/report.md").read_text()
 
 
-def test_a_study_takes_more_trials(copy, capsys):
+def test_study_takes_more_trials(copy, capsys):
     study = copy("study")
     command(*pin.STUDY, "trials=1", module="sb3_control.tune")
-    assert "trial 2" in capsys.readouterr().out and len((study / "trials.csv").read_text().splitlines()) == 4
+    assert "trial 2" in capsys.readouterr().out
+    assert len((study / "trials.csv").read_text().splitlines()) == 4
 
 
-def test_a_best_policy_that_the_shortest_lives_chose_loses_its_score(copy):
+def test_biased_best_score_is_dropped(copy):
     path = open_run(copy("ppo_uneven")).checkpoints()[0] / "state.pt"
     state = load_state(path)
     state["scores"]["best"] |= {"score": 1.0, "env_steps": 6, "settled": True}
@@ -105,7 +110,7 @@ def test_a_best_policy_that_the_shortest_lives_chose_loses_its_score(copy):
         ({"id": "theirs:Task-v0"}, {"kwargs": {"speed": 0.2, "max_episode_steps": None}}),
     ],
 )
-def test_a_limit_that_had_no_effect_still_has_none(copy, env, expected):
+def test_ineffective_time_limit_stays_ineffective(copy, env, expected):
     path = copy("sac_dict") / "config.yaml"
     config = yaml.safe_load(path.read_text())
     config["env"] |= env | {"max_episode_steps": 5000}

@@ -1,4 +1,4 @@
-"""What 3288f4e wrote. ``pin.py`` made the fixtures with its code."""
+"""Compatibility with files from commit 3288f4e, whose code ``pin.py`` ran to make the fixtures."""
 
 import shutil
 import sys
@@ -19,17 +19,18 @@ RELEASE = FIXTURES / "release_0_1"
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
-def test_a_released_run_resumes_with_its_buffer_to_the_same_scores(tmp_path, capsys, name):
+def test_run_resumes_to_same_scores(tmp_path, capsys, name):
     before = open_run(shutil.copytree(RELEASE / name, tmp_path / name))
     rows, run = before.scores(), fit(f"resume={before.path}", "episodes=5")
-    assert run.scores()[:3] == rows and "Warning" not in capsys.readouterr().out
+    assert run.scores()[:3] == rows
+    assert "Warning" not in capsys.readouterr().out
     expected = np.load(RELEASE / f"{name}.npz")["scores"]
     np.testing.assert_allclose([row.score for row in run.scores()], expected, rtol=1e-3, atol=1e-3)
     assert run.summary["updates"] > before.summary["updates"]
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_released_run_and_its_zip_give_the_same_actions(tmp_path, name):
+def test_run_and_zip_act_alike(tmp_path, name):
     run, pinned = open_run(RELEASE / name), np.load(RELEASE / f"{name}.npz")
     command(f"run_dir={run.path}", f"out={tmp_path}/p.onnx", module="sb3_control.export")
     for policy in (load_policy(run), load_policy(tmp_path / "p.onnx")):
@@ -42,16 +43,18 @@ def test_a_released_run_and_its_zip_give_the_same_actions(tmp_path, name):
     )
 
 
-def test_the_first_run_of_format_1_opens_whole(tmp_path, capsys):
+def test_format_1_run_resumes(tmp_path, capsys):
     path = shutil.copytree(FIXTURES / "run_format_1", tmp_path / "run")
     before = open_run(path).scores()
     assert len(evaluate(load_policy(path), episodes=1).scores) == 1
     after, output = fit(f"resume={path}", "episodes=4").scores(), capsys.readouterr().out
-    assert "Resuming in episode 3" in output and "Warning" not in output
-    assert after[:2] == before and len(after) == 4
+    assert "Resuming in episode 3" in output
+    assert "Warning" not in output
+    assert after[:2] == before
+    assert len(after) == 4
 
 
-def test_a_saved_run_without_a_net_arch_keeps_its_two_layers_of_64(tmp_path):
+def test_missing_net_arch_keeps_default(tmp_path):
     from sb3_control.runs.storage import save_state
     from sb3_control.runs.writer import RunWriter
 
