@@ -51,9 +51,8 @@ class Run(directory.Run):
         return str(self.path)
 
     def __repr__(self) -> str:
-        return (
-            f"<Run {self.path}: {self.summary.get('status')} after {self.summary.get('episodes')} episode(s)>"
-        )
+        status, episodes = self.summary.get("status"), self.summary.get("episodes")
+        return f"<Run {self.path}: {status} after {episodes} episode(s)>"
 
     def _repr_html_(self) -> str:
         return render_card(self)
@@ -127,8 +126,8 @@ def open_run(path: str | Path | Run) -> Run:
     Example:
         >>> from sb3_control import fit, open_run
         >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
-        >>> open_run(run.path).config()["algo"]["name"]
-        'a2c'
+        >>> open_run(run.path).config()["env"]["id"]
+        'CartPole-v1'
     """
     return Run(Path(path))
 
@@ -177,14 +176,9 @@ def load_policy(
         >>> int(policy([0.0, 0.1, 0.0, -0.1])) in (0, 1)
         True
     """
-    values = {
-        "checkpoint": checkpoint,
-        "trust": trust,
-        "behavior": behavior,
-        "layers": layers,
-        "normalizer": normalizer and str(normalizer),
-    }
-    return infer_layers_on_builtin(read_policy(Path(path).expanduser(), validate(PolicyFile, values)))
+    values = {"checkpoint": checkpoint, "trust": trust, "behavior": behavior, "layers": layers}
+    options = validate(PolicyFile, values | {"normalizer": normalizer and str(normalizer)})
+    return infer_layers_on_builtin(read_policy(Path(path).expanduser(), options))
 
 
 def evaluate(
@@ -299,19 +293,13 @@ def export_policy(
         >>> load_policy(exported.path).observation_size
         4
     """
-    values = {
-        "format": format,
-        "checkpoint": checkpoint,
-        "trust": trust,
-        "sensors": sensors,
-        "engine": engine,
-    }
-    values |= {"behavior": behavior, "layers": layers, "normalizer": normalizer and str(normalizer)}
-    options = validate(Export, values | {"deterministic": deterministic})
+    values = {"checkpoint": checkpoint, "trust": trust, "behavior": behavior, "layers": layers}
+    values |= {"format": format, "deterministic": deterministic, "sensors": sensors, "engine": engine}
+    options = validate(Export, values | {"normalizer": normalizer and str(normalizer)})
     source, out = Path(source).expanduser(), Path(out).expanduser()
     check_export(source, out, options)
-
-    return Exported(out, *export(infer_layers_on_builtin(read_policy(source, options)), source, out, options))
+    policy = infer_layers_on_builtin(read_policy(source, options))
+    return Exported(out, *export(policy, source, out, options))
 
 
 def compare_runs(
@@ -343,9 +331,8 @@ def compare_runs(
     folder = Path(out).expanduser() if out else roots[0] / "comparison"
     check_report_dir(folder)
     run_groups = groups.group(records)
-    return write_report(
-        run_groups, folder, evaluate_group(run_groups[0], options) if len(run_groups) == 1 else None
-    )
+    evaluation = evaluate_group(run_groups[0], options) if len(run_groups) == 1 else None
+    return write_report(run_groups, folder, evaluation)
 
 
 def tune_settings(

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from . import api
 from .cli import entry
-from .config.commands import Enjoy
-from .config.fields import Role, validate, within
+from .config.commands import Enjoy, PolicyFile
+from .config.fields import Role, Tree, validate, within
 from .config.overrides import key_of
 from .config.schema import has_role
 from .errors import UserError
@@ -51,26 +51,10 @@ def _enjoy(options: Enjoy, behavior: str | None, overrides: list[str], config_di
     """Evaluate one behavior, and print and write the results."""
     if behavior != options.behavior:
         say(f"{behavior}:")
-    policy = api.load_policy(
-        options.run_dir or str(options.policy),
-        checkpoint=options.checkpoint,
-        trust=options.trust,
-        behavior=behavior,
-        layers=options.layers,
-        normalizer=options.normalizer,
-    )
-    result = api.evaluate(
-        policy,
-        *overrides,
-        episodes=options.episodes,
-        seed=options.seed,
-        deterministic=options.deterministic,
-        render=options.render,
-        video=options.video,
-        video_steps=options.video_steps,
-        on_episode=_print_episode,
-        config_dir=config_dir,
-    )
+    keywords = options.model_dump(include={"checkpoint", "trust", "layers", "normalizer"})
+    policy = api.load_policy(options.run_dir or str(options.policy), behavior=behavior, **keywords)
+    keywords = options.model_dump(exclude={*PolicyFile.model_fields, "report"})
+    result = api.evaluate(policy, *overrides, on_episode=_print_episode, config_dir=config_dir, **keywords)
     if options.video:
         say(f"Wrote {options.video}")
     if options.report and result.scores:
@@ -99,14 +83,12 @@ def _print_episode(row: Episode) -> None:
 
 
 def _write_report(result: Evaluation, path: Path) -> None:
-    report = {"mean": result.mean, "std": result.std, "returns": result.returns}
+    report: Tree = {"mean": result.mean, "std": result.std, "returns": result.returns}
     report |= {"episodes": len(result.scores), "scores": result.scores}
-    labels = {
-        "backend": result.backend,
-        "features": result.features,
-        **({"info": result.info} if result.info else {}),
-    }
-    files.write_output(path, json.dumps(report | labels, indent=2) + "\n", _REPORT_MARK)
+    report |= {"backend": result.backend, "features": result.features}
+    if result.info:
+        report["info"] = result.info
+    files.write_output(path, json.dumps(report, indent=2) + "\n", _REPORT_MARK)
 
 
 if __name__ == "__main__":

@@ -66,15 +66,12 @@ def _describe(value: object, depth: int) -> object:
         return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, type) and "<locals>" in value.__qualname__:
         return _local_classes.setdefault(value, secrets.token_hex())
-    if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType) or _is_library_function(value):
+    is_installed = isinstance(value, types.FunctionType) and "-packages" in value.__code__.co_filename
+    if is_installed or isinstance(value, type | types.ModuleType | types.BuiltinFunctionType):
         return getattr(value, "__module__", None), getattr(value, "__name__", None)
     if depth == 0:
         return secrets.token_hex()
     return type(value).__name__, [_describe(part, depth - 1) for part in _get_parts(value)]
-
-
-def _is_library_function(value: object) -> bool:
-    return isinstance(value, types.FunctionType) and "-packages" in value.__code__.co_filename
 
 
 def _get_parts(value: object) -> list[object]:
@@ -85,12 +82,8 @@ def _get_parts(value: object) -> list[object]:
         return [value.__func__, value.__self__]
     if isinstance(value, types.FunctionType):
         names = inspect.getclosurevars(value)
-        return [
-            value.__code__,
-            value.__defaults__,
-            value.__kwdefaults__,
-            {**names.globals, **names.nonlocals},
-        ]
+        variables = {**names.globals, **names.nonlocals}
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, variables]
     if isinstance(value, types.CodeType):
         return [value.co_code, *value.co_names, *value.co_consts]
     if isinstance(value, Mapping):
@@ -193,7 +186,7 @@ def open_behaviors(
             _check_player(env, scene)
         return scenes
 
-    with _as_user_errors(env), contextlib.ExitStack() as opened:
+    with as_user_errors(env), contextlib.ExitStack() as opened:
         if env.players == 1:
             players = [start_player(0)]
         else:
@@ -203,9 +196,7 @@ def open_behaviors(
             raise UserError("The players differ in their behaviors. Set env.behavior.")
         behaviors: dict[str, wrappers.Remote] = dict(players[0])
         if env.players > 1:
-            behaviors = {
-                name: wrappers.ConcatScene([scenes[name] for scenes in players]) for name in behaviors
-            }
+            behaviors = {name: wrappers.ConcatScene([each[name] for each in players]) for name in behaviors}
         opened.pop_all()
     return behaviors
 
@@ -271,12 +262,11 @@ def open_scene(
         if len(behaviors) > 1:
             for behavior in behaviors.values():
                 behavior.close()
-            raise UserError(
-                f"The player has several behaviors. Set env.behavior to one of: {', '.join(behaviors)}."
-            )
+            names = ", ".join(behaviors)
+            raise UserError(f"The player has several behaviors. Set env.behavior to one of: {names}.")
         return transformed(next(iter(behaviors.values())), env, stage)
     factories: Sequence[wrappers.Factory] = [bound(code, "env.wrappers") for code in env.wrappers]
-    with _as_user_errors(env):
+    with as_user_errors(env):
         if env.builtin:
             scene = env.builtin.simulator(env.num_agents or 1)
         else:
@@ -320,7 +310,7 @@ def transformed(
 
     :param factories: the wrappers to apply; by default all of ``env.wrappers``
     """
-    with _as_user_errors(env), contextlib.ExitStack() as on_error:
+    with as_user_errors(env), contextlib.ExitStack() as on_error:
         on_error.callback(scene.close)
         if factories is None:
             factories = [bound(code, "env.wrappers") for code in env.wrappers]
@@ -335,7 +325,7 @@ def transformed(
 
 
 @contextlib.contextmanager
-def _as_user_errors(env: Env) -> Iterator[None]:
+def as_user_errors(env: Env) -> Iterator[None]:
     """Convert a ``SceneError`` to a ``UserError``, with secrets removed from its message."""
     try:
         yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import envs, wrappers
+from .. import wrappers
 from ..config.commands import Enjoy
 from ..config.env import Env
 from ..config.fields import Tree
 from ..config.schema import Config
-from ..config.secrets import without_secrets
+from ..envs import as_user_errors, time_limit
 from ..errors import UserError
 from ..policy.load import saved_policy
 from ..policy.policy import Controller, Policy, scene_for
@@ -67,14 +68,14 @@ def play(
 def render_frame(scene: wrappers.Scene, board: Scoreboard) -> Frame:
     """Render the env, with the current score as a caption."""
     text = f"episode {len(board.episodes) + 1}    score {np.nan_to_num(board.sampler.returns).mean():.2f}"
-    return wrappers.add_caption(
-        scene.render(), text + (f"    last {board.episodes[-1].score:.2f}" if board.episodes else "")
-    )
+    if board.episodes:
+        text += f"    last {board.episodes[-1].score:.2f}"
+    return wrappers.add_caption(scene.render(), text)
 
 
 @contextlib.contextmanager
 def record_steps(
-    scene: wrappers.Scene, video: str | Path | None, steps: int | None
+    scene: wrappers.Scene, video: str | Path | None, steps: int | None = None
 ) -> Iterator[Callable[[Scoreboard], None]]:
     """Yield a function to call after each step, which adds a frame to ``video`` if that is given.
 
@@ -84,7 +85,8 @@ def record_steps(
         yield lambda _: None
         return
     remaining = steps or VIDEO_STEPS
-    with open_video(Path(video).expanduser(), scene.steps_per_second, None if steps else CLIP_BYTES) as add:
+    max_bytes = math.inf if steps else CLIP_BYTES
+    with open_video(Path(video).expanduser(), scene.steps_per_second, max_bytes) as add:
 
         def record(board: Scoreboard) -> None:
             nonlocal remaining
@@ -99,10 +101,7 @@ def record_clip(config: Config, saved: Tree, path: Path) -> None:
         return
     env = config.env.without_player().model_copy(update={"num_agents": min(config.env.num_agents or 1, 20)})
     policy = saved_policy(config, saved)
-    with (
-        scene_for(env, policy, config.seed, images=True) as scene,
-        record_steps(scene, path, None) as record,
-    ):
+    with scene_for(env, policy, config.seed, images=True) as scene, record_steps(scene, path) as record:
         for board in islice(play(scene, policy, config.seed), CLIP_FRAMES):
             record(board)
 
@@ -170,7 +169,7 @@ def watch(
 
     :param other_policies: fixed policies for other behaviors by name, in addition to ``env.others``
     """
-    from ..agents import checkpoint
+    from ..agents.checkpoint import generators_kept, torch_settings
     from ..policy.fixed import FixedNetwork, make_assignment
 
     if not (options.deterministic or policy.can_sample):
@@ -180,24 +179,26 @@ def watch(
         print("There is no display, so this evaluates without a window.")
     show = show and env.backend != "Unity"  # A player has its own window.
     seed = _choose_seed(policy, options)
-    try:
-        with (
-            checkpoint.generators_kept(),
-            checkpoint.torch_settings(1, seed),
-            contextlib.ExitStack() as stack,
-        ):
-            assignment = make_assignment(env, seed, options.deterministic)
-            for name, other in (other_policies or {}).items():
-                assignment.fixed_policies[name] = FixedNetwork(other, options.deterministic)
-            scene, show = _open_scene(stack, env, policy, seed, assignment, show, record=bool(options.video))
-            for name in assignment.teams:
-                assignment.fallbacks[name] = FixedNetwork(policy, options.deterministic)
-            boards = play(scene, policy, seed, options.deterministic, on_step)
-            boards = boards if envs.time_limit(env) else _check_episodes_end(boards)
-            boards = chain([next(boards)], boards)  # An env can be rendered only after its reset.
-            return _collect_episodes(scene, boards, options, show and _can_render(scene), on_episode)
-    except wrappers.SceneError as error:
-        raise UserError(without_secrets(str(error), {"env": env.model_dump()})) from error
+    with as_user_errors(env), generators_kept(), torch_settings(1, seed), contextlib.ExitStack() as stack:
+        assignment = make_assignment(env, seed, options.deterministic)
+        for name, other in (other_policies or {}).items():
+            assignment.fixed_policies[name] = FixedNetwork(other, options.deterministic)
+
+        images = show or bool(options.video)
+        try:
+            scene = stack.enter_context(scene_for(env, policy, seed, images, assignment))
+        except UserError as error:
+            if options.video or not (show and isinstance(error.__cause__, wrappers.CannotRender)):
+                raise
+            say(f"{error} So this evaluates without a window.")
+            scene, show = stack.enter_context(scene_for(env, policy, seed, images=False)), False
+        for name in assignment.teams:
+            assignment.fallbacks[name] = FixedNetwork(policy, options.deterministic)
+
+        boards = play(scene, policy, seed, options.deterministic, on_step)
+        boards = boards if time_limit(env) else _check_episodes_end(boards)
+        boards = chain([next(boards)], boards)  # An env can be rendered only after its reset.
+        return _collect_episodes(scene, boards, options, show and _can_render(scene), on_episode)
 
 
 def _choose_seed(policy: Policy, options: Enjoy) -> int:
@@ -208,25 +209,6 @@ def _choose_seed(policy: Policy, options: Enjoy) -> int:
     if policy.config and policy.config.eval.choose_best:
         used.add(policy.config.eval.seed)
     return next(seed for seed in FRESH_SEEDS if seed not in used)
-
-
-def _open_scene(
-    stack: contextlib.ExitStack,
-    env: Env,
-    policy: Policy,
-    seed: int,
-    assignment: wrappers.PolicyAssignment,
-    show: bool,
-    record: bool,
-) -> tuple[wrappers.Scene, bool]:
-    """Open the env on ``stack``. Return it, and whether a window can still be shown."""
-    try:
-        return stack.enter_context(scene_for(env, policy, seed, show or record, assignment)), show
-    except UserError as error:
-        if record or not (show and isinstance(error.__cause__, wrappers.CannotRender)):
-            raise
-        say(f"{error} So this evaluates without a window.")
-    return stack.enter_context(scene_for(env, policy, seed, images=False)), False
 
 
 def _can_render(scene: wrappers.Scene) -> bool:
@@ -242,7 +224,8 @@ def _check_episodes_end(boards: Iterator[Scoreboard]) -> Iterator[Scoreboard]:
     """Pass the scoreboards through. Warn, and later fail, if no episode ends for a long time."""
     episodes = waited = 0
     for board in boards:
-        episodes, waited = len(board.episodes), 0 if len(board.episodes) > episodes else waited + 1
+        waited = 0 if len(board.episodes) > episodes else waited + 1
+        episodes = len(board.episodes)
         if waited == LONG_EPISODE:
             say(f"Warning: {format_no_episode_end(waited)}")
         if waited == ENDLESS_EPISODE:

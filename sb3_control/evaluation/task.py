@@ -31,8 +31,9 @@ def choose_env(policy: Policy, composed: Tree, keys: Collection[str], options: E
     :param keys: the dotted keys that the user set
     """
     given = tuple(key for key in keys if key.startswith("env."))
-    if policy.config:
-        _check_keys(keys)
+    for key in sorted(keys):
+        if policy.config and not within(key, ("env", "experiment", "episodes", "seed")):
+            raise UserError(f"{key} has no effect on a policy that is trained already.")
     changes = {key: value for key, value in flatten(composed, "env.").items() if within(key, given)}
     if policy.frames > 1:
         changes.setdefault("env.frame_stack", policy.frames)
@@ -42,12 +43,6 @@ def choose_env(policy: Policy, composed: Tree, keys: Collection[str], options: E
     refuse(env_problems(env))
     check_effective_in_play(env, given)
     return env
-
-
-def _check_keys(keys: Collection[str]) -> None:
-    for key in sorted(keys):
-        if not within(key, ("env", "experiment", "episodes", "seed")):
-            raise UserError(f"{key} has no effect on a policy that is trained already.")
 
 
 def _get_base_options(policy: Policy, composed: Tree, keys: Collection[str]) -> Tree:
@@ -77,12 +72,12 @@ def _get_kept_options(trained: Env, composed: Tree, keys: Collection[str]) -> Tr
 
     Values that a different config file sets take precedence.
     """
-    options = env_keys(in_a_player=bool(composed["executable"] or composed["editor"]))
+    in_player = bool(composed["executable"] or composed["editor"])
     saved, defaults = trained.model_dump(), Env().model_dump()
-    if trained.backend == "Unity" and not (composed["executable"] or composed["editor"]):
+    if trained.backend == "Unity" and not in_player:
         saved["reset_parameters"] = {}
     is_own_file = "experiment" not in keys and composed["name"] in (trained.name, "gym")
-    names = [*(key.removeprefix("env.") for key in options), "curriculum"]
+    names = [*(key.removeprefix("env.") for key in env_keys(in_player)), "curriculum"]
     kept = {name: saved[name] for name in names if is_own_file or composed[name] == defaults[name]}
     return kept | {"kwargs": saved["kwargs"] | composed["kwargs"]}
 
@@ -92,12 +87,8 @@ def _adapt_player(env: Env, keys: Collection[str], options: Enjoy) -> Env:
     if options.video:
         raise UserError("A Unity player sends no frames for video=. Record its window, or use the simulator.")
     show = options.render and wrappers.Window.available()
-    changes = {
-        "headless": not show,
-        "time_scale": 1.0 if show else None,
-        "num_agents": None,  # A policy does not depend on it.
-        "players": 1,
-    }
+    # A policy does not depend on the number of agents.
+    changes = {"headless": not show, "time_scale": 1.0 if show else None, "num_agents": None, "players": 1}
     return env.model_copy(update={key: value for key, value in changes.items() if f"env.{key}" not in keys})
 
 
@@ -124,10 +115,8 @@ def infer_layers(policy: Policy, env: Env) -> Policy:
     best = max(scores, key=scores.__getitem__)
     # Among candidates that do about equally well, take the earliest, which is the most common.
     winner = next(layers for layers in scores if not _is_worse(rewards[layers], rewards[best]))
-    has_learned = (
-        not env.builtin
-        or scores[best] >= LEARNED_FRACTION * env.builtin.solve_score * STEPS / env.builtin.time_limit
-    )
+    spec = env.builtin
+    has_learned = not spec or scores[best] >= LEARNED_FRACTION * spec.solve_score * STEPS / spec.time_limit
     winner = winner if has_learned else default
     versus = "" if winner == default else f", and the usual one {scores[default]:.3g}"
     say(

@@ -29,14 +29,11 @@ def check_video(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def open_video(path: Path, fps: float, max_bytes: int | None = None) -> Iterator[AddFrame]:
+def open_video(path: Path, fps: float, max_bytes: float = math.inf) -> Iterator[AddFrame]:
     """Yield a function that appends a frame. The file appears only if the block exits without an error."""
     check_video(path)
     writer = _open_gif if path.suffix.lower() == ".gif" else _open_mp4
-    with (
-        files.writing_output(path, durable=False) as partial,
-        writer(partial, fps, max_bytes or math.inf) as add,
-    ):
+    with files.writing_output(path, durable=False) as partial, writer(partial, fps, max_bytes) as add:
         yield add
 
 
@@ -48,25 +45,21 @@ def _open_gif(path: Path, fps: float, max_bytes: float) -> Iterator[AddFrame]:
     """
     from PIL import GifImagePlugin, Image
 
-    transparent, delay = 255, max(round(1000 / fps, -1), 20)  # Viewers stretch delays below 20 ms.
+    clear = 255  # The palette index of transparent pixels
+    delay = max(round(1000 / fps, -1), 20)  # Viewers stretch delays below 20 ms.
+    options: Tree = {"duration": delay, "transparency": clear, "disposal": 1, "include_color_table": True}
     last: list[Frame] = []
     with path.open("wb") as file:
 
         def add(frame: Frame) -> bool:
-            image = Image.fromarray(frame).quantize(transparent, Image.Quantize.FASTOCTREE)
+            image = Image.fromarray(frame).quantize(clear, Image.Quantize.FASTOCTREE)
             palette = image.getpalette() or []
             if last:
                 red, green, blue = (frame == last[0]).transpose(2, 0, 1)
-                image.paste(transparent, mask=Image.fromarray(red & green & blue))
+                image.paste(clear, mask=Image.fromarray(red & green & blue))
             image.putpalette(palette + [0] * (768 - len(palette)))
             if not last:
                 file.writelines(GifImagePlugin.getheader(image, info={"loop": 0})[0])
-            options: Tree = {
-                "duration": delay,
-                "transparency": transparent,
-                "disposal": 1,
-                "include_color_table": True,
-            }
             data = b"".join(GifImagePlugin.getdata(image, **options))
             if has_room := file.tell() + len(data) + 1 < max_bytes:
                 file.write(data)
@@ -89,13 +82,10 @@ def _open_mp4(path: Path, fps: float, max_bytes: float) -> Iterator[AddFrame]:
 
     def add(frame: Frame) -> bool:
         if not encoders:  # The encoder needs the size of the first frame.
-            size = frame.shape[1::-1]
-            encoders.append(
-                imageio_ffmpeg.write_frames(
-                    str(path.absolute()), size, fps=fps, macro_block_size=2, output_params=cap
-                )
-            )
-            encoders[0].send(None)
+            file, size = str(path.absolute()), frame.shape[1::-1]
+            encoder = imageio_ffmpeg.write_frames(file, size, fps=fps, macro_block_size=2, output_params=cap)
+            encoders.append(encoder)
+            encoder.send(None)
         encoders[0].send(np.ascontiguousarray(frame))
         return True
 

@@ -239,10 +239,8 @@ def checkpoint(state: Tree) -> Tree:
     _migrate_scene(model.get("scene"), is_wrapped=bool(model["wrappers"]))
 
     # Give names to values that were in lists.
-    counters = [*state.get("pacer", ()), 0, 0, 0, 0]
-    state["schedule"] = dict(
-        zip(("hold_until", "credit", "deferred", "rollout_start"), counters, strict=False)
-    )
+    values = [*state.get("pacer", ()), 0, 0, 0, 0]
+    state["schedule"] = dict(zip(("hold_until", "credit", "deferred", "rollout_start"), values, strict=False))
     if model.get("noise") is not None:
         model["action_noise"] = {"state": model["noise"], "env_steps": model["attributes"]["num_timesteps"]}
     if model.get("colored"):
@@ -265,9 +263,8 @@ def _move(state: Tree, old: str, new: str) -> None:
     (*old_parents, old_name), (*new_parents, new_name) = old.split("."), new.split(".")
     source = reduce(lambda node, name: node.get(name) or {}, old_parents, state)
     if old_name in source:
-        reduce(lambda node, name: node.setdefault(name, {}), new_parents, state)[new_name] = source.pop(
-            old_name
-        )
+        value = source.pop(old_name)
+        reduce(lambda node, name: node.setdefault(name, {}), new_parents, state)[new_name] = value
 
 
 def _migrate_scene(scene: Tree | None, is_wrapped: bool) -> None:
@@ -304,11 +301,10 @@ def _migrate_backlog(scores: Tree) -> Tree:
 def _migrate_sampler(board: Tree, metrics: Tree) -> Tree:
     """Build an ``EpisodeSampler`` state from each agent's latest return. Its older ones are stale."""
     backlog = board["waiting"]
+    latest = {agent: (returns[-1], 0, metrics) for agent, returns in enumerate(backlog) if returns}
     return EpisodeSampler(len(backlog)).get_state() | {
         "returns": board["returns"],
-        "this_episode": {
-            agent: (returns[-1], 0, metrics) for agent, returns in enumerate(backlog) if returns
-        },
+        "this_episode": latest,
         "target": [NEXT_EPISODE if returns else THIS_EPISODE for returns in backlog],
         "stale_from": math.inf,
     }
