@@ -9,11 +9,10 @@ import torch
 import yaml
 from PIL import Image
 
-from sb3_control import compare, enjoy, export
+from sb3_control import compare, enjoy, export, load_policy
 from sb3_control.config.fields import merged
 from sb3_control.errors import UserError
 from sb3_control.evaluation.video import open_video
-from sb3_control.policy.load_onnx import onnx_policy
 from tests.helpers import ALGOS, contents, train_run
 
 
@@ -86,7 +85,7 @@ def test_foreign_onnx_any_batch_size(play, tmp_path, batch):
         onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]),
         tmp_path / "p.onnx",
     )
-    assert onnx_policy(tmp_path / "p.onnx")(np.arange(9.0).reshape(3, 3)).tolist() == [[3], [12], [21]]
+    assert load_policy(tmp_path / "p.onnx")(np.arange(9.0).reshape(3, 3)).tolist() == [[3], [12], [21]]
     assert play(f"policy={tmp_path / 'p.onnx'}", "env=pendulum")["mean"] < 0
 
 
