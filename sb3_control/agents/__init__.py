@@ -1,4 +1,8 @@
-"""Subclasses of SB3's algorithms that take our options. Each also takes SB3's own arguments."""
+"""Subclasses of SB3's algorithms.
+
+Their constructors take SB3's arguments. Further features, such as a separate learning rate for the critic or
+prioritized replay, are set by the options of a run.
+"""
 
 from ..runs.migrate import register_pickled_names
 from .off_policy import D4PG, DDPG, SAC, TD3

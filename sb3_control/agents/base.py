@@ -1,4 +1,4 @@
-"""What all our algorithms share: the way into a run's training loop, and separate learning rates."""
+"""Base mixin of all algorithms: the entry to a run's training loop, and separate learning rates."""
 
 import math
 from collections.abc import Callable
@@ -17,18 +17,19 @@ from ..config.fields import Tree
 from ..config.schema import Optim
 from .noise import ColoredNoise
 
-MOST_KL_STEP, LEAST_KL_FACTOR = 1.3, 0.01
+MAX_KL_STEP, MIN_KL_FACTOR = 1.3, 0.01
+"""Largest ratio by which one update changes ``kl_factor``, and its lower bound."""
 
 
 def actor_and_critic_weights(policy: ActorCriticPolicy) -> tuple[list[Tensor], list[Tensor]]:
-    """What the two share goes to the actor."""
-    owners: list[nn.Module] = [policy.mlp_extractor.value_net, policy.value_net]
-    owners += [policy.q_networks] if hasattr(policy, "q_networks") else []  # type: ignore[list-item]
+    """Split a policy's parameters into the actor's and the critic's. Shared ones go to the actor."""
+    modules: list[nn.Module] = [policy.mlp_extractor.value_net, policy.value_net]
+    modules += [policy.q_networks] if hasattr(policy, "q_networks") else []  # type: ignore[list-item]
     if not policy.share_features_extractor:
-        owners.append(policy.vf_features_extractor)
-    critic: list[Tensor] = [weight for owner in owners for weight in owner.parameters()]
-    taken = set(map(id, critic))
-    return [weight for weight in policy.parameters() if id(weight) not in taken], critic
+        modules.append(policy.vf_features_extractor)
+    critic: list[Tensor] = [weight for module in modules for weight in module.parameters()]
+    critic_ids = set(map(id, critic))
+    return [weight for weight in policy.parameters() if id(weight) not in critic_ids], critic
 
 
 class AlgorithmMixin(BaseAlgorithm):
@@ -44,14 +45,14 @@ class AlgorithmMixin(BaseAlgorithm):
     optim = Optim()
     ent_coef_optimizer: Any
     kl_factor = 1.0
-    """The actor's rate has this further factor, which follows ``optim.target_kl``."""
+    """Extra factor on the actor's learning rate, which adapts to ``optim.target_kl``."""
 
     @cached_property
-    def _first_rate(self) -> float:
-        return self.lr_schedule(1) or 1.0  # A warm-up starts from 0, of which no rate is a multiple.
+    def _initial_lr(self) -> float:
+        return self.lr_schedule(1) or 1.0  # A warm-up starts at 0, which cannot be divided by.
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_first_rate", "colored_noise", "training_loop"]
+        return [*super()._excluded_save_params(), "_initial_lr", "colored_noise", "training_loop"]
 
     def learn(self, total_timesteps: int, callback: MaybeCallback = None, *args: Any, **kwargs: Any) -> Self:
         """Train. A run's loop is entered from here, so that a subclass can still wrap it."""
@@ -63,57 +64,59 @@ class AlgorithmMixin(BaseAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()  # type: ignore[safe-super]
-        settings, policy, rate = self.optim, self.policy, self._first_rate
+        settings, policy, lr = self.optim, self.policy, self._initial_lr
         policy.to(self.device)
-        actor: Tree = {"lr": rate, "weight_decay": settings.actor_weight_decay}
+        actor: Tree = {"lr": lr, "weight_decay": settings.actor_weight_decay}
         critic: Tree = {
-            "lr": settings.critic_learning_rate or rate,
+            "lr": settings.critic_learning_rate or lr,
             "weight_decay": settings.critic_weight_decay,
         }
+        # Off-policy networks have an optimizer each; an actor-critic policy has one with two groups.
         if hasattr(policy, "critic"):
             for name, group in (("actor", actor), ("critic", critic)):
                 network = getattr(policy, name)
                 weights = [weight for old in network.optimizer.param_groups for weight in old["params"]]
-                network.optimizer = self._optimizer([group | {"params": weights}])
+                network.optimizer = self._make_optimizer([group | {"params": weights}])
         else:
             actor["params"], critic["params"] = actor_and_critic_weights(policy)  # type: ignore[arg-type]
-            policy.optimizer = self._optimizer([actor, critic])
+            policy.optimizer = self._make_optimizer([actor, critic])
         if entropy := getattr(self, "ent_coef_optimizer", None):
-            self.ent_coef_optimizer = self._optimizer(
-                [{"params": entropy.param_groups[0]["params"], "lr": rate}]
+            self.ent_coef_optimizer = self._make_optimizer(
+                [{"params": entropy.param_groups[0]["params"], "lr": lr}]
             )
 
-    def _optimizer(self, groups: list[Tree]) -> Optimizer:
+    def _make_optimizer(self, groups: list[Tree]) -> Optimizer:
+        """Create the policy's type of optimizer, with batched kernels and any gradient clipping."""
         kind = self.policy.optimizer_class
         batched = {torch.optim.Adam: {"fused": True}, torch.optim.RMSprop: {"foreach": True}}.get(kind, {})
         groups = [group | {"base_lr": group["lr"]} for group in groups]
         optimizer = kind(groups, **(batched | self.policy.optimizer_kwargs))  # type: ignore[arg-type]
-        if bound := self.optim.max_grad_norm:
+        if max_norm := self.optim.max_grad_norm:
             weights = [weight for group in groups for weight in group["params"]]
 
             def clip(*_: object) -> None:
-                nn.utils.clip_grad_norm_(weights, bound)
+                nn.utils.clip_grad_norm_(weights, max_norm)
 
             optimizer.register_step_pre_hook(clip)
         return optimizer
 
-    def follow_kl(self) -> None:
-        """Call this after an update. Unlike a schedule, it needs no budget."""
+    def adapt_to_kl(self) -> None:
+        """Adapt ``kl_factor`` to the latest update's KL. Unlike a schedule, this needs no step budget."""
         target, kl = self.optim.target_kl, self.logger.name_to_value.get("train/approx_kl")
         if target and kl is not None:
-            wanted = math.sqrt(target / kl) if kl > 0 else MOST_KL_STEP
-            step = min(max(wanted, 1 / MOST_KL_STEP), MOST_KL_STEP)
-            self.kl_factor = min(max(self.kl_factor * step, LEAST_KL_FACTOR), 1.0)
+            ideal = math.sqrt(target / kl) if kl > 0 else MAX_KL_STEP
+            step = min(max(ideal, 1 / MAX_KL_STEP), MAX_KL_STEP)
+            self.kl_factor = min(max(self.kl_factor * step, MIN_KL_FACTOR), 1.0)
 
     def _update_learning_rate(self, optimizers: list[Optimizer] | Optimizer) -> None:
-        first = self._first_rate
+        lr = self._initial_lr
         # SB3's own schedule is constant, unless a subclass or a callback has set another.
-        factor = self.lr_schedule(self._current_progress_remaining) / first
+        factor = self.lr_schedule(self._current_progress_remaining) / lr
         factor *= self.optim.schedule.factor(self.num_timesteps)
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             for group in optimizer.param_groups:
                 group["lr"] = group.setdefault("base_lr", group["lr"]) * factor
         if self.optim.target_kl and isinstance(optimizers, Optimizer):
             optimizers.param_groups[0]["lr"] *= self.kl_factor
-        self.logger.record("train/learning_rate", first * factor * self.kl_factor)
-        self.logger.record("train/critic_learning_rate", (self.optim.critic_learning_rate or first) * factor)
+        self.logger.record("train/learning_rate", lr * factor * self.kl_factor)
+        self.logger.record("train/critic_learning_rate", (self.optim.critic_learning_rate or lr) * factor)

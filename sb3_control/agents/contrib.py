@@ -17,7 +17,8 @@ class TRPO(OnPolicyMixin, sb3_contrib.TRPO):
 
 
 class TQCPolicy(NetOptions, PlainTQCPolicy):
-    pass
+    """TQC policy that takes the ``net`` options."""
 
 
 OURS: dict[type, type] = {sb3_contrib.TQC: TQC, sb3_contrib.TRPO: TRPO, PlainTQCPolicy: TQCPolicy}
+"""Our subclass for each class of sb3-contrib."""

@@ -1,4 +1,11 @@
-"""This module draws an on-policy actor's actions on arrays, several times quicker than its distribution."""
+"""Fast forward passes through SB3's networks.
+
+``Chain``, ``Actor`` and ``Critic`` skip the overhead of module calls, which takes as long as a small layer.
+``ArrayChain``, ``Explorer`` and ``Sampler`` run small actors on NumPy arrays, since torch's dispatch takes
+three times as long as the arithmetic.
+
+A module that has a hook, or whose class is not exactly one of SB3's or torch's own, is called as usual.
+"""
 
 import math
 from collections.abc import Callable
@@ -22,19 +29,30 @@ from .layers import HybridDistribution, ScaledLinear
 from .noise import ColoredNoise
 from .policies import MaskedPolicy
 
-# MERGED: This module calls SB3's networks without the bookkeeping, which takes as long as a small layer.
-# MERGED:
-# MERGED: Whatever is not exactly one of SB3's or torch's own classes, or has a hook, is called as usual.
-
 LOG_ROOT_TAU = math.log(math.tau) / 2
+"""Constant term of a Gaussian's negative log density, log(sqrt(2 pi))."""
+MAX_PRODUCTS = 1_000_000
+"""Batch size times parameter count above which torch is faster than the array kernels."""
+_compiled_fastmath = partial(compiled, fastmath={"reassoc", "contract"})
+_ACTION_METHODS = (
+    *("forward", "predict_values", "extract_features", "evaluate_actions"),
+    *("get_distribution", "_predict", "_get_action_dist_from_latent"),
+)
+_DISTRIBUTIONS = (
+    distributions.DiagGaussianDistribution,
+    distributions.CategoricalDistribution,
+    distributions.MultiCategoricalDistribution,
+    HybridDistribution,
+)
 _Call = tuple[Callable[..., Tensor], tuple[object, ...]]
 _CALLS: dict[type, Callable[[Any], _Call]] = {
     nn.Linear: lambda layer: (functional.linear, (layer.weight, layer.bias)),
     nn.LayerNorm: lambda norm: (torch.layer_norm, (norm.normalized_shape, norm.weight, norm.bias, norm.eps)),
-    nn.ReLU: lambda unit: (torch.relu_ if unit.inplace else torch.relu, ()),
+    nn.ReLU: lambda relu: (torch.relu_ if relu.inplace else torch.relu, ()),
     nn.SiLU: lambda _: (functional.silu, ()),
     nn.Tanh: lambda _: (torch.tanh, ()),
 }
+"""Functional form of each layer type: a function, and its arguments after the input."""
 
 
 def is_hooked(module: nn.Module) -> bool:
@@ -42,7 +60,7 @@ def is_hooked(module: nn.Module) -> bool:
 
 
 def is_plain(network: Any, *kinds: type) -> bool:
-    """Return whether it is of one of these classes, and takes vectors as they come."""
+    """Return whether a network is exactly one of ``kinds``, has no hooks, and takes vectors unchanged."""
     extractor = network.features_extractor
     takes_vectors = type(extractor) is FlattenExtractor and _is_vector(network.observation_space)
     return type(network) in kinds and takes_vectors and not (is_hooked(network) or is_hooked(extractor))
@@ -52,21 +70,23 @@ def _is_vector(space: object) -> bool:
     return isinstance(space, Box) and len(space.shape) == 1
 
 
-def layers_of(*modules: nn.Module) -> list[nn.Module]:
-    """Return the layers of these modules, with each plain ``Sequential`` taken apart."""
+def flatten_layers(*modules: nn.Module) -> list[nn.Module]:
+    """Return the layers of these modules, with each plain ``Sequential`` unpacked."""
     layers: list[nn.Module] = []
     for module in modules:
-        layers += layers_of(*module) if type(module) is nn.Sequential and not is_hooked(module) else [module]
+        layers += (
+            flatten_layers(*module) if type(module) is nn.Sequential and not is_hooked(module) else [module]
+        )
     return layers
 
 
 class Chain:
-    """This runs modules one after another, and shares their weights."""
+    """Sequence of modules that are called in their functional form, with the modules' own weights."""
 
     def __init__(self, *modules: nn.Module) -> None:
         self._calls: list[_Call] = [
             _CALLS[type(layer)](layer) if type(layer) in _CALLS and not is_hooked(layer) else (layer, ())
-            for layer in layers_of(*modules)
+            for layer in flatten_layers(*modules)
         ]
 
     def __call__(self, values: Tensor) -> Tensor:
@@ -80,20 +100,22 @@ def is_plain_gaussian(actor: Any) -> bool:
 
 
 class Actor:
+    """Fast, differentiable forward pass of a TD3 or SAC actor."""
+
     def __init__(self, actor: Any) -> None:
         self._actor = actor
-        self._whole = Chain(actor.mu) if is_plain(actor, td3.Actor) else actor
+        self._forward = Chain(actor.mu) if is_plain(actor, td3.Actor) else actor
         parts = (actor.latent_pi, actor.mu, actor.log_std) if is_plain_gaussian(actor) else ()
         self._parts = list(map(Chain, parts))
         if parts:
             constants = [1 + actor.action_dist.epsilon, LOG_ROOT_TAU]
-            self._over_one, self._log_root_tau = torch.tensor(constants, device=actor.device)
+            self._one_plus_eps, self._log_root_tau = torch.tensor(constants, device=actor.device)
 
     def __call__(self, obs: Tensor) -> Tensor:
-        return self._whole(obs.float() if isinstance(self._whole, Chain) else obs)
+        return self._forward(obs.float() if isinstance(self._forward, Chain) else obs)
 
     def with_log_prob(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """Return SAC's draw, and its log density as a column."""
+        """Sample SAC's actions. Return them, and their log probabilities as a column."""
         if not self._parts:
             actions, log_prob = self._actor.action_log_prob(obs)
             return actions, log_prob.reshape(-1, 1)
@@ -102,12 +124,14 @@ class Actor:
         log_std = log_std_head(latent).clamp(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
         noise = torch.randn_like(log_std)
         actions = torch.addcmul(mean_head(latent), noise, log_std.exp()).tanh()
-        squashing = torch.addcmul(self._over_one, actions, actions, value=-1).log()
+        squashing = torch.addcmul(self._one_plus_eps, actions, actions, value=-1).log()
         neg_log_prob = torch.addcmul(self._log_root_tau, noise, noise, value=0.5) + log_std + squashing
         return actions, -neg_log_prob.sum(dim=1, keepdim=True)
 
 
 class Critic:
+    """Fast, differentiable forward pass of SB3's ``ContinuousCritic``."""
+
     def __init__(self, critic: Any) -> None:
         self._critic = critic
         self._networks = list(map(Chain, critic.q_networks)) if is_plain(critic, ContinuousCritic) else []
@@ -119,20 +143,14 @@ class Critic:
         return [network(inputs) for network in self._networks]
 
     def first(self, obs: Tensor, actions: Tensor) -> Tensor:
+        """Return the value of the first Q-network only."""
         if self._networks:
             return self._networks[0](torch.cat([obs.float(), actions], dim=1))
         value: Tensor = self._critic.q1_forward(obs, actions)
         return value
 
 
-# MERGED: This module runs a small actor on arrays, since torch's dispatch takes thrice as long as the ar
-
-MOST_PRODUCTS = 1_000_000
-"""From so many rows times weights on, torch is the quicker."""
-_summing = partial(compiled, fastmath={"reassoc", "contract"})
-
-
-@_summing
+@_compiled_fastmath
 def _linear(inputs: Array, weight: Array, bias: Array) -> Array:
     out = np.empty((len(inputs), len(weight)), np.float32)
     for unit in range(len(weight)):
@@ -144,7 +162,7 @@ def _linear(inputs: Array, weight: Array, bias: Array) -> Array:
     return out
 
 
-@_summing
+@_compiled_fastmath
 def _layer_norm(inputs: Array, weight: Array, bias: Array, epsilon: float) -> Array:
     out = np.empty_like(inputs)
     for row in range(len(inputs)):
@@ -176,34 +194,36 @@ _KERNELS: dict[type, tuple[Callable[..., Array], tuple[str, ...]]] = {
     nn.ELU: (_elu, ("alpha",)),
     nn.Tanh: (np.tanh, ()),
 }
-"""Each takes the inputs, and then these attributes of its layer."""
+"""Array kernel of each layer type, and the layer's attributes that it takes after the input."""
 
 
 def _has_kernel(layer: nn.Module) -> bool:
     if type(layer) not in _KERNELS or is_hooked(layer):
         return False
-    is_whole = all(getattr(layer, name) is not None for name in _KERNELS[type(layer)][1])
-    return is_whole and all(weight.is_cpu and weight.dtype == torch.float32 for weight in layer.parameters())
+    is_complete = all(getattr(layer, name) is not None for name in _KERNELS[type(layer)][1])
+    return is_complete and all(
+        weight.is_cpu and weight.dtype == torch.float32 for weight in layer.parameters()
+    )
 
 
-def _shared(value: Any) -> Any:
+def _as_array(value: Any) -> Any:
     return value.detach().numpy() if isinstance(value, torch.Tensor) else value
 
 
 class ArrayChain:
-    """This runs modules one after another on arrays, and follows their weights."""
+    """Sequence of modules that runs on NumPy arrays, and stays in sync with the modules' weights."""
 
     def __init__(self, device: torch.device, *modules: nn.Module) -> None:
         self._device = device
         self._chain = Chain(*modules)
-        self._layers = layers_of(*modules)
+        self._layers = flatten_layers(*modules)
         self._weights = [weight for layer in self._layers for weight in layer.parameters()]
         size = sum(weight.numel() for weight in self._weights)
-        self._most_rows = MOST_PRODUCTS // max(size, 1) if all(map(_has_kernel, self._layers)) else 0
+        self._max_rows = MAX_PRODUCTS // max(size, 1) if all(map(_has_kernel, self._layers)) else 0
         self._addresses: list[int] | None = None
 
     def __call__(self, values: Any) -> Array:
-        if len(values) > self._most_rows:
+        if len(values) > self._max_rows:
             with torch.inference_mode():
                 inputs = torch.as_tensor(values, dtype=torch.float32, device=self._device)
                 return self._chain(inputs).cpu().numpy()
@@ -219,11 +239,11 @@ class ArrayChain:
     @staticmethod
     def _bind(layer: nn.Module) -> tuple[Callable[..., Array], list[object]]:
         kernel, names = _KERNELS[type(layer)]
-        return kernel, [_shared(getattr(layer, name)) for name in names]
+        return kernel, [_as_array(getattr(layer, name)) for name in names]
 
 
 class Explorer:
-    """This is an off-policy actor, which gives the actions with which it explores."""
+    """Exploration actions of an off-policy actor, computed on arrays."""
 
     def __init__(self, actor: Any) -> None:
         self._actor = actor
@@ -234,13 +254,16 @@ class Explorer:
 
     def __call__(self, obs: Any, colored_noise: Callable[[], Array] | None = None) -> Array:
         match self._parts:
-            case [whole]:
-                return whole(obs)
+            case [network]:
+                return network(obs)
             case [body, mean_head, log_std_head]:
                 latent = body(obs)
                 log_std = log_std_head(latent).clip(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
-                noise = (colored_noise() if colored_noise else draw(log_std, self._device)) * np.exp(log_std)
+                noise = (colored_noise() if colored_noise else randn_like(log_std, self._device)) * np.exp(
+                    log_std
+                )
                 return np.asarray(np.tanh(mean_head(latent) + noise))
+        # Any other actor runs in torch.
         with torch.inference_mode():
             rows = torch.as_tensor(obs, device=self._device)
             if colored_noise and hasattr(self._actor, "get_action_dist_params"):
@@ -249,85 +272,83 @@ class Explorer:
             return np.asarray(self._actor(rows).cpu())
 
 
-def draw(like: Array, device: torch.device) -> Array:
+def randn_like(like: Array, device: torch.device) -> Array:
     """Return standard normal values, from the generator that SB3 would use."""
     return torch.randn(like.shape, device=device).cpu().numpy()
 
 
-# MERGED: This module draws an on-policy actor's actions on arrays, several times quicker than its distri
-
-_ACTING = (
-    *("forward", "predict_values", "extract_features", "evaluate_actions"),
-    *("get_distribution", "_predict", "_get_action_dist_from_latent"),
-)
-_DISTRIBUTIONS = (
-    distributions.DiagGaussianDistribution,
-    distributions.CategoricalDistribution,
-    distributions.MultiCategoricalDistribution,
-    HybridDistribution,
-)
-
-
 def can_sample(policy: object) -> bool:
-    """Return whether it has a usual distribution, and nobody has overridden how it acts."""
+    """Return whether ``Sampler`` supports a policy: a standard distribution, and no overrides or hooks."""
     if not isinstance(policy, ActorCriticPolicy) or type(policy.action_dist) not in _DISTRIBUTIONS:
         return False
     known = MaskedPolicy if isinstance(policy, MaskedPolicy) else ActorCriticPolicy
-    is_usual = all(getattr(type(policy), name) is getattr(known, name) for name in _ACTING)
-    return is_usual and len(policy.observation_space.shape or ()) == 1 and not is_hooked(policy)
+    is_default = all(getattr(type(policy), name) is getattr(known, name) for name in _ACTION_METHODS)
+    return is_default and len(policy.observation_space.shape or ()) == 1 and not is_hooked(policy)
 
 
 class Sampler:
-    """Without ``colored`` noise, this draws what the policy would, from the same generator."""
+    """Action sampler for an on-policy actor, several times faster than its torch distribution.
+
+    Without colored noise, it samples what the policy would, from the same random generator.
+    """
 
     noise: Floats
-    """These are the standard normal values behind the latest continuous actions."""
+    """Standard normal values behind the latest continuous actions."""
 
     def __init__(self, policy: Any, colored_noise: ColoredNoise | None = None) -> None:
         self._policy = policy
-        self._colored = colored_noise
+        self._colored_noise = colored_noise
         self._device = policy.device
         self._head = ArrayChain(self._device, policy.mlp_extractor.policy_net, policy.action_net)
         self._extractor = None if is_plain(policy, type(policy)) else policy.pi_features_extractor
-        self._masks = policy.choices if isinstance(policy, MaskedPolicy) else 0
+        self._mask_size = policy.choices if isinstance(policy, MaskedPolicy) else 0
         distribution = policy.action_dist
-        self._continuous = len(policy.log_std) if hasattr(policy, "log_std") else 0
-        choices = getattr(distribution, "choices", distribution)
-        is_single = isinstance(choices, CategoricalDistribution)
+        self._continuous_size = len(policy.log_std) if hasattr(policy, "log_std") else 0
+        discrete = getattr(distribution, "choices", distribution)
+        is_single = isinstance(discrete, CategoricalDistribution)
         self.branches = list(
-            map(int, [choices.action_dim] if is_single else getattr(choices, "action_dims", []))
+            map(int, [discrete.action_dim] if is_single else getattr(discrete, "action_dims", []))
         )
 
     def __call__(self, obs: Any, agents: Array | slice = slice(None)) -> Array:
-        """``obs`` are those of these ``agents``."""
-        head = self._head(self._features(obs[:, : obs.shape[1] - self._masks]))
-        colored_noise = self._colored(agents) if self._colored else None
-        parts, start = [], self._continuous
+        """Sample actions for ``agents``, whose observations are ``obs``."""
+        head = self._head(self._extract_features(obs[:, : obs.shape[1] - self._mask_size]))
+        colored_noise = self._colored_noise(agents) if self._colored_noise else None
+        parts, start = [], self._continuous_size
         if start:
             self.noise = (
-                draw(head[:, :start], self._device) if colored_noise is None else colored_noise[:, :start]
+                randn_like(head[:, :start], self._device)
+                if colored_noise is None
+                else colored_noise[:, :start]
             )
-            with np.errstate(over="ignore"):  # A run that diverges says so itself.
+            with np.errstate(over="ignore"):  # Divergence is reported elsewhere.
                 parts.append(head[:, :start] + self.noise * np.exp(self._policy.log_std.numpy(force=True)))
         if not self.branches:
             return np.asarray(parts[0]).reshape(len(obs), *self._policy.action_space.shape)
         if np.isnan(head).any():
             raise FloatingPointError("A logit is NaN.")
         logits = head[:, start:]
-        if self._masks:
-            logits = np.where(obs[:, -self._masks :] > 0, logits, -np.inf)
-        parts.append(self._choices(logits, None if colored_noise is None else colored_noise[:, start:]))
+        if self._mask_size:
+            logits = np.where(obs[:, -self._mask_size :] > 0, logits, -np.inf)
+        parts.append(
+            self._sample_discrete(logits, None if colored_noise is None else colored_noise[:, start:])
+        )
         space = self._policy.action_space
         return np.hstack(parts).astype(space.dtype).reshape(len(obs), *space.shape)
 
-    def _features(self, obs: Floats) -> Floats:
+    def _extract_features(self, obs: Floats) -> Floats:
         if self._extractor is None:
             return obs
         with torch.inference_mode():
             return np.asarray(self._extractor(torch.as_tensor(obs, device=self._device).float()).cpu())
 
-    def _choices(self, logits: Floats, normal: Floats | None) -> Array:
-        """Each choice waits for an exponential time over its probability, and the first to come wins."""
+    def _sample_discrete(self, logits: Floats, normal: Floats | None) -> Array:
+        """Sample an action for each branch by an exponential race, as ``torch.multinomial`` does.
+
+        Each action gets an exponential time divided by its probability, and the shortest time wins.
+
+        :param normal: standard normal noise to derive the times from, in place of new random numbers
+        """
         if normal is None:
             each = [
                 torch.empty(len(logits), size, device=self._device).exponential_() for size in self.branches

@@ -1,4 +1,4 @@
-"""PPO as ML-Agents updates it, so that a trainer file's numbers mean what they do there."""
+"""PPO with ML-Agents' update, so that a trainer file's hyperparameters mean what they do there."""
 
 import numpy as np
 import stable_baselines3 as sb3
@@ -11,10 +11,12 @@ from . import on_policy
 from .layers import by_part
 
 ACTION_SCALE = 3
-"""ML-Agents' Gaussian is in thirds of an action: it clips a sample at 3, and divides by 3."""
+"""Scale of ML-Agents' Gaussian relative to an action: it clips a sample at 3, and divides by 3."""
 
 
 class _Update(sb3.PPO):
+    """ML-Agents' PPO update, which replaces SB3's below our mixins in the method resolution order."""
+
     clips_each_part = True
 
     def _setup_model(self) -> None:
@@ -23,9 +25,10 @@ class _Update(sb3.PPO):
         super()._setup_model()
         self.policy.optimizer_kwargs = {"eps": 1e-8}
         for weight in self._mean_weights():
-            weight *= 2 / ACTION_SCALE  # Its means start with twice the gain of its logits.
+            weight *= 2 / ACTION_SCALE  # ML-Agents gives the means twice the gain of the logits.
 
     def _mean_weights(self) -> list[Tensor]:
+        """Return views of the action layer's parameters that produce the Gaussian's means."""
         count = len(getattr(self.policy, "log_std", ()))
         return [weight.data[:count] for weight in self.policy.action_net.parameters() if count]
 
@@ -45,7 +48,7 @@ class _Update(sb3.PPO):
                     torch.nn.utils.clip_grad_norm_(policy.parameters(), self.max_grad_norm)
                 before = [weight.clone() for weight in means]
                 policy.optimizer.step()
-                # Adam's step has the same size in any unit, so in whole actions it is a third.
+                # Adam's step size is scale-invariant, so in our action units it must be a third as large.
                 for weight, old in zip(means, before, strict=True):
                     weight.lerp_(old, 1 - 1 / ACTION_SCALE)
             self._n_updates += 1
@@ -70,4 +73,4 @@ class _Update(sb3.PPO):
 
 
 class PPO(on_policy.PPO, _Update):
-    """PPO that clips each part of an action by itself, and clips values too."""
+    """PPO that clips the ratio of each action component separately, and also clips values."""

@@ -1,4 +1,4 @@
-"""This module holds exploration noise for all agents at once."""
+"""Exploration noise for all agents at once."""
 
 from collections.abc import Callable, Iterable
 
@@ -10,15 +10,15 @@ from ..config.schema import Noise
 from ..wrappers import Stateful
 
 TIME_SCALES = np.array([1, 5, 25])
-"""Coloured noise is a sum of parts that each forget within so many steps."""
-PAID_SHARE, FEWEST_PAID = 0.02, 20
-"""Rewards are easy to find if this share of all steps has earned one, and at least so many steps."""
+"""Correlation times, in steps, of the AR(1) processes whose sum is the colored noise."""
+DENSE_REWARD_SHARE, MIN_REWARDED_STEPS = 0.02, 20
+"""Share and number of rewarded steps from which rewards count as easy to find. Both must be reached."""
 
 
 class ColoredNoise(Stateful):
-    """Each agent has its own sequence of standard normal values, whose power falls as frequency ** -color.
+    """Standard normal noise whose power falls as ``frequency ** -color``, independent for each agent.
 
-    Each single draw is distributed as without colour, but an agent keeps to a direction for a while.
+    A single sample is distributed as in white noise, but an agent keeps its direction for a while.
     """
 
     state_fields = ("state", "rewarded_steps")
@@ -32,33 +32,35 @@ class ColoredNoise(Stateful):
         self.rewarded_steps = 0
         self._kept = 1 - 1 / TIME_SCALES
         self._renewed = np.sqrt(1 - self._kept**2)
+        # NaN marks a process that has not started yet.
         self.state = np.full((num_agents, size, len(TIME_SCALES)), np.nan)
 
     def count(self, rewards: NDArray[np.floating]) -> None:
+        """Count the positive rewards of a step."""
         self.rewarded_steps += int(np.count_nonzero(rewards > 0))
 
     @property
     def _is_white(self) -> bool:
         env_steps = self._env_steps()
-        is_paid = self.rewarded_steps >= max(PAID_SHARE * env_steps, FEWEST_PAID)
-        return env_steps >= self._steps or (self._until_paid and is_paid)
+        has_rewards = self.rewarded_steps >= max(DENSE_REWARD_SHARE * env_steps, MIN_REWARDED_STEPS)
+        return env_steps >= self._steps or (self._until_paid and has_rewards)
 
     def __call__(self, agents: NDArray[np.int64] | slice = slice(None)) -> NDArray[np.float32]:
-        before = self.state[agents]
+        previous = self.state[agents]
         if self._is_white:
-            return np.random.standard_normal(before.shape[:2]).astype(np.float32)
-        fresh = np.random.standard_normal(before.shape)
-        self.state[agents] = now = np.where(
-            np.isnan(before), fresh, self._kept * before + self._renewed * fresh
+            return np.random.standard_normal(previous.shape[:2]).astype(np.float32)
+        white = np.random.standard_normal(previous.shape)
+        self.state[agents] = state = np.where(
+            np.isnan(previous), white, self._kept * previous + self._renewed * white
         )
-        return np.asarray(now @ self._weights, np.float32)
+        return np.asarray(state @ self._weights, np.float32)
 
 
 class BatchNoise(Stateful, VectorizedActionNoise):
-    """Each agent has an independent sequence. Gaussian noise is OU noise that forgets at once.
+    """Gaussian or Ornstein-Uhlenbeck (OU) action noise, independent for each agent.
 
-    OU noise takes a time step of 1, as the published recipes do; SB3's own class takes 0.01.
-    The base class tells SB3 that the noise is already one per agent.
+    OU noise has a time step of 1, as in the published recipes; SB3's own class uses 0.01. Gaussian noise is
+    the case without correlation. The base class tells SB3 that the noise is already vectorized.
     """
 
     state_fields = ("state", "env_steps")

@@ -1,4 +1,4 @@
-"""This is SB3's VecNormalize with compiled arithmetic, since its own takes longer than a simulator's step."""
+"""SB3's ``VecNormalize`` with compiled arithmetic, since its own takes longer than a simulator step."""
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
@@ -9,12 +9,12 @@ from ..config.schema import Normalize
 from ..wrappers import AgentSpec, Array, SceneVecEnv, State, Stateful, Step, compiled
 
 EPSILON = 1e-6
-"""This is larger than SB3's, so that a player's rounding noise on a constant observation stays small."""
+"""Larger than SB3's epsilon, so that a player's rounding noise on a constant observation stays small."""
 
 
 @compiled
 def _absorb(batch: Array, mean: Array, var: Array, count: float) -> None:
-    """Make Welford's update in place."""
+    """Update ``mean`` and ``var`` in place with Welford's algorithm."""
     for row in batch:
         count += 1
         for column in range(len(row)):
@@ -33,6 +33,8 @@ def standardize(batch: Array, mean: Array, var: Array, clip: float) -> Array:
 
 
 class CompiledMeanStd(Stateful, RunningMeanStd):
+    """SB3's ``RunningMeanStd`` with a compiled update."""
+
     state_fields = ("mean", "var", "count")
 
     def update(self, arr: Array) -> None:
@@ -42,12 +44,17 @@ class CompiledMeanStd(Stateful, RunningMeanStd):
 
 
 class ImageMeanStd(CompiledMeanStd):
-    """A picture keeps its contrasts. It is only divided by its brightest value so far, or by its white."""
+    """Running statistics for observations with images.
+
+    To keep its contrasts, an image is not standardized per pixel. It is only divided by its pixel maximum, or
+    by its largest absolute value so far if that is greater.
+    """
 
     def __init__(self, spec: AgentSpec) -> None:
         pixel_max = spec.pixel_max()
         super().__init__(shape=pixel_max.shape)
         self.var[pixel_max > 0] = pixel_max[pixel_max > 0] ** 2
+        # Saved normalizers are pickles, so these attributes cannot be renamed.
         self._plain = np.flatnonzero(pixel_max == 0)
         self._pictures = [sensor.columns for sensor in spec.images]
         self._frames = spec.frames
@@ -67,12 +74,15 @@ class ImageMeanStd(CompiledMeanStd):
 
 
 class Normalizer(VecNormalize):
-    """This counts an observation once, however long its agent waits, and a return only when it moves."""
+    """``VecNormalize`` for agents that may act asynchronously.
+
+    An observation counts once, however long its agent waits. A return counts only at a transition.
+    """
 
     obs_rms: CompiledMeanStd  # type: ignore[assignment]
     ret_rms: CompiledMeanStd
     is_paused = False
-    """While this is set, the statistics of observations stand still."""
+    """Whether the observation statistics are frozen."""
 
     def __init__(self, venv: VecEnv, settings: Normalize, gamma: float) -> None:
         clip = settings.clip
@@ -97,9 +107,9 @@ class Normalizer(VecNormalize):
         obs = self._observe(np.asarray(obs), step)
         self.old_reward = rewards
         if self.training:
-            moved = step.moved
-            self.returns[moved] = self.returns[moved] * self.gamma + rewards[moved]
-            self.ret_rms.update(self.returns[moved])
+            agents = step.moved
+            self.returns[agents] = self.returns[agents] * self.gamma + rewards[agents]
+            self.ret_rms.update(self.returns[agents])
         for agent in dones.nonzero()[0]:
             infos[agent]["terminal_observation"] = self.normalize_obs(infos[agent]["terminal_observation"])
             self.returns[agent] = 0
@@ -115,8 +125,8 @@ class Normalizer(VecNormalize):
         if not self.norm_obs:
             return obs.copy()
         batch = obs.reshape(-1, obs.shape[-1])
-        standard: Array = standardize(batch, self.obs_rms.mean, self.obs_rms.var, self.clip_obs)
-        return standard.reshape(obs.shape)
+        normalized: Array = standardize(batch, self.obs_rms.mean, self.obs_rms.var, self.clip_obs)
+        return normalized.reshape(obs.shape)
 
     def normalize_reward(self, reward: Array) -> Array:
         return np.asarray(super().normalize_reward(reward) * self.return_spread)

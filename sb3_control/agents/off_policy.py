@@ -1,7 +1,7 @@
 """Off-policy algorithms: DDPG, TD3, D4PG and SAC.
 
 With importance weights and the target update interval off, their updates give the same weights as SB3's. They
-are faster because the actor's loss leaves the critic's gradients alone, and each target moves in one call.
+are faster because the actor's loss computes no gradients for the critic, and a Polyak update is one call.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,7 +32,8 @@ from .replay_buffer import SceneReplayBuffer
 _T = TypeVar("_T")
 
 
-def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
+def _optimize(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
+    """Take a gradient step, with gradients for the optimizer's parameters only. Return the loss."""
     weights = optimizer.param_groups[0]["params"]
     for weight, gradient in zip(weights, torch.autograd.grad(loss, weights, allow_unused=True), strict=True):
         weight.grad = gradient if gradient is None else gradient.contiguous()
@@ -40,22 +41,22 @@ def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
     return loss.item()
 
 
-class _Follower:
-    """This moves target networks towards their sources. Batch norm's statistics are copied outright."""
+class _TargetUpdater:
+    """Polyak update of target networks. Batch norm's running statistics are copied, not averaged."""
 
     def __init__(self, sources: nn.Module, targets: nn.Module) -> None:
         self._weights = [list[Tensor](net.parameters()) for net in (targets, sources)]
         buffers = zip(targets.buffers(), sources.buffers(), strict=True)
-        self._statistics = [pair for pair in buffers if pair[0].is_floating_point()]
+        self._running_stats = [pair for pair in buffers if pair[0].is_floating_point()]
 
     @torch.no_grad()
-    def move(self, tau: float) -> None:
+    def update(self, tau: float) -> None:
         torch._foreach_lerp_(self._weights[0], self._weights[1], tau)
-        for target, source in self._statistics:
+        for target, source in self._running_stats:
             target.copy_(source)
 
 
-def _lowest(values: Sequence[Tensor]) -> Tensor:
+def _minimum(values: Sequence[Tensor]) -> Tensor:
     return reduce(torch.minimum, values)
 
 
@@ -70,18 +71,18 @@ class OffPolicyMixin(AlgorithmMixin, OffPolicyAlgorithm):
         return super()._setup_learn(*args, **kwargs)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_fast_networks", "_acts_as_sb3", "_follower"]
+        return [*super()._excluded_save_params(), "_fast_networks", "_has_default_predict", "_target_updater"]
 
     def _fast(self, kind: Callable[[nn.Module], _T], network: nn.Module) -> _T:
-        """Return ``kind(network)``, a wrapper from ``fast_inference`` that is made at its first use."""
-        made: dict[object, _T] = self.__dict__.setdefault("_fast_networks", {})
-        if (kind, network) not in made:
-            made[kind, network] = kind(network)
-        return made[kind, network]
+        """Return ``kind(network)``, a wrapper from ``fast_inference`` that is cached at its first use."""
+        cache: dict[object, _T] = self.__dict__.setdefault("_fast_networks", {})
+        if (kind, network) not in cache:
+            cache[kind, network] = kind(network)
+        return cache[kind, network]
 
     @cached_property
-    def _acts_as_sb3(self) -> bool:
-        """This is false once somebody has overridden a method that we would skip."""
+    def _has_default_predict(self) -> bool:
+        """Whether no subclass overrides a method that fast action selection would skip."""
         policy = type(self.policy)
         return (
             type(self).predict is BaseAlgorithm.predict
@@ -94,9 +95,10 @@ class OffPolicyMixin(AlgorithmMixin, OffPolicyAlgorithm):
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[Array, Array]:
         if self.num_timesteps < learning_starts and self.colored_noise:
-            even = 2 * torch.special.ndtr(torch.from_numpy(self.colored_noise())).numpy() - 1
-            return self.policy.unscale_action(even), even
-        if self.num_timesteps < learning_starts or not self._acts_as_sb3:
+            # The normal CDF turns colored noise into warm-up actions that are uniform on [-1, 1].
+            uniform = 2 * torch.special.ndtr(torch.from_numpy(self.colored_noise())).numpy() - 1
+            return self.policy.unscale_action(uniform), uniform
+        if self.num_timesteps < learning_starts or not self._has_default_predict:
             return super()._sample_action(learning_starts, action_noise, n_envs)
         scaled = self._fast(Explorer, self.actor)(self._last_obs, self.colored_noise)
         scaled = scaled.reshape(len(scaled), *self.action_space.shape or ())
@@ -107,11 +109,11 @@ class OffPolicyMixin(AlgorithmMixin, OffPolicyAlgorithm):
     def _sample(self, batch_size: int) -> ReplayBufferSamples:
         return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
 
-    def _target(self, batch: ReplayBufferSamples, next_value: Tensor) -> Tensor:
-        return torch.addcmul(batch.rewards, self._discounts(batch), next_value)
+    def _td_target(self, batch: ReplayBufferSamples, next_value: Tensor) -> Tensor:
+        return torch.addcmul(batch.rewards, self._get_discounts(batch), next_value)
 
-    def _discounts(self, batch: ReplayBufferSamples) -> Tensor:
-        """Return 0 where a life has ended."""
+    def _get_discounts(self, batch: ReplayBufferSamples) -> Tensor:
+        """Return the discount of each transition's next value, which is 0 at a termination."""
         return (1 - batch.dones) * (self.gamma if batch.discounts is None else batch.discounts)
 
     @property
@@ -119,6 +121,7 @@ class OffPolicyMixin(AlgorithmMixin, OffPolicyAlgorithm):
         return getattr(self.replay_buffer, "importance", None)  # SB3's own buffers have none
 
     def _critic_loss(self, values: Sequence[Tensor], target: Tensor) -> Tensor:
+        """Return the sum of the critics' MSE losses. With prioritized replay, update the priorities too."""
         if (importance := self._importance) is None:
             losses = [mse_loss(value, target) for value in values]
             return sum(losses[1:], start=losses[0])
@@ -126,7 +129,7 @@ class OffPolicyMixin(AlgorithmMixin, OffPolicyAlgorithm):
         self.replay_buffer.update_priorities(errors.detach().abs().mean(dim=1).cpu().numpy())
         return (importance * errors.square()).mean(dim=0).sum()
 
-    def _record(self, series: dict[str, list[float]]) -> None:
+    def _log_means(self, series: dict[str, list[float]]) -> None:
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, values in series.items():
             if values:
@@ -134,12 +137,23 @@ class OffPolicyMixin(AlgorithmMixin, OffPolicyAlgorithm):
 
 
 class TD3(OffPolicyMixin, sb3.TD3):
-    """TD3 with separate learning rates, prioritized replay and a target update interval."""
+    """TD3 with separate learning rates, prioritized replay and a target update interval.
+
+    :param policy: the policy class or its alias, such as ``"MlpPolicy"``
+    :param env: the env to learn from, or its Gymnasium ID
+    :param kwargs: the other arguments of ``stable_baselines3.TD3``
+
+    Example:
+        >>> from sb3_control.agents import TD3
+        >>> model = TD3("MlpPolicy", "Pendulum-v1", buffer_size=100, learning_starts=10, batch_size=8)
+        >>> model.learn(12).num_timesteps
+        12
+    """
 
     @cached_property
-    def _follower(self) -> _Follower:
+    def _target_updater(self) -> _TargetUpdater:
         sources, targets = [self.actor, self.critic], [self.actor_target, self.critic_target]
-        return _Follower(nn.ModuleList(sources), nn.ModuleList(targets))
+        return _TargetUpdater(nn.ModuleList(sources), nn.ModuleList(targets))
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         self.policy.set_training_mode(True)
@@ -148,15 +162,18 @@ class TD3(OffPolicyMixin, sb3.TD3):
         for _ in range(gradient_steps):
             self._n_updates += 1
             batch = self._sample(batch_size)
-            critic_losses.append(_descend(self.critic.optimizer, self._td_loss(batch)))
+            critic_losses.append(_optimize(self.critic.optimizer, self._td_loss(batch)))
             if self._n_updates % self.policy_delay == 0:
-                actor_losses.append(_descend(self.actor.optimizer, self._actor_loss(batch.observations)))
+                actor_losses.append(_optimize(self.actor.optimizer, self._actor_loss(batch.observations)))
             if self._n_updates % (self.policy_delay * self.target_update_interval) == 0:
-                self._follower.move(self.tau)
-        self._record({"actor_loss": actor_losses, "critic_loss": critic_losses})
+                self._target_updater.update(self.tau)
+        self._log_means({"actor_loss": actor_losses, "critic_loss": critic_losses})
 
     def _actor_loss(self, obs: Tensor) -> Tensor:
-        """The penalty is the term by which SAC's entropy holds its actions where tanh still has a slope."""
+        """Return the negative Q-value, plus any saturation penalty.
+
+        The penalty is the tanh term of SAC's entropy, which keeps actions where tanh still has a slope.
+        """
         actions = self._fast(Actor, self.actor)(obs)
         loss = -self._fast(Critic, self.critic).first(obs, actions).mean()
         if weight := self.optim.saturation_penalty:
@@ -164,6 +181,7 @@ class TD3(OffPolicyMixin, sb3.TD3):
         return loss
 
     def _next_actions(self, batch: ReplayBufferSamples) -> Tensor:
+        """Return the target actor's actions, with any target policy smoothing."""
         actions = self._fast(Actor, self.actor_target)(batch.next_observations)
         if clip := self.target_noise_clip:
             noise = torch.empty_like(actions).normal_(0, self.target_policy_noise)
@@ -175,30 +193,52 @@ class TD3(OffPolicyMixin, sb3.TD3):
             next_values = self._fast(Critic, self.critic_target)(
                 batch.next_observations, self._next_actions(batch)
             )
-            target = self._target(batch, _lowest(next_values))
+            target = self._td_target(batch, _minimum(next_values))
         return self._critic_loss(self._fast(Critic, self.critic)(batch.observations, batch.actions), target)
 
 
 class DDPG(TD3, sb3.DDPG):
-    """DDPG with separate learning rates, prioritized replay and a target update interval."""
+    """DDPG with separate learning rates, prioritized replay and a target update interval.
+
+    :param policy: the policy class or its alias, such as ``"MlpPolicy"``
+    :param env: the env to learn from, or its Gymnasium ID
+    :param kwargs: the other arguments of ``stable_baselines3.DDPG``
+
+    Example:
+        >>> from sb3_control.agents import DDPG
+        >>> model = DDPG("MlpPolicy", "Pendulum-v1", buffer_size=100, learning_starts=10, batch_size=8)
+        >>> model.learn(12).num_timesteps
+        12
+    """
 
 
 class D4PG(TD3):
-    """This is DDPG with a categorical critic, whose support follows the rewards that it sees.
+    """DDPG with a categorical critic, whose support adapts to the rewards that it sees.
 
-    It takes TD3's arguments, and ``n_atoms`` among its ``policy_kwargs``.
+    It takes TD3's arguments. By default, it has no policy delay and no target policy smoothing.
+
+    :param policy: the policy class or its alias, such as ``"MlpPolicy"``
+    :param env: the env to learn from, or its Gymnasium ID
+    :param policy_kwargs: as for TD3, and ``n_atoms``, the size of the critic's support
+    :param kwargs: the other arguments of ``stable_baselines3.TD3``
+
+    Example:
+        >>> from sb3_control.agents import D4PG
+        >>> model = D4PG("MlpPolicy", "Pendulum-v1", buffer_size=100, policy_kwargs={"n_atoms": 21})
+        >>> len(model.critic.atoms)
+        21
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": CategoricalPolicy}
     critic: CategoricalCritic
     critic_target: CategoricalCritic
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **{"policy_delay": 1, "target_noise_clip": 0.0, **options})
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"policy_delay": 1, "target_noise_clip": 0.0, **kwargs})
 
     def _td_loss(self, batch: ReplayBufferSamples) -> Tensor:
         with torch.no_grad():
-            discounts = self._discounts(batch)
+            discounts = self._get_discounts(batch)
             self.critic.cover(batch.rewards, discounts)
             returns = torch.addcmul(batch.rewards, discounts, self.critic.atoms)
             target = project(returns, self._next_probs(batch), self.critic.atoms)
@@ -206,12 +246,13 @@ class D4PG(TD3):
         losses = torch.stack([-(target * each.log_softmax(dim=1)).sum(dim=1) for each in logits], dim=1)
         if (importance := self._importance) is None:
             return losses.mean(dim=0).sum()
+        # The priority is the KL divergence: the cross-entropy minus the target's entropy.
         divergence = losses.detach().mean(dim=1) + torch.xlogy(target, target).sum(dim=1)
         self.replay_buffer.update_priorities(divergence.cpu().numpy())
         return (importance * losses).mean(dim=0).sum()
 
     def _next_probs(self, batch: ReplayBufferSamples) -> Tensor:
-        """Of several critics, each transition takes the one that expects least."""
+        """Return the next return distributions, each from the target critic with the lowest mean."""
         logits = self.critic_target.logits(batch.next_observations, self._next_actions(batch))
         if len(logits) == 1:
             return logits[0].softmax(dim=1)
@@ -222,12 +263,23 @@ class D4PG(TD3):
 class SAC(OffPolicyMixin, sb3.SAC):
     """SAC with separate learning rates and prioritized replay.
 
-    The target period counts across rounds; SB3 starts it anew in each, which voids it for short rounds.
+    ``target_update_interval`` counts gradient steps across calls of ``train``. SB3 restarts the count in each
+    call, so that its interval has no effect on calls with few gradient steps.
+
+    :param policy: the policy class or its alias, such as ``"MlpPolicy"``
+    :param env: the env to learn from, or its Gymnasium ID
+    :param kwargs: the other arguments of ``stable_baselines3.SAC``
+
+    Example:
+        >>> from sb3_control.agents import SAC
+        >>> model = SAC("MlpPolicy", "Pendulum-v1", buffer_size=100, learning_starts=10, batch_size=8)
+        >>> model.learn(12).num_timesteps
+        12
     """
 
     @cached_property
-    def _follower(self) -> _Follower:
-        return _Follower(self.critic, self.critic_target)
+    def _target_updater(self) -> _TargetUpdater:
+        return _TargetUpdater(self.critic, self.critic_target)
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         self.policy.set_training_mode(True)
@@ -245,27 +297,36 @@ class SAC(OffPolicyMixin, sb3.SAC):
             batch = self._sample(batch_size)
             if self.use_sde:
                 self.actor.reset_noise()
+
+            # Update the entropy coefficient.
             actions, log_prob = actor.with_log_prob(batch.observations)
-            ent_coef = self._entropy_weight(log_prob, series["ent_coef_loss"])
+            ent_coef = self._update_ent_coef(log_prob, series["ent_coef_loss"])
             series["ent_coef"].append(ent_coef.item())
+
+            # Update the critics.
             with torch.no_grad():
                 next_actions, next_log_prob = actor.with_log_prob(batch.next_observations)
-                next_value = _lowest(critic_target(batch.next_observations, next_actions))
-                target = self._target(batch, next_value - ent_coef * next_log_prob)
+                next_value = _minimum(critic_target(batch.next_observations, next_actions))
+                target = self._td_target(batch, next_value - ent_coef * next_log_prob)
             critic_loss = 0.5 * self._critic_loss(critic(batch.observations, batch.actions), target)
-            series["critic_loss"].append(_descend(self.critic.optimizer, critic_loss))
-            actor_loss = (ent_coef * log_prob - _lowest(critic(batch.observations, actions))).mean()
-            series["actor_loss"].append(_descend(self.actor.optimizer, actor_loss))
-            if self._n_updates % self.target_update_interval == 0:
-                self._follower.move(self.tau)
-            self._n_updates += 1
-        self._record(series)
+            series["critic_loss"].append(_optimize(self.critic.optimizer, critic_loss))
 
-    def _entropy_weight(self, log_prob: Tensor, losses: list[float]) -> Tensor:
-        """Return the weight for this update. If it is learnt, it then takes its own step."""
+            # Update the actor, and then the target critics.
+            actor_loss = (ent_coef * log_prob - _minimum(critic(batch.observations, actions))).mean()
+            series["actor_loss"].append(_optimize(self.actor.optimizer, actor_loss))
+            if self._n_updates % self.target_update_interval == 0:
+                self._target_updater.update(self.tau)
+            self._n_updates += 1
+        self._log_means(series)
+
+    def _update_ent_coef(self, log_prob: Tensor, losses: list[float]) -> Tensor:
+        """Return the entropy coefficient for this update.
+
+        A learned coefficient then takes its own gradient step, whose loss is appended to ``losses``.
+        """
         if self.ent_coef_optimizer is None or self.log_ent_coef is None:
             return self.ent_coef_tensor
-        weight, target_entropy = self.log_ent_coef.detach().exp(), float(self.target_entropy)
+        ent_coef, target_entropy = self.log_ent_coef.detach().exp(), float(self.target_entropy)
         loss = -(self.log_ent_coef * (log_prob.detach() + target_entropy)).mean()
-        losses.append(_descend(self.ent_coef_optimizer, loss))
-        return weight
+        losses.append(_optimize(self.ent_coef_optimizer, loss))
+        return ent_coef

@@ -20,7 +20,7 @@ from .rollout_buffer import AsyncRolloutBuffer, LockstepRollout, evaluate_action
 
 
 class OnPolicyMixin(AlgorithmMixin, OnPolicyAlgorithm):
-    """Collect rollouts in which only the actor runs at each step, and the critic runs once at the end.
+    """Rollout collection in which only the actor runs at each step, and the critic runs once at the end.
 
     With SB3's ``RolloutBuffer``, all agents act at every step. With an ``AsyncRolloutBuffer``, only those act
     that need an action, and a rollout lasts until it has ``n_steps * n_envs`` transitions.
@@ -29,9 +29,9 @@ class OnPolicyMixin(AlgorithmMixin, OnPolicyAlgorithm):
     evaluates_each_step = True
     """Whether to compute ``obs_tensor``, ``values`` and ``log_probs`` at each step, for callbacks to read."""
     between_steps: Callable[[], bool] | None = None
-    """Called wherever a rollout can be saved. If it returns False, training ends."""
+    """Hook that is called wherever a rollout can be saved. If it returns False, training ends."""
     rollout: AsyncRolloutBuffer | LockstepRollout | None = None
-    """The rollout under way, which the next call of ``collect_rollouts`` continues."""
+    """Rollout in progress, which the next call of ``collect_rollouts`` continues."""
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "between_steps", "rollout"]
@@ -124,19 +124,43 @@ class OnPolicyMixin(AlgorithmMixin, OnPolicyAlgorithm):
 
 
 class PPO(OnPolicyMixin, sb3.PPO):
-    """PPO with separate actor and critic learning rates."""
+    """PPO with separate actor and critic learning rates.
+
+    With the option ``optim.target_kl``, the actor's learning rate adapts to the KL divergence of each update.
+
+    :param policy: the policy class or its alias, such as ``"MlpPolicy"``
+    :param env: the env to learn from, or its Gymnasium ID
+    :param kwargs: the other arguments of ``stable_baselines3.PPO``
+
+    Example:
+        >>> from sb3_control.agents import PPO
+        >>> model = PPO("MlpPolicy", "CartPole-v1", n_steps=16, batch_size=16)
+        >>> model.learn(16).num_timesteps
+        16
+    """
 
     def train(self) -> None:
         super().train()
-        self.follow_kl()
+        self.adapt_to_kl()
 
 
 class A2C(OnPolicyMixin, sb3.A2C):
-    """A2C with separate actor and critic learning rates."""
+    """A2C with separate actor and critic learning rates.
+
+    :param policy: the policy class or its alias, such as ``"MlpPolicy"``
+    :param env: the env to learn from, or its Gymnasium ID
+    :param kwargs: the other arguments of ``stable_baselines3.A2C``
+
+    Example:
+        >>> from sb3_control.agents import A2C
+        >>> model = A2C("MlpPolicy", "CartPole-v1", n_steps=8)
+        >>> model.learn(16).num_timesteps
+        16
+    """
 
 
 class _Actor:
-    """Sample the actions of one rollout, and pass on each agent's memory."""
+    """Action sampler for one rollout, which also carries each agent's memory forward."""
 
     noise: Floats | None = None
     """Standard normal values behind the latest actions, if those are all continuous."""
@@ -152,8 +176,9 @@ class _Actor:
             self._inputs.memory[:] = self._inputs.layout.unpack(model._last_obs)[1]
 
     def act(self, obs: Floats, agents: Array | slice) -> Array:
-        # gSDE has a noise matrix for each row, so it needs all agents in the batch.
-        batch, wanted = (obs, agents) if self._policy.use_sde else (obs[agents], slice(None))
+        """Return actions for ``agents``, given the observations of all agents."""
+        # gSDE has a noise matrix for each agent, so it needs all agents in the batch.
+        batch, selected = (obs, agents) if self._policy.use_sde else (obs[agents], slice(None))
         if self._sampler:
             actions = self._sampler(batch, agents)
             self.noise = None if self._sampler.branches else self._sampler.noise
@@ -162,7 +187,7 @@ class _Actor:
                 distribution = self._policy.get_distribution(
                     torch.as_tensor(batch, device=self._policy.device)
                 )
-                actions = distribution.sample().cpu().numpy()[wanted]
+                actions = distribution.sample().cpu().numpy()[selected]
         if self._has_memory:
-            self._inputs.memory[agents] = self._inputs.network.next_memory.cpu().numpy()[wanted]
+            self._inputs.memory[agents] = self._inputs.network.next_memory.cpu().numpy()[selected]
         return actions

@@ -1,4 +1,4 @@
-"""Replay buffer with n-step returns and priorities, for agents that may act asynchronously."""
+"""Replay buffer of the off-policy algorithms."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,17 +15,17 @@ from ..wrappers import Array, State, compiled
 from .storage import Indices, Rows, SumTree
 
 MIN_PRIORITY = 1e-6
-_NOTHING = Box(0, 0, (0,))
-_OBSERVED = ("observations", "next_observations")
+_EMPTY_SPACE = Box(0, 0, (0,))
+_OBS_FIELDS = ("observations", "next_observations")
 _FLAGS = ("TimeLimit.truncated", "invalid", "idle", "unsent")
-_STORED = (*_OBSERVED, "actions", "rewards", "dones", "timeouts", "valid")
+_STORED = (*_OBS_FIELDS, "actions", "rewards", "dones", "timeouts", "valid")
 
 
 @compiled
-def _follow(
+def _sum_rewards(
     starts: Indices, rewards: Array, dones: Array, valid: Array, newest: Indices, n_steps: int, gamma: float
 ) -> tuple[Indices, Array, Array]:
-    """Sum up to ``n_steps`` rewards from each start. Return the last transitions, sums and discounts."""
+    """Sum up to ``n_steps`` rewards from each start. Return the last indices, returns and discounts."""
     rows, agents = rewards.shape
     ends = np.empty_like(starts)
     returns, discounts = np.empty((len(starts), 1), np.float32), np.empty((len(starts), 1), np.float32)
@@ -43,7 +43,7 @@ def _follow(
 
 
 @compiled
-def _store(
+def _store_step(
     arrays: Any, written: Indices, pending: Array, action: Array, reward: Array, done: Array, flags: Array
 ) -> Indices:
     """Store all but the observations of the transitions that a step completes. Return their flat indices."""
@@ -53,6 +53,7 @@ def _store(
     for agent in range(n_envs):
         is_truncated, is_invalid, is_idle, is_unsent = flags[:, agent]
         row = written[agent] % size
+        # An agent that needed no action is still carrying out its pending one.
         if not is_unsent:
             pending[agent] = action[agent]
         if not is_idle:
@@ -69,12 +70,15 @@ def _store(
 
 
 class SceneReplayBuffer(ReplayBuffer):
-    """This draws transition i with a probability proportional to its weight in a sum tree.
+    """Replay buffer with n-step returns and priorities, for agents that may act asynchronously.
 
-    The weight is 1, or (|TD error| + 1e-6) ** alpha if prioritized, or 0 for a transition that is
-    invalid or whose agent was left out of that step.
+    A transition is sampled with a probability proportional to its weight in a sum tree. The weight is 1, or
+    ``(|TD error| + 1e-6) ** alpha`` if prioritized. It is 0 for an invalid transition, and for one that
+    ``settings.agents_per_step`` left out.
 
-    Each agent's column fills at its own pace, and its action is kept until the transition is complete.
+    Each agent has its own column and write position. Its action is held until the transition is complete.
+
+    :param pixel_max: the pixel maximum of each observation column, from ``AgentSpec.pixel_max``
     """
 
     def __init__(
@@ -88,16 +92,16 @@ class SceneReplayBuffer(ReplayBuffer):
         pixel_max: Array | None = None,
         **kwargs: Any,
     ) -> None:
-        has_pictures = pixel_max is not None and pixel_max.any()
-        super().__init__(buffer_size, _NOTHING if has_pictures else observation_space, *args, **kwargs)
+        has_images = pixel_max is not None and pixel_max.any()
+        super().__init__(buffer_size, _EMPTY_SPACE if has_images else observation_space, *args, **kwargs)
         self.packed: dict[str, Rows] = {}
-        """With pictures, these take the place of SB3's two arrays of observations."""
-        if pixel_max is not None and has_pictures:
+        """Byte storage that replaces SB3's two observation arrays if there are images."""
+        if pixel_max is not None and has_images:
             count, option = self.buffer_size * self.n_envs, f"algo.buffer_size={buffer_size}"
             pixel_max = np.pad(
                 pixel_max, (0, observation_space.shape[0] - len(pixel_max))
             )  # Masks may follow.
-            self.packed = {name: Rows(count, pixel_max, option) for name in _OBSERVED}
+            self.packed = {name: Rows(count, pixel_max, option) for name in _OBS_FIELDS}
         self.n_steps = n_steps
         self.gamma = gamma
         self.settings = settings or Replay()
@@ -109,7 +113,7 @@ class SceneReplayBuffer(ReplayBuffer):
         self.max_priority = 1.0
         self.env_steps = 0
         self.importance: torch.Tensor | None = None
-        """These are the importance weights of the latest sample, if prioritized; the largest is 1."""
+        """Importance weights of the latest sample, if prioritized. The largest is 1."""
         self.sampled: Indices = np.zeros(0, np.int64)
 
     def add(
@@ -120,12 +124,12 @@ class SceneReplayBuffer(ReplayBuffer):
             if info:
                 flags[:, agent] = [info.get(key, False) for key in _FLAGS]
         arrays = self.actions, self.rewards, self.dones, self.timeouts, self.valid
-        cells = _store(
+        cells = _store_step(
             arrays, self.written, self._pending, action.reshape(self.n_envs, -1), reward, done, flags
         )
 
         agents = slice(None) if len(cells) == self.n_envs else cells % self.n_envs
-        for name, values in zip(_OBSERVED, (obs, next_obs), strict=True):
+        for name, values in zip(_OBS_FIELDS, (obs, next_obs), strict=True):
             if self.packed:
                 self.packed[name].put(cells, values[agents])
             else:
@@ -137,52 +141,53 @@ class SceneReplayBuffer(ReplayBuffer):
             weights[np.random.permutation(len(weights))[self.settings.agents_per_step :]] = 0
         self.tree.assign(cells, weights)
         self.env_steps += len(cells)
-        laps, self.pos = divmod(int(self.written.max()), self.buffer_size)
-        self.full = laps > 0
+        wraps, self.pos = divmod(int(self.written.max()), self.buffer_size)
+        self.full = wraps > 0
 
-    def _observed(self, name: str, cells: Indices, env: VecNormalize | None) -> torch.Tensor:
+    def _get_obs(self, name: str, cells: Indices, env: VecNormalize | None) -> torch.Tensor:
         obs = self.packed[name].take(cells) if self.packed else _take(getattr(self, name), cells)
-        return self._tensor(self._normalize_obs(obs, env))
+        return self._to_tensor(self._normalize_obs(obs, env))
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         starts = self.sampled = self.tree.sample(batch_size)
-        ends, returns, discounts = _follow(
-            starts, self.rewards, self.dones, self.valid, self._newest(), self.n_steps, float(self.gamma)
+        ends, returns, discounts = _sum_rewards(
+            starts, self.rewards, self.dones, self.valid, self._newest_rows(), self.n_steps, float(self.gamma)
         )
         if self.settings.prioritized:
             weights = self.tree.weights[starts]
-            self.importance = self._tensor(
+            self.importance = self._to_tensor(
                 ((weights.min() / weights) ** self.beta).astype(np.float32)[:, None]
             )
         return ReplayBufferSamples(
-            observations=self._observed("observations", starts, env),
-            actions=self._tensor(_take(self.actions, starts)),
-            next_observations=self._observed("next_observations", ends, env),
-            dones=self._tensor(_take(self.dones, ends) * (1 - _take(self.timeouts, ends))),
-            rewards=self._tensor(self._normalize_reward(returns, env)),
-            discounts=self._tensor(discounts),
+            observations=self._get_obs("observations", starts, env),
+            actions=self._to_tensor(_take(self.actions, starts)),
+            next_observations=self._get_obs("next_observations", ends, env),
+            dones=self._to_tensor(_take(self.dones, ends) * (1 - _take(self.timeouts, ends))),
+            rewards=self._to_tensor(self._normalize_reward(returns, env)),
+            discounts=self._to_tensor(discounts),
         )
 
-    def _newest(self) -> Indices:
+    def _newest_rows(self) -> Indices:
         """Return the row of each agent's latest transition."""
         return (self.written - 1) % self.buffer_size
 
     @property
     def beta(self) -> float:
+        """Importance sampling exponent, which rises linearly to 1."""
         return self.settings.beta + (1 - self.settings.beta) * min(
             self.env_steps / self.settings.beta_steps, 1
         )
 
     def update_priorities(self, td_errors: Array) -> None:
-        """Take the TD errors of the latest sample."""
+        """Set the priorities of the latest sample from its TD errors, unless one is not finite."""
         priorities = np.abs(td_errors.astype(np.float64)) + MIN_PRIORITY
         if np.isfinite(priorities).all():
             self.max_priority = max(self.max_priority, float(priorities.max()))
             self.tree.assign(self.sampled, priorities**self.settings.alpha)
 
     def truncate(self) -> None:
-        """Truncate every life at the newest transition: what comes next does not follow from it."""
-        cells = self._newest(), np.arange(self.n_envs)
+        """Truncate each agent's episode at its newest transition, since the next does not continue it."""
+        cells = self._newest_rows(), np.arange(self.n_envs)
         self.timeouts[cells] = np.where(self.dones[cells] == 0, 1, self.timeouts[cells])
         self.dones[cells] = 1
 
@@ -199,7 +204,7 @@ class SceneReplayBuffer(ReplayBuffer):
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         if "written" in state and len(state["valid"]) != min(state["written"].max(), self.buffer_size):
-            state = self._resized(state)
+            state = self._resize_state(state)
         weights = state["weights"]
         rows = len(weights) // self.n_envs
         for name in _STORED:
@@ -212,25 +217,26 @@ class SceneReplayBuffer(ReplayBuffer):
         self.written[:] = state.get("written", self.pos + self.full * self.buffer_size)
         self.max_priority = float(state["max_priority"])
 
-    def _resized(self, state: Mapping[str, Array]) -> dict[str, Array]:
-        """Return the newest transitions of a buffer of another size, each column from its first row on."""
+    def _resize_state(self, state: Mapping[str, Array]) -> dict[str, Array]:
+        """Fit the state of a buffer of another size: keep the newest transitions, from row 0 on."""
         rows, written = len(state["valid"]), state["written"]
         kept = np.minimum(written, min(rows, self.buffer_size))
-        places = np.arange(kept.max())[:, None]
-        cells = (written - kept + places) % rows * self.n_envs + np.arange(self.n_envs)
+        positions = np.arange(kept.max())[:, None]
+        cells = (written - kept + positions) % rows * self.n_envs + np.arange(self.n_envs)
         resized = {"written": kept, "position": kept.max() % self.buffer_size}
         for name, array in state.items():
             if name.endswith(("weights", "_pixels", "_floats")):
                 resized[name] = array.take(cells.ravel(), axis=0, mode="clip")
             elif name not in resized:
                 resized[name] = array[cells // self.n_envs, cells % self.n_envs] if array.ndim else array
-        resized["valid"] &= places < kept
-        resized["weights"] *= (places < kept).ravel()
+        resized["valid"] &= positions < kept
+        resized["weights"] *= (positions < kept).ravel()
         return resized
 
-    def _tensor(self, array: Array | dict[str, Array]) -> torch.Tensor:
+    def _to_tensor(self, array: Array | dict[str, Array]) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device)
 
 
 def _take(array: Array, indices: Indices) -> Array:
+    """Index an array of shape (rows, agents, ...) by flat indices."""
     return array.reshape(array.shape[0] * array.shape[1], -1).take(indices, axis=0)

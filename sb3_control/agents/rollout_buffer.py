@@ -19,12 +19,14 @@ from .recurrent import memory_of
 from .storage import Rows
 
 NONE = -1
+"""Index that refers to no entry."""
+# Attributes that a checkpoint stores by name
 _BY_ENTRY = ("_actions", "_rewards", "_log_probs", "_agents", "_successors", "_usable")
 _PROGRESS = ("pos", "steps", "transitions", "_padding", "_carried", "_ages", "_pending", "_latest")
 _STORED_EACH_STEP = ("observations", "actions", "rewards", "episode_starts")
-ROWS_AT_ONCE = 2048
-VALUES_AT_ONCE = 2**21
-"""The networks take about so many inputs at a time."""
+MAX_BATCH_ROWS = 2048
+MAX_BATCH_ELEMENTS = 2**21
+"""Approximate size of the batches in which a finished rollout is evaluated, in observation elements."""
 
 
 @torch.no_grad()
@@ -36,14 +38,14 @@ def evaluate_actions(policy: ActorCriticPolicy, obs: Any, actions: Array) -> tup
 
 
 class LockstepRollout:
-    """Fill SB3's ``RolloutBuffer``, but leave values and log probabilities to the end of the rollout."""
+    """Rollout in SB3's ``RolloutBuffer``, whose values and log probabilities are computed at its end."""
 
     def __init__(self, buffer: RolloutBuffer, model: OnPolicyAlgorithm) -> None:
         self._buffer = buffer
         self._model = model
         self._noises: list[Floats] = []
         self._truncated: dict[tuple[int, int], Array] = {}
-        """The last observation of each truncated episode, by step and agent."""
+        """Final observation of each truncated episode, by step and agent."""
 
     @property
     def steps(self) -> int:
@@ -98,14 +100,16 @@ class LockstepRollout:
         buffer.values[:] = values.cpu().numpy().reshape(shape)
         buffer.log_probs[:] = log_probs.cpu().numpy().reshape(shape)
         if self._truncated:  # Bootstrap from the last observation, as SB3 does.
-            rest = self._predict_values(np.stack(list(self._truncated.values()))).cpu().numpy().ravel()
-            buffer.rewards[tuple(np.transpose(list(self._truncated)))] += self._model.gamma * rest
+            final_values = (
+                self._predict_values(np.stack(list(self._truncated.values()))).cpu().numpy().ravel()
+            )
+            buffer.rewards[tuple(np.transpose(list(self._truncated)))] += self._model.gamma * final_values
         buffer.full = True
         buffer.compute_returns_and_advantage(last_values, dones)
         return last_values
 
     def _predict_values(self, obs: Floats) -> Tensor:
-        batches = torch.as_tensor(obs, device=self._model.device).split(ROWS_AT_ONCE)
+        batches = torch.as_tensor(obs, device=self._model.device).split(MAX_BATCH_ROWS)
         return torch.cat([self._model.policy.predict_values(batch) for batch in batches])
 
     def get_state(self) -> State:
@@ -121,7 +125,7 @@ class LockstepRollout:
 
 
 @compiled
-def _advantages(
+def _compute_gae(
     rewards: Floats,
     values: Floats,
     successors: Array,
@@ -130,7 +134,10 @@ def _advantages(
     gae_lambda: float,
     horizon: int,
 ) -> Floats:
-    """A decision without an outcome adds its value to the one before it, and nothing else."""
+    """Return the GAE advantage of each entry.
+
+    An entry that is not usable has no outcome: it only bootstraps its predecessor with its value.
+    """
     advantages, ages = np.zeros_like(values), np.ones(len(values), np.int64)
     for index in range(len(values)):
         if successors[index] != NONE:
@@ -138,25 +145,28 @@ def _advantages(
     for index in range(len(values) - 1, -1, -1):
         if usable[index]:
             advantages[index] = rewards[index] - values[index]
-            after = successors[index]
-            if after != NONE:
-                later = advantages[after] if ages[index] % horizon else 0
-                advantages[index] += gamma * (values[after] + gae_lambda * later)
+            successor = successors[index]
+            if successor != NONE:
+                next_advantage = advantages[successor] if ages[index] % horizon else 0
+                advantages[index] += gamma * (values[successor] + gae_lambda * next_advantage)
     return advantages
 
 
 class AsyncRolloutBuffer(RolloutBuffer):
-    """An entry is a decision, which points to the next of its life. One that is pending outlasts a rollout.
+    """Rollout buffer for agents that act asynchronously.
 
-    The last observation of a life that is cut off is an entry too, though nothing is learnt from it.
-    After ``finish``, SB3's attributes have one value for each transition, agent after agent.
+    An entry is a decision, linked to the next one of the same agent episode. A decision whose outcome is
+    still pending carries over to the next rollout. The final observation of a truncated episode is an entry
+    too, which is only used to bootstrap. After ``finish``, SB3's attributes have one value for each
+    transition, ordered by agent.
 
-    :param whites: as ``AgentSpec.whites`` gives them
-    :param sequence_length: a memory is trained on at most so many decisions in a row
-    :param time_horizon: after each so many decisions of a life, the critic stands for the rest
-    :param count_padding: as in ML-Agents, a life's last sequence counts in full toward a rollout and a batch
-    :param normalize: as in ML-Agents, advantages are standardised over the whole rollout
-    :param parts: as in ML-Agents, keep a log_prob for each of an action's so many parts
+    :param pixel_max: the pixel maximum of each observation column, from ``AgentSpec.pixel_max``
+    :param sequence_length: the maximum number of consecutive decisions on which a memory is trained
+    :param time_horizon: bootstrap from the critic each time an episode has had this many more decisions
+    :param count_padding: as in ML-Agents, count an episode's last sequence at its padded length, toward the
+        size of both a rollout and a batch
+    :param normalize: as in ML-Agents, standardize advantages over the whole rollout
+    :param parts: as in ML-Agents, keep a log probability for each of this many parts of an action
     """
 
     def __init__(
@@ -172,7 +182,7 @@ class AsyncRolloutBuffer(RolloutBuffer):
         parts: int = 0,
         **kwargs: Any,
     ) -> None:
-        BaseBuffer.__init__(self, *args, **kwargs)  # SB3's own arrays would hold pictures as floats.
+        BaseBuffer.__init__(self, *args, **kwargs)  # SB3's own arrays would hold images as floats.
         self.gamma = gamma
         self.gae_lambda = gae_lambda
         self.sequence_length = sequence_length
@@ -189,27 +199,28 @@ class AsyncRolloutBuffer(RolloutBuffer):
         self._successors = np.zeros(count, np.int64)
         self._usable = np.zeros(count, bool)
         self._pending = np.full(self.n_envs, NONE)
-        """Each agent waits for the outcome of this entry."""
+        """For each agent, the entry whose outcome it is waiting for."""
         self._latest = np.full(self.n_envs, NONE)
-        """The agent's next entry follows this one."""
+        """For each agent, the entry to which its next one will be linked."""
         self.reset()
 
     def reset(self) -> None:
-        """Begin a rollout with the decisions that are pending. They keep the policy's old log_prob."""
+        """Start a rollout with the pending decisions, which keep the old policy's log probabilities."""
         agents = np.flatnonzero(self._pending != NONE)
         kept = self._pending[agents]
         obs, actions, log_probs = self._obs.take(kept), self._actions[kept], self._log_probs[kept]
         self.pos = self.steps = self.transitions = self._padding = 0
         self._ages = np.zeros(self.n_envs, np.int64)
         self.full = False
-        self.decide(agents, obs, actions)
+        self.add_decisions(agents, obs, actions)
         self._log_probs[: len(kept)] = log_probs
         self._carried = len(kept)
 
     @property
     def is_due(self) -> bool:
-        is_crowded = self.pos > len(self._usable) - 3 * self.n_envs
-        return is_crowded or self.transitions + self._padding >= self.buffer_size * self.n_envs
+        """Whether there are enough transitions for an update, or another step might not fit."""
+        is_nearly_full = self.pos > len(self._usable) - 3 * self.n_envs
+        return is_nearly_full or self.transitions + self._padding >= self.buffer_size * self.n_envs
 
     def acting_agents(self, env: Any) -> Array:
         return np.arange(self.n_envs)[env.unwrapped.last_step.asking]  # type: ignore[no-any-return]
@@ -226,23 +237,24 @@ class AsyncRolloutBuffer(RolloutBuffer):
     ) -> None:
         """Store the actions of ``agents``, and the outcome of each transition that the step completes."""
         step = env.unwrapped.last_step
-        moved, invalid = ~step.each(step.idle), step.each(step.void)
-        self.decide(agents, obs[agents], actions[agents])
-        self.complete(moved, rewards, invalid)
+        has_transition, invalid = ~step.each(step.idle), step.each(step.void)
+        self.add_decisions(agents, obs[agents], actions[agents])
+        self.add_outcomes(has_transition, rewards, invalid)
         if dones.any():
-            truncated = np.flatnonzero(moved & dones & ~step.terminated & ~invalid)
+            truncated = np.flatnonzero(has_transition & dones & ~step.terminated & ~invalid)
             if len(truncated):
-                self.observe(
+                self.add_observations(
                     truncated, np.stack([infos[agent]["terminal_observation"] for agent in truncated])
                 )
             self.end_episodes(dones)
 
-    def decide(self, agents: Array, obs: Floats, actions: Array) -> None:
-        self._pending[agents] = entries = self.observe(agents, obs)
+    def add_decisions(self, agents: Array, obs: Floats, actions: Array) -> None:
+        """Add an entry for each of these agents, whose outcome is now pending."""
+        self._pending[agents] = entries = self.add_observations(agents, obs)
         self._actions[entries] = actions.reshape(len(agents), self.action_dim)
 
-    def observe(self, agents: Array, obs: Floats) -> Array:
-        """Add entries that follow these agents' latest."""
+    def add_observations(self, agents: Array, obs: Floats) -> Array:
+        """Add an entry for each of these agents, linked to the agent's latest. Return their indices."""
         entries = np.arange(self.pos, self.pos + len(agents))
         self.pos += len(agents)
         self._obs.put(entries, obs)
@@ -255,12 +267,12 @@ class AsyncRolloutBuffer(RolloutBuffer):
         self._latest[agents] = NONE
         return entries
 
-    def complete(self, moved: Flags, rewards: Floats, void: Flags) -> None:
-        """Take the outcomes of these agents' pending decisions."""
-        agents = np.flatnonzero(moved & (self._pending != NONE))
+    def add_outcomes(self, has_transition: Flags, rewards: Floats, invalid: Flags) -> None:
+        """Complete the pending decision of each agent that has a transition in this step."""
+        agents = np.flatnonzero(has_transition & (self._pending != NONE))
         entries = self._pending[agents]
         self._rewards[entries] = rewards[agents]
-        self._usable[entries] = ~void[agents]
+        self._usable[entries] = ~invalid[agents]
         self._latest[agents] = entries
         self._pending[agents] = NONE
         self._ages[agents] += 1
@@ -275,16 +287,16 @@ class AsyncRolloutBuffer(RolloutBuffer):
     def truncate(self, obs: Floats) -> None:
         """End all episodes at ``obs``, since the env is about to be reset."""
         agents = np.flatnonzero(self._latest != NONE)
-        self.observe(agents, obs[agents])
+        self.add_observations(agents, obs[agents])
         self.end_episodes(np.ones(self.n_envs, bool))
 
     def get_state(self) -> State:
-        """Return a rollout that is under way."""
+        """Return the state of a rollout in progress."""
         entries = {name: getattr(self, name)[: self.pos] for name in _BY_ENTRY}
         return entries | {name: getattr(self, name) for name in _PROGRESS} | self._obs.get_state("obs")
 
     def set_state(self, state: State) -> bool:
-        """Return False if the rollout does not fit, because a trainer file has made the buffer smaller."""
+        """Restore a rollout. Return False if it does not fit, as after a trainer file shrank the buffer."""
         if max(state["pos"] + 4 * self.n_envs, len(state["obs_floats"])) > len(self._usable):
             return False
         for name in _BY_ENTRY:
@@ -294,9 +306,9 @@ class AsyncRolloutBuffer(RolloutBuffer):
         return True
 
     def finish(self, policy: ActorCriticPolicy, obs: Floats) -> None:
-        """Work out values and advantages. The lives under way go on from ``obs``."""
+        """Compute values and advantages. Unfinished episodes are bootstrapped from ``obs``."""
         agents = np.flatnonzero(self._latest != NONE)
-        self.observe(agents, obs[agents])
+        self.add_observations(agents, obs[agents])
         self._values = self._evaluate(policy)
         entries = np.flatnonzero(self._usable[: self.pos])
         self._entries = entries = entries[np.argsort(self._agents[entries], kind="stable")]
@@ -309,8 +321,8 @@ class AsyncRolloutBuffer(RolloutBuffer):
         self.full = True
 
     def compute_returns_and_advantage(self, last_values: object = None, dones: object = None) -> None:
-        """SB3's arguments are not needed, since the last observations are entries too."""
-        advantages = _advantages(
+        """Compute GAE. SB3's arguments are ignored, since the last observations are entries too."""
+        advantages = _compute_gae(
             self._rewards,
             self._values,
             self._successors,
@@ -326,12 +338,13 @@ class AsyncRolloutBuffer(RolloutBuffer):
 
     @torch.no_grad()
     def _evaluate(self, policy: ActorCriticPolicy) -> Floats:
+        """Return all entries' values, and store the log probabilities of those not carried over."""
         values, log_probs = np.zeros(self.pos, np.float32), np.zeros_like(self._log_probs[: self.pos])
-        for part in np.array_split(np.arange(self.pos), 1 + self.pos * self._obs.size // VALUES_AT_ONCE):
+        for part in np.array_split(np.arange(self.pos), 1 + self.pos * self._obs.size // MAX_BATCH_ELEMENTS):
             value, log_prob = evaluate_actions(policy, self._obs.take(part), self._actions[part])
             values[part] = value.cpu().numpy().ravel()
             if log_probs.ndim > 1:
-                log_prob = by_part(policy.action_dist, self._tensor(self._actions[part]))[0]
+                log_prob = by_part(policy.action_dist, self._to_tensor(self._actions[part]))[0]
             log_probs[part] = log_prob.cpu().numpy()
         self._log_probs[self._carried : self.pos] = log_probs[self._carried :]
         return values
@@ -345,43 +358,46 @@ class AsyncRolloutBuffer(RolloutBuffer):
         count = len(self._entries)
         size = math.ceil(batch_size * count / (count + self._padding)) if batch_size else count
         if self._memory:
-            continues = self._continues()
+            # Shuffle the sequences, but keep the order within each.
+            continues = self._find_continuations()
             sequence = np.cumsum(~continues) - 1
             order = np.argsort(np.random.permutation(sequence[-1] + 1)[sequence], kind="stable")
             starts = np.flatnonzero(~continues[order])
         else:
             order, starts = np.random.permutation(count), np.arange(count)
-        # A few rows that are left over would make a step as large as that of a whole batch.
-        wanted = np.searchsorted(starts, np.arange(size, count - size // 4, size))
-        for batch in np.split(order, np.unique(starts[wanted[wanted < len(starts)]])):
+        # A small remainder joins the last batch, or it would get a full gradient step of its own.
+        splits = np.searchsorted(starts, np.arange(size, count - size // 4, size))
+        for batch in np.split(order, np.unique(starts[splits[splits < len(starts)]])):
             obs = self._obs.take(self._entries[batch])
             if self._memory:
                 obs[:, self._memory.columns.stop] = continues[batch]
             columns = (self.actions, self.values, self.log_probs, self.advantages, self.returns)
-            yield RolloutBufferSamples(*map(self._tensor, (obs, *(column[batch] for column in columns))))
+            yield RolloutBufferSamples(*map(self._to_tensor, (obs, *(column[batch] for column in columns))))
 
-    def _continues(self) -> Flags:
-        """Return for each transition whether it is in one sequence with the transition before."""
+    def _find_continuations(self) -> Flags:
+        """Return for each transition whether it continues the sequence of the one before."""
         follows = np.append(False, self._successors[self._entries[:-1]] == self._entries[1:])
-        places = np.arange(len(follows))
-        ages = places - np.maximum.accumulate(np.where(follows, 0, places))
+        positions = np.arange(len(follows))
+        ages = positions - np.maximum.accumulate(np.where(follows, 0, positions))
         return np.asarray(ages % self.sequence_length > 0)
 
-    def _tensor(self, array: Array) -> torch.Tensor:
+    def _to_tensor(self, array: Array) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device)
 
 
-def lengthen_returns(buffer: RolloutBuffer, most_lambda: float, variables: Mapping[str, Any]) -> None:
-    """Move the lambda of a full buffer's returns towards ``most_lambda``, by the share of rewarded steps.
+def lengthen_returns(buffer: RolloutBuffer, max_lambda: float, locals_: Mapping[str, Any]) -> None:
+    """Recompute a full buffer's returns with a larger lambda, and leave its advantages unchanged.
 
-    With short returns, a critic lags behind dense rewards, and its error leads the actor astray.
-    Long returns of rare rewards are mostly noise. ``variables`` are the local ones of SB3's rollout.
+    With short returns, the critic lags behind dense rewards, and its error misleads the actor. Long returns
+    of sparse rewards are mostly noise. So lambda moves toward ``max_lambda`` by the share of rewarded steps.
+
+    :param locals_: the local variables of ``collect_rollouts``
     """
-    if most_lambda <= buffer.gae_lambda:
+    if max_lambda <= buffer.gae_lambda:
         return
     advantages, actor_lambda = buffer.advantages.copy(), buffer.gae_lambda
     share = np.count_nonzero(buffer.rewards) / max(buffer.rewards.size, 1)
-    buffer.gae_lambda += share * (most_lambda - actor_lambda)
-    buffer.compute_returns_and_advantage(variables.get("values"), variables["dones"])  # type: ignore[arg-type]
+    buffer.gae_lambda += share * (max_lambda - actor_lambda)
+    buffer.compute_returns_and_advantage(locals_.get("values"), locals_["dones"])  # type: ignore[arg-type]
     buffer.advantages = advantages
     buffer.gae_lambda = actor_lambda

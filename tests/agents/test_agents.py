@@ -1,3 +1,5 @@
+"""The algorithms, their options, noise and normalization."""
+
 import copy
 
 import numpy as np
@@ -31,7 +33,7 @@ BATCH_NORM = ["net.norm=batch", "net.norm_layers=[1]", "net.action_layer=2"]
         ("sac", ["algo.use_sde=true", "algo.ent_coef=0.2"]),
     ],
 )
-def test_our_updates_equal_sb3s(algo, overrides):
+def test_updates_match_sb3(algo, overrides):
     ours, theirs = (build(algo, *overrides, steps=90) for _ in range(2))
     before = weights(ours.policy)
     assert type(ours).train is not getattr(sb3, algo.upper()).train
@@ -45,18 +47,18 @@ def test_our_updates_equal_sb3s(algo, overrides):
 
 
 @pytest.mark.parametrize("name", ["DDPG", "TD3", "SAC", "PPO", "A2C"])
-def test_our_classes_alone_learn_as_sb3s_do(name, tmp_path):
+def test_standalone_classes_match_sb3(name, tmp_path):
     settings = {"n_steps": 16} if name in ("PPO", "A2C") else {"learning_starts": 20, "batch_size": 8}
     settings |= {"batch_size": 8} if name == "PPO" else {}
 
-    def learnt(library, steps):
+    def train_with(library, steps):
         shape = {"net_arch": [8, 8]}
         model = getattr(library, name)("MlpPolicy", "Pendulum-v1", seed=3, policy_kwargs=shape, **settings)
         return model.learn(steps)
 
-    ours, theirs = learnt(agents, 48), learnt(sb3, 48)
+    ours, theirs = train_with(agents, 48), train_with(sb3, 48)
     torch.testing.assert_close(weights(ours.policy), weights(theirs.policy), atol=2e-5, rtol=1e-3)
-    assert (weights(ours.policy) - weights(learnt(sb3, 0).policy)).abs().max() > 1e-3
+    assert (weights(ours.policy) - weights(train_with(sb3, 0).policy)).abs().max() > 1e-3
     ours.save(tmp_path / "model")
     assert weights(type(ours).load(tmp_path / "model").policy).equal(weights(ours.policy))
 
@@ -64,7 +66,7 @@ def test_our_classes_alone_learn_as_sb3s_do(name, tmp_path):
 @pytest.mark.parametrize(
     ("algo", "overrides"), [("ddpg", BATCH_NORM), ("sac", []), ("sac", ["algo.use_sde=true"])]
 )
-def test_our_actions_equal_sb3s(algo, overrides):
+def test_actions_match_sb3(algo, overrides):
     model, actions = build(algo, *overrides, steps=90), []
     model.policy.set_training_mode(False)
     for owner in (type(model), getattr(sb3, algo.upper())):
@@ -73,7 +75,7 @@ def test_our_actions_equal_sb3s(algo, overrides):
     np.testing.assert_allclose(*actions, atol=1e-6)
 
 
-def test_our_gaussian_draws_equal_sb3s():
+def test_gaussian_samples_match_sb3():
     model, draws = build("ppo", "algo.policy_kwargs.log_std_init=-0.7", steps=90), []
     for owner in (type(model.policy), sb3.ppo.MlpPolicy):
         torch.manual_seed(1)
@@ -82,7 +84,7 @@ def test_our_gaussian_draws_equal_sb3s():
 
 
 @pytest.mark.parametrize("algo", ["ddpg", "td3", "sac"])
-def test_priorities_come_from_td_errors_and_weigh_the_loss(algo):
+def test_priorities_follow_td_errors(algo):
     model = build(algo, "replay.prioritized=true", "replay.alpha=1", "algo.n_steps=2", steps=90)
     buffer = model.replay_buffer
     assert len(set(buffer.tree.weights[:90])) > 30
@@ -94,7 +96,7 @@ def test_priorities_come_from_td_errors_and_weigh_the_loss(algo):
     assert buffer.tree.weights[buffer.sampled] == pytest.approx(2, rel=1e-4)
 
 
-def test_the_layers_are_as_asked():
+def test_net_options_shape_layers():
     shape = [
         "algo.policy_kwargs.net_arch=[32,24,8]",
         "net.critic_arch=[20,10]",
@@ -105,18 +107,15 @@ def test_the_layers_are_as_asked():
     assert kinds(model.actor.mu) == ["Linear", "ELU", "BatchNorm1d", *["Linear", "ELU"] * 2, "Linear", "Tanh"]
     linears = [module for module in model.critic_target.modules() if isinstance(module, nn.Linear)]
     assert [linear.weight.shape for linear in linears] == [(20, 33), (10, 24), (1, 10)]
-    assert (
-        0.9 * 33**-0.5 < linears[0].weight.abs().max() <= 33**-0.5 and linears[2].weight.abs().max() <= 3e-3
-    )
+    assert 0.9 * 33**-0.5 < linears[0].weight.abs().max() <= 33**-0.5
+    assert linears[2].weight.abs().max() <= 3e-3
     both = build("ppo", "net.norm=layer", "net.norm_in=critic").policy.mlp_extractor
-    assert (
-        kinds(both.policy_net) == ["Linear", "Tanh"] * 2
-        and kinds(both.value_net) == ["Linear", "LayerNorm", "Tanh"] * 2
-    )
+    assert kinds(both.policy_net) == ["Linear", "Tanh"] * 2
+    assert kinds(both.value_net) == ["Linear", "LayerNorm", "Tanh"] * 2
 
 
 @pytest.mark.parametrize("algo", ["ddpg", "sac", "tqc"])
-def test_batch_norm_changes_in_updates_only_and_reaches_the_targets(algo):
+def test_batch_norm_statistics_reach_targets(algo):
     model = build(algo, *BATCH_NORM, steps=90)
     for source, target in zip(model.critic.named_buffers(), model.critic_target.buffers(), strict=True):
         assert "running" not in source[0] or (source[1].ne(0).all() and torch.equal(source[1], target))
@@ -128,13 +127,13 @@ def test_batch_norm_changes_in_updates_only_and_reaches_the_targets(algo):
 
 
 @pytest.mark.parametrize("statistics", ["running", "batch"])
-def test_targets_normalise_as_asked(statistics):
+def test_target_statistics_option(statistics):
     model = build("ddpg", *BATCH_NORM, f"net.target_statistics={statistics}", steps=60)
     assert model.actor_target.training == model.critic_target.training == (statistics == "batch")
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_actor_and_critic_keep_their_own_rates_on_the_schedule(algo):
+def test_separate_learning_rates_follow_schedule(algo):
     rates = ["algo.learning_rate=4e-4", "optim.critic_learning_rate=4e-3", "optim.critic_weight_decay=0.1"]
     model = build(algo, *rates, "optim.schedule={kind:linear,final:0,steps:96}", steps=48)
     optimizers = (
@@ -151,7 +150,7 @@ def test_schedules_end_at_their_horizon():
 
 
 @pytest.mark.parametrize("algo", ["ddpg", "td3", "d4pg"])
-def test_the_saturation_penalty_draws_actions_back_from_their_bounds(algo):
+def test_saturation_penalty_shrinks_actions(algo):
     def largest_action(penalty):
         model = build(algo, f"optim.saturation_penalty={penalty}", "algo.learning_rate=0.01", steps=60)
         model.actor.mu[-2].bias.data.fill_(5)
@@ -161,7 +160,7 @@ def test_the_saturation_penalty_draws_actions_back_from_their_bounds(algo):
     assert largest_action(1) < 0.5 < 0.9 < largest_action(0)
 
 
-def test_a_class_with_its_own_train_samples_uniformly_where_priorities_are_auto():
+def test_auto_priorities_need_our_update():
     buffer = build("tqc", "replay.prioritized=auto", steps=60).replay_buffer
     assert set(buffer.tree.weights) <= {0, 1}
     buffer = build("sac", "replay.prioritized=auto", steps=60).replay_buffer
@@ -177,7 +176,7 @@ def test_gradients_are_clipped():
 
 
 @pytest.mark.parametrize("algo", ["ddpg", "sac"])
-def test_targets_move_once_a_period(algo):
+def test_target_update_interval(algo):
     model, seen = build(algo, "algo.target_update_interval=5", steps=60), set()
     for _ in range(20):
         model.train(1, 8)
@@ -185,7 +184,7 @@ def test_targets_move_once_a_period(algo):
     assert len(seen) in (4, 5)
 
 
-def test_ou_noise_is_independent_per_agent_and_decays():
+def test_ou_noise_independence_and_decay():
     np.random.seed(0)
     noise = BatchNoise(Noise(kind="ou", sigma=0.2, theta=0.15), 20, 4)
     series = np.array([noise() for _ in range(5000)])[:, :, 0]
@@ -199,7 +198,7 @@ def test_ou_noise_is_independent_per_agent_and_decays():
     assert [fading().std() for _ in range(4)] == pytest.approx([1, 0.6, 0.2, 0.2], rel=0.05)
 
 
-def test_the_normaliser_equals_sb3s():
+def test_normalizer_matches_sb3():
     ours = Normalizer(
         wrappers.SceneVecEnv(wrappers.ReacherScene(5, 20)), Normalize(obs=True, reward=True), 0.9
     )
@@ -213,7 +212,7 @@ def test_the_normaliser_equals_sb3s():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
-def test_a_saved_policy_acts_on_raw_observations_as_it_did_in_training(algo):
+def test_saved_policy_matches_training(algo):
     options = ["net.norm=layer"] if algo in ON_POLICY else BATCH_NORM
     model = build(algo, *options, "normalize.obs=true", "net.activation=silu", steps=90)
     frozen = load_model(model.config, copy.deepcopy(policy_state(model)))
@@ -237,6 +236,6 @@ def test_a_saved_policy_acts_on_raw_observations_as_it_did_in_training(algo):
         ("sac", "device=cuda:99", "no device"),
     ],
 )
-def test_what_an_algorithm_cannot_honour_is_refused(algo, override, message):
+def test_unsupported_options_are_refused(algo, override, message):
     with pytest.raises(UserError, match=message):
         build(algo, override)

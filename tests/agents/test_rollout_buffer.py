@@ -1,4 +1,4 @@
-"""The rollout buffer for agents that decide apart, against a ledger of each life."""
+"""The rollout buffer for asynchronous agents, checked against a plain record of each episode."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ GAMMA, LAMBDA, AGENTS = 0.9, 0.7, 5
 
 
 class Critic:
-    """The value of an observation is its second number."""
+    """Mock policy whose value is an observation's second element."""
 
     device, action_space = "cpu", Box(-1, 1, (1,))
 
@@ -22,84 +22,87 @@ class Critic:
         return obs[:, 1], actions[:, 0], None
 
 
-def advantages_of(life, decisions):
-    """``life`` has (name, value, reward) for each transition, and then the value that follows."""
-    advantage, after = 0, decisions
-    for name, value, reward in reversed(life):
-        advantage = reward + GAMMA * after - value + GAMMA * LAMBDA * advantage
-        after = value
+def compute_advantages(episode, last_value):
+    """Yield the advantage of each (name, value, reward) in ``episode``, which ``last_value`` follows."""
+    advantage, next_value = 0, last_value
+    for name, value, reward in reversed(episode):
+        advantage = reward + GAMMA * next_value - value + GAMMA * LAMBDA * advantage
+        next_value = value
         yield name, advantage
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_returns_follow_each_life_and_never_cross_into_the_next(seed):
+def test_returns_stay_within_episodes(seed):
     rng, space = np.random.default_rng(seed), Box(-np.inf, np.inf, (2,))
     options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "pixel_max": np.zeros(2), "sequence_length": 4}
     buffer = AsyncRolloutBuffer(12, space, Box(-1, 1, (1,)), device="cpu", n_envs=AGENTS, **options)
-    names, obs, asking = iter(range(10**6)), np.zeros((AGENTS, 2), np.float32), np.ones(AGENTS, bool)
+    names, obs, needs_action = iter(range(10**6)), np.zeros((AGENTS, 2), np.float32), np.ones(AGENTS, bool)
     pending = np.zeros(AGENTS, bool)
     for agent in range(AGENTS):
         obs[agent] = next(names), rng.normal()
     for _ in range(3):
         buffer.reset()
-        lives, expected = [[] for _ in range(AGENTS)], {}
+        episodes, expected = [[] for _ in range(AGENTS)], {}
         while not buffer.is_due:
-            buffer.decide(np.flatnonzero(asking), obs[asking], obs[asking, :1])
-            pending |= asking
-            moved, rewards = pending & (rng.random(AGENTS) < 0.5), rng.normal(size=AGENTS)
-            end = np.where(moved, rng.choice(["no", "no", "no", "fell", "cut off", "void"], AGENTS), "no")
-            buffer.complete(moved, rewards, end == "void")
-            for agent in np.flatnonzero(moved):
-                if end[agent] != "void":
-                    lives[agent].append((*obs[agent], rewards[agent]))
-                last = {"cut off": rng.normal(), "void": obs[agent, 1]}.get(end[agent], 0)
-                if end[agent] == "cut off":
-                    buffer.observe(np.array([agent]), np.float32([[-1, last]]))
+            buffer.add_decisions(np.flatnonzero(needs_action), obs[needs_action], obs[needs_action, :1])
+            pending |= needs_action
+            completed, rewards = pending & (rng.random(AGENTS) < 0.5), rng.normal(size=AGENTS)
+            end = np.where(
+                completed, rng.choice(["no", "no", "no", "terminal", "timeout", "invalid"], AGENTS), "no"
+            )
+            buffer.add_outcomes(completed, rewards, end == "invalid")
+            for agent in np.flatnonzero(completed):
+                if end[agent] != "invalid":
+                    episodes[agent].append((*obs[agent], rewards[agent]))
+                last = {"timeout": rng.normal(), "invalid": obs[agent, 1]}.get(end[agent], 0)
+                if end[agent] == "timeout":
+                    buffer.add_observations(np.array([agent]), np.float32([[-1, last]]))
                 if end[agent] != "no":
-                    expected |= advantages_of(lives[agent], last)
-                    lives[agent] = []
+                    expected |= compute_advantages(episodes[agent], last)
+                    episodes[agent] = []
                 obs[agent] = next(names), rng.normal()
             buffer.end_episodes(end != "no")
-            pending &= ~moved
-            asking = (moved & (end == "no")) | (~pending & (rng.random(AGENTS) < 0.5))
+            pending &= ~completed
+            needs_action = (completed & (end == "no")) | (~pending & (rng.random(AGENTS) < 0.5))
         buffer.finish(Critic(), obs)
-        for agent, life in enumerate(lives):
-            expected |= advantages_of(life, obs[agent, 1])
+        for agent, episode in enumerate(episodes):
+            expected |= compute_advantages(episode, obs[agent, 1])
         batches = list(buffer.get(16))
         seen = torch.cat([torch.stack([each.observations[:, 0], each.advantages], 1) for each in batches])
-        assert dict(seen.tolist()) == pytest.approx(expected, abs=1e-5) and len(seen) == len(expected)
+        assert dict(seen.tolist()) == pytest.approx(expected, abs=1e-5)
+        assert len(seen) == len(expected)
         assert all(each.old_log_prob.equal(each.observations[:, 0]) for each in batches)
 
 
 @pytest.mark.parametrize(("count_padding", "transitions", "batch"), [(False, 96, 32), (True, 24, 8)])
-def test_lives_of_two_steps_may_count_as_sequences_of_eight(count_padding, transitions, batch):
+def test_padding_counts_toward_sizes(count_padding, transitions, batch):
     options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "pixel_max": np.zeros(2), "sequence_length": 8}
     spaces = Box(-1, 1, (2,)), Box(-1, 1, (1,))
     buffer = AsyncRolloutBuffer(48, *spaces, device="cpu", n_envs=2, count_padding=count_padding, **options)
     obs, both = np.zeros((2, 2), np.float32), np.ones(2, bool)
     while not buffer.is_due:
         for _ in range(2):
-            buffer.decide(np.arange(2), obs, obs[:, :1])
-            buffer.complete(both, np.ones(2), ~both)
+            buffer.add_decisions(np.arange(2), obs, obs[:, :1])
+            buffer.add_outcomes(both, np.ones(2), ~both)
         buffer.end_episodes(both)
     buffer.finish(Critic(), obs)
     assert buffer.transitions == transitions
     assert [len(each.actions) for each in buffer.get(32)] == [batch] * 3
 
 
-def test_advantages_are_standardised_over_the_rollout_and_returns_stay():
+def test_normalize_changes_only_advantages():
     options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "pixel_max": np.zeros(2), "sequence_length": 1}
     spaces = Box(-1, 1, (2,)), Box(-1, 1, (1,))
     buffer = AsyncRolloutBuffer(1, *spaces, device="cpu", n_envs=2, normalize=True, **options)
     obs, both = np.zeros((2, 2), np.float32), np.ones(2, bool)
-    buffer.decide(np.arange(2), obs, obs[:, :1])
-    buffer.complete(both, np.array([3, 7]), ~both)
+    buffer.add_decisions(np.arange(2), obs, obs[:, :1])
+    buffer.add_outcomes(both, np.array([3, 7]), ~both)
     buffer.end_episodes(both)
     buffer.finish(Critic(), obs)
     assert (buffer.advantages.tolist(), buffer.returns.tolist()) == ([-1, 1], [3, 7])
 
 
-def test_sequences_give_what_single_steps_gave():
+def test_sequences_match_single_steps():
     memory, obs = Memory(Box(-1, 1, (3 + 6 + 1,)), 6, FlattenExtractor, {}), torch.randn(7, 3)
     rows, features, state = [], [], None
     for step, continues in enumerate([0, 1, 1, 0, 0, 1, 1]):
@@ -109,7 +112,7 @@ def test_sequences_give_what_single_steps_gave():
     torch.testing.assert_close(memory(torch.cat(rows)), torch.cat(features))
 
 
-def test_pictures_stay_bytes_until_one_has_other_values():
+def test_images_fall_back_to_floats():
     rows, first = Rows(4, np.float32([0, 1, 1, 0, 255]), "size"), np.float32([[-7.5, 0.2, 1, 1e9, 31]])
     rows.put(np.array([2]), first)
     assert rows.get_state("a")["a_pixels"][2].tolist() == [51, 255, 31]

@@ -1,4 +1,4 @@
-"""What we do more quickly than SB3 or torch gives what they give."""
+"""The fast paths give the same results as SB3 and torch."""
 
 import numpy as np
 import pytest
@@ -10,53 +10,54 @@ from torch import nn
 from sb3_control.agents.fast_inference import ArrayChain, Chain, can_sample
 from tests.agents.models import build
 
-SHOWN = ("obs_tensor", "actions", "clipped_actions", "values", "log_probs", "new_obs", "rewards", "dones")
+LOCALS = ("obs_tensor", "actions", "clipped_actions", "values", "log_probs", "new_obs", "rewards", "dones")
 STORED = ("observations", "actions", "rewards", "episode_starts", "values", "log_probs", "advantages")
 
 
-class Onlooker(BaseCallback):
+class Recorder(BaseCallback):
     def __init__(self, steps=99):
         super().__init__()
         self.steps, self.seen = steps, []
 
     def _on_step(self):
-        self.seen.append({name: np.array(self.locals[name].tolist()) for name in SHOWN})
+        self.seen.append({name: np.array(self.locals[name].tolist()) for name in LOCALS})
         self.seen[-1] |= {"n_steps": self.locals["n_steps"], "num_timesteps": self.num_timesteps}
         return len(self.seen) < self.steps
 
 
-def collected(collect, overrides, onlooker):
+def collect_rollout(collect, overrides, recorder):
     model = build("ppo", "algo.n_steps=48", "normalize.obs=true", "normalize.reward=true", *overrides)
-    _, callback = model._setup_learn(1000, onlooker)
+    _, callback = model._setup_learn(1000, recorder)
     return model, (collect or type(model).collect_rollouts)(
         model, model.env, callback, model.rollout_buffer, 48
     )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", [[], ["env=crawler", "env.goal_size=null", "env.max_episode_steps=7"]])
-def test_a_rollout_and_what_callbacks_see_of_it_equal_sb3s(task):
-    onlookers = Onlooker(), Onlooker()
-    ours, _ = collected(None, task, onlookers[0])
-    theirs, _ = collected(OnPolicyAlgorithm.collect_rollouts, task, onlookers[1])
-    assert (
-        can_sample(ours.policy) and ours.rollout_buffer.full and ours.rollout_buffer.episode_starts[1:].any()
-    )
+@pytest.mark.parametrize("overrides", [[], ["env=crawler", "env.goal_size=null", "env.max_episode_steps=7"]])
+def test_rollout_and_locals_match_sb3(overrides):
+    recorders = Recorder(), Recorder()
+    ours, _ = collect_rollout(None, overrides, recorders[0])
+    theirs, _ = collect_rollout(OnPolicyAlgorithm.collect_rollouts, overrides, recorders[1])
+    assert can_sample(ours.policy)
+    assert ours.rollout_buffer.full
+    assert ours.rollout_buffer.episode_starts[1:].any()
     for name in STORED:
         stored = (getattr(model.rollout_buffer, name) for model in (ours, theirs))
         np.testing.assert_allclose(*stored, atol=2e-3, err_msg=name)
-    assert [life["l"] for life in ours.ep_info_buffer] == [life["l"] for life in theirs.ep_info_buffer]
-    for mine, reference in zip(onlookers[0].seen, onlookers[1].seen, strict=True):
+    assert [info["l"] for info in ours.ep_info_buffer] == [info["l"] for info in theirs.ep_info_buffer]
+    for mine, reference in zip(recorders[0].seen, recorders[1].seen, strict=True):
         for name in mine:
             np.testing.assert_allclose(mine[name], reference[name], atol=2e-3, err_msg=name)
 
 
-def test_a_callback_ends_a_rollout():
-    model, is_whole = collected(None, [], Onlooker(steps=5))
-    assert not is_whole and model.num_timesteps == 15
+def test_callback_stops_rollout():
+    model, is_complete = collect_rollout(None, [], Recorder(steps=5))
+    assert not is_complete
+    assert model.num_timesteps == 15
 
 
-def test_a_chain_equals_its_modules_and_calls_their_hooks():
+def test_chain_matches_hooked_modules():
     layers = [nn.Linear(3, 4), nn.LayerNorm(4), nn.SiLU(), nn.Linear(4, 4), nn.ReLU(), nn.ELU(), nn.Tanh()]
     network = nn.Sequential(*layers)
     layers[3].register_forward_hook(lambda *seen: seen[-1] + 1)
@@ -65,7 +66,7 @@ def test_a_chain_equals_its_modules_and_calls_their_hooks():
 
 @pytest.mark.parametrize("rows", [3, 50_000])
 @pytest.mark.parametrize("unit", [nn.SiLU(), nn.ReLU(), nn.ELU(0.5), nn.GELU(), nn.Linear(9, 9, bias=False)])
-def test_an_array_chain_equals_its_modules_however_their_weights_change(unit, rows):
+def test_array_chain_tracks_weight_changes(unit, rows):
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(5, 9), nn.LayerNorm(9), unit, nn.Linear(9, 2), nn.Tanh())
     chain, obs = ArrayChain(torch.device("cpu"), network), 3 * torch.randn(rows, 5)
