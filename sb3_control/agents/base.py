@@ -65,12 +65,10 @@ class AlgorithmMixin(BaseAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()  # type: ignore[safe-super]
         settings, policy, lr = self.optim, self.policy, self._initial_lr
+        critic_lr = settings.critic_learning_rate or lr
         policy.to(self.device)
         actor: Tree = {"lr": lr, "weight_decay": settings.actor_weight_decay}
-        critic: Tree = {
-            "lr": settings.critic_learning_rate or lr,
-            "weight_decay": settings.critic_weight_decay,
-        }
+        critic: Tree = {"lr": critic_lr, "weight_decay": settings.critic_weight_decay}
         # Off-policy networks have an optimizer each; an actor-critic policy has one with two groups.
         if hasattr(policy, "critic"):
             for name, group in (("actor", actor), ("critic", critic)):
@@ -81,9 +79,8 @@ class AlgorithmMixin(BaseAlgorithm):
             actor["params"], critic["params"] = actor_and_critic_weights(policy)  # type: ignore[arg-type]
             policy.optimizer = self._make_optimizer([actor, critic])
         if entropy := getattr(self, "ent_coef_optimizer", None):
-            self.ent_coef_optimizer = self._make_optimizer(
-                [{"params": entropy.param_groups[0]["params"], "lr": lr}]
-            )
+            weights = entropy.param_groups[0]["params"]
+            self.ent_coef_optimizer = self._make_optimizer([{"params": weights, "lr": lr}])
 
     def _make_optimizer(self, groups: list[Tree]) -> Optimizer:
         """Create the policy's type of optimizer, with batched kernels and any gradient clipping."""

@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common import distributions
-from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy, ContinuousCritic
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.sac import policies as sac
@@ -61,22 +60,19 @@ def is_hooked(module: nn.Module) -> bool:
 
 def is_plain(network: Any, *kinds: type) -> bool:
     """Return whether a network is exactly one of ``kinds``, has no hooks, and takes vectors unchanged."""
-    extractor = network.features_extractor
-    takes_vectors = type(extractor) is FlattenExtractor and _is_vector(network.observation_space)
+    extractor, space = network.features_extractor, network.observation_space
+    takes_vectors = type(extractor) is FlattenExtractor and isinstance(space, Box) and len(space.shape) == 1
     return type(network) in kinds and takes_vectors and not (is_hooked(network) or is_hooked(extractor))
-
-
-def _is_vector(space: object) -> bool:
-    return isinstance(space, Box) and len(space.shape) == 1
 
 
 def flatten_layers(*modules: nn.Module) -> list[nn.Module]:
     """Return the layers of these modules, with each plain ``Sequential`` unpacked."""
     layers: list[nn.Module] = []
     for module in modules:
-        layers += (
-            flatten_layers(*module) if type(module) is nn.Sequential and not is_hooked(module) else [module]
-        )
+        if type(module) is nn.Sequential and not is_hooked(module):
+            layers += flatten_layers(*module)
+        else:
+            layers.append(module)
     return layers
 
 
@@ -200,14 +196,15 @@ _KERNELS: dict[type, tuple[Callable[..., Array], tuple[str, ...]]] = {
 def _has_kernel(layer: nn.Module) -> bool:
     if type(layer) not in _KERNELS or is_hooked(layer):
         return False
-    is_complete = all(getattr(layer, name) is not None for name in _KERNELS[type(layer)][1])
-    return is_complete and all(
-        weight.is_cpu and weight.dtype == torch.float32 for weight in layer.parameters()
-    )
+    is_supported = all(weight.is_cpu and weight.dtype == torch.float32 for weight in layer.parameters())
+    return is_supported and all(getattr(layer, name) is not None for name in _KERNELS[type(layer)][1])
 
 
-def _as_array(value: Any) -> Any:
-    return value.detach().numpy() if isinstance(value, torch.Tensor) else value
+def _bind_kernel(layer: nn.Module) -> tuple[Callable[..., Array], list[object]]:
+    """Return a layer's kernel, and its arguments. The arrays among them share the weights' memory."""
+    kernel, names = _KERNELS[type(layer)]
+    values = [getattr(layer, name) for name in names]
+    return kernel, [value.detach().numpy() if isinstance(value, Tensor) else value for value in values]
 
 
 class ArrayChain:
@@ -230,16 +227,11 @@ class ArrayChain:
         addresses = [weight.data_ptr() for weight in self._weights]
         if addresses != self._addresses:  # A weight's ``data`` has been replaced.
             self._addresses = addresses
-            self._calls = list(map(self._bind, self._layers))
+            self._calls = list(map(_bind_kernel, self._layers))
         out: Array = np.ascontiguousarray(values, np.float32)
         for kernel, arguments in self._calls:
             out = kernel(out, *arguments)
         return out
-
-    @staticmethod
-    def _bind(layer: nn.Module) -> tuple[Callable[..., Array], list[object]]:
-        kernel, names = _KERNELS[type(layer)]
-        return kernel, [_as_array(getattr(layer, name)) for name in names]
 
 
 class Explorer:
@@ -259,10 +251,8 @@ class Explorer:
             case [body, mean_head, log_std_head]:
                 latent = body(obs)
                 log_std = log_std_head(latent).clip(sac.LOG_STD_MIN, sac.LOG_STD_MAX)
-                noise = (colored_noise() if colored_noise else randn_like(log_std, self._device)) * np.exp(
-                    log_std
-                )
-                return np.asarray(np.tanh(mean_head(latent) + noise))
+                noise = colored_noise() if colored_noise else randn_like(log_std, self._device)
+                return np.asarray(np.tanh(mean_head(latent) + noise * np.exp(log_std)))
         # Any other actor runs in torch.
         with torch.inference_mode():
             rows = torch.as_tensor(obs, device=self._device)
@@ -302,38 +292,29 @@ class Sampler:
         self._head = ArrayChain(self._device, policy.mlp_extractor.policy_net, policy.action_net)
         self._extractor = None if is_plain(policy, type(policy)) else policy.pi_features_extractor
         self._mask_size = policy.choices if isinstance(policy, MaskedPolicy) else 0
-        distribution = policy.action_dist
-        self._continuous_size = len(policy.log_std) if hasattr(policy, "log_std") else 0
-        discrete = getattr(distribution, "choices", distribution)
-        is_single = isinstance(discrete, CategoricalDistribution)
-        self.branches = list(
-            map(int, [discrete.action_dim] if is_single else getattr(discrete, "action_dims", []))
-        )
+        self._continuous_size = len(getattr(policy, "log_std", ()))
+        discrete = getattr(policy.action_dist, "choices", policy.action_dist)
+        is_single = isinstance(discrete, distributions.CategoricalDistribution)
+        sizes = [discrete.action_dim] if is_single else getattr(discrete, "action_dims", [])
+        self.branches = list(map(int, sizes))
 
     def __call__(self, obs: Any, agents: Array | slice = slice(None)) -> Array:
         """Sample actions for ``agents``, whose observations are ``obs``."""
         head = self._head(self._extract_features(obs[:, : obs.shape[1] - self._mask_size]))
-        colored_noise = self._colored_noise(agents) if self._colored_noise else None
-        parts, start = [], self._continuous_size
+        colored = self._colored_noise(agents) if self._colored_noise else None
+        parts, start, space = [], self._continuous_size, self._policy.action_space
         if start:
-            self.noise = (
-                randn_like(head[:, :start], self._device)
-                if colored_noise is None
-                else colored_noise[:, :start]
-            )
+            self.noise = randn_like(head[:, :start], self._device) if colored is None else colored[:, :start]
             with np.errstate(over="ignore"):  # Divergence is reported elsewhere.
                 parts.append(head[:, :start] + self.noise * np.exp(self._policy.log_std.numpy(force=True)))
         if not self.branches:
-            return np.asarray(parts[0]).reshape(len(obs), *self._policy.action_space.shape)
+            return np.asarray(parts[0]).reshape(len(obs), *space.shape)
         if np.isnan(head).any():
             raise FloatingPointError("A logit is NaN.")
         logits = head[:, start:]
         if self._mask_size:
             logits = np.where(obs[:, -self._mask_size :] > 0, logits, -np.inf)
-        parts.append(
-            self._sample_discrete(logits, None if colored_noise is None else colored_noise[:, start:])
-        )
-        space = self._policy.action_space
+        parts.append(self._sample_discrete(logits, None if colored is None else colored[:, start:]))
         return np.hstack(parts).astype(space.dtype).reshape(len(obs), *space.shape)
 
     def _extract_features(self, obs: Floats) -> Floats:
@@ -350,10 +331,8 @@ class Sampler:
         :param normal: standard normal noise to derive the times from, in place of new random numbers
         """
         if normal is None:
-            each = [
-                torch.empty(len(logits), size, device=self._device).exponential_() for size in self.branches
-            ]
-            times = each[0] if len(each) == 1 else torch.cat(each, dim=1)
+            blocks = [torch.empty(len(logits), n, device=self._device).exponential_() for n in self.branches]
+            times = blocks[0] if len(blocks) == 1 else torch.cat(blocks, dim=1)
         else:
             times = -torch.special.log_ndtr(torch.from_numpy(normal))
         scores = logits - times.log().cpu().numpy()

@@ -62,9 +62,8 @@ class _Update(sb3.PPO):
         log_prob, entropy = by_part(self.policy.action_dist, batch.actions)
         log_ratio, advantages = log_prob - batch.old_log_prob, batch.advantages[:, None]
         ratio = log_ratio.exp()
-        policy_loss = -torch.min(
-            ratio * advantages, ratio.clamp(1 - epsilon, 1 + epsilon) * advantages
-        ).mean()
+        clipped_ratio = ratio.clamp(1 - epsilon, 1 + epsilon)
+        policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
         clipped = batch.old_values + (values - batch.old_values).clamp(-epsilon, epsilon)
         value_loss = torch.max((batch.returns - values).square(), (batch.returns - clipped).square()).mean()
         loss = policy_loss + self.vf_coef * value_loss - self.ent_coef * entropy.mean()

@@ -50,9 +50,8 @@ class ColoredNoise(Stateful):
         if self._is_white:
             return np.random.standard_normal(previous.shape[:2]).astype(np.float32)
         white = np.random.standard_normal(previous.shape)
-        self.state[agents] = state = np.where(
-            np.isnan(previous), white, self._kept * previous + self._renewed * white
-        )
+        state = np.where(np.isnan(previous), white, self._kept * previous + self._renewed * white)
+        self.state[agents] = state
         return np.asarray(state @ self._weights, np.float32)
 
 
@@ -73,12 +72,8 @@ class BatchNoise(Stateful, VectorizedActionNoise):
         self.env_steps = 0
 
     def __call__(self) -> NDArray[np.float32]:
-        sigma = self.settings.sigma
-        draw = (
-            sigma * self.colored_noise()
-            if self.colored_noise
-            else np.random.normal(0, sigma, self.state.shape)
-        )
+        sigma, colored = self.settings.sigma, self.colored_noise
+        draw = sigma * colored() if colored else np.random.normal(0, sigma, self.state.shape)
         self.state = draw + (1 - self.settings.theta) * self.state if self.settings.kind == "ou" else draw
         factor = self.settings.schedule.factor(self.env_steps)
         self.env_steps += self.n_envs

@@ -190,9 +190,8 @@ class TD3(OffPolicyMixin, sb3.TD3):
 
     def _td_loss(self, batch: ReplayBufferSamples) -> Tensor:
         with torch.no_grad():
-            next_values = self._fast(Critic, self.critic_target)(
-                batch.next_observations, self._next_actions(batch)
-            )
+            next_actions = self._next_actions(batch)
+            next_values = self._fast(Critic, self.critic_target)(batch.next_observations, next_actions)
             target = self._td_target(batch, _minimum(next_values))
         return self._critic_loss(self._fast(Critic, self.critic)(batch.observations, batch.actions), target)
 
@@ -285,12 +284,8 @@ class SAC(OffPolicyMixin, sb3.SAC):
         self.policy.set_training_mode(True)
         optimizers = [self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer]
         self._update_learning_rate([optimizer for optimizer in optimizers if optimizer])
-        series: dict[str, list[float]] = {
-            "ent_coef": [],
-            "ent_coef_loss": [],
-            "actor_loss": [],
-            "critic_loss": [],
-        }
+        names = ("ent_coef", "ent_coef_loss", "actor_loss", "critic_loss")
+        series: dict[str, list[float]] = {name: [] for name in names}
         actor = self._fast(Actor, self.actor)
         critic, critic_target = self._fast(Critic, self.critic), self._fast(Critic, self.critic_target)
         for _ in range(gradient_steps):

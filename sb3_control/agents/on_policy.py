@@ -62,10 +62,9 @@ class OnPolicyMixin(AlgorithmMixin, OnPolicyAlgorithm):
             if self.use_sde:
                 self.policy.reset_noise(env.num_envs)
         callback.on_rollout_start()
-        rollout: Any = self.rollout or (
-            LockstepRollout(rollout_buffer, self) if is_lockstep else rollout_buffer
-        )
-        self.rollout = rollout
+        if self.rollout is None:
+            self.rollout = LockstepRollout(rollout_buffer, self) if is_lockstep else cast(Any, rollout_buffer)
+        rollout: Any = self.rollout
 
         actor = _Actor(self, env)
         actions = np.zeros((env.num_envs, *(self.action_space.shape or ())), self.action_space.dtype)
@@ -184,10 +183,8 @@ class _Actor:
             self.noise = None if self._sampler.branches else self._sampler.noise
         else:
             with torch.inference_mode():
-                distribution = self._policy.get_distribution(
-                    torch.as_tensor(batch, device=self._policy.device)
-                )
-                actions = distribution.sample().cpu().numpy()[selected]
+                obs_tensor = torch.as_tensor(batch, device=self._policy.device)
+                actions = self._policy.get_distribution(obs_tensor).sample().cpu().numpy()[selected]
         if self._has_memory:
             self._inputs.memory[agents] = self._inputs.network.next_memory.cpu().numpy()[selected]
         return actions

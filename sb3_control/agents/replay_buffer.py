@@ -98,9 +98,8 @@ class SceneReplayBuffer(ReplayBuffer):
         """Byte storage that replaces SB3's two observation arrays if there are images."""
         if pixel_max is not None and has_images:
             count, option = self.buffer_size * self.n_envs, f"algo.buffer_size={buffer_size}"
-            pixel_max = np.pad(
-                pixel_max, (0, observation_space.shape[0] - len(pixel_max))
-            )  # Masks may follow.
+            # Action masks may follow the observation.
+            pixel_max = np.pad(pixel_max, (0, observation_space.shape[0] - len(pixel_max)))
             self.packed = {name: Rows(count, pixel_max, option) for name in _OBS_FIELDS}
         self.n_steps = n_steps
         self.gamma = gamma
@@ -124,9 +123,8 @@ class SceneReplayBuffer(ReplayBuffer):
             if info:
                 flags[:, agent] = [info.get(key, False) for key in _FLAGS]
         arrays = self.actions, self.rewards, self.dones, self.timeouts, self.valid
-        cells = _store_step(
-            arrays, self.written, self._pending, action.reshape(self.n_envs, -1), reward, done, flags
-        )
+        action = action.reshape(self.n_envs, -1)
+        cells = _store_step(arrays, self.written, self._pending, action, reward, done, flags)
 
         agents = slice(None) if len(cells) == self.n_envs else cells % self.n_envs
         for name, values in zip(_OBS_FIELDS, (obs, next_obs), strict=True):
@@ -150,14 +148,12 @@ class SceneReplayBuffer(ReplayBuffer):
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         starts = self.sampled = self.tree.sample(batch_size)
-        ends, returns, discounts = _sum_rewards(
-            starts, self.rewards, self.dones, self.valid, self._newest_rows(), self.n_steps, float(self.gamma)
-        )
+        arrays = self.rewards, self.dones, self.valid, self._newest_rows()
+        ends, returns, discounts = _sum_rewards(starts, *arrays, self.n_steps, float(self.gamma))
         if self.settings.prioritized:
             weights = self.tree.weights[starts]
-            self.importance = self._to_tensor(
-                ((weights.min() / weights) ** self.beta).astype(np.float32)[:, None]
-            )
+            importance = (weights.min() / weights) ** self.beta
+            self.importance = self._to_tensor(importance.astype(np.float32)[:, None])
         return ReplayBufferSamples(
             observations=self._get_obs("observations", starts, env),
             actions=self._to_tensor(_take(self.actions, starts)),
@@ -174,9 +170,8 @@ class SceneReplayBuffer(ReplayBuffer):
     @property
     def beta(self) -> float:
         """Importance sampling exponent, which rises linearly to 1."""
-        return self.settings.beta + (1 - self.settings.beta) * min(
-            self.env_steps / self.settings.beta_steps, 1
-        )
+        progress = min(self.env_steps / self.settings.beta_steps, 1)
+        return self.settings.beta + (1 - self.settings.beta) * progress
 
     def update_priorities(self, td_errors: Array) -> None:
         """Set the priorities of the latest sample from its TD errors, unless one is not finite."""

@@ -59,23 +59,17 @@ class LockstepRollout:
         return slice(None)
 
     def add_step(
-        self,
-        obs: Floats,
-        actions: Array,
-        noise: Floats | None,
-        rewards: Floats,
-        dones: Flags,
-        infos: list[Info],
+        self, obs: Floats, action: Array, noise: Floats | None, reward: Floats, done: Flags, infos: list[Info]
     ) -> None:
         buffer, step = self._buffer, self.steps
-        for agent in dones.nonzero()[0].tolist():
+        for agent in done.nonzero()[0].tolist():
             if infos[agent].get("TimeLimit.truncated") and "terminal_observation" in infos[agent]:
                 self._truncated[step, agent] = infos[agent]["terminal_observation"]
         if noise is not None:
             self._noises.append(noise)
         buffer.observations[step] = obs
-        buffer.actions[step] = actions.reshape(len(actions), -1)
-        buffer.rewards[step] = rewards
+        buffer.actions[step] = action.reshape(len(action), -1)
+        buffer.rewards[step] = reward
         buffer.episode_starts[step] = self._model._last_episode_starts
         buffer.pos += 1
 
@@ -100,10 +94,8 @@ class LockstepRollout:
         buffer.values[:] = values.cpu().numpy().reshape(shape)
         buffer.log_probs[:] = log_probs.cpu().numpy().reshape(shape)
         if self._truncated:  # Bootstrap from the last observation, as SB3 does.
-            final_values = (
-                self._predict_values(np.stack(list(self._truncated.values()))).cpu().numpy().ravel()
-            )
-            buffer.rewards[tuple(np.transpose(list(self._truncated)))] += self._model.gamma * final_values
+            bootstrap = self._predict_values(np.stack(list(self._truncated.values()))).cpu().numpy().ravel()
+            buffer.rewards[tuple(np.transpose(list(self._truncated)))] += self._model.gamma * bootstrap
         buffer.full = True
         buffer.compute_returns_and_advantage(last_values, dones)
         return last_values
@@ -126,13 +118,7 @@ class LockstepRollout:
 
 @compiled
 def _compute_gae(
-    rewards: Floats,
-    values: Floats,
-    successors: Array,
-    usable: Flags,
-    gamma: float,
-    gae_lambda: float,
-    horizon: int,
+    rewards: Floats, values: Floats, successors: Array, usable: Flags, gamma: float, lam: float, horizon: int
 ) -> Floats:
     """Return the GAE advantage of each entry.
 
@@ -148,7 +134,7 @@ def _compute_gae(
             successor = successors[index]
             if successor != NONE:
                 next_advantage = advantages[successor] if ages[index] % horizon else 0
-                advantages[index] += gamma * (values[successor] + gae_lambda * next_advantage)
+                advantages[index] += gamma * (values[successor] + lam * next_advantage)
     return advantages
 
 
@@ -243,9 +229,8 @@ class AsyncRolloutBuffer(RolloutBuffer):
         if dones.any():
             truncated = np.flatnonzero(has_transition & dones & ~step.terminated & ~invalid)
             if len(truncated):
-                self.add_observations(
-                    truncated, np.stack([infos[agent]["terminal_observation"] for agent in truncated])
-                )
+                final_obs = np.stack([infos[agent]["terminal_observation"] for agent in truncated])
+                self.add_observations(truncated, final_obs)
             self.end_episodes(dones)
 
     def add_decisions(self, agents: Array, obs: Floats, actions: Array) -> None:
@@ -322,15 +307,9 @@ class AsyncRolloutBuffer(RolloutBuffer):
 
     def compute_returns_and_advantage(self, last_values: object = None, dones: object = None) -> None:
         """Compute GAE. SB3's arguments are ignored, since the last observations are entries too."""
-        advantages = _compute_gae(
-            self._rewards,
-            self._values,
-            self._successors,
-            self._usable,
-            float(self.gamma),
-            float(self.gae_lambda),
-            self.time_horizon,
-        )[self._entries]
+        arrays = self._rewards, self._values, self._successors, self._usable
+        gamma, lam = float(self.gamma), float(self.gae_lambda)
+        advantages = _compute_gae(*arrays, gamma, lam, self.time_horizon)[self._entries]
         self.returns = advantages + self.values
         if self._normalize and len(advantages):
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)

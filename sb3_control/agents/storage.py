@@ -1,6 +1,5 @@
 """Data structures for buffers: compact storage of observations, and a sum tree."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -89,7 +88,7 @@ class Rows:
 
     def _convert_to_floats(self) -> None:
         count, used = len(self._floats), self._used
-        resources.require(4 * math.prod((count, self.size)), f"With images stored as floats, {self._option}")
+        resources.require(4 * count * self.size, f"With images stored as floats, {self._option}")
         rows = self.take(np.arange(used))
         self._allocate(count, np.zeros(self.size, np.float32))
         self.put(np.arange(used), rows)
