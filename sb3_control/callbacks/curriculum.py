@@ -29,11 +29,9 @@ class Curriculum:
 
     def on_episode_end(self) -> None:
         board, stage = self._scores.board, len(self._ends)
-        if (
-            stage < len(self._goals)
-            and board.is_recent_full
-            and reaches(board.recent_mean or 0, self._goals[stage])
-        ):
+        if stage >= len(self._goals) or not board.is_recent_full:
+            return
+        if reaches(board.recent_mean or 0, self._goals[stage]):
             self.set_state([*self._ends, len(board.episodes)])
             self._scores.on_env_change()
             values = ", ".join(f"{name}={value}" for name, value in self._scene.stages[stage + 1].items())
@@ -83,17 +81,16 @@ class Lessons:
         ended = [total.own for total in self._totals[behavior].record(step)]
         lives = self._lives[behavior]
         lives.extend(ended)
-        own = [
-            lesson
-            for lessons in self._env.lessons.values()
-            for lesson in lessons
-            if _judges(lesson, behavior)
-        ]
-        while len(lives) > max([1, *(lesson.min_lesson_length for lesson in own)]):
+        all_lessons = [lesson for lessons in self._env.lessons.values() for lesson in lessons]
+        lengths = [lesson.min_lesson_length for lesson in all_lessons if _judges(lesson, behavior)]
+        while len(lives) > max([1, *lengths]):
             lives.popleft()
         passed = [name for name in self.numbers if self._has_passed(name, behavior, bool(ended), env_steps)]
         for name in passed:
-            self._advance(name)
+            if self._env.lessons[name][self.numbers[name]].require_reset:
+                self._cast.resets += 1
+            self.numbers[name] += 1
+            self.announce(name)
         if passed:
             self._lives.clear()
             self.send(scene)
@@ -111,13 +108,6 @@ class Lessons:
         if lesson.signal_smoothing:
             measure = self._smoothed[name] = 0.25 * self._smoothed[name] + 0.75 * measure
         return measure > lesson.threshold
-
-    def _advance(self, name: str) -> None:
-        lessons = self._env.lessons[name]
-        if lessons[self.numbers[name]].require_reset:
-            self._cast.resets += 1
-        self.numbers[name] += 1
-        self.announce(name)
 
     def announce(self, name: str) -> None:
         log.log(NOTICE, self._env.lessons[name][self.numbers[name]].described(name, self.numbers[name]))

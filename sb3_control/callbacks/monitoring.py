@@ -87,9 +87,7 @@ class Evaluator:
     def _play(self, policy: State) -> Played:
         env = self.config.env.model_copy(update={"players": 1, "port": None, "headless": True})
         options = Enjoy(episodes=self.config.eval.episodes, seed=self.config.eval.seed, render=False)
-        others = {
-            name: other for name, other in self.other_policies.items() if env.behavior not in (None, name)
-        }
+        others = {key: each for key, each in self.other_policies.items() if env.behavior not in (None, key)}
         return watch(env, saved_policy(self.config, policy), options, other_policies=others)
 
     def report(self, episode: int) -> Metrics:
@@ -151,9 +149,8 @@ class Diagnostics(Stateful):
         if steps < self._due:
             return
         self._due = steps + min(GAP, steps // 4)
-        reading = self.history.read(
-            board.episodes, len(board.recent), board.recent_mean or 0, board.curriculum_episodes
-        )
+        recent_mean = board.recent_mean or 0
+        reading = self.history.read(board.episodes, len(board.recent), recent_mean, board.curriculum_episodes)
         reading |= {"updates": model._n_updates, **losses, **self.gradients.norms}
         if (goal := get_solve_threshold(self.config.env)) is not None:
             reading["score/goal"] = goal

@@ -33,10 +33,8 @@ class UpdateSchedule(Stateful):
         self._hold_until = self._rollout_start = self._deferred = 0
         self._credit = 0.0
         """Fraction of an update that is carried over to the next rollout."""
-        may_overlap = config.env.overlap and config.algo.off_policy
-        self._remote = (
-            remote_of(model) if may_overlap and model.train_freq.unit == TrainFrequencyUnit.STEP else None
-        )
+        trains_by_step = config.algo.off_policy and model.train_freq.unit == TrainFrequencyUnit.STEP
+        self._remote = remote_of(model) if config.env.overlap and trains_by_step else None
         if self._remote:
             self._remote.meanwhile = self._train_deferred
 
@@ -127,12 +125,10 @@ class UpdateSchedule(Stateful):
         self._model.policy.set_training_mode(False)
 
     def wait_for_refill(self) -> None:
-        steps = max(self._algo.learning_starts or 0, self._algo.batch_size or 0, 1000)
-        self._hold_until = self._model.num_timesteps + steps
+        wait = max(self._algo.learning_starts or 0, self._algo.batch_size or 0, 1000)
+        self._hold_until = self._model.num_timesteps + wait
         self._deferred = 0
-        log.warning(
-            "The replay buffer's file is gone. Collecting %d env steps before the next update.", steps
-        )
+        log.warning("The replay buffer's file is gone. Collecting %d env steps before the next update.", wait)
 
     def close(self) -> None:
         if self._remote:

@@ -32,9 +32,8 @@ class Scorekeeper:
         self.config = config
         self.run = run
         self.env = scene_env(model)
-        self.board = Scoreboard(
-            model.n_envs, config.env.solve_score, config.env.solve_window, config.env.recent_lives
-        )
+        env = config.env
+        self.board = Scoreboard(model.n_envs, env.solve_score, env.solve_window, env.recent_lives)
         self.infos = InfoStatistics(model.n_envs)
         self.reported = 0
         """So many episodes are in the run's files."""
@@ -45,7 +44,7 @@ class Scorekeeper:
         self._earlier_seconds = 0.0
         self._started: float | None = None
         self._saved_best: State | None = None
-        self._may_never_end = envs.time_limit(config.env) is None
+        self._may_never_end = envs.time_limit(env) is None
         self._statistics = Statistics()
         if remote := remote_of(model):  # Several behaviors each get all of the player's.
             remote.statistics.listeners.append(self._statistics.add)
@@ -80,14 +79,11 @@ class Scorekeeper:
             figures.setdefault(agent, {})[EPISODE_STEPS] = length
         is_complete = self.board.follow(step, self.model.num_timesteps, self.seconds, figures)
         if self._may_never_end:
-            self._warn_of_long_lives()
+            since = self.board.episodes[-1].env_steps if self.board.episodes else 0
+            if (self.model.num_timesteps - since) // self.env.num_envs == LONG_EPISODE:
+                log.warning(format_no_episode_end(LONG_EPISODE))
+                self._may_never_end = False
         return is_complete
-
-    def _warn_of_long_lives(self) -> None:
-        since = self.board.episodes[-1].env_steps if self.board.episodes else 0
-        if (self.model.num_timesteps - since) // self.env.num_envs == LONG_EPISODE:
-            log.warning(format_no_episode_end(LONG_EPISODE))
-            self._may_never_end = False
 
     def consider_best(self) -> None:
         score, settled = self.board.recent_mean, self.board.is_recent_full
@@ -105,10 +101,9 @@ class Scorekeeper:
         if best is None:
             return
         score = self.self_play.elo if self.self_play else self.board.recent_mean
-        noise = CLEAR_LEAD * math.hypot(best.get("error", 0), self.board.recent_error)
-        is_ahead = best["settled"] and best["score"] - (score or 0) > (
-            CLEAR_ELO_LEAD if self.self_play else noise
-        )
+        std_error = math.hypot(best.get("error", 0), self.board.recent_error)
+        margin = CLEAR_ELO_LEAD if self.self_play else CLEAR_LEAD * std_error
+        is_ahead = best["settled"] and best["score"] - (score or 0) > margin
         if not (is_ahead or best.get("evaluated")):
             if latest:
                 best = latest | {"score": best["score"] if score is None else score}

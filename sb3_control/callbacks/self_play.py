@@ -1,5 +1,6 @@
 """In self-play one team learns at a time. The others are played by snapshots, or by the latest policy."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -39,8 +40,10 @@ class League:
         self.members: dict[str, Opponent] = {}
         """These are in self-play."""
 
-    def teams_of(self, names: list[str]) -> list[int]:
-        return sorted({team for name in names for team in self.assignment.teams[name]})
+    def get_teams(self, excluded: Container[str] = ()) -> list[int]:
+        teams = self.assignment.teams
+        names = [name for name in teams if self.assignment.plays_itself(name) and name not in excluded]
+        return sorted({team for name in names for team in teams[name]})
 
     def opponents(self) -> list["Opponent"]:
         teams, learning = self.assignment.teams, self.assignment.learning_team
@@ -48,13 +51,7 @@ class League:
 
     def _learning_teams(self) -> list[int]:
         finished = [name for name, member in self.members.items() if not member.is_learning]
-        return self.teams_of(
-            [
-                each
-                for each in self.assignment.teams
-                if self.assignment.plays_itself(each) and each not in finished
-            ]
-        )
+        return self.get_teams(excluded=finished)
 
     def change_team(self) -> None:
         """The next team that has a learner takes its turn."""
@@ -114,8 +111,7 @@ class SelfPlay(Opponent):
     """A behavior that learns by self-play."""
 
     def __init__(self, model: BaseAlgorithm, config: Config, league: League, name: str) -> None:
-        assignment = league.assignment
-        if len(league.teams_of([each for each in assignment.teams if assignment.plays_itself(each)])) < 2:
+        if len(league.get_teams()) < 2:
             raise UserError(
                 "Self-play needs two teams, but all its agents have one Team Id in their Behavior Parameters."
             )
@@ -163,9 +159,8 @@ class SelfPlay(Opponent):
     def on_episode_end(self) -> None:
         self._episodes += 1
         steps = self.model.num_timesteps - self._turn_began
-        if self._episodes >= SHORTEST_TURN and steps >= (
-            self.settings.team_change or self.settings.save_steps
-        ):
+        turn_steps = self.settings.team_change or self.settings.save_steps
+        if self._episodes >= SHORTEST_TURN and steps >= turn_steps:
             self.league.change_team()
 
     def metrics(self, episode: int) -> dict[str, float]:

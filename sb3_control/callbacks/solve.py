@@ -9,11 +9,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
 
-from ..scoring.episodes import Episode
+from ..scoring.episodes import Episode, Metrics
 from ..scoring.scoreboard import Scoreboard
 from ..wrappers import Array, SceneVecEnv
-
-Metrics = dict[str, float]
 
 
 class SolveCallback(BaseCallback):

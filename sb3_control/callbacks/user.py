@@ -74,9 +74,7 @@ class UserCallbacks(CallbackList):
             return True
 
     def _by_name(self) -> dict[str, BaseCallback]:
-        return {
-            f"{index}:{type(callback).__name__}": callback for index, callback in enumerate(self.callbacks)
-        }
+        return {f"{index}:{type(each).__name__}": each for index, each in enumerate(self.callbacks)}
 
     def get_state(self) -> State:
         return {

@@ -12,7 +12,7 @@ from functools import partial
 
 from greenlet import getcurrent, greenlet
 
-from .. import envs, wrappers
+from .. import envs
 from ..agents.build import supports_async
 from ..callbacks.curriculum import LessonFollower, Lessons
 from ..callbacks.self_play import League, Opponent, SelfPlay
@@ -27,7 +27,7 @@ from ..policy.sb3_model import model_policy
 from ..runs.directory import Run
 from ..utils.signals import StopRequest
 from ..utils.terminal import log
-from ..wrappers import PolicyAssignment
+from ..wrappers import PolicyAssignment, Remote, Scene, TakeTurns
 from .plan import Plan
 from .session import Session, open_session
 
@@ -37,11 +37,10 @@ class MultiAgentContext:
     """Let the other behaviors run, and return whether the run is to stop."""
 
     def __init__(self, config: Config, assignment: PolicyAssignment) -> None:
-        env = config.env
         self.config = config
         self.assignment = assignment
         self.league = League(assignment)
-        self.lessons = Lessons(env, assignment) if env.lessons else None
+        self.lessons = Lessons(config.env, assignment) if config.env.lessons else None
         self.policies: dict[str, Policy] = {}
         """Each behaviour that learns has its latest policy here."""
 
@@ -53,20 +52,17 @@ class MultiAgentContext:
 
 def learn_in_unity(session: Session) -> None:
     """Start the players, and train each behavior that learns."""
-    config, env = session.config, session.config.env
+    config, env, run = session.config, session.config.env, session.run
     context = MultiAgentContext(config, make_assignment(env, config.seed))
     in_self_play = {name: for_behavior(config, name).selfplay.enabled for name in config.behaviors}
     context.assignment.plays_itself = lambda name: in_self_play.get(name, config.selfplay.enabled)
     if lessons := context.lessons:
-        lessons.set_state(session.run.lesson_numbers())
+        lessons.set_state(run.lesson_numbers())
+    first_env = env.in_lessons(lessons.numbers) if lessons else env
+    allow_async = all(map(supports_async, all_configs(config)))
+    slots = known_rows(run, config)
     behaviors = envs.open_behaviors(
-        env.in_lessons(lessons.numbers) if lessons else env,
-        config.seed,
-        session.run.player_log_path,
-        all(map(supports_async, all_configs(config))),
-        session.stage,
-        context.assignment,
-        known_rows(session.run, config),
+        first_env, config.seed, run.player_log_path, allow_async, session.stage, context.assignment, slots
     )
     with contextlib.ExitStack() as opened:
         for scene in behaviors.values():
@@ -76,13 +72,12 @@ def learn_in_unity(session: Session) -> None:
             lessons.check_behaviors(list(behaviors))
             for name in lessons.numbers:
                 lessons.announce(name)
-        if len(behaviors) > 1 or session.run.behaviors():
+        if len(behaviors) > 1 or run.behaviors():
             return learn_together(session, behaviors, context)
         ((name, scene),) = behaviors.items()
         session.config = for_behavior(config, name.partition("?")[0])
-        _train_behavior(
-            session, name, opened.enter_context(envs.transformed(scene, env, session.stage)), context
-        )
+        transformed = opened.enter_context(envs.transformed(scene, env, session.stage))
+        _train_behavior(session, name, transformed, context)
 
 
 def known_rows(run: Run, config: Config) -> dict[str, int] | int | None:
@@ -94,7 +89,7 @@ def known_rows(run: Run, config: Config) -> dict[str, int] | int | None:
     return count // config.env.players if isinstance(count, int) and not config.selfplay.enabled else None
 
 
-def _train_behavior(session: Session, name: str, scene: wrappers.Scene, context: MultiAgentContext) -> None:
+def _train_behavior(session: Session, name: str, scene: Scene, context: MultiAgentContext) -> None:
     """Train one behavior, with the parts that only a Unity scene has."""
     trainer = session.make_trainer(scene, name, context.config.init_from)
     model, config, lessons = trainer.model, session.config, context.lessons
@@ -119,9 +114,7 @@ def _train_behavior(session: Session, name: str, scene: wrappers.Scene, context:
     session.learn(trainer, before_begin)
 
 
-def learn_together(
-    whole: Session, behaviors: Mapping[str, wrappers.Remote], context: MultiAgentContext
-) -> None:
+def learn_together(whole: Session, behaviors: Mapping[str, Remote], context: MultiAgentContext) -> None:
     _check(whole, behaviors)
     plans = {name: _plan(whole, name) for name in behaviors}
     log.info("These behaviours learn together: %s.\nRun directory: %s", ", ".join(behaviors), whole.run.path)
@@ -139,7 +132,7 @@ def learn_together(
             _join_finished(name, run, context)
             scene.close()
         else:
-            turns = wrappers.TakeTurns(scene, pause)
+            turns = TakeTurns(scene, pause)
             learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, context)))
     context.league.skip_finished()
     try:
@@ -148,7 +141,7 @@ def learn_together(
         _sum_up(whole)
 
 
-def _check(whole: Session, behaviors: Mapping[str, wrappers.Remote]) -> None:
+def _check(whole: Session, behaviors: Mapping[str, Remote]) -> None:
     several = f"The player has several behaviours ({', '.join(behaviors)})"
     if whole.config.env.curriculum:
         raise UserError(f"{several}, but env.curriculum goes by the score of one. Set env.behavior.")
@@ -179,7 +172,7 @@ def _join_finished(name: str, run: Run, context: MultiAgentContext) -> None:
         Opponent(policy, config, context.league, name).set_state(run.load_checkpoint_entry("self_play"))
 
 
-def _learn(whole: Session, plan: Plan, name: str, scene: wrappers.Scene, context: MultiAgentContext) -> None:
+def _learn(whole: Session, plan: Plan, name: str, scene: Scene, context: MultiAgentContext) -> None:
     """A behaviour that has finished leaves its agents to its last policy."""
     path = whole.run.behavior_path(name)
     with scene, open_session(plan, path, whole.stop, whole.hooks, whole.arguments, name) as session:

@@ -67,9 +67,8 @@ class Plan:
         if self.is_retuned:
             shared = {"env.behavior": name, "wandb": run.config()["wandb"]}
             return self.retuned(run, changed(for_behavior(self.config, name), shared))
-        now, before = (
-            flatten(plain(for_behavior(each or self.config, name))) for each in (self.config, self.saved)
-        )
+        now = flatten(plain(for_behavior(self.config, name)))
+        before = flatten(plain(for_behavior(self.saved or self.config, name)))
         changes = {key: value for key, value in now.items() if before.get(key) != value}
         return self.resuming(run, run.checked_config(), changes | {"trust": self.config.trust}, now)
 
@@ -96,9 +95,8 @@ class Plan:
         if paths := run.behaviors():
             reasons = [self.of_behavior(name, Run(path)).reason_to_skip() for name, path in paths.items()]
             return "\n".join(map(str, reasons)) if all(reasons) else None
-        if not (
-            more := _needed_to_go_on(for_behavior(self.config, str(run.meta.get("behavior"))), run.summary)
-        ):
+        config = for_behavior(self.config, str(run.meta.get("behavior")))
+        if not (more := _needed_to_go_on(config, run.summary)):
             return None
         advice = f"To go on, give {more}." if run.checkpoints() else "init_from= can start from its policy."
         return f"{run.path} is {run.summary['status']} already: skipped. {advice}"
@@ -196,17 +194,12 @@ def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     if "env.id" in wanted or is_same_env(saved.get("env.id"), ours.get("env.id")):
         wanted += _task_options(saved, ours, from_a_file=bool(keys & {"env", "experiment"}))
     # A behavior's own source was only where that run began.
-    typed = (
-        *(keys - {"algo", "env"}),
-        *(key for key in saved if key.endswith((".init_from", ".init_checkpoint"))),
-    )
-    taken = {
-        key: value for key, value in saved.items() if within(key, tuple(wanted)) and not within(key, typed)
-    }
+    sources = [key for key in saved if key.endswith((".init_from", ".init_checkpoint"))]
+    excluded = (*(keys - {"algo", "env"}), *sources)
+    taken = {key: saved[key] for key in saved if within(key, tuple(wanted)) and not within(key, excluded)}
     if not trust:
-        refuse_untrusted(
-            {key: name for key, name in named_code(taken).items() if ours.get(key) != taken[key]}
-        )
+        new_code = {key: name for key, name in named_code(taken).items() if ours.get(key) != taken[key]}
+        refuse_untrusted(new_code)
     return taken
 
 

@@ -27,8 +27,13 @@ from ..tracking.wandb_run import UserWandbRun, WandbRun, get_user_run
 from ..utils import files, terminal
 from ..utils.signals import StopRequest
 from ..utils.terminal import log
-from ..wrappers import CannotRender
+from ..wrappers import CannotRender, Scene
 from .plan import Plan
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
+
+    from .trainer import Trainer
 
 # MERGED: This module says what a run leaves behind when it ends.
 
@@ -70,9 +75,6 @@ def _record_video(config: Config, run: RunWriter) -> None:
 
 # MERGED: This module does all that comes before a run's first step.
 
-if TYPE_CHECKING:
-    from stable_baselines3.common.base_class import BaseAlgorithm
-
 
 def check_ahead(config: Config) -> None:
     """Refuse what is sure to fail, before any file is written."""
@@ -86,11 +88,7 @@ def check_ahead(config: Config) -> None:
 
 
 def first_model(
-    config: Config,
-    scene: wrappers.Scene,
-    resumed: Run | None,
-    behavior: str | None,
-    shared_source: str | None,
+    config: Config, scene: Scene, resumed: Run | None, behavior: str | None, shared_source: str | None
 ) -> tuple[Config, "BaseAlgorithm"]:
     """Return the model, and the config with what only the scene and the algorithm could settle.
 
@@ -103,7 +101,10 @@ def first_model(
     if source and (config.init_from == shared_source or source.behaviors()):
         source = _source(source, config, behavior)
     first = source.policy(config.init_checkpoint) if source else None
-    known = _last_policy(resumed) if resumed else first
+    known = first
+    if resumed:
+        with contextlib.suppress(UserError):  # A run can resume without last.pt.
+            known = resumed.policy("last")
     if config.algo.policy_kwargs.net_arch is None:
         config = with_widths(config, resumed.policy("last") if resumed and not known else known)
     if known:
@@ -134,21 +135,14 @@ def _source(run: Run, config: Config, behavior: str | None) -> Run | None:
     return None
 
 
-def _last_policy(run: Run) -> Tree | None:
-    """A run resumes without it too."""
-    with contextlib.suppress(UserError):
-        return run.policy("last")
-    return None
-
-
-def _in_order_of(scene: wrappers.Scene, known: wrappers.AgentSpec) -> wrappers.Scene:
+def _in_order_of(scene: Scene, known: wrappers.AgentSpec) -> Scene:
     try:
         return wrappers.in_order_of(scene, known)
     except wrappers.SceneError as error:
         raise UserError(str(error)) from error
 
 
-def _with_usable_features(config: Config, scene: wrappers.Scene) -> Config:
+def _with_usable_features(config: Config, scene: Scene) -> Config:
     task = config.env.builtin
     if task and config.features == "derived" and scene.agent_spec.frame_size != task.observation_size:
         log.warning("env.wrappers change the size of the observation, so this run has features=raw.")
@@ -170,11 +164,6 @@ def tell_changes(saved: Config, config: Config, run: Run, device: str) -> None:
 
 
 # MERGED: A session is one stretch of training, from its plan to its summary.
-
-if TYPE_CHECKING:
-    from stable_baselines3.common.base_class import BaseAlgorithm
-
-    from .trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -206,7 +195,13 @@ def open_session(
     """
     settled = {"threads": resources.thread_count(plan.config), "resume": None, "trust": False}
     config = changed(plan.config, settled)
-    with _open_run(plan, config, directory, arguments) as run, Console(config, run, behavior) as console:
+    if plan.resumed:
+        plan.resumed.check_resumable()
+        run = RunWriter(plan.resumed.path)
+    else:
+        meta = {"backend": config.env.backend, "variables": fingerprints(plain(config))}
+        run = RunWriter(directory, plain(config), get_provenance(arguments) | meta)
+    with run, Console(config, run, behavior) as console:
         if not plan.resumed:
             console.start_log()
         session = Session(plan, config, run, console, stop, hooks, arguments)
@@ -222,20 +217,6 @@ def open_session(
                 raise Diverged(f"Training diverged: {error} {DIVERGENCE_ADVICE}") from error
             raise
         session.conclude(None)
-
-
-def _open_run(
-    plan: Plan, config: Config, directory: str | Path, arguments: Sequence[str] | None
-) -> RunWriter:
-    if plan.resumed:
-        plan.resumed.check_resumable()
-        return RunWriter(plan.resumed.path)
-    meta = {
-        **get_provenance(arguments),
-        "backend": config.env.backend,
-        "variables": fingerprints(plain(config)),
-    }
-    return RunWriter(directory, plain(config), meta)
 
 
 @dataclass
@@ -273,7 +254,7 @@ class Session:
         return len(self.checkpoint.state.get("curriculum", ())) if self.checkpoint else 0
 
     def make_trainer(
-        self, scene: wrappers.Scene, behavior: str | None = None, shared_source: str | None = None
+        self, scene: Scene, behavior: str | None = None, shared_source: str | None = None
     ) -> "Trainer":
         """Build the model and its trainer. ``first_model`` describes the last two parameters."""
         from .trainer import Trainer
@@ -296,16 +277,15 @@ class Session:
         from stable_baselines3.common.logger import Logger
 
         model, run, env = trainer.model, self.run, self.config.env
+        device = str(model.device)
 
         def begin() -> None:
             meta = before_begin()
             self.console.config = self.config
             self.curve.threshold = env.solve_score
-            self.console.log_settings(model.n_envs, envs.time_limit(env), str(model.device))
+            self.console.log_settings(model.n_envs, envs.time_limit(env), device)
             self.begin()
-            run.update_meta(
-                network=str(model.policy), num_agents=model.n_envs, device=str(model.device), **meta
-            )
+            run.update_meta(network=str(model.policy), num_agents=model.n_envs, device=device, **meta)
             # Put back what a resumed run's files may have lost.
             if self.checkpoint is None:
                 run.write_scores([])

@@ -10,7 +10,6 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from .. import wrappers
 from ..agents import checkpoint
-from ..agents.checkpoint import policy_state
 from ..callbacks.monitoring import Diagnostics, Evaluator, StepCost
 from ..callbacks.schedules import UpdateSchedule
 from ..callbacks.scores import Scorekeeper
@@ -263,9 +262,7 @@ class Trainer(BaseCallback):
         board = self.scores.board
         parts = self.curriculum, self.self_play, self.lessons, checkpoint.intrinsic_rewards_of(self.model)
         for row in board.episodes[self.scores.reported : self.scores.limit]:
-            more = {
-                name: value for part in parts if part for name, value in part.metrics(row.episode).items()
-            }
+            more = {key: value for part in parts if part for key, value in part.metrics(row.episode).items()}
             metrics = self.scores.report(row, more)
             for tracker in self.trackers:
                 tracker.episode(row, board)
@@ -280,7 +277,7 @@ class Trainer(BaseCallback):
     def _on_rollout_end(self) -> None:
         last_copied = self._valid_policy["env_steps"] if self._valid_policy else 0
         if self.model.num_timesteps >= VALID_POLICY_GROWTH * last_copied:
-            self._valid_policy = policy_state(self.model)
+            self._valid_policy = checkpoint.policy_state(self.model)
         self.schedule.after_rollout(self.locals)
         self.users.on_rollout_end()
 
@@ -312,15 +309,14 @@ class Trainer(BaseCallback):
         settings, env_steps, saved_at = self.config.checkpoint, self.model.num_timesteps, self._saved_at
         if env_steps == saved_at:
             return
-        by_steps = saved_at is None or (
-            settings.steps and env_steps // settings.steps > saved_at // settings.steps
-        )
+        period = settings.steps
+        by_steps = saved_at is None or (period and env_steps // period > saved_at // period)
         if at_once or by_steps or (settings.seconds and time.perf_counter() >= self._save_time):
             self._save()
 
     def _save(self, with_scene: bool = True) -> None:
         began, env_steps = time.perf_counter(), self.model.num_timesteps
-        policy, buffer = policy_state(self.model), checkpoint.replay_of(self.model)
+        policy, buffer = checkpoint.policy_state(self.model), checkpoint.replay_of(self.model)
         state = {name: component.get_state() for name, component in self._components.items()}
         state["model"] = checkpoint.snapshot(self.model, with_scene)
         state["wandb_id"] = self.run.meta.get("wandb_id")
@@ -354,7 +350,7 @@ class Trainer(BaseCallback):
         # Policies that are newer than the checkpoint are backed up before they are replaced.
         best_steps = scores["best"] and scores["best"]["env_steps"]
         self.run.back_up_other_policies({"last": [env_steps], "best": [env_steps, best_steps]})
-        policy = policy_state(self.model)
+        policy = checkpoint.policy_state(self.model)
         self.run.save_policy("last", policy)
         for name, component in self._components.items():
             if saved.state.get(name):
@@ -379,7 +375,7 @@ class Trainer(BaseCallback):
             # An update or a callback may have left the rest of the state half changed.
             policy = self._valid_policy
             with contextlib.suppress(Diverged):
-                policy = policy if has_diverged else policy_state(self.model)
+                policy = policy if has_diverged else checkpoint.policy_state(self.model)
             if policy and policy["env_steps"] > saved_at:
                 self.run.save_policy("last", policy)
                 log.warning("The last valid policy, of step %d, is kept as last.pt.", policy["env_steps"])
