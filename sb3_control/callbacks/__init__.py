@@ -1,4 +1,4 @@
-"""``SolveCallback`` works on any SB3 model. ``RunCallback`` and its parts serve a run directory."""
+"""``SolveCallback``, which works with any SB3 model, and the components that a run's ``Trainer`` calls."""
 
 from .solve import SolveCallback
 

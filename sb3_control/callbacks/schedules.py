@@ -1,4 +1,4 @@
-"""Decide how many updates follow a rollout, and apply the schedules of the on-policy hyperparameters."""
+"""Scheduling of updates, and of the on-policy hyperparameters."""
 
 import math
 from collections.abc import Mapping
@@ -47,7 +47,8 @@ class UpdateSchedule(Stateful):
         if algo.off_policy:
             self._steps_left = model.train_freq.frequency
             if isinstance(normalizer, Normalizer):
-                normalizer.is_paused = self._is_on_plateau  # So few updates could not follow its drift.
+                # The few updates on the plateau could not follow drifting statistics.
+                normalizer.is_paused = self._is_on_plateau
             return
         # These two schedules scale the distance of gamma and lambda from 1.
         if optim.gamma_schedule.kind != "constant" and algo.gamma is not None:
@@ -103,6 +104,7 @@ class UpdateSchedule(Stateful):
         return plateau.score is not None and score is not None and score >= plateau.score
 
     def _subsample(self, updates: int, share: float = 1.0) -> int:
+        """Return ``share`` of the updates, or fewer on the plateau, and carry the remainder over."""
         if self._is_on_plateau:
             share *= self._optim.plateau.share
         if share == 1:
@@ -113,6 +115,7 @@ class UpdateSchedule(Stateful):
         return updates
 
     def _train_deferred(self) -> None:
+        """Make this step's share of the deferred updates, while the player computes."""
         if not self._deferred:
             return
         # An algorithm with a train() of its own counts its target update interval anew in each call.
@@ -125,6 +128,7 @@ class UpdateSchedule(Stateful):
         self._model.policy.set_training_mode(False)
 
     def wait_for_refill(self) -> None:
+        """Suspend updates until the replay buffer has refilled, after its file was lost."""
         wait = max(self._algo.learning_starts or 0, self._algo.batch_size or 0, 1000)
         self._hold_until = self._model.num_timesteps + wait
         self._deferred = 0

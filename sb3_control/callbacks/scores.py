@@ -1,4 +1,4 @@
-"""``Scorekeeper`` keeps a run's scores, its budget and its best policy."""
+"""Bookkeeping of a run's scores, budget and best policy."""
 
 import math
 import sys
@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 
 EPISODE_STEPS = "score/life_steps"
 CLEAR_LEAD, CLEAR_ELO_LEAD = 2, 20
-"""An earlier policy is better beyond noise if it leads by so many standard errors, or points of Elo."""
+"""Lead, in standard errors or Elo points, by which an earlier policy counts as clearly better."""
 
 
 class Scorekeeper:
+    """Record of a run's scores, which decides when the run is finished and which policy is best."""
+
     self_play: "SelfPlay | None" = None
 
     def __init__(self, model: BaseAlgorithm, config: Config, run: RunWriter) -> None:
@@ -36,31 +38,32 @@ class Scorekeeper:
         self.board = Scoreboard(model.n_envs, env.solve_score, env.solve_window, env.recent_lives)
         self.infos = InfoStatistics(model.n_envs)
         self.reported = 0
-        """So many episodes are in the run's files."""
+        """Number of episodes written to the run's files."""
         self.best: State | None = None
-        """The policy with the highest score so far."""
+        """Policy with the highest score so far. ``settled`` means that its score averages enough returns."""
         self.stop_requested = False
-        """The user's code wants the run to end."""
+        """Whether the user's code has asked to end the run."""
         self._earlier_seconds = 0.0
         self._started: float | None = None
         self._saved_best: State | None = None
         self._may_never_end = envs.time_limit(env) is None
         self._statistics = Statistics()
-        if remote := remote_of(model):  # Several behaviors each get all of the player's.
+        if remote := remote_of(model):  # Each behavior gets all of the player's statistics.
             remote.statistics.listeners.append(self._statistics.add)
 
     def start_clock(self) -> None:
-        """Start counting. Imports and compiling are left out, since only a process's first run has them."""
+        """Start the clock. It excludes imports and compilation, which only a process's first run has."""
         self._started = wrappers.clock()
 
     @property
     def seconds(self) -> float:
+        """Training time, including earlier sessions."""
         running = 0 if self._started is None else wrappers.clock() - self._started
         return round(self._earlier_seconds + running, 3)
 
     @property
     def limit(self) -> int:
-        """This is the last episode that the run reports."""
+        """Number of the last episode that the run reports."""
         if self.stop_requested:
             return self.reported
         solved = self.board.solved_episode if self.config.stop_on_solve else None
@@ -73,19 +76,20 @@ class Scorekeeper:
         return self.reported >= self.limit or out_of_steps
 
     def record(self, step: Step) -> bool:
-        """Score a step. Return whether it completed an episode."""
-        figures = self.infos.record(step.infos, step.done) if step.infos else {}
+        """Score a step, and return whether it completed an episode."""
+        metrics = self.infos.record(step.infos, step.done) if step.infos else {}
         for agent, length in self.env.ended_lengths.items():
-            figures.setdefault(agent, {})[EPISODE_STEPS] = length
-        is_complete = self.board.follow(step, self.model.num_timesteps, self.seconds, figures)
-        if self._may_never_end:
+            metrics.setdefault(agent, {})[EPISODE_STEPS] = length
+        is_complete = self.board.follow(step, self.model.num_timesteps, self.seconds, metrics)
+        if self._may_never_end:  # Without a time limit, warn once if no episode ends for long.
             since = self.board.episodes[-1].env_steps if self.board.episodes else 0
             if (self.model.num_timesteps - since) // self.env.num_envs == LONG_EPISODE:
                 log.warning(format_no_episode_end(LONG_EPISODE))
                 self._may_never_end = False
         return is_complete
 
-    def consider_best(self) -> None:
+    def update_best(self) -> None:
+        """Keep the current policy as the best if it scores higher, unless evaluations choose the best."""
         score, settled = self.board.recent_mean, self.board.is_recent_full
         if self.self_play:  # The score of a fair game stays at zero.
             score = self.board.elo = self.self_play.elo
@@ -114,30 +118,30 @@ class Scorekeeper:
             self._saved_best = best
 
     def on_env_change(self) -> None:
-        """Start the recent mean anew, and let the next episode replace the best policy."""
+        """Restart the recent mean, and let the next episode replace the best policy."""
         self.board.on_env_change()
         if self.best:
             self.best["settled"] = False
 
-    def report(self, row: Episode, more: dict[str, float]) -> dict[str, float]:
-        """Write an episode into the run's files. Return the numbers that the task gave with it."""
+    def report(self, row: Episode, extra: dict[str, float]) -> dict[str, float]:
+        """Write an episode to the run's files, and return the env's metrics for it, with ``extra``."""
         self.reported += 1
         self.run.append_score(row)
-        numbers = self.board.pop_info(row.episode) | more
-        numbers |= {f"player/{name}": value for name, value in self._statistics.take().items()}
-        if own := {name: value for name, value in numbers.items() if name != EPISODE_STEPS}:
-            self.run.append_info(row.episode, own)
-        self.board.success_rate = numbers.get(SUCCESS_RATE)
-        return numbers
+        metrics = self.board.pop_info(row.episode) | extra
+        metrics |= {f"player/{name}": value for name, value in self._statistics.take().items()}
+        if info := {name: value for name, value in metrics.items() if name != EPISODE_STEPS}:
+            self.run.append_info(row.episode, info)
+        self.board.success_rate = metrics.get(SUCCESS_RATE)
+        return metrics
 
-    def faults(self) -> dict[str, float]:
+    def fault_metrics(self) -> dict[str, float]:
         return {
             "env/non_finite_values": self.env.guard.count,
             "env/non_finite_lives": self.board.sampler.counts["non_finite"],
         }
 
     def summary(self) -> State:
-        """Return the summary's numbers. Steps that only complete the last rollout do not count."""
+        """Return the metrics for ``summary.json``. Steps that only complete the last rollout do not count."""
         env_steps = self.model.num_timesteps
         first = 0 if self.board.curriculum_episodes >= self.reported else int(self.board.curriculum_episodes)
         if self.reported >= self.limit and not self.stop_requested:
@@ -176,6 +180,6 @@ class Scorekeeper:
         self.run.write_scores(self.board.episodes[: self.reported])
 
     def drop_unfinished(self) -> None:
-        """Forget the episodes under way, since the env has been reset."""
+        """Forget the episodes in progress, since the env has been reset."""
         self.board.drop_unfinished()
         self.infos = InfoStatistics(self.model.n_envs)

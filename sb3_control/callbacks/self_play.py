@@ -1,4 +1,4 @@
-"""In self-play one team learns at a time. The others are played by snapshots, or by the latest policy."""
+"""Self-play, in which one team learns at a time, and the others use snapshots or the latest policy."""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -17,12 +17,14 @@ from ..policy.policy import Policy
 from ..policy.sb3_model import model_policy
 from ..wrappers import PolicyAssignment, State, Step
 
-SHORTEST_TURN = 5
-"""A change of team cuts the lives under way, so a turn lasts for at least so many episodes."""
+MIN_TURN_EPISODES = 5
+"""Minimum length of a team's turn, since a change of team interrupts the episodes in progress."""
 
 
 @dataclass
 class Snapshot:
+    """An earlier policy, and its Elo rating for each team."""
+
     config: Config
     saved: State
     ratings: dict[int, float]
@@ -33,38 +35,40 @@ class Snapshot:
 
 
 class League:
-    """The behaviours of one run share a league."""
+    """The behaviors of a run that use self-play, and the rotation of the learning team."""
 
     def __init__(self, assignment: PolicyAssignment) -> None:
         self.assignment = assignment
         self.members: dict[str, Opponent] = {}
-        """These are in self-play."""
 
     def get_teams(self, excluded: Container[str] = ()) -> list[int]:
+        """Return the teams of the behaviors that use self-play, except the ``excluded`` behaviors."""
         teams = self.assignment.teams
         names = [name for name in teams if self.assignment.plays_itself(name) and name not in excluded]
         return sorted({team for name in names for team in teams[name]})
 
     def opponents(self) -> list["Opponent"]:
+        """Return the members that have agents outside the learning team."""
         teams, learning = self.assignment.teams, self.assignment.learning_team
         return [member for name, member in self.members.items() if teams[name] != [learning]]
 
     def _learning_teams(self) -> list[int]:
+        """Return the teams that still have a learning behavior."""
         finished = [name for name, member in self.members.items() if not member.is_learning]
         return self.get_teams(excluded=finished)
 
     def change_team(self) -> None:
-        """The next team that has a learner takes its turn."""
+        """Pass the turn to the next team that has a learning behavior."""
         teams = self._learning_teams()
         later = [team for team in teams if team > (self.assignment.learning_team or 0)]
-        self.give_turn([*later, *teams, self.assignment.learning_team][0])
+        self.set_learning_team([*later, *teams, self.assignment.learning_team][0])
 
     def skip_finished(self) -> None:
-        """Pass the turn on if the team that has it has no learner left."""
+        """Pass the turn on if the learning team has no learning behavior left."""
         if self.assignment.learning_team not in self._learning_teams():
             self.change_team()
 
-    def give_turn(self, team: int | None) -> None:
+    def set_learning_team(self, team: int | None) -> None:
         if team != self.assignment.learning_team:
             self.assignment.learning_team = team
             self.assignment.resets += 1
@@ -75,7 +79,7 @@ class League:
 class Opponent:
     """One behavior's snapshots and ratings. A behavior that has finished stays an opponent.
 
-    A policy has a rating for each of its teams, since one team may have the easier part, as in chess.
+    A policy has a rating for each of its teams, since one team may have an advantage, as in chess.
     """
 
     is_learning = False
@@ -88,19 +92,20 @@ class Opponent:
         self.ratings = dict.fromkeys(league.assignment.teams[name], self.settings.initial_elo)
         self._snapshots: list[Snapshot] = []
         self._opponent: Snapshot | None = None
-        """None is the latest policy."""
+        """Snapshot in use, or None for the latest policy."""
         self._latest = latest
         self._rng = np.random.default_rng(config.seed)
-        self._helper = league.assignment.opponents[name] = FixedNetwork(latest)
+        self._fixed_policy = league.assignment.opponents[name] = FixedNetwork(latest)
         league.members[name] = self
 
     def begin_turn(self) -> None:
-        """Note that the learning team has changed."""
+        """Handle the start of a new turn. A behavior that no longer learns has nothing to do."""
 
-    def swap(self) -> None:
+    def sample_policy(self) -> None:
+        """Choose the policy that plays against the learning team: the latest, or a random snapshot."""
         is_latest = not self._snapshots or self._rng.random() < self.settings.latest_ratio
         self._opponent = None if is_latest else self._snapshots[self._rng.integers(len(self._snapshots))]
-        self._helper.policy = self._opponent.policy if self._opponent else self._latest
+        self._fixed_policy.policy = self._opponent.policy if self._opponent else self._latest
 
     def set_state(self, state: State) -> None:
         self.ratings |= state.get("ratings", {})
@@ -123,17 +128,19 @@ class SelfPlay(Opponent):
 
     @property
     def elo(self) -> float:
+        """Mean rating of the latest policy over its teams."""
         return fmean(self.ratings.values())
 
     def begin_turn(self) -> None:
-        self._turn_began = self.model.num_timesteps
+        self._turn_start = self.model.num_timesteps
         self._episodes = 0
 
     def record(self, step: Step) -> None:
-        """A game is decided by the sign of the last reward of a group's last lives."""
+        """Rate the games that a step ends, and take a snapshot or swap opponents if due."""
+        # The sign of the final reward of a group's last remaining agents decides a game.
         for reward in step.score[step.terminated & ~step.outlived]:
             if np.isfinite(reward):
-                self._rate((np.sign(reward) + 1) / 2)
+                self._update_ratings((np.sign(reward) + 1) / 2)
         env_steps = self.model.num_timesteps
         if env_steps >= self._next_snapshot:
             self._next_snapshot = env_steps + self.settings.save_steps
@@ -142,9 +149,10 @@ class SelfPlay(Opponent):
         if env_steps >= self._next_swap:
             self._next_swap = env_steps + self.settings.swap_steps
             for opponent in self.league.opponents():
-                opponent.swap()
+                opponent.sample_policy()
 
-    def _rate(self, result: float) -> None:
+    def _update_ratings(self, result: float) -> None:
+        """Apply an Elo update. ``result`` is 1 for a win of the learning team, 0.5 for a draw, or 0."""
         own = self.league.assignment.learning_team
         tables = [(each._opponent or each).ratings for each in self.league.opponents()]
         rivals = [(ratings, team) for ratings in tables for team in ratings if team != own]
@@ -158,9 +166,9 @@ class SelfPlay(Opponent):
 
     def on_episode_end(self) -> None:
         self._episodes += 1
-        steps = self.model.num_timesteps - self._turn_began
+        steps = self.model.num_timesteps - self._turn_start
         turn_steps = self.settings.team_change or self.settings.save_steps
-        if self._episodes >= SHORTEST_TURN and steps >= turn_steps:
+        if self._episodes >= MIN_TURN_EPISODES and steps >= turn_steps:
             self.league.change_team()
 
     def metrics(self, episode: int) -> dict[str, float]:
@@ -183,5 +191,5 @@ class SelfPlay(Opponent):
         self._next_snapshot = state["next_snapshot"]
         self._rng = np.random.default_rng([self.config.seed, self.model.num_timesteps])
         if state["team"] in self.league.assignment.teams[self.name]:
-            self.league.give_turn(state["team"])
+            self.league.set_learning_team(state["team"])
         self.begin_turn()

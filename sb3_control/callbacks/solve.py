@@ -1,4 +1,4 @@
-"""This module offers the solve rule as an SB3 callback."""
+"""The solve rule as an SB3 callback."""
 
 import sys
 import time
@@ -15,14 +15,23 @@ from ..wrappers import Array, SceneVecEnv
 
 
 class SolveCallback(BaseCallback):
-    """This scores episodes, and stops training once ``window`` of them average ``threshold``.
+    """Callback that scores episodes, and stops training once ``window`` of them average ``threshold``.
 
-    An episode's score is the mean return of one life of every env, in the task's own rewards: no normaliser
-    or reward scale changes it. A life with a non-finite value is not scored. Each episode goes to the
-    model's logger, and to the active W&B run if there is one.
+    An episode's score is the mean of one return per parallel env, in the env's raw rewards, before any
+    normalization or reward scaling. An agent episode with a non-finite value is not scored. Each episode is
+    logged to the model's logger, and to the active W&B run if there is one.
 
-    :param threshold: None only keeps the scores
-    :param stop: False trains on after the solve
+    :param threshold: mean score that solves the env; None only records the scores
+    :param window: number of consecutive episodes to average
+    :param stop: whether to stop training once the env is solved
+
+    Example:
+        >>> from stable_baselines3 import PPO
+        >>> from sb3_control.callbacks import SolveCallback
+        >>> solve = SolveCallback(threshold=5, window=3)
+        >>> model = PPO("MlpPolicy", "CartPole-v1", seed=0).learn(10_000, solve)
+        >>> solve.solved_episode, len(solve.scores)
+        (3, 3)
     """
 
     def __init__(self, threshold: float | None = 30.0, window: int = 100, stop: bool = True) -> None:
@@ -34,27 +43,30 @@ class SolveCallback(BaseCallback):
         self.stop = stop
         self.board = Scoreboard(1, threshold, window)
         self.started = time.perf_counter()
-        self._scored: BaseAlgorithm | None = None
+        self._scored_model: BaseAlgorithm | None = None
 
     @property
     def scores(self) -> list[float]:
-        """There is one for each episode so far."""
+        """Score of each episode so far."""
         return [row.score for row in self.board.episodes]
 
     @property
     def solved_episode(self) -> int | None:
+        """Number of the episode that solved the env, counted from 1, or None."""
         return self.board.solved_episode
 
     @property
     def seconds(self) -> float:
+        """Time since scoring began."""
         return round(time.perf_counter() - self.started, 3)
 
     def _init_callback(self) -> None:
         env = self.training_env
         self._inner = env.unwrapped
         self._monitored = env.env_is_wrapped(Monitor)[0]
-        if self.model is not self._scored or env.num_envs != len(self.board.sampler.returns):
-            self._scored = self.model
+        # Scores continue across calls of learn(), and restart for another model or number of envs.
+        if self.model is not self._scored_model or env.num_envs != len(self.board.sampler.returns):
+            self._scored_model = self.model
             self.board = Scoreboard(env.num_envs, self.threshold, self.window)
             self.started = time.perf_counter()
         elif self.model.num_timesteps == 0:  # learn() has reset the env.
@@ -68,26 +80,26 @@ class SolveCallback(BaseCallback):
         return not (self.stop and self.solved_episode)
 
     def _record(self) -> bool:
-        """Score the latest step. Return whether it completed an episode."""
+        """Score the latest step, and return whether it completed an episode."""
         if not isinstance(self._inner, SceneVecEnv):
-            reward, done = self._outcome()
-            reward = np.where(self._saw_non_finite(), np.nan, reward)
+            reward, done = self._get_rewards_and_dones()
+            reward = np.where(self._find_non_finite(), np.nan, reward)
             return self.board.record(reward, done, self.num_timesteps, self.seconds)
         return self.board.follow(self._inner.last_step, self.num_timesteps, self.seconds)
 
-    def _outcome(self) -> tuple[Array, Array]:
-        """Return the rewards and ends in any VecEnv.
+    def _get_rewards_and_dones(self) -> tuple[Array, Array]:
+        """Return the raw rewards and the dones of any ``VecEnv``.
 
-        A ``Monitor`` tells a life's whole return when it ends.
+        With a ``Monitor``, an episode's whole return is the reward of its last step.
         """
         if self._monitored:
-            lives = [info.get("episode") for info in self.locals["infos"]]
-            return np.array([life["r"] if life else 0.0 for life in lives]), np.array(list(map(bool, lives)))
+            ends = [info.get("episode") for info in self.locals["infos"]]
+            return np.array([end["r"] if end else 0.0 for end in ends]), np.array(list(map(bool, ends)))
         normalizer = self.model.get_vec_normalize_env()
         rewards = normalizer.get_original_reward() if normalizer else self.locals["rewards"]
         return rewards, np.asarray(self.locals["dones"], bool)
 
-    def _saw_non_finite(self) -> list[bool]:
+    def _find_non_finite(self) -> list[bool]:
         """Return for each env whether the observation in which its step ended is not finite."""
         obs, ends = self.locals["new_obs"], []
         for index, info in enumerate(self.locals["infos"]):
@@ -96,18 +108,18 @@ class SolveCallback(BaseCallback):
         return [not _is_finite(end) for end in ends]
 
 
-def log_episode(logger: Logger, board: Scoreboard, row: Episode, more: Metrics) -> Metrics:
-    """Record an episode's metrics and ``more`` in SB3's logger, and dump them. Return them too."""
+def log_episode(logger: Logger, board: Scoreboard, row: Episode, extra: Metrics) -> Metrics:
+    """Record an episode's metrics and ``extra`` in SB3's logger, dump them, and return them."""
     before = board.episodes[row.episode - 2] if row.episode > 1 else Episode(0, 0, 0, 0, 0, 0, 0)
     seconds = max(row.wall_seconds - before.wall_seconds, 1e-3)
-    figures = board.solve_metrics(row.episode)
+    solve = board.solve_metrics(row.episode)
     known = {
-        **more,
+        **extra,
         **row.metrics(),
         "score/recent_lives": board.recent_mean,
         "solve/threshold": board.threshold,
-        "solve/first_episode_at_threshold": figures["first_episode_at_threshold"],
-        "solve/solved_episode": figures["solved_episode"],
+        "solve/first_episode_at_threshold": solve["first_episode_at_threshold"],
+        "solve/solved_episode": solve["solved_episode"],
         "time/env_steps_per_second": (row.env_steps - before.env_steps) / seconds,
     }
     metrics = {name: value for name, value in known.items() if value is not None}

@@ -1,4 +1,4 @@
-"""The user's own SB3 callbacks, as a run calls and saves them."""
+"""The user's own SB3 callbacks, which a run calls and saves."""
 
 import signal
 from collections.abc import Callable, Sequence
@@ -13,8 +13,8 @@ from ..utils.signals import StopRequest
 from ..wrappers import State
 
 
-def _instances(named: Sequence[Code], given: object) -> list[BaseCallback]:
-    """Return those that the config names, and then ``given``, in any form that SB3's ``learn`` takes."""
+def _make_callbacks(named: Sequence[Code], given: object) -> list[BaseCallback]:
+    """Return the callbacks that the config names, then ``given``, in any form that SB3's ``learn`` takes."""
     callbacks: list[object] = []
     for code in named:
         make = bound(code, "callbacks")
@@ -36,18 +36,20 @@ def _as_callback(callback: object) -> BaseCallback:
 
 
 class UserCallbacks(CallbackList):
-    """One that returns False ends the run, and sees no more steps; we complete the rollout for a checkpoint.
+    """List of the user's callbacks.
 
-    A callback with ``get_state`` and ``set_state`` is saved and restored with the run.
+    Once one returns False, the run ends and they see no more steps, but the rollout is completed for a
+    checkpoint. A callback with ``get_state`` and ``set_state`` is saved and restored with the run.
     """
 
     def __init__(self, named: Sequence[Code], given: object, stop: StopRequest) -> None:
-        super().__init__(_instances(named, given))
+        super().__init__(_make_callbacks(named, given))
         self.stop = stop
-        self._left = False
+        self._has_stopped = False
 
     def _init_callback(self) -> None:
         super()._init_callback()
+        # Callbacks may read each step's values and log probabilities from the rollout's locals.
         if isinstance(self.model, OnPolicyMixin):
             self.model.evaluates_each_step = bool(self.callbacks)
 
@@ -56,7 +58,7 @@ class UserCallbacks(CallbackList):
 
     def _on_step(self) -> bool:
         if not self._forward(super()._on_step):
-            self._left = True
+            self._has_stopped = True
             return False
         return True
 
@@ -64,12 +66,13 @@ class UserCallbacks(CallbackList):
         self._forward(super()._on_rollout_end)
 
     def _forward(self, event: Callable[[], object]) -> object:
+        """Pass an event on to the callbacks and return its result, or True if they have stopped."""
         try:
-            return event() if self.callbacks and not self._left else True
+            return event() if self.callbacks and not self._has_stopped else True
         except KeyboardInterrupt:  # If the callback raises it, it counts as a first Ctrl-C.
             if self.stop.signum is not None:
                 raise
-            self._left = True
+            self._has_stopped = True
             self.stop.handle(signal.SIGINT, None)
             return True
 

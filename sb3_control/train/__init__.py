@@ -1,1 +1,1 @@
-"""This package runs one training: its plan, its session and its ending."""
+"""Training of one run: planning, session setup and the training loop."""

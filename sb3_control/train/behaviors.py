@@ -1,6 +1,6 @@
-"""Train the behaviors of a Unity scene.
+"""Training of the behaviors of a Unity scene.
 
-If there are several, each has a run of its own within the run's directory. A model's rollout loop steps its
+If there are several, each has its own run inside the parent run's directory. A model's rollout loop steps its
 env itself, so each behavior runs in a greenlet, and they take turns.
 """
 
@@ -33,8 +33,10 @@ from .session import Session, open_session
 
 
 class MultiAgentContext:
+    """State shared by the behaviors of a run: policy assignment, league, lessons and latest policies."""
+
     pause: Callable[[], bool] | None = None
-    """Let the other behaviors run, and return whether the run is to stop."""
+    """Function that lets the other behaviors run, and returns whether the run should stop."""
 
     def __init__(self, config: Config, assignment: PolicyAssignment) -> None:
         self.config = config
@@ -42,10 +44,10 @@ class MultiAgentContext:
         self.league = League(assignment)
         self.lessons = Lessons(config.env, assignment) if config.env.lessons else None
         self.policies: dict[str, Policy] = {}
-        """Each behaviour that learns has its latest policy here."""
+        """Latest policy of each learning behavior."""
 
-    def join(self, name: str, policy: Policy) -> None:
-        """The policy also plays those of its agents that find no row."""
+    def add_policy(self, name: str, policy: Policy) -> None:
+        """Register a behavior's policy, which also controls those of its agents that get no slot."""
         self.policies[name] = policy
         self.assignment.fallbacks[name] = FixedNetwork(policy)
 
@@ -60,7 +62,7 @@ def learn_in_unity(session: Session) -> None:
         lessons.set_state(run.lesson_numbers())
     first_env = env.in_lessons(lessons.numbers) if lessons else env
     allow_async = all(map(supports_async, all_configs(config)))
-    slots = known_rows(run, config)
+    slots = _get_saved_slots(run, config)
     behaviors = envs.open_behaviors(
         first_env, config.seed, run.player_log_path, allow_async, session.stage, context.assignment, slots
     )
@@ -71,17 +73,17 @@ def learn_in_unity(session: Session) -> None:
         if lessons:
             lessons.check_behaviors(list(behaviors))
             for name in lessons.numbers:
-                lessons.announce(name)
+                lessons.log_lesson(name)
         if len(behaviors) > 1 or run.behaviors():
-            return learn_together(session, behaviors, context)
+            return _learn_together(session, behaviors, context)
         ((name, scene),) = behaviors.items()
         session.config = for_behavior(config, name.partition("?")[0])
         transformed = opened.enter_context(envs.transformed(scene, env, session.stage))
         _train_behavior(session, name, transformed, context)
 
 
-def known_rows(run: Run, config: Config) -> dict[str, int] | int | None:
-    """Return the rows that a resumed run's behaviours have had in each player."""
+def _get_saved_slots(run: Run, config: Config) -> dict[str, int] | int | None:
+    """Return the number of slots per player in a resumed run, by behavior if it has several."""
     if paths := run.behaviors():
         counts = {name: Run(path).meta.get("num_agents") for name, path in paths.items()}
         return {name: count // config.env.players for name, count in counts.items() if isinstance(count, int)}
@@ -93,7 +95,7 @@ def _train_behavior(session: Session, name: str, scene: Scene, context: MultiAge
     """Train one behavior, with the parts that only a Unity scene has."""
     trainer = session.make_trainer(scene, name, context.config.init_from)
     model, config, lessons = trainer.model, session.config, context.lessons
-    context.join(name, model_policy(model))
+    context.add_policy(name, model_policy(model))
     trainer.evaluator.other_policies = context.policies
     if config.selfplay.enabled:
         trainer.self_play = trainer.scores.self_play = SelfPlay(model, config, context.league, name)
@@ -107,83 +109,89 @@ def _train_behavior(session: Session, name: str, scene: Scene, context: MultiAge
         if config.is_from_trainer_file:
             from ..trainer_file.trackers import make_trackers
 
-            own = make_trackers(model, config, session.run, name, lessons.numbers if lessons else {})
-            session.trackers[:0] = own
+            trackers = make_trackers(model, config, session.run, name, lessons.numbers if lessons else {})
+            session.trackers[:0] = trackers
         return {"behavior": name}
 
     session.learn(trainer, before_begin)
 
 
-def learn_together(whole: Session, behaviors: Mapping[str, Remote], context: MultiAgentContext) -> None:
-    _check(whole, behaviors)
-    plans = {name: _plan(whole, name) for name in behaviors}
-    log.info("These behaviours learn together: %s.\nRun directory: %s", ", ".join(behaviors), whole.run.path)
-    if not whole.plan.resumed:
-        whole.begin()
+def _learn_together(parent: Session, behaviors: Mapping[str, Remote], context: MultiAgentContext) -> None:
+    """Train several behaviors, each in its own greenlet and its own child run of ``parent``."""
+    _check_multi_behavior(parent, behaviors)
+    plans = {name: _plan_behavior(parent, name) for name in behaviors}
+    log.info("These behaviors learn together: %s.\nRun directory: %s", ", ".join(behaviors), parent.run.path)
+    if not parent.plan.resumed:
+        parent.begin()
     scheduler, learners = getcurrent(), []
 
     def pause() -> bool:
         scheduler.switch()
-        return whole.stop.signum is not None
+        return parent.stop.signum is not None
 
     context.pause = pause
     for name, scene in behaviors.items():
         if (run := plans[name].resumed) and plans[name].reason_to_skip():
-            _join_finished(name, run, context)
+            _add_finished(name, run, context)
             scene.close()
         else:
             turns = TakeTurns(scene, pause)
-            learners.append(greenlet(partial(_learn, whole, plans[name], name, turns, context)))
+            learners.append(greenlet(partial(_run_learner, parent, plans[name], name, turns, context)))
     context.league.skip_finished()
     try:
-        _take_turns(learners, whole.stop, whole.begin if whole.plan.resumed else lambda: None)
+        _take_turns(learners, parent.stop, parent.begin if parent.plan.resumed else lambda: None)
     finally:
-        _sum_up(whole)
+        _update_summary(parent)
 
 
-def _check(whole: Session, behaviors: Mapping[str, Remote]) -> None:
-    several = f"The player has several behaviours ({', '.join(behaviors)})"
-    if whole.config.env.curriculum:
+def _check_multi_behavior(parent: Session, behaviors: Mapping[str, Remote]) -> None:
+    """Raise if the run needs a single behavior, or if one of its saved behaviors is missing."""
+    several = f"The player has several behaviors ({', '.join(behaviors)})"
+    if parent.config.env.curriculum:
         raise UserError(f"{several}, but env.curriculum goes by the score of one. Set env.behavior.")
-    if whole.hooks.watch:
+    if parent.hooks.watch:
         raise UserError(f"{several}, but a search goes by the score of one. Set env.behavior.")
-    if whole.hooks.callback is not None:
+    if parent.hooks.callback is not None:
         raise UserError(f"{several}, which cannot share one callback. callbacks=[CLASS] makes one for each.")
-    if whole.checkpoint:
+    if parent.checkpoint:
         raise UserError(f"{several}, but the run has had one. Start from it with init_from=.")
-    if missing := [name for name in whole.run.behaviors() if name not in behaviors]:
-        raise UserError(f"The run has the behaviour {missing[0]}, of which the player shows no agent.")
+    if missing := [name for name in parent.run.behaviors() if name not in behaviors]:
+        raise UserError(f"The run has the behavior {missing[0]}, of which the player shows no agent.")
 
 
-def _plan(whole: Session, name: str) -> Plan:
-    if path := whole.run.behaviors().get(name):
-        return whole.plan.of_behavior(name, Run(path))
-    config = whole.config
-    own = {"env.behavior": name, "wandb.group": config.wandb.group or whole.run.path.resolve().name}
-    own["wandb.name"] = f"{config.wandb.name or whole.run.path.resolve().name}/{name}"
-    return Plan(changed(for_behavior(config, name), own))
+def _plan_behavior(parent: Session, name: str) -> Plan:
+    """Return the plan of a behavior's child run, which is resumed if it exists."""
+    if path := parent.run.behaviors().get(name):
+        return parent.plan.of_behavior(name, Run(path))
+    config = parent.config
+    changes = {"env.behavior": name, "wandb.group": config.wandb.group or parent.run.path.resolve().name}
+    changes["wandb.name"] = f"{config.wandb.name or parent.run.path.resolve().name}/{name}"
+    return Plan(changed(for_behavior(config, name), changes))
 
 
-def _join_finished(name: str, run: Run, context: MultiAgentContext) -> None:
+def _add_finished(name: str, run: Run, context: MultiAgentContext) -> None:
+    """Let a behavior that has already finished act with its last policy, also as a self-play opponent."""
     config = run.checked_config()
     policy = saved_policy(config, run.policy("last"))
-    context.join(name, policy)
+    context.add_policy(name, policy)
     if context.assignment.plays_itself(name):
         Opponent(policy, config, context.league, name).set_state(run.load_checkpoint_entry("self_play"))
 
 
-def _learn(whole: Session, plan: Plan, name: str, scene: Scene, context: MultiAgentContext) -> None:
-    """A behaviour that has finished leaves its agents to its last policy."""
-    path = whole.run.behavior_path(name)
-    with scene, open_session(plan, path, whole.stop, whole.hooks, whole.arguments, name) as session:
+def _run_learner(parent: Session, plan: Plan, name: str, scene: Scene, context: MultiAgentContext) -> None:
+    """Train a behavior in its child run. Afterwards, its last policy keeps controlling its agents."""
+    path = parent.run.behavior_path(name)
+    with scene, open_session(plan, path, parent.stop, parent.hooks, parent.arguments, name) as session:
         session.prepare()
         _train_behavior(session, name, envs.transformed(scene, plan.config.env, stage=0), context)
 
 
 def _take_turns(learners: list[greenlet], stop: StopRequest, begin: Callable[[], None]) -> None:
-    """If one fails, the others stop as at a Ctrl-C, and the first error is raised after that.
+    """Run the greenlets round-robin until all have ended.
 
-    :param begin: called after the first round, in which a resume loads checkpoints and writes nothing
+    If one fails, the others stop as they would on Ctrl-C, and then the first error is raised.
+
+    :param begin: called after the first round, in which a resumed run loads checkpoints and writes nothing
     """
     errors: list[BaseException] = []
     has_begun = False
@@ -205,13 +213,14 @@ def _take_turns(learners: list[greenlet], stop: StopRequest, begin: Callable[[],
         raise errors[0]
 
 
-def _sum_up(whole: Session) -> None:
-    summaries = [Run(path).summary for path in whole.run.behaviors().values()]
+def _update_summary(parent: Session) -> None:
+    """Combine the behaviors' summaries into the parent's. It is solved once all of them are."""
+    summaries = [Run(path).summary for path in parent.run.behaviors().values()]
     solved = [summary.get("solved_episode") or 0 for summary in summaries]
-    whole.run.summary |= {
+    parent.run.summary |= {
         "episodes": min((summary.get("episodes", 0) for summary in summaries), default=0),
         "env_steps": sum(summary.get("env_steps", 0) for summary in summaries),
         "solved_episode": max(solved) if solved and all(solved) else None,
         "findings": [finding for summary in summaries for finding in summary.get("findings", ())],
-        "wall_seconds": round(whole.run.summary["wall_seconds"] + time.perf_counter() - whole.started, 3),
+        "wall_seconds": round(parent.run.summary["wall_seconds"] + time.perf_counter() - parent.started, 3),
     }

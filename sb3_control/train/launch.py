@@ -1,4 +1,4 @@
-"""``train`` opens a run and its scene, and lets each behaviour learn."""
+"""Entry point of training, which opens a run and its env, and trains each behavior."""
 
 import threading
 from collections.abc import Sequence
@@ -13,24 +13,24 @@ from ..utils.terminal import say
 from .plan import Plan
 from .session import Hooks, Session, check_ahead, open_session
 
-_one_at_a_time = threading.RLock()
-"""Runs in several threads take turns, since SB3 draws from the process's global generators."""
+_training_lock = threading.RLock()
+"""Lock that serializes runs in different threads, since SB3 uses the global random generators."""
 
 
 def train(
     plan: Plan, directory: str | Path, hooks: Hooks | None = None, arguments: Sequence[str] | None = None
 ) -> Path:
-    """Train into ``directory``, or go on with a resumed run in its own. Return the run's directory.
+    """Train into ``directory``, or resume a run in its own, and return the run's directory.
 
-    :param arguments: those that started the run, by default the command line's
+    :param arguments: arguments that started the run, by default those of the command line
     """
     if plan.resumed and (parent := plan.resumed.parent()):
-        raise UserError(f"This behaviour has learnt together with others. Give resume={parent.path}.")
+        raise UserError(f"This behavior has learned together with others. Give resume={parent.path}.")
     if plan.resumed and (reason := plan.reason_to_skip()):
         say(reason)
         return plan.resumed.path
     check_ahead(plan.config)
-    with _one_at_a_time, stop_requests() as stop:
+    with _training_lock, stop_requests() as stop:
         with open_session(plan, directory, stop, hooks or Hooks(), arguments) as session:
             _learn(session)
         if stop.signum:  # The signal came too late for this run, but a sweep must not go on.
@@ -39,7 +39,7 @@ def train(
 
 
 def _learn(session: Session) -> None:
-    # These load torch, which a mistake in the config need not wait for.
+    # Imported late, so that config errors are reported without waiting for torch to load.
     from ..agents.build import check_algorithm
     from ..agents.checkpoint import torch_settings
 

@@ -1,4 +1,4 @@
-"""A plan is a run's config, resolved once, together with how the run starts."""
+"""Planning of a run: resolving its config, whether it is new, resumed or initialized from another run."""
 
 import math
 from collections.abc import Sequence
@@ -24,31 +24,41 @@ from ..tracking import wandb_client
 
 @dataclass(frozen=True)
 class Plan:
+    """A run's resolved config, and the run that it resumes, if any."""
+
     config: Config
     resumed: Run | None = None
-    """This is the run that goes on."""
+    """Run to resume."""
     saved: Config | None = None
-    """That run has had this config so far."""
+    """Saved config of the resumed run."""
     is_retuned: bool = False
-    """The config is given whole, and may have other settings than the run, as long as its weights fit."""
+    """Whether ``config`` replaces the saved one. Any setting may then differ, as long as the weights fit."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        """Plan a config that is complete. One with ``resume`` must agree with the run that it names."""
+        """Plan a run from a complete config. If it sets ``resume``, it must agree with that run."""
         if not config.resume:
             return cls(config)
-        run, asked = Run(config.resume), flatten(plain(config))
-        return cls.resuming(run, run.checked_config(), asked, asked)
+        run, requested = Run(config.resume), flatten(plain(config))
+        return cls.resuming(run, run.checked_config(), requested, requested)
 
     @classmethod
-    def resuming(cls, run: Run, saved: Config, changes: Tree, asked: Tree) -> Self:
-        """``changes`` apply to the saved config. Code that ``asked`` names again needs no trust."""
+    def resuming(cls, run: Run, saved: Config, changes: Tree, requested: Tree) -> Self:
+        """Plan to resume a run.
+
+        :param changes: values to apply to the saved config, by dotted key
+        :param requested: values that the user gave; code that they name again needs no ``trust``
+        """
         config = resumed(saved, changes)
-        check_named_again(config, asked, config.trust)
+        check_named_again(config, requested, config.trust)
         return cls(config, run, saved)
 
     @classmethod
     def retuned(cls, run: Run, config: Config) -> Self:
+        """Plan to resume a run with a complete new config, as ``mlagents-learn --resume`` does.
+
+        The algorithm, the networks and the numbers of players and areas must not change.
+        """
         saved = run.checked_config()
         own = for_behavior(config, str(run.meta.get("behavior")).partition("?")[0])
         before, now = flatten(plain(saved)), flatten(plain(own))
@@ -56,14 +66,15 @@ class Plan:
         for flag, key in (("--num-envs", "env.players"), ("--num-areas", "env.num_areas")):
             if before[key] != now[key]:
                 raise UserError(f"The run has {flag}={before[key]}, and cannot go on with {now[key]}.")
-        kept = (*option_keys(Role.NETWORK), "curiosity.net_arch", "imitation.net_arch")
-        for key in () if run.behaviors() else ["algo", *(key for key in now if within(key, kept))]:
+        fixed = (*option_keys(Role.NETWORK), "curiosity.net_arch", "imitation.net_arch")
+        # With several behaviors, each child run is checked when it is planned.
+        for key in () if run.behaviors() else ["algo", *(key for key in now if within(key, fixed))]:
             if before.get(key) != now[key]:
                 raise UserError(f"The run has {key}={before.get(key)}, and cannot go on with {now[key]}.")
         return cls(config, run, saved, is_retuned=True)
 
     def of_behavior(self, name: str, run: Run) -> Self:
-        """Plan one behaviour of a resumed run. What changes for the whole run changes for it too."""
+        """Plan one behavior of a resumed run. Changes to the parent run apply to it too."""
         if self.is_retuned:
             shared = {"env.behavior": name, "wandb": run.config()["wandb"]}
             return self.retuned(run, changed(for_behavior(self.config, name), shared))
@@ -73,7 +84,7 @@ class Plan:
         return self.resuming(run, run.checked_config(), changes | {"trust": self.config.trust}, now)
 
     def with_wandb_settings(self, overrides: Sequence[str]) -> Self:
-        """Add what W&B's client knows of the project, so that a resumed run finds its way back there."""
+        """Add the W&B client's project settings, so that a later resume logs to the same project."""
         if self.resumed:
             return self
         typed = {key.removeprefix("wandb.") for key in map(key_of, overrides) if within(key, ("wandb",))}
@@ -88,7 +99,7 @@ class Plan:
             )
 
     def reason_to_skip(self) -> str | None:
-        """Return a message if the run has ended, and the config gives it nothing more to do."""
+        """Return a message if the run has ended and the config leaves it nothing to do, or else None."""
         run = self.resumed
         if run is None or run.summary.get("status") not in ("solved", "finished"):
             return None
@@ -96,14 +107,17 @@ class Plan:
             reasons = [self.of_behavior(name, Run(path)).reason_to_skip() for name, path in paths.items()]
             return "\n".join(map(str, reasons)) if all(reasons) else None
         config = for_behavior(self.config, str(run.meta.get("behavior")))
-        if not (more := _needed_to_go_on(config, run.summary)):
+        if not (needed := _get_resume_advice(config, run.summary)):
             return None
-        advice = f"To go on, give {more}." if run.checkpoints() else "init_from= can start from its policy."
+        advice = f"To go on, give {needed}." if run.checkpoints() else "init_from= can start from its policy."
         return f"{run.path} is {run.summary['status']} already: skipped. {advice}"
 
 
 def saved_groups(overrides: Sequence[str]) -> list[str]:
-    """Return the algorithm and task of the run to go on from, unless the overrides name others."""
+    """Return the ``algo=`` and ``env=`` overrides of the run that ``resume`` or ``init_from`` names.
+
+    A group that ``overrides`` already chooses is left out, and ``experiment=`` counts as choosing both.
+    """
     by_key = {key_of(override): override for override in overrides}
     source = by_key.get("resume", by_key.get("init_from"))
     if not source or "experiment" in by_key:
@@ -116,34 +130,31 @@ def saved_groups(overrides: Sequence[str]) -> list[str]:
 
 
 def resolve(values: Tree, overrides: Sequence[str]) -> Plan:
-    """Plan the run that these composed values stand for."""
+    """Plan a run from the composed config values, and the overrides that produced them."""
     if values.get("resume"):
         run = Run(str(values["resume"]))
         saved = run.checked_config()
         values = as_begun(values, overrides, iter_configs(run.path))
-        asked = validate(Config, values)
-        changes = _changes(values, _keys(overrides, plain(saved)))
-        changes |= {"resume": asked.resume, "trust": asked.trust}
-        plan = Plan.resuming(run, saved, changes, flatten(plain(asked)))
+        requested = validate(Config, values)
+        changes = _get_changes(values, _get_set_keys(overrides, plain(saved)))
+        changes |= {"resume": requested.resume, "trust": requested.trust}
+        plan = Plan.resuming(run, saved, changes, flatten(plain(requested)))
     else:
         plan = Plan(new_config(values, overrides))
     check_effective(plan.config, (key_of(override) for override in overrides if override[0] != "~"))
     return plan
 
 
-def _keys(overrides: Sequence[str], saved: Tree) -> set[str]:
-    """Return what the overrides set.
-
-    A choice of the saved run's own ``algo`` or ``env`` file sets nothing.
-    """
+def _get_set_keys(overrides: Sequence[str], saved: Tree) -> set[str]:
+    """Return the keys that the overrides set. Choosing the saved run's own ``algo`` or ``env`` sets none."""
     same = {f"{group}={name}" for group, name in groups_of(saved).items()}
     return {key_of(override) for override in overrides if override not in same}
 
 
-def _changes(values: Tree, keys: set[str]) -> Tree:
-    """Return what the overrides set.
+def _get_changes(values: Tree, keys: set[str]) -> Tree:
+    """Return the values that ``keys`` change in a resumed run.
 
-    Of algo= and env= that is the identity only: the saved run has the rest.
+    ``algo=`` and ``env=`` only identify the algorithm and the env. The rest comes from the saved run.
     """
     implied = ["algo._target_"] if "algo" in keys else []
     if "env" in keys and values["env"]["id"]:
@@ -156,8 +167,8 @@ def _changes(values: Tree, keys: set[str]) -> Tree:
     return changes
 
 
-def _needed_to_go_on(config: Config, summary: Tree) -> str:
-    """Return what the user must give to go on, or nothing while the run has budget left."""
+def _get_resume_advice(config: Config, summary: Tree) -> str:
+    """Return what the user must give to continue, or an empty string if the run has budget left."""
     episodes, steps = summary.get("episodes", 0), summary.get("env_steps", 0)
     spent = {
         "stop_on_solve=false": summary.get("solved_episode") and config.stop_on_solve,
@@ -168,46 +179,50 @@ def _needed_to_go_on(config: Config, summary: Tree) -> str:
 
 
 def new_config(values: Tree, overrides: Sequence[str]) -> Config:
+    """Return the config of a new run, including the settings that it inherits through ``init_from``."""
     values = yielding_to(values, set(map(key_of, overrides)))
     if values.get("init_from"):
-        values = merged(values, _inherited(Run(str(values["init_from"])), values, overrides))
+        values = merged(values, _get_inherited(Run(str(values["init_from"])), values, overrides))
     config = parse(values)
     check_solve_rule(config.env)
     return changed(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
 
 
-def _inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
-    """Return the settings that the source's weights depend on, but for those that the overrides set."""
+def _get_inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
+    """Return the settings that the source's weights depend on, except those that the overrides set."""
     if not source.behaviors():
-        source.policy_path("best")
-    keys = _keys(overrides, plain(source.checked_config()))
-    saved, ours, trust = flatten(source.config()), flatten(values), values.get("trust") is True
+        source.policy_path("best")  # Raises if the source has no policy.
+    keys = _get_set_keys(overrides, plain(source.checked_config()))
+    saved, current, trust = flatten(source.config()), flatten(values), values.get("trust") is True
     wanted = ["algo.policy_kwargs.net_arch", "behaviors"]
     if trust and "algo._target_" in named_code(saved) and not keys & {"algo", "experiment", "algo._target_"}:
         wanted.append("algo._target_")
-    same_algo = "algo._target_" in wanted or saved.get("algo._target_") == ours.get("algo._target_")
+    same_algo = "algo._target_" in wanted or saved.get("algo._target_") == current.get("algo._target_")
     wanted += [key for key in option_keys(Role.NETWORK) if same_algo or not within(key, ("algo",))]
-    if not ours.get("env.wrappers"):
+    if not current.get("env.wrappers"):
         wanted.append("env.wrappers")
-    if ours.get("env.name") == "gym" and "env.id" not in keys:
+    if current.get("env.name") == "gym" and "env.id" not in keys:
         wanted += ["env.id", "env.name"]
-    if "env.id" in wanted or is_same_env(saved.get("env.id"), ours.get("env.id")):
-        wanted += _task_options(saved, ours, from_a_file=bool(keys & {"env", "experiment"}))
-    # A behavior's own source was only where that run began.
+    if "env.id" in wanted or is_same_env(saved.get("env.id"), current.get("env.id")):
+        wanted += _get_env_options(saved, current, from_file=bool(keys & {"env", "experiment"}))
+    # A behavior's own init_from only says where the source run began, so it is not inherited.
     sources = [key for key in saved if key.endswith((".init_from", ".init_checkpoint"))]
     excluded = (*(keys - {"algo", "env"}), *sources)
     taken = {key: saved[key] for key in saved if within(key, tuple(wanted)) and not within(key, excluded)}
     if not trust:
-        new_code = {key: name for key, name in named_code(taken).items() if ours.get(key) != taken[key]}
+        new_code = {key: name for key, name in named_code(taken).items() if current.get(key) != taken[key]}
         refuse_untrusted(new_code)
     return taken
 
 
-def _task_options(saved: Tree, ours: Tree, from_a_file: bool) -> list[str]:
-    """Return the source's task options that still hold. What the user's chosen file sets comes first."""
-    in_a_player = ours.get("env.executable") or ours.get("env.editor")
-    if (saved.get("env.executable") or saved.get("env.editor")) and not in_a_player:
+def _get_env_options(saved: Tree, current: Tree, from_file: bool) -> list[str]:
+    """Return the keys of the source's env options that still apply.
+
+    :param from_file: whether the user chose an env or experiment file, whose settings take precedence
+    """
+    is_unity = current.get("env.executable") or current.get("env.editor")
+    if (saved.get("env.executable") or saved.get("env.editor")) and not is_unity:
         saved = {key: value for key, value in saved.items() if not within(key, ("env.reset_parameters",))}
-    options = [key for key in saved if within(key, env_keys(bool(in_a_player)))]
-    usual = flatten(defaults(Config))
-    return [key for key in options if not from_a_file or ours.get(key) == usual.get(key)]
+    options = [key for key in saved if within(key, env_keys(bool(is_unity)))]
+    default = flatten(defaults(Config))
+    return [key for key in options if not from_file or current.get(key) == default.get(key)]

@@ -1,4 +1,4 @@
-"""Compose a config from the arguments of the Python API."""
+"""Composition of a config from the arguments of the Python API."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,23 +18,26 @@ from ..errors import UserError
 from .plan import Plan, resolve, saved_groups
 
 Override = str | Mapping[str, object] | Config
-"""This is ``"algo=ppo"`` as on the command line, or ``{"algo.gamma": 0.9}``. A ``Config`` may come first."""
+"""Override such as ``"algo=ppo"`` or ``{"algo.gamma": 0.9}``. The first may also be a whole ``Config``."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """Composed config values of an API call, and the overrides that produced them."""
+
     values: Tree
     overrides: list[str]
     directory: Path | None = None
-    """This is Hydra's choice. A ``Config`` was composed earlier, and has none."""
+    """Run directory that Hydra chose. None if a ``Config`` was given, which was composed earlier."""
 
     @property
     def keys(self) -> set[str]:
+        """Keys that the overrides set."""
         return set(map(key_of, self.overrides))
 
     @property
     def env_keys(self) -> set[str]:
-        """These are the ``keys``, where a whole ``Config`` counts as a choice of env."""
+        """Like ``keys``, but a given ``Config`` counts as a choice of env."""
         return self.keys if self.directory else self.keys | {"env"}
 
     def plan(self) -> Plan:
@@ -46,6 +49,7 @@ class Request:
         return Plan.of(config)
 
     def run_directory(self, config: Config) -> Path:
+        """Return Hydra's run directory, or else a new one named after the time, algorithm and env."""
         labels = re.sub(r"[^\w.-]", "-", f"{config.algo.name}_{config.env.name}")[:80]
         return self.directory or Path("outputs", f"{datetime.now():%Y-%m-%d_%H-%M-%S-%f}_{labels}")
 
@@ -53,7 +57,8 @@ class Request:
 def read_request(
     arguments: Sequence[Override], config_dir: str | Path | None, env: envs.EnvFunction | None
 ) -> Request:
-    first, overrides, group = _split(arguments, env)
+    """Compose the config of a training run."""
+    first, overrides, group = _split_arguments(arguments, env)
     with explained():
         if first:
             return Request(overridden(plain(first), overrides), overrides)
@@ -65,31 +70,34 @@ def read_request(
 def read_search_request(
     arguments: Sequence[Override], config_dir: str | Path | None, env: envs.EnvFunction | None
 ) -> Request:
-    """Read the overrides of a search, whose options stand beside those of training."""
-    first, overrides, group = _split(arguments, env)
+    """Compose the config of a search, which has the search options next to the training options."""
+    first, overrides, group = _split_arguments(arguments, env)
     with explained(Tune):
         if first is None:
             chosen = [*group, *overrides]
             return Request(to_tree(compose("tune", [*saved_groups(chosen), *chosen], config_dir)), overrides)
-        own = [override for override in overrides if within(key_of(override), tuple(Tune.model_fields))]
+        search = [override for override in overrides if within(key_of(override), tuple(Tune.model_fields))]
         groups = [f"{group}={name}" for group, name in groups_of(plain(first)).items()]
-        training = overridden(plain(first), [override for override in overrides if override not in own])
-        return Request(to_tree(compose("tune", [*groups, *own], config_dir)) | training, overrides)
+        training = overridden(plain(first), [override for override in overrides if override not in search])
+        return Request(to_tree(compose("tune", [*groups, *search], config_dir)) | training, overrides)
 
 
-def _split(
+def _split_arguments(
     arguments: Sequence[Override], env: envs.EnvFunction | None
 ) -> tuple[Config | None, list[str], list[str]]:
-    """Return the ``Config`` that comes first, the overrides, and the env file that a function implies."""
+    """Return the leading ``Config``, the overrides, and the ``env=`` choice that a function implies."""
     first = arguments[0] if arguments and isinstance(arguments[0], Config) else None
-    overrides = [override for argument in arguments[1 if first else 0 :] for override in _spelt(argument)]
+    overrides = [
+        override for argument in arguments[1 if first else 0 :] for override in _to_overrides(argument)
+    ]
     keys = set(map(key_of, overrides))
-    if env is None or "resume" in keys:  # A resumed run's task keeps its id.
+    if env is None or "resume" in keys:  # A resumed run's env keeps its id.
         return first, overrides, []
-    return first, _with_function(overrides, env, first), [] if "env" in keys else ["env=gym"]
+    return first, _add_env_function(overrides, env, first), [] if "env" in keys else ["env=gym"]
 
 
-def _spelt(argument: object) -> list[str]:
+def _to_overrides(argument: object) -> list[str]:
+    """Convert one argument, a string or a dict, to command-line overrides."""
     if isinstance(argument, str):
         return prepare([argument])
     if isinstance(argument, Mapping):
@@ -100,12 +108,13 @@ def _spelt(argument: object) -> list[str]:
     )
 
 
-def _with_function(overrides: list[str], make: envs.EnvFunction, first: Config | None) -> list[str]:
+def _add_env_function(overrides: list[str], make: envs.EnvFunction, first: Config | None) -> list[str]:
+    """Add the overrides that select the env that ``make`` creates."""
     if first and first.env.is_function:
         return overrides
     if first and first.env.backend != "gymnasium":
         raise UserError(f"This Config is made for {first.env.name}. Give env= to configure() as well.")
     if any(key_of(override) == "env.id" for override in overrides):
-        raise UserError("Give the task by its id or as env=FUNCTION, not both.")
+        raise UserError("Give the env by its id or as env=FUNCTION, not both.")
     name, env_id = envs.function_id(make)
     return [*from_values({"env.name": name}), *overrides, *from_values({"env.id": env_id})]

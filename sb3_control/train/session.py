@@ -1,4 +1,7 @@
-"""A session is one stretch of training, from its plan to its summary."""
+"""Training sessions. A session is one uninterrupted part of a run; each resume starts another.
+
+It opens the run directory, builds the model and the trainer, and records how the run ended.
+"""
 
 import contextlib
 import logging
@@ -35,7 +38,6 @@ if TYPE_CHECKING:
 
     from .trainer import Trainer
 
-# MERGED: This module says what a run leaves behind when it ends.
 
 DIVERGENCE_ADVICE = (
     "The last good checkpoint is kept. Start from it with init_from= and a lower algo.learning_rate, "
@@ -43,141 +45,18 @@ DIVERGENCE_ADVICE = (
 )
 
 
-def _record_status(config: Config, run: RunWriter, error: BaseException | None) -> None:
-    """Write into the summary how the run ended."""
-    if error is None:
-        status = "solved" if run.summary["solved_episode"] else "finished"
-    elif isinstance(error, KeyboardInterrupt):
-        status = "interrupted"
-    else:
-        status = "diverged" if isinstance(error, Diverged) else "failed"
-        log.debug("The run failed.", exc_info=error)
-    if status == "diverged":
-        finding = Finding("diverged", run.summary["episodes"] + 1, f"{error} {DIVERGENCE_ADVICE}")
-        run.summary["findings"] = [*run.summary.get("findings", ()), finding._asdict()]
-    # After an error, a second one here (the disk is still full) must not hide the first.
-    with contextlib.suppress(*([UserError] if error else [])):
-        message = without_secrets(str(error), plain(config)) if isinstance(error, Exception) else None
-        run.update_summary(status=status, error=message)
-
-
-def _record_video(config: Config, run: RunWriter) -> None:
-    """The clip is played on a copy of the task."""
-    if not (envs.minds_no_copy(config.env) if config.wandb.video == "auto" else config.wandb.video):
-        return
-    try:
-        files.back_up_if_edited(run.video_path, files.ANY_CONTENT)
-        record_clip(config, run.policy("best"), run.video_path)
-    except Exception as error:  # A renderer's fault must not spoil a finished run.
-        is_usual = isinstance(error.__cause__, CannotRender) or isinstance(error, CannotRender)
-        log.log(logging.INFO if is_usual else logging.WARNING, "No video of the best policy: %s", error)
-
-
-# MERGED: This module does all that comes before a run's first step.
-
-
-def check_ahead(config: Config) -> None:
-    """Refuse what is sure to fail, before any file is written."""
-    envs.check_scene(config.env)
-    all_configs(config)
-    if task := config.env.builtin:
-        resources.check_memory(config, config.env.all_agents, *task.sizes)
-    if config.tensorboard:
-        terminal.require_extra("tensorboard", "tensorboard=true")
-    resolve_mode(config.wandb)
-
-
-def first_model(
-    config: Config, scene: Scene, resumed: Run | None, behavior: str | None, shared_source: str | None
-) -> tuple[Config, "BaseAlgorithm"]:
-    """Return the model, and the config with what only the scene and the algorithm could settle.
-
-    :param shared_source: the ``init_from`` of all behaviors, of which each takes the policy of its name
-    """
-    from ..agents.build import build_model, with_scale, with_widths
-    from ..agents.checkpoint import spec_of, start_from
-
-    source = Run(config.init_from) if config.init_from and not resumed else None
-    if source and (config.init_from == shared_source or source.behaviors()):
-        source = _source(source, config, behavior)
-    first = source.policy(config.init_checkpoint) if source else None
-    known = first
-    if resumed:
-        with contextlib.suppress(UserError):  # A run can resume without last.pt.
-            known = resumed.policy("last")
-    if config.algo.policy_kwargs.net_arch is None:
-        config = with_widths(config, resumed.policy("last") if resumed and not known else known)
-    if known:
-        scene = _in_order_of(scene, spec_of(known))
-    config = _with_usable_features(with_scale(config, scene), scene)
-    model = build_model(config, scene)
-    if unsaved := wrappers.unsaved_attributes(scene):
-        log.warning(
-            "A checkpoint cannot hold %s. If that changes, give the wrapper get_state and set_state.",
-            ", ".join(unsaved[:3]),
-        )
-    if source and first:
-        start_from(model, first)
-        if flatten(source.config()).get("env.wrappers") == plain(config)["env"]["wrappers"]:
-            wrappers.set_wrapper_state(scene, first["wrappers"])
-    return config, model
-
-
-def _source(run: Run, config: Config, behavior: str | None) -> Run | None:
-    """Each behaviour starts from the policy of its name. One that learns alone takes any."""
-    name, paths = (behavior or "").partition("?")[0], run.behaviors()
-    known = list(paths) or [str(run.meta.get("behavior", name)).partition("?")[0]]
-    if name in known or not (paths or config.env.behavior):
-        return Run(paths[name]) if paths else run
-    if not paths and run.checked_config().env.behavior == config.env.behavior:
-        return run
-    log.warning("%s has learnt %s only, so %s starts from new weights.", run.path, " and ".join(known), name)
-    return None
-
-
-def _in_order_of(scene: Scene, known: wrappers.AgentSpec) -> Scene:
-    try:
-        return wrappers.in_order_of(scene, known)
-    except wrappers.SceneError as error:
-        raise UserError(str(error)) from error
-
-
-def _with_usable_features(config: Config, scene: Scene) -> Config:
-    task = config.env.builtin
-    if task and config.features == "derived" and scene.agent_spec.frame_size != task.observation_size:
-        log.warning("env.wrappers change the size of the observation, so this run has features=raw.")
-        return changed(config, {"features": "raw"})
-    return config
-
-
-def tell_changes(saved: Config, config: Config, run: Run, device: str) -> None:
-    """Say what keeps a resumed run from going on exactly as it would have."""
-    before, now = flatten(plain(saved)), flatten(plain(config))
-    differing = [key for key in ("threads", "env.overlap") if before.get(key, now[key]) != now[key]]
-    if run.meta.get("device", device) != device:
-        differing.append("device")
-    if differing:
-        log.info("With another value of %s, resuming may not be exact.", " and ".join(differing))
-    for key, fingerprint in fingerprints(plain(config)).items():
-        if run.meta.get("variables", {}).get(key, fingerprint) != fingerprint:
-            log.warning("The variable behind %s has changed, so resuming cannot be exact.", key)
-
-
-# MERGED: A session is one stretch of training, from its plan to its summary.
-
-
 @dataclass(frozen=True)
 class Hooks:
-    """These let a caller follow a run."""
+    """Functions through which a caller follows a run."""
 
     callback: object = None
-    """This is the user's, in any form that SB3's ``learn`` takes."""
+    """User's callback, in any form that SB3's ``learn`` takes."""
     watch: Callable[[Episode], bool] | None = None
-    """This sees each episode of the task itself, and returns True to end the run."""
+    """Called with each episode after the easier curriculum stages. Returns True to end the run."""
     on_begin: Callable[[], None] = lambda: None
     """Called once, when the run may write its files."""
     check_behaviors: Callable[[list[str]], None] = lambda _: None
-    """This may refuse the behaviours that the player turns out to have."""
+    """Called with the names of the player's behaviors, and may raise to reject them."""
 
 
 @contextlib.contextmanager
@@ -189,12 +68,12 @@ def open_session(
     arguments: Sequence[str] | None,
     behavior: str | None = None,
 ) -> Iterator["Session"]:
-    """Claim the run's directory, and write into it how the block has ended.
+    """Claim the run's directory, and on exit record in it how the run ended.
 
-    :param behavior: its name, if it learns together with others
+    :param behavior: name of the behavior, if it learns together with others
     """
-    settled = {"threads": resources.thread_count(plan.config), "resume": None, "trust": False}
-    config = changed(plan.config, settled)
+    resolved = {"threads": resources.thread_count(plan.config), "resume": None, "trust": False}
+    config = changed(plan.config, resolved)
     if plan.resumed:
         plan.resumed.check_resumable()
         run = RunWriter(plan.resumed.path)
@@ -210,17 +89,19 @@ def open_session(
         except BaseException as error:
             stop.deferred = True
             if session.has_begun or not plan.resumed:
-                session.conclude(error)
-            else:  # The run stays as it was.
+                session.finish(error)
+            else:  # The resume failed before it began, so the run stays as it was.
                 run.restore_player_logs(error)
             if isinstance(error, Diverged) and not behavior:
                 raise Diverged(f"Training diverged: {error} {DIVERGENCE_ADVICE}") from error
             raise
-        session.conclude(None)
+        session.finish(None)
 
 
 @dataclass
 class Session:
+    """A run's directory, config and trackers while it trains."""
+
     plan: Plan
     config: Config
     run: RunWriter
@@ -230,49 +111,50 @@ class Session:
     arguments: Sequence[str] | None
     checkpoint: Snapshot | None = None
     has_begun: bool = False
+    """Whether the session has started to write the run's files."""
 
     def __post_init__(self) -> None:
         self.started = time.perf_counter()
-        # A search's trials and a scene's behaviors would mix their scores in one run.
+        # A search's trials and a scene's behaviors would mix their scores in the user's active W&B run.
         is_alone = not (self.hooks.watch or self.run.parent())
-        is_users = is_alone and self.config.wandb.mode != "disabled" and get_user_run()
-        self.wandb = (UserWandbRun if is_users else WandbRun)(self.config.wandb, self.run)
+        uses_active_run = is_alone and self.config.wandb.mode != "disabled" and get_user_run()
+        self.wandb = (UserWandbRun if uses_active_run else WandbRun)(self.config.wandb, self.run)
         optional: list[Tracker] = [TensorBoard(self.run)] if self.config.tensorboard else []
         self.curve = Curve(self.run, self.config.env.solve_score)
         self.trackers = [self.curve, *optional, self.wandb, self.console]
 
     def prepare(self) -> None:
-        """Do what may fail before a scene is opened."""
+        """Load the user's callbacks and the checkpoint, so that they fail before an env is opened."""
         from ..callbacks.user import UserCallbacks
 
-        self._users = UserCallbacks(self.config.callbacks, self.hooks.callback, self.stop)
+        self._user_callbacks = UserCallbacks(self.config.callbacks, self.hooks.callback, self.stop)
         self.checkpoint = self.run.load_checkpoint()
 
     @property
     def stage(self) -> int:
-        """The curriculum begins here."""
+        """Index of the curriculum stage to start in."""
         return len(self.checkpoint.state.get("curriculum", ())) if self.checkpoint else 0
 
     def make_trainer(
         self, scene: Scene, behavior: str | None = None, shared_source: str | None = None
     ) -> "Trainer":
-        """Build the model and its trainer. ``first_model`` describes the last two parameters."""
+        """Build the model and its trainer. See ``_make_model`` for ``shared_source``."""
         from .trainer import Trainer
 
         resumed = self.run if self.checkpoint else None
         source = shared_source if behavior else self.config.init_from
-        self.config, model = first_model(self.config, scene, resumed, behavior, source)
+        self.config, model = _make_model(self.config, scene, resumed, behavior, source)
         if self.checkpoint and self.plan.saved:
-            tell_changes(self.plan.saved, self.config, self.run, str(model.device))
-        trainer = Trainer(model, self.config, self.run, self.trackers, self.stop, self._users)
+            _log_inexact_resume(self.plan.saved, self.config, self.run, str(model.device))
+        trainer = Trainer(model, self.config, self.run, self.trackers, self.stop, self._user_callbacks)
         trainer.watch = self.hooks.watch
         trainer.resume_from = self.checkpoint
         return trainer
 
     def learn(self, trainer: "Trainer", before_begin: Callable[[], Tree] = dict) -> None:
-        """Train. A resumed run begins to write its files only once its checkpoint has loaded.
+        """Run the trainer. A resumed run writes no files until its checkpoint has loaded.
 
-        :param before_begin: called at that moment; it returns further entries for ``meta.json``
+        :param before_begin: called just before the first write; returns more entries for ``meta.json``
         """
         from stable_baselines3.common.logger import Logger
 
@@ -302,6 +184,7 @@ class Session:
             trainer.learn()
 
     def begin(self) -> None:
+        """Start writing the run's files, and mark it as running."""
         config = self.config
         self.has_begun = True
         self.console.start_log()
@@ -313,7 +196,8 @@ class Session:
         labels = {"algo": config.algo.name, "env": config.env.name, "features": config.features}
         self.run.update_summary(status="running", error=None, backend=config.env.backend, **labels)
 
-    def conclude(self, error: BaseException | None) -> None:
+    def finish(self, error: BaseException | None) -> None:
+        """Record how the run ended, and close the trackers. A run refused at the start is discarded."""
         began = self.has_begun or self.config.wandb.group or self.run.player_log_path.exists()
         if isinstance(error, UserError) and not began:
             self.console.close()
@@ -325,3 +209,127 @@ class Session:
         with contextlib.ExitStack() as stack:  # Each tracker finishes, even if an earlier one raises.
             for tracker in reversed(self.trackers):
                 stack.callback(tracker.finish)
+
+
+def check_ahead(config: Config) -> None:
+    """Raise for a config that is sure to fail, before any file is written."""
+    envs.check_scene(config.env)
+    all_configs(config)  # Validates each behavior's config.
+    if builtin := config.env.builtin:
+        resources.check_memory(config, config.env.all_agents, *builtin.sizes)
+    if config.tensorboard:
+        terminal.require_extra("tensorboard", "tensorboard=true")
+    resolve_mode(config.wandb)
+
+
+def _make_model(
+    config: Config, scene: Scene, resumed: Run | None, behavior: str | None, shared_source: str | None
+) -> tuple[Config, "BaseAlgorithm"]:
+    """Build the model, and return it with the config, completed from the env and the saved policy.
+
+    :param resumed: run whose checkpoint will be loaded into the model
+    :param shared_source: ``init_from`` of all behaviors, from which each takes the policy of its name
+    """
+    from ..agents.build import build_model, with_scale, with_widths
+    from ..agents.checkpoint import spec_of, start_from
+
+    source = Run(config.init_from) if config.init_from and not resumed else None
+    if source and (config.init_from == shared_source or source.behaviors()):
+        source = _choose_source(source, config, behavior)
+    initial = source.policy(config.init_checkpoint) if source else None
+    # A saved policy determines the layer widths and the order of the observations.
+    saved = initial
+    if resumed:
+        with contextlib.suppress(UserError):  # A run can resume without last.pt.
+            saved = resumed.policy("last")
+    if config.algo.policy_kwargs.net_arch is None:
+        config = with_widths(config, resumed.policy("last") if resumed and not saved else saved)
+    if saved:
+        scene = _reorder_observations(scene, spec_of(saved))
+    config = _adjust_features(with_scale(config, scene), scene)
+    model = build_model(config, scene)
+    if unsaved := wrappers.unsaved_attributes(scene):
+        log.warning(
+            "A checkpoint cannot hold %s. If that changes, give the wrapper get_state and set_state.",
+            ", ".join(unsaved[:3]),
+        )
+    if source and initial:
+        start_from(model, initial)
+        if flatten(source.config()).get("env.wrappers") == plain(config)["env"]["wrappers"]:
+            wrappers.set_wrapper_state(scene, initial["wrappers"])
+    return config, model
+
+
+def _choose_source(run: Run, config: Config, behavior: str | None) -> Run | None:
+    """Return the run that a behavior takes its initial weights from, or None for new weights.
+
+    Each behavior starts from the policy of its name. One that learns alone accepts any single policy.
+    """
+    name, paths = (behavior or "").partition("?")[0], run.behaviors()
+    names = list(paths) or [str(run.meta.get("behavior", name)).partition("?")[0]]
+    if name in names or not (paths or config.env.behavior):
+        return Run(paths[name]) if paths else run
+    if not paths and run.checked_config().env.behavior == config.env.behavior:
+        return run
+    log.warning("%s has learned %s only, so %s starts from new weights.", run.path, " and ".join(names), name)
+    return None
+
+
+def _reorder_observations(scene: Scene, spec: wrappers.AgentSpec) -> Scene:
+    """Return the env with the parts of its observations in the order of ``spec``."""
+    try:
+        return wrappers.in_order_of(scene, spec)
+    except wrappers.SceneError as error:
+        raise UserError(str(error)) from error
+
+
+def _adjust_features(config: Config, scene: Scene) -> Config:
+    """Fall back to raw features if wrappers have changed the observation size."""
+    builtin = config.env.builtin
+    if builtin and config.features == "derived" and scene.agent_spec.frame_size != builtin.observation_size:
+        log.warning("env.wrappers change the size of the observation, so this run has features=raw.")
+        return changed(config, {"features": "raw"})
+    return config
+
+
+def _log_inexact_resume(saved: Config, config: Config, run: Run, device: str) -> None:
+    """Log any changes that keep a resumed run from continuing exactly."""
+    before, now = flatten(plain(saved)), flatten(plain(config))
+    differing = [key for key in ("threads", "env.overlap") if before.get(key, now[key]) != now[key]]
+    if run.meta.get("device", device) != device:
+        differing.append("device")
+    if differing:
+        log.info("With another value of %s, resuming may not be exact.", " and ".join(differing))
+    for key, fingerprint in fingerprints(plain(config)).items():
+        if run.meta.get("variables", {}).get(key, fingerprint) != fingerprint:
+            log.warning("The variable behind %s has changed, so resuming cannot be exact.", key)
+
+
+def _record_status(config: Config, run: RunWriter, error: BaseException | None) -> None:
+    """Write how the run ended into its summary."""
+    if error is None:
+        status = "solved" if run.summary["solved_episode"] else "finished"
+    elif isinstance(error, KeyboardInterrupt):
+        status = "interrupted"
+    else:
+        status = "diverged" if isinstance(error, Diverged) else "failed"
+        log.debug("The run failed.", exc_info=error)
+    if status == "diverged":
+        finding = Finding("diverged", run.summary["episodes"] + 1, f"{error} {DIVERGENCE_ADVICE}")
+        run.summary["findings"] = [*run.summary.get("findings", ()), finding._asdict()]
+    # After an error, a second one here (the disk is still full) must not hide the first.
+    with contextlib.suppress(*([UserError] if error else [])):
+        message = without_secrets(str(error), plain(config)) if isinstance(error, Exception) else None
+        run.update_summary(status=status, error=message)
+
+
+def _record_video(config: Config, run: RunWriter) -> None:
+    """Record a video of the best policy, in a second instance of the env."""
+    if not (envs.minds_no_copy(config.env) if config.wandb.video == "auto" else config.wandb.video):
+        return
+    try:
+        files.back_up_if_edited(run.video_path, files.ANY_CONTENT)
+        record_clip(config, run.policy("best"), run.video_path)
+    except Exception as error:  # A rendering error must not fail a finished run.
+        is_expected = isinstance(error.__cause__, CannotRender) or isinstance(error, CannotRender)
+        log.log(logging.INFO if is_expected else logging.WARNING, "No video of the best policy: %s", error)

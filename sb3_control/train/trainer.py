@@ -34,19 +34,19 @@ if TYPE_CHECKING:
 
 
 MAX_OVERRUN = 2048
-"""Most steps that a finished run waits for its rollout to end."""
+"""Maximum number of steps that a finished run waits for its rollout to end."""
 VALID_POLICY_GROWTH = 1.02
-"""The policy is copied, for the case of a failure, whenever the env steps have grown by this factor."""
+"""Growth factor of the env steps at which the policy is copied again, as a backup in case of a failure."""
 CHECKPOINT_SHARE = 0.04
-"""Largest share of a run's time that writing checkpoints may take. Beyond it, their period grows."""
+"""Maximum fraction of a run's time spent on checkpoints. Beyond it, they are written less often."""
 
 
 class _Finished(Exception):
-    """Ends a ``learn`` that has a loop of its own."""
+    """Exception that ends a ``learn`` with a loop of its own."""
 
 
 class Trainer(BaseCallback):
-    """Train a model until its run ends.
+    """Trainer that runs a model until its run ends.
 
     ``_loop`` is the training loop. The trainer is also the callback of SB3's ``collect_rollouts``, through
     which it scores each step. Checkpoints are written where SB3's state is consistent: between two rollouts,
@@ -55,7 +55,7 @@ class Trainer(BaseCallback):
 
     model: Any
     watch: Callable[[Episode], bool] | None = None
-    """Sees each episode, and returns True to end the run."""
+    """Called with each episode after the easier curriculum stages. Returns True to end the run."""
     resume_from: Snapshot | None = None
     on_loaded: Callable[[], None]
     """Called once the checkpoint is known to fit. Until then, a resume writes no file."""
@@ -73,7 +73,7 @@ class Trainer(BaseCallback):
         run: RunWriter,
         trackers: list[Tracker],
         stop: StopRequest,
-        users: UserCallbacks,
+        user_callbacks: UserCallbacks,
     ) -> None:
         super().__init__()
         self.model = model
@@ -81,7 +81,7 @@ class Trainer(BaseCallback):
         self.run = run
         self.trackers = trackers
         self.stop = stop
-        self.users = users
+        self.user_callbacks = user_callbacks
         self.env = checkpoint.scene_env(model)
         self.scores = Scorekeeper(model, config, run)
         self.evaluator = Evaluator(config, run, self.scores)
@@ -100,6 +100,7 @@ class Trainer(BaseCallback):
         """Env steps of the latest checkpoint."""
         self._save_time = 0.0
         self._overrun = 0
+        """Steps taken since the run should have ended."""
         self._valid_policy: Tree | None = None
         self._is_in_loop = self._is_paused = False
 
@@ -137,14 +138,14 @@ class Trainer(BaseCallback):
         self.stop.deferred = True  # From here on, a signal waits for the next checkpoint.
         self.schedule.before_rollout(is_continued=self._is_collecting)
         is_over = self._is_ending and not self._is_collecting
-        self._save_if_due(at_once=is_over)
+        self._save_if_due(force=is_over)
         return not is_over
 
     def _between_steps(self) -> bool:
-        """Do the same within an on-policy rollout, which can be resumed."""
-        most_overrun = 0 if self.config.is_from_trainer_file else MAX_OVERRUN  # max_steps is exact there.
-        self._is_paused = self.stop.signum is not None or self._overrun > most_overrun
-        self._save_if_due(at_once=self._is_paused)
+        """Write a checkpoint within an on-policy rollout if one is due. Return False to stop there."""
+        max_overrun = 0 if self.config.is_from_trainer_file else MAX_OVERRUN  # max_steps is exact there.
+        self._is_paused = self.stop.signum is not None or self._overrun > max_overrun
+        self._save_if_due(force=self._is_paused)
         return not self._is_paused
 
     def _finish_update(self) -> None:
@@ -158,6 +159,7 @@ class Trainer(BaseCallback):
 
     @property
     def _is_collecting(self) -> bool:
+        """Whether an on-policy rollout that can be resumed is in progress."""
         return getattr(self.model, "rollout", None) is not None
 
     def learn(self) -> None:
@@ -199,16 +201,16 @@ class Trainer(BaseCallback):
         self.scores.board.sampler.check_mostly_valid()
 
     def _init_callback(self) -> None:
-        self.users.init_callback(self.model)
+        self.user_callbacks.init_callback(self.model)
 
     def update_child_locals(self, locals_: Tree) -> None:
-        self.users.update_locals(locals_)
+        self.user_callbacks.update_locals(locals_)
 
     def _on_training_start(self) -> None:
         saved, self.resume_from = self.resume_from, None  # Its replay buffer is large.
         if saved:
             self._restore(saved)
-        self.users.on_training_start(self.locals, self.globals)
+        self.user_callbacks.on_training_start(self.locals, self.globals)
         if saved:
             checkpoint.restore_randomness(self.model, saved.state["model"])
         self.scores.start_clock()
@@ -218,7 +220,7 @@ class Trainer(BaseCallback):
             self._finish_update()
             if not self._begin_iteration():
                 raise _Finished
-        self.users.on_rollout_start()
+        self.user_callbacks.on_rollout_start()
 
     def _on_step(self) -> bool:
         step = self.env.last_step
@@ -240,13 +242,13 @@ class Trainer(BaseCallback):
         if self._overrun > MAX_OVERRUN and not self._is_collecting:  # SB3's own rollouts cannot be resumed.
             self._save(with_scene=False)
             return False
-        if not self.users.on_step():
+        if not self.user_callbacks.on_step():
             self.scores.stop_requested = True
         return True
 
     def _on_episode_end(self) -> None:
         episode = self.scores.board.episodes[-1]
-        self.scores.consider_best()
+        self.scores.update_best()
         self.evaluator.measure(episode)
         self.diagnostics.measure(episode)
         self._report_episodes()
@@ -262,15 +264,15 @@ class Trainer(BaseCallback):
         board = self.scores.board
         parts = self.curriculum, self.self_play, self.lessons, checkpoint.intrinsic_rewards_of(self.model)
         for row in board.episodes[self.scores.reported : self.scores.limit]:
-            more = {key: value for part in parts if part for key, value in part.metrics(row.episode).items()}
-            metrics = self.scores.report(row, more)
+            extra = {key: value for part in parts if part for key, value in part.metrics(row.episode).items()}
+            metrics = self.scores.report(row, extra)
             for tracker in self.trackers:
                 tracker.episode(row, board)
             metrics |= self.evaluator.report(row.episode)
             metrics |= self.diagnostics.report(row.episode)
             self.scores.save_best()
             self.run.update_summary(**self.scores.summary())
-            log_episode(self.logger, board, row, metrics | self.scores.faults())
+            log_episode(self.logger, board, row, metrics | self.scores.fault_metrics())
             if self.watch and row.episode > board.curriculum_episodes and self.watch(row):
                 self.scores.stop_requested = True
 
@@ -279,7 +281,7 @@ class Trainer(BaseCallback):
         if self.model.num_timesteps >= VALID_POLICY_GROWTH * last_copied:
             self._valid_policy = checkpoint.policy_state(self.model)
         self.schedule.after_rollout(self.locals)
-        self.users.on_rollout_end()
+        self.user_callbacks.on_rollout_end()
 
     def _on_training_end(self) -> None:
         if self.self_play:
@@ -287,11 +289,11 @@ class Trainer(BaseCallback):
         self.diagnostics.close()
         self.schedule.close()
         self.scores.save_best()
-        self.users.on_training_end()
+        self.user_callbacks.on_training_end()
 
     @property
     def _components(self) -> Tree:
-        """What a checkpoint holds beside the model, by key. Each has ``get_state`` and ``set_state``."""
+        """Parts of a checkpoint besides the model, by key. Each has ``get_state`` and ``set_state``."""
         components = {
             "self_play": self.self_play,
             "cloning": self.cloning,
@@ -301,21 +303,22 @@ class Trainer(BaseCallback):
             "evaluation": self.evaluator.rows,
             "diagnostics": self.diagnostics,
             "schedule": self.schedule,
-            "callbacks": self.users,
+            "callbacks": self.user_callbacks,
         }
         return {name: component for name, component in components.items() if component}
 
-    def _save_if_due(self, at_once: bool) -> None:
+    def _save_if_due(self, force: bool) -> None:
         settings, env_steps, saved_at = self.config.checkpoint, self.model.num_timesteps, self._saved_at
         if env_steps == saved_at:
             return
         period = settings.steps
         by_steps = saved_at is None or (period and env_steps // period > saved_at // period)
-        if at_once or by_steps or (settings.seconds and time.perf_counter() >= self._save_time):
+        if force or by_steps or (settings.seconds and time.perf_counter() >= self._save_time):
             self._save()
 
     def _save(self, with_scene: bool = True) -> None:
-        began, env_steps = time.perf_counter(), self.model.num_timesteps
+        """Write a checkpoint, and the last and best policies. ``with_scene`` includes the env's state."""
+        start, env_steps = time.perf_counter(), self.model.num_timesteps
         policy, buffer = checkpoint.policy_state(self.model), checkpoint.replay_of(self.model)
         state = {name: component.get_state() for name, component in self._components.items()}
         state["model"] = checkpoint.snapshot(self.model, with_scene)
@@ -324,7 +327,7 @@ class Trainer(BaseCallback):
         self.run.save_checkpoint(env_steps, saved, self.config.checkpoint.keep)
         self.run.save_policy("last", policy)
         self.scores.save_best(policy)
-        seconds = time.perf_counter() - began
+        seconds = time.perf_counter() - start
         self._restart_timer(seconds)
         log.debug("Checkpoint at %d env steps took %.2f s.", env_steps, seconds)
 
@@ -334,6 +337,7 @@ class Trainer(BaseCallback):
         self._save_time = time.perf_counter() + period
 
     def _restore(self, saved: Snapshot) -> None:
+        """Load a checkpoint, and bring the run's files back in line with it."""
         try:
             episodes_continue = checkpoint.restore(self.model, saved.state["model"], saved.replay)
         except (LookupError, ValueError, TypeError, RuntimeError) as error:

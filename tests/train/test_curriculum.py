@@ -8,7 +8,7 @@ from sb3_control.errors import UserError
 from tests.helpers import in_player, same_weights, timeless, tiny, train_run
 
 STAGES = "env.curriculum=[{goal_size:60,until:0.7},{goal_size:[40,50],goal_speed:0,until:0.7}]"
-"""A hand is always within such goals, and earns 0.8 in 20 steps. It never reaches one of size 1."""
+"""Goals that always contain the hand, for a return of 0.8 in 20 steps. It never reaches one of size 1."""
 
 
 def stages(run):
@@ -19,23 +19,24 @@ def stages(run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["td3", "a2c"])
-def test_reacher_goes_through_its_stages_and_only_the_task_itself_is_solved(tmp_path, algo):
+def test_stages_advance_and_resume(tmp_path, algo):
     rule = ["env.solve_score=0.3", "env.solve_window=2", "env.recent_lives=6"]
     settings = [*tiny(algo), "env.goal_size=1", STAGES, *rule]
     whole = train_run(tmp_path / "whole", *settings, "episodes=6")
     assert stages(whole) == [1, 1, 2, 2, 3, 3]
     assert [row.score for row in whole.scores()] == pytest.approx([0.8] * 4 + [0] * 2, abs=0.05)
     assert (whole.summary["solved_episode"], whole.summary["first_episode_at_threshold"]) == (None, None)
-    assert whole.summary["best_score"] < 0.05 and evaluate(load_policy(whole), episodes=1).mean < 0.05
+    assert whole.summary["best_score"] < 0.05
+    assert evaluate(load_policy(whole), episodes=1).mean < 0.05
     train_run(tmp_path / "parts", *settings, "episodes=2")
     for episodes in (3, 6):
         parts = fit(f"resume={tmp_path / 'parts'}", f"episodes={episodes}")
-    assert (
-        timeless(parts) == timeless(whole) and same_weights(parts, whole) and stages(parts) == stages(whole)
-    )
+    assert timeless(parts) == timeless(whole)
+    assert same_weights(parts, whole)
+    assert stages(parts) == stages(whole)
 
 
-def test_a_last_stage_without_a_score_is_the_task_and_needs_a_full_window(tmp_path):
+def test_last_stage_needs_full_window(tmp_path):
     curriculum = "env.curriculum=[{goal_size:60,until:0.7},{goal_size:50}]"
     rule = ["env.solve_score=0.3", "env.solve_window=3", "env.recent_lives=6"]
     summary = train_run(tmp_path, *tiny(), curriculum, *rule, "episodes=9").summary
@@ -44,23 +45,26 @@ def test_a_last_stage_without_a_score_is_the_task_and_needs_a_full_window(tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["api4", "mlagents"])
-def test_a_player_follows_it_and_resumes_where_it_was(tmp_path, protocol):
+def test_player_resumes_in_its_stage(tmp_path, protocol):
     curriculum = "env.curriculum=[{goal_size:9,until:5},{goal_size:8,until:6},{goal_size:7}]"
     settings = in_player(tmp_path, "a2c", protocol, lives=[5] * 10)
     run = train_run(tmp_path / "run", *settings, curriculum, "episodes=3")
     assert stages(fit(f"resume={run.path}", "episodes=5", "trust=true")) == [1, 2, 2, 2, 2]
     first, last = ((run.path / name).read_text() for name in ("player.1.log", "player.log"))
     assert 0 < first.index('"goal_size": 9') < first.index('"goal_size": 8')
-    assert '"goal_size": 8' in last and '"goal_size": 9' not in last
+    assert '"goal_size": 8' in last
+    assert '"goal_size": 9' not in last
 
 
-def test_a_range_is_drawn_for_each_episode_from_the_seed():
+def test_range_is_sampled_per_episode():
     def sizes(seed):
         env = make_env("env.goal_size=[3,7]", "env.num_agents=2", "env.max_episode_steps=1", f"seed={seed}")
         env.reset()
         return [env.step(np.zeros((2, 4))) and env.scene.goal_size for _ in range(30)]
 
-    assert sizes(1) == sizes(1) != sizes(2) and 3 <= min(sizes(1)) < 4 and 6 < max(sizes(1)) <= 7
+    assert sizes(1) == sizes(1) != sizes(2)
+    assert 3 <= min(sizes(1)) < 4
+    assert 6 < max(sizes(1)) <= 7
 
 
 @pytest.mark.parametrize(
@@ -73,12 +77,12 @@ def test_a_range_is_drawn_for_each_episode_from_the_seed():
         (["env=crawler", "env.curriculum=[{until:1}]"], "needs a task with parameters"),
     ],
 )
-def test_a_curriculum_that_cannot_work_is_refused(overrides, message):
+def test_invalid_curriculum_is_refused(overrides, message):
     with pytest.raises(UserError, match=message):
         configure(*overrides)
 
 
-def test_a_name_that_an_api4_player_lacks_is_refused_at_once(tmp_path):
+def test_unknown_api4_parameter_is_refused(tmp_path):
     with pytest.raises(UserError, match="Did you mean goal_size"):
         train_run(
             tmp_path / "run", *in_player(tmp_path, "a2c", "api4"), "env.curriculum=[{until:99},{goal_sise:1}]"

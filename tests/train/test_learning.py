@@ -1,4 +1,4 @@
-"""These take the longest, and fail if a change makes the defaults silently stop learning."""
+"""Slow tests that fail if a change silently keeps the defaults from learning."""
 
 import numpy as np
 import pytest
@@ -9,19 +9,22 @@ from tests.players import make_player
 
 
 @pytest.mark.slow
-def test_default_ddpg_learns_reacher_and_plays_as_well_in_a_player(tmp_path):
+def test_ddpg_learns_reacher_and_transfers(tmp_path):
     run = fit("episodes=5", "env.solve_window=1", *QUIET, run_dir=tmp_path / "run")
-    assert run.summary["status"] == "solved" and run.scores()[0].score < 20
-    policy, task = load_policy(run, checkpoint="last"), ["env.max_episode_steps=250"]
-    here = evaluate(policy, *task, episodes=1)
-    assert here.mean > 7 > 1 > evaluate(lambda obs: np.zeros((len(obs), 4)), *task, episodes=1).mean
+    assert run.summary["status"] == "solved"
+    assert run.scores()[0].score < 20
+    policy, settings = load_policy(run, checkpoint="last"), ["env.max_episode_steps=250"]
+    builtin = evaluate(policy, *settings, episodes=1)
+    assert builtin.mean > 7 > 1 > evaluate(lambda obs: np.zeros((len(obs), 4)), *settings, episodes=1).mean
     for protocol in ("api4", "mlagents"):
         player = make_player(tmp_path / protocol, protocol, task="reacher")
-        there = evaluate(policy, *task, f"env.executable={player}", episodes=1)
-        assert there.backend == "Unity" and there.mean == pytest.approx(here.mean, rel=0.12)
+        in_player = evaluate(policy, *settings, f"env.executable={player}", episodes=1)
+        assert in_player.backend == "Unity"
+        assert in_player.mean == pytest.approx(builtin.mean, rel=0.12)
 
 
 @pytest.mark.slow
 def test_ppo_learns_reacher(tmp_path):
     run = fit("algo=ppo", "episodes=30", "env.solve_window=1", *QUIET, run_dir=tmp_path)
-    assert run.summary["status"] == "solved" and run.scores()[0].score < 10 < 30 <= run.scores()[-1].score
+    assert run.summary["status"] == "solved"
+    assert run.scores()[0].score < 10 < 30 <= run.scores()[-1].score

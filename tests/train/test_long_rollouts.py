@@ -1,4 +1,4 @@
-"""A run stops within a rollout, and goes on from that very step."""
+"""Stopping within a rollout, and resuming from the same step."""
 
 import itertools
 import signal
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sb3_control import Interrupted, fit, open_run
-from sb3_control.train import trainer as run_callback
+from sb3_control.train import trainer
 from sb3_control.wrappers import SceneVecEnv
 from tests.helpers import QUIET, same_weights, timeless
 
@@ -24,13 +24,13 @@ SETTINGS = [
 def stop_at(step, monkeypatch, *overrides, **options):
     real, steps = SceneVecEnv.step_wait, itertools.count(1)
 
-    def signalling(env):
+    def signaling(env):
         if next(steps) == step:
             signal.raise_signal(signal.SIGTERM)
         return real(env)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(SceneVecEnv, "step_wait", signalling)
+        patch.setattr(SceneVecEnv, "step_wait", signaling)
         fit(*overrides, **options)
 
 
@@ -51,8 +51,8 @@ def test_resume_within_a_rollout(tmp_path, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "sac"])
-def test_end_within_a_rollout_is_saved(tmp_path, monkeypatch, algo):
-    monkeypatch.setattr(run_callback, "MAX_OVERRUN", 10)
+def test_end_within_rollout_is_saved(tmp_path, monkeypatch, algo):
+    monkeypatch.setattr(trainer, "MAX_OVERRUN", 10)
     long = "algo.n_steps=5000" if algo == "ppo" else "algo.train_freq=5000"
     run = fit(f"algo={algo}", "env=pendulum", long, "episodes=1", *QUIET, run_dir=tmp_path)
     assert run.checkpoints()[0].name == "step-000000000210"

@@ -1,4 +1,4 @@
-"""Training in stand-in players: several at once, agents that act asynchronously, masks and statistics."""
+"""Training in mock players: several at once, agents that act asynchronously, masks and statistics."""
 
 import json
 import os
@@ -18,10 +18,10 @@ COME_AND_GO = [[1, 0, 0, 2], [3, 1], [2, 0, 30, 4], [5, 2, 40], [1, 0, 45, 3], [
 
 
 def transitions(run):
-    """Those that can be drawn."""
+    """Return the transitions that can be sampled from the replay buffer."""
     replay = np.load(run.checkpoints()[0] / "replay.npz")
-    drawn = replay["weights"].reshape(replay["valid"].shape) > 0
-    return {name: replay[name][drawn] for name in replay if replay[name].shape[:2] == drawn.shape}
+    can_sample = replay["weights"].reshape(replay["valid"].shape) > 0
+    return {name: replay[name][can_sample] for name in replay if replay[name].shape[:2] == can_sample.shape}
 
 
 @pytest.mark.slow
@@ -33,7 +33,7 @@ def transitions(run):
         ("td3", COME_AND_GO, ["env.max_episode_steps=4", "env.num_agents=6"]),
     ],
 )
-def test_agents_that_decide_apart_are_never_mixed(tmp_path, capsys, algo, agents, more):
+def test_async_transitions_are_never_mixed(tmp_path, capsys, algo, agents, more):
     settings = [
         *in_player(tmp_path, algo, agents=agents),
         "algo.buffer_size=30000",
@@ -43,45 +43,51 @@ def test_agents_that_decide_apart_are_never_mixed(tmp_path, capsys, algo, agents
     run = train_run(tmp_path / "run", *settings, "episodes=12", "algo.n_steps=3")
     seen = transitions(run)
     before, after = seen["observations"][:, -6:], seen["next_observations"][:, -6:]
-    life = before[:, 0]
-    assert (after[:, 0] == life).all() and (after[:, 1] == before[:, 1] + 1).all()
-    assert (after[:, 3] == before[:, 3]).all() and (seen["rewards"] == life).all()
+    episode = before[:, 0]
+    assert (after[:, 0] == episode).all()
+    assert (after[:, 1] == before[:, 1] + 1).all()
+    assert (after[:, 3] == before[:, 3]).all()
+    assert (seen["rewards"] == episode).all()
     np.testing.assert_allclose(after[:, 2], seen["actions"][:, 0], atol=1e-6)
-    assert len(life) == int(run.checkpoints()[0].name.rpartition("-")[2]) > 50
-    assert run.summary["updates"] < 0.75 * len(life) and "Warning" not in capsys.readouterr().out
+    assert len(episode) == int(run.checkpoints()[0].name.rpartition("-")[2]) > 50
+    assert run.summary["updates"] < 0.75 * len(episode)
+    assert "Warning" not in capsys.readouterr().out
     if "env.frame_stack=2" in more:
         older, is_first = seen["observations"][:, :6], before[:, 1] == 0
-        assert not older[is_first].any() and (older[~is_first, :2] == before[~is_first, :2] - [0, 1]).all()
+        assert not older[is_first].any()
+        assert (older[~is_first, :2] == before[~is_first, :2] - [0, 1]).all()
     if "env.max_episode_steps=4" in more:
-        # A life that is cut while it waits must end its column's return too.
+        # An episode that is truncated between two decisions must end its column's return too.
         replay = np.load(run.checkpoints()[0] / "replay.npz")
-        goes_on = (replay["dones"][:-1] == 0) & replay["valid"][:-1] & replay["valid"][1:]
-        assert (replay["next_observations"][:-1][goes_on] == replay["observations"][1:][goes_on]).all()
+        continues = (replay["dones"][:-1] == 0) & replay["valid"][:-1] & replay["valid"][1:]
+        assert (replay["next_observations"][:-1][continues] == replay["observations"][1:][continues]).all()
     else:
-        returns = {life * length(life) for life in range(1000)}
-        assert all({row.min, row.max} <= returns for row in run.scores()) and len(run.scores()) == 12
+        returns = {number * length(number) for number in range(1000)}
+        assert all({row.min, row.max} <= returns for row in run.scores())
+        assert len(run.scores()) == 12
 
 
 @pytest.mark.slow
-def test_such_a_run_resumes_plays_and_warns_when_it_has_no_room(tmp_path, capsys):
+def test_async_run_resumes_and_warns(tmp_path, capsys):
     settings = in_player(tmp_path, "sac", agents=IN_TURN)
     run = train_run(tmp_path / "run", *settings, "episodes=2", "normalize.obs=true")
     follow(capsys.readouterr().out, "Next: ", "episodes=1", "render=false")
     assert "episode 1  score 9.75 (4.00 to 16.00)" in capsys.readouterr().out
     run = fit(f"resume={run.path}", "episodes=4", settings[-1])
-    assert run.meta["num_agents"] == 4 and len(run.scores()) == 4
+    assert run.meta["num_agents"] == 4
+    assert len(run.scores()) == 4
     assert run.policy("last")["normalizer"]["obs"]["count"] < 1.5 * run.summary["env_steps"] + 10
     train_run(tmp_path / "tight", *settings, "episodes=2", "env.num_agents=2")
     assert capsys.readouterr().out.count("adds slots") == 1
 
 
-def test_wrappers_refuse_them_and_name_what_works(tmp_path):
+def test_wrappers_refuse_async_agents(tmp_path):
     settings = [*in_player(tmp_path, "ppo", agents=IN_TURN), "env.wrappers=[tests.plugins.Bonus]"]
     with pytest.raises(UserError, match=r"act asynchronously.*without env.wrappers"):
         train_run(tmp_path / "run", *settings)
 
 
-def test_players_get_all_commands_first_and_one_that_dies_costs_only_its_own_lives(tmp_path, monkeypatch):
+def test_parallel_players_survive_one_crash(tmp_path, monkeypatch):
     fault = {"fault": "exit", "fault_at": 7, "only_seed": 11}
     settings = [*in_player(tmp_path, "ppo", "mlagents", lives=[5, 5], **fault), "seed=10", "env.players=3"]
     events, before = [], set(psutil.Process().children())
@@ -99,8 +105,10 @@ def test_players_get_all_commands_first_and_one_that_dies_costs_only_its_own_liv
         "env.num_agents=2",
         callback=lambda seen, _: ages.append(seen["new_obs"][::2, 1].tolist()) or True,
     )
-    assert ages[5:8] == [[1, 1, 1], [2, 0, 2], [3, 1, 3]] and "".join(events).count("sss") >= len(ages)
-    assert [row[1:4] for row in run.scores()] == [(5, 5, 5)] * 3 and run.meta["num_agents"] == 6
+    assert ages[5:8] == [[1, 1, 1], [2, 0, 2], [3, 1, 3]]
+    assert "".join(events).count("sss") >= len(ages)
+    assert [row[1:4] for row in run.scores()] == [(5, 5, 5)] * 3
+    assert run.meta["num_agents"] == 6
     logs = {log.name: log.read_text().splitlines() for log in run.path.glob("player*.log")}
     seeds = {name: lines[1].split()[1] for name, lines in logs.items()}
     assert seeds == {
@@ -113,7 +121,7 @@ def test_players_get_all_commands_first_and_one_that_dies_costs_only_its_own_liv
     assert set(psutil.Process().children()) <= before
 
 
-def test_if_one_player_cannot_start_none_is_left(tmp_path):
+def test_failed_start_leaves_no_player(tmp_path):
     before = set(psutil.Process().children())
     settings = in_player(tmp_path, "ppo", "api4", fault="exit", fault_times=1)
     with pytest.raises(UserError, match="exited with code 3"):
@@ -121,7 +129,7 @@ def test_if_one_player_cannot_start_none_is_left(tmp_path):
     assert set(psutil.Process().children()) <= before
 
 
-def test_updates_fall_within_the_players_step_and_a_seed_gives_one_result(tmp_path, monkeypatch):
+def test_overlapped_updates_are_deterministic(tmp_path, monkeypatch):
     from sb3_control.agents import SAC
 
     events, settings = [], ["algo.train_freq=2", "algo.gradient_steps=4", "algo.use_sde=true", "episodes=6"]
@@ -139,26 +147,29 @@ def test_updates_fall_within_the_players_step_and_a_seed_gives_one_result(tmp_pa
         )
         for index, sleep in enumerate([0, 0.003])
     ]
-    assert same_weights(*runs) and timeless(runs[0]) == timeless(runs[1])
+    assert same_weights(*runs)
+    assert timeless(runs[0]) == timeless(runs[1])
     assert "".join(events).count("s__r") == runs[0].summary["updates"] > 20
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
-def test_discrete_branches_are_learnt_and_no_masked_choice_is_made(tmp_path, capsys, caplog, algo):
+def test_discrete_branches_respect_masks(tmp_path, capsys, caplog, algo):
     settings = in_player(tmp_path, algo, branches=[3, 2], agents=[[1]] * 16)
     run = train_run(
         tmp_path / "run", *settings, "episodes=40", "algo.learning_rate=0.01", "algo.ent_coef=0.01"
     )
     late = np.mean([row.score for row in run.scores()[-15:]])
-    assert run.scores()[0].score < 4 and late > 4.8  # chance gives 2.8, and the best policy 6
+    assert run.scores()[0].score < 4
+    assert late > 4.8
     for deterministic in (False, True):
         played = evaluate(load_policy(run), settings[-1], episodes=30, deterministic=deterministic)
-        assert np.mean(played.scores[-15:]) > 4  # a life's number is observed, and training left the low ones
+        # The episode number is observed, and training has moved past the low ones.
+        assert np.mean(played.scores[-15:]) > 4
     assert "masked actions" not in capsys.readouterr().out + caplog.text
 
 
-def test_maskable_ppo_finds_the_masks_and_off_policy_names_ppo(tmp_path, caplog):
+def test_maskable_ppo_finds_masks(tmp_path, caplog):
     from sb3_contrib import MaskablePPO
 
     settings = in_player(tmp_path, "td3", branches=[3, 2])
@@ -166,12 +177,13 @@ def test_maskable_ppo_finds_the_masks_and_off_policy_names_ppo(tmp_path, caplog)
     model = MaskablePPO("MlpPolicy", env, n_steps=8, batch_size=24, n_epochs=1).learn(48)
     played = evaluate(model, *settings[-2:], episodes=1)
     env.close()
-    assert played.scores and "masked actions" not in caplog.text
+    assert played.scores
+    assert "masked actions" not in caplog.text
     with pytest.raises(UserError, match="algo=ppo"):
         train_run(tmp_path / "run", *settings)
 
 
-def test_statistics_are_logged_and_a_projects_own_channel_is_heard(tmp_path, capfd, monkeypatch):
+def test_statistics_and_custom_side_channel(tmp_path, capfd, monkeypatch):
     (tmp_path / "own_channel.py").write_text(
         "import uuid\nfrom mlagents_envs.side_channel import SideChannel\n"
         "class Own(SideChannel):\n    heard = []\n"
@@ -186,7 +198,8 @@ def test_statistics_are_logged_and_a_projects_own_channel_is_heard(tmp_path, cap
     run = train_run(tmp_path / "run", *settings, "episodes=2")
     second = json.loads((run.path / "info.jsonl").read_text().splitlines()[1])
     assert second == {"episode": 2, "player/Goal/Mean": 3, "player/Tick": 10, "player/Count": 5}
-    assert __import__("own_channel").Own.heard[:3] == [1, 2, 3] and "channel" not in capfd.readouterr().err
+    assert __import__("own_channel").Own.heard[:3] == [1, 2, 3]
+    assert "channel" not in capfd.readouterr().err
     with pytest.raises(UserError, match="trust=true"):
         load_policy(run)
 
@@ -200,12 +213,12 @@ def test_statistics_are_logged_and_a_projects_own_channel_is_heard(tmp_path, cap
         (["env=unity", "env.editor=true", "+env.reset_parameters.mass=[3,1]"], r"\[low,high\]"),
     ],
 )
-def test_what_cannot_work_is_refused(overrides, message):
+def test_invalid_player_options_are_refused(overrides, message):
     with pytest.raises(UserError, match=message):
         configure(*overrides)
 
 
-def test_an_unknown_channel_is_mentioned_once_with_the_remedy(tmp_path, capfd):
+def test_unknown_channel_warns_once(tmp_path, capfd):
     train_run(tmp_path / "run", *in_player(tmp_path, "a2c", statistics=True), "episodes=2")
     printed = "".join(capfd.readouterr())
     assert printed.count("Unknown side channel") == printed.count("env.side_channels registers") == 1

@@ -46,7 +46,7 @@ EXTRAS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("algo", "task"),
+    ("algo", "env"),
     [
         *[(algo, []) for algo in ALGOS],
         *[
@@ -55,27 +55,31 @@ EXTRAS = {
         ],
     ],
 )
-def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, algo, task):
-    settings = [*tiny(algo), *task, *EXTRAS[algo], SCHEDULE, "eval.every=4", "eval.choose_best=true"]
+def test_resumed_run_equals_uninterrupted(tmp_path, monkeypatch, algo, env):
+    settings = [*tiny(algo), *env, *EXTRAS[algo], SCHEDULE, "eval.every=4", "eval.choose_best=true"]
     whole = train_run(tmp_path / "whole", *settings, "episodes=10")
-    cut = tmp_path / "cut"
-    stop_at(5, monkeypatch, *settings, "episodes=7", f"hydra.run.dir={cut}")  # in the warm-up
-    stop_at(37, monkeypatch, f"resume={cut}")
-    assert Run(cut).summary["status"] == "interrupted"
-    command(f"resume={cut}")
-    assert Run(cut).summary["episodes"] == 7
-    command(f"resume={cut}", "episodes=10")
-    assert timeless(Run(cut)) == timeless(whole) and same_weights(Run(cut), whole)
-    assert Run(cut).metrics() == whole.metrics() and Run(cut).evaluations() == whole.evaluations()
-    assert len(whole.evaluations()) == 2 and Run(cut).summary["best_score"] == whole.summary["best_score"]
-    times = [row.wall_seconds for row in Run(cut).scores()]
-    assert times == sorted(times) and Run(cut).summary["updates"] == whole.summary["updates"]
+    parts = tmp_path / "parts"
+    stop_at(5, monkeypatch, *settings, "episodes=7", f"hydra.run.dir={parts}")  # in the warm-up
+    stop_at(37, monkeypatch, f"resume={parts}")
+    assert Run(parts).summary["status"] == "interrupted"
+    command(f"resume={parts}")
+    assert Run(parts).summary["episodes"] == 7
+    command(f"resume={parts}", "episodes=10")
+    assert timeless(Run(parts)) == timeless(whole)
+    assert same_weights(Run(parts), whole)
+    assert Run(parts).metrics() == whole.metrics()
+    assert Run(parts).evaluations() == whole.evaluations()
+    assert len(whole.evaluations()) == 2
+    assert Run(parts).summary["best_score"] == whole.summary["best_score"]
+    times = [row.wall_seconds for row in Run(parts).scores()]
+    assert times == sorted(times)
+    assert Run(parts).summary["updates"] == whole.summary["updates"]
 
 
 @pytest.mark.slow
 @posix
 @pytest.mark.parametrize(("algo", "name"), [("ddpg", "SIGKILL"), ("ppo", "SIGKILL"), ("sac", "SIGINT")])
-def test_a_killed_process_resumes_exactly(tmp_path, algo, name):
+def test_killed_process_resumes_exactly(tmp_path, algo, name):
     signum = signal.Signals[name]
     settings = [
         *tiny(algo),
@@ -84,18 +88,18 @@ def test_a_killed_process_resumes_exactly(tmp_path, algo, name):
         "env.goal_size=null",
         "env.solve_score=null",
     ]
-    process = start(*settings, "episodes=9999", f"hydra.run.dir={tmp_path / 'cut'}")
-    wait_for(lambda: episodes_done(tmp_path / "cut") >= 3)
+    process = start(*settings, "episodes=9999", f"hydra.run.dir={tmp_path / 'parts'}")
+    wait_for(lambda: episodes_done(tmp_path / "parts") >= 3)
     with pytest.raises(UserError, match="Another process"):
-        command(f"resume={tmp_path / 'cut'}")
+        command(f"resume={tmp_path / 'parts'}")
     process.send_signal(signum)
     output = process.communicate()[0]
     assert signum == signal.SIGKILL or (
         process.returncode == 130 and "resume=" in output and "Traceback" not in output
     )
-    budget = f"episodes={episodes_done(tmp_path / 'cut') + 4}"
-    command(f"resume={tmp_path / 'cut'}", budget)
-    assert timeless(Run(tmp_path / "cut")) == timeless(train_run(tmp_path / "whole", *settings, budget))
+    budget = f"episodes={episodes_done(tmp_path / 'parts') + 4}"
+    command(f"resume={tmp_path / 'parts'}", budget)
+    assert timeless(Run(tmp_path / "parts")) == timeless(train_run(tmp_path / "whole", *settings, budget))
 
 
 @pytest.mark.slow
@@ -103,9 +107,9 @@ def test_a_killed_process_resumes_exactly(tmp_path, algo, name):
 @pytest.mark.parametrize(
     "damage", [lambda data: data[: len(data) // 2], lambda data: data[:999] + b"!!!!" + data[1003:]]
 )
-def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path, capsys, name, damage):
+def test_damaged_checkpoint_falls_back(tmp_path, capsys, name, damage):
     settings = [*tiny(), "checkpoint.steps=100"]
-    run = train_run(tmp_path / "cut", *settings, "episodes=3", "wandb.mode=offline", "wandb.video=false")
+    run = train_run(tmp_path / "parts", *settings, "episodes=3", "wandb.mode=offline", "wandb.video=false")
     file = run.checkpoints()[0] / name
     file.write_bytes(damage(file.read_bytes()))
     command(f"resume={run.path}", "episodes=5")
@@ -113,24 +117,23 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path, capsys, name, 
     assert timeless(run) == timeless(train_run(tmp_path / "whole", *settings, "episodes=5"))
     sessions = logged(run.path)
     steps = [row["env_steps"] for session in sessions for row in session.history]
-    assert len({session.run.run_id for session in sessions}) == 1 and steps == [60, 120, 180, 240, 300]
+    assert len({session.run.run_id for session in sessions}) == 1
+    assert steps == [60, 120, 180, 240, 300]
 
 
 @pytest.mark.slow
-def test_a_missing_buffer_is_refilled_before_any_update(tmp_path, capsys):
+def test_missing_buffer_is_refilled(tmp_path, capsys):
     run = train_run(tmp_path, *tiny(), "episodes=2")
     (run.checkpoints()[0] / "replay.npz").unlink()
     command(f"resume={tmp_path}", "episodes=5")
-    assert (
-        "file is gone" in capsys.readouterr().out
-        and Run(tmp_path).summary["updates"] == run.summary["updates"]
-    )
+    assert "file is gone" in capsys.readouterr().out
+    assert Run(tmp_path).summary["updates"] == run.summary["updates"]
     command(f"resume={tmp_path}", "episodes=20")
     assert Run(tmp_path).summary["updates"] > run.summary["updates"]
 
 
-def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch):
-    run = train_run(tmp_path / "cut", *tiny(), "episodes=2")
+def test_full_disk_keeps_checkpoints(tmp_path, monkeypatch):
+    run = train_run(tmp_path / "parts", *tiny(), "episodes=2")
     before = {path: path.read_bytes() for path in run.path.glob("checkpoints/step-*/*")}
 
     def full(path, **_):
@@ -145,15 +148,17 @@ def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch):
     assert timeless(run) == timeless(train_run(tmp_path / "whole", *tiny(), "episodes=4"))
 
 
-def test_the_walker_resumes_exactly(tmp_path):
+def test_walker_resumes_exactly(tmp_path):
     pytest.importorskip("Box2D")
     settings = [*tiny("a2c"), "env=bipedal_walker", "env.goal_size=null", "env.max_episode_steps=70"]
-    train_run(tmp_path / "cut", *settings, "episodes=2")
-    command(f"resume={tmp_path / 'cut'}", "episodes=4")
-    assert timeless(Run(tmp_path / "cut")) == timeless(train_run(tmp_path / "whole", *settings, "episodes=4"))
+    train_run(tmp_path / "parts", *settings, "episodes=2")
+    command(f"resume={tmp_path / 'parts'}", "episodes=4")
+    assert timeless(Run(tmp_path / "parts")) == timeless(
+        train_run(tmp_path / "whole", *settings, "episodes=4")
+    )
 
 
-def test_a_task_that_cannot_be_repeated_says_so(tmp_path, monkeypatch, capsys):
+def test_nondeterministic_env_is_reported(tmp_path, monkeypatch, capsys):
     train_run(tmp_path, *pendulum("a2c"), "episodes=1")
     monkeypatch.setattr(PendulumEnv, "_get_obs", lambda _: np.random.random(3).astype(np.float32))
     command(f"resume={tmp_path}", "episodes=2")
@@ -161,7 +166,7 @@ def test_a_task_that_cannot_be_repeated_says_so(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_a_run_is_never_overwritten_or_turned_into_another(tmp_path, capsys):
+def test_existing_run_is_protected(tmp_path, capsys):
     run = train_run(tmp_path, *tiny(), "episodes=1")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     with pytest.raises(UserError, match="already holds a run"):
@@ -185,20 +190,20 @@ def test_a_run_is_never_overwritten_or_turned_into_another(tmp_path, capsys):
         Run(tmp_path)
 
 
-def test_on_a_player_the_cut_episode_starts_again(tmp_path, monkeypatch):
-    task = [
+def test_player_restarts_interrupted_episode(tmp_path, monkeypatch):
+    env = [
         "env=unity",
         f"env.executable={make_player(tmp_path, 'mlagents', lives=[10] * 3)}",
         "env.goal_size=null",
     ]
-    stop_at(24, monkeypatch, *tiny(), *task, "episodes=4", f"hydra.run.dir={tmp_path / 'run'}")
+    stop_at(24, monkeypatch, *tiny(), *env, "episodes=4", f"hydra.run.dir={tmp_path / 'run'}")
     command(f"resume={tmp_path / 'run'}", "trust=true")
     assert [(row.score, row.env_steps) for row in Run(tmp_path / "run").scores()] == [
         (10, n) for n in (30, 60, 102, 132)
     ]
 
 
-def test_init_from_takes_weights_normaliser_and_shape_to_another_backend(trained, tmp_path):
+def test_init_from_crosses_backends(trained, tmp_path):
     source, player = trained("td3"), make_player(tmp_path, "api4", task="reacher", agents=2)
     settings = [
         f"env.executable={player}",
@@ -209,7 +214,8 @@ def test_init_from_takes_weights_normaliser_and_shape_to_another_backend(trained
     run = train_run(
         tmp_path / "run", f"init_from={source.path}", "init_checkpoint=last", *settings, "episodes=1"
     )
-    assert same_weights(source, run) and (run.summary["algo"], run.summary["backend"]) == ("td3", "Unity")
+    assert same_weights(source, run)
+    assert (run.summary["algo"], run.summary["backend"]) == ("td3", "Unity")
     assert (
         run.policy("last")["normalizer"]["obs"]["count"] > source.policy("last")["normalizer"]["obs"]["count"]
     )

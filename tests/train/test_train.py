@@ -14,7 +14,7 @@ from tests.players import make_player
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_a_run_directory_has_the_public_files(trained, algo):
+def test_run_directory_has_public_files(trained, algo):
     path = trained(algo).path
     rows = list(csv.DictReader((path / "scores.csv").read_text().splitlines()))
     assert list(rows[0]) == ["episode", "score", "min", "max", "window_mean", "env_steps", "wall_seconds"]
@@ -26,21 +26,21 @@ def test_a_run_directory_has_the_public_files(trained, algo):
     expected["window_mean"] = pytest.approx(float(rows[-1]["window_mean"]))
     summary = json.loads((path / "summary.json").read_text())
     assert {key: summary[key] for key in expected} == expected
-    assert (path / "curve.png").read_bytes()[:4] == b"\x89PNG" and "Solved at episode 5" in (
-        path / "train.log"
-    ).read_text()
-    assert "torch" in Run(path).meta["versions"] and "git_commit" in Run(path).meta
+    assert (path / "curve.png").read_bytes()[:4] == b"\x89PNG"
+    assert "Solved at episode 5" in (path / "train.log").read_text()
+    assert "torch" in Run(path).meta["versions"]
+    assert "git_commit" in Run(path).meta
 
 
 @pytest.mark.parametrize("option", ["reward_scale=1000", "normalize.reward=true"])
-def test_scores_are_raw_whatever_is_learnt_from(tmp_path, option):
+def test_scores_use_raw_rewards(tmp_path, option):
     scaling = [option, "env.goal_size=100"]
     assert [
         row.score for row in train_run(tmp_path, *tiny(), "episodes=2", *scaling).scores()
     ] == pytest.approx([0.8] * 2)
 
 
-def test_solving_stops_the_run_unless_asked_not_to(tmp_path):
+def test_stop_on_solve_is_optional(tmp_path):
     easy = [*tiny("ppo"), "episodes=4", "env.solve_score=0", "env.solve_window=2"]
     short, long = train_run(tmp_path / "a", *easy), train_run(tmp_path / "b", *easy, "stop_on_solve=false")
     assert [(run.summary["episodes"], run.summary["solved_episode"]) for run in (short, long)] == [
@@ -50,18 +50,17 @@ def test_solving_stops_the_run_unless_asked_not_to(tmp_path):
     assert timeless(short) == timeless(long)[:2]
 
 
-def test_the_summary_of_updates_matches_their_count(tmp_path, capsys):
-    pace = ["algo.train_freq=20", "algo.gradient_steps=10", "env.num_agents=20", "algo.learning_starts=0"]
-    run = train_run(tmp_path, *tiny(), *pace, "episodes=3")
+def test_reported_update_ratio_matches(tmp_path, capsys):
+    updates = ["algo.train_freq=20", "algo.gradient_steps=10", "env.num_agents=20", "algo.learning_starts=0"]
+    run = train_run(tmp_path, *tiny(), *updates, "episodes=3")
     output = capsys.readouterr().out
-    assert (
-        "0.025 updates per transition" in output
-        and run.summary["updates"] == 0.025 * run.summary["env_steps"]
-    )
-    assert "sb3_control.enjoy" in output and output.endswith("(backend: built-in, features: derived).\n")
+    assert "0.025 updates per transition" in output
+    assert run.summary["updates"] == 0.025 * run.summary["env_steps"]
+    assert "sb3_control.enjoy" in output
+    assert output.endswith("(backend: built-in, features: derived).\n")
 
 
-def test_updates_thin_out_only_while_the_score_holds(tmp_path):
+def test_plateau_subsamples_updates(tmp_path):
     base = [*tiny(), "episodes=5", "algo.learning_starts=0", "optim.plateau.share=0.25"]
     updates = [
         train_run(tmp_path / str(s), *base, f"optim.plateau.score={s}").summary["updates"] for s in (0, 99)
@@ -69,41 +68,42 @@ def test_updates_thin_out_only_while_the_score_holds(tmp_path):
     assert updates == [19 + 81 // 4, 100]
 
 
-def test_the_normaliser_stands_still_while_updates_are_thinned(tmp_path):
-    def counted(score):
+def test_plateau_pauses_normalizer(tmp_path):
+    def count_observations(score):
         run = train_run(tmp_path / str(score), *tiny(), "episodes=5", f"optim.plateau.score={score}")
         return run.policy("last")["normalizer"]["obs"]["count"]
 
-    assert counted(0) / counted(99) == pytest.approx(21 / 101, abs=0.01)
+    assert count_observations(0) / count_observations(99) == pytest.approx(21 / 101, abs=0.01)
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
-def test_on_policy_rollouts_thin_out_too(algo, tmp_path):
+def test_plateau_subsamples_on_policy_updates(algo, tmp_path):
     base = [*tiny(algo), "episodes=5", "algo.n_steps=4", "optim.plateau.share=0.25"]
-    thinned, full = (
+    subsampled, full = (
         train_run(tmp_path / str(s), *base, f"optim.plateau.score={s}").summary["updates"] for s in (0, 99)
     )
-    assert thinned * 25 == full * (4 + 21 // 4)
+    assert subsampled * 25 == full * (4 + 21 // 4)
 
 
-def test_a_rollout_longer_than_the_budget_gets_a_warning_and_is_not_waited_for(tmp_path, capsys):
+def test_overlong_rollout_warns_and_stops(tmp_path, capsys):
     run = train_run(tmp_path, *tiny("ppo"), "episodes=1", "algo.n_steps=500000")
     assert "Warning: A rollout of 1,500,000 env steps is longer" in capsys.readouterr().out
-    assert run.summary["episodes"] == 1 and run.policy("last")["env_steps"] < 10_000
+    assert run.summary["episodes"] == 1
+    assert run.policy("last")["env_steps"] < 10_000
 
 
-def test_a_save_period_need_not_be_a_multiple_of_the_arms(tmp_path):
+def test_checkpoint_period_between_steps(tmp_path):
     run = train_run(tmp_path, *tiny(), "episodes=3", "checkpoint.steps=50", "checkpoint.keep=4")
     assert [int(path.name[5:]) for path in run.checkpoints()] == [180, 150, 102, 51]
 
 
-def test_the_best_policy_carries_the_normaliser_of_its_time(trained):
+def test_policies_keep_their_normalizer(trained):
     for policy in map(trained().policy, ("best", "last")):
         assert policy["normalizer"]["obs"]["count"] == pytest.approx(policy["env_steps"] + 3, abs=0.01)
 
 
 @pytest.mark.parametrize("algo", ["ddpg", "ppo"])
-def test_non_finite_values_never_reach_the_learner(tmp_path, monkeypatch, algo):
+def test_non_finite_values_are_filtered(tmp_path, monkeypatch, algo):
     real, rng = PendulumEnv.step, np.random.default_rng(0)
 
     def step(self, action):
@@ -111,54 +111,55 @@ def test_non_finite_values_never_reach_the_learner(tmp_path, monkeypatch, algo):
         return obs * (np.nan if rng.random() < 0.02 else 1), np.inf if rng.random() < 0.02 else reward, *rest
 
     monkeypatch.setattr(PendulumEnv, "step", step)
-    task = ["env=pendulum", "env.goal_size=null", "env.solve_score=null", "normalize={obs:true,reward:true}"]
-    run = train_run(tmp_path, *tiny(algo), *task, "episodes=5")
-    assert (
-        run.summary["status"] == "finished"
-        and run.summary["non_finite_values"] > 10
-        and len(run.scores()) == 5
-    )
+    env = ["env=pendulum", "env.goal_size=null", "env.solve_score=null", "normalize={obs:true,reward:true}"]
+    run = train_run(tmp_path, *tiny(algo), *env, "episodes=5")
+    assert run.summary["status"] == "finished"
+    assert run.summary["non_finite_values"] > 10
+    assert len(run.scores()) == 5
     assert all(np.isfinite(moments["var"]).all() for moments in run.policy("last")["normalizer"].values())
 
 
 @pytest.mark.parametrize("algo", ["ddpg", "sac", "a2c"])
-def test_divergence_keeps_the_last_good_checkpoint(tmp_path, algo):
+def test_divergence_keeps_last_checkpoint(tmp_path, algo):
     with pytest.raises(Diverged, match=r"lower algo\.learning_rate"):
         train_run(tmp_path, *tiny(algo), "episodes=50", "algo.learning_rate=1e30", "checkpoint.steps=9")
     assert Run(tmp_path).summary["status"] == "diverged"
     assert all(weight.isfinite().all() for weight in Run(tmp_path).policy("last")["weights"].values())
 
 
-@pytest.mark.parametrize("task", ["lunar_lander", "bipedal_walker", "MountainCarContinuous-v0", "crawler"])
-def test_other_tasks_train(tmp_path, task):
-    if task in ("lunar_lander", "bipedal_walker"):
+@pytest.mark.parametrize("env", ["lunar_lander", "bipedal_walker", "MountainCarContinuous-v0", "crawler"])
+def test_other_envs_train(tmp_path, env):
+    if env in ("lunar_lander", "bipedal_walker"):
         pytest.importorskip("Box2D")
-    run = train_run(tmp_path, f"env={task}", *tiny("tqc"), "env.goal_size=null", "episodes=2")
-    assert (run.summary["env"], run.summary["episodes"], run.summary["features"]) == (task, 2, "raw")
+    run = train_run(tmp_path, f"env={env}", *tiny("tqc"), "env.goal_size=null", "episodes=2")
+    assert (run.summary["env"], run.summary["episodes"], run.summary["features"]) == (env, 2, "raw")
 
 
-def test_tensorboard_is_an_option(tmp_path):
+def test_tensorboard_is_optional(tmp_path):
     train_run(tmp_path, *tiny(), "episodes=1", "tensorboard=true")
     assert b"score/mean" in next(tmp_path.glob("tensorboard/events*")).read_bytes()
 
 
-def test_a_restarted_player_costs_only_the_broken_episode(tmp_path):
+def test_player_restart_drops_one_episode(tmp_path):
     player = make_player(tmp_path, "api4", lives=[5] * 3, fault="exit", fault_at=13, fault_times=1)
-    task = ["env=unity", f"env.executable={player}", "env.goal_size=null"]
-    run = train_run(tmp_path / "run", *tiny(), *task, "episodes=5")
-    assert [row.score for row in run.scores()] == [5] * 5 and run.summary["backend"] == "Unity"
+    env = ["env=unity", f"env.executable={player}", "env.goal_size=null"]
+    run = train_run(tmp_path / "run", *tiny(), *env, "episodes=5")
+    assert [row.score for row in run.scores()] == [5] * 5
+    assert run.summary["backend"] == "Unity"
     replay = np.load(run.checkpoints()[0] / "replay.npz")
     ages = replay["next_observations"][..., 1] - replay["observations"][..., 1]
-    assert (~replay["valid"]).sum() == 3 and (ages[replay["dones"] == 0] == 1).all()
+    assert (~replay["valid"]).sum() == 3
+    assert (ages[replay["dones"] == 0] == 1).all()
 
 
 @pytest.mark.parametrize(
     ("quirks", "message"), [({}, "4 observations"), ({"task": "reacher", "agents": 1}, "1 agent")]
 )
-def test_a_player_of_another_task_is_refused(tmp_path, quirks, message):
+def test_mismatched_player_is_refused(tmp_path, quirks, message):
     with pytest.raises(UserError, match=message):
         train_run(tmp_path / "run", f"env.executable={make_player(tmp_path, 'api4', **quirks)}", *QUIET)
-    assert Run(tmp_path / "run").summary["status"] == "failed" and (tmp_path / "run/player.log").exists()
+    assert Run(tmp_path / "run").summary["status"] == "failed"
+    assert (tmp_path / "run/player.log").exists()
 
 
 @pytest.mark.slow
@@ -175,13 +176,13 @@ def test_a_player_of_another_task_is_refused(tmp_path, quirks, message):
         ("algo.gradient_steps=1e9", "Ctrl-C waits"),
     ],
 )
-def test_settings_that_will_not_do_what_they_seem_to_get_a_warning(settings, warning):
+def test_misleading_settings_warn(settings, warning):
     config = configure("env.num_agents=1", *["algo.n_steps=1"] * ("ppo" not in settings), *settings.split())
     assert [line for line in get_warnings(config, 1, 1000) if warning in line]
     assert not list(get_warnings(configure(), 20, 1000))
 
 
 @pytest.mark.parametrize("argument", ["g=abc", "g=[1,2]"])
-def test_an_argument_that_breaks_the_task_is_named_in_one_line(tmp_path, argument):
+def test_bad_env_argument_is_named(tmp_path, argument):
     with pytest.raises(UserError, match=r"^Pendulum-v1 fails with the arguments \{'g'.*line \d+\)\.$"):
         train_run(tmp_path, *pendulum("a2c"), f"+env.kwargs.{argument}")

@@ -1,4 +1,4 @@
-"""Nothing that a run directory names is run without ``trust=true``, unless the command names it too."""
+"""Code that a run directory names runs only with ``trust=true``, or if the command names it too."""
 
 import shutil
 
@@ -28,7 +28,7 @@ def original(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("key", NAMED)
-def test_a_strangers_run_runs_nothing(original, tmp_path, monkeypatch, key):
+def test_untrusted_run_executes_nothing(original, tmp_path, monkeypatch, key):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "trap.py").write_text("open('sprung', 'w')")
@@ -44,11 +44,12 @@ def test_a_strangers_run_runs_nothing(original, tmp_path, monkeypatch, key):
         command("-m", "resume=run", "episodes=2")
     with pytest.raises(UserError, match="trust=true"):
         load_policy("run")
-    assert not (tmp_path / "sprung").exists() and contents(path.parent) == before
+    assert not (tmp_path / "sprung").exists()
+    assert contents(path.parent) == before
 
 
 @pytest.mark.slow
-def test_a_player_is_started_if_it_is_named_again_or_by_the_printed_hint(tmp_path, monkeypatch, capsys):
+def test_player_needs_naming_or_hint(tmp_path, monkeypatch, capsys):
     settings, run = [*in_player(tmp_path, "a2c"), "env.max_episode_steps=9"], tmp_path / "run"
     stop_at(12, monkeypatch, *settings, "episodes=4", f"hydra.run.dir={run}")
     output = capsys.readouterr().out
@@ -59,7 +60,7 @@ def test_a_player_is_started_if_it_is_named_again_or_by_the_printed_hint(tmp_pat
     assert len(fit(f"resume={run}", settings[-2], "episodes=5").scores()) == 5
 
 
-def test_code_that_the_command_names_again_or_drops_needs_no_trust(tmp_path):
+def test_repeated_code_needs_no_trust(tmp_path):
     wrapper, callback = "env.wrappers=[tests.plugins.Bonus]", "callbacks=[tests.plugins.Counter]"
     fit(*tiny("a2c"), wrapper, callback, "episodes=1", run_dir=tmp_path)
     with pytest.raises(UserError, match=r"names code: callbacks=tests\.plugins\.Counter\. "):
@@ -69,7 +70,7 @@ def test_code_that_the_command_names_again_or_drops_needs_no_trust(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_sweep_with_code_and_a_player_goes_on(tmp_path, capsys):
+def test_sweep_resumes_without_trust(tmp_path, capsys):
     sweep = ["-m", *in_player(tmp_path, "a2c"), "callbacks=[tests.plugins.Counter]", "seed=1,2"]
     for episodes in (1, 2):
         command(*sweep, f"hydra.sweep.dir={tmp_path}/sweep", f"episodes={episodes}")

@@ -1,4 +1,4 @@
-"""People's own callbacks, wrappers, networks and algorithms, the whole way."""
+"""Users' own callbacks, wrappers, networks and algorithms, from training to export."""
 
 import functools
 import shutil
@@ -16,7 +16,7 @@ from tests import plugins
 from tests.helpers import QUIET, command, pendulum, same_weights, timeless, tiny
 from tests.players import make_player
 
-ALL_SEAMS = [
+CUSTOM_CODE = [
     "env.wrappers=[{_target_:tests.plugins.Bonus,amount:2},gymnasium.wrappers.vector.NormalizeObservation]",
     "net.extractor={_target_:tests.plugins.Encoder,width:7}",
     "callbacks=[{_target_:tests.plugins.Counter}]",
@@ -38,7 +38,7 @@ def no_calls_yet():
     plugins.CALLS.clear()
 
 
-def test_yaml_the_command_line_and_python_say_the_same(tmp_path):
+def test_yaml_cli_and_python_agree(tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/mine.yaml").write_text(YAML)
     values = {
@@ -53,7 +53,7 @@ def test_yaml_the_command_line_and_python_say_the_same(tmp_path):
         configure("experiment=mine", config_dir=tmp_path),
         configure("experiment=none", values),
     )
-    assert from_yaml == configure("experiment=none", *ALL_SEAMS)
+    assert from_yaml == configure("experiment=none", *CUSTOM_CODE)
     assert (from_python.net, from_python.callbacks) == (from_yaml.net, from_yaml.callbacks)
     assert from_python.env.wrappers[0] == from_yaml.env.wrappers[0]
 
@@ -67,26 +67,29 @@ def test_yaml_the_command_line_and_python_say_the_same(tmp_path):
         tiny("sac"),
     ],
 )
-def test_every_seam_goes_through_resume_enjoy_and_export(tmp_path, capsys, algo):
-    whole = fit(*algo, *ALL_SEAMS, "episodes=6", run_dir=tmp_path / "whole")
+def test_custom_code_resumes_and_exports(tmp_path, capsys, algo):
+    whole = fit(*algo, *CUSTOM_CODE, "episodes=6", run_dir=tmp_path / "whole")
     counted = plugins.CALLS[-1]
-    command(*algo, *ALL_SEAMS, "episodes=3", f"hydra.run.dir={tmp_path / 'cut'}")
-    assert f"run_dir={tmp_path / 'cut'} trust=true" in capsys.readouterr().out
-    first = open_run(tmp_path / "cut").policy("last")["weights"]
-    cut = fit(f"resume={tmp_path / 'cut'}", "episodes=6", "trust=true")
-    assert timeless(cut) == timeless(whole) and same_weights(cut, whole)
+    command(*algo, *CUSTOM_CODE, "episodes=3", f"hydra.run.dir={tmp_path / 'parts'}")
+    assert f"run_dir={tmp_path / 'parts'} trust=true" in capsys.readouterr().out
+    first = open_run(tmp_path / "parts").policy("last")["weights"]
+    parts = fit(f"resume={tmp_path / 'parts'}", "episodes=6", "trust=true")
+    assert timeless(parts) == timeless(whole)
+    assert same_weights(parts, whole)
     assert (plugins.CALLS[-1].total, plugins.CALLS[-1].n_calls) == (counted.total, counted.n_calls)
-    learnt = {name for name, weight in cut.policy("last")["weights"].items() if not weight.equal(first[name])}
-    assert {name for name in first if "extractor.layer" in name} <= learnt
+    learned = {
+        name for name, weight in parts.policy("last")["weights"].items() if not weight.equal(first[name])
+    }
+    assert {name for name in first if "extractor.layer" in name} <= learned
     for module, option in (("enjoy", "episodes=1"), ("export", f"out={tmp_path / 'p.onnx'}")):
         with pytest.raises(UserError, match=r"tests\.plugins\.Encoder.*trust=true"):
-            command(f"run_dir={cut.path}", option, module=f"sb3_control.{module}")
-        command(f"run_dir={cut.path}", option, "trust=true", module=f"sb3_control.{module}")
+            command(f"run_dir={parts.path}", option, module=f"sb3_control.{module}")
+        command(f"run_dir={parts.path}", option, "trust=true", module=f"sb3_control.{module}")
     assert "its actions are within" in capsys.readouterr().out
 
 
 @pytest.mark.slow
-def test_an_exported_zip_loads_without_the_extractors_module(tmp_path):
+def test_exported_zip_needs_no_extractor(tmp_path):
     run = fit(*tiny(), {"net.extractor": plugins.Encoder}, "episodes=1", run_dir=tmp_path / "run")
     command(f"run_dir={run.path}", f"out={tmp_path}/p.zip", "trust=true", module="sb3_control.export")
     script = """import sys, numpy, stable_baselines3 as sb3
@@ -100,43 +103,46 @@ print(*sb3.DDPG.load('p.zip').predict(numpy.ones(33), deterministic=True)[0])"""
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["built-in", "gymnasium", "api4"])
-def test_shaping_changes_what_is_learnt_from_and_no_score(tmp_path, backend):
-    task = pendulum("ddpg") if backend == "gymnasium" else tiny()
+def test_reward_shaping_keeps_scores(tmp_path, backend):
+    settings = pendulum("ddpg") if backend == "gymnasium" else tiny()
     if backend == "api4":
-        task += [
+        settings += [
             "env=unity",
             f"env.executable={make_player(tmp_path, backend, lives=[5] * 3)}",
             "env.goal_size=null",
         ]
-    task += ["algo.learning_starts=9999", "episodes=2"]
-    plain = fit(*task, run_dir=tmp_path / "plain")
-    shaped = fit(*task, {"env.wrappers": [plugins.Bonus, plugins.Doubled]}, run_dir=tmp_path / "shaped")
-    assert timeless(shaped) == timeless(plain) and shaped.summary["features"] == "raw"
+    settings += ["algo.learning_starts=9999", "episodes=2"]
+    plain = fit(*settings, run_dir=tmp_path / "plain")
+    shaped = fit(*settings, {"env.wrappers": [plugins.Bonus, plugins.Doubled]}, run_dir=tmp_path / "shaped")
+    assert timeless(shaped) == timeless(plain)
+    assert shaped.summary["features"] == "raw"
     rewards = [np.load(run.checkpoints()[0] / "replay.npz")["rewards"] for run in (plain, shaped)]
     np.testing.assert_allclose(rewards[1] - rewards[0], 100 * plain.config()["reward_scale"], rtol=1e-5)
     assert timeless(fit(f"resume={shaped.path}", "episodes=3", "trust=true"))[:2] == timeless(plain)
 
 
-def test_evaluation_keeps_the_runs_wrappers_and_the_tasks_scores(tmp_path):
+def test_evaluation_keeps_wrappers_and_scores(tmp_path):
     run = fit(
         *pendulum("ppo"), {"env.wrappers": [plugins.Bonus, plugins.Still]}, "episodes=1", run_dir=tmp_path
     )
-    idle = evaluate(lambda obs: np.zeros((len(obs), 1)), *pendulum("ppo"))
-    assert evaluate(load_policy(run, trust=True)).scores == idle.scores and idle.mean < 0
+    zero_policy = evaluate(lambda obs: np.zeros((len(obs), 1)), *pendulum("ppo"))
+    assert evaluate(load_policy(run, trust=True)).scores == zero_policy.scores
+    assert zero_policy.mean < 0
 
 
-def test_a_gymnasium_task_takes_any_wrapper_and_a_batched_scene_names_those_that_it_takes():
+def test_supported_wrappers_depend_on_env():
     env = make_env("env=pendulum", {"env.wrappers": [plugins.Repeat]})
     env.reset()
     ends = [info["episode"] for _ in range(100) for info in env.step(np.zeros((1, 1)))[3] if info]
-    assert [end["l"] for end in ends] == [100] and ends[0]["r"] < 0
+    assert [end["l"] for end in ends] == [100]
+    assert ends[0]["r"] < 0
     with pytest.raises(
         UserError, match=r"Repeat.*VectorWrapper.*ObservationWrapper, RewardWrapper or ActionW"
     ):
         make_env({"env.wrappers": [plugins.Repeat]})
 
 
-def test_a_function_can_be_a_wrappers_argument():
+def test_wrapper_takes_function_argument():
     wrapper = functools.partial(gymnasium.wrappers.TransformReward, func=abs)
     env = make_env("env=pendulum", {"env.wrappers": [wrapper]})
     env.reset()
@@ -146,17 +152,18 @@ def test_a_function_can_be_a_wrappers_argument():
 @pytest.mark.parametrize(
     ("algo", "events"), [("ppo", {"train", "rate"}), ("td3", {"train", "rate", "action"})]
 )
-def test_a_subclasss_overrides_win(tmp_path, algo, events):
-    theirs = getattr(plugins, f"Counting{algo.upper()}")
+def test_subclass_overrides_take_precedence(tmp_path, algo, events):
+    subclass = getattr(plugins, f"Counting{algo.upper()}")
     falling = "optim.schedule={kind:linear,final:0,steps:1}"  # which their override ignores
     runs = [
-        fit(*tiny(algo), {"algo._target_": theirs}, falling, f"episodes={n}", run_dir=tmp_path / str(n))
+        fit(*tiny(algo), {"algo._target_": subclass}, falling, f"episodes={n}", run_dir=tmp_path / str(n))
         for n in (1, 2)
     ]
-    assert set(plugins.CALLS) == events and not same_weights(*runs)
+    assert set(plugins.CALLS) == events
+    assert not same_weights(*runs)
 
 
-def test_an_overridden_predict_acts_in_training_and_afterwards(tmp_path):
+def test_overridden_predict_is_used(tmp_path):
     timid = {"algo._target_": plugins.TimidSAC, "algo.limit": 0.01}
     run = fit(*tiny("sac"), timid, "episodes=2", run_dir=tmp_path)
     assert np.abs(np.load(run.checkpoints()[0] / "replay.npz")["actions"][10:]).max() == pytest.approx(
@@ -166,27 +173,30 @@ def test_an_overridden_predict_acts_in_training_and_afterwards(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "widths"), [("TD3", [400, 300]), ("SAC", [256, 256])])
-def test_without_a_net_arch_an_algorithm_has_its_own(tmp_path, name, widths):
+def test_default_net_arch_is_sb3s(tmp_path, name, widths):
     (tmp_path / "algo").mkdir()
     (tmp_path / "algo/mine.yaml").write_text(f"_target_: stable_baselines3.{name}\nbuffer_size: 100")
     run = fit("algo=mine", "max_env_steps=1", *QUIET, config_dir=tmp_path, run_dir=tmp_path / "run")
     assert run.config()["algo"]["policy_kwargs"]["net_arch"] == widths
-    assert (
-        f"out_features={widths[0]}" in run.meta["network"]
-        and load_policy(run, checkpoint="last")(np.ones(33)).any()
-    )
+    assert f"out_features={widths[0]}" in run.meta["network"]
+    assert load_policy(run, checkpoint="last")(np.ones(33)).any()
 
 
-def test_init_from_takes_over_code_only_with_trust(tmp_path):
+def test_init_from_code_needs_trust(tmp_path):
     source = fit(
-        *tiny("ppo"), *ALL_SEAMS, {"algo._target_": plugins.CountingPPO}, "episodes=1", run_dir=tmp_path / "a"
+        *tiny("ppo"),
+        *CUSTOM_CODE,
+        {"algo._target_": plugins.CountingPPO},
+        "episodes=1",
+        run_dir=tmp_path / "a",
     )
     with pytest.raises(UserError, match="trust=true"):
         configure(f"init_from={source.path}")
     config = configure(f"init_from={source.path}", "trust=true")
     assert (config.algo.name, config.net.extractor.target) == ("countingppo", "tests.plugins.Encoder")
     run = fit(config, "max_env_steps=1", "algo.n_steps=8", *QUIET, run_dir=tmp_path / "b")
-    assert run.summary["status"] == "finished" and not run.config()["trust"]
+    assert run.summary["status"] == "finished"
+    assert not run.config()["trust"]
 
 
 @pytest.mark.slow
@@ -208,30 +218,31 @@ def test_init_from_takes_over_code_only_with_trust(tmp_path):
         ("env.wrappers=[{_target_:tests.plugins.Bonus,amuont:3}]", "amuont"),
     ],
 )
-def test_code_that_cannot_be_used_gets_one_line_and_leaves_nothing(
-    tmp_path, capsys, caplog, override, message
-):
+def test_unusable_code_fails_cleanly(tmp_path, capsys, caplog, override, message):
     with pytest.raises(UserError, match=message) as error:
         fit(*tiny(), override, run_dir=tmp_path)
-    assert "\n" not in str(error.value) and not list(tmp_path.iterdir())
-    assert not capsys.readouterr().err and "hydra" not in caplog.text
+    assert "\n" not in str(error.value)
+    assert not list(tmp_path.iterdir())
+    assert not capsys.readouterr().err
+    assert "hydra" not in caplog.text
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ddpg", "ppo"])
-def test_a_callback_sees_start_steps_and_end_and_can_stop_a_run_that_then_resumes(tmp_path, algo):
+def test_callback_stops_resumable_run(tmp_path, algo):
     seen, stopping = plugins.Counter(), plugins.Counter(stop_at=29)
     whole = fit(*tiny(algo), "episodes=4", callback=seen, run_dir=tmp_path / "whole")
-    assert seen.events == [("start", 0), ("end", 240)] and seen.n_calls == 80
-    cut = fit(*tiny(algo), "episodes=4", callback=[stopping], run_dir=tmp_path / "cut")
-    assert (stopping.n_calls, cut.summary["status"], cut.summary["episodes"]) == (29, "finished", 1)
+    assert seen.events == [("start", 0), ("end", 240)]
+    assert seen.n_calls == 80
+    parts = fit(*tiny(algo), "episodes=4", callback=[stopping], run_dir=tmp_path / "parts")
+    assert (stopping.n_calls, parts.summary["status"], parts.summary["episodes"]) == (29, "finished", 1)
     again = plugins.Counter()
-    assert timeless(fit(f"resume={cut.path}", callback=again)) == timeless(whole)
-    assert again.events[0] == ("start", cut.summary["env_steps"])
+    assert timeless(fit(f"resume={parts.path}", callback=again)) == timeless(whole)
+    assert again.events[0] == ("start", parts.summary["env_steps"])
 
 
 @pytest.mark.parametrize("algo", ["td3", "ppo"])
-def test_sb3_loads_what_its_checkpoint_callback_saves(tmp_path, algo):
+def test_sb3_loads_checkpoint_callback_output(tmp_path, algo):
     saver = CheckpointCallback(30, str(tmp_path), save_vecnormalize=True)
     fit(*tiny(algo), "episodes=2", callback=saver, run_dir=tmp_path / "run")
     shutil.rmtree(tmp_path / "run")
