@@ -71,18 +71,8 @@ OPSET = 9
 """This is Barracuda's choice, which Sentis and the Inference Engine take too."""
 EVERYWHERE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Neg", "Min", "Max", "Clip", "Gemm", "MatMul"),
-    *(
-        "Concat",
-        "Slice",
-        "Transpose",
-        "Gather",
-        "Squeeze",
-        "Unsqueeze",
-        "Reshape",
-        "Flatten",
-        "PolicyAssignment",
-        "Identity",
-    ),
+    *("Concat", "Slice", "Transpose", "Gather", "Squeeze", "Unsqueeze", "Reshape", "Flatten"),
+    *("Cast", "Identity"),
     *("Conv", "ArgMax", "ReduceMean", "BatchNormalization", "Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh"),
     *("RandomNormalLike", "Multinomial"),
 }
