@@ -72,9 +72,8 @@ OPSET = 9
 EVERYWHERE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Neg", "Min", "Max", "Clip", "Gemm", "MatMul"),
     *("Concat", "Slice", "Transpose", "Gather", "Squeeze", "Unsqueeze", "Reshape", "Flatten"),
-    *("Cast", "Identity"),
     *("Conv", "ArgMax", "ReduceMean", "BatchNormalization", "Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh"),
-    *("RandomNormalLike", "Multinomial"),
+    *("Cast", "Identity", "RandomNormalLike", "Multinomial"),
 }
 """Every runtime of ML-Agents 2 and later has these operators."""
 
@@ -126,9 +125,8 @@ class _Agent(nn.Module):
     def _clipped(self, actions: Tensor) -> Tensor:
         spec = self.actor.spec
         assert isinstance(spec.acted, Box)
-        low, high = (
-            torch.tensor(bound.reshape(1, -1)[:, : spec.continuous]) for bound in inner_bounds(spec.acted)
-        )
+        bounds = inner_bounds(spec.acted)
+        low, high = (torch.tensor(bound.reshape(1, -1)[:, : spec.continuous]) for bound in bounds)
         return torch.minimum(torch.maximum(actions, low), high)
 
     def _row(self, values: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -197,17 +195,12 @@ def write_unity_onnx(
     save(model, spec, path)
 
 
-def rare_operators(path: Path) -> list[str]:
-    return sorted({node.op_type for node in onnx.load(path, format="protobuf").graph.node} - EVERYWHERE)
-
-
 def _declare_unused_inputs(graph: onnx.GraphProto, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Unity wants an input for each sensor, also for one of no values."""
     declared = {entry.name for entry in graph.input}
     for name in [name for name in shapes if name not in declared]:
-        graph.input.append(
-            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shapes[name]])
-        )
+        shape = ["batch", *shapes[name]]
+        graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
 
 
 def _slice_instead_of_split(graph: onnx.GraphProto) -> None:
@@ -285,7 +278,8 @@ def unity_usage(job: Job, path: Path) -> Iterator[str]:
         yield f"It is for {engine.capitalize()} only, since the engines fill a buffer sensor differently."
     if not sensors:
         yield "The run has not stored its sensors. If one is a buffer sensor, add sensors=[8,[10,4]]."
-    if rare := rare_operators(path):
+    operators = {node.op_type for node in onnx.load(path, format="protobuf").graph.node}
+    if rare := sorted(operators - EVERYWHERE):
         yield f"Warning: it uses {', '.join(rare)}, which not every version of Barracuda and Sentis has."
 
 
@@ -311,12 +305,11 @@ def _check(spec: AgentSpec) -> None:
 
 def _sensors(job: Job, spec: AgentSpec) -> Shapes:
     """Return the sensors' shapes, or none for a Unity run that has not stored them."""
-    given, config = job.options.sensors, job.policy.config
+    given, config, memory = job.options.sensors, job.policy.config, job.policy.memory_size
     if given is None:
         was_in_unity = config and config.env.backend == "Unity"
-        return list(map(tuple, spec.sensor_shapes)) or (
-            [] if was_in_unity and not (spec.branches or job.policy.memory_size) else [(spec.frame_size,)]
-        )
+        fallback: Shapes = [] if was_in_unity and not (spec.branches or memory) else [(spec.frame_size,)]
+        return list(map(tuple, spec.sensor_shapes)) or fallback
     sensors = [(shape,) if isinstance(shape, int) else tuple(shape) for shape in given]
     if (size := sum(map(math.prod, sensors))) != spec.frame_size:
         raise UserError(f"sensors={given} hold {size} values, but the policy takes {spec.frame_size}.")

@@ -23,11 +23,10 @@ from ..config.resolve import changed
 from ..config.schema import plain
 from ..config.secrets import is_secret, secrets_of
 from ..errors import UserError
-from ..policy.sb3_model import load_model
 from ..wrappers import AgentSpec
 from .exporter import Exporter, Job, cannot_hold, plain_usage
 from .policy import Policy
-from .sb3_model import model_policy
+from .sb3_model import load_model, model_policy
 
 _SHORTEST = 4
 """Shorter text might match a pickle's own bytes."""
@@ -66,9 +65,8 @@ def _model(job: Job) -> BaseAlgorithm:
     assert isinstance(inner, Box)
     if mapping.runs != [range(len(inner.low))] or (mapping.scale <= 0).any():
         raise cannot_hold(policy, "a zip cannot reorder or mirror actions, though an .onnx file can")
-    low, high = mapping(torch.tensor(np.stack([inner.low, inner.high]))).reshape(
-        2, *folded.task.acted.shape or ()
-    )
+    bounds = mapping(torch.tensor(np.stack([inner.low, inner.high])))
+    low, high = bounds.reshape(2, *folded.task.acted.shape or ())
     acted = Box(low.numpy(), high.numpy(), dtype=folded.task.acted.dtype)  # type: ignore[arg-type]
     task = AgentSpec(folded.task.observed, acted, folded.task.frames)
     unscaled = changed(policy.config, {"net.scale_actions": False})
@@ -104,10 +102,9 @@ def _own_code_included(model: BaseAlgorithm) -> Iterator[list[str]]:
     modules = [sys.modules[name] for name in names - cloudpickle.list_registry_pickle_by_value()]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
+    files = [getattr(sys.modules[name], "__file__", "") for name in names]
     try:
-        yield [
-            str(Path(file).parent) for name in names if (file := getattr(sys.modules[name], "__file__", ""))
-        ]
+        yield [str(Path(file).parent) for file in files if file]
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)

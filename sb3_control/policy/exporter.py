@@ -107,9 +107,8 @@ def fold_wrappers(policy: Policy, seen: Array) -> FoldedWrappers | None:
         raise cannot_hold(policy, f"they turn actions of {policy.spec.acted} into {task.acted}")
     margin = (space.high - space.low) / 4  # The network's actions are clipped before the wrappers get them.
     actions = rng.uniform(space.low - margin, space.high + margin, (SAMPLES, len(margin))).astype(np.float32)
-    return FoldedWrappers(
-        task, observations, _fit(actions, np.array([chain.act_afresh(row, seen[0]) for row in actions]))
-    )
+    env_actions = np.array([chain.act_afresh(row, seen[0]) for row in actions])
+    return FoldedWrappers(task, observations, _fit(actions, env_actions))
 
 
 def cannot_hold(policy: Policy, reason: str) -> UserError:
@@ -195,9 +194,8 @@ class Recording(NamedTuple):
         """Return the actions that another policy gives for the same raw observations."""
         actions, state = [], None
         for obs, is_first, masks in zip(self.obs, self.is_first, self.masks, strict=True):
-            action, state = policy.predict(
-                obs[None], state, [is_first], True, masks if policy.takes_masks else None
-            )
+            allowed = masks if policy.takes_masks else None
+            action, state = policy.predict(obs[None], state, [is_first], True, allowed)
             actions.append(action[0])
         assert policy.spec
         return policy.spec.to_flat_actions(np.array(actions)).reshape(self.actions.shape)
@@ -295,9 +293,8 @@ def _check(
         masks = random_masks(policy.spec, len(obs)) if policy.takes_masks and policy.spec else None
         parts.append(_difference(_actions(policy, obs, masks), _actions(written, obs, masks)))
         if actor and not actor.spec.whole_actions:
-            rounding = max(
-                rounding, rounding_error(actor, np.tile(obs, policy.frames) if job.folded else obs)
-            )
+            inputs = np.tile(obs, policy.frames) if job.folded else obs
+            rounding = max(rounding, rounding_error(actor, inputs))
     if recording:
         parts.append(_difference(recording.actions, recording.replayed_by(written)))
     differences = np.vstack(parts)

@@ -39,21 +39,19 @@ class FixedNetwork:
         if spec is self._fitting:
             return
         own = self.policy.env_spec
+        size = own.frame_size if own else self.policy.observation_size
         try:
-            check_sizes(
-                own.frame_size if own else self.policy.observation_size, self.policy.action_size, spec
-            )
+            check_sizes(size, self.policy.action_size, spec)
             check_actions(self.policy, own or spec, spec)
         except UserError as error:
             raise UserError(f"env.others does not fit a behaviour that it plays. {error}") from None
         self._fitting = spec
 
     def forget(self, player: Hashable, ids: Sequence[int] | None = None) -> None:
-        keys = (
-            [key for key in self._states if key[0] is player] if ids is None else [(player, i) for i in ids]
-        )
-        for key in keys:
-            self._states.pop(key, None)
+        if ids is None:
+            ids = [agent for owner, agent in self._states if owner is player]
+        for agent in ids:
+            self._states.pop((player, agent), None)
 
 
 def _of_row(part: Any, row: int) -> Any:

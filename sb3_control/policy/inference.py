@@ -69,12 +69,11 @@ class InferenceModel(nn.Module):
         """Act without the operators that building a distribution would leave in the graph."""
         policy, spec = self.network, self.spec
         if hasattr(policy, "mlp_extractor"):
+            obs = self.preprocess(obs)
             if memory is None:
-                features = BasePolicy.extract_features(
-                    policy, self.preprocess(obs), policy.pi_features_extractor
-                )
+                features = BasePolicy.extract_features(policy, obs, policy.pi_features_extractor)
             else:
-                features, memory = policy.features_extractor.step(self.preprocess(obs), memory)
+                features, memory = policy.features_extractor.step(obs, memory)
             latent = policy.mlp_extractor.forward_actor(features)
             head, actor = policy.action_net(latent), policy
         elif hasattr(getattr(policy, "actor", None), "latent_pi"):

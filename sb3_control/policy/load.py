@@ -19,19 +19,13 @@ from .policy import FunctionPolicy, Policy
 
 def run_policy(path: Path, options: PolicyFile) -> Policy:
     run = Run(path).of_behavior(options.behavior)
-    return saved_policy(
-        _with_company(trusted_config(run, options.trust), run), run.policy(options.checkpoint)
-    )
-
-
-def _with_company(config: Config, run: Run) -> Config:
-    """The behaviours that have learnt together play together."""
-    if not (parent := run.parent()):
-        return config
-    others = {name: str(path) for name, path in parent.behaviors().items() if name != config.env.behavior}
-    given = config.env.others
-    others |= {wrappers.ANY_OTHER: given} if isinstance(given, str) else given or {}
-    return config.model_copy(update={"env": config.env.model_copy(update={"others": others})})
+    config = trusted_config(run, options.trust)
+    if parent := run.parent():  # Behaviors that were trained together play together.
+        env = config.env
+        others = {name: str(folder) for name, folder in parent.behaviors().items() if name != env.behavior}
+        others |= {wrappers.ANY_OTHER: env.others} if isinstance(env.others, str) else env.others or {}
+        config = config.model_copy(update={"env": env.model_copy(update={"others": others})})
+    return saved_policy(config, run.policy(options.checkpoint))
 
 
 def trusted_config(run: Run, trust: bool = False) -> Config:

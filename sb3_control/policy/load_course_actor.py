@@ -69,10 +69,9 @@ class Layer:
     @property
     def was_never_called(self) -> bool:
         """This is true of a norm that is as it was made. Old torch drew a batch norm's weights."""
-        made_as = {"running_mean": 0, "running_var": 1} if self.is_batch_norm else {"weight": 1, "bias": 0}
-        return all(
-            bool((self.tensors[name] == made_as[name]).all()) for name in made_as.keys() & self.tensors
-        )
+        initial = {"running_mean": 0, "running_var": 1} if self.is_batch_norm else {"weight": 1, "bias": 0}
+        names = initial.keys() & self.tensors
+        return all(bool((self.tensors[name] == initial[name]).all()) for name in names)
 
     @property
     def follows_relu(self) -> bool:
@@ -125,9 +124,8 @@ def assumed_order(layers: Layers) -> list[str]:
     order = norms.get(0, [])
     for position, name in enumerate(chain[:-1], 1):
         norm, activation = norms.get(position, []), "tanh" if is_sb3s else "relu"
-        order += (
-            [name, activation, *norm] if norm and kept[norm[0]].follows_relu else [name, *norm, activation]
-        )
+        is_norm_last = norm and kept[norm[0]].follows_relu
+        order += [name, activation, *norm] if is_norm_last else [name, *norm, activation]
     order += [chain[-1], *norms.get(len(chain), [])]
     if _course_outputs(kept, chain) == 2:
         order.append(HALF)
@@ -171,9 +169,7 @@ def _course_outputs(layers: Layers, chain: Chain) -> int:
     sizes = layers[chain[0]].inputs, layers[chain[-1]].outputs
     if len(chain) == 1 < len(layers):  # It is only the first layer of something else.
         return 0
-    known = {
-        (task.observation_size, n * task.action_size): n for task in BUILTIN_ENVS.values() for n in (1, 2)
-    }
+    known = {(env.observation_size, n * env.action_size): n for env in BUILTIN_ENVS.values() for n in (1, 2)}
     return known.get(sizes, 0)
 
 
@@ -216,11 +212,8 @@ def _place_by_name(norm: str, chain: Chain, on_input: Sequence[str]) -> int:
         return earlier[-1]
     numbers = [_numbers(name)[-1:] for name in chain]
     number = _numbers(norm)[-1:]
-    if (
-        number
-        and number in numbers
-        and not any(_numbers(name)[-1:] in numbers for name in on_input if _numbers(name))
-    ):
+    input_has_number = any(_numbers(name)[-1:] in numbers for name in on_input if _numbers(name))
+    if number and number in numbers and not input_has_number:
         return numbers.index(number) + 1
     raise Ambiguous(f"where {norm} runs")
 
@@ -257,15 +250,13 @@ _STEPS = (*_ACTIVATIONS, HALF)
 
 def actor_policy(path: Path, options: PolicyFile) -> Policy:
     """The file holds neither activations nor the order of its layers: ``given`` says, or a trial will."""
-    given = options.layers
     tensors = dict(_tensors(_load(path), "", set()))
     if any(name.startswith(("Policy.", "Optimizer:")) and "network_body." in name for name in tensors):
         raise UserError(
             f"{path} is a checkpoint of mlagents-learn. Give the .onnx file that it wrote beside it."
         )
-    if (
-        sum(tensor.nbytes for tensor in tensors.values()) > MAX_STATE_BYTES
-    ):  # A view can be larger than its file.
+    # A view can be larger than the file that stores it.
+    if sum(tensor.nbytes for tensor in tensors.values()) > MAX_STATE_BYTES:
         raise UserError(f"{path} holds more than the limit of {MAX_STATE_BYTES >> 30} GB of tensors.")
     layers = layers_in(tensors)
     if not any(layer.is_linear for layer in layers.values()):
@@ -273,13 +264,13 @@ def actor_policy(path: Path, options: PolicyFile) -> Policy:
             f"{path} holds no linear layer. Save the actor with torch.save(actor.state_dict(), FILE)."
         )
     try:
-        order = _named(given, layers) if given else assumed_order(layers)
+        order = _named(options.layers, layers) if options.layers else assumed_order(layers)
     except Ambiguous as doubt:
         raise UserError(
             f"{path} does not show {doubt}. It holds {_listed(layers)}. "
             "Say what runs, in order, as in layers=fc1,relu,fc2,tanh."
         ) from None
-    if given:
+    if options.layers:
         return CourseActor(order, layers)
     if left_out := {name: layer for name, layer in layers.items() if name not in order}:
         say(f"Leaving out {_listed(left_out)}.")
@@ -315,12 +306,9 @@ class _UndecidedActor(CourseActor):
 
 
 def _load(path: Path) -> object:
-    if (
-        path.parent.name == CHECKPOINTS
-        and (path.parent.parent / CONFIG).exists()
-        and path.stem in ("best", "last")
-    ):
-        raise UserError(f"{path} is part of a run. Give its directory: run_dir={path.parent.parent}.")
+    run_dir = path.parent.parent
+    if path.parent.name == CHECKPOINTS and (run_dir / CONFIG).exists() and path.stem in ("best", "last"):
+        raise UserError(f"{path} is part of a run. Give its directory: run_dir={run_dir}.")
     files.check_size(path, MAX_STATE_BYTES)
     if zipfile.is_zipfile(path):
         check_archive(path)
@@ -329,9 +317,8 @@ def _load(path: Path) -> object:
             warnings.simplefilter("ignore")  # Torch warns of old pickle protocols.
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Torch raises whatever its reader runs into.
-        if (isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)) or "TorchScript" in str(
-            error
-        ):
+        has_globals = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
+        if has_globals or "TorchScript" in str(error):
             raise UserError(
                 f"{path} holds code as well as weights, so it stays shut. "
                 "Save the weights alone: torch.save(actor.state_dict(), FILE)."
@@ -362,9 +349,8 @@ def _named(given: str | Sequence[str], layers: Mapping[str, Layer]) -> list[str]
     words = re.findall(r"""[^\s,\[\]'"]+""", given if isinstance(given, str) else ",".join(given))
     order = []
     for word in words:
-        matches = (
-            [word] if word in (*layers, *_STEPS) else [name for name in layers if name.endswith(f".{word}")]
-        )
+        by_suffix = [name for name in layers if name.endswith(f".{word}")]
+        matches = [word] if word in (*layers, *_STEPS) else by_suffix
         if len(matches) != 1:
             raise UserError(
                 f"layers= has {word}, which {'several layers end in' if matches else 'the file lacks'}."

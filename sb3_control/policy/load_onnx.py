@@ -34,40 +34,32 @@ class OnnxModel:
         onnxruntime.set_seed(0)  # Otherwise the clock would seed a model that samples.
         try:
             model = onnx.load(path, format="protobuf", load_external_data=False)
-            self._session = onnxruntime.InferenceSession(
-                _mended(model, path), settings, providers=["CPUExecutionProvider"]
-            )
+            source = _mended(model, path)
+            self._session = onnxruntime.InferenceSession(source, settings, providers=["CPUExecutionProvider"])
         except Exception as error:  # Onnxruntime's errors share no base class.
             raise UserError(f"{path} is no usable ONNX model: {error}") from None
         self.inputs = {entry.name: entry for entry in self._session.get_inputs()}
         self.transposed_inputs = {node.input[0] for node in model.graph.node if node.op_type == "Transpose"}
-        cuts = (
-            node for node in model.graph.node if node.op_type == "Slice" and AgentSpec.MASKS in node.input
-        )
+        cuts = [n for n in model.graph.node if n.op_type == "Slice" and AgentSpec.MASKS in n.input]
         self.mask_ends = sorted({a.ints[0] for node in cuts for a in node.attribute if a.name == "ends"})
         self.outputs = {entry.name: entry for entry in self._session.get_outputs()}
-        self.spec = self._spec()
-        """Our own exports describe their task."""
+        # Only our own exports store their spec.
+        stored = self._session.get_modelmeta().custom_metadata_map.get(AgentSpec.KEY)
+        try:
+            self.spec = None if stored is None else AgentSpec.from_state(json.loads(stored))
+        except ValueError as error:
+            raise UserError(f"{path} is damaged. {error}") from None
 
     def run(self, output: str, inputs: Mapping[str, Array]) -> Array:
         return self.run_for([output], inputs)[0]
 
     def run_for(self, outputs: list[str], inputs: Mapping[str, Array]) -> list[Array]:
-        typed = {
-            name: values.astype(_TYPES.get(self.inputs[name].type, np.float32))
-            for name, values in inputs.items()
-        }
+        dtypes = {name: _TYPES.get(entry.type, np.float32) for name, entry in self.inputs.items()}
+        typed = {name: values.astype(dtypes[name]) for name, values in inputs.items()}
         try:
             return list(map(np.asarray, self._session.run(outputs, typed)))
         except Exception as error:
             raise UserError(f"{self.path} fails on these observations: {error}") from None
-
-    def _spec(self) -> AgentSpec | None:
-        described = self._session.get_modelmeta().custom_metadata_map.get(AgentSpec.KEY)
-        try:
-            return None if described is None else AgentSpec.from_state(json.loads(described))
-        except ValueError as error:
-            raise UserError(f"{self.path} is damaged. {error}") from None
 
 
 def _mended(model: "ModelProto", path: Path) -> str | bytes:
@@ -129,9 +121,8 @@ class UnityPolicy(Policy):
 
 def _action_outputs(model: OnnxModel, spec: AgentSpec, deterministic: bool) -> list[str]:
     """Return the names of the outputs. Models from before hybrid actions have one, named ``action``."""
-    names = [
-        f"{kind}_actions" for kind, has in zip(_KINDS, (spec.continuous, spec.branches), strict=True) if has
-    ]
+    sizes = spec.continuous, spec.branches
+    names = [f"{kind}_actions" for kind, size in zip(_KINDS, sizes, strict=True) if size]
     names = ["action"] if len(names) == 1 and "action" in model.outputs else names
     prefix = "deterministic_" if deterministic else ""
     return [prefix + name if prefix + name in model.outputs else name for name in names]
@@ -209,15 +200,9 @@ class OnnxPolicy(Policy):
             raise UserError(
                 f"{model.path} must have one input of shape (batch, observations), but has: {found}."
             )
-        names = (
-            "deterministic_continuous_actions",
-            "continuous_actions",
-            "actions",
-            "action",
-            *model.outputs,
-        )
+        names = ("deterministic_continuous_actions", "continuous_actions", "actions", "action")
         (self._input,) = inputs.values()
-        self._output = next(model.outputs[name] for name in names if name in model.outputs)
+        self._output = next(model.outputs[name] for name in (*names, *model.outputs) if name in model.outputs)
         self.observation_size = _last_size(self._input.shape)
         self.action_size = spec.action_size if spec else _last_size(self._output.shape)
 
@@ -225,9 +210,8 @@ class OnnxPolicy(Policy):
         model, output = self._model, self._output.name
         further: dict[str, Array] = {}
         if self.takes_masks and self.spec:
-            further[AgentSpec.MASKS] = (
-                np.ones((len(obs), sum(self.spec.branches))) if masks is None else masks
-            )
+            shape = len(obs), sum(self.spec.branches)
+            further[AgentSpec.MASKS] = np.ones(shape) if masks is None else masks
         if self.memory_size and memory is not None:
             inputs = {self._input.name: obs, "memory": memory, **further}
             actions, memory = model.run_for([output, "next_memory"], inputs)
@@ -240,9 +224,8 @@ class OnnxPolicy(Policy):
             return np.stack([run(row) for row in obs]), None
         if isinstance(size := self._input.shape[0], int) and size > 0:  # It was exported for one batch size.
             padded = np.resize(obs, (-(-len(obs) // size) * size, obs.shape[1]))
-            return np.concatenate([run(part) for part in np.split(padded, len(padded) // size)])[
-                : len(obs)
-            ], None
+            actions = np.concatenate([run(part) for part in np.split(padded, len(padded) // size)])
+            return actions[: len(obs)], None
         return run(obs), None
 
 

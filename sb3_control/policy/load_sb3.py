@@ -24,8 +24,8 @@ from ..config.commands import PolicyFile
 from ..config.fields import Tree
 from ..errors import UserError
 from ..runs.storage import MAX_STATE_BYTES
-from ..utils import files, terminal
-from ..utils.terminal import say
+from ..utils import files
+from ..utils.terminal import require_extra, say
 from ..wrappers import AgentSpec, Array
 from .inference import InferenceModel
 from .policy import Policy
@@ -116,9 +116,8 @@ def _unflattened(flat: Tensor, space: Space[Any]) -> Tensor:
     if isinstance(space, Discrete):
         return flat.argmax(dim=1)
     if isinstance(space, MultiDiscrete):
-        return torch.stack(
-            [one_hot.argmax(dim=1) for one_hot in flat.split(space.nvec.tolist(), dim=1)], dim=1
-        )
+        one_hots = flat.split(space.nvec.tolist(), dim=1)
+        return torch.stack([one_hot.argmax(dim=1) for one_hot in one_hots], dim=1)
     return flat.reshape(-1, *space.shape or ())
 
 
@@ -248,23 +247,20 @@ def zip_policy(path: Path, options: PolicyFile) -> Policy:
         data, weights = _contents(path)
         saved: Tree = {key: _value(data[key]) for key in _NEEDED if key in data}
         network = _network(saved, weights)
-        is_ours = AgentSpec.KEY in saved or "sb3_control" in str(
-            data["policy_kwargs"].get("features_extractor_class")
-        )
+        extractor = data["policy_kwargs"].get("features_extractor_class")
+        is_ours = AgentSpec.KEY in saved or "sb3_control" in str(extractor)
         own = spaces_of(network)
         task = AgentSpec.from_state(saved[AgentSpec.KEY]) if AgentSpec.KEY in saved else own
-        seen = LastSeen(
-            _last(data, "_last_obs"), _last(data, "_last_original_obs"), "replay_buffer_class" in data
-        )
+        is_off_policy = "replay_buffer_class" in data
+        seen = LastSeen(_last(data, "_last_obs"), _last(data, "_last_original_obs"), is_off_policy)
     normalizer = read_normalizer(path, options.normalizer, seen, is_ours, own)
     layers: list[nn.Module] = []
     policy = SB3Policy(network, normalizer, task)
     if normalizer and normalizer.norm_obs:
         layers.append(flat := FlatNormalizer(normalizer, own))
         policy = SB3Policy(network, None, task, flat.on_arrays) if flat.frames > 1 else policy
-    preprocess = (
-        None if isinstance(network, MaskedPolicy) else nn.Sequential(*layers, Unflatten(own.observed))
-    )
+    layers.append(Unflatten(own.observed))
+    preprocess = None if isinstance(network, MaskedPolicy) else nn.Sequential(*layers)
     policy.inference_model = InferenceModel(network, policy.spec, preprocess)
     policy.features = "inside the file" if is_ours else "raw"
     return policy
@@ -278,7 +274,7 @@ def _opening(path: Path) -> Iterator[None]:
         raise
     except Exception as error:  # A pickle raises whatever its code does.
         if isinstance(error, ModuleNotFoundError) and str(error.name).startswith("sb3_contrib"):
-            terminal.require_extra("contrib", str(path))
+            require_extra("contrib", str(path))
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         raise UserError(f"Cannot rebuild the policy in {path}. {reason:.300}") from error
 
@@ -313,9 +309,8 @@ def _network(saved: Tree, weights: dict[str, torch.Tensor]) -> BasePolicy:
         raise UserError(
             f"{kind.__name__} is recurrent. Of SB3's policies, only those without a memory play here."
         )
-    arguments = {
-        key: value for key, value in saved["policy_kwargs"].items() if key not in ("device", "sde_net_arch")
-    }
+    dropped = ("device", "sde_net_arch")
+    arguments = {key: value for key, value in saved["policy_kwargs"].items() if key not in dropped}
     if issubclass(kind, ActorCriticPolicy):
         arguments["use_sde"] = saved.get("use_sde", False)
     if not kind.__name__.startswith("ARS"):  # It alone has no optimizer.

@@ -185,9 +185,8 @@ def scene_for(
     assignment: wrappers.PolicyAssignment | None = None,
 ) -> Iterator[Scene]:
     """Open a scene whose wrappers are as the policy knew them, and stay so."""
-    with open_scene(
-        env.model_copy(update={"workers": 1}), seed, images=images, asynchronous=True, assignment=assignment
-    ) as scene:
+    env = env.model_copy(update={"workers": 1})
+    with open_scene(env, seed, images=images, asynchronous=True, assignment=assignment) as scene:
         if policy.config and policy.config.env.wrappers == env.wrappers:
             # Each copy has learnt a little otherwise. The policy is the same for all, with the first's state.
             wrappers.set_wrapper_state(scene, [copies[:1] for copies in policy.saved["wrappers"]])

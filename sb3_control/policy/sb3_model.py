@@ -56,9 +56,8 @@ class Preprocess(BaseFeaturesExtractor):
         self.derived = derived
         self.clip = clip
         self.register_buffer("mean", torch.tensor(mean), persistent=False)
-        self.register_buffer(
-            "scale", torch.tensor([(value + EPSILON) ** -0.5 for value in var]), persistent=False
-        )
+        scale = [(value + EPSILON) ** -0.5 for value in var]
+        self.register_buffer("scale", torch.tensor(scale), persistent=False)
 
     def forward(self, obs: torch.Tensor) -> torch.Tensor:
         if self.mapping:
@@ -84,10 +83,10 @@ class PreprocessThen(Preprocess):
         return features
 
 
-class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
+class _Spaces(gymnasium.Env[Array, Array]):
     """This tells SB3 the sizes. It is never stepped."""
 
-    def __init__(self, spec: wrappers.AgentSpec, layout: InputLayout) -> None:
+    def __init__(self, spec: AgentSpec, layout: InputLayout) -> None:
         observed: Box = spec.observation_space
         acted = spec.action_space
         self.observation_space = layout.extend(observed) if layout.size else observed
@@ -99,10 +98,7 @@ class _Spaces(gymnasium.Env[wrappers.Array, wrappers.Array]):
 
 
 def load_model(
-    config: Config,
-    policy: Mapping[str, Any],
-    task: wrappers.AgentSpec | None = None,
-    wrapped: AffineMap | None = None,
+    config: Config, policy: Mapping[str, Any], task: AgentSpec | None = None, wrapped: AffineMap | None = None
 ) -> BaseAlgorithm:
     """Load what ``policy_state`` gave. The model takes observations, any memory, and then any masks.
 
@@ -112,7 +108,7 @@ def load_model(
     try:
         spec, weights = task or spec_of(policy), dict(policy["weights"])
         moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
-    except (KeyError, TypeError, ValueError, wrappers.SceneError) as error:
+    except (KeyError, TypeError, ValueError, SceneError) as error:
         raise UserError(f"The saved policy does not fit the run's config ({error!r}).") from None
     config = with_widths(config, policy)
     resources.check_network(config)
@@ -141,7 +137,7 @@ def load_model(
         model: BaseAlgorithm = algorithm_for(config, spec)(env=spaces, device="cpu", **values)
     load_weights(model, weights)
     model.policy.eval()
-    setattr(model, wrappers.AgentSpec.KEY, spec.get_state())
+    setattr(model, AgentSpec.KEY, spec.get_state())
     return model
 
 
@@ -197,15 +193,13 @@ class SB3Policy(Policy):
         self._own = own = spaces_of(model)
         network: Any = getattr(model, "policy", model)
         self._network = network
-        self._is_flat = (
-            len(own.observed.shape or ()) == 1 and own.observed.shape == own.observation_space.shape
-        )
+        shape = own.observed.shape
+        self._is_flat = len(shape or ()) == 1 and shape == own.observation_space.shape
         self._layout = InputLayout.of(network)
-        if spec.observation_space.shape == own.observed.shape:  # The caller's observations hold the masks.
+        if spec.observation_space.shape == shape:  # The caller's observations hold the masks.
             self._layout = self._layout._replace(masks=0)
-        self._sampler = (
-            Sampler(network) if isinstance(network, ActorCriticPolicy) and can_sample(network) else None
-        )
+        has_sampler = isinstance(network, ActorCriticPolicy) and can_sample(network)
+        self._sampler = Sampler(network) if has_sampler else None
         # sb3-contrib's MaskablePPO takes masks as an argument, and its spaces do not show them.
         self._has_mask_argument = "action_masks" in inspect.signature(model.predict).parameters
         if self._has_mask_argument and not spec.masked:

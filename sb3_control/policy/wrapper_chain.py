@@ -120,16 +120,14 @@ class WrapperChain:
     def observe_batch(self, chains: Sequence[Self], obs: Floats, is_first: Flags) -> Floats:
         """Observe for all agents. Each has its own of ``chains`` if the wrappers have a memory."""
         if chains:
-            return np.array(
-                [chain.observe(*each) for chain, *each in zip(chains, obs, is_first, strict=True)]
-            )
+            agents = zip(chains, obs, is_first, strict=True)
+            return np.array([chain.observe(row, first) for chain, row, first in agents])
         return np.array([self.observe_afresh(row) for row in obs])
 
     def act_batch(self, chains: Sequence[Self], rows: Array, obs: Floats) -> Array:
         if chains:
-            actions = [
-                chain.act(np.ravel(row), has_memory=True) for chain, row in zip(chains, rows, strict=True)
-            ]
+            agents = zip(chains, rows, strict=True)
+            actions = [chain.act(np.ravel(row), has_memory=True) for chain, row in agents]
         else:
             actions = [self.act_afresh(np.ravel(row), seen) for row, seen in zip(rows, obs, strict=True)]
         return self.task.to_env_actions(np.array(actions))
@@ -201,10 +199,8 @@ def _sample(space: gymnasium.Space[Any], seed: int = 0) -> Any:
 def make_wrapper_chain(policy: Policy, env: Env) -> WrapperChain | None:
     assert policy.spec
     factories = [bound(code, "env.wrappers") for code in env.wrappers]
-    kinds = [class_of(factory) or object for factory in factories]
-    if all(
-        issubclass(kind, gymnasium.RewardWrapper | gymnasium.vector.VectorRewardWrapper) for kind in kinds
-    ):
+    reward_wrappers = gymnasium.RewardWrapper, gymnasium.vector.VectorRewardWrapper
+    if all(issubclass(class_of(factory) or object, reward_wrappers) for factory in factories):
         return None
     sample = policy.saved["raw_sample"] or _new_sample(policy, env)
     task = AgentSpec.from_state(sample["layout"]) if sample else _players_spec(policy.spec, env)
