@@ -1,1 +1,1 @@
-"""A policy maps raw observations to a task's actions. This package loads and exports policies."""
+"""Loading, running and exporting policies, which map raw observations to an env's actions."""

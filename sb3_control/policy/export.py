@@ -1,4 +1,4 @@
-"""Export a policy as one file that takes raw observations."""
+"""Export of a policy to one file that takes raw observations."""
 
 from pathlib import Path
 from pkgutil import resolve_name
@@ -8,7 +8,7 @@ from ..errors import UserError
 from ..utils import files
 from ..utils.terminal import require_extra
 from ..wrappers import AgentSpec
-from .load import kind_of
+from .load import get_source_kind
 from .policy import Policy
 
 EXPORTERS = {
@@ -16,12 +16,12 @@ EXPORTERS = {
     ("plain", ".zip"): "export_sb3:ZIP",
     ("mlagents", ".onnx"): "export_onnx:UNITY",
 }
-"""The ``Exporter`` of each format and suffix. Its module is imported only when it is used."""
+"""Name of the ``Exporter`` for each format and suffix. Its module is imported only when it is used."""
 
 
 def check_export(source: Path, out: Path, options: Export) -> None:
-    """Refuse a mistaken export before the seconds that loading a policy takes."""
-    suffix, kind = out.suffix.lower(), kind_of(source)
+    """Check the export options early, since loading a policy takes seconds."""
+    suffix, kind = out.suffix.lower(), get_source_kind(source)
     suffixes = [known for format, known in EXPORTERS if format == options.format]
     if suffix not in suffixes:
         raise UserError(f"out={out} must end in {' or '.join(suffixes)}.")
@@ -36,7 +36,7 @@ def check_export(source: Path, out: Path, options: Export) -> None:
 
 
 def export(policy: Policy, source: Path, out: Path, options: Export) -> tuple[float, list[str]]:
-    """Write the file. Return how far its actions are from the policy's, and notes on its use."""
+    """Write the file, and return its action error against the policy and notes on its use."""
     from .exporter import write_checked
 
     exporter = resolve_name(f"{__package__}.{EXPORTERS[options.format, out.suffix.lower()]}")

@@ -1,4 +1,4 @@
-"""This module tells what a source holds, and gives it to the loader for that kind."""
+"""Policy loading: detection of a source's kind, and the loader for runs."""
 
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,10 +14,21 @@ from ..runs.directory import Run
 from ..utils import files
 from .policy import FunctionPolicy, Policy
 
-# MERGED: This loader reads the policy that a run has saved.
+Kind = Literal["run", "ONNX", "SB3 zip", "actor"]
+_BY_SUFFIX: dict[str, Kind] = {".onnx": "ONNX", ".zip": "SB3 zip", ".pth": "actor", ".pt": "actor"}
+LOADERS: dict[Kind, str] = {
+    "run": "load:load_run_policy",
+    "ONNX": "load_onnx:load_onnx",
+    "SB3 zip": "load_sb3:load_zip",
+    "actor": "load_course_actor:load_actor",
+}
+"""Name of the loader for each kind of source. Its module is imported only when it is used."""
+_TORCH_MAGIC = (b"PK", b"\x80\x02")
+"""First bytes of a file from ``torch.save``, in the zip format and the legacy one."""
 
 
-def run_policy(path: Path, options: PolicyFile) -> Policy:
+def load_run_policy(path: Path, options: PolicyFile) -> Policy:
+    """Load the policy that a run has saved."""
     run = Run(path).of_behavior(options.behavior)
     config = trusted_config(run, options.trust)
     if parent := run.parent():  # Behaviors that were trained together play together.
@@ -29,51 +40,38 @@ def run_policy(path: Path, options: PolicyFile) -> Policy:
 
 
 def trusted_config(run: Run, trust: bool = False) -> Config:
-    """Return the run's config, unless it names code that the user has not vouched for."""
+    """Return the run's config. Raise if it names code that the user has not trusted."""
     config = run.checked_config()
     check_trust(config, trust)
     return config
 
 
 def saved_policy(config: Config, saved: Tree) -> Policy:
+    """Build a policy from a run's config and saved policy state. Torch is imported only here."""
     from .sb3_model import RunPolicy
 
     return RunPolicy(config, saved)
 
 
-# MERGED: This module tells what a source holds, and gives it to the loader for that kind.
-
-Kind = Literal["run", "ONNX", "SB3 zip", "actor"]
-_BY_SUFFIX: dict[str, Kind] = {".onnx": "ONNX", ".zip": "SB3 zip", ".pth": "actor", ".pt": "actor"}
-LOADERS: dict[Kind, str] = {
-    "run": "load:run_policy",
-    "ONNX": "load_onnx:load_onnx",
-    "SB3 zip": "load_sb3:zip_policy",
-    "actor": "load_course_actor:actor_policy",
-}
-"""The function that reads each kind of source. Its module is imported only when it is used."""
-_TORCH_STARTS = (b"PK", b"\x80\x02")
-
-
-def kind_of(path: Path) -> Kind:
+def get_source_kind(path: Path) -> Kind:
+    """Return the kind of a source, from its suffix or else its first bytes."""
     by_suffix = _BY_SUFFIX.get(path.suffix.lower())
     if path.is_dir() or not (by_suffix or path.is_file()):
         return "run"
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     if path.suffix.lower() == ".nn":
-        raise UserError(
-            f"{path} is in Barracuda's own format, which only Unity runs. Give the .onnx of its run."
-        )
+        raise UserError(f"{path} is in Barracuda's format, which only Unity runs. Give the .onnx of its run.")
     try:
         with path.open("rb") as file:
-            return by_suffix or ("actor" if file.read(2) in _TORCH_STARTS else "ONNX")
+            return by_suffix or ("actor" if file.read(2) in _TORCH_MAGIC else "ONNX")
     except OSError as error:
         raise files.cannot_read(path, error) from None
 
 
 def read_policy(path: Path, options: PolicyFile) -> Policy:
-    kind = kind_of(path)
+    """Load a policy from any source, after checking that the options apply to its kind."""
+    kind = get_source_kind(path)
     for option, owner in (("layers", "an actor"), ("normalizer", "an SB3 zip"), ("behavior", "a run")):
         if getattr(options, option) and not owner.endswith(kind):
             raise UserError(f"{option}= is for {owner}, which {path} is not.")
@@ -86,7 +84,7 @@ def read_policy(path: Path, options: PolicyFile) -> Policy:
 
 
 def as_policy(actor: object) -> Policy:
-    """Make a policy of whatever ``evaluate`` takes."""
+    """Convert anything that ``evaluate`` accepts to a ``Policy``."""
     from stable_baselines3.common.base_class import BaseAlgorithm
 
     from .sb3_model import model_policy

@@ -1,4 +1,8 @@
-"""This loader takes an SB3 model, or its policy alone."""
+"""Policies backed by an SB3 model, and the rebuilding of a model from a run's saved policy.
+
+Exported zips pickle ``Preprocess`` and ``PreprocessThen``, so their module, names, constructor keywords and
+submodule names must not change.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -35,7 +39,7 @@ if TYPE_CHECKING:
 
 
 class Preprocess(BaseFeaturesExtractor):
-    """This first layer holds the work of the wrappers, the derived features and the frozen normaliser."""
+    """Features extractor that applies the folded wrappers, the derived features and the frozen normalizer."""
 
     mean: torch.Tensor
     scale: torch.Tensor
@@ -69,7 +73,7 @@ class Preprocess(BaseFeaturesExtractor):
 
 
 class PreprocessThen(Preprocess):
-    """This does the same, and then runs the extractor for pictures, or the user's own."""
+    """``Preprocess`` followed by another extractor: the one for images, or the user's own."""
 
     def __init__(
         self, space: Box, preprocess: Tree, kind: type[BaseFeaturesExtractor], arguments: Tree
@@ -83,30 +87,32 @@ class PreprocessThen(Preprocess):
         return features
 
 
-class _Spaces(gymnasium.Env[Array, Array]):
-    """This tells SB3 the sizes. It is never stepped."""
+class _SpacesEnv(gymnasium.Env[Array, Array]):
+    """Env that only gives SB3 the spaces. It is never stepped."""
 
     def __init__(self, spec: AgentSpec, layout: InputLayout) -> None:
         observed: Box = spec.observation_space
         acted = spec.action_space
         self.observation_space = layout.extend(observed) if layout.size else observed
         if isinstance(acted, Box):
-            # With this shape, predict gives a matrix where the task takes one.
+            # With this shape, predict gives a matrix where the env takes one.
             shape = spec.acted.shape or (1,)
             acted = Box(acted.low.reshape(shape), acted.high.reshape(shape))
         self.action_space: gymnasium.Space[Any] = acted
 
 
 def load_model(
-    config: Config, policy: Mapping[str, Any], task: AgentSpec | None = None, wrapped: AffineMap | None = None
+    config: Config, policy: Mapping[str, Any], spec: AgentSpec | None = None, wrapped: AffineMap | None = None
 ) -> BaseAlgorithm:
-    """Load what ``policy_state`` gave. The model takes observations, any memory, and then any masks.
+    """Build a model from what ``policy_state`` returned.
 
-    :param task: other spaces for the model than those behind the run's wrappers
-    :param wrapped: maps the observations of those spaces to the ones that the network knows
+    The model's input is the observation, then any memory, then any action masks.
+
+    :param spec: spaces for the model, if not those of the wrapped env
+    :param wrapped: map from observations of those spaces to the ones that the network was trained on
     """
     try:
-        spec, weights = task or spec_of(policy), dict(policy["weights"])
+        spec, weights = spec or spec_of(policy), dict(policy["weights"])
         moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
     except (KeyError, TypeError, ValueError, SceneError) as error:
         raise UserError(f"The saved policy does not fit the run's config ({error!r}).") from None
@@ -120,17 +126,19 @@ def load_model(
         "clip": config.normalize.clip,
         "wrapped": wrapped,
     }
-    values["policy_kwargs"] |= _first_layer(values["policy_kwargs"], preprocess)
+    values["policy_kwargs"] |= _get_extractor_kwargs(values["policy_kwargs"], preprocess)
+    # The saved extractor is now the ``inner`` module of ``PreprocessThen``.
     encoder = "features_extractor.encoder." if config.net.memory else "features_extractor."
     weights = {name.replace(encoder, f"{encoder}inner.", 1): weight for name, weight in weights.items()}
     if is_discrete_sac(config, spec):
         weights = {name.replace("value_target.0.", "value_target.0.inner."): w for name, w in weights.items()}
     if config.net.memory:
         values["policy_kwargs"] |= remembering(values["policy_kwargs"], config.net.memory)
-    spaces = _Spaces(spec, input_layout(config, spec, values["policy"]))
+    spaces = _SpacesEnv(spec, input_layout(config, spec, values["policy"]))
+    # The model does not train here, so keep its buffers small.
     if config.algo.off_policy:
         values["buffer_size"] = min(values["buffer_size"], 100_000)
-        values.pop("n_steps", None)  # SB3 would warn of it at every load
+        values.pop("n_steps", None)  # SB3 would warn of it at every load.
     else:
         values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
     with refusals(config), generators_kept():
@@ -141,7 +149,8 @@ def load_model(
     return model
 
 
-def _first_layer(policy_arguments: Tree, preprocess: Tree) -> Tree:
+def _get_extractor_kwargs(policy_arguments: Tree, preprocess: Tree) -> Tree:
+    """Return the policy kwargs that put ``Preprocess`` before any other extractor."""
     if "features_extractor_class" not in policy_arguments:
         return {"features_extractor_class": Preprocess, "features_extractor_kwargs": preprocess}
     chain = {
@@ -152,19 +161,16 @@ def _first_layer(policy_arguments: Tree, preprocess: Tree) -> Tree:
     return {"features_extractor_class": PreprocessThen, "features_extractor_kwargs": chain}
 
 
-# MERGED: This loader takes an SB3 model, or its policy alone.
-
-
 def model_policy(model: BaseAlgorithm) -> Policy:
-    """The model sees observations as its own env would give them: with its features, and normalised."""
+    """Wrap an SB3 model as a policy that applies its env's derived features and ``VecNormalize``."""
     env, normalizer = model.env and model.env.unwrapped, model.get_vec_normalize_env()
     if isinstance(env, SceneVecEnv):
         return SB3Policy(model, normalizer, env.scene.agent_spec, env.features)
     saved = getattr(model, AgentSpec.KEY, None)
-    return SB3Policy(model, normalizer, AgentSpec.from_state(saved) if saved else spaces_of(model))
+    return SB3Policy(model, normalizer, AgentSpec.from_state(saved) if saved else get_model_spec(model))
 
 
-def spaces_of(model: BaseAlgorithm | BasePolicy) -> AgentSpec:
+def get_model_spec(model: BaseAlgorithm | BasePolicy) -> AgentSpec:
     try:
         return AgentSpec(model.observation_space, model.action_space, owner="The policy")
     except SceneError as error:
@@ -190,11 +196,11 @@ class SB3Policy(Policy):
         self._model = model
         self._normalizer = normalizer
         self._features = features
-        self._own = own = spaces_of(model)
+        self._model_spec = model_spec = get_model_spec(model)
         network: Any = getattr(model, "policy", model)
         self._network = network
-        shape = own.observed.shape
-        self._is_flat = len(shape or ()) == 1 and shape == own.observation_space.shape
+        shape = model_spec.observed.shape
+        self._is_flat = len(shape or ()) == 1 and shape == model_spec.observation_space.shape
         self._layout = InputLayout.of(network)
         if spec.observation_space.shape == shape:  # The caller's observations hold the masks.
             self._layout = self._layout._replace(masks=0)
@@ -214,7 +220,7 @@ class SB3Policy(Policy):
 
     def forward(self, obs: Floats, masks: Flags | None, memory: Memory, deterministic: bool) -> Output:
         inputs: Any = self._features(obs)
-        inputs = inputs if self._is_flat else self._own.to_env_observations(inputs)
+        inputs = inputs if self._is_flat else self._model_spec.to_env_observations(inputs)
         inputs = self._normalizer.normalize_obs(inputs) if self._normalizer else inputs
         inputs = self._layout.pack(inputs, memory, masks if self._layout.masks else None)
         if self._sampler and not deterministic:
@@ -227,7 +233,7 @@ class SB3Policy(Policy):
 
 
 class RunPolicy(SB3Policy):
-    """A policy that a run has saved."""
+    """Policy that a run has saved."""
 
     config: Config
 

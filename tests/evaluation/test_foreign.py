@@ -20,7 +20,8 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
 from sb3_control import UserError, evaluate, export_policy, fit, load_policy
-from sb3_control.policy.load_course_actor import actor_policy
+from sb3_control.config.commands import PolicyFile
+from sb3_control.policy.load_course_actor import load_actor
 from tests import tasks
 from tests.helpers import command, printed, words
 
@@ -28,7 +29,11 @@ STEPS = {"relu": torch.relu, "tanh": torch.tanh, "first_half": lambda values: va
 
 
 def actor(defined, runs):
-    """Layers in the order of their definition, as NAME:IN>OUT or NAME:WIDTH; and what ``forward`` calls."""
+    """Return an actor's weights, observations, and its actions for them.
+
+    :param defined: layers in the order of their definition, as NAME:IN>OUT or NAME:WIDTH
+    :param runs: the layers and activations that ``forward`` calls
+    """
     torch.manual_seed(0)
     layers = {}
     for name, _, sizes in (entry.partition(":") for entry in defined.split()):
@@ -73,17 +78,19 @@ USUAL = "fc1:33>24 fc2:24>16 fc3:16>4", "fc1 relu fc2 relu fc3 tanh"
         ("fc1:3>8 fc2:8>1", "fc1 relu fc2 tanh"),
     ],
 )
-def test_an_actors_layers_are_found(defined, runs, tmp_path):
+def test_actor_layers_are_inferred(defined, runs, tmp_path):
     weights, obs, actions = actor(defined, runs)
     torch.save(weights, tmp_path / "checkpoint_actor.pth")
-    layers, usual = next(iter(actor_policy(tmp_path / "checkpoint_actor.pth", None).candidates.items()))
-    assert layers == runs.replace(" ", ",") and usual()(obs) == pytest.approx(actions, abs=1e-6)
+    policy = load_actor(tmp_path / "checkpoint_actor.pth", PolicyFile())
+    layers, usual = next(iter(policy.candidates.items()))
+    assert layers == runs.replace(" ", ",")
+    assert usual()(obs) == pytest.approx(actions, abs=1e-6)
 
 
-def test_without_a_task_an_actors_activations_are_asked_for(tmp_path):
+def test_unknown_env_requires_layers(tmp_path):
     weights, obs, _ = actor("fc1:3>8 fc2:8>1", "fc1 relu fc2 tanh")
     torch.save(weights, tmp_path / "actor.pth")
-    with pytest.raises(UserError, match=r"no task to try them on.*layers=fc1,relu,fc2,tanh"):
+    with pytest.raises(UserError, match=r"no env to try them on.*layers=fc1,relu,fc2,tanh"):
         load_policy(tmp_path / "actor.pth")(obs)
     with pytest.raises(UserError, match="layers="):
         export_policy(tmp_path / "actor.pth", tmp_path / "actor.onnx")
@@ -96,21 +103,19 @@ def public_actor(folder, name):
 
 
 @pytest.mark.slow
-def test_the_task_tells_an_actors_activation_and_that_a_norm_was_never_called(
-    reference_data, tmp_path, capsys
-):
+def test_trial_infers_activation_and_unused_norm(reference_data, tmp_path, capsys):
     torch.save(public_actor(reference_data, "alessiodm_ppo"), tmp_path / "tanh.pth")
     assert evaluate(load_policy(tmp_path / "tanh.pth"), "env=reacher20", episodes=1).mean > 30
     assert "layers=fc1,tanh,fc2,tanh" in capsys.readouterr().out
     weights = public_actor(reference_data, "1jsingh_ddpg")
-    idle = nn.BatchNorm1d(len(weights["fc1.bias"]))
-    nn.init.uniform_(idle.weight)
-    weights |= {f"bn1.{key}": value for key, value in idle.state_dict().items() if "tracked" not in key}
-    torch.save(weights, tmp_path / "idle.pth")
-    assert evaluate(load_policy(tmp_path / "idle.pth"), "env=reacher20", episodes=1).mean > 30
+    unused = nn.BatchNorm1d(len(weights["fc1.bias"]))
+    nn.init.uniform_(unused.weight)
+    weights |= {f"bn1.{key}": value for key, value in unused.state_dict().items() if "tracked" not in key}
+    torch.save(weights, tmp_path / "unused.pth")
+    assert evaluate(load_policy(tmp_path / "unused.pth"), "env=reacher20", episodes=1).mean > 30
 
 
-def test_files_of_mlagents_learn_point_to_their_model(tmp_path):
+def test_mlagents_checkpoints_point_to_onnx(tmp_path):
     torch.save({"Policy": {"network_body.fc.weight": torch.zeros(4, 33)}}, tmp_path / "checkpoint.pt")
     (tmp_path / "Ball.nn").write_bytes(bytes([16, *bytes(40)]))
     for name in ("checkpoint.pt", "Ball.nn"):
@@ -131,7 +136,7 @@ def test_files_of_mlagents_learn_point_to_their_model(tmp_path):
         ("fcs1:33>8 fc2:12>8 fc3:8>1", "fcs1 tanh"),
     ],
 )
-def test_what_is_ambiguous_is_refused_until_the_option_settles_it(defined, runs, tmp_path):
+def test_ambiguous_actor_requires_layers(defined, runs, tmp_path):
     weights, obs, actions = actor(defined, runs)
     torch.save(weights, tmp_path / "actor.pt")
     with pytest.raises(UserError, match=r"does not show .* layers="):
@@ -139,7 +144,7 @@ def test_what_is_ambiguous_is_refused_until_the_option_settles_it(defined, runs,
     assert load_policy(tmp_path / "actor.pt", layers=runs.split())(obs) == pytest.approx(actions, abs=1e-6)
 
 
-def test_an_actor_is_found_in_an_old_cuda_checkpoint_beside_all_else(tmp_path, monkeypatch):
+def test_actor_in_legacy_cuda_checkpoint(tmp_path, monkeypatch):
     weights, obs, actions = actor(*USUAL)
     critic = actor("fc1:33>24 fc2:24>4", "fc1 fc2")[0]
     saved = {
@@ -155,14 +160,15 @@ def test_an_actor_is_found_in_an_old_cuda_checkpoint_beside_all_else(tmp_path, m
     assert load_policy(tmp_path / "D4PG.agent")(obs) == pytest.approx(actions, abs=1e-6)
 
 
-def test_a_public_actor_solves_the_task_and_exports(reference_data, tmp_path, capsys):
+def test_public_actor_solves_and_exports(reference_data, tmp_path, capsys):
     path, out = tmp_path / "checkpoint_actor.pth", tmp_path / "actor.onnx"
     torch.save(public_actor(reference_data, "1jsingh_ddpg"), path)
     command(f"policy={path}", f"out={out}", module="sb3_control.export")
     assumed = words(printed(capsys.readouterr().out, "Taking ").partition(". ")[0])
     command(f"policy={path}", *assumed, "env=reacher20", "episodes=1", module="sb3_control.enjoy")
     mean = float(printed(capsys.readouterr().out, "Mean ").split()[0])
-    assert mean > 30 and evaluate(load_policy(out), episodes=1).mean == pytest.approx(mean, abs=1)
+    assert mean > 30
+    assert evaluate(load_policy(out), episodes=1).mean == pytest.approx(mean, abs=1)
     command(f"policy={out}", f"out={tmp_path / 'again.onnx'}", module="sb3_control.export")
     assert np.array_equal(load_policy(tmp_path / "again.onnx")(np.ones(33)), load_policy(out)(np.ones(33)))
 
@@ -175,10 +181,10 @@ class Trap:
         return open, (str(self.path), "w")
 
 
-def test_files_that_cannot_play_say_why_and_run_no_code(tmp_path, trained):
-    path, sprung = tmp_path / "actor.pth", tmp_path / "sprung"
+def test_bad_files_run_no_code(tmp_path, trained):
+    path, marker = tmp_path / "actor.pth", tmp_path / "marker"
     for saved, message in (
-        (Trap(sprung), "holds code"),
+        (Trap(marker), "holds code"),
         (nn.Linear(33, 4), "state_dict"),
         ({"a": 1}, "no linear"),
     ):
@@ -201,13 +207,13 @@ def test_files_that_cannot_play_say_why_and_run_no_code(tmp_path, trained):
     with pytest.raises(UserError, match="run_dir="):
         load_policy(trained().path / "checkpoints/best.pt")
     with zipfile.ZipFile(tmp_path / "model.zip", "w") as archive:
-        trap = {":serialized:": base64.b64encode(pickle.dumps(Trap(sprung))).decode()}
+        trap = {":serialized:": base64.b64encode(pickle.dumps(Trap(marker))).decode()}
         archive.writestr("data", json.dumps({"policy_class": trap}))
     with pytest.raises(UserError, match="trust=true"):
         load_policy(tmp_path / "model.zip")
-    with pytest.raises(UserError, match="no model of Stable-Baselines3"):
+    with pytest.raises(UserError, match="not a Stable-Baselines3 model"):
         load_policy(tmp_path / "model.zip", trust=True)
-    assert not sprung.exists()
+    assert not marker.exists()
 
 
 class Goals(tasks.Toy):
@@ -216,8 +222,8 @@ class Goals(tasks.Toy):
         self.action_space = Box(-2, 3, (2,))
 
 
-def saved_model(folder, algorithm, task, policy="MlpPolicy", keys=None, **arguments):
-    env = VecNormalize(make_vec_env(task, seed=0), clip_obs=1.5, norm_obs_keys=keys)
+def saved_model(folder, algorithm, env_id, policy="MlpPolicy", keys=None, **arguments):
+    env = VecNormalize(make_vec_env(env_id, seed=0), clip_obs=1.5, norm_obs_keys=keys)
     model = algorithm(policy, env, policy_kwargs={"net_arch": [8]}, seed=0, **arguments).learn(20)
     model.save(folder / "model.zip")
     env.save(folder / "vecnormalize.pkl")
@@ -225,15 +231,15 @@ def saved_model(folder, algorithm, task, policy="MlpPolicy", keys=None, **argume
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "task", "arguments"),
+    ("algorithm", "env_id", "arguments"),
     [
         (sb3.SAC, Goals, {"policy": "MultiInputPolicy", "keys": ["place"], "buffer_size": 50}),
         (sb3.A2C, "Pendulum-v1", {"use_sde": True}),
         (sb3.DQN, "CartPole-v1", {"buffer_size": 50}),
     ],
 )
-def test_an_sb3_zip_plays_and_exports_with_its_normaliser(algorithm, task, arguments, tmp_path):
-    model, env = saved_model(tmp_path, algorithm, task, **arguments)
+def test_zip_exports_with_its_normalizer(algorithm, env_id, arguments, tmp_path):
+    model, env = saved_model(tmp_path, algorithm, env_id, **arguments)
     out = tmp_path / "model.onnx"
     command(f"policy={tmp_path / 'model.zip'}", "trust=true", f"out={out}", module="sb3_control.export")
     space = gymnasium.vector.utils.batch_space(env.observation_space, 50)
@@ -244,19 +250,19 @@ def test_an_sb3_zip_plays_and_exports_with_its_normaliser(algorithm, task, argum
         assert policy(obs) == pytest.approx(expected, abs=1e-5)
 
 
-def test_a_normaliser_is_never_guessed_or_silently_left_out(tmp_path):
+def test_normalizer_is_never_guessed(tmp_path):
     model, env = saved_model(tmp_path, sb3.A2C, "Pendulum-v1")
     obs, path = np.array([0.5, 0.5, 3.0]), tmp_path / "model.zip"
-    raw, normalised = (model.predict(seen, deterministic=True)[0] for seen in (obs, env.normalize_obs(obs)))
+    raw, normalized = (model.predict(seen, deterministic=True)[0] for seen in (obs, env.normalize_obs(obs)))
     (tmp_path / "Pendulum-v1").mkdir()
     moved = (tmp_path / "vecnormalize.pkl").rename(tmp_path / "Pendulum-v1/vecnormalize.pkl")  # as in the Zoo
-    assert load_policy(path, trust=True)(obs) == normalised != raw
+    assert load_policy(path, trust=True)(obs) == normalized != raw
     assert load_policy(path, trust=True, normalizer="none")(obs) == raw
     moved.rename(tmp_path / "a.pkl")
     env.save(tmp_path / "b.pkl")
     with pytest.raises(UserError, match=r"Several files .* normalizer=FILE"):
         load_policy(path, trust=True)
-    assert load_policy(path, trust=True, normalizer=tmp_path / "b.pkl")(obs) == normalised
+    assert load_policy(path, trust=True, normalizer=tmp_path / "b.pkl")(obs) == normalized
     (tmp_path / "alone").mkdir()
     with pytest.raises(UserError, match="was trained with VecNormalize"):
         load_policy(path.rename(tmp_path / "alone/model.zip"), trust=True)
@@ -265,7 +271,7 @@ def test_a_normaliser_is_never_guessed_or_silently_left_out(tmp_path):
     assert load_policy(path, trust=True)(obs) == plain.predict(obs, deterministic=True)[0]
 
 
-def test_a_zip_from_the_days_of_gym_opens_without_gym(tmp_path):
+def test_gym_zip_loads_without_gym(tmp_path):
     model = sb3.TD3("MlpPolicy", "Pendulum-v1", buffer_size=9, policy_kwargs={"net_arch": [8]})
     model.save(tmp_path / "new.zip")
     with zipfile.ZipFile(tmp_path / "new.zip") as new, zipfile.ZipFile(tmp_path / "old.zip", "w") as old:
@@ -280,7 +286,7 @@ def test_a_zip_from_the_days_of_gym_opens_without_gym(tmp_path):
     assert load_policy(tmp_path / "old.zip", trust=True)(obs) == model.predict(obs)[0]
 
 
-def test_a_model_finds_its_keys_in_a_task_that_lists_them_in_another_order():
+def test_dict_keys_match_by_name():
     class Listed(tasks.Broken):
         def __init__(self, *names):
             values = {"a": np.float32([1]), "b": np.float32([-1, 0.5])}
@@ -296,7 +302,7 @@ def test_a_model_finds_its_keys_in_a_task_that_lists_them_in_another_order():
 
 
 @pytest.mark.parametrize("algorithm", [sb3.SAC, sb3.TD3])
-def test_a_trained_zip_without_a_normaliser_plays_raw_beside_anothers(algorithm, tmp_path):
+def test_zip_ignores_unrelated_normalizer(algorithm, tmp_path):
     saved_model(tmp_path, sb3.A2C, "Pendulum-v1")
     model = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=99, policy_kwargs={"net_arch": [8]}, seed=0)
     model.learn(30).save(tmp_path / "model.zip")
@@ -305,7 +311,7 @@ def test_a_trained_zip_without_a_normaliser_plays_raw_beside_anothers(algorithm,
 
 
 class Ledger(gymnasium.Env):
-    """Each life shows the same observations, and pays what the actions add up to."""
+    """Env with the same observations in every episode, whose reward is a weighted sum of the action."""
 
     action_space = Box(-2, 3, (2,))
 
@@ -322,12 +328,12 @@ class Ledger(gymnasium.Env):
         return self.observation_space.sample(), float(action @ [1, self.age]), self.age == 6, False, {}
 
 
-@pytest.mark.parametrize("normalised", ["not", "beneath", "above"])
+@pytest.mark.parametrize("normalized", ["not", "beneath", "above"])
 @pytest.mark.parametrize("space", [Box(1, 5, (2, 3)), Dict(b=Box(1, 5, (2,)), a=Box(-9, 0, (2, 2)))], ids=str)
-def test_a_zip_with_stacked_frames_plays_as_in_sb3(space, normalised, tmp_path):
+def test_stacked_frames_match_sb3(space, normalized, tmp_path):
     env = make_vec_env(lambda: Ledger(space))
-    env = VecFrameStack(VecNormalize(env, norm_reward=False) if normalised == "beneath" else env, 3)
-    env = VecNormalize(env, norm_reward=False) if normalised == "above" else env
+    env = VecFrameStack(VecNormalize(env, norm_reward=False) if normalized == "beneath" else env, 3)
+    env = VecNormalize(env, norm_reward=False) if normalized == "above" else env
     model = sb3.A2C("MlpPolicy" if space.shape else "MultiInputPolicy", env, seed=0).learn(40)
     nn.init.normal_(model.policy.action_net.weight, std=0.1)
     model.save(tmp_path / "model.zip")
@@ -341,11 +347,11 @@ def test_a_zip_with_stacked_frames_plays_as_in_sb3(space, normalised, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "task"), [(sb3_contrib.ARS, "Pendulum-v1"), (sb3_contrib.QRDQN, "CartPole-v1")]
+    ("algorithm", "env_id"), [(sb3_contrib.ARS, "Pendulum-v1"), (sb3_contrib.QRDQN, "CartPole-v1")]
 )
-def test_zips_of_sb3_contrib_play_and_export(algorithm, task, tmp_path):
+def test_contrib_zips_play_and_export(algorithm, env_id, tmp_path):
     model = algorithm(
-        "MlpPolicy", task, seed=0, **({"zero_policy": False} if task[0] == "P" else {"buffer_size": 9})
+        "MlpPolicy", env_id, seed=0, **({"zero_policy": False} if env_id[0] == "P" else {"buffer_size": 9})
     )
     model.save(tmp_path / "model.zip")
     obs = np.random.default_rng(0).normal(size=(20, *model.observation_space.shape)).astype(np.float32)

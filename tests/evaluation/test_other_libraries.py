@@ -1,4 +1,4 @@
-"""Other libraries' models play as they do at home, or are refused."""
+"""Models of other libraries: they act as in their own library, or are refused."""
 
 from functools import partial
 
@@ -14,12 +14,12 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_control import UserError, agents, evaluate, export_policy, fit, load_policy
-from sb3_control.policy.load_course_actor import assumed_order, layers_in, other_orders
+from sb3_control.policy.load_course_actor import alternative_orders, find_layers, guess_order
 from tests.helpers import QUIET
 
 
 class Steps(gymnasium.Env):
-    """Ten steps, each of which earns the sum of its action."""
+    """Env with ten steps per episode, whose reward is the sum of the action."""
 
     def __init__(self, observed=None, acted=None):
         self.observation_space = observed or Box(0, 50, (2,))
@@ -141,6 +141,6 @@ def test_activation_on_both_sides_of_a_norm():
     actor = torch.nn.ModuleDict({"bn0": torch.nn.BatchNorm1d(33), "fc1": torch.nn.Linear(33, 8)})
     actor.update({"bn1": torch.nn.BatchNorm1d(8), "fc2": torch.nn.Linear(8, 4)})
     torch.nn.Sequential(*actor.values())(torch.randn(5, 33))
-    layers = layers_in(actor.state_dict())
-    candidates = set(map(",".join, other_orders(assumed_order(layers), layers)))
+    layers = find_layers(actor.state_dict())
+    candidates = set(map(",".join, alternative_orders(guess_order(layers), layers)))
     assert {"bn0,selu,fc1,selu,bn1,selu,fc2,tanh", "bn0,fc1,selu,bn1,selu,fc2,tanh"} <= candidates

@@ -1,4 +1,4 @@
-"""The file that Unity runs, held to the rules of ML-Agents' loader; and those that its trainer writes."""
+"""Exports for Unity, checked against the rules of ML-Agents' loader, and models of ``mlagents-learn``."""
 
 import numpy as np
 import onnx
@@ -60,17 +60,18 @@ def as_unity_runs(path, sensors, size, obs, allowed=None):
     session = onnxruntime.InferenceSession(path)
     on_zeros = session.run(list(constants), {name: 0 * values[:1] for name, values in feed.items()})
     for (name, value), computed in zip(constants.items(), on_zeros, strict=True):
-        assert computed.tolist() == stored[name].tolist() == value and computed.dtype == np.float32
-    usual, noiseless = session.run(actions, feed)
+        assert computed.tolist() == stored[name].tolist() == value
+        assert computed.dtype == np.float32
+    usual, deterministic = session.run(actions, feed)
     samples = bool({"RandomNormalLike", "Multinomial"} & {node.op_type for node in graph.node})
     has_choice = allowed is None or (allowed.sum(axis=1) > len(size)).any()
-    assert np.array_equal(usual, noiseless) != (samples and has_choice)
-    assert usual.dtype == noiseless.dtype == (np.float32 if allowed is None else np.int64)
+    assert np.array_equal(usual, deterministic) != (samples and has_choice)
+    assert usual.dtype == deterministic.dtype == (np.float32 if allowed is None else np.int64)
     # Sentis 2.1.0 makes an Identity of such a Concat, merges equal nodes, and then misses an output.
     assert all(len(node.input) > 1 for node in graph.node if node.op_type == "Concat")
     last = [(n.op_type, *n.input, str(n.attribute)) for n in graph.node if n.output[0] in actions]
     assert len(set(last)) == 2
-    return noiseless
+    return deterministic
 
 
 def probes(size):
@@ -85,7 +86,7 @@ def check_continuous(source, path, sensors, size=4, **options):
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_every_algorithm_becomes_a_model_for_unity(trained, tmp_path, algo):
+def test_every_algorithm_exports_for_unity(trained, tmp_path, algo):
     run = trained(algo)
     check_continuous(run, for_unity(run.path, tmp_path), {"obs_0": (33,)})
 
@@ -100,7 +101,7 @@ def test_every_algorithm_becomes_a_model_for_unity(trained, tmp_path, algo):
         ("td3", ["net.activation=gelu"]),
     ],
 )
-def test_so_does_any_network_with_its_action_range(tmp_path, algo, options):
+def test_network_options_export_for_unity(tmp_path, algo, options):
     settings = [*pendulum(algo), *options, "episodes=1"]
     run = train_run(tmp_path / "run", *settings)
     check_continuous(
@@ -108,7 +109,7 @@ def test_so_does_any_network_with_its_action_range(tmp_path, algo, options):
     )
 
 
-def test_so_do_a_released_run_a_course_actor_and_a_zip(tmp_path):
+def test_other_sources_export_for_unity(tmp_path):
     from stable_baselines3 import A2C
 
     old = ROOT / "tests/fixtures/run_format_1"
@@ -125,7 +126,7 @@ def test_so_do_a_released_run_a_course_actor_and_a_zip(tmp_path):
     )
 
 
-def test_a_run_has_an_input_per_sensor_and_one_that_stored_none_has_version_2(tmp_path, capsys):
+def test_inputs_follow_stored_sensors(tmp_path, capsys):
     settings = in_player(tmp_path, "a2c")
     run = train_run(tmp_path / "run", *settings, "episodes=2")
     check_continuous(run, for_unity(run.path, tmp_path), {"obs_0": (2,), "obs_1": (2, 2)}, 2)
@@ -138,7 +139,7 @@ def test_a_run_has_an_input_per_sensor_and_one_that_stored_none_has_version_2(tm
     assert evaluate(load_policy(tmp_path / "unity.onnx"), *settings[-2:], episodes=1).scores == [23 / 3]
 
 
-def test_no_export_makes_a_masked_choice(tmp_path, caplog):
+def test_exports_respect_action_masks(tmp_path, caplog):
     settings = in_player(tmp_path, "ppo", branches=[3, 2])
     run, obs = train_run(tmp_path / "run", *settings, "episodes=2"), probes(6)
     wanted = np.random.default_rng(0).integers([3, 2], size=(len(obs), 2))
@@ -151,10 +152,11 @@ def test_no_export_makes_a_masked_choice(tmp_path, caplog):
         policy = load_policy(source, trust=True)
         assert np.array_equal(policy.predict(obs, action_masks=only)[0], wanted)
         assert np.array_equal(policy(obs), load_policy(run)(obs))
-    assert evaluate(load_policy(path), *settings[-2:], episodes=2).scores and "masked" not in caplog.text
+    assert evaluate(load_policy(path), *settings[-2:], episodes=2).scores
+    assert "masked" not in caplog.text
 
 
-def test_a_buffer_sensor_is_read_as_the_players_engine_fills_it(tmp_path):
+def test_buffer_sensor_layout_follows_engine(tmp_path):
     """Barracuda lays the values of N entities with F features out as F rows of N, and transposes those."""
     run = train_run(tmp_path / "run", *in_player(tmp_path, "a2c", package="2.3.0-exp.3"), "episodes=1")
     obs = probes(6)
@@ -166,7 +168,7 @@ def test_a_buffer_sensor_is_read_as_the_players_engine_fills_it(tmp_path):
     check_continuous(run, for_unity(run.path, tmp_path, "engine=sentis"), sensors, 2)
 
 
-def test_a_gymnasium_tasks_choices_get_masks_too(tmp_path):
+def test_gymnasium_discrete_actions_get_masks(tmp_path):
     run = train_run(tmp_path / "run", *tiny("a2c"), "env=CartPole-v1", "env.goal_size=null", "episodes=1")
     path, obs = for_unity(run.path, tmp_path), probes(4)
     actions = as_unity_runs(path, {"obs_0": (4,)}, [2], obs, np.ones((len(obs), 2)))
@@ -181,7 +183,7 @@ def test_a_gymnasium_tasks_choices_get_masks_too(tmp_path):
         ("seed=1", ["sensors=[30,2]"], "hold 32 values.*takes 33"),
     ],
 )
-def test_what_unity_cannot_supply_is_refused_with_the_remedy(tmp_path, option, more, message):
+def test_unsupported_inputs_are_refused(tmp_path, option, more, message):
     run = train_run(tmp_path / "run", *tiny("a2c"), option, "episodes=1")
     with pytest.raises(UserError, match=message):
         for_unity(run.path, tmp_path, *more)
@@ -189,7 +191,7 @@ def test_what_unity_cannot_supply_is_refused_with_the_remedy(tmp_path, option, m
 
 
 def trainers_model(path, discrete=False, more_inputs=(), orphan=False):
-    """As ``mlagents-learn`` names things. It repeats its cue, or makes the last choice that is allowed."""
+    """Write a model with ``mlagents-learn``'s names. It repeats its cue, or takes the last allowed action."""
     inputs = {"obs_1": [2, 2], "obs_0": [2], **dict(more_inputs)} | (
         {"action_masks": [5]} if discrete else {}
     )
@@ -231,16 +233,18 @@ def trainers_model(path, discrete=False, more_inputs=(), orphan=False):
     return path
 
 
-def test_the_trainers_models_play_with_sensors_and_masks(tmp_path, caplog):
+def test_trainer_models_play_with_masks(tmp_path, caplog):
     policy, obs = load_policy(trainers_model(tmp_path / "a.onnx", orphan=True)), probes(6)
-    assert np.array_equal(policy(obs), obs[:, 4:]) and np.array_equal(policy.predict(obs)[0], -obs[:, :2])
+    assert np.array_equal(policy(obs), obs[:, 4:])
+    assert np.array_equal(policy.predict(obs)[0], -obs[:, :2])
     policy = load_policy(trainers_model(tmp_path / "b.onnx", discrete=True))
     played = evaluate(policy, *in_player(tmp_path, "ppo", branches=[3, 2])[-2:], episodes=60)
-    assert played.mean == pytest.approx(5, abs=0.7) and "masked" not in caplog.text
+    assert played.mean == pytest.approx(5, abs=0.7)
+    assert "masked" not in caplog.text
     with pytest.raises(UserError, match="gives actions of MultiDiscrete"):
         evaluate(policy, *in_player(tmp_path, "ppo", branches=[2, 3])[-2:])
 
 
-def test_one_with_an_input_of_an_older_format_is_refused(tmp_path):
+def test_older_input_format_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"ML-Agents 1\.0 and later"):
         load_policy(trainers_model(tmp_path / "a.onnx", more_inputs={"epsilon": [2]}))

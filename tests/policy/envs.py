@@ -1,4 +1,4 @@
-"""A task far from the scale of a network, and wrappers of every kind for it."""
+"""An env with badly scaled observations and actions, and wrappers of every kind for it."""
 
 import gymnasium
 import numpy as np
@@ -7,7 +7,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 
 class Crane(gymnasium.Env):
-    """Its observations lie near 5,000, one of them is constant, and its actions are in [100, 300]."""
+    """Env with observations near 5,000, one of them constant, and actions in [100, 300]."""
 
     observation_space = Box(np.float32([4000, 4000, 0]), np.float32([6000, 6000, 9]))
     action_space = Box(100, 300, (2,))
@@ -39,7 +39,7 @@ gymnasium.register("NamedCrane-v0", NamedCrane)
 
 
 class Plain(gymnasium.Wrapper):
-    """Its class does not tell that it changes observations."""
+    """Wrapper that changes observations without being an ``ObservationWrapper``."""
 
     def change(self, obs):
         return (obs[::-1] - 5000) / 50
@@ -53,7 +53,7 @@ class Plain(gymnasium.Wrapper):
         return self.change(obs), *rest
 
 
-class Bent(Plain):
+class Nonlinear(Plain):
     def change(self, obs):
         return np.sin(obs / 30)
 
