@@ -1,4 +1,4 @@
-"""Tasks as users write them: every kind of space, bad habits, and breaches of the contract."""
+"""Envs as users write them: every kind of space, bad habits, and violations of the Gymnasium API."""
 
 import copy
 import random
@@ -23,7 +23,7 @@ KINDS = {
 
 
 class Toy(gymnasium.Env):
-    """It takes only what its space contains, writes into its actions, and has lives of 4 to 7 steps."""
+    """Env with episodes of 4 to 7 steps, which accepts only valid actions and overwrites them."""
 
     def __init__(self, kind="plain"):
         self.observation_space, self.action_space = copy.deepcopy(KINDS[kind])
@@ -50,7 +50,7 @@ class Toy(gymnasium.Env):
 
 
 class Gambler(gymnasium.Env):
-    """It draws from the process's generators, and always returns the same array."""
+    """Env that uses the global RNGs, and always returns the same array."""
 
     observation_space, action_space = KINDS["plain"]
 
@@ -64,7 +64,7 @@ class Gambler(gymnasium.Env):
 
 
 class Broken(gymnasium.Env):
-    """Returns what it is told to."""
+    """Env that returns whatever it was constructed with."""
 
     observation_space, action_space = KINDS["plain"]
     ZEROS = np.zeros(3, np.float32)
@@ -86,7 +86,7 @@ class OldGym(Broken):
 
 
 class Nudges(gymnasium.ActionWrapper):
-    """One of Reacher's four torques at a time."""
+    """Discrete actions that apply one of Reacher's four torques at a time."""
 
     def __init__(self, env):
         super().__init__(env)
@@ -104,7 +104,7 @@ gymnasium.register("FourValues-v0", lambda: Broken(later=(Broken.ZEROS, 0.0, Fal
 
 
 class Lock(gymnasium.Env):
-    """Twelve keys in a row open it, and only that is paid. A wrong key begins the row anew."""
+    """Combination lock whose only reward is for twelve correct keys in a row. A wrong key starts over."""
 
     KEYS = (2, 0, 3, 3, 1, 0, 2, 1, 3, 0, 0, 2)
     observation_space, action_space = Discrete(len(KEYS) + 1), Discrete(4)

@@ -1,4 +1,4 @@
-"""This adapter presents a scene as a Gymnasium vector environment."""
+"""Adapters that present a ``Scene`` as a Gymnasium env or vector env."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +11,6 @@ from .errors import SceneError
 from .scene import Scene
 from .step import Array, Flags, Floats, Image, Info, Step
 
-# MERGED: This adapter presents a scene as a Gymnasium environment.
-
 if TYPE_CHECKING:
     from .render import Window
 
@@ -20,7 +18,7 @@ RENDER_MODES = ["human", "rgb_array"]
 
 
 class Viewer:
-    """These are Gymnasium's render modes for a scene."""
+    """Gymnasium's render modes, implemented for a ``Scene``."""
 
     def __init__(self, scene: Scene, mode: str | None) -> None:
         if mode is not None and mode not in RENDER_MODES:
@@ -34,6 +32,7 @@ class Viewer:
             self._window = render.Window.from_scene(scene)
 
     def refresh(self) -> None:
+        """Redraw the window in "human" mode, and close it if the user has quit."""
         if self._window and not self._window.follow(self._scene.render):
             self.close()
 
@@ -47,7 +46,18 @@ class Viewer:
 
 
 class SceneEnv(gymnasium.Env[Array, Any]):
-    """This is a scene of one agent as a plain Gymnasium environment."""
+    """Gymnasium env for a ``Scene`` that has a single agent.
+
+    :param scene: the scene to adapt; it is closed with this env
+    :param render_mode: "human", "rgb_array" or None
+
+    Example:
+        >>> from sb3_control.wrappers import GymScene, SceneEnv
+        >>> env = SceneEnv(GymScene("Pendulum-v1"))
+        >>> obs, info = env.reset(seed=0)
+        >>> obs.shape
+        (3,)
+    """
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 30}  # noqa: RUF012
 
@@ -61,19 +71,19 @@ class SceneEnv(gymnasium.Env[Array, Any]):
         self.observation_space = scene.observation_space
         self.action_space = scene.action_space
         self._viewer = Viewer(scene, render_mode)
-        self._next_life: Floats | None = None
+        self._next_obs: Floats | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Floats, Info]:
         super().reset(seed=seed)
-        # After an end, the scene has begun the next life already.
-        obs = self._next_life if seed is None and self._next_life is not None else self.scene.reset(seed)
-        self._next_life = None
+        # When an episode ends, the scene has already reset itself.
+        obs = self._next_obs if seed is None and self._next_obs is not None else self.scene.reset(seed)
+        self._next_obs = None
         self._viewer.refresh()
         return obs[0], {}
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, Info]:
         step = self.scene.step(np.asarray(action)[None])
-        self._next_life = step.obs if step.done[0] else None
+        self._next_obs = step.obs if step.done[0] else None
         self._viewer.refresh()
         info = {"broken": True} if step.broken else dict(*step.infos)
         return (
@@ -92,14 +102,22 @@ class SceneEnv(gymnasium.Env[Array, Any]):
         self.scene.close()
 
 
-# MERGED: This adapter presents a scene as a Gymnasium vector environment.
-
-
 class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
-    """Each agent is one sub-environment. The scene takes one seed for all of them.
+    """Gymnasium vector env with one sub-environment per agent of a ``Scene``.
 
-    :param autoreset_mode: a scene resets in the same step. The other modes hold an agent back while
-        the rest go on, which a Unity player can do only if all its lives end together.
+    ``reset`` takes one seed for all agents, not a list.
+
+    :param scene: the scene to adapt; it is closed with this env
+    :param render_mode: "human", "rgb_array" or None
+    :param autoreset_mode: a scene natively resets in the same step. The other modes hold an agent back while
+        the rest continue, which a Unity player can do only if all its agents' episodes end together.
+
+    Example:
+        >>> from sb3_control.wrappers import GymScene, SceneVectorEnv
+        >>> env = SceneVectorEnv(GymScene("Pendulum-v1", num_agents=4))
+        >>> obs, infos = env.reset(seed=0)
+        >>> obs.shape
+        (4, 3)
     """
 
     metadata = {**SceneEnv.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
@@ -126,43 +144,43 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
         self._viewer = Viewer(scene, render_mode)
         self._latest: Step | None = None
         self._ended: Flags = np.zeros(self.num_envs, bool)
-        """These are agents whose next life the scene has begun, and the caller has not yet seen."""
+        """Agents that the scene has already reset, but whose first observation the caller has not seen."""
 
     def reset(
         self, *, seed: int | list[int | None] | None = None, options: Info | None = None
     ) -> tuple[Floats, Info]:
         if isinstance(seed, list | tuple | np.ndarray):
-            if any(each is not None for each in seed):
+            if any(value is not None for value in seed):
                 raise ValueError("A scene takes one seed for all its agents, not a list of seeds.")
             seed = None
-        mask = self._reset_mask(options)
+        mask = self._get_reset_mask(options)
         if mask.all() or self._latest is None:
             super().reset(seed=seed)
             self._latest = self.scene.begin(seed)
         elif seed is not None:
             raise ValueError("A seed restarts the whole scene, so it cannot come with a partial reset_mask.")
-        elif (under_way := mask & ~self._ended).any():
-            self._latest = self._latest._replace(obs=self._restart(under_way))
+        elif (running := mask & ~self._ended).any():
+            self._latest = self._latest._replace(obs=self._restart(running))
         self._ended = self._ended & ~mask
         self._viewer.refresh()
-        return self._shown(), {}
+        return self._get_obs(), {}
 
     def step(self, actions: Floats) -> tuple[Floats, Floats, Flags, Flags, Info]:
-        step = self._step_after_ends(actions) if self._ended.any() else self.scene.step(actions)
+        step = self._step_with_resets(actions) if self._ended.any() else self.scene.step(actions)
         self._latest = step
         if self.autoreset_mode is not AutoresetMode.SAME_STEP:
             self._ended = step.done
         self._viewer.refresh()
-        return self._shown(), step.reward, step.terminated, step.truncated, self._infos(step)
+        return self._get_obs(), step.reward, step.terminated, step.truncated, self._get_infos(step)
 
-    def _reset_mask(self, options: Info | None) -> Flags:
+    def _get_reset_mask(self, options: Info | None) -> Flags:
         mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
             raise ValueError(f"reset_mask must hold {self.num_envs} booleans, at least one of them True.")
         return mask
 
-    def _step_after_ends(self, actions: Floats) -> Step:
-        """Agents that ended ignore their actions, and come back with a first observation."""
+    def _step_with_resets(self, actions: Floats) -> Step:
+        """Step in ``NEXT_STEP`` mode: finished agents ignore their actions and get a first observation."""
         ended = self._ended
         if self.autoreset_mode is AutoresetMode.DISABLED:
             raise gymnasium.error.ResetNeeded(
@@ -189,11 +207,11 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
             )
         return first.obs
 
-    def _shown(self) -> Floats:
+    def _get_obs(self) -> Floats:
         assert self._latest
         return np.where(self._ended[:, None], self._latest.final_obs, self._latest.obs)
 
-    def _infos(self, step: Step) -> Info:
+    def _get_infos(self, step: Step) -> Info:
         infos: Info = {}
         for agent in np.flatnonzero(step.done).tolist():
             info: Info = {"broken": True} if step.each(step.void)[agent] else {}
@@ -203,7 +221,7 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
         return infos
 
     def render(self) -> tuple[Image] | None:
-        """Return one picture of the whole scene, in a tuple."""
+        """Return one frame of the whole scene, in a tuple."""
         frame = self._viewer.render()
         return None if frame is None else (frame,)
 

@@ -1,4 +1,8 @@
-"""``Scene`` is the one interface of simulators, Unity players and Gymnasium tasks."""
+"""``Scene``, the vector env interface shared by simulators, Unity players and Gymnasium envs.
+
+Also defines env parameters (such as the size of Reacher's goal), the base classes of envs that run in other
+processes, and the table of built-in envs, which can be read without loading a simulator.
+"""
 
 import contextlib
 import math
@@ -17,8 +21,11 @@ from .errors import CannotRender, SceneError
 from .spec import AgentSpec
 from .step import Actions, Flags, Floats, Image, State, Step
 
-# MERGED: A task's parameters are the values that a user may set, such as the size of Reacher's goal.
+EPISODE_STEPS = 1001
+"""Episode length of the built-in envs."""
 
+Features = Callable[[Floats], Floats]
+"""Function from a batch of observations to network inputs."""
 Range = tuple[float, float]
 
 
@@ -29,105 +36,137 @@ class Gaussian:
 
 
 Parameter = float | Range | list[Range] | Gaussian
-"""This is a value, or what values are drawn from: a range, several ranges, or a normal distribution."""
+"""A fixed value, or a distribution to sample from: a range, several ranges, or a Gaussian."""
 Parameters = Mapping[str, Parameter]
 
 
 def drawn(parameters: Parameters, rng: np.random.Generator) -> dict[str, float]:
-    return {name: _draw(value, rng) for name, value in sorted(parameters.items())}
+    """Sample a value for each parameter, in the order of their names."""
+    return {name: _sample(value, rng) for name, value in sorted(parameters.items())}
 
 
-def _draw(value: Parameter, rng: np.random.Generator) -> float:
+def _sample(value: Parameter, rng: np.random.Generator) -> float:
     if isinstance(value, Gaussian):
         return rng.normal(value.mean, value.std)
     if isinstance(value, list):
+        # Weighting by width makes the sample uniform over all the ranges.
         widths = np.ptp(value, axis=1) + 1e-12
         value = value[rng.choice(len(value), p=widths / widths.sum())]
     return rng.uniform(*value) if isinstance(value, tuple) else value
 
 
 def has_ranges(parameters: Parameters) -> bool:
+    """Return whether any parameter is sampled rather than fixed."""
     return not all(isinstance(value, int | float) for value in parameters.values())
 
 
-# MERGED: This module gathers what a player's ``StatsRecorder`` reports.
-
-
 class Statistics:
-    """This sums up the values of each name as the player asks. Of a histogram it keeps the mean."""
+    """Aggregator for the values that a player's ``StatsRecorder`` reports.
+
+    Each name is aggregated by the method that the player asks for. A histogram is reduced to its mean.
+    """
 
     MEAN, LATEST, SUM, HISTOGRAM = range(4)
     MOST_NAMES = 200
-    """So many names are kept between two takes, lest a player that invents names fill the memory."""
+    """Limit on the names kept between calls to ``take``, so that a player cannot exhaust memory."""
 
     def __init__(self) -> None:
-        self._tallies: dict[str, tuple[float, int]] = {}
+        self._totals: dict[str, tuple[float, int]] = {}
         self.listeners: list[Callable[[str, float, int], None]] = []
-        """These are given each value too."""
+        """Callbacks that receive the name, value and method of every report."""
 
     def add(self, name: str, value: float, method: int = MEAN) -> None:
         for listener in self.listeners:
             listener(name, value, method)
-        if not math.isfinite(value) or (name not in self._tallies and len(self._tallies) >= self.MOST_NAMES):
+        if not math.isfinite(value) or (name not in self._totals and len(self._totals) >= self.MOST_NAMES):
             return
-        total, count = (0.0, 0) if method == self.LATEST else self._tallies.get(name, (0.0, 0))
-        self._tallies[name] = total + value, 1 if method == self.SUM else count + 1
+        total, count = (0.0, 0) if method == self.LATEST else self._totals.get(name, (0.0, 0))
+        self._totals[name] = total + value, 1 if method == self.SUM else count + 1
 
     def add_unless_latest(self, name: str, value: float, method: int) -> None:
-        """Take a value of a further player. As in ML-Agents, only the first gives the most recent ones."""
+        """Add a value from an additional player. As in ML-Agents, only the first sets ``LATEST`` values."""
         if method != self.LATEST:
             self.add(name, value, method)
 
     def take(self) -> dict[str, float]:
-        """Return the figures since the last call."""
-        tallies = self._tallies
-        self._tallies = {}
-        return {name: total / count for name, (total, count) in tallies.items()}
-
-
-# MERGED: ``Scene`` is the one interface of simulators, Unity players and Gymnasium tasks.
+        """Return the metrics aggregated since the last call, and clear them."""
+        totals = self._totals
+        self._totals = {}
+        return {name: total / count for name, (total, count) in totals.items()}
 
 
 class Scene(ABC):
-    """A scene holds agents that act together. The spaces are those of one agent."""
+    """Base class of vector envs whose agents step together.
+
+    The spaces are those of one agent, with flat observations. A subclass sets ``num_agents``, both spaces and
+    ``backend`` (its name in messages), and implements ``reset`` and ``step``.
+
+    Example:
+        >>> import numpy as np
+        >>> from gymnasium.spaces import Box
+        >>> from sb3_control.wrappers import Scene, Step
+        >>> class Echo(Scene):
+        ...     num_agents, backend = 2, "echo"
+        ...     observation_space = action_space = Box(-1, 1, (1,))
+        ...
+        ...     def reset(self, seed=None):
+        ...         return np.zeros((2, 1), np.float32)
+        ...
+        ...     def step(self, actions):
+        ...         done = np.zeros(2, bool)
+        ...         return Step(actions, actions[:, 0], done, done, final_obs=actions)
+        >>> with Echo() as scene:
+        ...     scene.step(scene.reset() + 1).reward.tolist()
+        [1.0, 1.0]
+    """
 
     num_agents: int
     observation_space: Box
     action_space: Actions
     backend: str
     steps_per_second: float = 30.0
-    """This is the pace of real time."""
+    """Step rate that corresponds to real time."""
     is_asynchronous = False
-    """This scene is no Unity player's, but its agents may be idle too."""
+    """Whether agents may act asynchronously although the backend is not a Unity player."""
 
     @cached_property
     def agent_spec(self) -> AgentSpec:
-        """This describes an agent in the task's own spaces, which may be richer than the scene's."""
+        """Spec of one agent in the env's original spaces, which may be richer than the flat ones."""
         return AgentSpec(self.observation_space, self.action_space)
 
     def adopt(self, spec: AgentSpec) -> None:
-        """Take this spec, and the flat spaces that go with it."""
+        """Set ``agent_spec``, and the flat spaces that go with it."""
         self.agent_spec = spec
         self.observation_space = spec.observation_space
         self.action_space = spec.action_space
 
     @abstractmethod
     def reset(self, seed: int | None = None) -> Floats:
-        """Start a new life for every agent and return the observations."""
+        """Start a new episode for every agent.
+
+        :param seed: one seed for all agents
+        :return: the observations, one row per agent
+        """
 
     @abstractmethod
     def step(self, actions: Floats) -> Step:
-        """Apply one action per agent."""
+        """Apply the actions. Agents whose episodes end are reset in the same step.
+
+        :param actions: one action per agent
+        :return: the observations, rewards and episode ends of all agents
+        """
 
     def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
-        """Start new episodes, and return the first step. Its ``cut`` marks the agents that were reset.
+        """Start new episodes, like ``reset`` or ``restart``, but return a whole ``Step``.
 
         Training and the transforms use only this and ``step``. A subclass need not override it.
 
-        :param agents: the agents to reset; by default all
+        :param seed: the seed of a full reset
+        :param agents: mask of the agents to reset; by default all
+        :return: the first step, whose ``cut`` marks the agents that were reset
         """
-        everyone = np.ones(self.num_agents, bool)
-        obs, is_reset = (self.reset(seed), everyone) if agents is None else self.restart(agents)
+        all_agents = np.ones(self.num_agents, bool)
+        obs, is_reset = (self.reset(seed), all_agents) if agents is None else self.restart(agents)
         return self.with_requests(Step.first(obs)._replace(cut=is_reset))
 
     def with_requests(self, step: Step) -> Step:
@@ -135,37 +174,39 @@ class Scene(ABC):
         return step
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        """Cut these agents' lives. Return all observations, and the agents that started anew.
+        """Interrupt the episodes of some agents. An env that cannot reset single agents resets them all.
 
-        A scene that cannot restart single agents restarts them all.
+        :param agents: mask of the agents to reset
+        :return: the observations of all agents, and a mask of those that were reset
         """
         return self.reset(), np.ones_like(agents)
 
     def get_state(self) -> State | None:
-        """Return arrays and plain values from which the scene can go on exactly, or None if it cannot."""
+        """Return arrays and plain values from which the env can resume exactly, or None if it cannot."""
         return None
 
     def set_state(self, state: State) -> None:
+        """Restore a state that ``get_state`` returned."""
         raise SceneError(f"The state of a {self.backend} scene cannot be restored.")
 
     def render(self) -> Image:
-        """Return an RGB picture of the scene."""
-        raise CannotRender(f"A {self.backend} scene sends no pictures.")
+        """Return an RGB image of the env."""
+        raise CannotRender(f"A {self.backend} scene sends no images.")
 
     def configure(self, parameters: Parameters) -> None:
-        """Replace the task's parameters, from the next ``reset`` on."""
+        """Replace the env's parameters, with effect from the next ``reset``."""
         raise SceneError(f"This {self.backend} scene has no parameters.")
 
     def owners(self, attribute: str) -> Sequence[object]:
-        """Return for each agent the object on which this attribute is read, set or called."""
+        """Return for each agent the object on which ``attribute`` is read, set or called."""
         return [self] * self.num_agents
 
     def gym_wrappers(self) -> list[Sequence[object]]:
-        """Return the user's Gymnasium wrappers, from the innermost on, each as all its copies."""
+        """Return the user's Gymnasium wrappers, innermost first, each as a list of its instances."""
         return []
 
     def close(self) -> None:  # noqa: B027
-        """Release what the scene holds. It may be called twice."""
+        """Release the env's resources. Calling it twice is safe."""
 
     def __enter__(self) -> Self:
         return self
@@ -174,7 +215,7 @@ class Scene(ABC):
         self.close()
 
     def _clip(self, actions: Floats) -> Floats:
-        """Check the actions' shape and values, and bring them into the action space."""
+        """Validate the actions. Clip continuous ones to their bounds, and convert discrete ones to ints."""
         actions = np.asarray(actions, dtype=np.float32)
         expected = (self.num_agents, *(self.action_space.shape or ()))
         if actions.shape != expected:
@@ -186,27 +227,24 @@ class Scene(ABC):
             return np.minimum(np.maximum(actions, space.low), space.high, order="C")
         count = space.n if isinstance(space, Discrete) else space.nvec
         if ((actions < 0) | (actions >= count) | (actions % 1 != 0)).any():
-            raise SceneError(f"An action is none of the choices of {self.agent_spec.acted}.")
+            raise SceneError(f"An action is outside the discrete space {self.agent_spec.acted}.")
         return actions.astype(np.int64)
 
 
-# MERGED: A remote scene is computed by other processes.
-
-
 class Remote(Scene):
-    """This scene steps in two halves, between which our own process is free."""
+    """Scene that runs in other processes, so that ours is free between ``step_async`` and ``step_wait``."""
 
     statistics: Statistics
     meanwhile: Callable[[], None] | None = None
-    """This is called at each step, once the actions are on their way."""
+    """Callback that runs in every step, after the actions are sent and before waiting for the result."""
 
     @abstractmethod
     def step_async(self, actions: Floats) -> None:
-        """Send the actions, and return at once."""
+        """Send the actions without waiting for the result."""
 
     @abstractmethod
     def collect(self) -> Step | None:
-        """Wait for one reply. Return None if the step needs a further reply."""
+        """Wait for one reply. Return the step, or None if it needs another reply."""
 
     def step_wait(self) -> Step:
         while (step := self.collect()) is None:
@@ -220,13 +258,10 @@ class Remote(Scene):
         return self.step_wait()
 
 
-# MERGED: ``ConcatScene`` joins several remote scenes into one.
-
-
 class ConcatScene(Remote):
-    """This scene has the agents of the first scene, then those of the second, and so on.
+    """Concatenation of the agents of several remote scenes, which step in parallel.
 
-    All scenes compute at once. Scene k takes the seed plus k. When one restarts, the others go on.
+    Scene ``k`` is seeded with ``seed + k``. When one restarts, the others continue.
     """
 
     def __init__(self, scenes: Sequence[Remote]) -> None:
@@ -237,7 +272,7 @@ class ConcatScene(Remote):
         self.backend = first.backend
         self.statistics = first.statistics
         self.adopt(first.agent_spec)
-        *self._borders, self.num_agents = accumulate(scene.num_agents for scene in scenes)
+        *self._split_indices, self.num_agents = accumulate(scene.num_agents for scene in scenes)
 
     def reset(self, seed: int | None = None) -> Floats:
         parts = [scene.reset(None if seed is None else seed + k) for k, scene in enumerate(self.scenes)]
@@ -245,18 +280,19 @@ class ConcatScene(Remote):
         return self._obs
 
     def with_requests(self, step: Step) -> Step:
-        parts = zip(self.scenes, np.split(step.obs, self._borders), strict=True)
-        now = Step.concatenate([scene.with_requests(Step.first(obs)) for scene, obs in parts])
-        return step.with_requests_of(now)
+        parts = zip(self.scenes, np.split(step.obs, self._split_indices), strict=True)
+        current = Step.concatenate([scene.with_requests(Step.first(obs)) for scene, obs in parts])
+        return step.with_requests_of(current)
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        obs, cut = self._obs.copy(), np.zeros_like(agents)
-        shares = (np.split(array, self._borders) for array in (agents, obs, cut))
-        for scene, wanted, own_obs, own_cut in zip(self.scenes, *shares, strict=True):
-            if wanted.any():
-                own_obs[:], own_cut[:] = scene.restart(wanted)
+        obs, is_reset = self._obs.copy(), np.zeros_like(agents)
+        # The parts are views, so the loop fills in ``obs`` and ``is_reset``.
+        parts = (np.split(array, self._split_indices) for array in (agents, obs, is_reset))
+        for scene, selected, scene_obs, scene_is_reset in zip(self.scenes, *parts, strict=True):
+            if selected.any():
+                scene_obs[:], scene_is_reset[:] = scene.restart(selected)
         self._obs = obs
-        return obs, cut
+        return obs, is_reset
 
     def configure(self, parameters: Parameters) -> None:
         for scene in self.scenes:
@@ -264,8 +300,8 @@ class ConcatScene(Remote):
 
     def step_async(self, actions: Floats) -> None:
         self._steps: list[Step | None] = [None] * len(self.scenes)
-        for scene, share in zip(self.scenes, np.split(self._clip(actions), self._borders), strict=True):
-            scene.step_async(share)
+        for scene, part in zip(self.scenes, np.split(self._clip(actions), self._split_indices), strict=True):
+            scene.step_async(part)
 
     def collect(self) -> Step | None:
         self._steps = [step or scene.collect() for step, scene in zip(self._steps, self.scenes, strict=True)]
@@ -282,29 +318,22 @@ class ConcatScene(Remote):
                 closing.callback(scene.close)
 
 
-# MERGED: This module holds the facts of each built-in task. Reading them loads no simulator.
-
-EPISODE_STEPS = 1001
-Features = Callable[[Floats], Floats]
-"""This maps a batch of observations to the inputs of a network."""
-
-
 @dataclass(frozen=True)
 class BuiltinEnv:
-    """This is a task of the course. Its simulator is the package ``sim.<name>``."""
+    """Description of one of the course's envs, whose simulator is the module ``sim.<name>``."""
 
     name: str
     observation_size: int
     action_size: int
     solve_score: float
     agent_bytes: int
-    """This is the memory that one simulated agent takes, roughly."""
+    """Approximate memory use of one simulated agent."""
     parameters: tuple[str, ...] = ()
-    """Both the player and the simulator let a user set these."""
+    """Names of the parameters that both the player and the simulator accept."""
     has_features: bool = False
     time_limit: int = EPISODE_STEPS
     compile_seconds: int = 6
-    """Compiling takes roughly this long on one core."""
+    """Approximate time to compile the simulator on one core."""
 
     @property
     def id(self) -> str:
@@ -319,12 +348,13 @@ class BuiltinEnv:
         return f"{__package__}.sim.{self.name.lower()}"
 
     def simulator(self, num_agents: int, **parameters: float) -> Scene:
-        kind = getattr(import_module(self.package), f"{self.name}Scene")
-        scene: Scene = kind(num_agents, **parameters)
+        """Import and create the simulator."""
+        scene_class = getattr(import_module(self.package), f"{self.name}Scene")
+        scene: Scene = scene_class(num_agents, **parameters)
         return scene
 
     def features(self) -> Features:
-        """Return the inputs derived from its observations, if it ``has_features``."""
+        """Return the function that derives network inputs from observations. Requires ``has_features``."""
         features: Features = getattr(import_module(self.package), f"{self.name}Features")()
         return features
 
@@ -333,4 +363,4 @@ REACHER = BuiltinEnv(
     "Reacher", 33, 4, 30, agent_bytes=4_000, parameters=("goal_size", "goal_speed"), has_features=True
 )
 CRAWLER = BuiltinEnv("Crawler", 129, 20, 2000, agent_bytes=10_000, compile_seconds=15)
-BUILTIN_ENVS = {task.id: task for task in (REACHER, CRAWLER)}
+BUILTIN_ENVS = {env.id: env for env in (REACHER, CRAWLER)}

@@ -1,4 +1,4 @@
-"""``AgentSpec`` describes one agent: its sensors, its actions, and the flat rows that hold them."""
+"""``AgentSpec``: an agent's sensors and actions, and their layout in flat vectors."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,45 +14,50 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from .errors import SceneError
 from .step import Actions, Array, Flags, Floats, State, Step
 
-# MERGED: SB3 stacks frames within each part of an observation, where our rows have one whole frame after
+Shapes = Sequence[Sequence[int]]
+Engine = Literal["sentis", "barracuda"]
+Version = tuple[int, ...]
+
+_MAX_INPUTS = 10**7
+"""Limit on the observation size that is accepted from a file."""
+_NUMERIC_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+_IMAGE_KEY = "Picture"
+"""Key of an image space in ``AgentSpec.get_state``. It is stored in files, so it must not change."""
 
 
-def stacked_as(frames: Array, wanted: tuple[int, ...]) -> Array:
-    """Return ``frames``, whose first axis counts them, in the shape of another library's stack."""
+def _reshape_stack(frames: Array, shape: tuple[int, ...]) -> Array:
+    """Return ``frames``, which are stacked on the first axis, in the layout of another library.
+
+    SB3 stacks frames within each part of an observation, whereas we store one whole frame after another.
+    """
     if frames.ndim == 1:
         return frames
     along_last = np.concatenate(frames, axis=-1)
     layouts = [along_last, np.concatenate(frames, axis=0), frames]
-    if frames.ndim == 4:  # SB3 then puts a picture's channels first.
+    if frames.ndim == 4:  # SB3 then puts an image's channels first.
         layouts.append(along_last.transpose(2, 0, 1))
-    for layout in [*layouts, *([frames.ravel()] if len(wanted) == 1 else [])]:
-        if layout.shape == wanted:
+    for layout in [*layouts, *([frames.ravel()] if len(shape) == 1 else [])]:
+        if layout.shape == shape:
             return layout
     raise SceneError(
-        f"The policy takes {wanted}, which is no stack of {len(frames)} times {frames.shape[1:]}."
+        f"The policy takes {shape}, which is not a stack of {len(frames)} times {frames.shape[1:]}."
     )
 
 
-# MERGED: ``AgentSpec`` describes one agent: its sensors, its actions, and the flat rows that hold them.
-
-Shapes = Sequence[Sequence[int]]
-Engine = Literal["sentis", "barracuda"]
-Version = tuple[int, ...]
-_MOST_INPUTS = 10**7
-_NUMERIC = (Box, Discrete, MultiDiscrete, MultiBinary)
-
-
 class Sensor(NamedTuple):
-    """A sensor is a named part of an observation: a Unity sensor, or a member of a ``Dict``."""
+    """Named part of an observation: a Unity sensor, or a member of a ``Dict``.
+
+    Saved zips are read by position, so the order of the fields must not change.
+    """
 
     name: str
     shape: tuple[int, ...]
     start: int
-    """Its columns begin here within a frame."""
+    """Index of its first column within a frame."""
     is_image: bool = False
     channels_last: bool = False
     white: float = 1.0
-    """This is a picture's brightest value."""
+    """Pixel maximum of an image."""
 
     @property
     def size(self) -> int:
@@ -65,26 +70,36 @@ class Sensor(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class AgentSpec:
-    """A scene gives each agent one row of observations, and takes one row of actions.
+    """An agent's original spaces, and their conversion to and from the flat vectors of a ``Scene``.
 
-    The observations are those of Gymnasium's ``flatten``. The actions are a vector, choices from 0, or both.
-    A Unity camera or grid has the shape (channels, height, width).
+    Observations are flattened as by Gymnasium's ``flatten``. Actions are continuous, discrete (counted
+    from 0), or both. A Unity camera or grid has the shape (channels, height, width).
 
-    :param observed: the task's own observation space
-    :param acted: the task's own action space
-    :param frames: how many observations a policy sees at once, the oldest first
-    :param owner: what has these spaces, for a refusal
-    :param sensor_shapes: the shapes of the Unity sensors that an observation joins, if they are known
-    :param masked: whether the task may forbid some of its choices at a step
-    :param choices: the branches of hybrid actions, which take the last columns of their ``Box``
-    :param idle_branches: the Unity agent also has so many branches of one choice, which no policy needs
-    :param engine: the engine with which the Unity player runs models, if it is known
+    :param observed: the env's original observation space
+    :param acted: the env's original action space
+    :param frames: the number of stacked observations that a policy sees, oldest first
+    :param owner: what error messages call the owner of these spaces
+    :param sensor_shapes: the shapes of the Unity sensors that make up an observation, if known
+    :param masked: whether the env may mask discrete actions
+    :param engine: the inference engine of the Unity player, if known
+    :param choices: the discrete branch sizes of hybrid actions, which take the last columns of their ``Box``
+    :param idle_branches: the number of extra Unity branches with a single action, which need no policy output
+    :param package: the version of the ML-Agents package in the running player; it is not saved
+
+    Example:
+        >>> from gymnasium.spaces import Box, Dict, Discrete
+        >>> from sb3_control.wrappers import AgentSpec
+        >>> spec = AgentSpec(Dict(gear=Discrete(3), speed=Box(-1, 1, (1,))), Discrete(2))
+        >>> spec.vector({"gear": 1, "speed": [0.5]}).tolist()
+        [0.0, 1.0, 0.0, 0.5]
+        >>> spec.branches
+        [2]
     """
 
     KEY = "sb3_control_layout"
-    """An exported model holds ``get_state()`` under this name."""
+    """Name under which an exported model stores ``get_state()``."""
     MASKS = "action_masks"
-    """An ONNX file takes the masks under this name."""
+    """Name of the action mask input of an ONNX file."""
 
     observed: Space[Any]
     acted: Space[Any]
@@ -96,12 +111,11 @@ class AgentSpec:
     choices: Sequence[int] = ()
     idle_branches: int = 0
     package: Version = ()
-    """The version of ML-Agents' package in the running player. It is not saved."""
 
     def __post_init__(self) -> None:
         observed, acted, owner = self.observed, self.acted, self.owner
-        self.parts = dict(_parts(observed))
-        """These are the spaces within a ``Dict`` or ``Tuple``, in the order in which they are flattened."""
+        self.parts = dict(_iter_subspaces(observed))
+        """Leaf spaces of a ``Dict`` or ``Tuple`` by name, in the order in which they are flattened."""
         for name, part in self.parts.items():
             _check_observed(part, f"{owner} observes {part}{f' as {name}' if name else ''}")
         self.sensor_shapes = [tuple(map(int, shape)) for shape in self.sensor_shapes]
@@ -110,18 +124,18 @@ class AgentSpec:
         if self.frame_size == 0:
             raise SceneError(f"{owner} observes nothing: {observed}.")
         self.observation_space = Box(-np.inf, np.inf, (self.frames * self.frame_size,), np.float32)
-        self.action_space = _flat_actions(acted, f"{owner} has the actions {acted}")
-        self.sensors = self._sensors()
+        self.action_space = _flatten_action_space(acted, f"{owner} has the actions {acted}")
+        self.sensors = self._make_sensors()
         self.action_start: Array = np.asarray(getattr(acted, "start", 0))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AgentSpec) and self.get_state() == other.get_state()
 
-    def _sensors(self) -> list[Sensor]:
+    def _make_sensors(self) -> list[Sensor]:
         sensors = [
             Sensor(f"obs_{k}", tuple(shape), 0, len(shape) == 3) for k, shape in enumerate(self.sensor_shapes)
         ]
-        sensors = sensors or [_sensor_of(name, part) for name, part in self.parts.items()]
+        sensors = sensors or [_make_sensor(name, part) for name, part in self.parts.items()]
         starts = accumulate((sensor.size for sensor in sensors), initial=0)
         return [sensor._replace(start=start) for sensor, start in zip(sensors, starts, strict=False)]
 
@@ -130,19 +144,19 @@ class AgentSpec:
         return [sensor for sensor in self.sensors if sensor.is_image]
 
     def pixel_max(self) -> Floats:
-        """Return for each column of a row the brightest value of its picture, and 0 if it is of none."""
+        """Return the pixel maximum for each observation column, or 0 if it is not part of an image."""
         frame = np.zeros(self.frame_size, np.float32)
         for sensor in self.images:
             frame[sensor.columns] = sensor.white
         return np.tile(frame, self.frames)
 
     def split(self, rows: Floats) -> dict[str, Floats]:
-        """Return each sensor's values in the newest frame of these rows."""
+        """Return each sensor's values, by name, in the newest frame of a batch of flat observations."""
         frame = rows[:, -self.frame_size :]
         return {sensor.name: frame[:, sensor.columns].reshape(-1, *sensor.shape) for sensor in self.sensors}
 
     def masks_of(self, step: Step) -> Flags:
-        """Return the step's masks. A step without any allows every choice."""
+        """Return the step's action masks. A step without masks allows every action."""
         return np.ones((len(step.obs), sum(self.branches)), bool) if step.masks is None else step.masks
 
     @property
@@ -151,7 +165,7 @@ class AgentSpec:
 
     @property
     def branches(self) -> list[int]:
-        """This lists the number of choices in each branch. It is empty for continuous actions."""
+        """Number of actions in each discrete branch. Empty for purely continuous actions."""
         space = self.action_space
         if isinstance(space, Box):
             return list(self.choices)
@@ -159,29 +173,31 @@ class AgentSpec:
 
     @property
     def continuous(self) -> int:
-        """So many of an action's columns are continuous. They come first."""
+        """Number of continuous action columns. They precede the discrete ones."""
         return self.action_size - len(self.branches)
 
     @property
     def whole_actions(self) -> bool:
+        """Whether the env's actions are integers, as in a discrete space or an integer ``Box``."""
         return np.dtype(self.acted.dtype).kind != "f"
 
     def stacked(self, frames: int) -> Self:
+        """Return a copy with this number of stacked frames."""
         return replace(self, frames=frames)
 
     def reshaped(self, observed: Space[Any], acted: Space[Any], owner: str) -> Self:
-        """Return the spec behind a wrapper. Sensors and masks hold as long as their space does."""
+        """Return the spec for a wrapper's spaces. Sensors and masks are kept if their space is unchanged."""
         shapes = self.sensor_shapes if observed.shape == self.observation_space.shape else ()
         masked = self.masked and acted == self.action_space
         choices = self.choices if masked else ()
         return type(self)(observed, acted, 1, owner, shapes, masked, self.engine, choices, self.idle_branches)
 
     def vector(self, obs: object) -> Floats:
-        """Flatten one observation of the task into a new array."""
+        """Flatten one of the env's observations into a new array."""
         return np.array(spaces.flatten(self.observed, obs), np.float32)
 
     def is_own(self, obs: object) -> bool:
-        """Return whether this observation or batch has the task's own form, and is not flat yet."""
+        """Return whether an observation or batch is in the env's original form, and not yet flat."""
         if isinstance(self.observed, Dict | Tuple):
             return isinstance(obs, Mapping | tuple)
         array, shape = np.asarray(obs), self.observed.shape or ()
@@ -190,8 +206,8 @@ class AgentSpec:
         return len(shape) != 1 and array.shape in (shape, array.shape[:1] + shape)
 
     def vectors(self, obs: Any) -> Floats:
-        """Flatten one observation into a vector, or a batch of Gymnasium or SB3 into rows."""
-        columns = [(part, np.asarray(value)) for part, value in _paired(self.observed, obs)]
+        """Flatten one observation into a vector, or a Gymnasium or SB3 batch into a matrix."""
+        columns = [(part, np.asarray(value)) for part, value in _iter_subspace_values(self.observed, obs)]
         part, value = columns[0]
         if value.ndim <= len(part.shape or ()):
             return self.vector(obs)
@@ -199,52 +215,55 @@ class AgentSpec:
         return np.concatenate(rows, axis=1, dtype=np.float32)
 
     def columns_for(self, other: "AgentSpec") -> Array:
-        """Return which of our columns to take for ``other``, which may have its keys in another order."""
+        """Return the column indices that rearrange our flat observations into the layout of ``other``.
+
+        The two may differ in the order of keys or sensors, in the channel axis, or in how frames are stacked.
+        """
         columns = np.arange(self.frames * self.frame_size).reshape(self.frames, -1)
         if self.frames > other.frames == 1 and columns.size == other.frame_size and not other.sensor_shapes:
-            return self._stacked_columns(columns, other)
-        for picture, known in zip(self.images, other.images, strict=False):
-            columns[:, picture.columns] = _laid_out(columns[:, picture.columns], picture, known)
+            return self._get_stacked_columns(columns, other)
+        for image, expected in zip(self.images, other.images, strict=False):
+            columns[:, image.columns] = _match_image_layout(columns[:, image.columns], image, expected)
         if self.sensor_shapes and other.sensor_shapes and self.frame_size == other.frame_size:
             # Unity's older models take the vector sensors as one input, wherever the cameras are among them.
-            own, known_order = (np.argsort(spec.pixel_max() > 0, kind="stable") for spec in (self, other))
-            if len(own) == len(known_order):
-                columns.ravel()[known_order] = columns.ravel()[own]
-        ours, theirs = self._places(), other._places()
-        if {name: len(place) for name, place in ours.items()} == {n: len(p) for n, p in theirs.items()}:
+            own, other_order = (np.argsort(spec.pixel_max() > 0, kind="stable") for spec in (self, other))
+            if len(own) == len(other_order):
+                columns.ravel()[other_order] = columns.ravel()[own]
+        # Match the members of a Dict or Tuple by name.
+        ours, theirs = self._get_part_columns(), other._get_part_columns()
+        if {name: len(span) for name, span in ours.items()} == {n: len(p) for n, p in theirs.items()}:
             return columns[:, np.concatenate([ours[name] for name in theirs])].ravel()
         for name in sorted(ours.keys() & theirs.keys() - {""}):
             if ours[name] != theirs[name]:
-                raise SceneError(
-                    f"The policy knows the observations {_listed(theirs)}, but the task has {_listed(ours)}."
-                )
+                known, found = _format_parts(theirs), _format_parts(ours)
+                raise SceneError(f"The policy knows the observations {known}, but the env has {found}.")
         return columns.ravel()
 
-    def _stacked_columns(self, columns: Array, other: "AgentSpec") -> Array:
-        """``other`` has the frames within its own spaces, as behind SB3's ``VecFrameStack``."""
+    def _get_stacked_columns(self, columns: Array, other: "AgentSpec") -> Array:
+        """Return the columns for a spec whose spaces include the stack, as after ``VecFrameStack``."""
         if self.parts.keys() != other.parts.keys():
             return columns.ravel()
-        places, stacks = self._places(), []
+        part_columns, stacks = self._get_part_columns(), []
         for name, part in other.parts.items():
-            frames = columns[:, places[name]].reshape(self.frames, *(self.parts[name].shape or (-1,)))
-            stacks.append(stacked_as(frames, part.shape or ()).ravel())
+            frames = columns[:, part_columns[name]].reshape(self.frames, *(self.parts[name].shape or (-1,)))
+            stacks.append(_reshape_stack(frames, part.shape or ()).ravel())
         return np.concatenate(stacks)
 
-    def _places(self) -> dict[str, range]:
+    def _get_part_columns(self) -> dict[str, range]:
         """Return the columns of each member of a ``Dict`` or ``Tuple`` within a frame."""
         sizes = [spaces.flatdim(part) for part in self.parts.values()]
         ends = accumulate(sizes)
         return {name: range(end - size, end) for name, size, end in zip(self.parts, sizes, ends, strict=True)}
 
     def to_env_observations(self, rows: Floats) -> Any:
-        """Turn rows back into a batch in the task's own form."""
+        """Convert flat observations to a batch in the env's original space."""
         space = self.observed
-        each = [spaces.unflatten(space, row) for row in rows]
+        observations = [spaces.unflatten(space, row) for row in rows]
         batch: Any = create_empty_array(space, len(rows))
-        return concatenate(space, each, batch)
+        return concatenate(space, observations, batch)
 
     def to_env_actions(self, rows: Array) -> Array:
-        """Turn a scene's actions into a new array of the task's, each of which its space contains."""
+        """Convert flat actions to a new array of actions that the env's original space contains."""
         acted = self.acted
         rows = rows.reshape(len(rows), *acted.shape or ())
         if not isinstance(acted, Box):
@@ -253,15 +272,15 @@ class AgentSpec:
         return np.array(np.minimum(np.maximum(rows, acted.low), acted.high), acted.dtype)
 
     def to_flat_actions(self, batch: Array) -> Array:
-        """Turn a batch of the task's actions into a scene's rows."""
+        """Convert a batch of the env's original actions to flat actions."""
         shifted = batch.reshape(len(batch), -1) - self.action_start.ravel()
         return np.asarray(shifted, np.float32).reshape(len(batch), *self.action_space.shape or ())
 
     def get_state(self) -> State:
-        """Return plain values, which JSON takes too."""
+        """Return the spec as JSON-serializable values."""
         return {
-            "observed": _described(self.observed),
-            "acted": _described(self.acted),
+            "observed": _serialize_space(self.observed),
+            "acted": _serialize_space(self.acted),
             "frames": self.frames,
             "sensors": list(map(list, self.sensor_shapes)),
             "engine": self.engine,
@@ -272,10 +291,12 @@ class AgentSpec:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
+        """Rebuild a spec from ``get_state()``. Raise ``ValueError`` if the state is invalid or too large."""
         try:
-            observed, acted, frames = _space(state["observed"]), _space(state["acted"]), int(state["frames"])
-            if frames * spaces.flatdim(observed) > _MOST_INPUTS:
-                raise ValueError(f"more than the limit of {_MOST_INPUTS:,} inputs")
+            observed, acted = _deserialize_space(state["observed"]), _deserialize_space(state["acted"])
+            frames = int(state["frames"])
+            if frames * spaces.flatdim(observed) > _MAX_INPUTS:
+                raise ValueError(f"more than the limit of {_MAX_INPUTS:,} inputs")
             return cls(
                 observed,
                 acted,
@@ -290,72 +311,74 @@ class AgentSpec:
             raise ValueError(f"Its spaces cannot be read: {error!r:.100}") from error
 
 
-def _laid_out(columns: Array, picture: Sensor, known: Sensor) -> Array:
-    """SB3's policies for pictures have the channels first, wherever the task has them."""
-    if picture.channels_last != known.channels_last:
-        axes = (0, 3, 1, 2) if picture.channels_last else (0, 2, 3, 1)
-        columns = columns.reshape(-1, *picture.shape).transpose(axes)
-        picture = picture._replace(shape=columns.shape[1:])
-    if (picture.shape, picture.white) != (known.shape, known.white):
+def _match_image_layout(columns: Array, image: Sensor, expected: Sensor) -> Array:
+    """Reorder an image's columns to match ``expected``. SB3's CNN policies always have channels first."""
+    if image.channels_last != expected.channels_last:
+        axes = (0, 3, 1, 2) if image.channels_last else (0, 2, 3, 1)
+        columns = columns.reshape(-1, *image.shape).transpose(axes)
+        image = image._replace(shape=columns.shape[1:])
+    if (image.shape, image.white) != (expected.shape, expected.white):
         raise SceneError(
-            f"The policy knows pictures of {known.shape} values up to {known.white:g}, "
-            f"but the task has {picture.shape} up to {picture.white:g}."
+            f"The policy knows images of {expected.shape} values up to {expected.white:g}, "
+            f"but the env has {image.shape} up to {image.white:g}."
         )
     return columns.reshape(len(columns), -1)
 
 
-def _listed(places: Mapping[str, range]) -> str:
-    return ", ".join(f"{name} ({len(place)})" for name, place in places.items())
+def _format_parts(part_columns: Mapping[str, range]) -> str:
+    return ", ".join(f"{name} ({len(span)})" for name, span in part_columns.items())
 
 
-def _parts(space: Space[Any], name: str = "") -> Iterator[tuple[str, Space[Any]]]:
+def _iter_subspaces(space: Space[Any], name: str = "") -> Iterator[tuple[str, Space[Any]]]:
+    """Yield the dotted name and the space of each leaf of a nested space."""
     if isinstance(space, Dict | Tuple):
         members = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
         for key, member in members:
-            yield from _parts(member, f"{name}.{key}".removeprefix("."))
+            yield from _iter_subspaces(member, f"{name}.{key}".removeprefix("."))
     else:
         yield name, space
 
 
-def _paired(space: Space[Any], value: Any) -> Iterator[tuple[Space[Any], object]]:
+def _iter_subspace_values(space: Space[Any], value: Any) -> Iterator[tuple[Space[Any], object]]:
+    """Yield each leaf of a nested space with its part of ``value``."""
     if isinstance(space, Dict | Tuple):
         for key in space.spaces if isinstance(space, Dict) else range(len(space)):
-            yield from _paired(space[key], value[key])  # type: ignore[index]
+            yield from _iter_subspace_values(space[key], value[key])  # type: ignore[index]
     else:
         yield space, value
 
 
-def _check_observed(space: Space[Any], claim: str) -> None:
-    if not isinstance(space, _NUMERIC):
-        raise SceneError(f"{claim}. Only a fixed count of numbers works, in a Dict or Tuple if need be.")
+def _check_observed(space: Space[Any], context: str) -> None:
+    if not isinstance(space, _NUMERIC_SPACES):
+        raise SceneError(f"{context}. Only a fixed count of numbers works, in a Dict or Tuple if need be.")
 
 
-def _sensor_of(name: str, space: Space[Any]) -> Sensor:
-    if not (isinstance(space, Box) and _is_picture(space)):
+def _make_sensor(name: str, space: Space[Any]) -> Sensor:
+    if not (isinstance(space, Box) and _is_image(space)):
         return Sensor(name, (spaces.flatdim(space),), 0)
-    white = 255.0 if space.high.max() == 255 else 1.0
+    pixel_max = 255.0 if space.high.max() == 255 else 1.0
     *channels, height, width = space.shape
     if len(space.shape) == 3 and width < channels[0]:
-        return Sensor(name, space.shape, 0, is_image=True, channels_last=True, white=white)
+        return Sensor(name, space.shape, 0, is_image=True, channels_last=True, white=pixel_max)
     if len(space.shape) > 3 and width <= 4:
-        raise SceneError(
-            f"{space} is a stack of colour pictures. Use env.frame_stack in place of the wrapper."
-        )
-    return Sensor(name, (math.prod(channels), height, width), 0, is_image=True, white=white)
+        raise SceneError(f"{space} is a stack of color images. Use env.frame_stack in place of the wrapper.")
+    return Sensor(name, (math.prod(channels), height, width), 0, is_image=True, white=pixel_max)
 
 
-def _has_even_bounds(space: Box) -> bool:
+def _has_uniform_bounds(space: Box) -> bool:
     return bool(space.low.min() == space.low.max() and space.high.min() == space.high.max())
 
 
-def _is_picture(space: Box) -> bool:
+def _is_image(space: Box) -> bool:
+    """Return whether a ``Box`` is an image: at least 2D, and either ``uint8`` up to 255 or large."""
     if len(space.shape) < 2:
         return False
     has_pixels = space.dtype == np.uint8 and bool((space.high == 255).all())
     return has_pixels or sorted(space.shape)[-2] >= (64 if len(space.shape) == 2 else 16)
 
 
-def _flat_actions(space: Space[Any], claim: str) -> Actions:
+def _flatten_action_space(space: Space[Any], context: str) -> Actions:
+    """Return the flat, zero-based form of an action space. ``context`` begins an error message."""
     if isinstance(space, Discrete):
         return Discrete(int(space.n))
     if isinstance(space, MultiDiscrete):
@@ -363,20 +386,21 @@ def _flat_actions(space: Space[Any], claim: str) -> Actions:
     if isinstance(space, MultiBinary):
         return MultiDiscrete([2] * math.prod(space.shape))
     if not isinstance(space, Box):
-        raise SceneError(f"{claim}. Only a Box, Discrete, MultiDiscrete or MultiBinary works, as in SB3.")
+        raise SceneError(f"{context}. Only a Box, Discrete, MultiDiscrete or MultiBinary works, as in SB3.")
     if max(np.abs(space.low).max(), np.abs(space.high).max()).item() > np.finfo(np.float32).max.item():
-        raise SceneError(f"{claim}. SB3 needs finite bounds: give the Box a low and a high.")
+        raise SceneError(f"{context}. SB3 needs finite bounds: give the Box a low and a high.")
     return Box(space.low.astype(np.float32).ravel(), space.high.astype(np.float32).ravel())
 
 
-def _described(space: Any) -> State:
+def _serialize_space(space: Any) -> State:
     if isinstance(space, Dict):
-        return {"Dict": [[key, _described(member)] for key, member in space.spaces.items()]}
+        return {"Dict": [[key, _serialize_space(member)] for key, member in space.spaces.items()]}
     if isinstance(space, Tuple):
-        return {"Tuple": list(map(_described, space.spaces))}
-    if isinstance(space, Box) and _is_picture(space) and _has_even_bounds(space):
+        return {"Tuple": list(map(_serialize_space, space.spaces))}
+    if isinstance(space, Box) and _is_image(space) and _has_uniform_bounds(space):
+        # Two scalar bounds, rather than two per pixel.
         return {
-            "Picture": [space.low.min().item(), space.high.max().item(), str(space.dtype), list(space.shape)]
+            _IMAGE_KEY: [space.low.min().item(), space.high.max().item(), str(space.dtype), list(space.shape)]
         }
     if isinstance(space, Box):
         return {"Box": [space.low.tolist(), space.high.tolist(), str(space.dtype)]}
@@ -387,16 +411,16 @@ def _described(space: Any) -> State:
     return {"MultiDiscrete": [space.nvec.tolist(), space.start.tolist(), str(space.dtype)]}
 
 
-def _space(described: Mapping[str, Any]) -> Space[Any]:
-    ((kind, values),) = described.items()
+def _deserialize_space(serialized: Mapping[str, Any]) -> Space[Any]:
+    ((kind, values),) = serialized.items()
     if kind == "Dict":
-        return Dict([(key, _space(member)) for key, member in values])
+        return Dict([(key, _deserialize_space(member)) for key, member in values])
     if kind == "Tuple":
-        return Tuple(map(_space, values))
-    if kind == "Picture":
+        return Tuple(map(_deserialize_space, values))
+    if kind == _IMAGE_KEY:
         low, high, dtype, shape = values
-        if math.prod(shape) > _MOST_INPUTS:
-            raise ValueError(f"more than the limit of {_MOST_INPUTS:,} inputs")
+        if math.prod(shape) > _MAX_INPUTS:
+            raise ValueError(f"more than the limit of {_MAX_INPUTS:,} inputs")
         return Box(low, high, shape, dtype)
     if kind == "Box":
         low, high, dtype = values
@@ -421,6 +445,14 @@ def unity_spec(
     engine: Engine | None,
     bound: float = 1,
 ) -> AgentSpec:
+    """Return the spec of a Unity behavior.
+
+    :param sensors: the shape of each sensor
+    :param continuous: the number of continuous actions
+    :param branches: the size of each discrete branch
+    :param masked: whether purely discrete actions are masked; hybrid actions always are
+    :param bound: the largest magnitude of a continuous action
+    """
     size = sum(map(math.prod, sensors))
     if min(size, continuous + len(branches), *branches) < 1:
         raise SceneError(
@@ -432,6 +464,7 @@ def unity_spec(
         return AgentSpec(observed, MultiDiscrete(list(branches)), 1, "The player", sensors, masked, engine)
     if max(branches, default=1) == 1:
         return AgentSpec(observed, acted, sensor_shapes=sensors, engine=engine, idle_branches=len(branches))
+    # Hybrid actions: one Box, with a column for each branch after the continuous ones.
     low = np.array([*acted.low, *(0 for _ in branches)], np.float32)
     high = np.array([*acted.high, *(count - 1 for count in branches)], np.float32)
     return AgentSpec(

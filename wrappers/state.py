@@ -24,6 +24,18 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from .scene import Scene
 from .step import State
 
+_MAX_DEPTH = 4
+"""Levels of nesting that are searched for state within a wrapper's attributes."""
+_CLASS_KEY = "__class__"
+"""Key that distinguishes the saved attributes of an object from the items of a dict."""
+_MOMENTS = ("mean", "var", "count")
+_IGNORED_NAMES = ("_saved_kwargs", "_metadata", "metadata", "_cached_spec")
+_STATELESS_TYPES = (
+    *(types.NoneType, str, bytes, slice, range, frozenset, enum.Enum, np.dtype, os.PathLike),
+    *(type, types.FunctionType, types.MethodType, types.ModuleType, io.IOBase, logging.Logger),
+    *(gymnasium.Env, gymnasium.vector.VectorEnv, gymnasium.Space),
+)
+
 
 class Stateful:
     """Mixin that saves and restores the attributes named in ``state_fields``.
@@ -35,24 +47,24 @@ class Stateful:
     state_fields: ClassVar[tuple[str, ...]] = ()
 
     def get_state(self) -> State:
-        return {name.lstrip("_"): _save(getattr(self, name)) for name in self.state_fields}
+        return {name.lstrip("_"): _save_field(getattr(self, name)) for name in self.state_fields}
 
     def set_state(self, state: State) -> None:
         for name in self.state_fields:
-            setattr(self, name, _restore(getattr(self, name), state[name.lstrip("_")]))
+            setattr(self, name, _restore_field(getattr(self, name), state[name.lstrip("_")]))
 
 
-def _save(value: Any) -> object:
+def _save_field(value: Any) -> object:
     if hasattr(value, "get_state"):
         return value.get_state()
     if hasattr(value, "state_dict"):
         return value.state_dict()
     if isinstance(value, deque | list):
-        return list(map(_save, value))
+        return list(map(_save_field, value))
     return value.copy() if isinstance(value, np.ndarray | dict) else value
 
 
-def _restore(current: Any, saved: Any) -> object:
+def _restore_field(current: Any, saved: Any) -> object:
     if hasattr(current, "set_state"):
         current.set_state(saved)
     elif hasattr(current, "load_state_dict"):
@@ -67,26 +79,15 @@ def _restore(current: Any, saved: Any) -> object:
     return current
 
 
-_DEEPEST = 4
-_CLASS = "__class__"
-"""This key marks the attributes of an object, as against the items of a dict."""
-_MOMENTS = ("mean", "var", "count")
-_BOOKKEEPING = ("_saved_kwargs", "_metadata", "metadata", "_cached_spec")
-_STATELESS = (
-    *(types.NoneType, str, bytes, slice, range, frozenset, enum.Enum, np.dtype, os.PathLike),
-    *(type, types.FunctionType, types.MethodType, types.ModuleType, io.IOBase, logging.Logger),
-    *(gymnasium.Env, gymnasium.vector.VectorEnv, gymnasium.Space),
-)
-
-
 def get_wrapper_state(scene: Scene) -> list[list[State]]:
-    return [[state_of(wrapper) for wrapper in copies] for copies in scene.gym_wrappers()]
+    """Return the state of every instance of each of the user's wrappers, innermost first."""
+    return [[save_wrapper(wrapper) for wrapper in instances] for instances in scene.gym_wrappers()]
 
 
 def set_wrapper_state(scene: Scene, saved: Sequence[Sequence[State]]) -> None:
-    """A scene with more agents than were saved takes their states in turn."""
-    for copies, states in zip(scene.gym_wrappers(), saved, strict=False):
-        for wrapper, state in zip(copies, cycle(states)):
+    """Restore the user's wrappers. If there are more agents than saved states, the states repeat."""
+    for instances, states in zip(scene.gym_wrappers(), saved, strict=False):
+        for wrapper, state in zip(instances, cycle(states)):
             restore_wrapper(wrapper, state)
 
 
@@ -95,49 +96,49 @@ def restore_wrapper(wrapper: object, state: State) -> None:
         wrapper.set_state(copy.deepcopy(state))
         return
     state = copy.deepcopy(state)
-    if isinstance(wrapper, gymnasium.vector.VectorEnv):  # It may now serve another number of agents.
-        for name, present in vars(wrapper).items():
-            if isinstance(present, np.ndarray) and present.shape[:1] == (wrapper.num_envs,) and name in state:
-                state[name] = np.resize(state[name], present.shape)
+    if isinstance(wrapper, gymnasium.vector.VectorEnv):  # The number of agents may have changed.
+        for name, current in vars(wrapper).items():
+            if isinstance(current, np.ndarray) and current.shape[:1] == (wrapper.num_envs,) and name in state:
+                state[name] = np.resize(state[name], current.shape)
     _restore_members(vars(wrapper), state)
 
 
 def freeze_wrappers(scene: Scene) -> None:
-    for copies in scene.gym_wrappers():
-        for wrapper in copies:
+    for instances in scene.gym_wrappers():
+        for wrapper in instances:
             freeze_wrapper(wrapper)
 
 
 def freeze_wrapper(wrapper: object) -> None:
-    """Stop Gymnasium's normalisers, and any running mean and variance, from learning."""
+    """Stop Gymnasium's normalizers, and any running mean and variance, from updating."""
     if hasattr(wrapper, "update_running_mean"):
         wrapper.update_running_mean = False
-    for _, value in [("", wrapper), *_walk(vars(wrapper), "", _DEEPEST)]:
+    for _, value in [("", wrapper), *_walk(vars(wrapper), "", _MAX_DEPTH)]:
         if hasattr(value, "update") and all(hasattr(value, name) for name in _MOMENTS):
-            value.update = _ignore
+            value.update = _skip_update
 
 
-def _ignore(*_: object, **__: object) -> None:
+def _skip_update(*_: object, **__: object) -> None:
     pass
 
 
 def unsaved_attributes(scene: Scene) -> list[str]:
-    """Name what the wrappers hold, and a checkpoint cannot."""
+    """Return a description of each wrapper attribute that a checkpoint cannot store."""
     return [
         f"{type(wrapper).__name__}{name} (a {type(value).__name__})"
         for wrapper, *_ in scene.gym_wrappers()
         if not hasattr(wrapper, "get_state")
-        for name, value in _walk(vars(wrapper), "", _DEEPEST)
-        if _leaf(value) is None and _members(value) is None and not callable(value)
+        for name, value in _walk(vars(wrapper), "", _MAX_DEPTH)
+        if _get_leaf_state(value) is None and _get_members(value) is None and not callable(value)
     ]
 
 
 def attributes_of(scene: Scene) -> dict[str, str]:
-    """Describe what the user's task and wrappers hold, to tell whether a resume has brought it back.
+    """Summarize the attributes of the user's env and wrappers, to check whether a resume restored them.
 
-    A number is described by its value, and a collection by its size.
+    A number is summarized by its value, and a collection by its length.
     """
-    owners = [copies[0] for copies in scene.gym_wrappers()]
+    owners = [instances[0] for instances in scene.gym_wrappers()]
     if scene.backend == "gymnasium":
         owners.insert(0, getattr(scene.owners("unwrapped")[0], "unwrapped", None))
     return {
@@ -149,14 +150,14 @@ def attributes_of(scene: Scene) -> dict[str, str]:
     }
 
 
-def state_of(wrapper: object) -> State:
+def save_wrapper(wrapper: object) -> State:
     if hasattr(wrapper, "get_state"):
         return copy.deepcopy(dict(wrapper.get_state()))
-    return copy.deepcopy(_saved_members(vars(wrapper), _DEEPEST))
+    return copy.deepcopy(_save_members(vars(wrapper), _MAX_DEPTH))
 
 
-def _leaf(value: Any) -> object:
-    """Return the state of a value that is saved whole, and None for any other."""
+def _get_leaf_state(value: Any) -> object:
+    """Return the state of a value that is saved as a whole, or None for any other value."""
     if isinstance(value, np.ndarray | np.generic):
         return value if value.dtype.kind in "biuf" else None
     if isinstance(value, np.random.Generator):
@@ -167,85 +168,95 @@ def _leaf(value: Any) -> object:
         return value.getstate()
     if hasattr(value, "load_state_dict"):
         return dict(value.state_dict())
-    if hasattr(value, "requires_grad"):  # It is a tensor, and this package does not import torch.
+    if hasattr(value, "requires_grad"):  # A tensor; this package does not import torch.
         return value.detach()
     return value if isinstance(value, int | float) else None
 
 
-def _members(value: object) -> dict[Any, Any] | None:
+def _get_members(value: object) -> dict[Any, Any] | None:
+    """Return the items or attributes of a value, or None if it has neither."""
     if isinstance(value, list | tuple | deque):
         return dict(enumerate(value))
     return value if isinstance(value, dict) else getattr(value, "__dict__", None)
 
 
-def _stateful(members: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
+def _iter_stateful(members: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
     for key, value in members.items():
-        if isinstance(key, str | int) and key not in _BOOKKEEPING and not isinstance(value, _STATELESS):
+        if (
+            isinstance(key, str | int)
+            and key not in _IGNORED_NAMES
+            and not isinstance(value, _STATELESS_TYPES)
+        ):
             yield key, value
 
 
 def _walk(members: dict[Any, Any], name: str, depth: int) -> Iterator[tuple[str, Any]]:
-    for key, value in _stateful(members):
+    """Yield the dotted name and the value of every nested member that may hold state."""
+    for key, value in _iter_stateful(members):
         yield f"{name}.{key}", value
-        if depth and _leaf(value) is None:
-            yield from _walk(_members(value) or {}, f"{name}.{key}", depth - 1)
+        if depth and _get_leaf_state(value) is None:
+            yield from _walk(_get_members(value) or {}, f"{name}.{key}", depth - 1)
 
 
-def _saved_members(members: dict[Any, Any], depth: int) -> State:
-    saved = {key: _saved(value, depth) for key, value in _stateful(members)}
+def _save_members(members: dict[Any, Any], depth: int) -> State:
+    saved = {key: _save_value(value, depth) for key, value in _iter_stateful(members)}
     return {key: state for key, state in saved.items() if state is not None}
 
 
-def _saved(value: object, depth: int) -> object:
-    members = _members(value)
-    if (leaf := _leaf(value)) is not None or members is None or not depth:
+def _save_value(value: object, depth: int) -> object:
+    """Return the state of a value, or None if it has none. A sequence is saved in full or not at all."""
+    members = _get_members(value)
+    if (leaf := _get_leaf_state(value)) is not None or members is None or not depth:
         return leaf
-    saved = _saved_members(members, depth - 1)
+    saved = _save_members(members, depth - 1)
     if isinstance(value, list | tuple | deque):
         return list(saved.values()) if len(saved) == len(value) else None
     if isinstance(value, dict):
         return saved
-    return saved | {_CLASS: type(value).__name__} if saved else None
+    return saved | {_CLASS_KEY: type(value).__name__} if saved else None
 
 
 def _restore_members(members: dict[Any, Any], saved: State) -> None:
     for key, state in saved.items():
-        if key != _CLASS:
-            members[key] = _restored(members.get(key), state)
+        if key != _CLASS_KEY:
+            members[key] = _restore_value(members.get(key), state)
 
 
-def _restored(present: Any, state: Any) -> object:
-    """Return the saved value. An object that is there already gets the state in place."""
-    if isinstance(present, np.random.Generator):
-        present.bit_generator.state = state
-    elif isinstance(present, np.random.RandomState):
-        present.set_state(state)
-    elif isinstance(present, random.Random):
-        present.setstate(state)
-    elif hasattr(present, "load_state_dict"):
-        present.load_state_dict(state)
+def _restore_value(current: Any, state: Any) -> object:
+    """Return the restored value. An existing object is updated in place."""
+    if isinstance(current, np.random.Generator):
+        current.bit_generator.state = state
+    elif isinstance(current, np.random.RandomState):
+        current.set_state(state)
+    elif isinstance(current, random.Random):
+        current.setstate(state)
+    elif hasattr(current, "load_state_dict"):
+        current.load_state_dict(state)
     elif isinstance(state, list):
-        return _restored_sequence(present, state)
+        return _restore_sequence(current, state)
     elif isinstance(state, dict):
-        present = _empty_like(state) if present is None else present
-        _restore_members(_members(present) if present is not None else {}, state)  # type: ignore[arg-type]
+        current = _make_empty(state) if current is None else current
+        _restore_members(_get_members(current) if current is not None else {}, state)  # type: ignore[arg-type]
     else:
         return state
-    return present
+    return current
 
 
-def _restored_sequence(present: object, states: list[object]) -> object:
-    old = dict(enumerate(present)) if isinstance(present, list | tuple | deque) else {}
-    items = [_restored(old.get(index), state) for index, state in enumerate(states)]
-    if isinstance(present, deque):
-        return deque(items, present.maxlen)
-    if isinstance(present, tuple):
-        return getattr(present, "_make", tuple)(items)
+def _restore_sequence(current: object, states: list[object]) -> object:
+    old = dict(enumerate(current)) if isinstance(current, list | tuple | deque) else {}
+    items = [_restore_value(old.get(index), state) for index, state in enumerate(states)]
+    if isinstance(current, deque):
+        return deque(items, current.maxlen)
+    if isinstance(current, tuple):
+        return getattr(current, "_make", tuple)(items)
     return items
 
 
-def _empty_like(state: State) -> object:
-    """A wrapper may make its running mean at its first step. Other objects cannot be made from a state."""
-    if _CLASS not in state:
+def _make_empty(state: State) -> object:
+    """Return an empty object to restore ``state`` into, or None if none can be built.
+
+    A wrapper may create its running mean only at its first step. Other classes cannot be rebuilt.
+    """
+    if _CLASS_KEY not in state:
         return {}
     return RunningMeanStd() if state.keys() >= set(_MOMENTS) else None

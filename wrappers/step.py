@@ -1,4 +1,7 @@
-"""``Step`` holds all that is known of one step of a scene."""
+"""``Step``, the result of stepping a ``Scene``, with type aliases and functions for action masks.
+
+An action mask has one column per discrete action, branch after branch. True allows the action.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -8,99 +11,112 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from numpy.typing import NDArray
 
-# MERGED: This module holds type aliases for the arrays and plain values that scenes exchange.
-
 Array = NDArray[Any]
 Floats = NDArray[np.floating]
 Flags = NDArray[np.bool_]
 Image = NDArray[np.uint8]
 Actions = Box | Discrete | MultiDiscrete
-"""This is the action space of a scene: a bounded vector, or choices that count from 0."""
+"""Action space of a ``Scene``: a bounded vector, or discrete actions that count from 0."""
 State = dict[str, Any]
-"""These are arrays and plain values by name, as a checkpoint holds them."""
+"""Arrays and plain values by name, as stored in a checkpoint."""
 Info = dict[str, Any]
-"""This is Gymnasium's ``info``, and its ``options``."""
+"""Gymnasium's ``info`` or ``options``."""
+
+NOBODY: Flags = np.zeros(1, bool)
+"""Mask that is False for every agent. It broadcasts to any number of agents."""
+NOBODY.flags.writeable = False
+GROUP_RETURN = "group_return"
+"""Info key for the return of an agent's group."""
 
 
-# MERGED: A mask has a column for each choice, branch after branch. True allows the choice.
-
-
-def columns(branches: Sequence[int]) -> Iterator[slice]:
+def _branch_slices(branches: Sequence[int]) -> Iterator[slice]:
     return (slice(end - size, end) for size, end in zip(branches, accumulate(branches), strict=True))
 
 
 def usable(allowed: Flags, branches: Sequence[int]) -> Flags:
-    """A branch with no choice left allows them all, since an action must be sent."""
-    parts = [allowed[:, branch] for branch in columns(branches)]
+    """Return the masks with every fully masked branch unmasked, since some action must be sent."""
+    parts = [allowed[:, branch] for branch in _branch_slices(branches)]
     return np.hstack([part | ~part.any(axis=1, keepdims=True) for part in parts])
 
 
-def permitted(choices: Array, allowed: Flags, branches: Sequence[int]) -> Array:
-    """Return ``choices``, with the first that is allowed in the place of each that is not."""
-    result, rows = choices.copy(), np.arange(len(choices))
-    for index, branch in enumerate(columns(branches), start=-len(branches)):  # Continuous actions come first.
+def permitted(actions: Array, allowed: Flags, branches: Sequence[int]) -> Array:
+    """Return ``actions``, with each masked one replaced by the first allowed action of its branch."""
+    result, rows = actions.copy(), np.arange(len(actions))
+    # Index from the end, since continuous actions come first.
+    for index, branch in enumerate(_branch_slices(branches), start=-len(branches)):
         part, chosen = allowed[:, branch], np.rint(result[:, index]).astype(int)
         result[:, index] = np.where(part[rows, chosen], chosen, part.argmax(axis=1))
     return result
 
 
-# MERGED: ``Step`` holds all that is known of one step of a scene.
-
-NOBODY: Flags = np.zeros(1, bool)
-"""These flags are false for every agent. They broadcast to a scene of any size."""
-NOBODY.flags.writeable = False
-
-
 class Step(NamedTuple):
-    """This is one step of all agents. Every array has a row per agent.
+    """Result of one step of all agents. Every array has one row per agent.
 
-    An agent whose life ends starts the next one in the same step. ``obs`` is then the new life's first
-    observation, and ``final_obs`` is the old life's last. For other agents the two are equal.
-    ``AgentSpec.split`` gives a row's sensors by name.
+    An agent whose episode ends is reset in the same step. The fields from ``void`` to ``outlived`` are
+    boolean masks that default to a single False; ``each`` broadcasts one to all agents.
+    ``AgentSpec.split`` separates observations into named sensors.
+
+    :param obs: the observations to act on next; after an episode ends, the first of the new episode
+    :param reward: the rewards to learn from, which wrappers may have changed
+    :param terminated: True where the episode reached a terminal state
+    :param truncated: True where the episode ended otherwise, as by a time limit
+    :param final_obs: the observations before any reset; equal to ``obs`` where the episode continues
+    :param void: True where the transition is invalid, because of a restart or a non-finite value, and must
+        not be learned from
+    :param cut: True where an outside reset interrupted the episode, which is then not scored
+    :param idle: True where the step completes no transition, because agents act asynchronously
+    :param waiting: True where the agent requests no action; it keeps its observation, and its next action
+        is ignored
+    :param vacant: True where the slot is empty, with no episode in progress
+    :param outlived: True where the episode ended while other agents of its group continue
+    :param masks: the action masks for the next step, with one column per discrete action, branch after
+        branch; True allows the action
+    :param task_reward: the env's raw rewards, if a wrapper may have changed ``reward``
+    :param infos: one ``info`` dict per agent, or none at all
+    :param env_seconds: the time spent in the env's own code, summed over its processes; 0 if unknown
+
+    Example:
+        >>> import numpy as np
+        >>> from sb3_control.wrappers import GymScene
+        >>> scene = GymScene("CartPole-v1", num_agents=2)
+        >>> obs = scene.reset(seed=0)
+        >>> step = scene.step(np.array([0, 1]))
+        >>> step.obs.shape, step.reward.tolist(), step.done.tolist()
+        ((2, 4), [1.0, 1.0], [False, False])
     """
 
     obs: Floats
     reward: Floats
-    """Agents learn from this reward, which wrappers may have changed."""
     terminated: Flags
     truncated: Flags
     final_obs: Floats
     void: Flags = NOBODY
-    """Nothing can be learnt from these agents' step, because of a restart or a non-finite value."""
     cut: Flags = NOBODY
-    """These agents' lives end through no doing of their own, and so are not scored."""
     idle: Flags = NOBODY
-    """The step ends no transition of these agents, since agents decide apart."""
     waiting: Flags = NOBODY
-    """These agents ask for no decision. They keep their observation, and their next action is ignored."""
     vacant: Flags = NOBODY
-    """These rows hold no life at present."""
     outlived: Flags = NOBODY
-    """These agents' lives end while others of their group live on."""
     masks: Flags | None = None
-    """This has a column for each choice, branch after branch, which is True if the agent may make it next."""
     task_reward: Floats | None = None
-    """This is the task's own reward, if a wrapper may have changed ``reward``."""
     infos: Sequence[Info] = ()
     env_seconds: float = 0.0
-    """The task's own code has run for so long, in all its processes together. It is 0 if that is unknown."""
 
     @classmethod
     def first(cls, obs: Floats) -> Self:
-        """Return a step in which nothing has happened yet."""
-        nobody = np.zeros(len(obs), bool)
-        return cls(obs, np.zeros(len(obs)), nobody, nobody, obs)
+        """Return the step of a reset: observations, but no rewards or episode ends."""
+        not_done = np.zeros(len(obs), bool)
+        return cls(obs, np.zeros(len(obs)), not_done, not_done, obs)
 
     @classmethod
     def broken_off(cls, obs: Floats, final_obs: Floats | None = None) -> Self:
-        """Return the step in which a scene gives up all lives, and starts over with ``obs``."""
+        """Return a step that interrupts and invalidates all episodes, and restarts from ``obs``."""
         everyone = np.ones(len(obs), bool)
         final_obs = obs if final_obs is None else final_obs
         return cls(obs, np.zeros(len(obs)), ~everyone, everyone, final_obs, void=everyone, cut=everyone)
 
     @classmethod
     def concatenate(cls, steps: Sequence["Step"]) -> Self:
-        """Join the steps of several scenes, the agents of one after those of another."""
+        """Concatenate the steps of several envs along the agent axis."""
         fields = {}
         for name in ("obs", "reward", "terminated", "truncated", "final_obs"):
             fields[name] = np.concatenate([getattr(step, name) for step in steps])
@@ -125,45 +141,42 @@ class Step(NamedTuple):
 
     @property
     def broken(self) -> bool:
-        """The whole scene had to start over."""
+        """Whether the whole env had to restart."""
         return bool((self.void & self.cut).all())
 
     @property
     def own_reward(self) -> Floats:
-        """This is the reward before any wrapper."""
+        """Raw rewards, before any wrapper."""
         return self.reward if self.task_reward is None else self.task_reward
 
     @property
     def score(self) -> Floats:
-        """This is ``own_reward``, with NaN for each life that must not be scored."""
+        """Raw rewards, with NaN where the agent's episode must not be scored."""
         if self.void is NOBODY and self.cut is NOBODY and self.task_reward is None:
             return self.reward
-        # A vacant row still shows the last observation of its last life, which may not be finite.
+        # An empty slot still shows the final observation of its last episode, which may be non-finite.
         unscored = self.cut | (self.void & ~self.idle) | ~np.isfinite(self.own_reward)
         return np.where(unscored, np.nan, self.own_reward)
 
     @property
     def moved(self) -> Flags | slice:
-        """This indexes the agents that have completed a transition."""
+        """Index of the agents that completed a transition."""
         return slice(None) if self.idle is NOBODY else ~self.each(self.idle)
 
     @property
     def asking(self) -> Flags | slice:
-        """This indexes the agents that ask for a decision."""
+        """Index of the agents that need an action."""
         return slice(None) if self.waiting is NOBODY else ~self.each(self.waiting)
 
     @property
     def transitions(self) -> int:
+        """Number of agents that completed a transition."""
         return len(self.reward[self.moved])
 
     def each(self, flags: Flags) -> Flags:
-        """Return one of the step's flags with a value for every agent."""
+        """Broadcast one of the step's boolean masks to one value per agent."""
         return np.broadcast_to(flags, len(self.obs))
 
     def with_requests_of(self, other: "Step") -> Self:
         """Return this step with the ``waiting``, ``vacant`` and ``masks`` of another."""
         return self._replace(waiting=other.waiting, vacant=other.vacant, masks=other.masks)
-
-
-GROUP_RETURN = "group_return"
-"""Info key for the return of an agent's group."""

@@ -14,7 +14,7 @@ from .step import Flags, Floats, Image, State, Step
 
 log = logging.getLogger("sb3_control")
 
-LONGEST_PAUSE = 20
+MAX_PAUSE_FACTOR = 20
 """Longest wait of a fast agent for slower ones, as a multiple of the time limit."""
 
 
@@ -83,14 +83,14 @@ class SceneWrapper(Stateful, Scene):
 
 
 def layers(scene: Scene) -> Iterator[Scene]:
-    """Yield ``scene``, and each that it wraps."""
+    """Yield ``scene`` and every scene that it wraps, outermost first."""
     yield scene
     if isinstance(scene, SceneWrapper):
         yield from layers(scene.scene)
 
 
 class FiniteGuard(Stateful):
-    """This puts an agent's last finite observation, and a reward of 0, in the place of bad values."""
+    """Guard that replaces non-finite observations with the last finite ones, and such rewards with 0."""
 
     state_fields = ("count", "last_obs", "stale")
 
@@ -98,52 +98,50 @@ class FiniteGuard(Stateful):
         self.count = 0
         self.last_obs: Floats = np.zeros((num_agents, observation_size), np.float32)
         self.stale: Flags = np.zeros(num_agents, bool)
-        """These are agents whose latest observation is a stand-in, so that their next step is no true
-        transition.
-        """
+        """Agents whose latest observation is a placeholder, which makes their next transition invalid."""
 
     def start(self, step: Step) -> Step:
-        """Return a scene's first step, with finite observations."""
+        """Return the step of a reset, with finite observations."""
         self.stale = ~_finite_rows(step.obs)
         self.last_obs = np.where(self.stale[:, None], self.last_obs, step.obs)
-        self._report(self.stale)
+        self._count_and_warn(self.stale)
         return step._replace(obs=self.last_obs)
 
     def check(self, step: Step) -> Step:
-        """Return a finite step, which is void for the agents that cannot learn from it."""
+        """Return the step with finite values, and with ``void`` set for the invalid transitions."""
         all_finite = _is_finite(step.obs) and _is_finite(step.reward) and _is_finite(step.final_obs)
         if all_finite and not np.count_nonzero(self.stale | step.void):
             self.last_obs = step.obs
             return step
         bad_obs, good_reward = ~_finite_rows(step.obs), np.isfinite(step.reward)
-        spoilt = ~good_reward | ~_finite_rows(step.final_obs)
-        self._report(spoilt | bad_obs)
-        void = spoilt | self.stale | step.void
+        bad_transition = ~good_reward | ~_finite_rows(step.final_obs)
+        self._count_and_warn(bad_transition | bad_obs)
+        invalid = bad_transition | self.stale | step.void
         step = step._replace(
             obs=np.where(bad_obs[:, None], self.last_obs, step.obs),
-            final_obs=np.where(void[:, None], self.last_obs, step.final_obs),
+            final_obs=np.where(invalid[:, None], self.last_obs, step.final_obs),
             reward=np.where(good_reward, step.reward, 0.0),
-            void=void,
+            void=invalid,
         )
         self.last_obs = step.obs
         self.stale = bad_obs
         return step
 
-    def _report(self, agents: Flags) -> None:
+    def _count_and_warn(self, agents: Flags) -> None:
         before = self.count
         self.count += int(agents.sum())
         # Warning only at each doubling keeps the log short.
         if self.count.bit_length() > before.bit_length():
             log.warning(
                 "Agent %d sent a non-finite value; "
-                "its step is not learnt from, nor its life scored (%d so far).",
+                "its step is not learned from, nor its episode scored (%d so far).",
                 agents.argmax(),
                 self.count,
             )
 
 
 def _is_finite(values: Floats) -> bool:
-    return bool(np.count_nonzero(np.isfinite(values)) == values.size)  # This is quicker than all().
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)  # Faster than all().
 
 
 def _finite_rows(values: Floats) -> Flags:
@@ -190,7 +188,7 @@ class TimeLimit(SceneWrapper):
 
         self._pause_steps += 1
         awaited = self._is_slow & ~self._has_finished & ~step.vacant
-        if not awaited.any() or self._pause_steps >= LONGEST_PAUSE * self.max_steps:
+        if not awaited.any() or self._pause_steps >= MAX_PAUSE_FACTOR * self.max_steps:
             return self._truncate(step, due)
         self._paused = due
         self._ages[overdue] = 0
@@ -225,7 +223,7 @@ class TimeLimit(SceneWrapper):
 
 
 class FrameStack(SceneWrapper):
-    """A row has the last ``frames`` observations, the oldest first, and zeros for before a life began.
+    """Stack the last ``frames`` observations, oldest first, padded with zeros at the start of an episode.
 
     SB3's ``VecFrameStack`` and Unity's stacked vectors have the same order and padding.
     """
@@ -238,51 +236,55 @@ class FrameStack(SceneWrapper):
         self._stacks: Floats = np.zeros((scene.num_agents, *self.observation_space.shape), np.float32)
 
     @staticmethod
-    def pushed(stacks: Floats, obs: Floats, fresh: Flags | None = None) -> Floats:
-        """Return new stacks, with ``obs`` last. Those of the ``fresh`` agents hold nothing else."""
+    def pushed(stacks: Floats, obs: Floats, is_first: Flags | None = None) -> Floats:
+        """Return new stacks with ``obs`` appended. Older frames are zeroed where ``is_first`` is set."""
         older = stacks[:, obs.shape[1] :]
-        return np.concatenate([older if fresh is None else np.where(fresh[:, None], 0, older), obs], axis=1)
+        return np.hstack([older if is_first is None else np.where(is_first[:, None], 0, older), obs])
 
     def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
         step = self.scene.begin(seed, agents)
-        fresh = self.pushed(self._stacks, step.obs, step.cut)
-        self._stacks = np.where(step.cut[:, None], fresh, self._stacks)
+        stacks = self.pushed(self._stacks, step.obs, step.cut)
+        self._stacks = np.where(step.cut[:, None], stacks, self._stacks)
         obs = self._stacks.copy()
         return step._replace(obs=obs, final_obs=obs)
 
     def step(self, actions: Floats) -> Step:
         step = super().step(actions)
         final_obs = self.pushed(self._stacks, step.final_obs)
-        # An idle agent that asks has just begun a life.
+        # An agent that needs an action without having completed a transition has just begun an episode.
         stacks = self.pushed(self._stacks, step.obs, step.done | step.idle)
         self._stacks = np.where(step.waiting[:, None], self._stacks, stacks)
         return step._replace(obs=self._stacks.copy(), final_obs=final_obs)
 
 
-class Reordered(SceneWrapper):
-    def __init__(self, scene: Scene, known: AgentSpec) -> None:
+class ReorderObservation(SceneWrapper):
+    """Rearrange observations into the layout of the spec ``target``."""
+
+    def __init__(self, scene: Scene, target: AgentSpec) -> None:
         super().__init__(scene)
         own = scene.agent_spec
-        self._columns = own.columns_for(known)
-        self.agent_spec = AgentSpec(known.observed, own.acted, own.frames, masked=own.masked)
+        self._columns = own.columns_for(target)
+        self.agent_spec = AgentSpec(target.observed, own.acted, own.frames, masked=own.masked)
 
     def _apply(self, step: Step) -> Step:
-        obs, final_obs = (each.take(self._columns, axis=1) for each in (step.obs, step.final_obs))
+        obs, final_obs = (batch.take(self._columns, axis=1) for batch in (step.obs, step.final_obs))
         return step._replace(obs=obs, final_obs=final_obs)
 
 
-def in_order_of(scene: Scene, known: AgentSpec) -> Scene:
-    """Return ``scene``, with each part of an observation where ``known`` has it."""
-    if scene.agent_spec.frame_size != known.frame_size:  # No order would fit.
+def in_order_of(scene: Scene, target: AgentSpec) -> Scene:
+    """Return ``scene``, wrapped if necessary so that its observations have the layout of ``target``."""
+    if scene.agent_spec.frame_size != target.frame_size:  # No order would fit.
         return scene
-    columns = scene.agent_spec.columns_for(known)
-    return scene if np.array_equal(columns, np.arange(len(columns))) else Reordered(scene, known)
+    columns = scene.agent_spec.columns_for(target)
+    return scene if np.array_equal(columns, np.arange(len(columns))) else ReorderObservation(scene, target)
 
 
 class CurriculumStages(SceneWrapper):
-    """Set ``wanted`` to move on. The next step is then ``broken``, so that no life spans two stages.
+    """Switch the env's parameters between the stages of a curriculum.
 
-    :param stage: the index of the parameters that ``scene`` has now
+    Set ``wanted`` to change the stage. The next step then interrupts all episodes, so none spans two stages.
+
+    :param stage: the index of the parameters that ``scene`` currently has
     """
 
     state_fields = ("scene", "stage")
@@ -306,9 +308,9 @@ class CurriculumStages(SceneWrapper):
 
 
 class TakeTurns(SceneWrapper):
-    """A step lasts until it has news for this learner. Meanwhile ``pause`` lets the others run.
+    """Let several learners share one player: a step blocks until it has data for this learner.
 
-    :param pause: returns True once the run is to stop, which then waits for no news
+    :param pause: lets the other learners run; it returns True if the run is stopping, which ends the wait
     """
 
     def __init__(self, scene: Scene, pause: Callable[[], bool]) -> None:
@@ -318,7 +320,7 @@ class TakeTurns(SceneWrapper):
     def step(self, actions: Floats) -> Step:
         while True:
             is_stopping = self._pause()
-            step = self.scene.step(actions)  # In a further round nobody has asked, so these are ignored.
+            step = self.scene.step(actions)  # Ignored after the first round, as no agent needs an action.
             if is_stopping or not (step.waiting.all() and step.idle.all()) or step.done.any():
                 return step
 
@@ -326,7 +328,7 @@ class TakeTurns(SceneWrapper):
 def raw_view(scene: Scene) -> Any:
     """Return the ``RawView`` beneath the user's wrappers.
 
-    It is None if the scene has no wrappers, or if the task's own spaces cannot be flattened.
+    Return None if there are no wrappers, or if the env's original spaces cannot be flattened.
     """
     for layer in layers(scene):
         if view := getattr(type(layer), "raw_view", None):

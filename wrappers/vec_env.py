@@ -1,4 +1,4 @@
-"""This adapter presents a scene as an SB3 VecEnv."""
+"""Adapter that presents a ``Scene`` as an SB3 ``VecEnv``."""
 
 import time
 from collections.abc import Callable
@@ -15,28 +15,36 @@ from .state import Stateful
 from .step import Flags, Floats, Info, Step
 from .transforms import FiniteGuard
 
-_OUR_KEYS = frozenset({"terminal_observation", "TimeLimit.truncated", "invalid", "episode"})
+_RESERVED_KEYS = frozenset({"terminal_observation", "TimeLimit.truncated", "invalid", "episode"})
+"""Keys that are dropped from an env's ``info``, since SB3 and our buffers would mistake them for ours."""
 
 
 class SceneVecEnv(Stateful, VecEnv):
-    """Each agent of the scene is one SB3 environment. This does the work of SB3's ``Monitor`` too.
+    """SB3 ``VecEnv`` with one env per agent of a ``Scene``. It also does the work of ``Monitor``.
 
-    A step that cannot be learnt from (a non-finite value, a restarted player) truncates that agent
-    at its last finite observation, and its info has ``invalid``. Such a life gets no ``info["episode"]``,
-    and neither does one that was cut for another agent's limit.
+    An invalid step (a non-finite value, a restarted player) truncates the agent at its last finite
+    observation, and sets ``info["invalid"]``. Such an episode gets no ``info["episode"]``, and neither does
+    one that was interrupted by another agent's time limit.
 
-    Where agents decide apart, an info has ``idle`` if the step ends no transition of that agent,
-    and ``unsent`` if the agent had not asked for this step's action.
+    If agents act asynchronously, ``info["idle"]`` is set where the step completes no transition, and
+    ``info["unsent"]`` where the agent had not requested this step's action.
 
-    :param features: maps a batch of observations to what the policy sees
-    :param reward_scale: multiplies the rewards handed to SB3, and never ``last_step`` or ``info["episode"]``
+    :param scene: the scene to adapt; it is closed with this env
+    :param features: maps a batch of observations to the policy's inputs
+    :param reward_scale: multiplies the rewards given to SB3, but not ``last_step`` or ``info["episode"]``
+
+    Example:
+        >>> from sb3_control.wrappers import GymScene, SceneVecEnv
+        >>> env = SceneVecEnv(GymScene("Pendulum-v1", num_agents=4))
+        >>> env.reset().shape
+        (4, 3)
     """
 
     state_fields = ("guard", "_returns", "_lengths")
     render_mode = None
     last_actions: Floats | None = None
     is_stepping = False
-    """It stays set after an error that came from the scene."""
+    """Whether the scene is in ``step``. It stays set if that raises, which shows the error's origin."""
     step_seconds = 0.0
 
     def __init__(
@@ -49,8 +57,8 @@ class SceneVecEnv(Stateful, VecEnv):
         self._returns = np.zeros(scene.num_agents)
         self._lengths = np.zeros(scene.num_agents, np.int64)
         self.ended_lengths: dict[int, int] = {}
-        """The lives that the latest step has ended had so many steps."""
-        self._opened = time.time()
+        """Length of each scored episode that ended in the latest step, by agent."""
+        self._start_time = time.time()
         self.last_step = Step.first(self.guard.last_obs)
         shape = self.features(self.guard.last_obs).shape[1:]
         super().__init__(scene.num_agents, Box(-np.inf, np.inf, shape, np.float32), scene.action_space)
@@ -67,9 +75,9 @@ class SceneVecEnv(Stateful, VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         unsent = self.last_step.waiting
         self.is_stepping = True
-        began = time.perf_counter()
+        start_time = time.perf_counter()
         step = self.scene.step(np.asarray(self.last_actions))
-        self.step_seconds = time.perf_counter() - began
+        self.step_seconds = time.perf_counter() - start_time
         self.is_stepping = False
         self.last_step = step = self.guard.check(step)
         self._returns += step.score
@@ -82,32 +90,32 @@ class SceneVecEnv(Stateful, VecEnv):
         self.ended_lengths = {}
         if np.count_nonzero(done):
             reward[step.each(step.void)] = 0
-            self._describe_ends(infos, step, done)
+            self._add_terminal_info(infos, step, done)
         return self.features(step.obs), reward, done, infos
 
-    def _describe_ends(self, infos: list[Info], step: Step, done: Flags) -> None:
+    def _add_terminal_info(self, infos: list[Info], step: Step, done: Flags) -> None:
         final_obs = self.features(step.final_obs)
-        life_over, voids = step.done, step.each(step.void)
+        episode_over, invalid = step.done, step.each(step.void)
         for agent in np.flatnonzero(done):
-            void = bool(voids[agent])
+            is_invalid = bool(invalid[agent])
             infos[agent] |= {
                 "terminal_observation": final_obs[agent],
-                "TimeLimit.truncated": void or not step.terminated[agent],
-                "invalid": void,
+                "TimeLimit.truncated": is_invalid or not step.terminated[agent],
+                "invalid": is_invalid,
             }
-            if life_over[agent] and np.isfinite(self._returns[agent]):
+            if episode_over[agent] and np.isfinite(self._returns[agent]):
                 self.ended_lengths[int(agent)] = int(self._lengths[agent])
                 infos[agent]["episode"] = {
                     "r": float(self._returns[agent]),
                     "l": int(self._lengths[agent]),
-                    "t": round(time.time() - self._opened, 6),
+                    "t": round(time.time() - self._start_time, 6),
                 }
-        self._returns[life_over] = self._lengths[life_over] = 0
+        self._returns[episode_over] = self._lengths[episode_over] = 0
 
     def close(self) -> None:
         self.scene.close()
 
-    def _owners(self, attribute: str, indices: VecEnvIndices) -> list[object]:
+    def _get_owners(self, attribute: str, indices: VecEnvIndices) -> list[object]:
         owners = self.scene.owners(attribute)
         if (
             attribute == "action_masks"
@@ -120,18 +128,18 @@ class SceneVecEnv(Stateful, VecEnv):
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name == "render_mode":
             return [self.render_mode for _ in self._get_indices(indices)]
-        return [getattr(owner, attr_name) for owner in self._owners(attr_name, indices)]
+        return [getattr(owner, attr_name) for owner in self._get_owners(attr_name, indices)]
 
     def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> None:
-        """The agents of a simulator or a player share their attributes, whatever ``indices`` says."""
-        for owner in self._owners(attr_name, indices):
+        """Set an attribute. The agents of a simulator or player share it, regardless of ``indices``."""
+        for owner in self._get_owners(attr_name, indices):
             setattr(owner, attr_name, value)
 
     def env_method(
         self, method_name: str, *args: object, indices: VecEnvIndices = None, **kwargs: object
     ) -> list[Any]:
-        """A method that agents share is called once, and its result given for each."""
-        owners = self._owners(method_name, indices)
+        """Call a method for each agent. A shared method is called once, and its result repeated."""
+        owners = self._get_owners(method_name, indices)
         distinct = {id(owner): owner for owner in owners}
         results = {key: getattr(owner, method_name)(*args, **kwargs) for key, owner in distinct.items()}
         return [results[id(owner)] for owner in owners]
@@ -142,7 +150,7 @@ class SceneVecEnv(Stateful, VecEnv):
 
 @dataclass
 class _MaskSource:
-    """sb3-contrib's ``MaskablePPO`` asks one of these for each agent's masks."""
+    """Provider of one agent's ``action_masks()``, which sb3-contrib's ``MaskablePPO`` calls."""
 
     env: SceneVecEnv
     agent: int
@@ -157,5 +165,4 @@ def _mark(infos: list[Info], key: str, agents: Flags) -> None:
 
 
 def _passed_on(info: Info) -> Info:
-    """Return a task's ``info``, but for the keys that SB3 and our buffer would take for ours."""
-    return {key: value for key, value in info.items() if key not in _OUR_KEYS}
+    return {key: value for key, value in info.items() if key not in _RESERVED_KEYS}

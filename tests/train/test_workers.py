@@ -1,4 +1,4 @@
-"""``env.workers`` steps a task's copies in other processes, and changes nothing else."""
+"""``env.workers`` steps parallel envs in other processes, and changes nothing else."""
 
 import os
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 SETTINGS = ["algo=ppo", "env.num_agents=5", "algo.n_steps=8", "algo.batch_size=20", *QUIET]
 
 
-def test_scores_do_not_depend_on_the_workers_and_a_class_from_a_notebook_travels(tmp_path):
+def test_local_env_matches_across_workers(tmp_path):
     class Local(tasks.Toy):
         def action_masks(self):
             return [True, self.age % 2 == 0, True]
@@ -26,16 +26,16 @@ def test_scores_do_not_depend_on_the_workers_and_a_class_from_a_notebook_travels
     alone = fit(*settings, "episodes=6", env=Local, run_dir=tmp_path / "alone")
     fit(*settings, "episodes=3", "env.workers=2", env=Local, run_dir=tmp_path / "shared")
     shared = fit(f"resume={tmp_path / 'shared'}", "episodes=6", "env.workers=3", "trust=true", env=Local)
-    assert (
-        timeless(alone) == timeless(shared) and same_weights(alone, shared) and alone.info() == shared.info()
-    )
+    assert timeless(alone) == timeless(shared)
+    assert same_weights(alone, shared)
+    assert alone.info() == shared.info()
 
 
 @pytest.mark.parametrize(
     ("fault", "message"),
     [(lambda: 1 / 0, "raised ZeroDivisionError in a worker"), (lambda: os._exit(7), "exit code 7")],
 )
-def test_a_worker_that_fails_gives_one_error_and_a_checkpoint(tmp_path, fault, message):
+def test_worker_failure_saves_checkpoint(tmp_path, fault, message):
     class Fragile(tasks.Toy):
         steps = 0
 

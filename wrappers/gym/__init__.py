@@ -1,1 +1,1 @@
-"""This package runs copies of any Gymnasium task as a scene."""
+"""Gymnasium envs and vector envs as a ``Scene``."""

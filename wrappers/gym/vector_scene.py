@@ -1,4 +1,4 @@
-"""This scene is a vector env that the user has made, of Gymnasium's kind or SB3's."""
+"""Adapters that present the user's Gymnasium or SB3 vector env as a ``Scene``."""
 
 from typing import Any
 
@@ -14,35 +14,36 @@ from ..step import Floats, Step
 
 
 def is_vector_env(env: object) -> bool:
+    """Return whether ``env`` is an instance of a Gymnasium or SB3 vector env."""
     return isinstance(env, VectorEnv) or (hasattr(env, "step_wait") and not isinstance(env, type))
 
 
 def vector_scene(env: Any, is_ours: bool) -> Scene:
-    """The scene closes ``env`` only if it ``is_ours``."""
-    return _GymnasiumVector(env, is_ours) if isinstance(env, VectorEnv) else _Sb3Vector(env, is_ours)
+    """Adapt a Gymnasium or SB3 vector env. Closing the scene closes ``env`` only if ``is_ours``."""
+    return _GymVectorScene(env, is_ours) if isinstance(env, VectorEnv) else _Sb3VectorScene(env, is_ours)
 
 
-class _Vector(Scene):
+class _VectorScene(Scene):
     backend = "gymnasium"
 
     def __init__(
         self, env: Any, is_ours: bool, observed: gymnasium.Space[Any], acted: gymnasium.Space[Any]
     ) -> None:
         self._env = env
-        self._is_ours = is_ours
+        self._must_close = is_ours
         self.num_agents = env.num_envs
         self.adopt(AgentSpec(observed, acted))
 
-    def _rows(self, batch: object) -> Floats:
+    def _flatten(self, batch: object) -> Floats:
         return self.agent_spec.vectors(batch).reshape(self.num_agents, -1)
 
     def close(self) -> None:
-        if self._is_ours:
-            self._is_ours = False
+        if self._must_close:
+            self._must_close = False
             self._env.close()
 
 
-class _Sb3Vector(_Vector):
+class _Sb3VectorScene(_VectorScene):
     def __init__(self, env: Any, is_ours: bool) -> None:
         if hasattr(env, "normalize_obs"):
             raise SceneError(
@@ -54,37 +55,40 @@ class _Sb3Vector(_Vector):
     def reset(self, seed: int | None = None) -> Floats:
         if seed is not None:
             self._env.seed(seed)
-        return self._rows(self._env.reset())
+        return self._flatten(self._env.reset())
 
     def step(self, actions: Floats) -> Step:
         obs, rewards, done, infos = self._env.step(self.agent_spec.to_env_actions(self._clip(actions)))
-        obs, final_obs = self._rows(obs), self._rows(obs)
+        obs, final_obs = self._flatten(obs), self._flatten(obs)
         truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos]) & done
-        own = [dict(info) for info in infos]
+        infos = [dict(info) for info in infos]
         for agent in np.flatnonzero(done):
-            final_obs[agent] = self.agent_spec.vector(own[agent].pop("terminal_observation"))
-        return Step(obs, np.array(rewards, float), done & ~truncated, truncated, final_obs, infos=own)
+            final_obs[agent] = self.agent_spec.vector(infos[agent].pop("terminal_observation"))
+        return Step(obs, np.array(rewards, float), done & ~truncated, truncated, final_obs, infos=infos)
 
 
-class _GymnasiumVector(_Vector):
-    """By default Gymnasium spends a step on each reset. In that step the copy is idle."""
+class _GymVectorScene(_VectorScene):
+    """Adapter for a Gymnasium vector env.
+
+    In the default ``NEXT_STEP`` mode, a reset takes a step of its own, which completes no transition.
+    """
 
     def __init__(self, env: VectorEnv[Any, Any, Any], is_ours: bool) -> None:
         mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         if mode == AutoresetMode.DISABLED:
-            raise SceneError("The vector env must reset its copies itself. Give it another autoreset_mode.")
+            raise SceneError("The vector env must reset its envs itself. Give it another autoreset_mode.")
         super().__init__(DictInfoToList(env), is_ours, env.single_observation_space, env.single_action_space)
         self.is_asynchronous = mode == AutoresetMode.NEXT_STEP
 
     def reset(self, seed: int | None = None) -> Floats:
         self._resetting = np.zeros(self.num_agents, bool)
-        return self._rows(self._env.reset(seed=seed)[0])
+        return self._flatten(self._env.reset(seed=seed)[0])
 
     def step(self, actions: Floats) -> Step:
         obs, rewards, terminated, truncated, infos = self._env.step(
             self.agent_spec.to_env_actions(self._clip(actions))
         )
-        obs, final_obs = self._rows(obs), self._rows(obs)
+        obs, final_obs = self._flatten(obs), self._flatten(obs)
         step = Step(
             obs, np.array(rewards, float), terminated.copy(), truncated & ~terminated, final_obs, infos=infos
         )

@@ -1,1 +1,1 @@
-"""This package puts the user's Gymnasium wrappers on a scene. They never change a score."""
+"""Support for the user's Gymnasium wrappers on a ``Scene``. They never change a score."""

@@ -1,4 +1,4 @@
-"""This module holds what every way of wrapping a scene shares."""
+"""Wrapper factories, and the classes shared by all ways of applying the user's wrappers."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,84 +8,81 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from ..errors import SceneError
-from ..gym.contract import breach, misfits
+from ..gym.contract import contract_error, find_mismatches
 from ..scene import Scene
 from ..spec import AgentSpec
 from ..step import Array, Floats, Step
 from ..transforms import SceneWrapper
 
-# MERGED: This module holds what every way of wrapping a scene shares.
-
 Factory = Callable[..., object]
-"""This takes an environment and returns it wrapped: a wrapper's class, perhaps with its arguments bound."""
+"""Callable that wraps an env: usually a wrapper class, possibly with bound arguments."""
 
 
 def class_of(factory: Factory) -> type | None:
-    """Return None for a function, whose result is known only once it is called."""
+    """Return the factory's wrapper class, or None for a function, whose result is unknown until called."""
     target = getattr(factory, "func", factory)
     return target if isinstance(target, type) else None
 
 
 def is_vector(factory: Factory) -> bool:
+    """Return whether the factory is a Gymnasium vector wrapper class."""
     return issubclass(class_of(factory) or object, gymnasium.vector.VectorWrapper)
 
 
-def name_of(factory: Factory) -> str:
+def get_name(factory: Factory) -> str:
     return str(getattr(getattr(factory, "func", factory), "__name__", factory))
 
 
-def apply(factory: Factory, env: object) -> object:
+def apply_wrapper(factory: Factory, env: object) -> object:
+    """Return the wrapped env, or raise a ``SceneError`` if the wrapper rejects it."""
     try:
         wrapped = factory(env)
     except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
         raise SceneError(
-            f"The wrapper {name_of(factory)} refuses this task or its arguments: {error}"
+            f"The wrapper {get_name(factory)} refuses this env or its arguments: {error}"
         ) from error
     if isinstance(wrapped, gymnasium.wrappers.ClipAction):
-        # It declares unbounded actions, which SB3 cannot take. Within the task's bounds it does the same.
+        # ClipAction declares unbounded actions, which SB3 rejects. Within the env's bounds it acts the same.
         wrapped.action_space = wrapped.env.action_space
     if isinstance(wrapped, gymnasium.wrappers.vector.ClipAction):
         wrapped.single_action_space = wrapped.env.single_action_space
     return wrapped
 
 
-class Shaped(SceneWrapper):
-    """This is a scene under one Gymnasium wrapper, of which there may be a copy per agent."""
+class UserWrapped(SceneWrapper):
+    """Base class for a scene under one Gymnasium wrapper, which may have an instance per agent."""
 
-    def __init__(self, scene: Scene, copies: Sequence[object], seen: Space[Any], acted: Space[Any]) -> None:
+    def __init__(self, scene: Scene, wrappers: list[Any], observed: Space[Any], acted: Space[Any]) -> None:
         super().__init__(scene)
-        self._copies = copies
-        self._name = f"The wrapper {type(copies[0]).__name__}"
-        self.adopt(scene.agent_spec.reshaped(seen, acted, self._name))
+        self._instances = wrappers
+        self._name = f"The wrapper {type(wrappers[0]).__name__}"
+        self.adopt(scene.agent_spec.reshaped(observed, acted, self._name))
 
-    def _observations(self, given: Iterable[object]) -> Floats:
-        """Flatten each agent's observation as the wrapper gives it."""
-        rows = list(given)
-        if misfit := next(misfits(self.agent_spec.observed, rows[0]), None):
-            raise breach(self._name, misfit)
+    def _flatten(self, observations: Iterable[object]) -> Floats:
+        """Flatten the wrapper's observation of each agent, after checking the first against its space."""
+        rows = list(observations)
+        if mismatch := next(find_mismatches(self.agent_spec.observed, rows[0]), None):
+            raise contract_error(self._name, mismatch)
         return np.array([self.agent_spec.vector(row) for row in rows])
 
     def gym_wrappers(self) -> list[Sequence[object]]:
-        return [*super().gym_wrappers(), self._copies]
-
-
-# MERGED: A task view shows what the task itself gives and gets, beneath the user's wrappers.
+        return [*super().gym_wrappers(), self._instances]
 
 
 class RawView(NamedTuple):
-    """This describes the first agent."""
+    """The first agent's observation and action beneath the user's wrappers."""
 
     spec: AgentSpec
     obs: Floats
-    """This is its present observation, flattened."""
+    """Current observation, flattened."""
     action: Array
-    """The task got this action last, as a scene's row."""
+    """Last action that the env received, flattened."""
     is_in_step: bool
-    """The task has taken exactly one step for each step of the wrappers."""
+    """Whether the env has taken exactly one step for each step of the wrappers."""
 
 
 class RawRecorder(SceneWrapper):
-    """This goes beneath the wrappers of a scene, and remembers what passes."""
+    """Layer beneath the user's wrappers that records the ``RawView``."""
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)

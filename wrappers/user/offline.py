@@ -11,11 +11,11 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from ..spec import AgentSpec
 from ..state import freeze_wrapper, restore_wrapper
 from ..step import Info, State
-from .base import Factory, apply, is_vector
+from .base import Factory, apply_wrapper, is_vector
 
 
-class _StandIn(gymnasium.Env[Any, Any]):
-    """This takes the task's place. It gives the observation that was set, and keeps the action."""
+class _MockEnv(gymnasium.Env[Any, Any]):
+    """Mock env that returns the observation that was set, and records the action."""
 
     obs: object
     action: object
@@ -34,12 +34,12 @@ class _StandIn(gymnasium.Env[Any, Any]):
 
 
 class OfflineWrapper:
-    """This serves one agent, with the saved state and frozen normalisers."""
+    """A user's wrapper around a mock env, for one agent, with saved state and frozen normalizers."""
 
     def __init__(self, factory: Factory, observed: Any, acted: Any, state: State) -> None:
-        self.task = _StandIn(observed, acted)
+        self.task = _MockEnv(observed, acted)
         self._is_vector = is_vector(factory)
-        self._wrapper: Any = apply(
+        self._wrapper: Any = apply_wrapper(
             factory, SyncVectorEnv([lambda: self.task]) if self._is_vector else self.task
         )
         prefix = "single_" if self._is_vector else ""
@@ -49,30 +49,31 @@ class OfflineWrapper:
         self.restore()
 
     def restore(self) -> None:
+        """Return the wrapper to its saved state."""
         restore_wrapper(self._wrapper, self._state)
         freeze_wrapper(self._wrapper)
 
     def reset(self, obs: object) -> object:
         self.task.obs = obs
-        return self._single(self._wrapper.reset()[0])
+        return self._unbatch(self._wrapper.reset()[0])
 
     def step(self, action: Any, obs: object) -> object:
-        """Pass ``action`` on to ``task``, which answers with ``obs``. Return the wrapped observation."""
+        """Pass ``action`` to the mock env, which answers with ``obs``. Return the wrapped observation."""
         self.task.obs = obs
         if self._is_vector:
             batch: Any = create_empty_array(self.acted)
             action = concatenate(self.acted, [action], batch)
-        return self._single(self._wrapper.step(action)[0])
+        return self._unbatch(self._wrapper.step(action)[0])
 
-    def _single(self, obs: object) -> object:
+    def _unbatch(self, obs: object) -> object:
         return next(iterate(self._wrapper.observation_space, obs)) if self._is_vector else obs
 
 
 class Flattening:
-    """This stands for the step at which a scene flattens its spaces, before the wrappers of whole scenes."""
+    """The flattening of spaces between per-env and whole-scene wrappers, as an offline wrapper."""
 
     def __init__(self, observed: Any, acted: Any) -> None:
-        self.task = _StandIn(observed, acted)
+        self.task = _MockEnv(observed, acted)
         self._spec = AgentSpec(observed, acted)
         self.observed = self._spec.observation_space
         self.acted = self._spec.action_space

@@ -1,4 +1,4 @@
-"""Odd bounds, masks, vector envs, parameters and costs, each against the task's own ledger."""
+"""Unusual bounds, masks, vector envs, parameters and costs, checked against the env's own records."""
 
 import time
 
@@ -10,15 +10,7 @@ from gymnasium.wrappers import FilterObservation
 from stable_baselines3.common.vec_env import DummyVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sb3_control import (
-    UserError,
-    evaluate,
-    export_policy,
-    fit,
-    load_policy,
-    open_run,
-    tune_settings,
-)
+from sb3_control import UserError, evaluate, export_policy, fit, load_policy, open_run, tune_settings
 from sb3_control.callbacks import monitoring
 from tests.helpers import QUIET, command, same_weights
 
@@ -26,12 +18,12 @@ PPO = ["algo=ppo", "algo.n_steps=16", "algo.batch_size=64", "algo.policy_kwargs.
 
 
 class Valve(gymnasium.Env):
-    """The best opening is ``aim``. A life has as many steps as ``length`` says, and each uses 2 of energy."""
+    """Env whose best action is ``aim``. An episode has ``length`` steps, and each uses 2 units of energy."""
 
     observation_space, action_space = Box(-1, 1, (1,)), Box(100, 108, (1,))
 
     def __init__(self, length=4, pause=0.0):
-        self.length, self.aim, self.pause, self.ledger = length, 106.0, pause, []
+        self.length, self.aim, self.pause, self.returns = length, 106.0, pause, []
 
     def reset(self, *, seed=None, options=None):
         self.age = self.total = 0
@@ -42,12 +34,12 @@ class Valve(gymnasium.Env):
         self.age += 1
         self.total += (reward := -abs(float(action[0]) - self.aim))
         if done := self.age == self.length:
-            self.ledger.append(self.total)
+            self.returns.append(self.total)
         return np.zeros(1, np.float32), reward, done, False, {"energy": 2, "aim": self.aim}
 
 
 @pytest.mark.slow
-def test_actions_are_learnt_whatever_their_bounds_and_costs_are_summed(tmp_path):
+def test_offset_bounds_and_summed_costs(tmp_path):
     run = fit(
         *PPO,
         "env.num_agents=8",
@@ -64,7 +56,7 @@ def test_actions_are_learnt_whatever_their_bounds_and_costs_are_summed(tmp_path)
 
 
 class Doors(gymnasium.Env):
-    """One door is locked, and only its mask tells which. It would pay best."""
+    """Env with one locked door, which only the action mask reveals. A higher door gives more reward."""
 
     observation_space, action_space = Box(-1, 1, (1,)), Discrete(3)
 
@@ -85,13 +77,13 @@ class Doors(gymnasium.Env):
 @pytest.mark.parametrize(
     "settings", [PPO, ["algo=sac", "algo.learning_starts=40", "algo.batch_size=8", *QUIET]]
 )
-def test_masks_hold_in_training_playing_and_exports(tmp_path, settings):
+def test_masks_apply_end_to_end(tmp_path, settings):
     run = fit(*settings, "env.num_agents=8", "episodes=20", env=Doors, run_dir=tmp_path / "run")
     for source in (run, export_policy(run, tmp_path / "a.onnx").path):
         assert evaluate(load_policy(source), env=Doors, episodes=20).mean > 0
 
 
-def test_a_wrapper_may_remove_what_we_cannot_take(tmp_path):
+def test_wrapper_removes_unsupported_space(tmp_path):
     class Mission(Valve):
         observation_space = Dict(place=Valve.observation_space, mission=Text(9))
 
@@ -102,35 +94,40 @@ def test_a_wrapper_may_remove_what_we_cannot_take(tmp_path):
             obs, *rest = super().step(action)
             return {"place": obs, "mission": "go"}, *rest
 
-    mended = {"env.wrappers": [{"_target_": FilterObservation, "filter_keys": ["place"]}]}
-    run = fit(*PPO, mended, "algo.learning_rate=1e-5", "episodes=2", env=Mission, run_dir=tmp_path / "mended")
+    filtered = {"env.wrappers": [{"_target_": FilterObservation, "filter_keys": ["place"]}]}
+    run = fit(
+        *PPO, filtered, "algo.learning_rate=1e-5", "episodes=2", env=Mission, run_dir=tmp_path / "filtered"
+    )
     assert evaluate(load_policy(run, trust=True), env=Mission, episodes=1).mean == pytest.approx(-8, abs=0.5)
     with pytest.raises(UserError, match="Text"):
         fit(*PPO, env=Mission, run_dir=tmp_path / "bare")
 
 
 @pytest.mark.parametrize("kind", ["NextStep", "SameStep", "sb3"])
-def test_a_vector_env_trains_with_its_own_scores(tmp_path, kind):
-    copies = [Valve(length=3), Valve(length=3)]
-    makers = [lambda copy=copy: copy for copy in copies]
+def test_vector_env_scores_match(tmp_path, kind):
+    envs = [Valve(length=3), Valve(length=3)]
+    makers = [lambda valve=valve: valve for valve in envs]
     env = (
         DummyVecEnv(makers) if kind == "sb3" else gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=kind)
     )
     run = fit(*PPO, "episodes=12", env=env, run_dir=tmp_path)
-    expected = np.mean([copy.ledger[:12] for copy in copies], axis=0)
-    assert [row.score for row in run.scores()] == pytest.approx(expected) and run.summary["updates"]
+    expected = np.mean([valve.returns[:12] for valve in envs], axis=0)
+    assert [row.score for row in run.scores()] == pytest.approx(expected)
+    assert run.summary["updates"]
 
 
-def test_a_tasks_attributes_follow_ranges_and_a_curriculum(tmp_path):
+def test_attributes_follow_ranges_and_curriculum(tmp_path):
     stages = ["+env.reset_parameters.aim=[101,102]", "env.curriculum=[{aim:104,length:2,until:-99}]"]
     run = fit(*PPO, *stages, "env.recent_lives=2", "episodes=8", env=Valve, run_dir=tmp_path / "run")
     aims = [row["info/aim"] for row in run.info()]
-    assert aims[:2] == [104, 104] and len(set(aims[2:])) == 6 and all(101 <= aim <= 102 for aim in aims[2:])
+    assert aims[:2] == [104, 104]
+    assert len(set(aims[2:])) == 6
+    assert all(101 <= aim <= 102 for aim in aims[2:])
     with pytest.raises(UserError, match=r"no number aims .* It has: aim"):
-        fit(*PPO, "+env.reset_parameters.aims=1", env=Valve, run_dir=tmp_path / "misspelt")
+        fit(*PPO, "+env.reset_parameters.aims=1", env=Valve, run_dir=tmp_path / "misspelled")
 
 
-def test_clock_decides_nothing(tmp_path, monkeypatch, capsys):
+def test_env_speed_changes_no_result(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(monitoring, "ADVICE_AFTER_SECONDS", 0.2)
     settings = ["algo=sac", "algo.learning_starts=16", "algo.batch_size=8", "episodes=6", *QUIET]
     slow = fit(*settings, "+env.kwargs.pause=0.011", env=Valve, run_dir=tmp_path / "slow")
@@ -142,16 +139,17 @@ def test_clock_decides_nothing(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_a_search_draws_batches_that_fit_and_says_when_nothing_has_learnt(tmp_path, capsys):
+def test_search_fits_batches_without_winner(tmp_path, capsys):
     space = ["search=none", "+search.algo.batch_size=[512]", "sampler=grid", "seeds=[1]", "episodes=12"]
     settings = ["algo=ppo", "algo.n_steps=16", "algo.learning_rate=1e-9", "env.num_agents=4", *QUIET]
     found = tune_settings(*settings, *space, "noise.color=0", env=Valve, study=str(tmp_path))
-    assert not found.settings and "no winner" in capsys.readouterr().out
+    assert not found.settings
+    assert "no winner" in capsys.readouterr().out
     assert 64 in {int(trial["algo.batch_size"]) for trial in found.trials}
 
 
 @pytest.mark.slow
-def test_a_sweep_on_the_general_recipe_finds_its_jobs_again(tmp_path):
+def test_general_recipe_sweep_resumes(tmp_path):
     sweep = [
         "-m",
         *PPO,

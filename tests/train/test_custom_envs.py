@@ -1,4 +1,4 @@
-"""Any task that SB3's MLP policies take goes the whole way."""
+"""Any env that SB3's MLP policies accept can be trained, resumed, evaluated and exported."""
 
 import json
 
@@ -19,19 +19,20 @@ from tests.tasks import Nudges
 from tests.wandb_file import logged
 
 
-def toy(algo, kind="plain", task="Kinds"):
-    common = [f"algo={algo}", f"env=tests.tasks:{task}-v0", "env.num_agents=2", *QUIET]
-    common += ["algo.policy_kwargs.net_arch=[8]", *[f"+env.kwargs.kind={kind}"] * (task == "Kinds")]
+def toy(algo, kind="plain", name="Kinds"):
+    common = [f"algo={algo}", f"env=tests.tasks:{name}-v0", "env.num_agents=2", *QUIET]
+    common += ["algo.policy_kwargs.net_arch=[8]", *[f"+env.kwargs.kind={kind}"] * (name == "Kinds")]
     if algo in ON_POLICY:
         return [*common, "algo.n_steps=4"]
     return [*common, "algo.learning_starts=10", "algo.batch_size=8", "algo.buffer_size=200"]
 
 
-def whole_and_resumed(folder, *overrides):
+def train_and_check_resume(folder, *overrides):
     whole = train_run(folder / "whole", *overrides, "episodes=6")
     train_run(folder / "parts", *overrides, "episodes=3")
     resumed = fit(f"resume={folder / 'parts'}", "episodes=6", "trust=true")
-    assert timeless(resumed) == timeless(whole) and same_weights(resumed, whole)
+    assert timeless(resumed) == timeless(whole)
+    assert same_weights(resumed, whole)
     assert resumed.info() == whole.info()
     return whole
 
@@ -53,13 +54,13 @@ def export(run, out):
         ("ddpg", "scalar"),
     ],
 )
-def test_every_kind_of_space_trains_resumes_plays_and_exports(algo, kind, tmp_path):
-    run = whole_and_resumed(tmp_path, *toy(algo, kind))
-    policy, task = load_policy(run, trust=True), [part for part in toy(algo, kind) if "env" in part]
+def test_every_space_end_to_end(algo, kind, tmp_path):
+    run = train_and_check_resume(tmp_path, *toy(algo, kind))
+    policy, env_args = load_policy(run, trust=True), [part for part in toy(algo, kind) if "env" in part]
     files = [load_policy(export(run, tmp_path / name), trust=True) for name in ("p.onnx", "p.zip")]
     expected = evaluate(policy, episodes=2).scores
     for other in files:
-        assert evaluate(other, *task, episodes=2).scores == pytest.approx(expected, abs=1e-4)
+        assert evaluate(other, *env_args, episodes=2).scores == pytest.approx(expected, abs=1e-4)
     env = tasks.Toy(kind)
     obs = env.reset(seed=1)[0]
     batch = gymnasium.vector.utils.batch_space(env.observation_space, 4).sample()
@@ -68,11 +69,12 @@ def test_every_kind_of_space_trains_resumes_plays_and_exports(algo, kind, tmp_pa
         assert each(batch).shape == (4, *env.action_space.shape)
     row = flatten(env.observation_space, obs).astype(np.float32)[None]
     raw = onnxruntime.InferenceSession(tmp_path / "p.onnx").run(None, {"observations": row})[0]
-    assert env.action_space.contains(raw[0, ...]) and np.allclose(raw[0], policy(obs), atol=1e-5)
+    assert env.action_space.contains(raw[0, ...])
+    assert np.allclose(raw[0], policy(obs), atol=1e-5)
 
 
-def test_a_task_that_draws_from_the_global_generators_repeats_itself(tmp_path):
-    policy = load_policy(whole_and_resumed(tmp_path, *toy("ddpg", task="Gambler")), trust=True)
+def test_global_rng_env_is_reproducible(tmp_path):
+    policy = load_policy(train_and_check_resume(tmp_path, *toy("ddpg", name="Gambler")), trust=True)
     assert "cannot be exact" not in (tmp_path / "parts/train.log").read_text()
     assert (
         evaluate(policy, seed=1).scores == evaluate(policy, seed=1).scores != evaluate(policy, seed=2).scores
@@ -80,7 +82,7 @@ def test_a_task_that_draws_from_the_global_generators_repeats_itself(tmp_path):
 
 
 @pytest.mark.slow
-def test_choices_are_learnt_and_compared(tmp_path):
+def test_cartpole_learns_and_compares(tmp_path):
     overrides = ["algo=ppo", "env=CartPole-v1", "env.num_agents=16", "max_env_steps=15000", *QUIET]
     run = train_run(tmp_path / "run", *overrides)
     assert run.config()["algo"]["gae_lambda"] == 0.9
@@ -89,66 +91,70 @@ def test_choices_are_learnt_and_compared(tmp_path):
     assert "CartPole-v1" in next(tmp_path.glob("comparison/*.html")).read_text("utf-8")
 
 
-def test_numbers_in_info_are_logged_per_episode(tmp_path, capsys):
+def test_info_is_logged_per_episode(tmp_path, capsys):
     run = train_run(tmp_path, *toy("ddpg"), "env.num_agents=1", "episodes=8", "wandb.mode=offline")
     lengths = np.diff([0, *(row.env_steps for row in run.scores())])
     rows = [json.loads(line) for line in (tmp_path / "info.jsonl").read_text().splitlines()]
     assert [row["info/age"] for row in rows] == list(lengths)
     assert [row["info_mean/age"] for row in rows] == list((lengths + 1) / 2)
     assert [row["score/success_rate"] for row in rows] == list(lengths == 7)
-    assert rows[0]["info/costs.fuel"] == 2 and "info/name" not in rows[0] and run.summary["updates"] > 0
+    assert rows[0]["info/costs.fuel"] == 2
+    assert "info/name" not in rows[0]
+    assert run.summary["updates"] > 0
     assert [row["info/age"] for row in logged(run.path)[0].history if "episode" in row] == list(lengths)
     assert "success " in capsys.readouterr().out
 
 
-def test_sb3_gets_the_tasks_info_but_for_the_keys_that_it_would_misread():
+def test_reserved_info_keys_are_dropped():
     env = make_env("env=tests.tasks:Kinds-v0")
     env.reset()
     info = env.step(np.zeros((1, 2)))[3][0]
-    assert info["age"] == 1 and "invalid" not in info
+    assert info["age"] == 1
+    assert "invalid" not in info
     env.close()
 
 
-def test_a_stack_of_frames_never_spans_two_lives():
+def test_frame_stack_resets_between_episodes():
     def scene():
         return wrappers.TimeLimit(wrappers.GymScene("Kinds-v0", 3), 6)
 
     plain, stacked = scene(), wrappers.FrameStack(scene(), 3)
-    lives = [[np.zeros(3), np.zeros(3), obs] for obs in plain.reset(1)]
-    assert np.array_equal(stacked.reset(1), np.reshape(lives, (3, 9)))
+    histories = [[np.zeros(3), np.zeros(3), obs] for obs in plain.reset(1)]
+    assert np.array_equal(stacked.reset(1), np.reshape(histories, (3, 9)))
     for _ in range(20):
         single, step = plain.step(np.zeros((3, 2))), stacked.step(np.zeros((3, 2)))
-        for agent, life in enumerate(lives):
-            assert np.array_equal(step.final_obs[agent], np.ravel([*life[-2:], single.final_obs[agent]]))
-            life += [np.zeros(3)] * (2 * single.done[agent]) + [single.obs[agent]]
-            assert np.array_equal(step.obs[agent], np.ravel(life[-3:]))
+        for agent, history in enumerate(histories):
+            assert np.array_equal(step.final_obs[agent], np.ravel([*history[-2:], single.final_obs[agent]]))
+            history += [np.zeros(3)] * (2 * single.done[agent]) + [single.obs[agent]]
+            assert np.array_equal(step.obs[agent], np.ravel(history[-3:]))
 
 
 @pytest.mark.slow
-def test_stacked_frames_resume_and_export_with_reachers_features(tmp_path, capsys):
-    run = whole_and_resumed(tmp_path, *tiny("ppo"), "env.frame_stack=3")
+def test_frame_stack_resumes_and_exports(tmp_path, capsys):
+    run = train_and_check_resume(tmp_path, *tiny("ppo"), "env.frame_stack=3")
     policy, exported = load_policy(run), load_policy(export(run, tmp_path / "p.onnx"))
-    assert run.summary["features"] == "derived" and "last 3 observations" in capsys.readouterr().out
-    task = ["env=reacher20", "env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22"]
+    assert run.summary["features"] == "derived"
+    assert "last 3 observations" in capsys.readouterr().out
+    env_args = ["env=reacher20", "env.num_agents=3", "env.max_episode_steps=20", "env.goal_size=22"]
     expected = evaluate(policy, episodes=2, seed=5)
-    assert evaluate(exported, *task, episodes=2, seed=5).scores == pytest.approx(expected.scores)
-    unstacked = make_env(*task, "seed=5")  # here the policy keeps the frames itself
+    assert evaluate(exported, *env_args, episodes=2, seed=5).scores == pytest.approx(expected.scores)
+    unstacked = make_env(*env_args, "seed=5")  # here the policy keeps the frames itself
     assert evaluate_policy(policy, unstacked, 6)[0] == pytest.approx(expected.mean, abs=1e-5)
     with pytest.raises(UserError, match="sees 3 observations at once"):
         policy(np.zeros(33))
     assert configure(f"init_from={run.path}").env.frame_stack == 3
 
 
-def test_a_plain_sb3_model_learns_choices_from_make_env():
-    task = ["env=tests.tasks:Kinds-v0", "+env.kwargs.kind=matrix"]
-    model = sb3.A2C("MlpPolicy", make_env(*task)).learn(10)
-    assert len(evaluate(model, *task, episodes=2).scores) == 2
+def test_plain_sb3_with_discrete_actions():
+    env_args = ["env=tests.tasks:Kinds-v0", "+env.kwargs.kind=matrix"]
+    model = sb3.A2C("MlpPolicy", make_env(*env_args)).learn(10)
+    assert len(evaluate(model, *env_args, episodes=2).scores) == 2
 
 
-def test_a_wrapper_may_turn_a_simulators_actions_into_choices(tmp_path):
+def test_wrapper_discretizes_simulator_actions(tmp_path):
     run = train_run(tmp_path, *tiny("a2c"), "env.wrappers=[tests.tasks.Nudges]", "episodes=1")
     nudges = Nudges(gymnasium.make("sb3_control/Reacher-v0"))
-    possible = [nudges.action(choice).tolist() for choice in range(4)]
+    possible = [nudges.action(action).tolist() for action in range(4)]
     assert load_policy(run, trust=True)(np.zeros(33)).tolist() in possible
 
 
@@ -177,7 +183,7 @@ ZEROS = tasks.Broken.ZEROS
         ({"action_space": Box(0, np.array([0, 1], np.float32))}, "low equals its high"),
     ],
 )
-def test_a_breach_is_named_in_one_line_before_training(arguments, message, tmp_path):
+def test_api_violation_gives_short_error(arguments, message, tmp_path):
     with pytest.raises(UserError, match=message) as refusal:
         train_run(tmp_path, *QUIET, "episodes=1", "algo.buffer_size=9", env=lambda: tasks.Broken(**arguments))
     assert "\n" not in str(refusal.value)
@@ -195,7 +201,7 @@ def test_a_breach_is_named_in_one_line_before_training(arguments, message, tmp_p
         (["env=tests.tasks:Toy"], r'must run gymnasium.register\("Toy"'),
     ],
 )
-def test_a_task_that_cannot_train_says_what_can(overrides, message, tmp_path, monkeypatch):
+def test_unusable_env_names_remedy(overrides, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "task.py").write_text('gymnasium.register("Mine-v0", Mine)')
     with pytest.raises(UserError, match=message):
@@ -208,10 +214,10 @@ def test_each_agent_needs_its_own_env(tmp_path):
         train_run(tmp_path, *QUIET, "env.num_agents=2", env=lambda: env)
 
 
-def test_a_task_that_never_ends_points_to_the_limit(tmp_path, monkeypatch, capsys):
+def test_endless_env_suggests_time_limit(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(scores, "LONG_EPISODE", 10)
     monkeypatch.setattr(episodes, "ENDLESS_EPISODE", 30)
-    run = train_run(tmp_path, *toy("a2c", task="Endless"), "max_env_steps=40")
+    run = train_run(tmp_path, *toy("a2c", name="Endless"), "max_env_steps=40")
     assert capsys.readouterr().out.count("set env.max_episode_steps=N") == 2  # on the way, and at the end
     policy = load_policy(run, trust=True)
     with pytest.raises(UserError, match="max_episode_steps"):
@@ -219,15 +225,16 @@ def test_a_task_that_never_ends_points_to_the_limit(tmp_path, monkeypatch, capsy
     assert evaluate(policy, "env.max_episode_steps=50", episodes=1).scores == [0]
 
 
-def test_a_task_that_draws_nothing_plays_without_a_window(monkeypatch, capsys):
+def test_unrenderable_env_plays_without_window(monkeypatch, capsys):
     monkeypatch.setattr(wrappers.Window, "available", lambda: True)
     result = evaluate(lambda obs: obs[:, :2], "env=tests.tasks:Kinds-v0", render=True, episodes=1)
-    assert len(result.scores) == 1 and "draws no pictures" in capsys.readouterr().out
+    assert len(result.scores) == 1
+    assert "renders no images" in capsys.readouterr().out
     assert evaluate(lambda obs: obs[:, :2], "env=tests.tasks:Gambler-v0", render=True).scores
 
 
 @pytest.mark.parametrize("backend", ["", "egl"])
-def test_mujoco_without_a_way_to_draw_says_what_to_set(backend, tmp_path, monkeypatch):
+def test_headless_mujoco_names_remedy(backend, tmp_path, monkeypatch):
     class Robot(tasks.Toy):
         __module__ = "gymnasium.envs.mujoco.robot"
         render_mode = "rgb_array"
