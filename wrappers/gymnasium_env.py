@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
+from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
@@ -86,13 +87,8 @@ class SceneEnv(gymnasium.Env[Array, Any]):
         self._next_obs = step.obs if step.done[0] else None
         self._viewer.refresh()
         info = {"broken": True} if step.broken else dict(*step.infos)
-        return (
-            step.final_obs[0],
-            float(step.reward[0]),
-            bool(step.terminated[0]),
-            bool(step.truncated[0]),
-            info,
-        )
+        terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
+        return step.final_obs[0], float(step.reward[0]), terminated, truncated, info
 
     def render(self) -> Image | None:
         return self._viewer.render()
@@ -132,11 +128,8 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
         self.render_mode = render_mode
         self.num_envs = scene.num_agents
         self.autoreset_mode = AutoresetMode(autoreset_mode)
-        self.metadata = {
-            **self.metadata,
-            "render_fps": scene.steps_per_second,
-            "autoreset_mode": self.autoreset_mode,
-        }
+        self.metadata = {**self.metadata, "render_fps": scene.steps_per_second}
+        self.metadata["autoreset_mode"] = self.autoreset_mode
         self.single_observation_space = scene.observation_space
         self.single_action_space = scene.action_space
         self.observation_space = batch_space(scene.observation_space, self.num_envs)
@@ -183,9 +176,7 @@ class SceneVectorEnv(VectorEnv[Floats, Floats, Array]):
         """Step in ``NEXT_STEP`` mode: finished agents ignore their actions and get a first observation."""
         ended = self._ended
         if self.autoreset_mode is AutoresetMode.DISABLED:
-            raise gymnasium.error.ResetNeeded(
-                "An agent has ended: reset it with options={'reset_mask': ...}."
-            )
+            raise ResetNeeded("An agent has ended: reset it with options={'reset_mask': ...}.")
         if ended.all() and self._latest:
             return Step.first(self._latest.obs)
         actions = np.array(actions)

@@ -90,8 +90,7 @@ class Statistics:
 
     def take(self) -> dict[str, float]:
         """Return the metrics aggregated since the last call, and clear them."""
-        totals = self._totals
-        self._totals = {}
+        totals, self._totals = self._totals, {}
         return {name: total / count for name, (total, count) in totals.items()}
 
 

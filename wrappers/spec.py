@@ -20,7 +20,6 @@ Version = tuple[int, ...]
 
 _MAX_INPUTS = 10**7
 """Limit on the observation size that is accepted from a file."""
-_NUMERIC_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
 _IMAGE_KEY = "Picture"
 """Key of an image space in ``AgentSpec.get_state``. It is stored in files, so it must not change."""
 
@@ -39,9 +38,7 @@ def _reshape_stack(frames: Array, shape: tuple[int, ...]) -> Array:
     for layout in [*layouts, *([frames.ravel()] if len(shape) == 1 else [])]:
         if layout.shape == shape:
             return layout
-    raise SceneError(
-        f"The policy takes {shape}, which is not a stack of {len(frames)} times {frames.shape[1:]}."
-    )
+    raise SceneError(f"The policy takes {shape}, not a stack of {len(frames)} times {frames.shape[1:]}.")
 
 
 class Sensor(NamedTuple):
@@ -117,7 +114,11 @@ class AgentSpec:
         self.parts = dict(_iter_subspaces(observed))
         """Leaf spaces of a ``Dict`` or ``Tuple`` by name, in the order in which they are flattened."""
         for name, part in self.parts.items():
-            _check_observed(part, f"{owner} observes {part}{f' as {name}' if name else ''}")
+            if not isinstance(part, Box | Discrete | MultiDiscrete | MultiBinary):
+                raise SceneError(
+                    f"{owner} observes {part}{f' as {name}' if name else ''}. "
+                    "Only a fixed count of numbers works, in a Dict or Tuple if need be."
+                )
         self.sensor_shapes = [tuple(map(int, shape)) for shape in self.sensor_shapes]
         self.choices = list(map(int, self.choices))
         self.frame_size = spaces.flatdim(observed)
@@ -132,9 +133,8 @@ class AgentSpec:
         return isinstance(other, AgentSpec) and self.get_state() == other.get_state()
 
     def _make_sensors(self) -> list[Sensor]:
-        sensors = [
-            Sensor(f"obs_{k}", tuple(shape), 0, len(shape) == 3) for k, shape in enumerate(self.sensor_shapes)
-        ]
+        shapes = map(tuple, self.sensor_shapes)
+        sensors = [Sensor(f"obs_{k}", shape, 0, is_image=len(shape) == 3) for k, shape in enumerate(shapes)]
         sensors = sensors or [_make_sensor(name, part) for name, part in self.parts.items()]
         starts = accumulate((sensor.size for sensor in sensors), initial=0)
         return [sensor._replace(start=start) for sensor, start in zip(sensors, starts, strict=False)]
@@ -348,11 +348,6 @@ def _iter_subspace_values(space: Space[Any], value: Any) -> Iterator[tuple[Space
         yield space, value
 
 
-def _check_observed(space: Space[Any], context: str) -> None:
-    if not isinstance(space, _NUMERIC_SPACES):
-        raise SceneError(f"{context}. Only a fixed count of numbers works, in a Dict or Tuple if need be.")
-
-
 def _make_sensor(name: str, space: Space[Any]) -> Sensor:
     if not (isinstance(space, Box) and _is_image(space)):
         return Sensor(name, (spaces.flatdim(space),), 0)
@@ -363,10 +358,6 @@ def _make_sensor(name: str, space: Space[Any]) -> Sensor:
     if len(space.shape) > 3 and width <= 4:
         raise SceneError(f"{space} is a stack of color images. Use env.frame_stack in place of the wrapper.")
     return Sensor(name, (math.prod(channels), height, width), 0, is_image=True, white=pixel_max)
-
-
-def _has_uniform_bounds(space: Box) -> bool:
-    return bool(space.low.min() == space.low.max() and space.high.min() == space.high.max())
 
 
 def _is_image(space: Box) -> bool:
@@ -397,11 +388,10 @@ def _serialize_space(space: Any) -> State:
         return {"Dict": [[key, _serialize_space(member)] for key, member in space.spaces.items()]}
     if isinstance(space, Tuple):
         return {"Tuple": list(map(_serialize_space, space.spaces))}
-    if isinstance(space, Box) and _is_image(space) and _has_uniform_bounds(space):
-        # Two scalar bounds, rather than two per pixel.
-        return {
-            _IMAGE_KEY: [space.low.min().item(), space.high.max().item(), str(space.dtype), list(space.shape)]
-        }
+    if isinstance(space, Box) and _is_image(space):
+        low, high = space.low.min(), space.high.max()
+        if low == space.low.max() and high == space.high.min():  # Two bounds suffice for all pixels.
+            return {_IMAGE_KEY: [low.item(), high.item(), str(space.dtype), list(space.shape)]}
     if isinstance(space, Box):
         return {"Box": [space.low.tolist(), space.high.tolist(), str(space.dtype)]}
     if isinstance(space, MultiBinary):
@@ -467,6 +457,5 @@ def unity_spec(
     # Hybrid actions: one Box, with a column for each branch after the continuous ones.
     low = np.array([*acted.low, *(0 for _ in branches)], np.float32)
     high = np.array([*acted.high, *(count - 1 for count in branches)], np.float32)
-    return AgentSpec(
-        observed, Box(low, high), sensor_shapes=sensors, masked=True, engine=engine, choices=branches
-    )
+    acted = Box(low, high)
+    return AgentSpec(observed, acted, sensor_shapes=sensors, masked=True, engine=engine, choices=branches)

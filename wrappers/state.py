@@ -92,10 +92,10 @@ def set_wrapper_state(scene: Scene, saved: Sequence[Sequence[State]]) -> None:
 
 
 def restore_wrapper(wrapper: object, state: State) -> None:
-    if hasattr(wrapper, "set_state"):
-        wrapper.set_state(copy.deepcopy(state))
-        return
     state = copy.deepcopy(state)
+    if hasattr(wrapper, "set_state"):
+        wrapper.set_state(state)
+        return
     if isinstance(wrapper, gymnasium.vector.VectorEnv):  # The number of agents may have changed.
         for name, current in vars(wrapper).items():
             if isinstance(current, np.ndarray) and current.shape[:1] == (wrapper.num_envs,) and name in state:

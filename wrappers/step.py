@@ -123,16 +123,14 @@ class Step(NamedTuple):
         for name in ("void", "cut", "idle", "waiting", "vacant", "outlived"):
             if any(getattr(step, name) is not NOBODY for step in steps):
                 fields[name] = np.concatenate([step.each(getattr(step, name)) for step in steps])
-        has_infos = any(step.infos for step in steps)
+        infos = [info for step in steps for info in step.infos or [{} for _ in step.obs]]
         masks = [step.masks for step in steps if step.masks is not None]
         return cls(
             **fields,
             env_seconds=sum(step.env_seconds for step in steps),
             masks=np.concatenate(masks) if masks else None,
             task_reward=np.concatenate([step.own_reward for step in steps]),
-            infos=[info for step in steps for info in step.infos or [{} for _ in step.obs]]
-            if has_infos
-            else (),
+            infos=infos if any(step.infos for step in steps) else (),
         )
 
     @property

@@ -82,9 +82,10 @@ class SceneVecEnv(Stateful, VecEnv):
         self.last_step = step = self.guard.check(step)
         self._returns += step.score
         self._lengths[step.moved] += 1
-        infos = [_passed_on(info) for info in step.infos] or [{} for _ in range(self.num_envs)]
-        _mark(infos, "idle", step.idle)
-        _mark(infos, "unsent", unsent)
+        infos = [_drop_reserved_keys(info) for info in step.infos] or [{} for _ in range(self.num_envs)]
+        for key, agents in (("idle", step.idle), ("unsent", unsent)):
+            for agent in agents.nonzero()[0]:
+                infos[agent][key] = True
         reward = (step.reward * self.reward_scale).astype(np.float32)
         done = step.done | step.void
         self.ended_lengths = {}
@@ -117,11 +118,8 @@ class SceneVecEnv(Stateful, VecEnv):
 
     def _get_owners(self, attribute: str, indices: VecEnvIndices) -> list[object]:
         owners = self.scene.owners(attribute)
-        if (
-            attribute == "action_masks"
-            and self.scene.agent_spec.branches
-            and not hasattr(owners[0], attribute)
-        ):
+        is_mask_query = attribute == "action_masks" and self.scene.agent_spec.branches
+        if is_mask_query and not hasattr(owners[0], attribute):
             owners = [_MaskSource(self, agent) for agent in range(self.num_envs)]
         return [owners[agent] for agent in self._get_indices(indices)]
 
@@ -159,10 +157,5 @@ class _MaskSource:
         return self.env.scene.agent_spec.masks_of(self.env.last_step)[self.agent]  # type: ignore[no-any-return]
 
 
-def _mark(infos: list[Info], key: str, agents: Flags) -> None:
-    for agent in agents.nonzero()[0]:
-        infos[agent][key] = True
-
-
-def _passed_on(info: Info) -> Info:
+def _drop_reserved_keys(info: Info) -> Info:
     return {key: value for key, value in info.items() if key not in _RESERVED_KEYS}

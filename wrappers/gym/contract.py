@@ -43,19 +43,16 @@ class ContractChecker(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         if not self._stepped:
-            self._check_signature()
+            try:
+                inspect.signature(self.env.reset).bind(seed=0, options=None)
+            except TypeError:
+                raise self._error("its reset must be `def reset(self, *, seed=None, options=None)`") from None
         result: object = self.env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise self._error(f"reset must return (observation, info), but returns {_format(result)}")
         if not self._stepped:
             self._check_observation(result[0], "reset")
         return result[0], dict(result[1])
-
-    def _check_signature(self) -> None:
-        try:
-            inspect.signature(self.env.reset).bind(seed=0, options=None)
-        except TypeError:
-            raise self._error("its reset must be `def reset(self, *, seed=None, options=None)`") from None
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
         result: object = self.env.step(action)
@@ -154,9 +151,8 @@ def _format(value: object) -> str:
     if isinstance(value, Mapping):
         return f"a dict with the keys {list(value)!r:.100}"
     if isinstance(value, np.ndarray):
-        return f"an array of shape {value.shape}" + (
-            "" if value.dtype.kind in "biuf" else f" of {value.dtype}"
-        )
+        dtype = "" if value.dtype.kind in "biuf" else f" of {value.dtype}"
+        return f"an array of shape {value.shape}{dtype}"
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)} values"
     return f"{value!r:.60}"
@@ -196,15 +192,10 @@ def make_gym_env(env_id: str, kwargs: Info, lengthen_to: int = 0) -> GymEnv:
         if "render_mode" in kwargs and re.search("argument 'render_mode'|takes no arguments", str(error)):
             raise CannotRender(f"{env_id} renders no images: it takes no render_mode.") from error
         raise SceneError(f"Gymnasium cannot make {env_id}: {error}") from error
-    _lengthen(env, lengthen_to)
-    return add_contract_checker(env, get_env_name(env_id))
-
-
-def _lengthen(env: GymEnv, steps: int) -> None:
-    """Raise each of Gymnasium's time limits that is below ``steps``."""
     for limit in find_time_limits(env):
-        if limit._max_episode_steps < steps:
-            limit._max_episode_steps, limit._cached_spec = steps, None
+        if limit._max_episode_steps < lengthen_to:
+            limit._max_episode_steps, limit._cached_spec = lengthen_to, None
+    return add_contract_checker(env, get_env_name(env_id))
 
 
 def find_env_spec(env_id: str) -> EnvSpec:

@@ -57,9 +57,8 @@ class GlobalRng:
     of a small env, so it continues after the first step only if the env was seen to use them.
     """
 
-    def __init__(self) -> None:
-        self.needed = False
-        """Whether the env has sampled from the global RNGs, or seeded them."""
+    needed = False
+    """Whether the env has sampled from the global RNGs, or seeded them."""
 
     @contextlib.contextmanager
     def seeded(self, episode_seed: int, elapsed_steps: int) -> Iterator[None]:

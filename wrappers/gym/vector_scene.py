@@ -2,8 +2,8 @@
 
 from typing import Any
 
-import gymnasium
 import numpy as np
+from gymnasium.spaces import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
 
@@ -26,9 +26,7 @@ def vector_scene(env: Any, is_ours: bool) -> Scene:
 class _VectorScene(Scene):
     backend = "gymnasium"
 
-    def __init__(
-        self, env: Any, is_ours: bool, observed: gymnasium.Space[Any], acted: gymnasium.Space[Any]
-    ) -> None:
+    def __init__(self, env: Any, is_ours: bool, observed: Space[Any], acted: Space[Any]) -> None:
         self._env = env
         self._must_close = is_ours
         self.num_agents = env.num_envs
@@ -85,13 +83,11 @@ class _GymVectorScene(_VectorScene):
         return self._flatten(self._env.reset(seed=seed)[0])
 
     def step(self, actions: Floats) -> Step:
-        obs, rewards, terminated, truncated, infos = self._env.step(
-            self.agent_spec.to_env_actions(self._clip(actions))
-        )
+        actions = self.agent_spec.to_env_actions(self._clip(actions))
+        obs, rewards, terminated, truncated, infos = self._env.step(actions)
         obs, final_obs = self._flatten(obs), self._flatten(obs)
-        step = Step(
-            obs, np.array(rewards, float), terminated.copy(), truncated & ~terminated, final_obs, infos=infos
-        )
+        rewards = np.array(rewards, float)
+        step = Step(obs, rewards, terminated.copy(), truncated & ~terminated, final_obs, infos=infos)
         if self.is_asynchronous:
             idle, self._resetting = self._resetting, step.done
             return step._replace(idle=idle, waiting=step.done)

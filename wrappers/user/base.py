@@ -38,9 +38,8 @@ def apply_wrapper(factory: Factory, env: object) -> object:
     try:
         wrapped = factory(env)
     except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
-        raise SceneError(
-            f"The wrapper {get_name(factory)} refuses this env or its arguments: {error}"
-        ) from error
+        name = get_name(factory)
+        raise SceneError(f"The wrapper {name} refuses this env or its arguments: {error}") from error
     if isinstance(wrapped, gymnasium.wrappers.ClipAction):
         # ClipAction declares unbounded actions, which SB3 rejects. Within the env's bounds it acts the same.
         wrapped.action_space = wrapped.env.action_space

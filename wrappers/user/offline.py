@@ -39,9 +39,8 @@ class OfflineWrapper:
     def __init__(self, factory: Factory, observed: Any, acted: Any, state: State) -> None:
         self.task = _MockEnv(observed, acted)
         self._is_vector = is_vector(factory)
-        self._wrapper: Any = apply_wrapper(
-            factory, SyncVectorEnv([lambda: self.task]) if self._is_vector else self.task
-        )
+        env = SyncVectorEnv([lambda: self.task]) if self._is_vector else self.task
+        self._wrapper: Any = apply_wrapper(factory, env)
         prefix = "single_" if self._is_vector else ""
         self.observed = getattr(self._wrapper, f"{prefix}observation_space")
         self.acted = getattr(self._wrapper, f"{prefix}action_space")

@@ -5,11 +5,12 @@ import os
 import signal
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
-from itertools import accumulate
+from itertools import pairwise
+from operator import methodcaller
 from typing import Any
 
 import gymnasium
@@ -72,10 +73,6 @@ def _exit_after(parent: psutil.Process) -> None:
     os._exit(1)
 
 
-def _method(scene: GymScene, name: str, *args: object) -> object:
-    return getattr(scene, name)(*args)
-
-
 def _describe_scene(scene: GymScene) -> tuple[object, ...]:
     return scene.agent_spec, scene.num_agents, len(scene.gym_wrappers())
 
@@ -126,16 +123,16 @@ class _Worker(Remote):
         raise NotImplementedError("GymWorkers draws the seeds.")
 
     def step_async(self, actions: Floats) -> None:
-        self.send(_method, "advance", actions)
+        self.send(methodcaller("advance", actions))
 
     def collect(self) -> Step:
         return self.receive()  # type: ignore[no-any-return]
 
     def with_requests(self, step: Step) -> Step:
-        return self.call(_method, "with_requests", step) if self.agent_spec.masked else step
+        return self.call(methodcaller("with_requests", step))  # type: ignore[no-any-return]
 
     def configure(self, parameters: Parameters) -> None:
-        self.call(_method, "configure", parameters)
+        self.call(methodcaller("configure", parameters))
 
     def close(self) -> None:
         """Stop the worker. Kill it if it is still busy with a step after two seconds."""
@@ -186,7 +183,7 @@ class GymWorkers(ConcatScene):
         busy = []
         for worker, mask, obs in zip(self.scenes, self._split(agents), self._split(self._obs), strict=True):
             if mask.any():
-                worker.send(_method, "reset_agents", sample_episode_seeds(self._rng, mask))
+                worker.send(methodcaller("reset_agents", sample_episode_seeds(self._rng, mask)))
                 busy.append((worker, obs))
         for worker, obs in busy:
             obs[:] = worker.receive()
@@ -194,8 +191,7 @@ class GymWorkers(ConcatScene):
 
     def _split(self, items: Any) -> list[Any]:
         """Split a sequence with one item per agent into one slice per worker."""
-        ends = accumulate(worker.num_agents for worker in self.scenes)
-        return [items[end - worker.num_agents : end] for worker, end in zip(self.scenes, ends, strict=True)]
+        return [items[start:end] for start, end in pairwise([0, *self._split_indices, self.num_agents])]
 
     def step_wait(self) -> Step:
         step = super().step_wait()
@@ -206,7 +202,7 @@ class GymWorkers(ConcatScene):
 
     def get_state(self) -> State:
         """Return the state that a single ``GymScene`` would have, so a resume may change ``workers``."""
-        parts = [worker.call(_method, "get_state") for worker in self.scenes]
+        parts = [worker.call(methodcaller("get_state")) for worker in self.scenes]
         state: State = {
             key: [item for part in parts for item in part[key]] for key in parts[0] if key not in _SHARED_KEYS
         }
@@ -222,12 +218,12 @@ class GymWorkers(ConcatScene):
         parts = {key: self._split(value) for key, value in state.items() if key not in _SHARED_KEYS}
         for index, worker in enumerate(self.scenes):
             part = {key: values[index] for key, values in parts.items()}
-            worker.call(_method, "set_state", state | part | {"own": part["own"] or [None]})
+            worker.call(methodcaller("set_state", state | part | {"own": part["own"] or [None]}))
         # Resetting no agents just fetches the observations.
-        self._obs = np.concatenate([worker.call(_method, "reset_agents", {}) for worker in self.scenes])
+        self._obs = np.concatenate([worker.call(methodcaller("reset_agents", {})) for worker in self.scenes])
 
     def raw_view(self) -> RawView | None:
-        return self.scenes[0].call(_method, "raw_view") if self.scenes[0].wrapper_count else None
+        return self.scenes[0].call(methodcaller("raw_view")) if self.scenes[0].wrapper_count else None
 
     def gym_wrappers(self) -> list[Sequence[object]]:
         layers = range(self.scenes[0].wrapper_count)
@@ -274,9 +270,7 @@ def _get_attr(scene: GymScene, agent: int, name: str) -> tuple[str, object]:
     return ("method", None) if callable(value := getattr(owner, name)) else ("value", value)
 
 
-def _invoke(
-    scene: GymScene, agent: int, name: str, args: Sequence[object], kwargs: Mapping[str, object]
-) -> object:
+def _invoke(scene: GymScene, agent: int, name: str, args: Sequence[object], kwargs: dict[str, Any]) -> object:
     return getattr(scene.owners(name)[agent], name)(*args, **kwargs)
 
 

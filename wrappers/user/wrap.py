@@ -118,9 +118,8 @@ class WrappedGymScene(GymScene):
         except SceneError:
             return None
         action = np.zeros(spec.action_size) if recorder.action is None else np.asarray(recorder.action)
-        return RawView(
-            spec, spec.vector(recorder.obs), spec.to_flat_actions(action[None]).ravel(), self._is_in_step
-        )
+        flat_action = spec.to_flat_actions(action[None]).ravel()
+        return RawView(spec, spec.vector(recorder.obs), flat_action, self._is_in_step)
 
     def gym_wrappers(self) -> list[Sequence[object]]:
         return list(self._layers)
@@ -183,10 +182,8 @@ class PerAgentWrapped(UserWrapped):
         for agent, obs, outcome in zip(self._agents, step.final_obs, outcomes, strict=True):
             agent.obs, agent.outcome = obs, outcome
         results = [wrapper.step(action) for wrapper, action in zip(self._wrappers, actions, strict=True)]
-        return step._replace(
-            final_obs=self._flatten([result[0] for result in results]),
-            reward=np.array([float(result[1]) for result in results]),
-        )
+        final_obs = self._flatten(result[0] for result in results)
+        return step._replace(final_obs=final_obs, reward=np.array([float(result[1]) for result in results]))
 
     @property
     def _rng(self) -> list[State]:
@@ -248,9 +245,8 @@ class VectorWrapped(UserWrapped):
         return self._source.latest._replace(obs=self._obs, final_obs=self._obs)
 
     def step(self, actions: Floats) -> Step:
-        obs, reward, terminated, truncated, infos = self._wrapper.step(
-            self.agent_spec.to_env_actions(self._clip(actions))
-        )
+        actions = self.agent_spec.to_env_actions(self._clip(actions))
+        obs, reward, terminated, truncated, infos = self._wrapper.step(actions)
         inner = self._source.latest
         if not np.array_equal(terminated | truncated, inner.done):
             raise SceneError(
@@ -331,8 +327,6 @@ def make_gym_scene(
 
 
 def _make_envs(env_id: str, factories: Sequence[Factory], kwargs: Info, count: int) -> GymScene:
-    return (
-        WrappedGymScene(env_id, count, factories, **kwargs)
-        if factories
-        else GymScene(env_id, count, **kwargs)
-    )
+    if factories:
+        return WrappedGymScene(env_id, count, factories, **kwargs)
+    return GymScene(env_id, count, **kwargs)
