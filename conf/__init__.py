@@ -1,7 +1,4 @@
-"""This package holds the Hydra configs.
-
-Importing this package registers the schemas' defaults and the sweep-name resolver.
-"""
+"""Hydra configs. Importing the package registers the schemas' defaults and our resolvers."""
 
 import hashlib
 import re
@@ -19,9 +16,9 @@ from sb3_control.config.secrets import without_home
 
 
 def job_name(overrides: str) -> str:
-    """Return ``algo=ppo,seed=1`` as ``algo-ppo_seed-1``.
+    """Return a directory name for a job's overrides: ``algo=ppo,seed=1`` becomes ``algo-ppo_seed-1``.
 
-    A hash keeps names apart that would lose something.
+    If the name has to be shortened or sanitized, a hash keeps it unique.
     """
     name = re.sub(r"(^|,)\+*", r"\1", without_home(overrides)).translate(str.maketrans("=,", "-_", "[]"))
     safe = re.sub(r"[^\w.+-]+", "-", name)[:100].strip(".")

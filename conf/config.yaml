@@ -36,7 +36,7 @@ hydra:
       Options with these choices (docs/options.md explains each):
 
       $CONFIG
-  hydra_logging: # Hydra's own lines only: other libraries keep to warnings
+  hydra_logging: # Hydra's own lines only: other libraries log only warnings
     root:
       level: WARNING
     loggers:

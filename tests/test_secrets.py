@@ -1,4 +1,4 @@
-"""No secret and no home path leaves in a report, an export or W&B."""
+"""Secrets and home paths stay out of reports, exports and W&B."""
 
 import base64
 import contextlib
@@ -45,11 +45,11 @@ def token(monkeypatch):
     monkeypatch.setenv("SIM_TOKEN", TOKEN)
 
 
-def holding(folder, *texts):
+def files_containing(folder, *texts):
     return [path.name for path, data in contents(folder).items() if any(t.encode() in data for t in texts)]
 
 
-def test_a_variable_reaches_the_task_and_is_stored_nowhere(tmp_path, monkeypatch):
+def test_variable_is_passed_not_stored(tmp_path, monkeypatch):
     monkeypatch.setenv("LEVEL", "3")
     mixed = [
         "+env.kwargs.url='tcp://${seed}/${oc.env:SIM_TOKEN}'",
@@ -70,33 +70,35 @@ def test_a_variable_reaches_the_task_and_is_stored_nowhere(tmp_path, monkeypatch
     fit(f"resume={tmp_path}", "episodes=3", "trust=true")
     command(f"runs={tmp_path}", "trust=true", "episodes=1", module="sb3_control.compare")
     assert "fresh episode" in (tmp_path / "comparison/report.md").read_text()
-    assert holding(tmp_path, TOKEN) == []
+    assert files_containing(tmp_path, TOKEN) == []
     monkeypatch.delenv("SIM_TOKEN")
     with pytest.raises(UserError, match="needs the environment variable SIM_TOKEN"):
         evaluate(load_policy(run, trust=True))
 
 
-def test_so_does_one_for_a_wrapper_and_one_over_a_finished_config(tmp_path, monkeypatch):
+def test_variable_in_wrapper_and_override(tmp_path, monkeypatch):
     monkeypatch.setenv("AMOUNT", "12345.5")
     wrapper = "env.wrappers=[{_target_:tests.plugins.Bonus,amount:'${oc.decode:${oc.env:AMOUNT}}'}]"
     rewards = []
     config = configure(*SMALL, ENV[0], wrapper, "normalize.reward=false")
     fit(config, ENV[1], callback=lambda seen, _: rewards.append(seen["rewards"][0]) or True, run_dir=tmp_path)
-    assert min(rewards) > 12000 and holding(tmp_path, TOKEN) == []
+    assert min(rewards) > 12000
+    assert files_containing(tmp_path, TOKEN) == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("step", [1, 9])
-def test_an_error_does_not_carry_it_out(tmp_path, step):
+def test_errors_do_not_leak_secrets(tmp_path, step):
     with pytest.raises((UserError, ConnectionError)):
         fit(*SMALL, *ENV, f"+env.kwargs.fails_at={step}", "wandb.mode=offline", run_dir=tmp_path)
     table(tmp_path)
-    assert holding(tmp_path, TOKEN) == [] and holding(tmp_path / "comparison", __file__) == []
+    assert files_containing(tmp_path, TOKEN) == []
+    assert files_containing(tmp_path / "comparison", __file__) == []
     assert "was refused in test" in (tmp_path / "comparison/report.md").read_text()
 
 
 @pytest.mark.slow
-def test_literals_and_paths_stay_out_of_wandb_and_reports(server, tmp_path, capsys):  # noqa: F811
+def test_wandb_and_reports_are_redacted(server, tmp_path, capsys):  # noqa: F811
     home, runs = tmp_path / "home", tmp_path / "home/runs"
     literals = [f"+env.kwargs.db.password={PASSWORD}", f"+env.kwargs.data={home}/maps"]
     literals.append(f"+env.kwargs.url='https://me:{PASSWORD[::-1]}@example.org'")
@@ -108,16 +110,21 @@ def test_literals_and_paths_stay_out_of_wandb_and_reports(server, tmp_path, caps
         command(f"runs={source}", f"out={tmp_path}/reports/{index}", module="sb3_control.compare")
     private = (TOKEN, PASSWORD, PASSWORD[::-1], str(tmp_path))
     sent = repr([server.runs, server.files, server.drafts])
-    assert [text for text in private if text in sent] == holding(tmp_path / "reports", *private) == []
-    assert "~/maps" in sent and "oc.env:PASSWORD" in sent and holding(tmp_path / "reports", "Player.x86_64")
-    assert Guarded.others["db"] == {"password": PASSWORD} and len(server.runs) == 3 <= len(server.committed)
+    assert (
+        [text for text in private if text in sent] == files_containing(tmp_path / "reports", *private) == []
+    )
+    assert "~/maps" in sent
+    assert "oc.env:PASSWORD" in sent
+    assert files_containing(tmp_path / "reports", "Player.x86_64")
+    assert Guarded.others["db"] == {"password": PASSWORD}
+    assert len(server.runs) == 3 <= len(server.committed)
 
 
-def test_a_job_is_not_named_after_the_home():
+def test_job_name_omits_home():
     assert "ada" not in job_name("env.executable=/home/ada/Game,seed=1")
 
 
-def test_an_export_holds_neither(tmp_path, monkeypatch):
+def test_exports_omit_secrets_and_paths(tmp_path, monkeypatch):
     code = tmp_path / "code"
     code.mkdir()
     source = shutil.copy(tasks.__file__.replace("tasks.py", "plugins.py"), code / "own_nets.py")
@@ -132,17 +139,18 @@ def test_an_export_holds_neither(tmp_path, monkeypatch):
     entries = json.loads(zipfile.ZipFile(tmp_path / "out/a.zip").read("data")).values()
     pickles = b"".join(base64.b64decode(e[":serialized:"]) for e in entries if ":serialized:" in str(e))
     (tmp_path / "out/pickles").write_bytes(pickles)
-    assert holding(tmp_path / "out", TOKEN, str(code)) == [] and b"own_nets.py" in pickles
+    assert files_containing(tmp_path / "out", TOKEN, str(code)) == []
+    assert b"own_nets.py" in pickles
 
 
 @pytest.mark.parametrize("name", ["token", "apiKey", "HF_TOKEN", "db_password", "client_secret", "auth"])
-def test_these_names_are_secret(name):
+def test_secret_names_are_masked(name):
     assert "1234" not in str(
         shareable({"env": {"wrappers": [{name: 1234}], "kwargs": {name: {"x": "1234"}}}})
     )
 
 
-def test_no_option_of_ours_and_no_ordinary_name_is():
+def test_ordinary_names_are_not_masked():
     values = configure().model_dump() | {"more": {"max_tokens": 5, "obs_key": "state", "author": "me"}}
     assert shareable(values) == values
 
@@ -156,7 +164,7 @@ def test_no_option_of_ours_and_no_ordinary_name_is():
         ("see train/actor_loss, 1/2 or https://example.org/a/b", None),
     ],
 )
-def test_a_message_keeps_only_the_names_of_files(text, shown):
+def test_message_paths_become_file_names(text, shown):
     assert shareable_text(text, {}) == (shown or text)
 
 
@@ -179,13 +187,13 @@ def test_player_arguments_are_masked(tmp_path):
         in (run.path / "player.log").read_text()
     )
     command(f"runs={run.path}", module="sb3_control.compare")
-    assert set(holding(run.path, PASSWORD, "abc-271828")) <= {
+    assert set(files_containing(run.path, PASSWORD, "abc-271828")) <= {
         "config.yaml",
         "meta.json",
         "player.log",
         "player.1.log",
     }
-    assert not holding(run.path / "wandb", PASSWORD, "abc-271828", TOKEN)
+    assert not files_containing(run.path / "wandb", PASSWORD, "abc-271828", TOKEN)
     assert "--api-token=${oc.env:API_TOKEN}" in (run.path / "comparison/report.html").read_text()
 
 

@@ -1,2 +1,2 @@
-# Any Gymnasium task: env=gym env.id=ID, or just env=ID or env=MODULE:ID.
+# Any Gymnasium env: env=gym env.id=ID, or just env=ID or env=MODULE:ID.
 name: gym

@@ -1,6 +1,6 @@
 # @package _global_
 # After shogan50/p2_continuous_control. Not in the published table, so chosen here: OU's theta,
-# the action's layer, the first weights and gradient clipping.
+# the action's layer, the initial weights and gradient clipping.
 defaults:
   - override /algo: ddpg
   - override /env: reacher20

@@ -1,5 +1,5 @@
 # @package _global_
-# Quick targets. Chosen here: 20 arms, the widths, one update per step, weight decay on the critic.
+# Fast target updates. Chosen here: 20 arms, the widths, one update per step, weight decay on the critic.
 defaults:
   - override /algo: ddpg
   - override /env: reacher20

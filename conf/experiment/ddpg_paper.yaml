@@ -1,6 +1,6 @@
 # @package _global_
 # DDPG as in its paper. Not published, so taken from the course's code: 20 arms, 10 updates every 20 steps,
-# the noise, the first weights and gradient clipping.
+# the noise, the initial weights and gradient clipping.
 defaults:
   - override /algo: ddpg
   - override /env: reacher20

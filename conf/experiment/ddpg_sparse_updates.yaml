@@ -1,6 +1,6 @@
 # @package _global_
 # One update per ten steps. Not published, so chosen here: the noise and its decay, the norm's layer,
-# the action's layer and the first weights.
+# the action's layer and the initial weights.
 defaults:
   - override /algo: ddpg
   - override /env: reacher20

@@ -3,12 +3,12 @@ recipe: general/ddpg
 normalize:
   obs: true
   reward: true
-  return_spread: 10 # at 3 or less, SAC often stayed with falling forwards on Hopper
+  return_spread: 10 # at 3 or less, SAC often got stuck falling forward on Hopper
 algo:
   learning_rate: 1.0e-3
   tau: 0.05
   batch_size: 128
-  # These follow the number of agents.
+  # Null values scale with the number of agents.
   n_steps: null
   learning_starts: null
   train_freq: null

@@ -6,7 +6,7 @@ defaults:
 recipe: tuned/d4pg-reacher20
 algo:
   gradient_steps: 1
-  n_steps: 1 # longer returns would mostly add up the wide noise
+  n_steps: 1 # longer returns would mostly add up the large noise
   policy_kwargs:
     n_atoms: 31
 optim:

@@ -23,9 +23,9 @@ optim:
   plateau: { score: 36.0, share: 0.005 }
 noise:
   kind: gaussian
-  sigma: 0.7 # wide at first, to find the goal
+  sigma: 0.7 # large at first, to find the goal
   schedule: { kind: exponential, final: 0.1, steps: 300_000 }
 replay:
-  prioritized: auto # at first few steps pay, and those have the large errors
+  prioritized: auto # at first few steps are rewarded, and those have the large TD errors
   beta: 0.0
   beta_steps: 1_000_000_000 # in effect, never: later the large errors are the rare misses

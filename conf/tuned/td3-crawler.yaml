@@ -5,5 +5,5 @@ defaults:
 
 recipe: tuned/td3-crawler
 algo:
-  tau: 0.06 # the targets move at every second update
+  tau: 0.06 # the target networks are updated at every second update
   target_policy_noise: 0.15

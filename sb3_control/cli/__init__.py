@@ -1,1 +1,1 @@
-"""This package holds all that knows a command line and Hydra's launchers."""
+"""Command-line parsing and Hydra's launchers."""

@@ -1,4 +1,4 @@
-"""This module says how every command starts and ends: help, and short messages in place of tracebacks."""
+"""Entry point of every command: argument parsing, help, and short messages instead of tracebacks."""
 
 import argparse
 import atexit
@@ -18,25 +18,23 @@ from ..config.schema import Config
 from ..errors import UserError
 from ..utils.terminal import sanitize
 
-# MERGED: This module splits a command line into overrides and flags.
-
 _VALUE_FLAGS = ("--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn", "--experimental-rerun")
-"""The values of these flags may look like overrides."""
+"""Flags whose values may look like overrides."""
 
 
 def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return the overrides; and the flags with their values."""
+    """Split a command line into the overrides, and the flags with their values."""
     overrides: list[str] = []
     flags: list[str] = []
-    for before, argument in zip(["", *arguments], arguments, strict=False):
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
         like_override = argument.startswith("~") or ("=" in argument and not argument.startswith("-"))
-        (overrides if like_override and before not in _VALUE_FLAGS else flags).append(argument)
+        (overrides if like_override and previous not in _VALUE_FLAGS else flags).append(argument)
     return overrides, flags
 
 
 def config_dir(arguments: Sequence[str]) -> str | None:
-    """Return the value of the one flag that commands other than training take."""
-    directory, others = _parsed(split(arguments)[1])
+    """Return the value of ``--config-dir``, the only flag that commands other than training accept."""
+    directory, others = parse_flags(split(arguments)[1])
     if others:
         raise UserError(f"Cannot read the argument {others[0]!r}. Write KEY=VALUE, and quote unusual values.")
     return directory
@@ -44,10 +42,10 @@ def config_dir(arguments: Sequence[str]) -> str | None:
 
 def known_config_dir(flags: Sequence[str]) -> str | None:
     """Return the value of ``--config-dir``, and leave the other flags to Hydra."""
-    return _parsed(flags)[0]
+    return parse_flags(flags)[0]
 
 
-def _parsed(flags: Sequence[str]) -> tuple[str | None, list[str]]:
+def parse_flags(flags: Sequence[str]) -> tuple[str | None, list[str]]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--config-dir", "-cd")
     try:
@@ -58,36 +56,37 @@ def _parsed(flags: Sequence[str]) -> tuple[str | None, list[str]]:
 
 
 def compose_command(name: str, overrides: Sequence[str]) -> Tree:
-    """Compose ``conf/NAME.yaml`` under a command line. Unlike ``hydra.main``, this makes no directory."""
+    """Compose ``conf/NAME.yaml`` with a command line. Unlike ``hydra.main``, create no directory."""
     return to_tree(compose(name, split(overrides)[0], config_dir(overrides)))
 
 
 def options(name: str, schema: type[S], arguments: Sequence[str]) -> S:
+    """Return the validated options of the command ``name``."""
     return validate(schema, compose_command(name, arguments))
 
 
-# MERGED: This module says how every command starts and ends: help, and short messages in place of traceb
-
-
 class Exit(SystemExit, UserError):
-    """Ends a process with one line. Whoever runs a command inside their own can catch it as an error."""
+    """Exit with a one-line message. A caller in the same process can catch it as a ``UserError``."""
 
 
 def run(
-    work: Callable[[list[str]], object], schema: type[BaseModel] = Config, usage: str | None = None
+    main: Callable[[list[str]], object], schema: type[BaseModel] = Config, usage: str | None = None
 ) -> None:
-    """Call ``work`` with the prepared command line, and exit with a message if it fails."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe has few characters.
+    """Call ``main`` with the rewritten command line, and exit with a message if it fails.
+
+    :param usage: text that ``--help`` prints before the options; without it, ``main`` handles ``--help``
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe's encoding lacks most characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     if usage and {"-h", "--help"} & set(sys.argv):
         _print_help(usage, schema)
         return
-    # Imports make a million objects that all stay. Looking for garbage among them would take a second.
+    # Imports create a million long-lasting objects. Scanning them for garbage would take a second.
     gc.set_threshold(100_000, 50, 100)
     atexit.register(gc.freeze)
     try:
         with explained(schema):
-            work(prepare(sys.argv[1:]))
+            main(prepare(sys.argv[1:]))
     except UserError as error:
         raise Exit(sanitize(f"Error: {error}")) from None
     except KeyboardInterrupt as interrupt:

@@ -1,4 +1,4 @@
-"""This module hands the training command to Hydra, which runs one job or a sweep."""
+"""Run the training command through Hydra, as one job or as a sweep, under any launcher."""
 
 import argparse
 import contextlib
@@ -23,7 +23,7 @@ from omegaconf import DictConfig
 from ..config import resources
 from ..config.compose import CONF, VERSION_BASE, hydra_extensions, to_tree
 from ..config.fields import Role, Tree, flatten, validate
-from ..config.overrides import GROUPS, explained, key_of, quoted
+from ..config.overrides import GROUPS, explained, key_of, quote
 from ..config.resolve import changed, resumed
 from ..config.schema import Config, Wandb, has_role, plain
 from ..config.secrets import without_secrets
@@ -39,22 +39,41 @@ from ..utils.signals import available_signals, handle_signals
 from ..utils.terminal import sanitize
 from .entry import known_config_dir, split
 
-# MERGED: This module finds a job again in a sweep's directory, even if its name differs now.
+import_module(CONF)  # A worker needs its resolver before Hydra names the job.
+
+_stopped_by: list[int] = []
+"""Signal that stopped a job in this joblib worker, which then starts no further jobs."""
 
 
-def earlier_job(config: Config, sweep: Path, swept: Collection[str]) -> Path | None:
-    """Return the run of an earlier command that has this config, but for a budget or logging that is not
-    swept.
+class JobFailed(UserError):
+    """A job of a sweep failed, and has already printed the reason."""
+
+
+class Refused(BaseException):
+    """Carrier of a ``UserError`` (its cause) past Hydra, which would add text of its own."""
+
+
+class JobStopped(Exception):
+    """A worker's job was interrupted. A ``KeyboardInterrupt`` would make joblib kill the other workers."""
+
+
+def find_earlier_job(config: Config, sweep: Path, swept: Collection[str]) -> Path | None:
+    """Find a run that an earlier command left in the sweep's directory, even if its job's name differs now.
+
+    It must have this config, except for budget, logging and compute options that are not swept. The run with
+    the fewest differences is returned.
     """
     wanted = flatten(plain(config))
     ignored = tuple(
         key for key in wanted if has_role(key, Role.BUDGET | Role.LOGGING | Role.COMPUTE) and key not in swept
     )
-    plan = sweep / "multirun.yaml"  # Hydra writes it before the first job
+    multirun = (
+        sweep / "multirun.yaml"
+    )  # Hydra rewrites it before the first job, so older runs are earlier ones.
     matches = []
     for path in sorted(sweep.glob(f"*/{CONFIG}")):
         try:
-            if path.stat().st_mtime_ns >= plan.stat().st_mtime_ns:
+            if path.stat().st_mtime_ns >= multirun.stat().st_mtime_ns:
                 continue
             saved = Run(path.parent).checked_config()
             before, after = flatten(plain(saved)), flatten(plain(resumed(saved, wanted)))
@@ -66,45 +85,26 @@ def earlier_job(config: Config, sweep: Path, swept: Collection[str]) -> Path | N
     return min(matches)[1] if matches else None
 
 
-# MERGED: This module runs one Hydra job, alone or in a sweep, under any launcher.
-
-import_module(CONF)  # A worker needs its resolver before Hydra names the job.
-
-
-class JobFailed(UserError):
-    """A job of a sweep failed, and has said why."""
-
-
-class Refused(BaseException):
-    """This carries a ``UserError``, its cause, past Hydra, which would add words of its own."""
-
-
-class JobStopped(Exception):
-    """A worker's job was interrupted. A ``KeyboardInterrupt`` would make joblib kill the other workers."""
-
-
-_stopped_by: list[int] = []
-
-
 def run_job(composed: DictConfig) -> None:
+    """Run one Hydra job."""
     launch = HydraConfig.get()
     directory = Path(launch.runtime.output_dir)
     with contextlib.suppress(ValueError):
         directory = directory.relative_to(Path.cwd())
     try:
         if launch.mode == RunMode.MULTIRUN:
-            _sweep_job(composed, directory, launch)
+            _run_sweep_job(composed, directory, launch)
         else:
-            _single_job(composed, directory, launch)
+            _run_single_job(composed, directory, launch)
     finally:
-        # Hydra makes the directory before the job can say whether it needs one.
+        # Hydra creates the directory even if the job does not use it. Remove it if it is empty.
         for folder in (directory, directory.parent) if directory.parent == Path("outputs") else (directory,):
             with contextlib.suppress(OSError):
                 if folder.resolve() != Path.cwd():
                     folder.rmdir()
 
 
-def _single_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
+def _run_single_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
     try:
         with explained():
             plan = resolve(to_tree(composed), launch.overrides.task)
@@ -115,14 +115,15 @@ def _single_job(composed: DictConfig, directory: Path, launch: HydraConf) -> Non
         raise Refused from error
 
 
-def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
+def _run_sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
+    """Run one job of a sweep. A failure is printed and recorded, and the other jobs still run."""
     launcher, group = launch.launcher._target_, Path(launch.sweep.dir).resolve().name
     try:
         if _stopped_by:
             raise Interrupted(_stopped_by[0])
         with explained():
             values = to_tree(composed)
-        train(Plan.of(_sweep_config(values, directory, group, launch)), directory)
+        train(Plan.of(_make_sweep_config(values, directory, group, launch)), directory)
     except Interrupted as interrupt:
         if "submitit" in launcher:
             _await_requeue(interrupt.signum)
@@ -138,10 +139,11 @@ def _sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None
         raise JobFailed(f"Not every job succeeded; the first that failed is {directory}.") from None
 
 
-def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) -> Config:
+def _make_sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) -> Config:
+    """Return the config of a sweep's job, set to resume its earlier run if there is one."""
     if values.get("resume"):
         return resolve(values, launch.overrides.task).config
-    overrides = launch.overrides.task  # One without effect here may have one in another job.
+    overrides = launch.overrides.task  # Not checked for effect: they may have one in another job.
     sweep = Path(launch.runtime.cwd, launch.sweep.dir)
     config = new_config(
         as_begun(values, overrides, chain(iter_configs(directory), iter_configs(sweep))), overrides
@@ -151,7 +153,7 @@ def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) 
     changes: Tree = {"wandb.group": config.wandb.group or group}
     if holds_run(directory):
         changes["resume"] = str(directory)
-    elif earlier := earlier_job(config, sweep, swept):
+    elif earlier := find_earlier_job(config, sweep, swept):
         changes["resume"] = str(earlier)
     if "joblib" in launch.launcher._target_:
         jobs = launch.launcher.n_jobs if launch.launcher.n_jobs > 0 else os.cpu_count() or 1
@@ -161,7 +163,7 @@ def _sweep_config(values: Tree, directory: Path, group: str, launch: HydraConf) 
 
 
 def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Exception) -> None:
-    """Leave a record of a job whose settings were refused before it had a run."""
+    """Record the failure of a job whose settings were refused before it had a run."""
     if directory.exists() and any(directory.iterdir()):
         return
     with explained():
@@ -173,24 +175,22 @@ def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Excep
 
 
 def _await_requeue(signum: int) -> None:
-    """The checkpoint is written. Hand the signal to submitit, which requeues, or wait for Slurm to."""
+    """After the checkpoint, pass the signal to submitit to requeue the job, or wait for Slurm to do so."""
     if signum != signal.SIGINT:
         signal.raise_signal(signum)
         time.sleep(600)
 
 
-# MERGED: This module hands the training command to Hydra, which runs one job or a sweep.
-
-
 def launch(arguments: Sequence[str]) -> None:
+    """Run the training command with these arguments."""
     overrides, flags = split(arguments)
     overrides = [*saved_groups(overrides), *overrides]
     if {"-m", "--multirun"} & set(flags):
-        overrides.append(_job_names(overrides))
+        overrides.append(_name_jobs(overrides))
     main = hydra.main(config_path=f"pkg://{CONF}", config_name="config", version_base=VERSION_BASE)(run_job)
-    # Hydra's parser takes the overrides only as one unbroken run.
+    # Hydra's parser takes the overrides only if they are contiguous.
     with (
-        _as_hydra_needs_it([*overrides, *flags]),
+        _patch_process([*overrides, *flags]),
         hydra_extensions(overrides, known_config_dir(flags)),
         _forwarding_signals(),
     ):
@@ -202,10 +202,10 @@ def launch(arguments: Sequence[str]) -> None:
             raise Interrupted(*stopped.args) from None
 
 
-def _job_names(overrides: list[str]) -> str:
-    """Name a sweep's jobs by what varies, so that the same sweep with a larger budget finds them again."""
+def _name_jobs(overrides: list[str]) -> str:
+    """Return the override that names jobs by what varies, so that a sweep with a larger budget finds them."""
     fixed = [
-        quoted(override.key_or_group)
+        quote(override.key_or_group)
         for override in OverridesParser.create().parse_overrides(overrides)
         if not override.is_sweep_override() and override.key_or_group not in (*GROUPS, "seed")
     ]
@@ -213,8 +213,8 @@ def _job_names(overrides: list[str]) -> str:
 
 
 @contextlib.contextmanager
-def _as_hydra_needs_it(arguments: list[str]) -> Iterator[None]:
-    """``hydra.main`` takes its arguments and settings from the process. They are put back afterwards."""
+def _patch_process(arguments: list[str]) -> Iterator[None]:
+    """Temporarily set the process-wide arguments and settings that ``hydra.main`` reads."""
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, sys, "argv", sys.argv)
         sys.argv = [sys.argv[0], *arguments]
@@ -229,12 +229,12 @@ def _as_hydra_needs_it(arguments: list[str]) -> Iterator[None]:
 
 
 def _forwarding_signals() -> contextlib.AbstractContextManager[None]:
-    """Outside a run of its own, pass a stop on to joblib's workers, and wait for their checkpoints."""
+    """Unless this process is training, forward stop signals to joblib's workers and let them checkpoint."""
     seen: list[int] = []
 
     def forward(signum: int, _frame: object) -> None:
         workers = [child for child in multiprocessing.active_children() if "LokyProcess" in child.name]
-        if sys.platform != "win32":  # There, this would kill them, and the console has told them already.
+        if sys.platform != "win32":  # On Windows this would kill them, and the console signals them anyway.
             for worker in workers:
                 worker.terminate()
         if not workers or (signum == signal.SIGINT and signum in seen):

@@ -1,1 +1,1 @@
-"""This package turns overrides and YAML files into a checked ``Config``."""
+"""Turn overrides and YAML files into a validated ``Config``."""

@@ -1,4 +1,8 @@
-"""This module finds the code that a config names, and makes objects of it."""
+"""Import the code that a config names, and check that the user trusts it.
+
+Arguments of the user's code may come from ``${oc.env:NAME}``. A config holds the reference and never its
+value: the variable is looked up when the code is called.
+"""
 
 import contextlib
 import functools
@@ -17,64 +21,63 @@ from omegaconf.errors import OmegaConfBaseException
 from ..errors import UserError, suggest
 from ..utils import terminal
 from .fields import Code, Role, Tree, flatten, leaves, mapped, within
-from .overrides import literal, literally
+from .overrides import escape, literally
 from .schema import Config, has_role, option_keys, plain
 
-# MERGED: Arguments of the user's code may come from ``${oc.env:NAME}``.
-# MERGED:
-# MERGED: A config holds the reference and never its value. The variable is looked up when the code is ca
-
-TELLING_LENGTH = 4
-"""A shorter value may turn up in any text by chance."""
+MIN_SECRET_LENGTH = 4
+"""Minimum length of a secret that is searched for. A shorter one may occur in any text by chance."""
+_LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents(\.mlagents)?)\.[A-Z][A-Za-z0-9]*"
 _VARIABLE = re.compile(r"""\$\{oc\.env:\s*['"]?(\w+)""")
 
 
 def is_reference(value: object) -> bool:
+    """Return whether ``value`` is a string that contains ``${oc.env:NAME}``."""
     return isinstance(value, str) and bool(_VARIABLE.search(value))
 
 
-def variables_in(values: object) -> dict[str, str]:
-    """Return those that ``values`` refer to and that are set, the longest value first."""
+def find_variables(values: object) -> dict[str, str]:
+    """Return the environment variables that ``values`` refer to and that are set, longest value first."""
     names = {name for _, value in leaves(values) for name in _VARIABLE.findall(str(value))}
-    known = sorted(filter(os.environ.get, names), key=lambda name: (-len(os.environ[name]), name))
-    return {name: os.environ[name] for name in known}
+    defined = sorted(filter(os.environ.get, names), key=lambda name: (-len(os.environ[name]), name))
+    return {name: os.environ[name] for name in defined}
 
 
-def with_references(resolved: Tree, written: Tree) -> Tree:
-    """Return ``resolved``, with a reference in the place of each variable's value.
+def restore_references(resolved: Tree, raw: Tree) -> Tree:
+    """Return ``resolved`` with the values of environment variables in arguments turned back into references.
 
-    ``written`` is unresolved.
+    :param raw: the same config before interpolation
     """
-    # An argument may also get a variable's value by way of another option.
-    anywhere = {name: text for name, text in variables_in(written).items() if len(text) >= TELLING_LENGTH}
+    # An argument may also get a variable's value through another option.
+    indirect = {name: text for name, text in find_variables(raw).items() if len(text) >= MIN_SECRET_LENGTH}
 
-    def restored(value: Any, text: object, key: str) -> Any:
+    def restore(value: Any, text: object, key: str) -> Any:
         if isinstance(text, dict):
-            return {name: restored(value[name], item, f"{key}{name}.") for name, item in text.items()}
+            return {name: restore(value[name], item, f"{key}{name}.") for name, item in text.items()}
         if isinstance(text, list):
-            return [restored(*pair, key) for pair in zip(value, text, strict=True)]
+            return [restore(*pair, key) for pair in zip(value, text, strict=True)]
         if key.endswith("._target_.") or not has_role(key, Role.ARGUMENTS) or "${" not in str(text):
             return value
-        if variables_in(text) and not isinstance(value, str):
+        if find_variables(text) and not isinstance(value, str):
             return text
-        variables = anywhere | variables_in(text)
-        return mapped({key: value}, lambda _, item: _referring(item, variables))[key]
+        variables = indirect | find_variables(text)
+        return mapped({key: value}, lambda _, item: _insert_references(item, variables))[key]
 
-    return dict(restored(resolved, written, ""))
+    return dict(restore(resolved, raw, ""))
 
 
-def _referring(value: object, variables: dict[str, str]) -> object:
+def _insert_references(value: object, variables: dict[str, str]) -> object:
+    """Replace each variable's value within a string by its reference, and escape the rest."""
     if not (variables and isinstance(value, str)) or is_reference(value):
         return value
     references = {text: f"${{oc.env:{name}}}" for name, text in variables.items()}
     pieces = re.split(f"({'|'.join(map(re.escape, references))})", value)
-    return "".join(references.get(piece) or literal(piece) for piece in pieces) if len(pieces) > 1 else value
+    return "".join(references.get(piece) or escape(piece) for piece in pieces) if len(pieces) > 1 else value
 
 
 def looked_up(arguments: Tree) -> Tree:
-    """Return the arguments with the value of each reference."""
+    """Return the arguments with each reference replaced by the variable's value."""
 
-    def value_of(key: str, value: object) -> object:
+    def resolve(key: str, value: object) -> object:
         if not is_reference(value):
             return value
         try:
@@ -84,18 +87,13 @@ def looked_up(arguments: Tree) -> Tree:
             raise UserError(f"The argument {key} needs the environment variable {names}.") from None
         return resolved[0]
 
-    return mapped(arguments, value_of)
-
-
-# MERGED: This module finds the code that a config names, and makes objects of it.
-
-_LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents(\.mlagents)?)\.[A-Z][A-Za-z0-9]*"
+    return mapped(arguments, resolve)
 
 
 def named_code(values: Tree) -> dict[str, str]:
-    """Return the options of a config that name code to import, with the names. SB3's algorithms do not count.
+    """Return the options that name code to import, with the names. SB3's algorithms and ours do not count.
 
-    An argument that reads an environment variable counts too, since it could hand a secret to the task.
+    An argument that reads an environment variable counts too, since it could pass a secret to the env.
     """
     named = {}
     for key, value in flatten(values).items():
@@ -114,35 +112,38 @@ def named_code(values: Tree) -> dict[str, str]:
 
 
 def needing_trust(config: Config) -> dict[str, str]:
-    """Return what training with this config would run: its code, and its player."""
+    """Return the options that make training run something: the user's code, and the player."""
     player = {"env.executable": config.env.executable} if config.env.executable else {}
     return named_code(plain(config)) | player
 
 
-def check_named_again(config: Config, asked: Tree, trust: bool) -> None:
-    """Refuse what a saved run would have us run, unless the options that were ``asked`` for are the same."""
+def check_named_again(config: Config, requested: Tree, trust: bool) -> None:
+    """Refuse a saved run's code and player, unless they are trusted or ``requested`` names the same ones."""
     saved = flatten(plain(config))
-    unasked = {key: name for key, name in needing_trust(config).items() if asked.get(key) != saved[key]}
-    refuse_untrusted({} if trust else unasked)
+    untrusted = {key: name for key, name in needing_trust(config).items() if requested.get(key) != saved[key]}
+    refuse_untrusted({} if trust else untrusted)
 
 
 def refuse_untrusted(named: dict[str, str]) -> None:
+    """Raise a ``UserError`` that lists these options and their code, if there are any."""
     if named:
         listed = "; ".join(f"{key}={name}" for key, name in named.items())
         raise UserError(f"The run names code: {listed}. If you trust that code, add trust=true.")
 
 
 def check_trust(config: Config, trust: bool) -> None:
+    """Refuse a config that names code, unless ``trust`` is set."""
     refuse_untrusted({} if trust else named_code(plain(config)))
 
 
 def class_named(target: str, option: str) -> type:
+    """Import a class by its dotted name. ``option`` is the key that an error message cites."""
     with _importing(target, option):
         return get_class(target)
 
 
 def bound(code: Code, option: str) -> functools.partial[object]:
-    """Return what ``code`` names, with its arguments: calling the result makes a new object."""
+    """Import what ``code`` names and bind its arguments. Each call of the result creates a new object."""
     with _importing(code.target, option):
         target: Callable[..., object] = get_method(code.target)
     try:
@@ -158,19 +159,23 @@ def bound(code: Code, option: str) -> functools.partial[object]:
 
 @contextlib.contextmanager
 def _importing(target: str, option: str) -> Iterator[None]:
+    """Turn a failed import of ``target`` into a ``UserError``."""
     if target.startswith("sb3_contrib."):
         terminal.require_extra("contrib", target)
-    hydra_log = logging.getLogger("hydra.utils")  # It would say the same in several lines.
-    before, hydra_log.disabled = hydra_log.disabled, True
+    hydra_log = logging.getLogger("hydra.utils")  # It would log the same error over several lines.
+    was_disabled, hydra_log.disabled = hydra_log.disabled, True
     try:
         yield
     except (ImportError, ValueError) as error:
-        raise UserError(f"Cannot import {target}, which {option} names: {_reason(error, target)}") from error
+        raise UserError(
+            f"Cannot import {target}, which {option} names: {_explain_import(error, target)}"
+        ) from error
     finally:
-        hydra_log.disabled = before
+        hydra_log.disabled = was_disabled
 
 
-def _reason(error: BaseException, target: str) -> str:
+def _explain_import(error: BaseException, target: str) -> str:
+    """Say why an import failed, and suggest a name if the module lacks this one."""
     cause, (module, _, name) = error.__cause__ or error, target.rpartition(".")
     if module in sys.modules and not hasattr(sys.modules[module], name):
         return f"{module} has no {name}.{suggest(name, dir(sys.modules[module]))}"

@@ -1,4 +1,4 @@
-"""This module has Hydra compose ``conf/``, apart from any Hydra app that may be running."""
+"""Compose ``conf/`` with Hydra, independently of any Hydra app that is running."""
 
 import contextlib
 import posixpath
@@ -30,35 +30,44 @@ from omegaconf.basecontainer import BaseContainer
 
 from ..errors import UserError
 from ..utils.files import read_bytes
-from . import overrides, overrides as net_arch
-from .code import with_references
+from .code import restore_references
 from .fields import Tree, fields, flatten, merged, within
-from .overrides import GROUPS, key_of, literal
+from .overrides import GROUPS, NET_ARCH, as_text, decode_net_arch, escape, key_of
 from .schema import Config, algo_info
 from .yaml_file import MAX_BYTES, read_yaml
 
-# MERGED: Hydra reads a user's config files through this source, which takes them as people write and sav
-
+CONF = "sb3_control.conf"
+RECIPE_RESOLVER = "sb3_control.general_recipe"
+VERSION_BASE = "1.3"
+_compose_lock = threading.RLock()
 _RECIPES = ("general", "tuned")
 _WHOLE_CONFIGS = ("experiment", *_RECIPES)
-"""These are groups whose files set any option, with or without Hydra's header."""
-_FREE = ("hydra", "env.kwargs", "env.reset_parameters")
-"""These are sections whose keys may have dots of their own."""
+"""Groups whose files can set any option, with or without Hydra's ``@package _global_`` header."""
+_FREE_FORM = ("hydra", "env.kwargs", "env.reset_parameters")
+"""Sections whose keys may themselves contain dots."""
 _COLLECTIONS = {key.rpartition(".")[0] for key, _ in fields(Config)} | {
     key for key, field in fields(Config) if field.default in ([], {})
 }
+"""Keys of the sections, and of the options that default to an empty list or dict."""
 
 
-# Hydra's workers register its sources anew, and accept only classes of the same names in their place.
 class FileConfigSource(file_config_source.FileConfigSource):
+    """Hydra's source for the user's config files, tolerant of how people write and save YAML.
+
+    It keeps Hydra's class name: workers register the sources again, and accept a replacement only if it has
+    the same name.
+    """
+
     def load_config(self, config_path: str) -> ConfigResult:
         return _load(self, Path(self.path), self._normalize_file_name(config_path))
 
 
 def choose_general_recipe(paths: Sequence[str], experiment: str, algo: str, env: str) -> str:
-    """Return the file of ``general`` that applies: the algorithm's, unless one of ``paths`` has a tuned file.
+    """Return the ``general`` file that applies: the algorithm's, or ``none`` if there is a tuned file.
 
     ``conf/config.yaml`` calls this as a resolver, since a defaults list cannot fall back on another file.
+
+    :param paths: the user's config search paths, which are searched along with ``conf/``
     """
     search_path = ConfigSearchPathImpl()
     for path in (*paths, f"pkg://{CONF}"):
@@ -69,26 +78,26 @@ def choose_general_recipe(paths: Sequence[str], experiment: str, algo: str, env:
 
 @contextlib.contextmanager
 def hydra_extensions(overrides: Sequence[str], config_dir: str | Path | None) -> Iterator[None]:
-    """Give Hydra our file source, and a recipe resolver that knows the user's folders.
+    """Temporarily install our file source, and a recipe resolver that searches the user's directories.
 
     Hydra's launchers pass both on to their workers.
     """
     import_module(CONF)
-    Plugins.instance()  # This registers Hydra's own sources.
+    Plugins.instance()  # Registers Hydra's own sources.
     paths = [f"file://{Path(config_dir).expanduser().absolute()}"] if config_dir else []
     for override in overrides:
         if key_of(override) == "hydra.searchpath":
             paths += cast(list[str], OverridesParser.create().parse_override(override).value())
-    is_chosen = "tuned" in map(key_of, overrides)
+    has_tuned_override = "tuned" in map(key_of, overrides)
     registry = SourcesRegistry.instance()
-    before = registry.types, BaseContainer._resolvers[RECIPE_RESOLVER]
+    previous = registry.types, BaseContainer._resolvers[RECIPE_RESOLVER]
     try:
         registry.types = registry.types | {"file": FileConfigSource}
-        resolver = (lambda *_: "none") if is_chosen else partial(choose_general_recipe, paths)
+        resolver = (lambda *_: "none") if has_tuned_override else partial(choose_general_recipe, paths)
         OmegaConf.register_new_resolver(RECIPE_RESOLVER, resolver, replace=True)
         yield
     finally:
-        registry.types, BaseContainer._resolvers[RECIPE_RESOLVER] = before
+        registry.types, BaseContainer._resolvers[RECIPE_RESOLVER] = previous
 
 
 def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
@@ -100,9 +109,9 @@ def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
     values = read_yaml(path, package)
     if isinstance(values, dict):
         _refuse_other_tools(values, path)
-        values = _with_widths_as_text(_tidy(values, package, path), package)
+        values = _encode_net_arch(_nest_keys(values, package, path), package)
         if values and not package and group in _RECIPES:
-            values["recipe"] = literal(f"{group}/{path.stem}")
+            values["recipe"] = escape(f"{group}/{path.stem}")
     elif values is not None and not (isinstance(values, list) and package not in ("", "algo", "env")):
         raise UserError(f"{path} should hold options, as NAME: VALUE.")
     config = OmegaConf.create({} if values is None else values)
@@ -110,7 +119,7 @@ def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
 
 
 def _refuse_other_tools(values: Tree, path: Path) -> None:
-    names = {str(key).rpartition(".")[2] for key in flatten(values) if not within(str(key), _FREE)}
+    names = {str(key).rpartition(".")[2] for key in flatten(values) if not within(str(key), _FREE_FORM)}
     if "behaviors" in values or names & {"n_timesteps", "trainer_type"}:
         raise UserError(
             f"{path} is a file of RL Zoo or of mlagents-learn. For the first, see the table in "
@@ -118,20 +127,24 @@ def _refuse_other_tools(values: Tree, path: Path) -> None:
         )
 
 
-def _with_widths_as_text(values: Tree, section: str) -> Tree:
-    if section and not overrides.NET_ARCH.startswith(f"{section}."):
+def _encode_net_arch(values: Tree, section: str) -> Tree:
+    """Return ``values`` with a ``net_arch`` dict encoded as JSON, which ``decode_net_arch`` undoes.
+
+    Hydra cannot merge a dict into the list of an earlier file, but a string and a list replace each other.
+    """
+    if section and not NET_ARCH.startswith(f"{section}."):
         return values
-    key = overrides.NET_ARCH.removeprefix(section).removeprefix(".")
+    key = NET_ARCH.removeprefix(section).removeprefix(".")
     parts = flatten(values).items()
     widths = {name.removeprefix(f"{key}."): value for name, value in parts if name.startswith(f"{key}.")}
-    return merged(values, {key: overrides.as_text(widths)}) if widths else values
+    return merged(values, {key: as_text(widths)}) if widths else values
 
 
-def _tidy(values: Tree, section: str, path: Path) -> Tree:
+def _nest_keys(values: Tree, section: str, path: Path) -> Tree:
     """Nest dotted keys, and drop sections whose lines are all commented out."""
-    if within(section, _FREE):
+    if within(section, _FREE_FORM):
         return values
-    tidy: Tree = {}
+    nested: Tree = {}
     for name, value in values.items():
         if isinstance(name, str) and "." in name.strip("."):
             name, _, rest = name.partition(".")
@@ -140,13 +153,14 @@ def _tidy(values: Tree, section: str, path: Path) -> Tree:
         if key in ("algo", "env") and isinstance(value, str) and "${" not in value:
             raise UserError(f"In {path}, write `{key}: {value}` as `defaults: [override /{key}: {value}]`.")
         if isinstance(value, dict):
-            value = _tidy(value, key, path)
+            value = _nest_keys(value, key, path)
         if value is not None or key not in (*_COLLECTIONS, "defaults"):
-            _insert(tidy, name, value, key, path)
-    return tidy
+            _insert(nested, name, value, key, path)
+    return nested
 
 
 def _insert(section: Tree, name: str, value: object, key: str, path: Path) -> None:
+    """Add a value to a section, merging dicts and refusing duplicate keys."""
     if name not in section:
         section[name] = value
     elif isinstance(value, dict) and isinstance(section[name], dict):
@@ -156,20 +170,12 @@ def _insert(section: Tree, name: str, value: object, key: str, path: Path) -> No
         raise UserError(f"In {path}, {key} is given twice.")
 
 
-# MERGED: This module has Hydra compose ``conf/``, apart from any Hydra app that may be running.
-
-CONF = "sb3_control.conf"
-RECIPE_RESOLVER = "sb3_control.general_recipe"
-VERSION_BASE = "1.3"
-_composing = threading.RLock()
-
-
 def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None = None) -> DictConfig:
-    """Compose ``conf/NAME.yaml``, with Hydra's own node.
+    """Compose ``conf/NAME.yaml``, including the ``hydra`` node.
 
-    ``hydra.compose`` would need Hydra's one global instance, which the user's own app may hold.
+    ``hydra.compose`` would need Hydra's global instance, which the user's own app may hold.
     """
-    with _composing, hydra_extensions(overrides, config_dir), contextlib.ExitStack() as undo:
+    with _compose_lock, hydra_extensions(overrides, config_dir), contextlib.ExitStack() as undo:
         base = version.VersionBase.instance()
         undo.callback(setattr, base, "version_base", base.version_base)
         version.setbase(VERSION_BASE)
@@ -186,39 +192,41 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None =
 
 
 def to_tree(composed: DictConfig) -> Tree:
-    """Return our options as plain data."""
-    ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    return net_arch.restored(_resolved(ours))
+    """Return the resolved options as plain data, without the ``hydra`` node."""
+    options = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    return decode_net_arch(_resolve(options))
 
 
-def _resolved(config: DictConfig) -> Tree:
-    return with_references(_plain(config, resolve=True), _plain(config, resolve=False))
+def _resolve(config: DictConfig) -> Tree:
+    """Resolve interpolations, but keep the references to environment variables in arguments."""
+    return restore_references(_to_dict(config, resolve=True), _to_dict(config, resolve=False))
 
 
-def _plain(config: DictConfig, resolve: bool) -> Tree:
+def _to_dict(config: DictConfig, resolve: bool) -> Tree:
     values = OmegaConf.to_container(config, resolve=resolve, throw_on_missing=True)
     assert isinstance(values, dict)
     return {str(key): value for key, value in values.items()}
 
 
 def overridden(values: Tree, overrides: Sequence[str]) -> Tree:
-    """Return ``values``, which are composed already, with these overrides."""
+    """Apply overrides to values that are already composed."""
     for override in OverridesParser.create().parse_overrides(list(overrides)):
         key, value = override.key_or_group, override.value()
         if override.is_sweep_override() or override.is_delete() or (key in GROUPS and isinstance(value, str)):
             raise UserError(f"{override.input_line} cannot change a finished Config. Give it to configure().")
-        resolved = _resolved(OmegaConf.create(merged({}, {key: value})))
+        resolved = _resolve(OmegaConf.create(merged({}, {key: value})))
         values = merged(values, flatten(resolved) or {key: value})
-    return net_arch.restored(values)
+    return decode_net_arch(values)
 
 
 def choices(group: str) -> list[str]:
+    """Return the names of the built-in files of a config group."""
     names = (file.name for file in (files(CONF) / group).iterdir())
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
 def groups_of(config: Tree) -> dict[str, str]:
-    """Return the ``algo`` and ``env`` files that have the keys of this resolved config."""
+    """Return the ``algo`` and ``env`` files that provide the keys of a resolved config."""
     values = flatten(config)
     algo = algo_info(str(values.get("algo._target_")), {key.removeprefix("algo.") for key in values}).name
     env = values.get("env.name")

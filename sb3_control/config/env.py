@@ -1,4 +1,4 @@
-"""These are the options of ``env``, which say what the task is and where it runs."""
+"""Options of the ``env`` section: which env to use, and where it runs."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -23,15 +23,12 @@ from .fields import (
     Text,
     Tree,
     Whole,
-    keys_of,
+    get_keys,
     option,
 )
 
 FUNCTIONS = "python"
-"""This is the Gymnasium namespace of envs that were given as functions.
-
-Such an id holds in one process only.
-"""
+"""Gymnasium namespace of envs that were given as functions. Their ids are valid in one process only."""
 EngineSetting = Literal["width", "height", "quality_level", "target_frame_rate", "capture_frame_rate"]
 
 
@@ -39,6 +36,8 @@ _PLAYER = Needs("a Unity player", lambda c: c.env.backend == "Unity")
 
 
 class Normal(Section):
+    """Normal distribution from which an env parameter is sampled."""
+
     mean: Number
     std: NonNegative
 
@@ -51,7 +50,7 @@ def _parameter(value: Value) -> Parameter:
 
 
 class Lesson(Section):
-    """A lesson is a parameter's value, until one behaviour's measure is above the threshold."""
+    """ML-Agents lesson: a parameter's value, until one behavior's measure exceeds the threshold."""
 
     value: Value
     name: str = ""
@@ -67,11 +66,12 @@ class Lesson(Section):
         return _parameter(self.value)
 
     def described(self, parameter: str, number: int) -> str:
+        """Return the line that ML-Agents logs for a parameter's current lesson."""
         return f"Parameter '{parameter}' is in lesson '{self.name or number}' and has value '{self.value}'."
 
 
 class Stage(Section):
-    """A stage of a curriculum has values or ranges of the task's parameters, and the score that ends it."""
+    """Curriculum stage: values or ranges of the env's parameters, and the score that ends it."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Number | Range]
@@ -85,123 +85,127 @@ class Stage(Section):
 
 class Env(Section):
     name: Text = option("env", Role.TEXT)
-    """The task's name in directories and reports."""
+    """Name of the env in directories and reports."""
     id: Text | None = None
-    """Gymnasium id of the task; null for any Unity build."""
+    """Gymnasium id of the env; null for any Unity build."""
     num_agents: Count | None = None
-    """Agents that act together, in each player; null is 1, or what it has."""
+    """Number of agents or parallel envs (per player in Unity); null is 1, or as many as the env has."""
     solve_score: Number | None = option(None, Role.SOLVE_RULE | Role.TRAINING_ONLY)
-    """Solved once the window's mean reaches this."""
+    """Mean score over env.solve_window episodes at which the env counts as solved."""
     solve_window: Count = option(100, Role.SOLVE_RULE | Role.TRAINING_ONLY)
-    """Episodes in that window."""
+    """Number of episodes whose mean score is compared with env.solve_score."""
     recent_lives: Size | None = option(None, Role.TRAINING_ONLY)
-    """Lives that choose the best policy; null is max(agents, 10)."""
+    """Number of latest agent episodes whose mean return selects the best policy; null is max(agents, 10)."""
     max_episode_steps: Count | None = option(None, Role.ENV)
-    """Steps of a life at most, in place of Gymnasium's limit."""
+    """Maximum steps of an agent episode, in place of Gymnasium's time limit."""
     frame_stack: Annotated[Count, Field(le=1000)] = option(1, Role.NETWORK)
-    """The policy sees so many last observations."""
+    """Number of latest observations that are stacked for the policy."""
     goal_size: Positive | PositiveRange | None = option(None, Role.ENV)
     """Diameter of Reacher's goal, or [low,high]."""
     goal_speed: Number | Range | None = option(None, Role.ENV)
-    """Its top speed in degrees per tick, or [low,high]."""
+    """Maximum speed of Reacher's goal in degrees per tick, or [low,high]."""
     curriculum: list[Stage] = option([])
-    """Stages before the task itself, as [{goal_size:9,until:20}]."""
+    """Curriculum stages that precede the env's own parameters, as [{goal_size:9,until:20}]."""
     kwargs: Tree = option({}, Role.ENV | Role.ARGUMENTS)
     """Arguments of gymnasium.make, as +env.kwargs.g=9.81."""
     wrappers: list[Code] = option([], Role.CODE | Role.ARGUMENTS)
-    """Gymnasium wrappers, the first innermost. Scores stay the task's own."""
+    """Gymnasium wrappers, innermost first. Scores still use the unwrapped env's rewards."""
     action_masks: bool = option(
         True, Needs("a Gymnasium env", lambda c: c.env.action_masks or c.env.backend == "gymnasium")
     )
-    """Heed a Gymnasium task's action_masks()."""
+    """Apply a Gymnasium env's action_masks()."""
     workers: Annotated[Count, Field(le=1024)] = option(1, Role.CONNECTION | Role.TRAINING_ONLY)
-    """Processes that step a Gymnasium task's copies."""
+    """Number of processes that step the parallel Gymnasium envs."""
     executable: Text | None = option(None, Role.SETUP | Role.TEXT | Role.PATH)
-    """A Unity player to run the task in."""
+    """Path of the Unity player to run the env in."""
     editor: bool = False
-    """Wait for the Unity Editor in place of a player."""
+    """Wait for the Unity Editor instead of starting a player."""
     protocol: Literal["auto", "api4", "mlagents"] = option("auto", Role.PLAYER | Role.CONNECTION)
-    """What the player speaks."""
+    """Communication protocol of the player."""
     behavior: Text | None = option(None, Role.PLAYER | Role.ENV | Role.TEXT)
-    """The one behaviour or brain that learns; null is all."""
+    """Name of the only behavior or brain to train; null trains all."""
     others: Text | dict[str, Text] | None = option(None, Role.PLAYER | Role.ENV | Role.PATH)
-    """Who plays the other behaviours: a run, an ONNX file or random, or {NAME:that}; null sends zeros."""
+    """Policy of untrained behaviors: a run, an ONNX file, random, or {NAME:policy}; null sends zeros."""
     reset_parameters: dict[str, Value] = option({}, Role.ENV)
-    """The task's own, as +env.reset_parameters.mass=2, [low,high], a list of those, or {mean:2,std:1}."""
+    """Env parameters, as +env.reset_parameters.mass=2, [low,high], a list of ranges, or {mean:2,std:1}."""
     lessons: dict[str, Annotated[list[Lesson], Field(min_length=1)]] = option({}, Role.PLAYER | Role.ENV)
-    """A curriculum for each of a player's parameters, as ML-Agents has them."""
+    """ML-Agents curriculum: a list of lessons for each of a player's parameters."""
     arguments: list[str] = option([], Role.PLAYER | Role.ENV | Role.ARGUMENTS)
-    """More words for the player's command line."""
+    """Extra command-line arguments for the player."""
     engine: dict[EngineSetting, Whole] = option({}, Role.PLAYER | Role.SETUP)
     """The player's width, height, quality_level and frame rates."""
     players: Annotated[Count, Field(le=128)] = option(1, Role.PLAYER)
-    """Copies of the player, which run as one scene."""
+    """Number of player processes, which run as one vector env."""
     num_areas: Annotated[Count, Field(le=10_000)] = option(1, Role.PLAYER)
-    """Copies that a TrainingAreaReplicator makes."""
+    """Number of training areas that a TrainingAreaReplicator creates."""
     group_reward: bool = option(True, Role.ENV, _PLAYER)
-    """Add the reward of an agent's group to its own."""
+    """Add the group reward to each agent's own reward."""
     side_channels: list[Code] = option([], Role.PLAYER | Role.ENV | Role.SETUP | Role.CODE | Role.ARGUMENTS)
-    """The project's own, as SideChannel classes of mlagents_envs."""
+    """Custom side channels, as SideChannel classes of mlagents_envs."""
     overlap: bool = option(
         True,
         Role.PLAYER | Role.SETUP | Role.TRAINING_ONLY,
         Needs("an off-policy algorithm", lambda c: c.algo.off_policy or not c.env.overlap),
     )
-    """Make off-policy updates while the player computes."""
+    """Run off-policy updates while the player computes its step."""
     headless: bool | Literal["always"] = option(
         True,
         Role.PLAYER | Role.CONNECTION,
         Needs("env.executable", lambda c: c.env.executable or not c.env.headless),
     )
-    """Run the player without a window; always: even cameras do not draw."""
+    """Run the player without a window; always also stops cameras from rendering."""
     time_scale: Positive | None = option(None, Role.PLAYER | Role.SETUP)
-    """Multiple of real time; null is fast. API-4 knows 1 and fast."""
+    """Simulation speed as a multiple of real time; null is fast. API-4 supports only 1 and fast."""
     timeout: Positive = option(60.0, Role.CONNECTION, _PLAYER)
     """Seconds to wait for the player."""
     max_restarts: Natural = option(
         3, Role.CONNECTION, Needs("env.executable", lambda c: c.env.executable or not c.env.max_restarts)
     )
-    """Restarts of a player that dies or stalls."""
+    """Maximum number of restarts of a player that crashes or hangs."""
     port: Annotated[Count, Field(le=65535)] | None = option(None, Role.PLAYER | Role.CONNECTION)
     """Loopback port of the first player; null picks free ones."""
 
     @property
     def builtin(self) -> BuiltinEnv | None:
-        """These are the facts of a built-in task, wherever it runs."""
+        """Description of the built-in env with this id, whether it runs in our simulator or in a player."""
         return BUILTIN_ENVS.get(self.id or "")
 
     @property
     def own_time_limit(self) -> int | None:
-        """This is the task's own limit on a life, if that is known without opening it."""
+        """The env's own limit on an episode's steps, if it is known without creating the env."""
         spec = gymnasium.registry.get((self.id or "").rpartition(":")[2])
         registered = self.builtin.time_limit if self.builtin else getattr(spec, "max_episode_steps", None)
-        given = self.kwargs.get("max_episode_steps")
-        return (given if given > 0 else None) if isinstance(given, int) else registered
+        limit = self.kwargs.get("max_episode_steps")
+        return (limit if limit > 0 else None) if isinstance(limit, int) else registered
 
     @property
     def all_agents(self) -> int:
-        """This counts the agents of all players. Until a player has told its own number, it is a guess."""
+        """Number of agents over all players. It is a guess until a player has reported its own number."""
         return (self.num_agents or 1) * self.players
 
     @property
     def stages(self) -> list[Parameters]:
-        """Each stage's parameters; the last are the task's own. One that only stages set keeps its value."""
+        """Parameters of each curriculum stage, ending with the env's own.
+
+        A parameter that only stages set keeps its latest value. If the last stage has no ``until``, it never
+        ends, and the env's own parameters do not follow it.
+        """
         built_in = {name: getattr(self, name) for name in (self.builtin.parameters if self.builtin else ())}
         own = {name: value for name, value in built_in.items() if value is not None}
         own |= {name: _parameter(value) for name, value in self.reset_parameters.items()}
         own |= {name: lessons[-1].parameter for name, lessons in self.lessons.items()}
-        so_far: Parameters = {}
+        carried: Parameters = {}
         stages: list[Parameters] = []
         for stage in self.curriculum:
-            so_far = {**so_far, **stage.parameters}
-            stages.append({**so_far, **own, **stage.parameters})
-        is_open = self.curriculum and self.curriculum[-1].until is None
-        return stages if is_open else [*stages, {**so_far, **own}]
+            carried = {**carried, **stage.parameters}
+            stages.append({**carried, **own, **stage.parameters})
+        is_endless = self.curriculum and self.curriculum[-1].until is None
+        return stages if is_endless else [*stages, {**carried, **own}]
 
     def in_lessons(self, numbers: Mapping[str, int]) -> "Env":
-        """Return the task as it is in these lessons."""
-        so_far = {name: lessons[: numbers.get(name, 0) + 1] for name, lessons in self.lessons.items()}
-        return self.model_copy(update={"lessons": so_far})
+        """Return a copy in which each parameter's lessons end with the one at the given index."""
+        reached = {name: lessons[: numbers.get(name, 0) + 1] for name, lessons in self.lessons.items()}
+        return self.model_copy(update={"lessons": reached})
 
     @property
     def has_features(self) -> bool:
@@ -218,9 +222,9 @@ class Env(Section):
         return "built-in" if self.builtin else "gymnasium"
 
     def without_player(self) -> "Env":
-        """Return the same task on the built-in simulator."""
+        """Return the same env on the built-in simulator."""
         defaults = {
-            name: getattr(Env(), name) for name in ("executable", "editor", *keys_of(Env, Role.PLAYER))
+            name: getattr(Env(), name) for name in ("executable", "editor", *get_keys(Env, Role.PLAYER))
         }
         defaults |= {"reset_parameters": {}} if self.backend == "Unity" else {}
         return self.model_copy(update=defaults)

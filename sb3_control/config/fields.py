@@ -1,4 +1,4 @@
-"""These are the types and building blocks of every option."""
+"""Building blocks of options: value types, roles, access by dotted keys, and validation."""
 
 import copy
 import enum
@@ -15,14 +15,13 @@ from pydantic.fields import FieldInfo
 
 from ..errors import UserError, suggest
 
-# MERGED: This module treats nested options as dotted keys, and validates them against a schema.
-
 Tree = dict[str, Any]
-"""This is plain data by name, as YAML, JSON or a checkpoint holds it."""
+"""Nested plain data, as stored in YAML, JSON or a checkpoint."""
 S = TypeVar("S", bound=BaseModel)
 
 
 def flatten(tree: Mapping[str, object], prefix: str = "") -> Tree:
+    """Return nested dicts as one dict with dotted keys. Empty dicts are dropped."""
     flat: Tree = {}
     for key, value in tree.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
@@ -30,7 +29,7 @@ def flatten(tree: Mapping[str, object], prefix: str = "") -> Tree:
 
 
 def leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
-    """Yield what ``flatten`` does, and also the items of lists by their index."""
+    """Yield each scalar with its dotted key. Unlike ``flatten``, descend into lists, by index."""
     if not isinstance(value, dict | list):
         yield key, value
         return
@@ -38,17 +37,17 @@ def leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
         yield from leaves(item, f"{key}.{name}".removeprefix("."))
 
 
-def mapped(tree: Tree, change: Callable[[str, object], object]) -> Tree:
-    """Return a copy in which ``change`` has had each of the ``leaves``."""
+def mapped(tree: Tree, function: Callable[[str, object], object]) -> Tree:
+    """Return a copy of ``tree`` with ``function(key, value)`` in place of each leaf."""
 
-    def copied(value: object, key: str) -> object:
+    def visit(value: object, key: str) -> object:
         if isinstance(value, dict):
-            return {name: copied(item, f"{key}.{name}") for name, item in value.items()}
+            return {name: visit(item, f"{key}.{name}") for name, item in value.items()}
         if isinstance(value, list):
-            return [copied(item, f"{key}.{index}") for index, item in enumerate(value)]
-        return change(key, value)
+            return [visit(item, f"{key}.{index}") for index, item in enumerate(value)]
+        return function(key, value)
 
-    return {name: copied(value, str(name)) for name, value in tree.items()}
+    return {name: visit(value, str(name)) for name, value in tree.items()}
 
 
 def merged(tree: Tree, changes: Mapping[str, object]) -> Tree:
@@ -71,6 +70,7 @@ def within(key: str, sections: tuple[str, ...]) -> bool:
 
 
 def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Yield each option of a schema with its dotted key, descending into sections."""
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from fields(field.annotation, f"{prefix}{name}.")
@@ -79,27 +79,32 @@ def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fie
 
 
 def defaults(schema: type[BaseModel]) -> Tree:
-    """Return the schema's defaults, but for the algorithm's, which its own file holds."""
+    """Return the schema's defaults, except those of ``algo``, which are in the algorithm's own file."""
     return merged({}, {key: field.default for key, field in fields(schema) if not within(key, ("algo",))})
 
 
-def _keys_and_optional_sections(schema: type[BaseModel], prefix: str = "") -> tuple[list[str], list[str]]:
+def _list_keys(schema: type[BaseModel], prefix: str = "") -> tuple[list[str], list[str]]:
+    """Return all dotted keys, including those within optional sections, and the keys of those sections."""
     keys, sections = [], []
     for key, field in fields(schema, prefix):
         keys.append(key)
         match get_args(field.annotation):
             case (type() as section, types.NoneType) if issubclass(section, BaseModel):
-                inner_keys, inner_sections = _keys_and_optional_sections(section, f"{key}.")
+                inner_keys, inner_sections = _list_keys(section, f"{key}.")
                 keys += inner_keys
                 sections += [key, *inner_sections]
     return keys, sections
 
 
 def validate(schema: type[S], values: Tree, prefix: str = "") -> S:
+    """Validate ``values`` against a schema, or raise a ``UserError`` with one line per problem.
+
+    :param prefix: put before the keys in messages
+    """
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        known, sections = _keys_and_optional_sections(schema)
+        known, sections = _list_keys(schema)
         problems: dict[str, list[str]] = {}
         for problem in error.errors():
             path = [str(part) for part in problem["loc"]]
@@ -120,55 +125,54 @@ def validate(schema: type[S], values: Tree, prefix: str = "") -> S:
         raise UserError("\n".join(lines)) from None
 
 
-# MERGED: A role says what an option means beyond its value. The schema gives each option its roles.
-
-
 class Role(enum.Flag):
+    """What an option means beyond its value. The schema gives each option its roles."""
+
     BUDGET = enum.auto()
-    """It says when the run ends."""
+    """Determines when the run ends."""
     LOGGING = enum.auto()
-    """It bears neither on what is learnt nor on any result."""
+    """Affects neither learning nor any result."""
     EVALUATION = enum.auto()
-    """It sets up the evaluations during training."""
+    """Configures evaluation during training."""
     COMPUTE = enum.auto()
-    """It changes the speed, and at most the rounding."""
+    """Affects the speed, and at most the rounding of results."""
     CONNECTION = enum.auto()
-    """It says how a player is reached."""
+    """Determines how a player is reached."""
     SETUP = enum.auto()
-    """It may change at a resume, although it bears on the result."""
+    """May change on resuming, although it affects the result."""
     LABEL = enum.auto()
-    """It tells runs of the same settings apart."""
+    """Distinguishes runs with the same settings."""
     NETWORK = enum.auto()
-    """Saved weights fit no other value of it."""
+    """Saved weights fit only the value that they were trained with."""
     ENV = enum.auto()
-    """It is part of what the task is."""
+    """Part of the env's definition."""
     SOLVE_RULE = enum.auto()
-    """It is part of the solve rule."""
+    """Part of the solve rule."""
     PLAYER = enum.auto()
-    """It needs a Unity player."""
+    """Requires a Unity player."""
     TRAINING_ONLY = enum.auto()
-    """It is an option of the env that has no effect when a policy plays."""
+    """An env option that has no effect in evaluation."""
     SCALED = enum.auto()
-    """If it is null, it follows the task."""
+    """If null, derived from the env."""
     NULLABLE = enum.auto()
-    """It is an argument of the algorithm that takes null."""
+    """An argument of the algorithm that accepts null."""
     CODE = enum.auto()
-    """It names the user's code."""
+    """Names the user's code."""
     ARGUMENTS = enum.auto()
-    """It holds arguments of the user's code, which may be secrets."""
+    """Holds arguments of the user's code, which may be secrets."""
     TEXT = enum.auto()
-    """Its value stays as it was typed, even if it looks like a number."""
+    """Stays a string as typed, even if it looks like a number."""
     PATH = enum.auto()
-    """It is a path on the user's machine."""
+    """A path on the user's machine."""
 
     INCIDENTAL = LOGGING | EVALUATION | COMPUTE | CONNECTION | LABEL
-    """Runs that differ only in these form one group of a comparison."""
+    """Runs that differ only in these roles form one group in a comparison."""
     RESUMABLE = BUDGET | LOGGING | EVALUATION | COMPUTE | CONNECTION | SETUP
-    """These may change when a run is resumed."""
+    """Roles of the options that may change when a run is resumed."""
 
 
 @cache
-def keys_of(schema: type[BaseModel], roles: Role) -> tuple[str, ...]:
+def get_keys(schema: type[BaseModel], roles: Role) -> tuple[str, ...]:
     """Return the dotted keys of the options and sections that have any of these roles."""
     return tuple(key for key, item in iter_metadata(schema) if isinstance(item, Role) and item & roles)
 
@@ -182,42 +186,39 @@ def iter_metadata(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[s
             yield from iter_metadata(field.annotation, f"{key}.")
 
 
-# MERGED: These are the types and building blocks of every option.
-
-
-def _no_flag(value: object) -> object:
+def _refuse_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
 
 
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+def _check_range(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] > bounds[1]:
         raise ValueError("should be a range [low,high]")
     return bounds
 
 
-def _checkpoint_name(name: str) -> str:
+def _check_checkpoint(name: str) -> str:
     if not re.fullmatch(r"best|last|step-\d{1,12}", name):
         raise ValueError("should be best, last, or a kept checkpoint such as step-000000010240")
     return name
 
 
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_flag)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
-Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
-PositiveRange = Annotated[tuple[Positive, Positive], AfterValidator(_ordered)]
-FLOAT32 = Field(le=1e38)  # Torch refuses a larger bound.
-Whole = Annotated[int, BeforeValidator(_no_flag)]
+Range = Annotated[tuple[Number, Number], AfterValidator(_check_range)]
+PositiveRange = Annotated[tuple[Positive, Positive], AfterValidator(_check_range)]
+FLOAT32 = Field(le=1e38)  # Torch refuses to clip to a larger bound.
+Whole = Annotated[int, BeforeValidator(_refuse_bool)]
 Count = Annotated[Whole, Field(ge=1)]
 Natural = Annotated[Whole, Field(ge=0)]
 Size = Annotated[Count, Field(lt=2**31)]
 Arch = Annotated[list[Count], Field(max_length=100)]
 Seed = Annotated[Natural, Field(lt=2**31)]
 Text = Annotated[str, Field(min_length=1)]
-Which = Annotated[str, AfterValidator(_checkpoint_name)]
+CheckpointName = Annotated[str, AfterValidator(_check_checkpoint)]
 Activation = Literal["relu", "leaky_relu", "tanh", "elu", "gelu", "silu"]
 
 
@@ -241,13 +242,15 @@ def option(default: object, *metadata: Role | Needs, **limits: Any) -> Any:
 
 
 class Section(BaseModel):
+    """Immutable group of options that rejects unknown keys."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True
     )
 
 
 class Code(Section):
-    """This is a class or function of the user's, by its dotted name, with its arguments beside it."""
+    """A user's class or function, given by its dotted name, with its arguments as extra keys."""
 
     model_config = ConfigDict(extra="allow", serialize_by_alias=True)
 
@@ -255,7 +258,7 @@ class Code(Section):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _name_alone(cls, value: object) -> object:
+    def _expand_name(cls, value: object) -> object:
         if isinstance(value, dict) and "_target_" not in value:
             raise ValueError("each needs a _target_, as in {_target_: my_module.MyClass}")
         return {"_target_": value} if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""This module makes Hydra's overrides from what people type, and from Python values."""
+"""Build Hydra's overrides from command lines and Python values, and explain Hydra's errors."""
 
 import ast
 import contextlib
@@ -19,15 +19,27 @@ from pydantic import BaseModel
 
 from ..errors import UserError, suggest
 from .commands import Compare, Dashboard, Enjoy, Tune
-from .fields import Role, Tree, fields, flatten, keys_of, within
+from .fields import Role, Tree, fields, flatten, get_keys, within
 from .schema import Config
 
-# MERGED: This module carries ``net_arch={pi,qf}`` through Hydra, which cannot merge a dict into the list
-# MERGED: earlier file.
-
+GROUPS = ("algo", "env", "experiment")
 NET_ARCH = "algo.policy_kwargs.net_arch"
-_BESIDE = "net_arch__"
-"""This starts a key beside ``net_arch`` that holds what was typed: a part of the dict, or all of it."""
+_TEMP_KEY = "net_arch__"
+"""Prefix of temporary keys next to ``net_arch``, which hold a typed ``{pi,qf}`` dict or a part of it.
+
+Hydra cannot merge a dict into the list of an earlier file, so the dict passes through it under these keys.
+"""
+_TEXT_KEYS = {
+    key for schema in (Config, Enjoy, Compare, Tune, Dashboard) for key in get_keys(schema, Role.TEXT)
+}
+_AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[\w.]+)?=)")
+"""Dashes of ``--KEY=VALUE``, which a W&B agent writes unless its sweep says otherwise."""
+_PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
+"""Python syntax that Hydra would refuse or misread: None, a tuple and a quoted key."""
+_DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+WHOLE_KEYS = ("net.extractor", NET_ARCH)
+"""Options that a dict replaces as a whole. Hydra would merge it into the existing value."""
+_CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError)
 
 
 def as_text(widths: Tree) -> str:
@@ -35,48 +47,34 @@ def as_text(widths: Tree) -> str:
     return json.dumps(widths)
 
 
-def beside(key: str) -> str:
-    """Return the key that stands for ``KEY`` or one below it."""
-    return f"algo.policy_kwargs.{_BESIDE}{key.removeprefix(NET_ARCH).removeprefix('.')}"
+def _to_temp_key(key: str) -> str:
+    """Return the temporary key for ``net_arch`` or for a key below it."""
+    return f"algo.policy_kwargs.{_TEMP_KEY}{key.removeprefix(NET_ARCH).removeprefix('.')}"
 
 
 def meant(key: str) -> str:
-    return key.replace(_BESIDE, "net_arch.").removesuffix(".")
+    return key.replace(_TEMP_KEY, "net_arch.").removesuffix(".")
 
 
-def restored(values: Tree) -> Tree:
-    """Undo both, in place."""
+def decode_net_arch(values: Tree) -> Tree:
+    """Rebuild ``net_arch`` in place, from a file's JSON string and from the temporary keys."""
     algo = values.get("algo")
     arguments = algo.get("policy_kwargs") if isinstance(algo, dict) else None
     if not isinstance(arguments, dict):
         return values
     if isinstance(text := arguments.get("net_arch"), str) and text.startswith('{"'):
         arguments["net_arch"] = json.loads(text)
-    if _BESIDE in arguments:
-        arguments["net_arch"] = arguments.pop(_BESIDE)
-    for name in [name for name in arguments if str(name).startswith(_BESIDE)]:
+    if _TEMP_KEY in arguments:
+        arguments["net_arch"] = arguments.pop(_TEMP_KEY)
+    for name in [name for name in arguments if str(name).startswith(_TEMP_KEY)]:
         widths = arguments.get("net_arch")
         widths = widths if isinstance(widths, dict) else {"pi": widths}
-        arguments["net_arch"] = widths | {name.removeprefix(_BESIDE): arguments.pop(name)}
+        arguments["net_arch"] = widths | {name.removeprefix(_TEMP_KEY): arguments.pop(name)}
     return values
 
 
-# MERGED: This module makes Hydra's overrides from what people type, and from Python values.
-
-GROUPS = ("algo", "env", "experiment")
-_TEXT_KEYS = {
-    key for schema in (Config, Enjoy, Compare, Tune, Dashboard) for key in keys_of(schema, Role.TEXT)
-}
-_AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[\w.]+)?=)")
-"""A W&B agent writes ``--KEY=VALUE`` unless its sweep says otherwise."""
-_PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
-"""Hydra would refuse or misread these spellings of Python's: None, a tuple and a quoted key."""
-_DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-WHOLE_KEYS = ("net.extractor", NET_ARCH)
-"""A dict replaces these options. Hydra would merge it into what is there."""
-
-
 def key_of(override: str) -> str:
+    """Return the dotted key that an override sets."""
     return meant(override.partition("=")[0].lstrip("+~"))
 
 
@@ -87,54 +85,58 @@ def given(overrides: Sequence[str], values: Tree) -> Tree:
 
 
 def prepare(arguments: Sequence[str]) -> list[str]:
-    """Keep paths and names as the text that was typed, and read ``env=Foo-v0`` as a Gymnasium id."""
+    """Rewrite command-line arguments so that Hydra reads them as intended.
+
+    Paths and names stay strings as typed, and ``env=Foo-v0`` is read as a Gymnasium id.
+    """
     sweeping = bool({"-m", "--multirun"} & set(arguments))
     bare = [_AS_FLAG.sub("", argument) for argument in arguments]
-    return [prepared for argument in bare for prepared in _prepared(argument, sweeping)]
+    return [override for argument in bare for override in _rewrite_argument(argument, sweeping)]
 
 
-def _prepared(argument: str, sweeping: bool) -> list[str]:
+def _rewrite_argument(argument: str, sweeping: bool) -> list[str]:
     head, equals, value = argument.partition("=")
     key = key_of(head)
     if not equals or re.fullmatch(r"""'.*'|".*"|null""", value):
         return [argument]
-    if not sweeping and (printed := _as_python_prints(head, value)):
-        return printed
+    if not sweeping and (overrides := _parse_python(head, value)):
+        return overrides
     if key == "wandb.tags" and re.fullmatch(r"\[[\w .,:-]+\]", value):
         return [f"{head}={written([tag.strip() for tag in value[1:-1].split(',')])}"]
     if key == "env" and re.fullmatch(r"[^,]+-v\d+|[^,:${]+:[^,]+", value):
-        return ["env=gym", f"env.id={quoted(value)}"]
+        return ["env=gym", f"env.id={quote(value)}"]
     if key in _DIRECTORY_KEYS:
-        return [f"{head}={quoted(os.path.expanduser(value), interpolate=True)}"]  # noqa: PTH111
+        return [f"{head}={quote(os.path.expanduser(value), interpolate=True)}"]  # noqa: PTH111
     has_dicts = sweeping and bool(re.search(r"[]}],\{|\},\[", value))
     if key.startswith(f"{NET_ARCH}.") or (key == NET_ARCH and has_dicts):
-        return [f"++{beside(key)}={value}"]
+        return [f"++{_to_temp_key(key)}={value}"]
     if key in WHOLE_KEYS and value.startswith("{") and not head.startswith("~"):
+        # Setting null first makes the dict replace the existing value.
         return [argument] if has_dicts else [f"++{key}=null", f"++{key}={value}"]
-    several = (sweeping and "," in value) or (key == "runs" and re.fullmatch(r"\[.*\]", value))
+    has_many = (sweeping and "," in value) or (key == "runs" and re.fullmatch(r"\[.*\]", value))
     is_text = key in _TEXT_KEYS or (within(key, ("env.others",)) and not value.startswith("{"))
     if key.startswith("env.others.") and not head.startswith("~"):
         head = f"++{key}"
-    return [f"{head}={quoted(value)}"] if is_text and not several else [argument]
+    return [f"{head}={quote(value)}"] if is_text and not has_many else [argument]
 
 
-def _as_python_prints(head: str, value: str) -> list[str]:
-    """Return the overrides for a value in Python's spelling, which is that of a W&B sweep's agent; else
-    none.
-    """
+def _parse_python(head: str, value: str) -> list[str]:
+    """Return the overrides for a value in Python syntax, as a W&B agent writes it; none for other values."""
     by_agent, key = "WANDB_SWEEP_ID" in os.environ, key_of(head)
     if key in _TEXT_KEYS:
-        wanted = by_agent and value == "None"
+        is_python = by_agent and value == "None"
     else:
-        wanted = bool(_PYTHON_ONLY.search(value)) or (by_agent and key.startswith("algo."))
-    if not wanted or "${" in value or head.startswith(("~", "-")) or key.startswith("hydra"):
+        is_python = bool(_PYTHON_ONLY.search(value)) or (by_agent and key.startswith("algo."))
+    if not is_python or "${" in value or head.startswith(("~", "-")) or key.startswith("hydra"):
         return []
     try:
-        meant = ast.literal_eval(value)
+        parsed = ast.literal_eval(value)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return []
     return (
-        [] if key in (*GROUPS, "search") and not isinstance(meant, dict) else list(from_values({key: meant}))
+        []
+        if key in (*GROUPS, "search") and not isinstance(parsed, dict)
+        else list(from_values({key: parsed}))
     )
 
 
@@ -150,24 +152,27 @@ def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]
             yield f"++{key}=null"
             yield f"++{key}={written(value, named=key == 'net.extractor')}"
         elif key.startswith(f"{NET_ARCH}."):
-            yield f"++{beside(key)}={written(value)}"
+            yield f"++{_to_temp_key(key)}={written(value)}"
         elif isinstance(value, Mapping) and value:
             yield from from_values(value, f"{key}.")
         elif key.endswith("._target_") and callable(value):
-            yield f"++{key}={quoted(_name_of(value))}"
+            yield f"++{key}={quote(_get_name(value))}"
         else:
-            yield f"{_head(key)}={written(value, named=key in keys_of(Config, Role.CODE))}"
+            yield f"{_prefix_key(key)}={written(value, named=key in get_keys(Config, Role.CODE))}"
 
 
-def _head(key: str) -> str:
-    """Add the key if the chosen files lack it, unless it looks like a slip of the finger."""
+def _prefix_key(key: str) -> str:
+    """Prefix ``++`` to add a key that the chosen files lack, unless the key looks like a typo."""
     known = [option for option, _ in fields(Config)]
-    slip = key not in known and key.startswith("algo.") and get_close_matches(key, known, cutoff=0.93)
-    return key if slip or key.startswith(("+", "~")) else f"++{key}"
+    is_typo = key not in known and key.startswith("algo.") and get_close_matches(key, known, cutoff=0.93)
+    return key if is_typo or key.startswith(("+", "~")) else f"++{key}"
 
 
 def written(value: object, named: bool = False) -> str:
-    """Return ``value`` in Hydra's grammar. ``named`` marks an option that takes code by its ``_target_``."""
+    """Return ``value`` in Hydra's override grammar.
+
+    :param named: whether the option takes code by its ``_target_``
+    """
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if value is None:
@@ -175,27 +180,28 @@ def written(value: object, named: bool = False) -> str:
     if isinstance(value, bool | int | float):
         return repr(value)
     if isinstance(value, str | os.PathLike):
-        return quoted(os.fspath(value))
+        return quote(os.fspath(value))
     if isinstance(value, list | tuple):
         return f"[{','.join(written(item, named) for item in value)}]"
     if isinstance(value, Mapping):
-        named_here = {k: _name_of(v) if k == "_target_" and callable(v) else v for k, v in value.items()}
-        return "{" + ",".join(f"{key}:{written(item)}" for key, item in named_here.items()) + "}"
-    return written(_as_code(value, named))
+        items = {k: _get_name(v) if k == "_target_" and callable(v) else v for k, v in value.items()}
+        return "{" + ",".join(f"{key}:{written(item)}" for key, item in items.items()) + "}"
+    return written(_to_target(value, named))
 
 
-def _as_code(value: object, named: bool) -> Tree:
+def _to_target(value: object, named: bool) -> Tree:
+    """Return the ``_target_`` dict for a class, a function or a ``functools.partial``."""
     if isinstance(value, functools.partial) and not value.args:
         return {"_target_": value.func, **value.keywords} | ({} if named else {"_partial_": True})
     if named:
-        return {"_target_": _name_of(value)}
+        return {"_target_": _get_name(value)}
     if isinstance(value, type):
-        return {"_target_": "hydra.utils.get_class", "path": _name_of(value)}
-    return {"_target_": _name_of(value), "_partial_": True}
+        return {"_target_": "hydra.utils.get_class", "path": _get_name(value)}
+    return {"_target_": _get_name(value), "_partial_": True}
 
 
-def _name_of(code: object) -> str:
-    """Return the dotted name by which a saved run finds ``code`` again."""
+def _get_name(code: object) -> str:
+    """Return the dotted name by which a saved run can import ``code``."""
     name = getattr(code, "__qualname__", None)
     if name is None:
         raise UserError(
@@ -209,12 +215,13 @@ def _name_of(code: object) -> str:
     return f"{code.__module__}.{name}"
 
 
-def quoted(text: str, interpolate: bool = False) -> str:
-    return str(QuotedString(text if interpolate else literal(text), Quote.single).with_quotes())
+def quote(text: str, interpolate: bool = False) -> str:
+    """Quote a string for Hydra. Interpolations are escaped, unless ``interpolate`` is set."""
+    return str(QuotedString(text if interpolate else escape(text), Quote.single).with_quotes())
 
 
-def literal(text: str) -> str:
-    """Return ``text`` such that OmegaConf finds no interpolation in it."""
+def escape(text: str) -> str:
+    """Escape a string so that OmegaConf finds no interpolation in it."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
@@ -224,17 +231,12 @@ def format_value(value: object) -> str:
 
 
 def literally(value: object) -> object:
-    """Return resolved values such that OmegaConf finds no interpolation in them."""
+    """Escape every string in resolved values, so that OmegaConf does not interpolate them again."""
     if isinstance(value, dict):
         return {key: literally(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(literally, value))
-    return literal(value) if isinstance(value, str) else value
-
-
-# MERGED: This module turns the errors of Hydra, OmegaConf and YAML into short messages.
-
-_CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError)
+    return escape(value) if isinstance(value, str) else value
 
 
 @contextlib.contextmanager
@@ -269,19 +271,20 @@ def _explain(error: BaseException, schema: type[BaseModel]) -> str:
     if isinstance(error, OverrideParseException):
         return f"Cannot read the argument {error.override!r}. Write KEY=VALUE, and quote unusual values."
     if match := re.match(r"Could not override '([^']+)'", text):
-        return _unknown(match[1], schema)
+        return _explain_key(match[1], schema)
     if match := re.match(r"Ambiguous value for argument '(.*)'", text):
         return f"{match[1]} has several values. Add -m to sweep over them, or write a list as [a,b]."
     if isinstance(error, UnicodeDecodeError):
         return "A config file is not UTF-8 text. Save it as UTF-8."
     lines = [line.strip() for line in text.partition("Config search path:")[0].splitlines()]
-    telling = [line for line in lines if line and not line.startswith(("object_type", "reference_type"))]
+    relevant = [line for line in lines if line and not line.startswith(("object_type", "reference_type"))]
     if text.startswith("Error merging") and error.__cause__:
-        telling.append(f"({str(error.__cause__).splitlines()[0]})")
-    return " ".join(telling)
+        relevant.append(f"({str(error.__cause__).splitlines()[0]})")
+    return " ".join(relevant)
 
 
-def _unknown(key: str, schema: type[BaseModel]) -> str:
+def _explain_key(key: str, schema: type[BaseModel]) -> str:
+    """Return the message for a key that Hydra could not override."""
     known = [option for option, _ in fields(schema)]
     training = [option for option, _ in fields(Config)]
     if schema is Tune:

@@ -1,4 +1,7 @@
-"""This module makes a checked ``Config`` from composed values, or from another ``Config``."""
+"""Build a validated ``Config`` from composed values or from another ``Config``.
+
+Options that are left null are derived from the env here, too.
+"""
 
 import re
 from collections.abc import Collection
@@ -8,27 +11,45 @@ from . import overrides
 from .code import named_code
 from .fields import Role, Tree, flatten, merged, validate, within
 from .schema import Algo, Config, has_role, option_keys, plain
-from .validation import problems
+from .validation import find_problems
 
-# MERGED: This module holds the settings that follow the task, where a config leaves them null.
-
-ROLLOUT = 1024
-"""So many transitions lie between two rounds of on-policy updates."""
-SHORTEST_ROLLOUT = 32
-"""With fewer steps of each agent, advantages would see little but the critic's own guess."""
+ROLLOUT_SIZE = 1024
+"""Default number of transitions in an on-policy rollout."""
+MIN_ROLLOUT_STEPS = 32
+"""Minimum steps per agent in a rollout. With fewer, advantages would mostly be the critic's own estimate."""
 TRANSITIONS_PER_UPDATE = 8
 RETURN_STEPS = 3
-"""An off-policy return has so many steps, if the buffer holds them for each agent."""
-WARM_UP, LONGEST_WARM_UP = 100, 2000
-"""Each agent takes the first number of random steps, and all together at most the second."""
+"""Steps of an off-policy n-step return, if the buffer holds that many for each agent."""
+WARM_UP, MAX_WARM_UP = 100, 2000
+"""Random steps before learning starts: per agent, and at most over all agents."""
 ENOUGH_AGENTS = 8
-"""With fewer, much of a run's time goes into asking the policy for a handful of actions."""
+"""Number of agents below which much of a run's time goes into inference on tiny batches."""
 CONTINUOUS_LAMBDA, DISCRETE_LAMBDA = 0.6, 0.9
-"""A long sum of rewards drowns the small effect of noise on a continuous action, but not that of a choice."""
+"""GAE lambda. Long returns drown the small effect of noise on a continuous action, unlike a discrete one."""
+_YIELDING: dict[str, tuple[object, tuple[str, ...]]] = {
+    "optim.gamma_schedule.kind": ("constant", ("algo.gamma",)),
+    "optim.lambda_schedule.kind": ("constant", ("algo.gae_lambda",)),
+    "optim.critic_lambda": (None, ("algo.gae_lambda",)),
+}
+"""Recipe options that would alter a typed option: the neutral value of each, and the option it yields to."""
+_PER_BEHAVIOR = (
+    *("algo", "net", "optim", "noise", "replay", "normalize", "selfplay", "checkpoint"),
+    *("reward_scale", "task_reward", "curiosity", "imitation"),
+    *(
+        "init_from",
+        "init_checkpoint",
+        "episodes",
+        "max_env_steps",
+        "env.solve_score",
+        "env.solve_window",
+        "env.recent_lives",
+    ),
+)
+"""Options and sections that a Unity behavior can set for itself."""
 
 
 def scaled(config: Config, num_agents: int) -> Tree:
-    """Return values for the scaled options that are null, so that learning is alike in any scene."""
+    """Return values for the null scaled options, so that learning is similar for any number of agents."""
     algo, size = config.algo, config.optim.rollout_size
     if algo.off_policy:
         period = algo.train_freq or max(round(TRANSITIONS_PER_UPDATE / num_agents), 1)
@@ -38,35 +59,26 @@ def scaled(config: Config, num_agents: int) -> Tree:
             "n_steps": max(min(RETURN_STEPS, (algo.buffer_size or 0) // num_agents), 1),
             "train_freq": period,
             "gradient_steps": updates or 1,
-            "learning_starts": min(WARM_UP * num_agents, LONGEST_WARM_UP),
+            "learning_starts": min(WARM_UP * num_agents, MAX_WARM_UP),
         }
     else:
         values = {
-            "n_steps": max(round((size or ROLLOUT) / num_agents), 2 if size else SHORTEST_ROLLOUT),
-            # Once a task is learnt, advantages are noise. At full scale, that noise wipes out a memory.
+            "n_steps": max(round((size or ROLLOUT_SIZE) / num_agents), 2 if size else MIN_ROLLOUT_STEPS),
+            # Once an env is learned, advantages are noise. Normalized, it erases what an LSTM has learned.
             "normalize_advantage": not config.net.memory,
         }
-    return _left_open(algo, values)
+    return _fill_nulls(algo, values)
 
 
 def for_actions(config: Config, are_continuous: bool) -> Tree:
-    """Return values for the options that are null and follow the kind of actions."""
-    return _left_open(config.algo, {"gae_lambda": CONTINUOUS_LAMBDA if are_continuous else DISCRETE_LAMBDA})
+    """Return values for the null options that depend on the type of action space."""
+    return _fill_nulls(config.algo, {"gae_lambda": CONTINUOUS_LAMBDA if are_continuous else DISCRETE_LAMBDA})
 
 
-def _left_open(algo: Algo, values: Tree) -> Tree:
-    left_open = {name for name in algo.model_fields_set if getattr(algo, name, 0) is None}
-    return {f"algo.{name}": value for name, value in values.items() if name in left_open}
-
-
-# MERGED: This module makes a checked ``Config`` from composed values, or from another ``Config``.
-
-_YIELDING: dict[str, tuple[object, tuple[str, ...]]] = {
-    "optim.gamma_schedule.kind": ("constant", ("algo.gamma",)),
-    "optim.lambda_schedule.kind": ("constant", ("algo.gae_lambda",)),
-    "optim.critic_lambda": (None, ("algo.gae_lambda",)),
-}
-"""A recipe's option takes this value if one of those is typed, which it would otherwise change."""
+def _fill_nulls(algo: Algo, values: Tree) -> Tree:
+    """Keep the values whose option the algorithm's config sets to null, by dotted key."""
+    nulls = {name for name in algo.model_fields_set if getattr(algo, name, 0) is None}
+    return {f"algo.{name}": value for name, value in values.items() if name in nulls}
 
 
 def parse(values: Tree) -> Config:
@@ -77,19 +89,19 @@ def parse(values: Tree) -> Config:
         config = validate(Config, merged(values, settings))
     if config.features == "auto":
         config = config.model_copy(update={"features": "derived" if config.env.has_features else "raw"})
-    refuse(problems(config))
+    refuse(find_problems(config))
     return config
 
 
 def yielding_to(values: Tree, typed: Collection[str]) -> Tree:
-    """Return ``values`` without those choices of a file that would undo what the user has typed."""
+    """Return ``values`` without the settings of files that would alter what the user has typed."""
     options = flatten(values)
     changes = {key: value for key, value in yielded(typed).items() if options.get(key, value) != value}
-    return _with_one_critic(merged(values, changes), typed)
+    return _choose_critic_arch(merged(values, changes), typed)
 
 
 def yielded(typed: Collection[str]) -> Tree:
-    """Return the values that options take because these others are typed."""
+    """Return the neutral values of the recipe options that would alter the ``typed`` ones."""
     return {
         key: value
         for key, (value, rivals) in _YIELDING.items()
@@ -97,8 +109,8 @@ def yielded(typed: Collection[str]) -> Tree:
     }
 
 
-def _with_one_critic(values: Tree, typed: Collection[str]) -> Tree:
-    """A critic in a typed ``net_arch`` takes the place of a file's ``net.critic_arch``."""
+def _choose_critic_arch(values: Tree, typed: Collection[str]) -> Tree:
+    """Let a critic in a typed ``net_arch`` replace a file's ``net.critic_arch``, or refuse to have both."""
     options = flatten(values)
     has_own = any(options.get(f"{overrides.NET_ARCH}.{name}") is not None for name in ("qf", "vf"))
     if not has_own or options.get("net.critic_arch") is None:
@@ -109,14 +121,14 @@ def _with_one_critic(values: Tree, typed: Collection[str]) -> Tree:
 
 
 def changed(config: Config, changes: Tree) -> Config:
-    """Return ``config`` with values set at dotted keys."""
+    """Return a validated copy of ``config`` with values set at dotted keys."""
     return parse(merged(plain(config), changes))
 
 
 def resumed(saved: Config, changes: Tree) -> Config:
-    """Return a saved run's config with the changes that leave it the same run."""
+    """Return a saved run's config with ``changes`` applied. Refuse those that resuming cannot change."""
     values = merged(
-        plain(saved), {key: value for key, value in changes.items() if not _open(saved, key, value)}
+        plain(saved), {key: value for key, value in changes.items() if not _is_placeholder(saved, key, value)}
     )
     config = validate(Config, values)
     before, after = flatten(plain(saved)), flatten(plain(config))
@@ -137,8 +149,8 @@ def resumed(saved: Config, changes: Tree) -> Config:
     return parse(values)
 
 
-def _open(saved: Config, key: str, value: object) -> bool:
-    """Return whether this value leaves open what the run settled when it began."""
+def _is_placeholder(saved: Config, key: str, value: object) -> bool:
+    """Return whether a value is a placeholder for something that the run resolved when it began."""
     if key == "features":  # A wrapper may have ruled out the derived ones.
         return value == "auto" or (value == "derived" and bool(saved.env.wrappers))
     return key == "recipe" or (
@@ -146,27 +158,13 @@ def _open(saved: Config, key: str, value: object) -> bool:
     )
 
 
-# MERGED: Each behavior of a Unity scene has the run's settings, and over them its own.
-
-_OWN = (
-    *("algo", "net", "optim", "noise", "replay", "normalize", "selfplay", "checkpoint"),
-    *("reward_scale", "task_reward", "curiosity", "imitation"),
-    *(
-        "init_from",
-        "init_checkpoint",
-        "episodes",
-        "max_env_steps",
-        "env.solve_score",
-        "env.solve_window",
-        "env.recent_lives",
-    ),
-)
-
-
 def for_behavior(config: Config, name: str) -> Config:
-    """An ``algo`` with a ``_target_`` replaces the run's, since another algorithm has other arguments."""
+    """Return the config of one Unity behavior: the run's settings, overridden by the behavior's own.
+
+    An ``algo`` with a ``_target_`` replaces the run's, since another algorithm takes other arguments.
+    """
     values, own = plain(config), flatten(config.behaviors.get(name, {}))
-    if shared := [key for key in own if not within(key, _OWN)]:
+    if shared := [key for key in own if not within(key, _PER_BEHAVIOR)]:
         raise UserError(f"behaviors.{name}.{shared[0]} cannot be set: all behaviors share {shared[0]}.")
     if code := named_code(own):
         raise UserError(f"behaviors.{name}.{next(iter(code))} names code, which only the whole run can.")
@@ -179,4 +177,5 @@ def for_behavior(config: Config, name: str) -> Config:
 
 
 def all_configs(config: Config) -> list[Config]:
+    """Return the run's config, followed by that of each behavior with its own settings."""
     return [config, *(for_behavior(config, name) for name in config.behaviors)]

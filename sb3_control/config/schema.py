@@ -1,4 +1,4 @@
-"""Every training option: its type, limits, default and one line of help."""
+"""Every training option, with its type, limits, default and one line of help."""
 
 from collections.abc import Collection
 from typing import Annotated, Literal, NamedTuple
@@ -13,6 +13,7 @@ from .fields import (
     FLOAT32,
     Activation,
     Arch,
+    CheckpointName,
     Code,
     Count,
     Natural,
@@ -27,25 +28,28 @@ from .fields import (
     Size,
     Text,
     Tree,
-    Which,
     Whole,
     flatten,
-    keys_of,
+    get_keys,
     option,
     within,
 )
 
-# MERGED: This table says what each of our algorithms takes.
+DEFAULT_EPISODES = 1000
+TRAINER_FILE = "trainer file"
+"""The ``recipe`` of a run that ``sb3_control.learn`` started."""
 
 
 class AlgoInfo(NamedTuple):
+    """Facts about one of the built-in algorithms."""
+
     name: str
-    """This is the name of its file in ``conf/algo``."""
+    """Name of its file in ``conf/algo``."""
     marker: str
-    """A config with this key, and no key of an earlier entry, was made from that file."""
+    """Argument that identifies the algorithm, in a config that has no marker of an earlier entry."""
     off_policy: bool
     needs_noise: bool = False
-    """Its policy is deterministic, so it explores only through ``noise``."""
+    """Whether its policy is deterministic, and so explores only through ``noise``."""
 
 
 ALGORITHMS = (
@@ -62,18 +66,11 @@ _UNKNOWN = AlgoInfo("", "", off_policy=False)
 
 
 def algo_info(target: str, keys: Collection[str]) -> AlgoInfo:
-    """Find an algorithm by the name of its class. A user's class is known by the keys of its arguments."""
+    """Find an algorithm by its class name. A user's class is recognized by the keys of its arguments."""
     name = target.rpartition(".")[2].lower()
     by_name = [info for info in ALGORITHMS if info.name == name]
     by_marker = [info for info in ALGORITHMS if info.marker in keys]
     return [*by_name, *by_marker, _UNKNOWN][0]
-
-
-# MERGED: Every training option: its type, limits, default and one line of help.
-
-DEFAULT_EPISODES = 1000
-TRAINER_FILE = "trainer file"
-"""The ``recipe`` of a run that ``learn`` has begun."""
 
 
 # What several options need in order to have an effect.
@@ -96,7 +93,7 @@ _SEVERAL_UPDATES = Needs(
 
 
 class Widths(Section):
-    """This is SB3's way to give actor and critic different widths."""
+    """Separate hidden layer widths for actor and critic, as in SB3."""
 
     pi: Arch
     qf: Arch | None = None
@@ -107,20 +104,17 @@ class PolicyArguments(Section):
     model_config = ConfigDict(extra="allow")
 
     net_arch: Arch | Widths | None = None
-    """Widths of the hidden layers; null is the algorithm's own."""
+    """Widths of the hidden layers; null is the algorithm's default."""
     n_critics: Annotated[Count, Field(le=1000)] | None = None
     """Number of Q-networks (off-policy)."""
     log_std_init: Number | None = option(
         None, Needs("algo.use_sde=true", lambda c: c.algo.use_sde or not c.algo.off_policy)
     )
-    """First log of the action's standard deviation (PPO, A2C, gSDE)."""
+    """Initial log std of the actions (PPO, A2C, gSDE)."""
 
 
 class Algo(Section):
-    """These are arguments of the algorithm's constructor.
-
-    Those not listed here are checked against its signature.
-    """
+    """Arguments of the algorithm's constructor. Those not listed here are checked against its signature."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -128,55 +122,55 @@ class Algo(Section):
     policy: Literal["MlpPolicy"] = "MlpPolicy"
     """SB3's policy for vector observations."""
     learning_rate: Positive | None = None
-    """The actor's rate, and by default the critic's."""
+    """Learning rate of the actor, and by default of the critic."""
     gamma: Share | None = None
-    """Discount."""
+    """Discount factor."""
     batch_size: Count | None = None
-    """Transitions per update."""
+    """Transitions per gradient step."""
     n_steps: Count | None = option(None, Role.SCALED)
-    """Off-policy: steps of a return. On-policy: steps of a rollout."""
+    """Off-policy: steps of the n-step return. On-policy: steps per agent in a rollout."""
     buffer_size: Count | None = None
-    """Transitions in the replay buffer, over all agents."""
+    """Capacity of the replay buffer in transitions, over all agents."""
     learning_starts: Natural | None = option(None, Role.SCALED)
     """Env steps of random actions before the first update."""
     train_freq: Count | tuple[Count, Literal["step", "episode"]] | None = option(None, Role.SCALED)
-    """Steps of the scene between rounds of updates; [1,episode] needs a single agent."""
+    """Steps of the vector env between rounds of updates; [1,episode] needs a single agent."""
     gradient_steps: Annotated[Whole, Field(ge=-1, lt=2**31)] | None = option(None, Role.SCALED)
-    """Updates per round; -1 is one per transition."""
+    """Gradient steps per round of updates; -1 is one per transition."""
     tau: Annotated[Share, Field(gt=0)] | None = None
-    """How far a target network moves at a time."""
+    """Soft update coefficient of the target networks."""
     target_update_interval: Count | None = None
-    """Actor updates between moves of the targets."""
+    """Actor updates between updates of the target networks."""
     policy_delay: Count | None = None
     """Critic updates per actor update (TD3)."""
     target_policy_noise: NonNegative | None = None
-    """Standard deviation of the target action's noise (TD3)."""
+    """Std of the target policy's smoothing noise (TD3)."""
     target_noise_clip: Annotated[NonNegative, FLOAT32] | None = None
-    """Bound on that noise (TD3)."""
+    """Bound on the target policy's smoothing noise (TD3)."""
     ent_coef: NonNegative | Annotated[str, Field(pattern=r"^auto(_\d*\.?\d+(e-?\d+)?)?$")] | None = None
-    """Entropy weight; for SAC also auto, or auto_0.1 to start from 0.1."""
+    """Entropy coefficient; for SAC also auto, or auto_0.1 to start from 0.1."""
     target_entropy: Number | Literal["auto"] | None = option(
         None, Needs("algo.ent_coef=auto", lambda c: isinstance(c.algo.ent_coef, str))
     )
-    """The entropy that auto aims at (SAC)."""
+    """Target entropy when algo.ent_coef is auto (SAC)."""
     n_epochs: Size | None = None
-    """Passes over a rollout (PPO)."""
+    """Epochs of training on each rollout (PPO)."""
     clip_range: Annotated[Positive, FLOAT32] | None = None
-    """Bound on the change of the policy (PPO)."""
+    """Clipping range of the policy's probability ratio (PPO)."""
     clip_range_vf: Annotated[Positive, FLOAT32] | None = option(None, Role.NULLABLE)
-    """Bound on the change of the value (PPO)."""
+    """Clipping range of the value function (PPO)."""
     target_kl: Positive | None = option(None, Role.NULLABLE)
     """KL divergence at which an update stops early (PPO)."""
     gae_lambda: Share | None = option(None, Role.SCALED)
-    """Lambda of the advantage estimate (on-policy); null follows the actions."""
+    """GAE lambda (on-policy); null depends on the type of action space."""
     normalize_advantage: bool | None = option(None, Role.SCALED)
-    """Standardise advantages (on-policy); null does so without a memory."""
+    """Normalize advantages (on-policy); null is true unless net.memory is set."""
     vf_coef: NonNegative | None = None
-    """Weight of the value loss (PPO, A2C)."""
+    """Coefficient of the value loss (PPO, A2C)."""
     max_grad_norm: Positive | None = None
-    """Bound on the gradient's norm (PPO, A2C)."""
+    """Maximum gradient norm (PPO, A2C)."""
     use_rms_prop: bool | None = None
-    """RMSprop in place of Adam (A2C)."""
+    """Use RMSprop instead of Adam (A2C)."""
     rms_prop_eps: Positive | None = option(
         None, Needs("algo.use_rms_prop=true", lambda c: c.algo.use_rms_prop)
     )
@@ -184,9 +178,9 @@ class Algo(Section):
     use_sde: bool | None = option(None, Role.NETWORK)
     """Explore with gSDE (SAC, PPO, A2C)."""
     sde_sample_freq: Whole | None = option(None, _GSDE)
-    """Steps between draws of gSDE's noise; -1 is each rollout."""
+    """Steps between samples of gSDE's noise; -1 is once per rollout."""
     use_sde_at_warmup: bool | None = option(None, _GSDE)
-    """gSDE in place of random actions at the start (SAC)."""
+    """Use gSDE instead of random actions before learning starts (SAC)."""
     policy_kwargs: Annotated[PolicyArguments, Role.NETWORK] = PolicyArguments()
 
     @property
@@ -204,50 +198,50 @@ class Algo(Section):
 
 class Net(Section):
     extractor: Code | None = option(None, Role.CODE | Role.ARGUMENTS)
-    """An SB3 features extractor, before the hidden layers."""
+    """SB3 features extractor that precedes the hidden layers."""
     memory: Annotated[Count, Field(le=4096, multiple_of=2)] | None = None
-    """Size of an LSTM's state, as Unity's memory_size; it has half as many units (PPO, A2C)."""
+    """Size of the LSTM state, as Unity's memory_size; the LSTM has half as many units (PPO, A2C)."""
     sequence_length: Size = option(64, _MEMORY)
-    """The memory is trained on at most so many steps in a row."""
+    """Maximum length of the sequences that the LSTM is trained on."""
     critic_arch: Arch | None = None
-    """The critic's widths; null is the actor's."""
+    """Widths of the critic's hidden layers; null is the actor's."""
     activation: Activation | None = None
-    """Null is SB3's: relu off-policy, tanh on-policy."""
+    """Activation function; null is SB3's default: relu off-policy, tanh on-policy."""
     norm: Literal["none", "batch", "layer"] = "none"
-    """Normalisation of hidden layers."""
+    """Normalization of the hidden layers."""
     norm_in: Literal["both", "actor", "critic"] = option("both", _NORM)
-    """The networks that have it."""
+    """Networks to which net.norm applies."""
     norm_layers: list[Count] | None = option(None, _NORM)
-    """The layers that have it, from 1; null is all."""
+    """Hidden layers to which net.norm applies, counted from 1; null is all."""
     norm_position: Literal["before", "after"] = option("before", _NORM)
-    """Before or after the activation."""
+    """Position of net.norm relative to the activation."""
     target_statistics: Literal["running", "batch"] = option(
         "running", Needs("net.norm=batch", lambda c: c.net.norm == "batch")
     )
-    """What batch norm divides by in target networks: SB3's way, or that of most published code."""
+    """Batch norm statistics in target networks: running as in SB3, or batch as in most published code."""
     scale_actions: bool = option(
         True, Needs("an on-policy algorithm", lambda c: c.net.scale_actions or not c.algo.off_policy)
     )
-    """An on-policy actor works from -1 to 1, whatever the bounds."""
+    """Rescale an on-policy actor's actions from [-1, 1] to the bounds of the action space."""
     action_layer: Count = 1
-    """The critic's layer that the action enters (off-policy)."""
+    """Layer of the critic that takes the action as input (off-policy)."""
     init: Literal["sb3", "fan_in", "kaiming"] = "sb3"
-    """fan_in: uniform in 1/sqrt(fan-in), with a small last layer; kaiming: as in ML-Agents."""
+    """Weight initialization. fan_in: uniform in 1/sqrt(fan-in), small last layer; kaiming: as ML-Agents."""
     last_layer_bound: Annotated[Positive, FLOAT32] = option(
         3e-3, Needs("net.init=fan_in", lambda c: c.net.init == "fan_in")
     )
-    """Bound on the last layer's first weights under fan_in."""
+    """Bound on the last layer's initial weights with net.init=fan_in."""
 
 
 class Schedule(Section):
-    """This is a factor that goes from 1 to ``final`` and stays there."""
+    """Multiplier that goes from 1 to ``final`` and then stays there."""
 
     kind: Literal["constant", "linear", "exponential"] = "constant"
-    """How the factor falls from 1."""
+    """Shape of the schedule, a multiplier that starts at 1."""
     final: NonNegative = 0.1
-    """The factor at the end."""
+    """Final value of the schedule's multiplier."""
     steps: Count = 1_000_000
-    """Env steps until the end, whatever the budget."""
+    """Env steps until the schedule reaches its final value, regardless of the budget."""
 
     def factor(self, env_steps: int) -> float:
         progress = 0.0 if self.kind == "constant" else min(env_steps / self.steps, 1.0)
@@ -256,28 +250,28 @@ class Schedule(Section):
 
 class Plateau(Section):
     score: Number | None = None
-    """Thin the updates while recent lives score this much."""
+    """Subsample the updates while recent agent episodes score at least this much."""
     share: Annotated[Share, Field(gt=0)] = option(
         0.1, Needs("optim.plateau.score", lambda c: c.optim.plateau.score is not None)
     )
-    """The share of updates (on-policy: of rollouts) kept meanwhile."""
+    """Fraction of updates (on-policy: of rollouts) kept while optim.plateau.score is reached."""
 
 
 class Optim(Section):
     critic_learning_rate: Positive | None = None
-    """Null is algo.learning_rate."""
+    """Learning rate of the critic; null is algo.learning_rate."""
     actor_weight_decay: NonNegative = option(
         0.0, Needs("another algo", lambda c: c.algo.name != "trpo" or not c.optim.actor_weight_decay)
     )
-    """L2 penalty on the actor."""
+    """L2 penalty on the actor's weights."""
     critic_weight_decay: NonNegative = 0.0
-    """L2 penalty on the critic."""
+    """L2 penalty on the critic's weights."""
     max_grad_norm: Positive | None = None
-    """Bound on each network's gradient norm (off-policy)."""
+    """Maximum gradient norm of each network (off-policy)."""
     target_kl: Positive | None = option(
         None, Needs("algo=ppo", lambda c: c.algo.clip_range or not c.optim.target_kl)
     )
-    """The actor's rate falls while updates move the policy by more than this KL divergence (PPO)."""
+    """Lower the actor's learning rate while updates exceed this KL divergence (PPO)."""
     schedule: Schedule = Schedule()
     plateau: Plateau = Plateau()
     gamma_schedule: Schedule = option(Schedule(), _ON_POLICY)
@@ -287,80 +281,80 @@ class Optim(Section):
     )
     clip_schedule: Schedule = option(Schedule(), Needs("algo=ppo", lambda c: c.algo.clip_range))
     rollout_size: Count | None = option(None, _ON_POLICY)
-    """Transitions of a rollout, if algo.n_steps is null; null is 1,024."""
+    """Transitions per rollout, if algo.n_steps is null; null is 1,024."""
     time_horizon: Count | None = option(None, _ON_POLICY)
-    """An advantage looks at most so many steps ahead (on-policy)."""
+    """Maximum number of steps that an advantage looks ahead (on-policy)."""
     critic_lambda: Share | None = option(None, _ON_POLICY)
-    """Lambda of the critic's returns if every step is rewarded; with fewer it nears algo.gae_lambda."""
+    """Lambda of the critic's returns if every step is rewarded; nearer algo.gae_lambda if fewer are."""
     normalize_rollout: bool = option(False, _ON_POLICY)
-    """Standardise advantages over a whole rollout (on-policy)."""
+    """Normalize advantages over the whole rollout (on-policy)."""
     count_padding: bool = option(False, _MEMORY)
-    """A life's last sequence counts as net.sequence_length steps of a rollout and a batch."""
+    """Count an agent episode's last sequence as net.sequence_length steps in rollouts and batches."""
     steps_per_update: Positive | None = option(
         None, Needs("an off-policy algorithm", lambda c: c.algo.off_policy)
     )
-    """Transitions for each update, in place of algo.gradient_steps (off-policy)."""
+    """Transitions per gradient step, in place of algo.gradient_steps (off-policy)."""
     update_factor: Count = option(1, _SEVERAL_UPDATES)
-    """Multiplies the updates, or PPO's epochs. Raise it for a slow env."""
+    """Multiplier of the gradient steps, or of PPO's epochs. Raise it for a slow env."""
     saturation_penalty: NonNegative = option(
         0.0, Needs("algo=ddpg, td3 or d4pg", lambda c: c.algo.info.needs_noise)
     )
-    """Keeps actions off their bounds (DDPG, TD3, D4PG)."""
+    """Weight of a penalty that keeps actions away from their bounds (DDPG, TD3, D4PG)."""
 
 
 class Noise(Section):
     kind: Literal["none", "gaussian", "ou"] = "none"
-    """Noise on each agent's action (off-policy)."""
+    """Type of action noise, sampled for each agent (off-policy)."""
     sigma: NonNegative = option(0.1, _NOISE)
-    """Standard deviation of each step's draw, for actions in [-1, 1]."""
+    """Std of the action noise that is sampled at each step, for actions in [-1, 1]."""
     color: Annotated[NonNegative, Field(le=2)] = option(
         0.0, Needs("algo.use_sde=false", lambda c: not (c.algo.use_sde and c.noise.color))
     )
-    """How long any algorithm's exploration keeps its direction: 0 is white, 1 pink and 2 red."""
+    """Temporal correlation of any algorithm's exploration noise: 0 is white, 1 pink and 2 red."""
     color_steps: Count | None = option(None, _COLOR)
-    """Env steps after which exploration is white; null keeps it."""
+    """Env steps after which exploration noise turns white; null is never."""
     color_until_paid: bool = option(False, _COLOR)
-    """Exploration is white once one step in 50 has earned a reward."""
+    """Turn exploration noise white once one step in 50 has earned a reward."""
     theta: Share = option(0.15, Needs("noise.kind=ou", lambda c: c.noise.kind == "ou"))
-    """The share by which OU noise returns to 0 each step."""
+    """Fraction by which OU noise reverts to 0 at each step."""
     schedule: Schedule = option(Schedule(), _NOISE)
 
 
 class Replay(Section):
     prioritized: bool | Literal["auto"] = False
-    """Sample by TD error (DDPG, TD3, SAC, D4PG). auto: unless the class has its own train()."""
+    """Prioritize replay by TD error (DDPG, TD3, SAC, D4PG); auto: unless the class has its own train()."""
     alpha: Share = option(0.6, _PRIORITIES)
-    """Exponent of the priorities."""
+    """Exponent of the replay priorities."""
     beta: Share = option(0.4, _PRIORITIES)
-    """First exponent of the importance weights."""
+    """Initial exponent of prioritized replay's importance weights."""
     beta_steps: Count = option(1_000_000, _PRIORITIES)
-    """Env steps in which beta rises to 1."""
+    """Env steps over which replay.beta rises to 1."""
     agents_per_step: Count | None = None
-    """Learn from this many agents, drawn anew each step."""
+    """Number of agents to learn from, sampled again at each step."""
 
 
 class Normalize(Section):
     obs: bool = option(False, Role.NETWORK)
-    """Standardise observations by their running mean and variance."""
+    """Normalize observations by their running mean and variance."""
     reward: bool = False
-    """Divide rewards by the running standard deviation of returns."""
+    """Divide rewards by the running std of returns."""
     clip: Positive = option(
         10.0, Role.NETWORK, Needs("normalize.obs or .reward", lambda c: c.normalize.obs or c.normalize.reward)
     )
-    """Bound on normalised values."""
+    """Bound on normalized observations and rewards."""
     return_spread: Positive = option(1.0, Needs("normalize.reward=true", lambda c: c.normalize.reward))
-    """Multiplies the normalised rewards, so that returns have this standard deviation."""
+    """Std of returns after normalization; it multiplies the normalized rewards."""
 
 
 class Curiosity(Section):
     icm: NonNegative = 0.0
-    """Weight of a reward for steps whose outcome surprises; try 0.02."""
+    """Weight of the ICM intrinsic reward for surprising transitions; try 0.02."""
     rnd: NonNegative = 0.0
-    """Weight of a reward for observations that are new; try 0.001."""
+    """Weight of the RND intrinsic reward for novel observations; try 0.001."""
     net_arch: Annotated[Arch, Field(min_length=1)] = option([128, 128], _CURIOSITY)
-    """Widths of their networks."""
+    """Widths of the hidden layers of the ICM and RND networks."""
     learning_rate: Positive = option(3e-4, _CURIOSITY)
-    """The rate of those."""
+    """Learning rate of the ICM and RND networks."""
 
 
 class Imitation(Section):
@@ -372,132 +366,144 @@ class Imitation(Section):
             lambda c: c.imitation.cloning or c.imitation.gail or not c.imitation.demos,
         ),
     )
-    """A .demo file, or a folder of them."""
+    """Demonstrations: a .demo file, or a directory of them."""
     cloning: NonNegative = option(
         1.0, Needs("imitation.demos", lambda c: c.imitation.demos or not c.imitation.cloning)
     )
-    """Behavioural cloning's rate, as a multiple of the actor's; 0 is none."""
+    """Learning rate of behavioral cloning, as a multiple of the actor's; 0 disables it."""
     cloning_steps: Count | None = option(None, _CLONING)
-    """Env steps in which that rate falls to 0; null keeps it."""
+    """Env steps over which behavioral cloning's learning rate decays to 0; null keeps it constant."""
     cloning_epochs: Count = option(3, _CLONING)
-    """Passes after each rollout, or off-policy each 1,024 transitions."""
+    """Epochs of behavioral cloning after each rollout, or off-policy every 1,024 transitions."""
     cloning_samples: Count | None = option(4096, _CLONING)
-    """Samples of such a pass at most; null is all."""
+    """Maximum samples per epoch of behavioral cloning; null is all."""
     batch_size: Count = option(256, _CLONING)
-    """Samples of each of its updates."""
+    """Batch size of behavioral cloning."""
     gail: NonNegative = 0.0
-    """Weight of a reward for steps that pass for the demonstrations' (GAIL)."""
+    """Weight of the GAIL reward for transitions that resemble the demonstrations."""
     gail_demos: Text | None = option(None, Role.TEXT | Role.PATH | Role.SETUP, _GAIL)
-    """GAIL's own demonstrations; null is demos."""
+    """Separate demonstrations for GAIL; null is imitation.demos."""
     gail_actions: bool = option(True, _GAIL)
-    """GAIL judges the actions too."""
+    """Give GAIL's discriminator the actions too."""
     net_arch: Annotated[Arch, Field(min_length=1)] = option([128, 128], _GAIL)
-    """Widths of GAIL's discriminator."""
+    """Widths of the hidden layers of GAIL's discriminator."""
     learning_rate: Positive = option(3e-4, _GAIL)
-    """The discriminator's rate."""
+    """Learning rate of GAIL's discriminator."""
 
 
 class SelfPlay(Section):
     enabled: bool = False
-    """One team learns at a time, against snapshots of the others."""
+    """Train one team at a time, against snapshots of the others."""
     save_steps: Count = option(5000, _SELF_PLAY)
-    """Env steps between two snapshots."""
+    """Env steps between snapshots of the policy."""
     swap_steps: Count = option(500, _SELF_PLAY)
-    """Env steps between two draws of the opponent."""
+    """Env steps between swaps of the opponent."""
     team_change: Count | None = option(None, _SELF_PLAY)
-    """Env steps of a team's turn at least; null is save_steps."""
+    """Minimum env steps before the learning team changes; null is selfplay.save_steps."""
     window: Annotated[Count, Field(le=1000)] = option(20, _SELF_PLAY)
-    """Snapshots to keep."""
+    """Number of policy snapshots to keep as opponents."""
     latest_ratio: Share = option(0.3, _SELF_PLAY)
-    """The share of opponents that are the latest policy."""
+    """Probability that the opponent is the latest policy."""
     initial_elo: Number = option(1200.0, _SELF_PLAY)
-    """The rating of the untrained policy."""
+    """Elo rating of the untrained policy."""
 
 
 class Checkpoint(Section):
     seconds: Positive | None = 60.0
-    """Time between checkpoints; longer if writing would pass 4%."""
+    """Seconds between checkpoints; longer if writing them would take over 4% of the time."""
     steps: Count | None = None
-    """Also write one every so many env steps."""
+    """Env steps between additional checkpoints."""
     keep: Count = 2
-    """Checkpoints to keep."""
+    """Number of checkpoints to keep."""
 
 
 class Eval(Section):
     every: Count | None = None
-    """Play without noise, on a scene of its own, every so many episodes."""
+    """Training episodes between deterministic evaluations, which use a separate env."""
     episodes: Count = option(1, _EVALUATION)
-    """Episodes of each such evaluation."""
+    """Episodes per evaluation during training."""
     seed: Seed = option(3_000_017, _EVALUATION)
-    """Seeds their scene. enjoy and compare have another."""
+    """Seed of the env for evaluation during training; enjoy and compare use another."""
     choose_best: bool = option(False, _EVALUATION)
-    """Let those evaluations choose the best policy."""
+    """Select the best policy by the evaluations during training."""
 
 
 class Wandb(Section):
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
-    """auto follows WANDB_MODE and `wandb offline`, else is online if there are credentials."""
+    """W&B mode; auto follows WANDB_MODE and `wandb offline`, else is online if there are credentials."""
     project: Text = option("sb3_control", Role.TEXT, pattern=r"^[^/\\#?%:]{1,128}$")
-    """W&B project; unless given, WANDB_PROJECT wins."""
+    """W&B project; if not given, WANDB_PROJECT takes precedence."""
     entity: Text | None = option(None, Role.TEXT)
     """W&B team or user; null is WANDB_ENTITY."""
     name: Text | None = option(None, Role.TEXT)
-    """Null is WANDB_NAME, or the run directory's name."""
+    """W&B run name; null is WANDB_NAME, or the run directory's name."""
     group: Text | None = option(None, Role.TEXT)
-    """Null is WANDB_RUN_GROUP, or the sweep's name."""
+    """W&B group; null is WANDB_RUN_GROUP, or the sweep's name."""
     tags: list[Annotated[Text, Field(max_length=64)]] = option([])
-    """W&B tags; unless given, WANDB_TAGS."""
+    """W&B tags; if not given, WANDB_TAGS."""
     video: bool | Literal["auto"] = option(
         "auto",
         Needs("W&B", lambda c: c.wandb.video is not True or c.wandb.mode != "disabled"),
         Needs("an env that can be rendered", lambda c: c.wandb.video is not True or c.env.id),
     )
-    """Film the best policy at the end, on a copy of the task; auto: if it is ours or Gymnasium's."""
+    """Record a final video of the best policy in a separate env; auto: if the env is ours or Gymnasium's."""
 
 
 class Config(Section):
-    """This is the config of one training run."""
+    """Validated, immutable config of one training run.
+
+    Every option in ``docs/options.md`` is a typed attribute. Create one with ``configure``, and pass it as the
+    first argument of ``fit`` or ``configure``, where later overrides change it.
+
+    Example:
+        >>> from sb3_control import configure
+        >>> config = configure("algo=ppo", "env=pendulum", "algo.gamma=0.9")
+        >>> config.algo.gamma, config.env.id
+        (0.9, 'Pendulum-v1')
+        >>> configure(config, "seed=3").seed
+        3
+    """
 
     seed: Seed = option(0, Role.LABEL)
-    """Seeds the networks, the exploration and the scene."""
+    """Seed of the networks, the exploration and the env."""
     episodes: Count | None = option(None, Role.BUDGET)
-    """The most episodes of the run; null is 1000, unless max_env_steps is set."""
+    """Maximum number of episodes; null is 1000, unless max_env_steps is set."""
     max_env_steps: Count | None = option(None, Role.BUDGET)
     """Stop after the rollout that reaches this many env steps."""
     stop_on_solve: bool = option(True, Role.BUDGET)
-    """Stop once the task is solved."""
+    """Stop once the env is solved."""
     features: Literal["auto", "derived", "raw"] = option("auto", Role.NETWORK)
-    """auto is derived for Reacher, else raw."""
+    """Observation features for the policy; auto is derived for Reacher, else raw."""
     reward_scale: Positive = option(
         1.0, Needs("normalize.reward=false", lambda c: c.reward_scale == 1 or not c.normalize.reward)
     )
-    """Multiplies the rewards that are learnt from, never the scores."""
+    """Multiplier of the rewards used for learning; scores are not scaled."""
     task_reward: NonNegative = 1.0
-    """Weight of the task's own reward beside curiosity and GAIL."""
+    """Weight of the env's extrinsic reward, next to the curiosity and GAIL rewards."""
     device: str = option("auto", Role.COMPUTE, pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
-    """auto, cpu, cuda, cuda:N or mps."""
+    """Torch device: auto, cpu, cuda, cuda:N or mps."""
     threads: Annotated[Count, Field(le=1024)] | Literal["auto"] = option("auto", Role.COMPUTE)
-    """Torch's threads; auto is 1 unless the networks are large."""
+    """Number of torch threads; auto is 1 unless the networks are large."""
     console: Literal["auto", "plain", "quiet"] = option("auto", Role.LOGGING)
-    """auto draws a progress bar on a terminal."""
+    """Style of console output; auto draws a progress bar on a terminal."""
     tensorboard: bool = option(False, Role.LOGGING)
     """Also write TensorBoard events into the run directory."""
     note: Annotated[str, Field(max_length=2000)] | None = option(None, Role.LOGGING | Role.TEXT)
-    """Your own words, for reports and W&B."""
+    """Free text, shown in reports and W&B."""
     recipe: Text | None = option(None, Role.LABEL)
-    """A label: the tuned or general file in use, or defaults."""
+    """Label of the tuned or general file in use, or defaults."""
     resume: Text | None = option(None, Role.LOGGING | Role.TEXT | Role.PATH)
-    """A run directory to continue in place."""
+    """Run directory to resume in place."""
     init_from: Text | None = option(None, Role.TEXT | Role.PATH)
-    """A run directory whose weights and normaliser start this run."""
-    init_checkpoint: Which = option("best", Needs("init_from", lambda c: c.init_from))
-    """Which of its policies init_from takes: best, last or step-N."""
+    """Run directory whose weights and normalizer initialize this run."""
+    init_checkpoint: CheckpointName = option("best", Needs("init_from", lambda c: c.init_from))
+    """Checkpoint that init_from loads: best, last or step-N."""
     trust: bool = option(False, Role.LOGGING)
-    """Let resume and init_from run the code or player that their run names."""
+    """Allow resume and init_from to execute the code or player that the saved run names."""
     callbacks: list[Code] = option([], Role.SETUP | Role.CODE | Role.ARGUMENTS)
     """SB3 callbacks."""
     behaviors: dict[str, Tree] = option({}, Role.PLAYER)
-    """A Unity behaviour's own settings, as +behaviors.NAME.algo.gamma=0.9."""
+    """Settings for a single Unity behavior, as +behaviors.NAME.algo.gamma=0.9."""
     algo: Algo
     env: Env
     net: Annotated[Net, Role.NETWORK] = Net()
@@ -514,7 +520,7 @@ class Config(Section):
 
     @property
     def most_episodes(self) -> int | None:
-        """This is None where env steps alone are the budget."""
+        """Episode budget of the run, or None if only env steps limit it."""
         return self.episodes or (None if self.max_env_steps else DEFAULT_EPISODES)
 
     @property
@@ -523,10 +529,7 @@ class Config(Section):
 
     @property
     def widths(self) -> tuple[list[int], list[int]]:
-        """These are the widths of the actor's and the critic's layers.
-
-        Without a ``net_arch``, they are a guess.
-        """
+        """Widths of the actor's and the critic's hidden layers. They are a guess without a ``net_arch``."""
         arch = self.algo.policy_kwargs.net_arch
         if isinstance(arch, Widths):
             actor, critic = arch.pi, arch.qf if self.algo.off_policy else arch.vf
@@ -537,7 +540,7 @@ class Config(Section):
 
 def option_keys(roles: Role) -> tuple[str, ...]:
     """Return the dotted keys of the training options and sections that have any of these roles."""
-    return keys_of(Config, roles)
+    return get_keys(Config, roles)
 
 
 def has_role(key: str, roles: Role) -> bool:
@@ -546,13 +549,13 @@ def has_role(key: str, roles: Role) -> bool:
 
 
 def env_keys(in_a_player: bool) -> tuple[str, ...]:
-    """Return the options that a run keeps for as long as its task is the one chosen."""
+    """Return the options that carry over from a run as long as the same env is chosen."""
     every = option_keys(Role.ENV | Role.SOLVE_RULE)
     return every if in_a_player else tuple(key for key in every if not has_role(key, Role.PLAYER))
 
 
 def plain(config: Config) -> Tree:
-    """Return ``config`` as a run's ``config.yaml`` holds it."""
+    """Return ``config`` as plain data, as stored in a run's ``config.yaml``."""
     values = config.model_dump(mode="json")
     values["algo"] = config.algo.model_dump(mode="json", by_alias=True, exclude_unset=True)
     return values

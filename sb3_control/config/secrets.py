@@ -1,4 +1,4 @@
-"""This module keeps secrets and the user's paths out of whatever may leave the machine."""
+"""Keep secrets and the user's paths out of anything that may leave the machine."""
 
 import hashlib
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 
-from .code import TELLING_LENGTH, is_reference, variables_in
+from .code import MIN_SECRET_LENGTH, find_variables, is_reference
 from .fields import Role, Tree, leaves, mapped, within
 from .schema import has_role
 
@@ -19,13 +19,16 @@ _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?i:(?<=token=)|(?<=key=)|(?<
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)(?=[=: ](.+))", re.DOTALL)
 _ANY_HOME = r"(?:/home|/Users|[A-Za-z]:[\\/]+Users)[\\/]+[^\\/\s'\"]+"
 _FOLDERS = re.compile(r"""(?<![\w.:/~\\])(?:~|[A-Za-z]:)?(?:[/\\][^/\\\s'"]+)+[/\\](?=[^/\\\s])""")
-"""This matches the folders of an absolute path within a message."""
+"""Directory part of an absolute path within a message."""
 
 
 def fingerprints(values: Tree) -> dict[str, str]:
-    """Return a few bits that tell values apart, for each argument that is a reference but no secret."""
+    """Return a short hash of the value of each env argument that reads a variable and is not a secret.
+
+    The hashes show whether two runs had the same values, without storing the values.
+    """
     return {
-        key: hashlib.sha256(repr(variables_in(value)).encode()).hexdigest()[:4]
+        key: hashlib.sha256(repr(find_variables(value)).encode()).hexdigest()[:4]
         for key, value in leaves(values)
         if within(key, ("env.kwargs",)) and is_reference(value) and not is_secret(key)
     }
@@ -40,36 +43,38 @@ def _is_literal_secret(key: str, value: object) -> bool:
     return is_secret(key) and not (value is None or isinstance(value, bool) or is_reference(value))
 
 
-def _in_arguments(values: Tree) -> dict[str, tuple[str, str]]:
+def _find_in_arguments(values: Tree) -> dict[str, tuple[str, str]]:
     """Return the name and the value of each secret on a player's command line, by its dotted key."""
     words = [(key, str(value)) for key, value in leaves(values) if within(key, ("env.arguments",))]
     found = {}
-    for (_, before), (key, word) in pairwise([("", ""), *words]):
+    for (_, previous), (key, word) in pairwise([("", ""), *words]):
         if match := next((each for each in _ASSIGNMENT.finditer(word) if is_secret(each[1])), None):
             found[key] = match[1], match[2]
-        elif re.fullmatch(r"[-+/][\w.-]+", before) and is_secret(before) and not word.startswith("--"):
-            found[key] = before, word
+        elif re.fullmatch(r"[-+/][\w.-]+", previous) and is_secret(previous) and not word.startswith("--"):
+            found[key] = previous, word
     return {key: (name.strip("-+/"), text) for key, (name, text) in found.items() if not is_reference(text)}
 
 
-def _secrets(values: Tree) -> Iterator[str]:
-    yield from (secret for _, secret in _in_arguments(values).values())
+def _iter_secrets(values: Tree) -> Iterator[str]:
+    """Yield the secrets in player arguments, option values, URLs and referenced environment variables."""
+    yield from (secret for _, secret in _find_in_arguments(values).values())
     for key, value in leaves(values):
         if _is_literal_secret(key, value):
             yield str(value)
         elif isinstance(value, str) and "://" in value and not is_reference(value):
             yield from _URL_PASSWORD.findall(value)
     arguments = {key: value for key, value in leaves(values) if has_role(key, Role.ARGUMENTS)}
-    yield from variables_in(arguments).values()
+    yield from find_variables(arguments).values()
 
 
 def secrets_of(values: Tree) -> list[str]:
-    """Return the config's secrets, the longest first."""
-    telling = {secret for secret in _secrets(values) if len(secret) >= TELLING_LENGTH}
-    return sorted(telling, key=len, reverse=True)
+    """Return the config's secrets that are long enough to search for, longest first."""
+    secrets = {secret for secret in _iter_secrets(values) if len(secret) >= MIN_SECRET_LENGTH}
+    return sorted(secrets, key=len, reverse=True)
 
 
 def without_secrets(text: str, values: Tree) -> str:
+    """Mask the secrets of the config ``values`` in a text."""
     return hide(text, secrets_of(values))
 
 
@@ -80,28 +85,29 @@ def hide(text: str, secrets: Iterable[str]) -> str:
 
 
 def without_home(text: str) -> str:
+    """Replace anyone's home directory by ``~``."""
     home = rf"{re.escape(str(Path.home()))}(?![\w.-])|" if Path.home().name else ""
     return re.sub(rf"(?<![\w.~])(?:{home}{_ANY_HOME})", "~", text)
 
 
 def shareable_text(text: str, values: Tree) -> str:
-    """Return a message about the run with this config, in which each absolute path has become a file's
-    name.
-    """
+    """Mask the secrets of the config ``values`` in a message, and reduce absolute paths to file names."""
     return _FOLDERS.sub("", without_home(without_secrets(text, values)))
 
 
 def shareable(values: Tree) -> Tree:
-    """Return a config for other eyes. A secret becomes a reference to a variable of its name."""
+    """Return a config that is safe to share.
 
-    in_arguments = _in_arguments(values)
+    A secret becomes a reference to an environment variable of its name, and a path option a file name.
+    """
+    in_arguments = _find_in_arguments(values)
 
-    def shown(key: str, value: object) -> object:
+    def redact(key: str, value: object) -> object:
         if key in in_arguments:
             name, secret = in_arguments[key]
-            return str(value).removesuffix(secret) + _reference_to(name)
+            return str(value).removesuffix(secret) + _make_reference(name)
         if _is_literal_secret(key, value):
-            return _reference_to(key.rpartition(".")[2])
+            return _make_reference(key.rpartition(".")[2])
         if not isinstance(value, str):
             return value
         if has_role(key, Role.PATH):
@@ -110,14 +116,15 @@ def shareable(values: Tree) -> Tree:
             value = _URL_PASSWORD.sub(HIDDEN, value)
         return without_home(without_secrets(value, values) if key == "note" else value)
 
-    return mapped(values, shown)
+    return mapped(values, redact)
 
 
-def _reference_to(name: str) -> str:
+def _make_reference(name: str) -> str:
     return "${oc.env:" + re.sub(r"\W", "_", name).upper() + "}"
 
 
 def shareable_summary(summary: Tree, values: Tree) -> Tree:
+    """Mask the secrets and paths in every string of a run's summary."""
     return mapped(
         summary, lambda _, value: shareable_text(value, values) if isinstance(value, str) else value
     )

@@ -1,48 +1,14 @@
-"""These checks find settings that are each valid, but do not go together."""
+"""Find options that are valid on their own, but conflict with others or have no effect."""
 
 import math
 from collections.abc import Iterable, Iterator
 
 from ..errors import UserError
 from .env import Env
-from .fields import Needs, Role, flatten, iter_metadata, keys_of, within
+from .fields import Needs, Role, flatten, get_keys, iter_metadata, within
 from .schema import Config, Schedule, Widths, has_role, plain
 
-# MERGED: This module finds options that have no effect while another setting switches them off.
-
-
-def check_effective(config: Config, keys: Iterable[str]) -> None:
-    """Refuse an option on the command line that another setting switches off."""
-    for key in keys:
-        if needed := needed_for(config, key):
-            raise UserError(f"{key} has no effect without {needed}.")
-
-
-def check_effective_in_play(env: Env, keys: Iterable[str]) -> None:
-    """Do the same where a policy plays, which has the options of ``env`` only."""
-    config = Config.model_construct(env=env)
-    check_effective(config, [key for key in keys if not has_role(key, Role.TRAINING_ONLY)])
-
-
-def needed_for(config: Config, key: str) -> str | None:
-    """Return the setting that would switch this option on; None if it is on."""
-    for owner, item in iter_metadata(Config):
-        if isinstance(item, Needs) and within(key, (owner,)) and not item.is_met(config):
-            return item.setting
-    for name, schedule in schedules(config).items():
-        if schedule.kind == "constant" and within(key, (f"{name}.final", f"{name}.steps")):
-            return f"{name}.kind=linear or exponential"
-    return None
-
-
-def schedules(config: Config) -> dict[str, Schedule]:
-    own = {f"optim.{name}": value for name, value in config.optim if isinstance(value, Schedule)}
-    return own | {"noise.schedule": config.noise.schedule}
-
-
-# MERGED: These checks find settings that are each valid, but do not go together.
-
-_OURS = {
+_REPLACED_ARGUMENTS = {
     "seed": "seed",
     "device": "device",
     "env": "env",
@@ -59,9 +25,41 @@ _OURS = {
     "policy_kwargs.optimizer_kwargs.weight_decay": "optim.actor_weight_decay and optim.critic_weight_decay",
     "policy_kwargs.features_extractor_class": "net.extractor",
 }
+"""SB3 arguments that are not passed on, and the options that replace them."""
 
 
-def problems(config: Config) -> list[str]:
+def check_effective(config: Config, keys: Iterable[str]) -> None:
+    """Refuse an option on the command line that another setting disables."""
+    for key in keys:
+        if needed := needed_for(config, key):
+            raise UserError(f"{key} has no effect without {needed}.")
+
+
+def check_effective_in_play(env: Env, keys: Iterable[str]) -> None:
+    """Refuse a disabled option in evaluation, which has only the ``env`` options."""
+    config = Config.model_construct(env=env)
+    check_effective(config, [key for key in keys if not has_role(key, Role.TRAINING_ONLY)])
+
+
+def needed_for(config: Config, key: str) -> str | None:
+    """Return the setting that would enable this option, or None if it is enabled."""
+    for owner, item in iter_metadata(Config):
+        if isinstance(item, Needs) and within(key, (owner,)) and not item.is_met(config):
+            return item.setting
+    for name, schedule in _get_schedules(config).items():
+        if schedule.kind == "constant" and within(key, (f"{name}.final", f"{name}.steps")):
+            return f"{name}.kind=linear or exponential"
+    return None
+
+
+def _get_schedules(config: Config) -> dict[str, Schedule]:
+    """Return every schedule by its dotted key."""
+    own = {f"optim.{name}": value for name, value in config.optim if isinstance(value, Schedule)}
+    return own | {"noise.schedule": config.noise.schedule}
+
+
+def find_problems(config: Config) -> list[str]:
+    """Return a message for each conflict between options."""
     return [
         *env_problems(config.env),
         *_algo_problems(config),
@@ -72,6 +70,7 @@ def problems(config: Config) -> list[str]:
 
 
 def env_problems(env: Env) -> Iterator[str]:
+    """Yield a message for each conflict among the ``env`` options."""
     if env.backend == "Unity" and env.id and not env.builtin:
         yield f"{env.id} does not run in a Unity player. Use env=unity for any build."
     if env.backend != "Unity" and env.id is None:
@@ -80,28 +79,28 @@ def env_problems(env: Env) -> Iterator[str]:
     if env.executable and env.editor:
         yield "Give env.executable or env.editor, not both."
     if env.backend != "Unity":
-        for name in keys_of(Env, Role.PLAYER):
+        for name in get_keys(Env, Role.PLAYER):
             if getattr(env, name) != getattr(Env(), name):
                 yield f"env.{name} is for a Unity player: give env.executable too."
     if (env.goal_size, env.goal_speed) != (None, None) and not (env.builtin and env.builtin.parameters):
         yield "env.goal_size and env.goal_speed are Reacher's."
     if env.reset_parameters and env.backend == "built-in":
-        yield "env.reset_parameters is for a Unity player or a Gymnasium task. Reacher has env.goal_size."
+        yield "env.reset_parameters is for a Unity player or a Gymnasium env. Reacher has env.goal_size."
     if env.lessons and env.curriculum:
         yield "Give env.lessons or env.curriculum, not both."
     if env.arguments and env.editor:
         yield "env.arguments is for a build, and not for the Editor."
     if env.workers > 1 and env.backend != "gymnasium":
-        yield "env.workers is for a Gymnasium task. A Unity build has env.players."
+        yield "env.workers is for a Gymnasium env. A Unity build has env.players."
     elif env.workers > env.all_agents:
-        yield f"env.workers={env.workers} needs as many copies: set env.num_agents={8 * env.workers}."
+        yield f"env.workers={env.workers} needs as many parallel envs: set env.num_agents={8 * env.workers}."
     if env.players > 1 and env.editor:
         yield "The Editor is one player: env.players needs a build, as env.executable=PATH."
     if env.port and env.port + env.players > 65536:
         yield f"env.port={env.port} leaves no room for the ports of {env.players} players."
     yield from _curriculum_problems(env)
     if env.kwargs and env.backend != "gymnasium":
-        yield "env.kwargs is for other Gymnasium tasks; a player takes env.reset_parameters."
+        yield "env.kwargs is for other Gymnasium envs; a player takes env.reset_parameters."
     yield from _limit_problems(env)
 
 
@@ -110,23 +109,26 @@ def _limit_problems(env: Env) -> Iterator[str]:
     if not steps:
         return
     if env.builtin and steps > env.builtin.time_limit:
-        yield f"env.max_episode_steps can only shorten the {own} steps of a life in {env.builtin.name}."
+        yield f"env.max_episode_steps can only shorten the {own} steps of an episode in {env.builtin.name}."
     if own and steps > own and env.kwargs.get("max_episode_steps"):
-        yield f"env.kwargs.max_episode_steps={own} would end lives before env.max_episode_steps={steps}."
+        yield f"env.kwargs.max_episode_steps={own} would end episodes before env.max_episode_steps={steps}."
 
 
 def check_solve_rule(env: Env) -> None:
-    """Check a new run only, since whether a task's own limit is known depends on what has been imported."""
+    """Refuse a shorter time limit with a negative solve score.
+
+    Only new runs are checked, since the env's own limit is known only once its module has been imported.
+    """
     if (env.solve_score or 0) < 0 and (env.max_episode_steps or math.inf) < (env.own_time_limit or 0):
         raise UserError(
-            "Shorter lives would make a negative env.solve_score easier. Set env.solve_score=null too."
+            "Shorter episodes would make a negative env.solve_score easier. Set env.solve_score=null too."
         )
 
 
 def _curriculum_problems(env: Env) -> Iterator[str]:
     known = env.builtin.parameters if env.builtin else ()
     if env.curriculum and env.backend == "built-in" and not known:
-        yield "env.curriculum needs a task with parameters, and this simulator has none."
+        yield "env.curriculum needs an env with parameters, and this simulator has none."
         return
     for number, stage in enumerate(env.curriculum, start=1):
         where = f"Stage {number} of env.curriculum"
@@ -134,18 +136,18 @@ def _curriculum_problems(env: Env) -> Iterator[str]:
             yield f"{where} needs the score that ends it, as until: 20."
         for name, value in (stage.model_extra or {}).items():
             if env.backend == "built-in" and name not in known:
-                yield f"{where} sets {name}, but the task has {' and '.join(known)}."
+                yield f"{where} sets {name}, but the env has {' and '.join(known)}."
             if known and name == "goal_size" and (value[0] if isinstance(value, tuple) else value) <= 0:
                 yield f"{where} needs a goal_size above 0."
 
 
 def _algo_problems(config: Config) -> Iterator[str]:
     algo, name = config.algo, config.algo.name.upper()
-    given = flatten(plain(config)["algo"])
-    for key, ours in _OURS.items():
-        if any(within(other, (key,)) for other in given):
-            yield f"algo.{key} is not passed on to SB3. Use {ours}."
-    for key, value in given.items():
+    arguments = flatten(plain(config)["algo"])
+    for key, replacement in _REPLACED_ARGUMENTS.items():
+        if any(within(other, (key,)) for other in arguments):
+            yield f"algo.{key} is not passed on to SB3. Use {replacement}."
+    for key, value in arguments.items():
         if value is None and not has_role(f"algo.{key}", Role.NULLABLE | Role.SCALED) and "." not in key:
             yield f"algo.{key} needs a value."
     if config.behaviors and config.env.backend != "Unity":
@@ -154,13 +156,13 @@ def _algo_problems(config: Config) -> Iterator[str]:
         yield "eval.every needs a second player, and the Editor is one. Use a build, as env.executable=PATH."
     if config.features == "derived" and not config.env.has_features:
         yield "features=derived exists for Reacher only."
-    for key, schedule in schedules(config).items():
+    for key, schedule in _get_schedules(config).items():
         if schedule.kind == "exponential" and schedule.final == 0:
             yield f"{key}.final must be above 0 for an exponential schedule."
     if algo.off_policy:
         yield from rollout_problems(config, config.env.all_agents)
         return
-    asked = {
+    is_set = {
         "noise.kind": config.noise.kind != "none",
         "replay.prioritized": config.replay.prioritized,
         "replay.agents_per_step": config.replay.agents_per_step,
@@ -168,7 +170,7 @@ def _algo_problems(config: Config) -> Iterator[str]:
         "net.norm=batch": config.net.norm == "batch",
     }
     yield from (
-        f"{name} cannot honour {key}: it is for off-policy algorithms." for key in asked if asked[key]
+        f"{name} cannot honor {key}: it is for off-policy algorithms." for key in is_set if is_set[key]
     )
     if config.optim.max_grad_norm:
         yield f"{name} clips gradients itself: use algo.max_grad_norm."
@@ -197,7 +199,7 @@ def _imitation_problems(config: Config) -> Iterator[str]:
 
 
 def rollout_problems(config: Config, num_agents: int) -> Iterator[str]:
-    """Yield what goes wrong with this many agents."""
+    """Yield a message for each setting that does not work with this number of agents."""
     algo = config.algo
     if isinstance(algo.train_freq, tuple) and algo.train_freq[1] == "episode" and num_agents > 1:
         yield (
@@ -213,9 +215,9 @@ def _net_problems(config: Config) -> Iterator[str]:
     depths = dict(zip(("actor", "critic"), map(len, config.widths), strict=True))
     if isinstance(arch, Widths) and (arch.vf if config.algo.off_policy else arch.qf) is not None:
         yield "In algo.policy_kwargs.net_arch, the critic is qf off-policy and vf on-policy."
-    for role, depth in depths.items():
-        if net.norm != "none" and net.norm_in in ("both", role) and max(net.norm_layers or [0]) > depth:
-            yield f"net.norm_layers={net.norm_layers}, but the {role} has {depth} hidden layers."
+    for network, depth in depths.items():
+        if net.norm != "none" and net.norm_in in ("both", network) and max(net.norm_layers or [0]) > depth:
+            yield f"net.norm_layers={net.norm_layers}, but the {network} has {depth} hidden layers."
     if net.action_layer > depths["critic"] + 1:
         yield f"net.action_layer={net.action_layer}, but the critic has {depths['critic']} hidden layers."
     if net.norm == "batch" and config.algo.batch_size == 1:

@@ -1,4 +1,4 @@
-"""This module reads anyone's YAML within limits. Each value means what it would on the command line."""
+"""Read untrusted YAML within limits. Each value means what it would on the command line."""
 
 import re
 from collections.abc import Callable, Hashable, Iterator
@@ -12,8 +12,9 @@ from .fields import Role, Tree, fields, within
 from .schema import Config, option_keys
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 50_000, 32
-"""A value counts each time that an alias repeats it."""
-_UNSEEN = {b"\t": "Indent with spaces, not tabs.", b"\xc2\xa0": "Retype its no-break spaces as plain ones."}
+"""Limits of a file. A value counts again each time that an alias repeats it."""
+_HINTS = {b"\t": "Indent with spaces, not tabs.", b"\xc2\xa0": "Retype its no-break spaces as plain ones."}
+"""Hints for invisible characters that break parsing."""
 TAG = "tag:yaml.org,2002:"
 # YAML 1.1 would read 010 as 8, 12:30 as 750 and 2024-02-03 as a date, and 1e-3 as text.
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?\d){0,60}|0x[\da-fA-F]{1,16})$")
@@ -29,6 +30,8 @@ _TYPED = {key for key, _ in fields(Config)}
 
 
 class _Loader(yaml.CSafeLoader):
+    """Safe loader that reads scalars as Hydra's command line does, and refuses duplicate keys."""
+
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, form) for tag, form in forms if tag.endswith(("null", "merge"))]
         for first, forms in yaml.SafeLoader.yaml_implicit_resolvers.items()
@@ -49,7 +52,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """This quotes the text that ``_Loader``, or YAML 1.1, would take for a number."""
+    """Dumper that quotes the strings that ``_Loader`` or YAML 1.1 would read as another type."""
 
 
 _Loader.add_constructor(f"{TAG}int", lambda _, node: int(node.value[:200], 0))
@@ -65,10 +68,10 @@ def as_yaml(values: Tree) -> str:
 
 
 def read_yaml(path: Path, section: str = "", retag: Callable[[yaml.Node, str], None] | None = None) -> object:
-    """Read a file.
+    """Read a YAML file, or raise ``Damaged``.
 
     :param section: where in a config the file's content goes, such as ``env``
-    :param retag: sees each node with its dotted key, and may change its type
+    :param retag: called with each node and its dotted key; may change the node's type
     """
     data = read_bytes(path, MAX_BYTES)
     try:
@@ -76,7 +79,7 @@ def read_yaml(path: Path, section: str = "", retag: Callable[[yaml.Node, str], N
         loader = _Loader(data)
         if (root := loader.get_single_node()) is None:
             return None
-        for node, key in _nodes(root, section):
+        for node, key in _iter_nodes(root, section):
             (retag or _keep_text)(node, key)
             _refuse_ambiguous(node, key)
         return loader.construct_document(root)
@@ -85,17 +88,17 @@ def read_yaml(path: Path, section: str = "", retag: Callable[[yaml.Node, str], N
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        hints = "".join(f" {hint}" for unseen, hint in _UNSEEN.items() if unseen in data)
+        hints = "".join(f" {hint}" for chars, hint in _HINTS.items() if chars in data)
         raise Damaged(f"Cannot read {path}{line}: {problem:.200}.{hints}") from None
     except (ValueError, LookupError, TypeError) as error:
         raise Damaged(f"Cannot read {path}: {error!s:.200}.") from None
 
 
 def _check_limits(data: bytes) -> None:
-    """Check the parser's events, before anything is built of them."""
+    """Check size and depth on the parser's events, before any node is built."""
     count = 0
     opened: list[tuple[str | None, int]] = []
-    depths = [0]  # This has the greatest depth so far within each open collection.
+    depths = [0]  # The greatest depth so far within each open collection.
     anchors: dict[str | None, tuple[int, int]] = {}
     for event in yaml.parse(data, _Loader):
         size, depth = 0, 0
@@ -104,8 +107,8 @@ def _check_limits(data: bytes) -> None:
             depths.append(0)
             size = 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            (anchor, began), depth = opened.pop(), depths.pop() + 1
-            anchors[anchor] = (count - began, depth)
+            (anchor, start), depth = opened.pop(), depths.pop() + 1
+            anchors[anchor] = (count - start, depth)
         elif isinstance(event, yaml.ScalarEvent):
             size = 1 + len(event.value) // 100
             anchors[event.anchor] = (size, 0)
@@ -120,25 +123,26 @@ def _check_limits(data: bytes) -> None:
             raise ValueError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
 
 
-def _nodes(node: yaml.Node, key: str) -> Iterator[tuple[yaml.Node, str]]:
-    """Yield each node with its dotted key. The items of a list have the list's."""
+def _iter_nodes(node: yaml.Node, key: str) -> Iterator[tuple[yaml.Node, str]]:
+    """Yield each node with its dotted key. The items of a list share the list's key."""
     yield node, key
     if isinstance(node, yaml.MappingNode):
         for name, child in node.value:
-            yield from _nodes(child, f"{key}.{name.value}".removeprefix("."))
+            yield from _iter_nodes(child, f"{key}.{name.value}".removeprefix("."))
     elif isinstance(node, yaml.SequenceNode):
         for child in node.value:
-            yield from _nodes(child, key)
+            yield from _iter_nodes(child, key)
 
 
 def _keep_text(node: yaml.Node, key: str) -> None:
+    """Tag the value of a text option as a string, even if it looks like a number."""
     is_text = key in (*option_keys(Role.TEXT), "wandb.tags", "env.arguments")
     if is_text and isinstance(node, yaml.ScalarNode) and node.tag != f"{TAG}null":
         node.tag = f"{TAG}str"
 
 
 def _refuse_ambiguous(node: yaml.Node, key: str) -> None:
-    """Where no type is declared, ``no`` might be meant as false, and as text it would count as true."""
+    """Refuse a bare yes, no, on or off where no type is declared: the string ``no`` would count as true."""
     if (
         isinstance(node, yaml.ScalarNode)
         and not node.style

@@ -27,21 +27,19 @@ SMALL = ["env.num_agents=3", "env.max_episode_steps=20", "episodes=2", "wandb.vi
 
 
 @pytest.mark.slow
-def test_a_sweep_writes_readable_names_and_one_wandb_group(tmp_path, monkeypatch):
+def test_sweep_names_and_wandb_group(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command("-m", "algo=ddpg,ppo", "seed=1,2", *SMALL)
     (sweep,) = tmp_path.glob("outputs/*")
     sessions = {path.name: logged(path)[0] for path in sweep.iterdir() if path.is_dir()}
     assert sorted(sessions) == [f"algo-{algo}_seed-{seed}" for algo in ("ddpg", "ppo") for seed in (1, 2)]
     assert {session.run.run_group for session in sessions.values()} == {sweep.name}
-    assert (
-        len({session.run.run_id for session in sessions.values()}) == 4
-        and sessions["algo-ppo_seed-2"].config["seed"] == 2
-    )
+    assert len({session.run.run_id for session in sessions.values()}) == 4
+    assert sessions["algo-ppo_seed-2"].config["seed"] == 2
 
 
 @pytest.mark.slow
-def test_two_commands_in_one_second_get_two_directories(tmp_path, monkeypatch):
+def test_simultaneous_commands_get_own_directories(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for microsecond in (1, 2):
         moment = datetime(2030, 1, 1, microsecond=microsecond)
@@ -52,7 +50,7 @@ def test_two_commands_in_one_second_get_two_directories(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("swept", ["algo.gamma=0.9,7,0.95", "device=cpu,cuda:99,auto"])
-def test_a_failed_job_is_marked_and_the_rest_run(tmp_path, swept):
+def test_sweep_continues_after_failed_job(tmp_path, swept):
     with pytest.raises(UserError, match="Not every job succeeded"):
         command("-m", swept, *SMALL, f"hydra.sweep.dir={tmp_path}")
     ends = sorted(
@@ -64,7 +62,7 @@ def test_a_failed_job_is_marked_and_the_rest_run(tmp_path, swept):
 
 
 @pytest.mark.slow
-def test_a_repeated_sweep_skips_resumes_and_starts(tmp_path, monkeypatch, capsys):
+def test_repeated_sweep_skips_and_resumes(tmp_path, monkeypatch, capsys):
     sweep = ["-m", *tiny(), "seed=1,2,3,4,5,6", "episodes=2", f"hydra.sweep.dir={tmp_path}"]
     stop_at(3 * 40 + 25, monkeypatch, *sweep)
     capsys.readouterr()
@@ -74,7 +72,7 @@ def test_a_repeated_sweep_skips_resumes_and_starts(tmp_path, monkeypatch, capsys
 
 
 @pytest.mark.slow
-def test_a_job_is_found_again_when_other_options_vary(tmp_path, capsys):
+def test_renamed_job_is_found_again(tmp_path, capsys):
     sweep = ["-m", *tiny("a2c"), "episodes=1", f"hydra.sweep.dir={tmp_path}"]
     command(*sweep, "algo.gamma=0.9,0.95")
     command(*sweep, "algo.gamma=0.90")
@@ -85,35 +83,32 @@ def test_a_job_is_found_again_when_other_options_vary(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_sweep_opens_and_closes_a_player_for_each_job(tmp_path):
-    before, task = (
-        set(psutil.Process().children()),
-        ["env=unity", f"env.executable={make_player(tmp_path, 'api4')}"],
-    )
-    command("-m", "seed=1,2,3", *task, *QUIET, "episodes=1", f"hydra.sweep.dir={tmp_path}")
+def test_each_job_closes_its_player(tmp_path):
+    before = set(psutil.Process().children())
+    env = ["env=unity", f"env.executable={make_player(tmp_path, 'api4')}"]
+    command("-m", "seed=1,2,3", *env, *QUIET, "episodes=1", f"hydra.sweep.dir={tmp_path}")
     assert ["asked to quit" in log.read_text() for log in tmp_path.glob("*/player.log")] == [True] * 3
     assert set(psutil.Process().children()) <= before
 
 
 @pytest.mark.slow
 @posix
-def test_stopping_a_parallel_sweep_checkpoints_every_worker(tmp_path):
+def test_stop_checkpoints_every_worker(tmp_path):
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"hydra.sweep.dir={tmp_path}"]
     process = start("-m", *tiny(), "seed=1,2,3", "episodes=99999", *launcher)
     jobs = [tmp_path / f"algo-ddpg_seed-{seed}" for seed in (1, 2)]
     wait_for(lambda: all(map(episodes_done, jobs)))
     process.terminate()
-    assert "Traceback" not in process.communicate(timeout=120)[0] and process.returncode == 143
+    assert "Traceback" not in process.communicate(timeout=120)[0]
+    assert process.returncode == 143
     for run in map(Run, jobs):
-        assert (
-            run.summary["status"] == "interrupted"
-            and run.policy("last")["env_steps"] == run.summary["env_steps"]
-        )
+        assert run.summary["status"] == "interrupted"
+        assert run.policy("last")["env_steps"] == run.summary["env_steps"]
 
 
 @pytest.mark.slow
 @posix
-def test_a_job_out_of_time_is_requeued_and_resumes(tmp_path):
+def test_timed_out_job_is_requeued(tmp_path):
     launcher = ["hydra/launcher=submitit_local", f"hydra.sweep.dir={tmp_path}"]
     settings = [*tiny(), "seed=1", "episodes=40"]
     process, job = start("-m", *settings, *launcher), tmp_path / "algo-ddpg_seed-1"

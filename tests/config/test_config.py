@@ -18,18 +18,19 @@ from tests.helpers import ALGOS, ROOT, command, shell, tiny
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in choices("tuned") if "-" in name])
-def test_tuned_settings_are_picked_up_and_the_command_line_wins(name):
+def test_tuned_settings_yield_to_overrides(name):
     choice = [f"{group}={value}" for group, value in zip(("algo", "env"), name.split("-"), strict=True)]
     tuned = configure(*choice)
     written = flatten(yaml.safe_load((ROOT / f"conf/tuned/{name}.yaml").read_text()))
     written.pop("defaults", None)
-    assert tuned.recipe == f"tuned/{name}" and parse(plain(tuned)) == tuned
+    assert tuned.recipe == f"tuned/{name}"
+    assert parse(plain(tuned)) == tuned
     assert written.items() <= flatten(plain(tuned)).items()
     assert configure(*choice, "algo.gamma=0.5").algo.gamma == 0.5
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_an_algo_file_is_plain_sb3(algo):
+def test_algo_file_is_plain_sb3(algo):
     values = compose_command("config", [f"algo={algo}", "experiment=none"])["algo"]
     if algo in ("ddpg", "td3", "d4pg"):
         del values["target_update_interval"]
@@ -37,7 +38,7 @@ def test_an_algo_file_is_plain_sb3(algo):
 
 
 @pytest.mark.parametrize("text", ["1e6", "1_000_000", "1000000"])
-def test_a_million_in_any_spelling(text):
+def test_integer_spellings_are_equal(text):
     assert repr(configure(f"algo.buffer_size={text}").algo.buffer_size) == "1000000"
 
 
@@ -60,12 +61,12 @@ def test_a_million_in_any_spelling(text):
         ("seed=${nothing}", "nothing"),
         ("algo.n_epochs=3", "no algo.n_epochs"),
         ("+algo.seed=3", "Use seed"),
-        ("algo=ppo noise.kind=ou", "PPO cannot honour noise.kind"),
+        ("algo=ppo noise.kind=ou", "PPO cannot honor noise.kind"),
         ("algo=ppo noise.sigma=0.3", "noise.sigma has no effect"),
         ("algo=sac optim.saturation_penalty=0.1", "no effect without algo=ddpg"),
         ("algo=ppo optim.saturation_penalty=0.1", "no effect without algo=ddpg"),
-        ("algo=a2c replay.prioritized=true", "A2C cannot honour replay.prioritized"),
-        ("algo=ppo net.norm=batch", "cannot honour net.norm=batch"),
+        ("algo=a2c replay.prioritized=true", "A2C cannot honor replay.prioritized"),
+        ("algo=ppo net.norm=batch", "cannot honor net.norm=batch"),
         ("algo=ppo optim.max_grad_norm=1", "use algo.max_grad_norm"),
         ("net.norm_layers=[3]", "has 2 hidden layers"),
         ("net.action_layer=4", "has 2 hidden layers"),
@@ -87,25 +88,26 @@ def test_a_million_in_any_spelling(text):
         ("init_from=.", "not a run directory"),
     ],
 )
-def test_a_mistake_is_named_and_leaves_nothing_behind(overrides, message, tmp_path, monkeypatch):
+def test_mistake_is_reported_without_files(overrides, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=message):
         command(*overrides.split())
     assert not list(tmp_path.iterdir())
 
 
-def test_a_mistake_needs_neither_torch_nor_a_traceback(tmp_path, monkeypatch):
+def test_mistake_skips_torch_and_traceback(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     status, output = shell("algo.tau=2", cwd=tmp_path)
-    assert status == 1 and not re.search(r"\| +(torch|numba|wandb)$", output, re.M)
-    said = [line for line in output.splitlines() if not line.startswith("import time")]
-    assert said == ["Error: algo.tau=2: should be less than or equal to 1."]
+    assert status == 1
+    assert not re.search(r"\| +(torch|numba|wandb)$", output, re.M)
+    lines = [line for line in output.splitlines() if not line.startswith("import time")]
+    assert lines == ["Error: algo.tau=2: should be less than or equal to 1."]
 
 
 @pytest.mark.parametrize(
     "text", [b"a: [1", b"a: 1\na: 2", b"# caf\xe9", b"- 1", b"# @package _global_\nalgo: 3"]
 )
-def test_a_broken_yaml_file_is_a_short_error(text, tmp_path):
+def test_broken_yaml_gives_short_error(text, tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/mine.yaml").write_bytes(text)
     with pytest.raises(UserError) as error:
@@ -133,14 +135,14 @@ def experiment(folder, text, encoding="utf-8"):
         ("# mine\r\ndefaults: [override /algo: ppo]\r\nseed: 10\r\nalgo:\r\n  gamma: 0.5\r\n", "utf-16"),
     ],
 )
-def test_an_experiment_as_people_write_it(tmp_path, text, encoding):
+def test_experiment_accepts_loose_yaml(tmp_path, text, encoding):
     expected = configure("experiment=none", "algo=ppo", "seed=10", "algo.gamma=0.5")
     assert experiment(tmp_path, text, encoding) == expected
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["1.10", "12:30", "007", "no", "2024-02-30", "1e3"])
-def test_names_in_a_file_stay_text(tmp_path, name):
+def test_names_in_files_stay_text(tmp_path, name):
     config = experiment(tmp_path, f"wandb:\n  name: {name}\n  tags:\n  - {name}\nenv.name: {name}")
     assert (config.wandb.name, config.wandb.tags, config.env.name) == (name, [name], name)
     assert configure(f"wandb.tags=[{name},b]").wandb.tags == [name, "b"]
@@ -156,12 +158,12 @@ def test_names_in_a_file_stay_text(tmp_path, name):
         ("a: &a [*a]", "refers to itself"),
     ],
 )
-def test_an_experiment_that_cannot_work_is_told_how_to_write_it(tmp_path, text, message):
+def test_invalid_experiment_is_explained(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         experiment(tmp_path, text)
 
 
-def test_values_as_python_prints_them():
+def test_python_syntax_is_accepted():
     typed = ["algo=ppo", "--algo.target_kl=None", "algo.policy_kwargs.net_arch={'pi': [8], 'vf': [4]}"]
     config = configure(*typed, "wandb.name=None", "optim.plateau={'score': None}")
     assert (config.algo.target_kl, config.widths[0], config.wandb.name) == (None, [8], "None")
@@ -177,12 +179,13 @@ def test_paths_and_names_stay_text(name):
 def test_job_names_are_readable_and_distinct():
     assert job_name("+algo.x=[64,64],seed=1") == "algo.x-64_64_seed-1"
     names = {job_name(f"env.executable={path}") for path in ("../a/b", "../a b", "x" * 300, "x" * 301)}
-    assert len(names) == 4 and all("/" not in name and len(name) < 120 for name in names)
+    assert len(names) == 4
+    assert all("/" not in name and len(name) < 120 for name in names)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (8, 4), (64, 8)])
-def test_threads_leave_cores_free_and_go_to_large_networks_only(monkeypatch, cores, threads):
+def test_threads_follow_cores_and_size(monkeypatch, cores, threads):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
     assert resources.thread_count(configure("experiment=ddpg_big_batch")) == threads
     assert resources.thread_count(configure("algo=ppo", "env=crawler")) == 1
@@ -191,7 +194,8 @@ def test_threads_leave_cores_free_and_go_to_large_networks_only(monkeypatch, cor
 def test_threads_are_shared_between_jobs():
     large = configure("experiment=ddpg_big_batch")
     assert resources.thread_count(configure()) == resources.thread_count(large, 64) == 1
-    assert resources.wants_gpu(large) and not resources.wants_gpu(configure())
+    assert resources.wants_gpu(large)
+    assert not resources.wants_gpu(configure())
 
 
 PUBLISHED = {
@@ -255,32 +259,30 @@ PUBLISHED = {
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_a_published_recipe_is_as_published_and_inherits_nothing_of_ours(name):
+def test_published_recipe_is_unchanged(name):
     config = configure(f"experiment={name}")
     untouched = {"features": "raw", "reward_scale": 1, "normalize.obs": False, "optim.plateau.score": None}
     expected, actual = flatten(PUBLISHED[name]) | untouched | {"algo.gamma": 0.99}, flatten(plain(config))
-    assert {key: actual[key] for key in expected} == expected and config.algo.name == name.split("_")[0]
+    assert {key: actual[key] for key in expected} == expected
+    assert config.algo.name == name.split("_")[0]
     if decay := {"ddpg_big_batch": 0.99995, "ddpg_fast_targets": 0.9999}.get(name):
         assert config.noise.schedule.factor(20 * 10_000) == pytest.approx(decay**10_000, rel=1e-4)
 
 
-def test_a_config_directory_may_have_an_equals_sign(tmp_path):
+def test_config_dir_with_equals_sign(tmp_path):
     folder = tmp_path / "seed=3"
     (folder / "experiment").mkdir(parents=True)
     (folder / "experiment/mine.yaml").write_text("# @package _global_\nseed: 7")
     for index, flags in enumerate((["--config-dir", folder], [f"--config-dir={folder}"])):
         run = tmp_path / str(index)
         command(*tiny(), *flags, "experiment=mine", "episodes=1", f"hydra.run.dir={run}")
-        assert (
-            open_run(run).config()["seed"]
-            == compose_command("tune", [*map(str, flags), "experiment=mine"])["seed"]
-            == 7
-        )
+        assert open_run(run).config()["seed"] == 7
+        assert compose_command("tune", [*map(str, flags), "experiment=mine"])["seed"] == 7
 
 
 @pytest.mark.parametrize(
-    ("settings", "standardises"),
+    ("settings", "normalizes"),
     [([], True), (["net.memory=8"], False), (["net.memory=8", "algo.normalize_advantage=true"], True)],
 )
-def test_the_recipe_leaves_advantages_as_they_are_for_a_memory(settings, standardises):
-    assert configure("algo=ppo", "env=CartPole-v1", *settings).algo.normalize_advantage is standardises
+def test_memory_disables_advantage_normalization(settings, normalizes):
+    assert configure("algo=ppo", "env=CartPole-v1", *settings).algo.normalize_advantage is normalizes

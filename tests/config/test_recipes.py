@@ -1,4 +1,4 @@
-"""Which settings apply to a task, and other tools' spellings of them."""
+"""Which settings apply to an env, and config files of other tools."""
 
 import re
 
@@ -17,7 +17,7 @@ ENV = "env=Pendulum-v1"
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("overrides", "recipe", "said"),
+    ("overrides", "recipe", "message"),
     [
         (["algo=sac", ENV], "general/sac", "the general recipe for SAC"),
         (["algo=ppo", "env=pendulum"], "general/ppo", "experiment=none gives SB3's defaults"),
@@ -27,14 +27,15 @@ ENV = "env=Pendulum-v1"
         (["experiment=ddpg_paper", ENV], "defaults", "what the experiment"),
     ],
 )
-def test_the_general_recipe_applies_only_where_nothing_else_does(overrides, recipe, said):
+def test_general_recipe_is_the_fallback(overrides, recipe, message):
     config = configure(*overrides)
-    assert config.recipe == recipe and said in messages.describe_recipe(config)
+    assert config.recipe == recipe
+    assert message in messages.describe_recipe(config)
     assert config.normalize.obs == recipe.startswith(("general", "tuned"))
     assert config.env.num_agents in (None, 1)
 
 
-def test_the_users_own_files_win_over_it(tmp_path):
+def test_user_files_override_recipe(tmp_path):
     for name, text in {
         "env/mine.yaml": "# @package _global_\nenv: {name: mine, id: Pendulum-v1}\nalgo: {tau: 0.5}",
         "env/chooser.yaml": "# @package _global_\ndefaults: [mine, _self_, override /algo: ppo]",
@@ -54,14 +55,14 @@ def test_the_users_own_files_win_over_it(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ddpg", "td3", "sac", "ppo"])
-def test_learning_per_transition_is_alike_for_any_number_of_agents(algo):
-    rates = []
+def test_update_ratio_ignores_agent_count(algo):
+    ratios = []
     for agents in (1, 12, 100):
         config = configure(f"algo={algo}", ENV, f"env.num_agents={agents}")
         transitions = messages.rollout_steps(config) * agents
-        rates.append(messages.updates_per_round(config, transitions) / transitions)
+        ratios.append(messages.updates_per_round(config, transitions) / transitions)
         assert ("More parallel envs" in " ".join(messages.describe_schedule(config, agents))) == (agents == 1)
-    assert max(rates) < 1.5 * min(rates)
+    assert max(ratios) < 1.5 * min(ratios)
 
 
 @pytest.mark.slow
@@ -75,7 +76,7 @@ def test_learning_per_transition_is_alike_for_any_number_of_agents(algo):
         "algo=ppo algo._target_=sb3_contrib.TRPO ~algo.n_epochs ~algo.clip_range algo.n_steps=7",
     ],
 )
-def test_what_is_typed_is_kept(overrides):
+def test_typed_options_are_kept(overrides):
     ours, theirs = (
         flatten(plain(configure(ENV, *overrides.split(), *more))) for more in ([], ["experiment=none"])
     )
@@ -83,16 +84,17 @@ def test_what_is_typed_is_kept(overrides):
     assert [ours.get(key) for key in typed] == [theirs.get(key) for key in typed]
 
 
-def test_it_scales_to_the_agents_that_a_player_turns_out_to_have(tmp_path):
+def test_recipe_scales_to_player_agents(tmp_path):
     player = make_player(tmp_path, "api4", lives=[3] * 16)
     overrides = ["algo=ddpg", "env=unity", f"env.executable={player}", *QUIET]
     run = train_run(tmp_path / "run", *overrides, "episodes=1")
     known = configure("algo=ddpg", ENV, "env.num_agents=16")
-    assert run.checked_config().algo == known.algo and known.algo.gradient_steps > 1
+    assert run.checked_config().algo == known.algo
+    assert known.algo.gradient_steps > 1
 
 
 @pytest.mark.slow
-def test_a_sweep_from_before_the_recipe_goes_on_without_it(tmp_path):
+def test_old_sweep_continues_without_recipe(tmp_path):
     sweep = ["-m", ENV, "algo=ppo", "algo.n_steps=8", "env.max_episode_steps=4", *QUIET]
     sweep.append(f"hydra.sweep.dir={tmp_path}")
     command(*sweep, "seed=1", "episodes=1", "~tuned")
@@ -108,7 +110,7 @@ def test_a_sweep_from_before_the_recipe_goes_on_without_it(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_sweep_on_the_first_recipe_goes_on_with_that(tmp_path):
+def test_old_sweep_keeps_its_recipe(tmp_path):
     sweep = ["-m", ENV, "algo=sac", "env.max_episode_steps=4", *QUIET, f"hydra.sweep.dir={tmp_path}"]
     command(
         *sweep, "seed=1", "episodes=1", "algo.ent_coef=auto_0.1", "noise.color=0", "optim.update_factor=1"
@@ -144,7 +146,7 @@ behaviors:
 
 
 @pytest.mark.parametrize("text", [ZOO, ML_AGENTS])
-def test_another_tools_file_is_refused_with_the_page_that_translates_it(text, tmp_path):
+def test_foreign_config_file_is_refused(text, tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/theirs.yaml").write_text(text)
     with pytest.raises(UserError, match=r"RL Zoo or of mlagents-learn.*coming-from"):
@@ -152,10 +154,10 @@ def test_another_tools_file_is_refused_with_the_page_that_translates_it(text, tm
 
 
 @pytest.mark.parametrize("algo", ["a2c", "trpo"])
-def test_without_epochs_a_rollout_gives_one_update(algo):
+def test_one_update_without_epochs(algo):
     assert messages.updates_per_round(configure(f"algo={algo}"), 1280) == 1
 
 
 @pytest.mark.parametrize(("share", "shown"), [(0.005, " 0.5% "), (0.07, " 7% ")])
-def test_a_small_share_of_updates_is_not_rounded_away(share, shown):
+def test_small_plateau_share_is_shown(share, shown):
     assert shown in " ".join(messages.describe_schedule(configure(f"optim.plateau.share={share}"), 20))

@@ -1,4 +1,4 @@
-"""Every option is honoured or refused, on every backend and however a run starts."""
+"""Every option is honored or refused, on every backend and however a run starts."""
 
 import functools
 import re
@@ -16,7 +16,7 @@ from tests.helpers import QUIET, command, in_player, same_weights, tiny
 from tests.players import make_player
 
 ON, OFF = "a2c ppo", "ddpg td3 sac"
-LEARNING = [  # the override, the algorithms that honour it, and what switches it on
+LEARNING = [  # the override, the algorithms that honor it, and the settings that enable it
     ("seed=1", f"{ON} {OFF}", ""),
     ("features=raw", "ppo sac", ""),
     ("reward_scale=3", f"{ON} {OFF}", "normalize.reward=false"),
@@ -151,7 +151,7 @@ OTHERS = [  # the override, and the backends that take it
         (text, "")
         for text in ("imitation.gail_actions=false", "imitation.net_arch=[7]", "curiosity.learning_rate=7")
     ],
-    ("+env.kwargs.pay=7", "gymnasium function"),
+    ("+env.kwargs.amount=7", "gymnasium function"),
     ("env.executable=Other", "built-in Unity"),
     ("env.editor=true", "built-in"),
     *[(f"env.{text}", PLAYER) for text in ("protocol=api4", "behavior=B", "players=2", "num_areas=2")],
@@ -165,42 +165,42 @@ OTHERS = [  # the override, and the backends that take it
     *[(f"wandb.{text}", EVERYWHERE) for text in ("project=a", "entity=a", "name=a", "group=a", "tags=[a]")],
     *[(text, "") for text in ("eval.episodes=7", "eval.seed=7", "eval.choose_best=true", "wandb.video=true")],
 ]
-OF_A_START = {"resume", "init_from", "init_checkpoint", "trust", "recipe", "algo._target_", "algo.policy"}
+START_OPTIONS = {"resume", "init_from", "init_checkpoint", "trust", "recipe", "algo._target_", "algo.policy"}
 
 
 def key(override):
     return override.partition("=")[0].lstrip("+")
 
 
-class Wage(gymnasium.Env):
-    """It pays the same at each step, and its lives end only by a limit."""
+class ConstantReward(gymnasium.Env):
+    """Env with the same reward at every step, whose episodes end only by a time limit."""
 
     observation_space = action_space = Box(-1, 1, (1,))
 
-    def __init__(self, pay=1):
-        self.pay = pay
+    def __init__(self, amount=1):
+        self.amount = amount
 
     def reset(self, *, seed=None, options=None):
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        return np.zeros(1, np.float32), self.pay, False, False, {}
+        return np.zeros(1, np.float32), self.amount, False, False, {}
 
 
-gymnasium.register("Wage-v0", Wage, max_episode_steps=10)
+gymnasium.register("Constant-v0", ConstantReward, max_episode_steps=10)
 
 
-def wage(**kwargs):
-    return gymnasium.make("Wage-v0", **kwargs)
+def make_constant(**kwargs):
+    return gymnasium.make("Constant-v0", **kwargs)
 
 
-def test_the_tables_have_every_option():
-    listed = {re.sub(r"\.(pay|mass|width|B\..*)$", "", key(row[0])) for row in (*LEARNING, *OTHERS)}
-    assert listed | OF_A_START == {option for option, _ in fields(Config)}
+def test_tables_cover_every_option():
+    listed = {re.sub(r"\.(amount|mass|width|B\..*)$", "", key(row[0])) for row in (*LEARNING, *OTHERS)}
+    assert listed | START_OPTIONS == {option for option, _ in fields(Config)}
 
 
 @pytest.fixture(scope="module")
-def learnt(tmp_path_factory):
+def fit_cached(tmp_path_factory):
     @functools.cache
     def run_of(algo, *overrides):
         settings = [*tiny(algo), "env.max_episode_steps=8", "episodes=3", *overrides]
@@ -211,81 +211,84 @@ def learnt(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("index", "row"), list(enumerate(LEARNING)), ids=[row[0] for row in LEARNING])
-def test_an_option_of_learning_changes_the_weights_or_is_refused(learnt, index, row):
+def test_learning_option_changes_weights(fit_cached, index, row):
     override, algos, switches = row[0], row[1].split(), row[2].split()
     algo = algos[index % len(algos)]
-    usual, changed = learnt(algo, *switches), learnt(algo, *switches, f"++{override}")
-    shapes = [[weight.shape for weight in run.policy("last")["weights"].values()] for run in (usual, changed)]
-    assert shapes[0] != shapes[1] or not same_weights(usual, changed)
+    baseline, changed = fit_cached(algo, *switches), fit_cached(algo, *switches, f"++{override}")
+    shapes = [
+        [weight.shape for weight in run.policy("last")["weights"].values()] for run in (baseline, changed)
+    ]
+    assert shapes[0] != shapes[1] or not same_weights(baseline, changed)
     with pytest.raises(UserError, match="resuming cannot change"):
-        configure(f"resume={usual.path}", f"++{override}", "trust=true")
+        configure(f"resume={baseline.path}", f"++{override}", "trust=true")
     for other in [family.split()[0] for family in (ON, OFF) if not set(family.split()) & set(algos)]:
         with pytest.raises(UserError):
-            learnt(other, *switches, f"++{override}")
+            fit_cached(other, *switches, f"++{override}")
 
 
 @pytest.fixture(scope="module")
 def backends(tmp_path_factory):
-    """For each: what chooses it, its function, and a run on it."""
+    """Return each backend's overrides, its env function, and a run on it."""
     folder = tmp_path_factory.mktemp("backends")
     chosen = {
         "built-in": ["env=reacher1", "env.max_episode_steps=10"],
-        "gymnasium": ["env=Wage-v0"],
+        "gymnasium": ["env=Constant-v0"],
         "function": [],
         "Unity": ["env=unity", f"env.executable={make_player(folder, 'mlagents', lives=[10])}"],
     }
     found = {}
-    for name, task in chosen.items():
-        make, task = wage if name == "function" else None, ["algo=sac", *task, *QUIET]
-        found[name] = task, make, fit(*task, "episodes=1", env=make, run_dir=folder / name).path
+    for name, settings in chosen.items():
+        make, settings = make_constant if name == "function" else None, ["algo=sac", *settings, *QUIET]
+        found[name] = settings, make, fit(*settings, "episodes=1", env=make, run_dir=folder / name).path
     return found
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("override", "takers"), OTHERS, ids=[row[0] for row in OTHERS])
-def test_any_other_arrives_or_is_refused_on_each_backend_and_start(backends, override, takers):
-    for name, (task, make, run) in backends.items():
-        before = flatten(plain(configure(*task, env=make)))
+@pytest.mark.parametrize(("override", "accepted_by"), OTHERS, ids=[row[0] for row in OTHERS])
+def test_other_option_applies_or_fails(backends, override, accepted_by):
+    for name, (settings, make, run) in backends.items():
+        before = flatten(plain(configure(*settings, env=make)))
         starts = {"new": [], "init_from": [f"init_from={run}"], "resume": [f"resume={run}"]}
         for start, source in starts.items() if key(override).startswith("env.") else [("new", [])]:
             is_fixed = start == "resume" and not has_role(key(override), Role.RESUMABLE)
             is_fixed |= (start, name, key(override)) == ("resume", "built-in", "env.executable")
-            if name in takers.split() and not is_fixed:
-                after = flatten(plain(configure(*task, *source, override, env=make)))
+            if name in accepted_by.split() and not is_fixed:
+                after = flatten(plain(configure(*settings, *source, override, env=make)))
                 assert after[key(override)] != before.get(key(override)), (name, start)
             else:
                 with pytest.raises(UserError):
-                    configure(*task, *source, override, env=make)
+                    configure(*settings, *source, override, env=make)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["gymnasium", "function"])
-def test_the_tasks_settings_hold_from_training_to_every_later_start(tmp_path, backend, capsys):
-    named, make = (["env=Wage-v0"], None) if backend == "gymnasium" else ([], wage)
-    task = [*named, {"env.kwargs": {"pay": 2}, "env.max_episode_steps": 25}]
-    first = fit("algo=a2c", *QUIET, *task, "episodes=1", env=make, run_dir=tmp_path / "first")
+def test_env_settings_carry_over(tmp_path, backend, capsys):
+    named, make = (["env=Constant-v0"], None) if backend == "gymnasium" else ([], make_constant)
+    settings = [*named, {"env.kwargs": {"amount": 2}, "env.max_episode_steps": 25}]
+    first = fit("algo=a2c", *QUIET, *settings, "episodes=1", env=make, run_dir=tmp_path / "first")
     runs = [fit(f"resume={first.path}", "episodes=2", env=make)]
     for index, again in enumerate([[], named]):
         warm = [f"init_from={first.path}", *again, *QUIET, "episodes=1"]
         runs.append(fit(*warm, env=make, run_dir=tmp_path / str(index)))
         assert evaluate(load_policy(first), *again, "episodes=1", env=make).scores == [50]
     assert {row.score for run in runs for row in run.scores()} == {50}
-    assert evaluate(load_policy(first), "env.max_episode_steps=3", "+env.kwargs.pay=5", env=make).mean == 15
-    assert evaluate(load_policy(first), "env.max_episode_steps=4", env=Wage).mean == 4
+    assert (
+        evaluate(load_policy(first), "env.max_episode_steps=3", "+env.kwargs.amount=5", env=make).mean == 15
+    )
+    assert evaluate(load_policy(first), "env.max_episode_steps=4", env=ConstantReward).mean == 4
 
 
-def test_a_negative_threshold_goes_with_longer_lives_and_the_run_opens_without_its_task(
-    tmp_path, monkeypatch
-):
-    settings = ["algo=a2c", *QUIET, "env=Wage-v0", "env.solve_score=-5", "episodes=1"]
-    with pytest.raises(UserError, match="Shorter lives"):
+def test_negative_threshold_allows_longer_episodes(tmp_path, monkeypatch):
+    settings = ["algo=a2c", *QUIET, "env=Constant-v0", "env.solve_score=-5", "episodes=1"]
+    with pytest.raises(UserError, match="Shorter episodes"):
         configure(*settings, "env.max_episode_steps=9")
     run = fit(*settings, "env.max_episode_steps=11", run_dir=tmp_path)
-    monkeypatch.delitem(gymnasium.registry, "Wage-v0")
-    assert run.scores()[0].score == 11 and load_policy(run).config.env.max_episode_steps == 11
+    monkeypatch.delitem(gymnasium.registry, "Constant-v0")
+    assert run.scores()[0].score == 11
+    assert load_policy(run).config.env.max_episode_steps == 11
 
 
-def test_another_task_takes_over_none_of_them(trained):
+def test_other_env_inherits_no_settings(trained):
     config = configure(f"init_from={trained('ppo').path}", "env=pendulum", "features=raw")
     assert (config.env.max_episode_steps, config.env.goal_size, config.env.solve_score) == (None, None, -250)
 
@@ -299,13 +302,13 @@ def test_another_task_takes_over_none_of_them(trained):
         ("env.max_episode_steps=2000", "can only shorten"),
     ],
 )
-def test_enjoy_refuses_what_it_cannot_honour(trained, override, message):
+def test_enjoy_refuses_ineffective_options(trained, override, message):
     with pytest.raises(UserError, match=message):
         command(f"run_dir={trained().path}", "render=false", override, module="sb3_control.enjoy")
 
 
 @pytest.mark.slow
-def test_so_do_the_functions_and_tune(trained, tmp_path):
+def test_api_refuses_ineffective_options(trained, tmp_path):
     run = trained()
     with pytest.raises(UserError, match="trained already"):
         evaluate(load_policy(run), "algo.gamma=0.5")
@@ -322,19 +325,19 @@ def test_so_do_the_functions_and_tune(trained, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_budget_in_steps_is_not_cut_short_by_the_default_episodes(tmp_path):
-    settings = ["algo=a2c", *QUIET, "env=Wage-v0", "env.max_episode_steps=1", "algo.n_steps=100"]
+def test_step_budget_lifts_default_episodes(tmp_path):
+    settings = ["algo=a2c", *QUIET, "env=Constant-v0", "env.max_episode_steps=1", "algo.n_steps=100"]
     assert fit(*settings, run_dir=tmp_path).summary["episodes"] == 1000
     assert fit(f"resume={tmp_path}", "max_env_steps=1200").summary["env_steps"] == 1200
     assert configure("max_env_steps=5", "episodes=3").most_episodes == 3
 
 
-def test_group_rewards_are_learnt_from(tmp_path):
+def test_group_rewards_are_counted(tmp_path):
     run = fit(*in_player(tmp_path, "a2c", agents=[[1]], grouped=True), "episodes=1", run_dir=tmp_path / "run")
     assert run.scores()[0].score == 4
 
 
-class Keys(Wage):
+class Keys(ConstantReward):
     def __init__(self, order):
         super().__init__()
         self.observation_space = Dict([(name, Box(-9, 9, (size,))) for name, size in order])
@@ -349,7 +352,7 @@ class Keys(Wage):
         return self.obs, float(action[0]), False, True, {}
 
 
-def test_a_dict_in_another_order_is_matched_by_name(tmp_path):
+def test_dict_observations_match_by_name(tmp_path):
     def train(name, order, *more):
         settings = ["algo=a2c", *QUIET, "episodes=6", "env.frame_stack=2", *more]
         return fit(*settings, env=functools.partial(Keys, order), run_dir=tmp_path / name)
@@ -364,8 +367,8 @@ def test_a_dict_in_another_order_is_matched_by_name(tmp_path):
         train("resized", [("a", 2), ("b", 1)], warm)
 
 
-def test_action_bounds_at_the_largest_float_are_refused_as_unbounded(tmp_path):
-    class Unbounded(Wage):
+def test_float_max_bounds_are_unbounded(tmp_path):
+    class Unbounded(ConstantReward):
         action_space = Box(np.finfo(np.float32).min, np.finfo(np.float32).max, (1,))
 
     with pytest.raises(UserError, match="unbounded"):
@@ -378,7 +381,7 @@ def experiment(folder, text):
     return functools.partial(configure, "experiment=mine", config_dir=folder)
 
 
-def test_a_word_in_a_file_means_what_it_does_on_the_command_line(tmp_path):
+def test_yaml_words_match_command_line(tmp_path):
     config = experiment(tmp_path, "wandb.tags: [on]\nnormalize.obs: on\nenv.name: NO\nnet.norm: none")()
     assert (config.wandb.tags, config.normalize.obs, config.env.name) == (["on"], True, "NO")
     kwargs = experiment(tmp_path, "env.kwargs: {a: 'NO', b: inf, on: True}")("env=pendulum").env.kwargs
@@ -401,13 +404,13 @@ ARCH = "algo.policy_kwargs.net_arch"
         (None, [{f"{ARCH}.pi": [8], f"{ARCH}.qf": [4, 4]}]),
     ],
 )
-def test_separate_widths_arrive_in_any_spelling(tmp_path, text, overrides):
+def test_separate_widths_in_any_syntax(tmp_path, text, overrides):
     config = (experiment(tmp_path, text) if text else configure)(*overrides)
     assert config.widths == ([8], [4, 4])
     assert text or configure(configure(), *overrides).widths == config.widths
 
 
-def test_a_sweep_over_separate_widths_trains_them(tmp_path):
+def test_sweep_over_separate_widths(tmp_path):
     widths = f"{ARCH}={{pi:[8],vf:[4]}},{{pi:[3],vf:[5]}}"
     settings = [override for override in tiny("a2c") if "arch" not in override]
     command("-m", *settings, widths, "episodes=1", f"hydra.sweep.dir={tmp_path}")
