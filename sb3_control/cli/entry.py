@@ -40,12 +40,8 @@ def config_dir(arguments: Sequence[str]) -> str | None:
     return directory
 
 
-def known_config_dir(flags: Sequence[str]) -> str | None:
-    """Return the value of ``--config-dir``, and leave the other flags to Hydra."""
-    return parse_flags(flags)[0]
-
-
 def parse_flags(flags: Sequence[str]) -> tuple[str | None, list[str]]:
+    """Return the value of ``--config-dir``, and the other flags."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--config-dir", "-cd")
     try:
@@ -69,9 +65,7 @@ class Exit(SystemExit, UserError):
     """Exit with a one-line message. A caller in the same process can catch it as a ``UserError``."""
 
 
-def run(
-    main: Callable[[list[str]], object], schema: type[BaseModel] = Config, usage: str | None = None
-) -> None:
+def run(main: Callable[[list[str]], object], schema: type[BaseModel] = Config, usage: str = "") -> None:
     """Call ``main`` with the rewritten command line, and exit with a message if it fails.
 
     :param usage: text that ``--help`` prints before the options; without it, ``main`` handles ``--help``

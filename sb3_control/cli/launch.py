@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
@@ -37,7 +37,7 @@ from ..train.launch import train
 from ..train.plan import Plan, new_config, resolve, saved_groups
 from ..utils.signals import available_signals, handle_signals
 from ..utils.terminal import sanitize
-from .entry import known_config_dir, split
+from .entry import parse_flags, split
 
 import_module(CONF)  # A worker needs its resolver before Hydra names the job.
 
@@ -57,19 +57,15 @@ class JobStopped(Exception):
     """A worker's job was interrupted. A ``KeyboardInterrupt`` would make joblib kill the other workers."""
 
 
-def find_earlier_job(config: Config, sweep: Path, swept: Collection[str]) -> Path | None:
+def find_earlier_job(config: Config, sweep: Path, swept: set[str]) -> Path | None:
     """Find a run that an earlier command left in the sweep's directory, even if its job's name differs now.
 
     It must have this config, except for budget, logging and compute options that are not swept. The run with
     the fewest differences is returned.
     """
     wanted = flatten(plain(config))
-    ignored = tuple(
-        key for key in wanted if has_role(key, Role.BUDGET | Role.LOGGING | Role.COMPUTE) and key not in swept
-    )
-    multirun = (
-        sweep / "multirun.yaml"
-    )  # Hydra rewrites it before the first job, so older runs are earlier ones.
+    ignored = {key for key in wanted if has_role(key, Role.BUDGET | Role.LOGGING | Role.COMPUTE)} - swept
+    multirun = sweep / "multirun.yaml"  # Written before the first job: older runs are of earlier commands.
     matches = []
     for path in sorted(sweep.glob(f"*/{CONFIG}")):
         try:
@@ -80,7 +76,7 @@ def find_earlier_job(config: Config, sweep: Path, swept: Collection[str]) -> Pat
         except (UserError, OSError):
             continue
         changes = [key for key in after if after[key] != before.get(key)]
-        if all(key in ignored for key in changes):
+        if ignored.issuperset(changes):
             matches.append((len(changes), path.parent))
     return min(matches)[1] if matches else None
 
@@ -125,8 +121,10 @@ def _run_sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> 
             values = to_tree(composed)
         train(Plan.of(_make_sweep_config(values, directory, group, launch)), directory)
     except Interrupted as interrupt:
-        if "submitit" in launcher:
-            _await_requeue(interrupt.signum)
+        if "submitit" in launcher and interrupt.signum != signal.SIGINT:
+            # The checkpoint is written. Pass the signal on to submitit to requeue, or wait for Slurm to.
+            signal.raise_signal(interrupt.signum)
+            time.sleep(600)
         if "joblib" not in launcher:
             raise
         _stopped_by.append(interrupt.signum)
@@ -145,10 +143,8 @@ def _make_sweep_config(values: Tree, directory: Path, group: str, launch: HydraC
         return resolve(values, launch.overrides.task).config
     overrides = launch.overrides.task  # Not checked for effect: they may have one in another job.
     sweep = Path(launch.runtime.cwd, launch.sweep.dir)
-    config = new_config(
-        as_begun(values, overrides, chain(iter_configs(directory), iter_configs(sweep))), overrides
-    )
-    config = Plan(config).with_wandb_settings(overrides).config
+    values = as_begun(values, overrides, chain(iter_configs(directory), iter_configs(sweep)))
+    config = Plan(new_config(values, overrides)).with_wandb_settings(overrides).config
     swept = set(map(key_of, launch.job.override_dirname.split(",")))
     changes: Tree = {"wandb.group": config.wandb.group or group}
     if holds_run(directory):
@@ -174,13 +170,6 @@ def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Excep
         WandbRun(settings.model_copy(update={"group": settings.group or group}), run).finish()
 
 
-def _await_requeue(signum: int) -> None:
-    """After the checkpoint, pass the signal to submitit to requeue the job, or wait for Slurm to do so."""
-    if signum != signal.SIGINT:
-        signal.raise_signal(signum)
-        time.sleep(600)
-
-
 def launch(arguments: Sequence[str]) -> None:
     """Run the training command with these arguments."""
     overrides, flags = split(arguments)
@@ -189,11 +178,8 @@ def launch(arguments: Sequence[str]) -> None:
         overrides.append(_name_jobs(overrides))
     main = hydra.main(config_path=f"pkg://{CONF}", config_name="config", version_base=VERSION_BASE)(run_job)
     # Hydra's parser takes the overrides only if they are contiguous.
-    with (
-        _patch_process([*overrides, *flags]),
-        hydra_extensions(overrides, known_config_dir(flags)),
-        _forwarding_signals(),
-    ):
+    arguments = [*overrides, *flags]
+    with _patch_process(arguments), hydra_extensions(overrides, parse_flags(flags)[0]), _forwarding_signals():
         try:
             main()
         except Refused as refused:

@@ -26,6 +26,7 @@ from .schema import Config, has_role, option_keys, plain
 
 MIN_SECRET_LENGTH = 4
 """Minimum length of a secret that is searched for. A shorter one may occur in any text by chance."""
+_ALGORITHM_KEY = re.compile(r"(behaviors\..+\.)?algo\._target_")
 _LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents(\.mlagents)?)\.[A-Z][A-Za-z0-9]*"
 _VARIABLE = re.compile(r"""\$\{oc\.env:\s*['"]?(\w+)""")
 
@@ -97,9 +98,7 @@ def named_code(values: Tree) -> dict[str, str]:
     """
     named = {}
     for key, value in flatten(values).items():
-        if re.fullmatch(r"(behaviors\..+\.)?algo\._target_", key) and re.fullmatch(
-            _LIBRARY_ALGORITHM, str(value)
-        ):
+        if _ALGORITHM_KEY.fullmatch(key) and re.fullmatch(_LIBRARY_ALGORITHM, str(value)):
             continue
         if key.endswith("._target_") or (key == "env.id" and ":" in str(value)):
             named[key] = str(value)
@@ -147,9 +146,7 @@ def bound(code: Code, option: str) -> functools.partial[object]:
     with _importing(code.target, option):
         target: Callable[..., object] = get_method(code.target)
     try:
-        arguments = (
-            instantiate(literally(looked_up(code.arguments)), _convert_="all") if code.arguments else {}
-        )
+        arguments = instantiate(literally(looked_up(code.arguments)), _convert_="all")
     except InstantiationException as error:
         reason = " ".join(str(error).split()).partition(" full_key:")[0]
         raise UserError(f"Cannot make the arguments of {code.target} in {option}: {reason}") from error

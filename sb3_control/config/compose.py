@@ -1,6 +1,7 @@
 """Compose ``conf/`` with Hydra, independently of any Hydra app that is running."""
 
 import contextlib
+import json
 import posixpath
 import threading
 from collections.abc import Iterator, Sequence
@@ -14,16 +15,14 @@ from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-from hydra._internal.core_plugins import (
-    file_config_source,
-)
+from hydra._internal.core_plugins import file_config_source
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
-from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
@@ -32,7 +31,7 @@ from ..errors import UserError
 from ..utils.files import read_bytes
 from .code import restore_references
 from .fields import Tree, fields, flatten, merged, within
-from .overrides import GROUPS, NET_ARCH, as_text, decode_net_arch, escape, key_of
+from .overrides import GROUPS, NET_ARCH, decode_net_arch, escape, key_of
 from .schema import Config, algo_info
 from .yaml_file import MAX_BYTES, read_yaml
 
@@ -59,7 +58,22 @@ class FileConfigSource(file_config_source.FileConfigSource):
     """
 
     def load_config(self, config_path: str) -> ConfigResult:
-        return _load(self, Path(self.path), self._normalize_file_name(config_path))
+        name = posixpath.normpath(self._normalize_file_name(config_path))
+        path, group = Path(self.path, name), posixpath.dirname(name)
+        header = self._get_header_dict(read_bytes(path, MAX_BYTES)[:512].decode("utf-8-sig", "replace"))
+        if not header["package"] and group.partition("/")[0] in _WHOLE_CONFIGS:
+            header["package"] = "_global_"
+        package = (header["package"] or group).replace("/", ".").removeprefix("_global_").removeprefix(".")
+        values = read_yaml(path, package)
+        if isinstance(values, dict):
+            _refuse_other_tools(values, path)
+            values = _encode_net_arch(_nest_keys(values, package, path), package)
+            if values and not package and group in _RECIPES:
+                values["recipe"] = escape(f"{group}/{path.stem}")
+        elif values is not None and not (isinstance(values, list) and package not in ("", "algo", "env")):
+            raise UserError(f"{path} should hold options, as NAME: VALUE.")
+        config = OmegaConf.create({} if values is None else values)
+        return ConfigResult(self.provider, self.full_path(), config, header)
 
 
 def choose_general_recipe(paths: Sequence[str], experiment: str, algo: str, env: str) -> str:
@@ -100,24 +114,6 @@ def hydra_extensions(overrides: Sequence[str], config_dir: str | Path | None) ->
         registry.types, BaseContainer._resolvers[RECIPE_RESOLVER] = previous
 
 
-def _load(source: ConfigSource, folder: Path, name: str) -> ConfigResult:
-    path, group = folder / posixpath.normpath(name), posixpath.dirname(posixpath.normpath(name))
-    header = ConfigSource._get_header_dict(read_bytes(path, MAX_BYTES)[:512].decode("utf-8-sig", "replace"))
-    if not header["package"] and group.partition("/")[0] in _WHOLE_CONFIGS:
-        header["package"] = "_global_"
-    package = (header["package"] or group).replace("/", ".").removeprefix("_global_").removeprefix(".")
-    values = read_yaml(path, package)
-    if isinstance(values, dict):
-        _refuse_other_tools(values, path)
-        values = _encode_net_arch(_nest_keys(values, package, path), package)
-        if values and not package and group in _RECIPES:
-            values["recipe"] = escape(f"{group}/{path.stem}")
-    elif values is not None and not (isinstance(values, list) and package not in ("", "algo", "env")):
-        raise UserError(f"{path} should hold options, as NAME: VALUE.")
-    config = OmegaConf.create({} if values is None else values)
-    return ConfigResult(source.provider, source.full_path(), config, header)
-
-
 def _refuse_other_tools(values: Tree, path: Path) -> None:
     names = {str(key).rpartition(".")[2] for key in flatten(values) if not within(str(key), _FREE_FORM)}
     if "behaviors" in values or names & {"n_timesteps", "trainer_type"}:
@@ -137,7 +133,7 @@ def _encode_net_arch(values: Tree, section: str) -> Tree:
     key = NET_ARCH.removeprefix(section).removeprefix(".")
     parts = flatten(values).items()
     widths = {name.removeprefix(f"{key}."): value for name, value in parts if name.startswith(f"{key}.")}
-    return merged(values, {key: as_text(widths)}) if widths else values
+    return merged(values, {key: json.dumps(widths)}) if widths else values
 
 
 def _nest_keys(values: Tree, section: str, path: Path) -> Tree:
@@ -186,9 +182,8 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None =
             if not folder.is_dir():
                 raise UserError(f"There is no config directory {config_dir}.")
             search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
-        return ConfigLoaderImpl(search_path).load_configuration(
-            name, list(overrides), RunMode.RUN, from_shell=False
-        )
+        loader = ConfigLoaderImpl(search_path)
+        return loader.load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
 
 
 def to_tree(composed: DictConfig) -> Tree:
@@ -199,13 +194,9 @@ def to_tree(composed: DictConfig) -> Tree:
 
 def _resolve(config: DictConfig) -> Tree:
     """Resolve interpolations, but keep the references to environment variables in arguments."""
-    return restore_references(_to_dict(config, resolve=True), _to_dict(config, resolve=False))
-
-
-def _to_dict(config: DictConfig, resolve: bool) -> Tree:
-    values = OmegaConf.to_container(config, resolve=resolve, throw_on_missing=True)
-    assert isinstance(values, dict)
-    return {str(key): value for key, value in values.items()}
+    resolved = cast(Tree, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    raw = cast(Tree, OmegaConf.to_container(config, throw_on_missing=True))
+    return {str(key): value for key, value in restore_references(resolved, raw).items()}
 
 
 def overridden(values: Tree, overrides: Sequence[str]) -> Tree:

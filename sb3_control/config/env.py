@@ -33,6 +33,9 @@ EngineSetting = Literal["width", "height", "quality_level", "target_frame_rate",
 
 
 _PLAYER = Needs("a Unity player", lambda c: c.env.backend == "Unity")
+_MASKS_NEED = Needs("a Gymnasium env", lambda c: c.env.action_masks or c.env.backend == "gymnasium")
+_OVERLAP_NEED = Needs("an off-policy algorithm", lambda c: c.algo.off_policy or not c.env.overlap)
+_HEADLESS_NEED = Needs("env.executable", lambda c: c.env.executable or not c.env.headless)
 
 
 class Normal(Section):
@@ -110,9 +113,7 @@ class Env(Section):
     """Arguments of gymnasium.make, as +env.kwargs.g=9.81."""
     wrappers: list[Code] = option([], Role.CODE | Role.ARGUMENTS)
     """Gymnasium wrappers, innermost first. Scores still use the unwrapped env's rewards."""
-    action_masks: bool = option(
-        True, Needs("a Gymnasium env", lambda c: c.env.action_masks or c.env.backend == "gymnasium")
-    )
+    action_masks: bool = option(True, _MASKS_NEED)
     """Apply a Gymnasium env's action_masks()."""
     workers: Annotated[Count, Field(le=1024)] = option(1, Role.CONNECTION | Role.TRAINING_ONLY)
     """Number of processes that step the parallel Gymnasium envs."""
@@ -142,17 +143,9 @@ class Env(Section):
     """Add the group reward to each agent's own reward."""
     side_channels: list[Code] = option([], Role.PLAYER | Role.ENV | Role.SETUP | Role.CODE | Role.ARGUMENTS)
     """Custom side channels, as SideChannel classes of mlagents_envs."""
-    overlap: bool = option(
-        True,
-        Role.PLAYER | Role.SETUP | Role.TRAINING_ONLY,
-        Needs("an off-policy algorithm", lambda c: c.algo.off_policy or not c.env.overlap),
-    )
+    overlap: bool = option(True, Role.PLAYER | Role.SETUP | Role.TRAINING_ONLY, _OVERLAP_NEED)
     """Run off-policy updates while the player computes its step."""
-    headless: bool | Literal["always"] = option(
-        True,
-        Role.PLAYER | Role.CONNECTION,
-        Needs("env.executable", lambda c: c.env.executable or not c.env.headless),
-    )
+    headless: bool | Literal["always"] = option(True, Role.PLAYER | Role.CONNECTION, _HEADLESS_NEED)
     """Run the player without a window; always also stops cameras from rendering."""
     time_scale: Positive | None = option(None, Role.PLAYER | Role.SETUP)
     """Simulation speed as a multiple of real time; null is fast. API-4 supports only 1 and fast."""
@@ -223,8 +216,7 @@ class Env(Section):
 
     def without_player(self) -> "Env":
         """Return the same env on the built-in simulator."""
-        defaults = {
-            name: getattr(Env(), name) for name in ("executable", "editor", *get_keys(Env, Role.PLAYER))
-        }
+        names = ("executable", "editor", *get_keys(Env, Role.PLAYER))
+        defaults = {name: getattr(Env(), name) for name in names}
         defaults |= {"reset_parameters": {}} if self.backend == "Unity" else {}
         return self.model_copy(update=defaults)

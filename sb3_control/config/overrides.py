@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
@@ -29,9 +30,9 @@ _TEMP_KEY = "net_arch__"
 
 Hydra cannot merge a dict into the list of an earlier file, so the dict passes through it under these keys.
 """
-_TEXT_KEYS = {
-    key for schema in (Config, Enjoy, Compare, Tune, Dashboard) for key in get_keys(schema, Role.TEXT)
-}
+_KEYS = [key for key, _ in fields(Config)]
+_SCHEMAS = (Config, Enjoy, Compare, Tune, Dashboard)
+_TEXT_KEYS = {key for schema in _SCHEMAS for key in get_keys(schema, Role.TEXT)}
 _AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[\w.]+)?=)")
 """Dashes of ``--KEY=VALUE``, which a W&B agent writes unless its sweep says otherwise."""
 _PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
@@ -42,18 +43,9 @@ WHOLE_KEYS = ("net.extractor", NET_ARCH)
 _CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError)
 
 
-def as_text(widths: Tree) -> str:
-    """Return the widths as text for a file. Text replaces a list, and a later list replaces it."""
-    return json.dumps(widths)
-
-
 def _to_temp_key(key: str) -> str:
     """Return the temporary key for ``net_arch`` or for a key below it."""
     return f"algo.policy_kwargs.{_TEMP_KEY}{key.removeprefix(NET_ARCH).removeprefix('.')}"
-
-
-def meant(key: str) -> str:
-    return key.replace(_TEMP_KEY, "net_arch.").removesuffix(".")
 
 
 def decode_net_arch(values: Tree) -> Tree:
@@ -74,8 +66,9 @@ def decode_net_arch(values: Tree) -> Tree:
 
 
 def key_of(override: str) -> str:
-    """Return the dotted key that an override sets."""
-    return meant(override.partition("=")[0].lstrip("+~"))
+    """Return the dotted key that an override sets. A temporary key counts as the one it stands for."""
+    key = override.partition("=")[0].lstrip("+~")
+    return key.replace(_TEMP_KEY, "net_arch.").removesuffix(".")
 
 
 def given(overrides: Sequence[str], values: Tree) -> Tree:
@@ -133,11 +126,8 @@ def _parse_python(head: str, value: str) -> list[str]:
         parsed = ast.literal_eval(value)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return []
-    return (
-        []
-        if key in (*GROUPS, "search") and not isinstance(parsed, dict)
-        else list(from_values({key: parsed}))
-    )
+    chooses_file = key in (*GROUPS, "search") and not isinstance(parsed, dict)
+    return [] if chooses_file else list(from_values({key: parsed}))
 
 
 def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]:
@@ -163,8 +153,7 @@ def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]
 
 def _prefix_key(key: str) -> str:
     """Prefix ``++`` to add a key that the chosen files lack, unless the key looks like a typo."""
-    known = [option for option, _ in fields(Config)]
-    is_typo = key not in known and key.startswith("algo.") and get_close_matches(key, known, cutoff=0.93)
+    is_typo = key not in _KEYS and key.startswith("algo.") and get_close_matches(key, _KEYS, cutoff=0.93)
     return key if is_typo or key.startswith(("+", "~")) else f"++{key}"
 
 
@@ -209,9 +198,7 @@ def _get_name(code: object) -> str:
             "functools.partial; a callback object goes to fit(callback=...)."
         )
     if "<" in name:
-        raise UserError(
-            f"A saved run could not find {name} again. Define it, with a name, outside any function."
-        )
+        raise UserError(f"A saved run cannot import {name}. Define it, with a name, outside any function.")
     return f"{code.__module__}.{name}"
 
 
@@ -247,19 +234,17 @@ def explained(schema: type[BaseModel] = Config) -> Iterator[None]:
     except _CONFIG_ERRORS as error:
         raise UserError(_explain(error, schema)) from error
     except (OSError, ValueError) as error:
-        if not _raised_in(error, ("hydra", "omegaconf")):
+        if not _is_from_hydra(error):
             raise
         raise UserError(f"Cannot use this configuration: {error}") from error
 
 
-def _raised_in(error: BaseException, packages: tuple[str, ...]) -> bool:
-    """Return whether the innermost frame outside the standard library is in one of these packages."""
-    inside, frame = False, error.__traceback__
-    while frame:
-        package = frame.tb_frame.f_globals.get("__name__", "").partition(".")[0]
-        inside = inside if package in sys.stdlib_module_names else package in packages
-        frame = frame.tb_next
-    return inside
+def _is_from_hydra(error: BaseException) -> bool:
+    """Return whether the innermost frame outside the standard library is Hydra's or OmegaConf's."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    packages = [module.partition(".")[0] for module in reversed(modules)]
+    innermost = next((name for name in packages if name not in sys.stdlib_module_names), None)
+    return innermost in ("hydra", "omegaconf")
 
 
 def _explain(error: BaseException, schema: type[BaseModel]) -> str:
@@ -286,11 +271,10 @@ def _explain(error: BaseException, schema: type[BaseModel]) -> str:
 def _explain_key(key: str, schema: type[BaseModel]) -> str:
     """Return the message for a key that Hydra could not override."""
     known = [option for option, _ in fields(schema)]
-    training = [option for option, _ in fields(Config)]
     if schema is Tune:
-        known += training
+        known += _KEYS
     if schema is Enjoy:
-        known += [option for option in training if option.startswith("env.")]
+        known += [option for option in _KEYS if option.startswith("env.")]
     if within(key, tuple(known)):
         return f"The chosen configs have no {key}. If it applies to them, add it with +{key}=VALUE."
     return f"There is no option {key}.{suggest(key, [*known, *GROUPS])}"

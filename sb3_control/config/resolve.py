@@ -7,9 +7,9 @@ import re
 from collections.abc import Collection
 
 from ..errors import UserError, refuse
-from . import overrides
 from .code import named_code
 from .fields import Role, Tree, flatten, merged, validate, within
+from .overrides import NET_ARCH
 from .schema import Algo, Config, has_role, option_keys, plain
 from .validation import find_problems
 
@@ -26,24 +26,16 @@ ENOUGH_AGENTS = 8
 """Number of agents below which much of a run's time goes into inference on tiny batches."""
 CONTINUOUS_LAMBDA, DISCRETE_LAMBDA = 0.6, 0.9
 """GAE lambda. Long returns drown the small effect of noise on a continuous action, unlike a discrete one."""
-_YIELDING: dict[str, tuple[object, tuple[str, ...]]] = {
-    "optim.gamma_schedule.kind": ("constant", ("algo.gamma",)),
-    "optim.lambda_schedule.kind": ("constant", ("algo.gae_lambda",)),
-    "optim.critic_lambda": (None, ("algo.gae_lambda",)),
+_YIELDING = {
+    "optim.gamma_schedule.kind": ("constant", "algo.gamma"),
+    "optim.lambda_schedule.kind": ("constant", "algo.gae_lambda"),
+    "optim.critic_lambda": (None, "algo.gae_lambda"),
 }
 """Recipe options that would alter a typed option: the neutral value of each, and the option it yields to."""
 _PER_BEHAVIOR = (
     *("algo", "net", "optim", "noise", "replay", "normalize", "selfplay", "checkpoint"),
-    *("reward_scale", "task_reward", "curiosity", "imitation"),
-    *(
-        "init_from",
-        "init_checkpoint",
-        "episodes",
-        "max_env_steps",
-        "env.solve_score",
-        "env.solve_window",
-        "env.recent_lives",
-    ),
+    *("reward_scale", "task_reward", "curiosity", "imitation", "init_from", "init_checkpoint"),
+    *("episodes", "max_env_steps", "env.solve_score", "env.solve_window", "env.recent_lives"),
 )
 """Options and sections that a Unity behavior can set for itself."""
 
@@ -102,22 +94,18 @@ def yielding_to(values: Tree, typed: Collection[str]) -> Tree:
 
 def yielded(typed: Collection[str]) -> Tree:
     """Return the neutral values of the recipe options that would alter the ``typed`` ones."""
-    return {
-        key: value
-        for key, (value, rivals) in _YIELDING.items()
-        if key not in typed and any(rival in typed for rival in rivals)
-    }
+    return {key: value for key, (value, other) in _YIELDING.items() if other in typed and key not in typed}
 
 
 def _choose_critic_arch(values: Tree, typed: Collection[str]) -> Tree:
     """Let a critic in a typed ``net_arch`` replace a file's ``net.critic_arch``, or refuse to have both."""
     options = flatten(values)
-    has_own = any(options.get(f"{overrides.NET_ARCH}.{name}") is not None for name in ("qf", "vf"))
+    has_own = any(options.get(f"{NET_ARCH}.{name}") is not None for name in ("qf", "vf"))
     if not has_own or options.get("net.critic_arch") is None:
         return values
-    if "net.critic_arch" not in typed and any(within(key, (overrides.NET_ARCH,)) for key in typed):
+    if "net.critic_arch" not in typed and any(within(key, (NET_ARCH,)) for key in typed):
         return merged(values, {"net.critic_arch": None})
-    raise UserError(f"Give the critic's widths once: in {overrides.NET_ARCH}, or as net.critic_arch.")
+    raise UserError(f"Give the critic's widths once: in {NET_ARCH}, or as net.critic_arch.")
 
 
 def changed(config: Config, changes: Tree) -> Config:
@@ -127,17 +115,12 @@ def changed(config: Config, changes: Tree) -> Config:
 
 def resumed(saved: Config, changes: Tree) -> Config:
     """Return a saved run's config with ``changes`` applied. Refuse those that resuming cannot change."""
-    values = merged(
-        plain(saved), {key: value for key, value in changes.items() if not _is_placeholder(saved, key, value)}
-    )
+    changes = {key: value for key, value in changes.items() if not _is_placeholder(saved, key, value)}
+    values = merged(plain(saved), changes)
     config = validate(Config, values)
     before, after = flatten(plain(saved)), flatten(plain(config))
-    fixed = [
-        key
-        for key in after | before
-        if after.get(key) != before.get(key)
-        and not has_role(re.sub(r"^behaviors\.[^.]+\.", "", key), Role.RESUMABLE)
-    ]
+    edited = [key for key in after | before if after.get(key) != before.get(key)]
+    fixed = [key for key in edited if not has_role(re.sub(r"^behaviors\.[^.]+\.", "", key), Role.RESUMABLE)]
     if config.env.backend != saved.env.backend:
         fixed.append("env.executable")
     if fixed:
@@ -153,9 +136,7 @@ def _is_placeholder(saved: Config, key: str, value: object) -> bool:
     """Return whether a value is a placeholder for something that the run resolved when it began."""
     if key == "features":  # A wrapper may have ruled out the derived ones.
         return value == "auto" or (value == "derived" and bool(saved.env.wrappers))
-    return key == "recipe" or (
-        key in ("algo.policy_kwargs.net_arch", *option_keys(Role.SCALED)) and value is None
-    )
+    return key == "recipe" or (value is None and key in (NET_ARCH, *option_keys(Role.SCALED)))
 
 
 def for_behavior(config: Config, name: str) -> Config:

@@ -35,10 +35,8 @@ def check_memory(
         advice = f" algo.buffer_size={fitting:.0f} would fit." if pixels else ""
         require(algo.buffer_size * step_bytes, f"algo.buffer_size={algo.buffer_size}", advice)
     else:
-        require(
-            (algo.n_steps or 1) * num_agents * step_bytes,
-            f"algo.n_steps={algo.n_steps} with {num_agents} agents",
-        )
+        transitions = (algo.n_steps or 1) * num_agents
+        require(transitions * step_bytes, f"algo.n_steps={algo.n_steps} with {num_agents} agents")
     check_network(config)
     widths = observation_size + sum(map(sum, config.widths))
     if algo.off_policy:
@@ -67,10 +65,8 @@ def _free_bytes() -> int:
 def require(needed: int, what: str, advice: str = "") -> None:
     """Raise a ``UserError`` unless ``needed`` bytes are free. ``what`` is the subject of its message."""
     if needed > (free := _free_bytes()):
-        gigabytes = min(needed, 10**30) / 1e9
-        raise UserError(
-            f"{what} needs {gigabytes:,.1f} GB of memory, but {free / 1e9:,.1f} GB are free.{advice}"
-        )
+        gb, free_gb = min(needed, 10**30) / 1e9, free / 1e9
+        raise UserError(f"{what} needs {gb:,.1f} GB of memory, but {free_gb:,.1f} GB are free.{advice}")
 
 
 def _count_weights(config: Config) -> int:

@@ -3,10 +3,7 @@
 from collections.abc import Collection
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import (
-    ConfigDict,
-    Field,
-)
+from pydantic import ConfigDict, Field
 
 from .env import Env
 from .fields import (
@@ -47,22 +44,21 @@ class AlgoInfo(NamedTuple):
     """Name of its file in ``conf/algo``."""
     marker: str
     """Argument that identifies the algorithm, in a config that has no marker of an earlier entry."""
-    off_policy: bool
     needs_noise: bool = False
     """Whether its policy is deterministic, and so explores only through ``noise``."""
 
 
 ALGORITHMS = (
-    AlgoInfo("d4pg", "policy_kwargs.n_atoms", off_policy=True, needs_noise=True),
-    AlgoInfo("tqc", "top_quantiles_to_drop_per_net", off_policy=True),
-    AlgoInfo("td3", "policy_delay", off_policy=True, needs_noise=True),
-    AlgoInfo("sac", "target_entropy", off_policy=True),
-    AlgoInfo("ddpg", "buffer_size", off_policy=True, needs_noise=True),
-    AlgoInfo("ppo", "n_epochs", off_policy=False),
-    AlgoInfo("trpo", "cg_max_steps", off_policy=False),
-    AlgoInfo("a2c", "use_rms_prop", off_policy=False),
+    AlgoInfo("d4pg", "policy_kwargs.n_atoms", needs_noise=True),
+    AlgoInfo("tqc", "top_quantiles_to_drop_per_net"),
+    AlgoInfo("td3", "policy_delay", needs_noise=True),
+    AlgoInfo("sac", "target_entropy"),
+    AlgoInfo("ddpg", "buffer_size", needs_noise=True),
+    AlgoInfo("ppo", "n_epochs"),
+    AlgoInfo("trpo", "cg_max_steps"),
+    AlgoInfo("a2c", "use_rms_prop"),
 )
-_UNKNOWN = AlgoInfo("", "", off_policy=False)
+_UNKNOWN = AlgoInfo("", "")
 
 
 def algo_info(target: str, keys: Collection[str]) -> AlgoInfo:
@@ -73,19 +69,23 @@ def algo_info(target: str, keys: Collection[str]) -> AlgoInfo:
     return [*by_name, *by_marker, _UNKNOWN][0]
 
 
-# What several options need in order to have an effect.
+# Settings that options need in order to have an effect.
 _NOISE = Needs("noise.kind=gaussian or ou", lambda c: c.noise.kind != "none")
 _PRIORITIES = Needs("replay.prioritized=true", lambda c: c.replay.prioritized)
 _NORM = Needs("a net.norm", lambda c: c.net.norm != "none")
 _MEMORY = Needs("net.memory", lambda c: c.net.memory)
 _SELF_PLAY = Needs("selfplay.enabled=true", lambda c: c.selfplay.enabled)
 _ON_POLICY = Needs("an on-policy algorithm", lambda c: not c.algo.off_policy)
+_OFF_POLICY = Needs("an off-policy algorithm", lambda c: c.algo.off_policy)
 _COLOR = Needs("noise.color", lambda c: c.noise.color)
 _GSDE = Needs("algo.use_sde=true", lambda c: c.algo.use_sde)
 _EVALUATION = Needs("eval.every", lambda c: c.eval.every)
 _CURIOSITY = Needs("curiosity.icm or curiosity.rnd", lambda c: c.curiosity.icm or c.curiosity.rnd)
 _CLONING = Needs("imitation.demos and cloning", lambda c: c.imitation.demos and c.imitation.cloning)
 _GAIL = Needs("imitation.gail", lambda c: c.imitation.gail)
+_IMITATION = Needs(
+    "imitation.cloning or .gail", lambda c: c.imitation.cloning or c.imitation.gail or not c.imitation.demos
+)
 _SEVERAL_UPDATES = Needs(
     "algo=ppo, or an off-policy algorithm",
     lambda c: c.algo.off_policy or c.algo.n_epochs or c.optim.update_factor == 1,
@@ -290,9 +290,7 @@ class Optim(Section):
     """Normalize advantages over the whole rollout (on-policy)."""
     count_padding: bool = option(False, _MEMORY)
     """Count an agent episode's last sequence as net.sequence_length steps in rollouts and batches."""
-    steps_per_update: Positive | None = option(
-        None, Needs("an off-policy algorithm", lambda c: c.algo.off_policy)
-    )
+    steps_per_update: Positive | None = option(None, _OFF_POLICY)
     """Transitions per gradient step, in place of algo.gradient_steps (off-policy)."""
     update_factor: Count = option(1, _SEVERAL_UPDATES)
     """Multiplier of the gradient steps, or of PPO's epochs. Raise it for a slow env."""
@@ -358,14 +356,7 @@ class Curiosity(Section):
 
 
 class Imitation(Section):
-    demos: Text | None = option(
-        None,
-        Role.TEXT | Role.PATH | Role.SETUP,
-        Needs(
-            "imitation.cloning or .gail",
-            lambda c: c.imitation.cloning or c.imitation.gail or not c.imitation.demos,
-        ),
-    )
+    demos: Text | None = option(None, Role.TEXT | Role.PATH | Role.SETUP, _IMITATION)
     """Demonstrations: a .demo file, or a directory of them."""
     cloning: NonNegative = option(
         1.0, Needs("imitation.demos", lambda c: c.imitation.demos or not c.imitation.cloning)
@@ -446,14 +437,14 @@ class Wandb(Section):
         Needs("W&B", lambda c: c.wandb.video is not True or c.wandb.mode != "disabled"),
         Needs("an env that can be rendered", lambda c: c.wandb.video is not True or c.env.id),
     )
-    """Record a final video of the best policy in a separate env; auto: if the env is ours or Gymnasium's."""
+    """Record a video of the best policy at the end, in a separate env; auto: if ours or Gymnasium's."""
 
 
 class Config(Section):
     """Validated, immutable config of one training run.
 
-    Every option in ``docs/options.md`` is a typed attribute. Create one with ``configure``, and pass it as the
-    first argument of ``fit`` or ``configure``, where later overrides change it.
+    Every option in ``docs/options.md`` is a typed attribute. Create one with ``configure``, and pass it as
+    the first argument of ``fit`` or ``configure``, where later overrides change it.
 
     Example:
         >>> from sb3_control import configure

@@ -125,6 +125,4 @@ def _make_reference(name: str) -> str:
 
 def shareable_summary(summary: Tree, values: Tree) -> Tree:
     """Mask the secrets and paths in every string of a run's summary."""
-    return mapped(
-        summary, lambda _, value: shareable_text(value, values) if isinstance(value, str) else value
-    )
+    return mapped(summary, lambda _, item: shareable_text(item, values) if isinstance(item, str) else item)

@@ -169,9 +169,8 @@ def _algo_problems(config: Config) -> Iterator[str]:
         "net.action_layer": config.net.action_layer != 1,
         "net.norm=batch": config.net.norm == "batch",
     }
-    yield from (
-        f"{name} cannot honor {key}: it is for off-policy algorithms." for key in is_set if is_set[key]
-    )
+    for key in filter(is_set.get, is_set):
+        yield f"{name} cannot honor {key}: it is for off-policy algorithms."
     if config.optim.max_grad_norm:
         yield f"{name} clips gradients itself: use algo.max_grad_norm."
     if isinstance(algo.ent_coef, str):

@@ -143,15 +143,7 @@ def _keep_text(node: yaml.Node, key: str) -> None:
 
 def _refuse_ambiguous(node: yaml.Node, key: str) -> None:
     """Refuse a bare yes, no, on or off where no type is declared: the string ``no`` would count as true."""
-    if (
-        isinstance(node, yaml.ScalarNode)
-        and not node.style
-        and _AMBIGUOUS.match(node.value)
-        and _is_untyped(key)
-    ):
+    is_unquoted = isinstance(node, yaml.ScalarNode) and not node.style
+    if is_unquoted and _AMBIGUOUS.match(node.value) and within(key, _UNTYPED) and key not in _TYPED:
         problem = f"{key}: {node.value} is ambiguous. Write true or false, or quote it as text"
         raise yaml.MarkedYAMLError(None, None, problem, node.start_mark)
-
-
-def _is_untyped(key: str) -> bool:
-    return within(key, _UNTYPED) and key not in _TYPED
