@@ -7,8 +7,8 @@ from pathlib import Path
 
 import sb3_control
 from sb3_control.config.fields import flatten
-from sb3_control.config.resolve import resumed
-from sb3_control.config.schema import plain
+from sb3_control.config.resolve import resume_config
+from sb3_control.config.schema import to_dict
 from sb3_control.runs.directory import Run, holds_run
 from sb3_control.runs.writer import RunWriter
 from sb3_control.train.launch import train
@@ -31,7 +31,7 @@ def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf, cal
     directory, config = OUTPUTS / name, configure(*overrides)
     earlier = Run(directory) if holds_run(directory) else None
     saved = earlier and earlier.checked_config()
-    if saved and resumed(saved, flatten(plain(config))) != saved:
+    if saved and resume_config(saved, flatten(to_dict(config))) != saved:
         raise SystemExit(f"{directory} was run with other settings. Delete it to measure again.")
     if earlier and earlier.summary["status"] in ("solved", "finished"):
         return earlier

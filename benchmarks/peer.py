@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_control import configure, wrappers
 from sb3_control.agents.noise import BatchNoise
 from sb3_control.agents.policies import ACTIVATIONS
-from sb3_control.config.schema import plain
+from sb3_control.config.schema import to_dict
 
 ENV_ID = "sb3_control/Reacher-v0"
 FOREVER = 10**9
@@ -90,7 +90,7 @@ def our_recipe(library, algo, seed, episodes, directory):
     algorithm = getattr(import_module(library), algo.upper())
     rate, schedule, noise = config.algo.learning_rate, config.optim.schedule, config.noise
     actor, critic = map(list, config.widths)
-    settings = plain(config)["algo"] | {"qf_learning_rate": config.optim.critic_learning_rate}
+    settings = to_dict(config)["algo"] | {"qf_learning_rate": config.optim.critic_learning_rate}
     network = settings["policy_kwargs"]
     network["net_arch"] = {"pi": actor, "qf" if config.algo.off_policy else "vf": critic}
     activation = config.net.activation or "tanh"

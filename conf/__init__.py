@@ -12,7 +12,7 @@ from sb3_control.config.compose import RECIPE_RESOLVER, choose_general_recipe
 from sb3_control.config.env import Env
 from sb3_control.config.fields import defaults
 from sb3_control.config.schema import Config
-from sb3_control.config.secrets import without_home
+from sb3_control.config.secrets import mask_home
 
 
 def job_name(overrides: str) -> str:
@@ -20,7 +20,7 @@ def job_name(overrides: str) -> str:
 
     If the name has to be shortened or sanitized, a hash keeps it unique.
     """
-    name = re.sub(r"(^|,)\+*", r"\1", without_home(overrides)).translate(str.maketrans("=,", "-_", "[]"))
+    name = re.sub(r"(^|,)\+*", r"\1", mask_home(overrides)).translate(str.maketrans("=,", "-_", "[]"))
     safe = re.sub(r"[^\w.+-]+", "-", name)[:100].strip(".")
     return (name or "job") if safe == name else f"{safe}_{hashlib.sha256(overrides.encode()).hexdigest()[:6]}"
 

@@ -12,7 +12,7 @@ from .config.schema import Config
 from .diagnosis.finished_run import Diagnosis, build_diagnosis
 from .envs import EnvFunction
 from .errors import UserError
-from .evaluation.episodes import Evaluation, OnEpisode, watch
+from .evaluation.episodes import Evaluation, OnEpisode, play_episodes
 from .evaluation.task import choose_env, infer_layers, infer_layers_on_builtin
 from .policy.export import check_export, export
 from .policy.load import as_policy, read_policy
@@ -78,7 +78,7 @@ def configure(
         ('ppo', 0.95)
     """
     config = read_request(overrides, config_dir, env).plan().config
-    envs.bind(config.env, env)
+    envs.register_function(config.env, env)
     return config
 
 
@@ -108,11 +108,11 @@ def fit(
     """
     request = read_request(overrides, config_dir, env)
     plan = request.plan().with_wandb_settings(request.overrides)
-    envs.bind(plan.config.env, env)
+    envs.register_function(plan.config.env, env)
     if wrappers.is_vector_env(env) and (plan.config.eval.every or plan.config.wandb.video is True):
         raise UserError("Evaluation or video would reset this vector env. Give a function that makes one.")
     if run_dir is not None:
-        plan.check_place(run_dir)
+        plan.check_run_dir(run_dir)
     path = request.run_directory(plan.config) if run_dir is None else Path(run_dir).expanduser()
     return Run(train(plan, path, Hooks(callback), request.overrides or None))
 
@@ -222,9 +222,9 @@ def evaluate(
     settings |= {key: request.values[key] for key in request.keys & {"episodes", "seed"}}
     options = validate(Enjoy, settings | {"video": video and str(video), "video_steps": video_steps})
     env_config = choose_env(agent, request.values["env"], request.env_keys, options)
-    envs.bind(env_config, env)
+    envs.register_function(env_config, env)
     envs.check_scene(env_config)
-    results, info, returns = watch(env_config, infer_layers(agent, env_config), options, on_episode)
+    results, info, returns = play_episodes(env_config, infer_layers(agent, env_config), options, on_episode)
     return Evaluation([row.score for row in results], env_config.backend, agent.features, info, returns)
 
 

@@ -11,7 +11,7 @@ from .utils.terminal import say
 
 
 def main(arguments: list[str]) -> None:
-    comparison = api.compare_runs(**entry.options("compare", Compare, arguments).model_dump())
+    comparison = api.compare_runs(**entry.parse_options("compare", Compare, arguments).model_dump())
     print_table([format_row(row) for row in comparison.rows])
     say("\n".join(comparison.notes))
 

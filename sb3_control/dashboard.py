@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .cli import entry
 from .config.commands import Dashboard
-from .config.overrides import key_of
+from .config.overrides import get_key
 from .config.schema import Wandb
 from .errors import UserError
 from .tracking import wandb_client
@@ -81,9 +81,9 @@ def make_workspace(entity: str, project: str) -> "Workspace":
 
 
 def main(arguments: list[str]) -> None:
-    options = entry.options("dashboard", Dashboard, arguments)
+    options = entry.parse_options("dashboard", Dashboard, arguments)
     project = options.project
-    if "project" not in map(key_of, arguments):
+    if "project" not in map(get_key, arguments):
         project = wandb_client.client_settings().project or project
     view = make_workspace(options.entity or "nobody", project)
     for section in view.sections:

@@ -11,7 +11,7 @@ from .utils.terminal import say
 
 
 def main(arguments: list[str]) -> None:
-    options = entry.options("diagnose", Diagnose, arguments)
+    options = entry.parse_options("diagnose", Diagnose, arguments)
     if not options.run_dir:
         raise UserError("Give run_dir=DIR.")
     say(api.diagnose_run(options.run_dir, trust=options.trust))

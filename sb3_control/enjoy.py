@@ -12,8 +12,8 @@ from pathlib import Path
 from . import api
 from .cli import entry
 from .config.commands import Enjoy, PolicyFile
-from .config.fields import Role, Tree, validate, within
-from .config.overrides import key_of
+from .config.fields import Role, Tree, is_under, validate
+from .config.overrides import get_key
 from .config.schema import has_role
 from .errors import UserError
 from .evaluation.episodes import Evaluation
@@ -30,14 +30,14 @@ _REPORT_MARK = b'\n  ],\n  "backend": '
 def main(arguments: list[str]) -> None:
     values = entry.compose_command("enjoy", arguments)
     options = validate(Enjoy, {key: value for key, value in values.items() if key != "env"})
-    overrides, _ = entry.split(arguments)
-    env_overrides = [override for override in overrides if within(key_of(override), ("env",))]
-    _check_options(options, "env" in map(key_of, env_overrides))
+    overrides, _ = entry.split_args(arguments)
+    env_overrides = [override for override in overrides if is_under(get_key(override), ("env",))]
+    _check_options(options, "env" in map(get_key, env_overrides))
     for override in env_overrides:
-        if has_role(key_of(override), Role.TRAINING_ONLY) and not override.endswith("=null"):
-            raise UserError(f"{key_of(override)} has an effect in training only.")
+        if has_role(get_key(override), Role.TRAINING_ONLY) and not override.endswith("=null"):
+            raise UserError(f"{get_key(override)} has an effect in training only.")
     for behavior in _get_behaviors(options):
-        _enjoy(options, behavior, env_overrides, entry.config_dir(arguments))
+        _enjoy(options, behavior, env_overrides, entry.get_config_dir(arguments))
 
 
 def _get_behaviors(options: Enjoy) -> list[str | None]:

@@ -21,10 +21,10 @@ import gymnasium
 import numpy as np
 
 from . import wrappers
-from .config.code import bound, looked_up
+from .config.code import expand_vars, load_factory
 from .config.env import FUNCTIONS, Env
 from .config.resources import check_agents
-from .config.secrets import without_secrets
+from .config.secrets import mask_secrets
 from .errors import UserError
 from .utils import terminal
 
@@ -95,7 +95,7 @@ def _get_parts(value: object) -> list[object]:
     return [type(value), vars(value)] if hasattr(value, "__dict__") else [repr(value)]
 
 
-def bind(env: Env, make: EnvFunction | None) -> None:
+def register_function(env: Env, make: EnvFunction | None) -> None:
     """Register ``make``, if given, under the id of ``env``. It is called with ``env.kwargs``."""
     if make is None:
         return
@@ -151,7 +151,7 @@ def open_behaviors(
     """
     if env.side_channels:
         wrappers.environment_module()  # Without it, their modules cannot import mlagents_envs.
-    side_channels = [bound(code, "env.side_channels") for code in env.side_channels]
+    side_channels = [load_factory(code, "env.side_channels") for code in env.side_channels]
     statistics = wrappers.Statistics()
     # A Gymnasium wrapper assumes that all agents act in every step.
     asynchronous = asynchronous and not (env.builtin or env.wrappers)
@@ -172,7 +172,7 @@ def open_behaviors(
             asynchronous=asynchronous,
             capacity=env.num_agents or capacity,
             assignment=assignment or wrappers.PolicyAssignment(),
-            arguments=list(map(str, looked_up({"env.arguments": env.arguments})["env.arguments"])),
+            arguments=list(map(str, expand_vars({"env.arguments": env.arguments})["env.arguments"])),
         )
         player = wrappers.Player(settings)
         opened.callback(player.close)
@@ -264,8 +264,8 @@ def open_scene(
                 behavior.close()
             names = ", ".join(behaviors)
             raise UserError(f"The player has several behaviors. Set env.behavior to one of: {names}.")
-        return transformed(next(iter(behaviors.values())), env, stage)
-    factories: Sequence[wrappers.Factory] = [bound(code, "env.wrappers") for code in env.wrappers]
+        return apply_transforms(next(iter(behaviors.values())), env, stage)
+    factories: Sequence[wrappers.Factory] = [load_factory(code, "env.wrappers") for code in env.wrappers]
     with as_user_errors(env):
         if env.builtin:
             scene = env.builtin.simulator(env.num_agents or 1)
@@ -279,15 +279,15 @@ def open_scene(
                     scene.configure(env.stages[-1])
                 scene.configure(parameters)
                 on_error.pop_all()
-    return transformed(scene, env, stage, factories)
+    return apply_transforms(scene, env, stage, factories)
 
 
 def _open_gym_scene(
     env: Env, factories: Sequence[wrappers.Factory], images: bool
 ) -> tuple[wrappers.Scene, Sequence[wrappers.Factory]]:
     """Return a scene of Gymnasium envs, and the wrappers that remain to be applied to the whole scene."""
-    kwargs = looked_up(env.kwargs) | ({"render_mode": "rgb_array"} if images else {})
-    kwargs = dict(kwargs, lengthen_to=_get_extended_limit(env), heed_masks=env.action_masks)
+    kwargs = expand_vars(env.kwargs) | ({"render_mode": "rgb_array"} if images else {})
+    kwargs = dict(kwargs, lengthen_to=_get_extended_limit(env), use_masks=env.action_masks)
     try:
         return wrappers.make_gym_scene(str(env.id), env.num_agents or 1, factories, kwargs, env.workers)
     except wrappers.IsVector as vector:
@@ -303,7 +303,7 @@ def _open_gym_scene(
     return scene, []
 
 
-def transformed(
+def apply_transforms(
     scene: wrappers.Scene, env: Env, stage: int | None, factories: Sequence[wrappers.Factory] | None = None
 ) -> wrappers.Scene:
     """Apply the curriculum, time limit, wrappers and frame stack. Close the scene on an error.
@@ -313,7 +313,7 @@ def transformed(
     with as_user_errors(env), contextlib.ExitStack() as on_error:
         on_error.callback(scene.close)
         if factories is None:
-            factories = [bound(code, "env.wrappers") for code in env.wrappers]
+            factories = [load_factory(code, "env.wrappers") for code in env.wrappers]
         if env.curriculum and stage is not None:
             scene = wrappers.CurriculumStages(scene, env.stages, stage)
         if env.max_episode_steps:
@@ -330,10 +330,10 @@ def as_user_errors(env: Env) -> Iterator[None]:
     try:
         yield
     except wrappers.SceneError as error:
-        raise UserError(without_secrets(str(error), {"env": env.model_dump()})) from error
+        raise UserError(mask_secrets(str(error), {"env": env.model_dump()})) from error
 
 
-def minds_no_copy(env: Env) -> bool:
+def is_safe_to_duplicate(env: Env) -> bool:
     """Return whether a second instance of the env is known to be harmless.
 
     That holds for our envs and Gymnasium's own. Others may hold a port, a license or a log file.

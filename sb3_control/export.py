@@ -14,7 +14,7 @@ from .utils.terminal import say
 
 
 def main(arguments: list[str]) -> None:
-    options = entry.options("export", Export, arguments)
+    options = entry.parse_options("export", Export, arguments)
     if bool(options.run_dir) == bool(options.policy) or not options.out:
         raise UserError("Give run_dir=DIR or policy=FILE, and out=FILE.onnx or out=FILE.zip.")
     keywords = options.model_dump(exclude={"run_dir", "policy"})

@@ -11,7 +11,7 @@ from .config.commands import Tune
 
 
 def main(arguments: list[str]) -> None:
-    api.tune_settings(*entry.split(arguments)[0], config_dir=entry.config_dir(arguments))
+    api.tune_settings(*entry.split_args(arguments)[0], config_dir=entry.get_config_dir(arguments))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from sb3_control import fit
-from sb3_control.config.overrides import explained, prepare
+from sb3_control.config.overrides import explain_errors, rewrite
 from sb3_control.errors import Interrupted
 from sb3_control.runs.directory import Run
 from sb3_control.wrappers import TimeLimit
@@ -44,8 +44,8 @@ def pendulum(algo):
 
 def command(*arguments, module="sb3_control.__main__"):
     """Run a command in this process, and let its errors propagate."""
-    with explained():
-        import_module(module).main(prepare([str(argument) for argument in arguments]))
+    with explain_errors():
+        import_module(module).main(rewrite([str(argument) for argument in arguments]))
 
 
 def train_run(directory, *overrides, **options):
@@ -86,7 +86,7 @@ def printed(output, label):
     return output.rpartition(label)[2].splitlines()[0]
 
 
-def run_apart(arguments, **options):
+def run_without_wandb_service(arguments, **options):
     """Run a W&B command without this process's W&B service, which it would otherwise use."""
     variables = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
     subprocess.run(arguments, env=variables, stdin=subprocess.DEVNULL, check=True, timeout=200, **options)
@@ -94,7 +94,7 @@ def run_apart(arguments, **options):
 
 def paste(line):
     """Run a command line in bash."""
-    run_apart(line, shell=True, executable=shutil.which("bash"))
+    run_without_wandb_service(line, shell=True, executable=shutil.which("bash"))
 
 
 def words(line):

@@ -82,7 +82,8 @@ def test_links_lead_somewhere():
     links = [
         page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     ]
-    assert links and [link for link in links if not link.exists()] == []
+    assert links
+    assert [link for link in links if not link.exists()] == []
 
 
 def bring_files(folder):

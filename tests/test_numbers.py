@@ -132,5 +132,5 @@ class CustomRolloutPPO(PPO):
 
 @pytest.mark.parametrize("option", ["optim.time_horizon=4", "optim.normalize_rollout=true"])
 def test_custom_rollouts_reject_rollout_options(tmp_path, option):
-    with pytest.raises(UserError, match=f"cannot honour {option.partition('=')[0]}"):
+    with pytest.raises(UserError, match=f"cannot honor {option.partition('=')[0]}"):
         fit(*SMALL_PPO, option, {"algo._target_": CustomRolloutPPO}, env=ScriptedEnv, run_dir=tmp_path)

@@ -11,7 +11,7 @@ import pytest
 from sb3_control.conf import job_name
 
 from sb3_control import configure, evaluate, fit, load_policy
-from sb3_control.config.secrets import shareable, shareable_text
+from sb3_control.config.secrets import redact_config, redact_text
 from sb3_control.errors import UserError
 from tests import tasks
 from tests.helpers import QUIET, command, contents, in_player, paste, printed, tiny
@@ -146,13 +146,13 @@ def test_exports_omit_secrets_and_paths(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["token", "apiKey", "HF_TOKEN", "db_password", "client_secret", "auth"])
 def test_secret_names_are_masked(name):
     assert "1234" not in str(
-        shareable({"env": {"wrappers": [{name: 1234}], "kwargs": {name: {"x": "1234"}}}})
+        redact_config({"env": {"wrappers": [{name: 1234}], "kwargs": {name: {"x": "1234"}}}})
     )
 
 
 def test_ordinary_names_are_not_masked():
     values = configure().model_dump() | {"more": {"max_tokens": 5, "obs_key": "state", "author": "me"}}
-    assert shareable(values) == values
+    assert redact_config(values) == values
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_ordinary_names_are_not_masked():
     ],
 )
 def test_message_paths_become_file_names(text, shown):
-    assert shareable_text(text, {}) == (shown or text)
+    assert redact_text(text, {}) == (shown or text)
 
 
 @pytest.mark.slow
@@ -207,4 +207,4 @@ def test_player_arguments_are_masked(tmp_path):
     ],
 )
 def test_spellings_of_secret_arguments(words, shown):
-    assert shareable({"env": {"arguments": words}})["env"]["arguments"] == shown
+    assert redact_config({"env": {"arguments": words}})["env"]["arguments"] == shown

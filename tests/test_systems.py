@@ -97,7 +97,7 @@ def test_windows_stop_waits_for_workers(monkeypatch):
     worker = SimpleNamespace(name="LokyProcess-1", terminate=pytest.fail)
     monkeypatch.setattr(multiprocessing, "active_children", lambda: [worker])
     monkeypatch.setattr(launch, "sys", SimpleNamespace(platform="win32"))
-    with launch._forwarding_signals():
+    with launch._forward_signals():
         signal.raise_signal(signal.SIGINT)
         with pytest.raises(Interrupted):
             signal.raise_signal(signal.SIGINT)
@@ -134,6 +134,6 @@ def test_command_names_this_interpreter(monkeypatch):
 
 def test_compilation_is_announced_once(capsys):
     notice = _CompileNotice()
-    for kernel in (normalize._absorb, physics.step, physics.observe):
+    for kernel in (normalize._update_moments, physics.step, physics.observe):
         notice.on_start(SimpleNamespace(data={"dispatcher": kernel}))
     assert re.fullmatch(r"Compiling the Reacher simulator once, for about \d+ s.\n", capsys.readouterr().err)

@@ -29,15 +29,15 @@ from .sim.reacher import ReacherFeatures as ReacherFeatures, ReacherScene as Rea
 from .spec import AgentSpec as AgentSpec, Engine as Engine, Sensor as Sensor, unity_spec as unity_spec
 from .state import (
     Stateful as Stateful,
-    attributes_of as attributes_of,
     freeze_wrappers as freeze_wrappers,
     get_wrapper_state as get_wrapper_state,
     set_wrapper_state as set_wrapper_state,
+    summarize_attributes as summarize_attributes,
     unsaved_attributes as unsaved_attributes,
 )
 from .step import (
     GROUP_RETURN as GROUP_RETURN,
-    NOBODY as NOBODY,
+    NO_AGENTS as NO_AGENTS,
     Array as Array,
     Flags as Flags,
     Floats as Floats,
@@ -52,8 +52,8 @@ from .transforms import (
     SceneWrapper as SceneWrapper,
     TakeTurns as TakeTurns,
     TimeLimit as TimeLimit,
-    in_order_of as in_order_of,
     layers as layers,
+    match_layout as match_layout,
     raw_view as raw_view,
 )
 from .unity.agents import (
@@ -68,7 +68,7 @@ from .unity.mlagents_shim import environment_module as environment_module
 from .unity.player import Player as Player
 from .unity.scene import BehaviorScene as BehaviorScene, UnityScene as UnityScene
 from .unity.session import PlayerSettings as PlayerSettings
-from .user.base import Factory as Factory, class_of as class_of, is_vector as is_vector
+from .user.base import Factory as Factory, get_wrapper_class as get_wrapper_class, is_vector as is_vector
 from .user.offline import Flattening as Flattening, OfflineWrapper as OfflineWrapper
 from .user.wrap import make_gym_scene as make_gym_scene, wrap_scene as wrap_scene
 from .vec_env import SceneVecEnv as SceneVecEnv

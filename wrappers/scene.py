@@ -40,7 +40,7 @@ Parameter = float | Range | list[Range] | Gaussian
 Parameters = Mapping[str, Parameter]
 
 
-def drawn(parameters: Parameters, rng: np.random.Generator) -> dict[str, float]:
+def sample_parameters(parameters: Parameters, rng: np.random.Generator) -> dict[str, float]:
     """Sample a value for each parameter, in the order of their names."""
     return {name: _sample(value, rng) for name, value in sorted(parameters.items())}
 
@@ -67,7 +67,7 @@ class Statistics:
     """
 
     MEAN, LATEST, SUM, HISTOGRAM = range(4)
-    MOST_NAMES = 200
+    MAX_NAMES = 200
     """Limit on the names kept between calls to ``take``, so that a player cannot exhaust memory."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class Statistics:
     def add(self, name: str, value: float, method: int = MEAN) -> None:
         for listener in self.listeners:
             listener(name, value, method)
-        if not math.isfinite(value) or (name not in self._totals and len(self._totals) >= self.MOST_NAMES):
+        if not math.isfinite(value) or (name not in self._totals and len(self._totals) >= self.MAX_NAMES):
             return
         total, count = (0.0, 0) if method == self.LATEST else self._totals.get(name, (0.0, 0))
         self._totals[name] = total + value, 1 if method == self.SUM else count + 1
@@ -234,7 +234,7 @@ class Remote(Scene):
     """Scene that runs in other processes, so that ours is free between ``step_async`` and ``step_wait``."""
 
     statistics: Statistics
-    meanwhile: Callable[[], None] | None = None
+    while_waiting: Callable[[], None] | None = None
     """Callback that runs in every step, after the actions are sent and before waiting for the result."""
 
     @abstractmethod
@@ -252,8 +252,8 @@ class Remote(Scene):
 
     def step(self, actions: Floats) -> Step:
         self.step_async(actions)
-        if self.meanwhile:
-            self.meanwhile()
+        if self.while_waiting:
+            self.while_waiting()
         return self.step_wait()
 
 

@@ -53,7 +53,7 @@ class Sensor(NamedTuple):
     """Index of its first column within a frame."""
     is_image: bool = False
     channels_last: bool = False
-    white: float = 1.0
+    pixel_max: float = 1.0
     """Pixel maximum of an image."""
 
     @property
@@ -147,7 +147,7 @@ class AgentSpec:
         """Return the pixel maximum for each observation column, or 0 if it is not part of an image."""
         frame = np.zeros(self.frame_size, np.float32)
         for sensor in self.images:
-            frame[sensor.columns] = sensor.white
+            frame[sensor.columns] = sensor.pixel_max
         return np.tile(frame, self.frames)
 
     def split(self, rows: Floats) -> dict[str, Floats]:
@@ -155,7 +155,7 @@ class AgentSpec:
         frame = rows[:, -self.frame_size :]
         return {sensor.name: frame[:, sensor.columns].reshape(-1, *sensor.shape) for sensor in self.sensors}
 
-    def masks_of(self, step: Step) -> Flags:
+    def get_masks(self, step: Step) -> Flags:
         """Return the step's action masks. A step without masks allows every action."""
         return np.ones((len(step.obs), sum(self.branches)), bool) if step.masks is None else step.masks
 
@@ -177,7 +177,7 @@ class AgentSpec:
         return self.action_size - len(self.branches)
 
     @property
-    def whole_actions(self) -> bool:
+    def has_integer_actions(self) -> bool:
         """Whether the env's actions are integers, as in a discrete space or an integer ``Box``."""
         return np.dtype(self.acted.dtype).kind != "f"
 
@@ -196,7 +196,7 @@ class AgentSpec:
         """Flatten one of the env's observations into a new array."""
         return np.array(spaces.flatten(self.observed, obs), np.float32)
 
-    def is_own(self, obs: object) -> bool:
+    def is_unflattened(self, obs: object) -> bool:
         """Return whether an observation or batch is in the env's original form, and not yet flat."""
         if isinstance(self.observed, Dict | Tuple):
             return isinstance(obs, Mapping | tuple)
@@ -268,7 +268,7 @@ class AgentSpec:
         rows = rows.reshape(len(rows), *acted.shape or ())
         if not isinstance(acted, Box):
             return np.array(rows + self.action_start, acted.dtype)
-        rows = np.rint(rows) if self.whole_actions else rows
+        rows = np.rint(rows) if self.has_integer_actions else rows
         return np.array(np.minimum(np.maximum(rows, acted.low), acted.high), acted.dtype)
 
     def to_flat_actions(self, batch: Array) -> Array:
@@ -317,10 +317,10 @@ def _match_image_layout(columns: Array, image: Sensor, expected: Sensor) -> Arra
         axes = (0, 3, 1, 2) if image.channels_last else (0, 2, 3, 1)
         columns = columns.reshape(-1, *image.shape).transpose(axes)
         image = image._replace(shape=columns.shape[1:])
-    if (image.shape, image.white) != (expected.shape, expected.white):
+    if (image.shape, image.pixel_max) != (expected.shape, expected.white):
         raise SceneError(
-            f"The policy knows images of {expected.shape} values up to {expected.white:g}, "
-            f"but the env has {image.shape} up to {image.white:g}."
+            f"The policy knows images of {expected.shape} values up to {expected.pixel_max:g}, "
+            f"but the env has {image.shape} up to {image.pixel_max:g}."
         )
     return columns.reshape(len(columns), -1)
 
@@ -354,10 +354,10 @@ def _make_sensor(name: str, space: Space[Any]) -> Sensor:
     pixel_max = 255.0 if space.high.max() == 255 else 1.0
     *channels, height, width = space.shape
     if len(space.shape) == 3 and width < channels[0]:
-        return Sensor(name, space.shape, 0, is_image=True, channels_last=True, white=pixel_max)
+        return Sensor(name, space.shape, 0, is_image=True, channels_last=True, pixel_max=pixel_max)
     if len(space.shape) > 3 and width <= 4:
         raise SceneError(f"{space} is a stack of color images. Use env.frame_stack in place of the wrapper.")
-    return Sensor(name, (math.prod(channels), height, width), 0, is_image=True, white=pixel_max)
+    return Sensor(name, (math.prod(channels), height, width), 0, is_image=True, pixel_max=pixel_max)
 
 
 def _is_image(space: Box) -> bool:

@@ -133,7 +133,7 @@ def unsaved_attributes(scene: Scene) -> list[str]:
     ]
 
 
-def attributes_of(scene: Scene) -> dict[str, str]:
+def summarize_attributes(scene: Scene) -> dict[str, str]:
     """Summarize the attributes of the user's env and wrappers, to check whether a resume restored them.
 
     A number is summarized by its value, and a collection by its length.

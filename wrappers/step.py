@@ -22,9 +22,9 @@ State = dict[str, Any]
 Info = dict[str, Any]
 """Gymnasium's ``info`` or ``options``."""
 
-NOBODY: Flags = np.zeros(1, bool)
+NO_AGENTS: Flags = np.zeros(1, bool)
 """Mask that is False for every agent. It broadcasts to any number of agents."""
-NOBODY.flags.writeable = False
+NO_AGENTS.flags.writeable = False
 GROUP_RETURN = "group_return"
 """Info key for the return of an agent's group."""
 
@@ -33,13 +33,13 @@ def _branch_slices(branches: Sequence[int]) -> Iterator[slice]:
     return (slice(end - size, end) for size, end in zip(branches, accumulate(branches), strict=True))
 
 
-def usable(allowed: Flags, branches: Sequence[int]) -> Flags:
+def unmask_empty_branches(allowed: Flags, branches: Sequence[int]) -> Flags:
     """Return the masks with every fully masked branch unmasked, since some action must be sent."""
     parts = [allowed[:, branch] for branch in _branch_slices(branches)]
     return np.hstack([part | ~part.any(axis=1, keepdims=True) for part in parts])
 
 
-def permitted(actions: Array, allowed: Flags, branches: Sequence[int]) -> Array:
+def replace_masked_actions(actions: Array, allowed: Flags, branches: Sequence[int]) -> Array:
     """Return ``actions``, with each masked one replaced by the first allowed action of its branch."""
     result, rows = actions.copy(), np.arange(len(actions))
     # Index from the end, since continuous actions come first.
@@ -90,12 +90,12 @@ class Step(NamedTuple):
     terminated: Flags
     truncated: Flags
     final_obs: Floats
-    void: Flags = NOBODY
-    cut: Flags = NOBODY
-    idle: Flags = NOBODY
-    waiting: Flags = NOBODY
-    vacant: Flags = NOBODY
-    outlived: Flags = NOBODY
+    void: Flags = NO_AGENTS
+    cut: Flags = NO_AGENTS
+    idle: Flags = NO_AGENTS
+    waiting: Flags = NO_AGENTS
+    vacant: Flags = NO_AGENTS
+    outlived: Flags = NO_AGENTS
     masks: Flags | None = None
     task_reward: Floats | None = None
     infos: Sequence[Info] = ()
@@ -108,7 +108,7 @@ class Step(NamedTuple):
         return cls(obs, np.zeros(len(obs)), not_done, not_done, obs)
 
     @classmethod
-    def broken_off(cls, obs: Floats, final_obs: Floats | None = None) -> Self:
+    def from_restart(cls, obs: Floats, final_obs: Floats | None = None) -> Self:
         """Return a step that interrupts and invalidates all episodes, and restarts from ``obs``."""
         everyone = np.ones(len(obs), bool)
         final_obs = obs if final_obs is None else final_obs
@@ -121,7 +121,7 @@ class Step(NamedTuple):
         for name in ("obs", "reward", "terminated", "truncated", "final_obs"):
             fields[name] = np.concatenate([getattr(step, name) for step in steps])
         for name in ("void", "cut", "idle", "waiting", "vacant", "outlived"):
-            if any(getattr(step, name) is not NOBODY for step in steps):
+            if any(getattr(step, name) is not NO_AGENTS for step in steps):
                 fields[name] = np.concatenate([step.each(getattr(step, name)) for step in steps])
         infos = [info for step in steps for info in step.infos or [{} for _ in step.obs]]
         masks = [step.masks for step in steps if step.masks is not None]
@@ -129,7 +129,7 @@ class Step(NamedTuple):
             **fields,
             env_seconds=sum(step.env_seconds for step in steps),
             masks=np.concatenate(masks) if masks else None,
-            task_reward=np.concatenate([step.own_reward for step in steps]),
+            task_reward=np.concatenate([step.raw_reward for step in steps]),
             infos=infos if any(step.infos for step in steps) else (),
         )
 
@@ -143,28 +143,28 @@ class Step(NamedTuple):
         return bool((self.void & self.cut).all())
 
     @property
-    def own_reward(self) -> Floats:
+    def raw_reward(self) -> Floats:
         """Raw rewards, before any wrapper."""
         return self.reward if self.task_reward is None else self.task_reward
 
     @property
     def score(self) -> Floats:
         """Raw rewards, with NaN where the agent's episode must not be scored."""
-        if self.void is NOBODY and self.cut is NOBODY and self.task_reward is None:
+        if self.void is NO_AGENTS and self.cut is NO_AGENTS and self.task_reward is None:
             return self.reward
         # An empty slot still shows the final observation of its last episode, which may be non-finite.
-        unscored = self.cut | (self.void & ~self.idle) | ~np.isfinite(self.own_reward)
-        return np.where(unscored, np.nan, self.own_reward)
+        unscored = self.cut | (self.void & ~self.idle) | ~np.isfinite(self.raw_reward)
+        return np.where(unscored, np.nan, self.raw_reward)
 
     @property
     def moved(self) -> Flags | slice:
         """Index of the agents that completed a transition."""
-        return slice(None) if self.idle is NOBODY else ~self.each(self.idle)
+        return slice(None) if self.idle is NO_AGENTS else ~self.each(self.idle)
 
     @property
     def asking(self) -> Flags | slice:
         """Index of the agents that need an action."""
-        return slice(None) if self.waiting is NOBODY else ~self.each(self.waiting)
+        return slice(None) if self.waiting is NO_AGENTS else ~self.each(self.waiting)
 
     @property
     def transitions(self) -> int:

@@ -236,23 +236,23 @@ class FrameStack(SceneWrapper):
         self._stacks: Floats = np.zeros((scene.num_agents, *self.observation_space.shape), np.float32)
 
     @staticmethod
-    def pushed(stacks: Floats, obs: Floats, is_first: Flags | None = None) -> Floats:
+    def push_frame(stacks: Floats, obs: Floats, is_first: Flags | None = None) -> Floats:
         """Return new stacks with ``obs`` appended. Older frames are zeroed where ``is_first`` is set."""
         older = stacks[:, obs.shape[1] :]
         return np.hstack([older if is_first is None else np.where(is_first[:, None], 0, older), obs])
 
     def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
         step = self.scene.begin(seed, agents)
-        stacks = self.pushed(self._stacks, step.obs, step.cut)
+        stacks = self.push_frame(self._stacks, step.obs, step.cut)
         self._stacks = np.where(step.cut[:, None], stacks, self._stacks)
         obs = self._stacks.copy()
         return step._replace(obs=obs, final_obs=obs)
 
     def step(self, actions: Floats) -> Step:
         step = super().step(actions)
-        final_obs = self.pushed(self._stacks, step.final_obs)
+        final_obs = self.push_frame(self._stacks, step.final_obs)
         # An agent that needs an action without having completed a transition has just begun an episode.
-        stacks = self.pushed(self._stacks, step.obs, step.done | step.idle)
+        stacks = self.push_frame(self._stacks, step.obs, step.done | step.idle)
         self._stacks = np.where(step.waiting[:, None], self._stacks, stacks)
         return step._replace(obs=self._stacks.copy(), final_obs=final_obs)
 
@@ -271,7 +271,7 @@ class ReorderObservation(SceneWrapper):
         return step._replace(obs=obs, final_obs=final_obs)
 
 
-def in_order_of(scene: Scene, target: AgentSpec) -> Scene:
+def match_layout(scene: Scene, target: AgentSpec) -> Scene:
     """Return ``scene``, wrapped if necessary so that its observations have the layout of ``target``."""
     if scene.agent_spec.frame_size != target.frame_size:  # No order would fit.
         return scene
@@ -300,7 +300,7 @@ class CurriculumStages(SceneWrapper):
         self.stage = self.wanted
         self.configure(self.stages[self.stage])
         first = self.begin()
-        return Step.broken_off(first.obs).with_requests_of(first)
+        return Step.from_restart(first.obs).with_requests_of(first)
 
     def set_state(self, state: State) -> None:
         self.configure(self.stages[state["stage"]])

@@ -154,7 +154,7 @@ class _MaskSource:
     agent: int
 
     def action_masks(self) -> Flags:
-        return self.env.scene.agent_spec.masks_of(self.env.last_step)[self.agent]  # type: ignore[no-any-return]
+        return self.env.scene.agent_spec.get_masks(self.env.last_step)[self.agent]  # type: ignore[no-any-return]
 
 
 def _drop_reserved_keys(info: Info) -> Info:

@@ -21,7 +21,7 @@ MAX_KL_STEP, MIN_KL_FACTOR = 1.3, 0.01
 """Largest ratio by which one update changes ``kl_factor``, and its lower bound."""
 
 
-def actor_and_critic_weights(policy: ActorCriticPolicy) -> tuple[list[Tensor], list[Tensor]]:
+def split_actor_critic(policy: ActorCriticPolicy) -> tuple[list[Tensor], list[Tensor]]:
     """Split a policy's parameters into the actor's and the critic's. Shared ones go to the actor."""
     modules: list[nn.Module] = [policy.mlp_extractor.value_net, policy.value_net]
     modules += [policy.q_networks] if hasattr(policy, "q_networks") else []  # type: ignore[list-item]
@@ -76,7 +76,7 @@ class AlgorithmMixin(BaseAlgorithm):
                 weights = [weight for old in network.optimizer.param_groups for weight in old["params"]]
                 network.optimizer = self._make_optimizer([group | {"params": weights}])
         else:
-            actor["params"], critic["params"] = actor_and_critic_weights(policy)  # type: ignore[arg-type]
+            actor["params"], critic["params"] = split_actor_critic(policy)  # type: ignore[arg-type]
             policy.optimizer = self._make_optimizer([actor, critic])
         if entropy := getattr(self, "ent_coef_optimizer", None):
             weights = entropy.param_groups[0]["params"]

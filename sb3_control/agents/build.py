@@ -20,10 +20,10 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 
 from ..config import resources
-from ..config.code import bound, class_named
+from ..config.code import import_class, load_factory
 from ..config.fields import Code, Tree
-from ..config.resolve import changed, for_actions, scaled
-from ..config.schema import Config, plain
+from ..config.resolve import autoscale, pick_lambda, set_options
+from ..config.schema import Config, to_dict
 from ..config.validation import rollout_problems
 from ..errors import UserError, refuse, suggest
 from ..wrappers import AgentSpec, Scene, SceneVecEnv
@@ -33,8 +33,8 @@ from .noise import BatchNoise, ColoredNoise
 from .normalize import Normalizer
 from .off_policy import DDPG, SAC, TD3, OffPolicyMixin
 from .on_policy import A2C, PPO, OnPolicyMixin
-from .policies import ACTIVATIONS, OURS, MaskedPolicy, NetOptions, is_foreign, takes_masks
-from .recurrent import InputLayout, PolicyInputWrapper, remembering
+from .policies import ACTIVATIONS, POLICIES, MaskedPolicy, NetOptions, is_user_defined, takes_masks
+from .recurrent import InputLayout, PolicyInputWrapper, get_memory_kwargs
 from .replay_buffer import SceneReplayBuffer
 from .rollout_buffer import AsyncRolloutBuffer
 
@@ -44,10 +44,10 @@ UNBOUNDED = 1e18
 """Action bound that counts as infinite, since much larger kwargs overflow float32 when squared."""
 
 
-def algorithm_class(config: Config) -> type[BaseAlgorithm]:
+def get_algorithm_class(config: Config) -> type[BaseAlgorithm]:
     """Return the class that ``algo._target_`` names, after checking that it fits the ``algo`` section."""
     algo = config.algo
-    algorithm = class_named(algo.target, "algo._target_")
+    algorithm = import_class(algo.target, "algo._target_")
     if not issubclass(algorithm, OffPolicyAlgorithm | OnPolicyAlgorithm):
         raise UserError(f"algo._target_={algo.target} is no on- or off-policy algorithm of SB3's kind.")
     if issubclass(algorithm, OffPolicyAlgorithm) != algo.off_policy:
@@ -59,13 +59,13 @@ def algorithm_class(config: Config) -> type[BaseAlgorithm]:
 
 def is_discrete_sac(config: Config, spec: AgentSpec) -> bool:
     """Return whether ``DiscreteSAC`` replaces SAC, which supports no discrete actions in SB3."""
-    return bool(spec.branches) and algorithm_class(config) in (sb3.SAC, SAC)
+    return bool(spec.branches) and get_algorithm_class(config) in (sb3.SAC, SAC)
 
 
-def algorithm_for(config: Config, spec: AgentSpec) -> type[BaseAlgorithm]:
+def select_algorithm(config: Config, spec: AgentSpec) -> type[BaseAlgorithm]:
     """Return the algorithm class to use for this action space."""
     if not is_discrete_sac(config, spec):
-        return algorithm_class(config)
+        return get_algorithm_class(config)
     from .discrete_sac import DiscreteSAC
 
     return DiscreteSAC
@@ -80,8 +80,8 @@ def supports_async(config: Config) -> bool:
     """Return whether the algorithm can learn from agents that act asynchronously."""
     if config.algo.off_policy:
         return True
-    algorithm = _extend_algorithm(algorithm_class(config))
-    takes_buffer = "rollout_buffer_class" in _get_parameters(algorithm_class(config))
+    algorithm = _extend_algorithm(get_algorithm_class(config))
+    takes_buffer = "rollout_buffer_class" in _get_parameters(get_algorithm_class(config))
     return takes_buffer and getattr(algorithm, "collect_rollouts", None) is OnPolicyMixin.collect_rollouts
 
 
@@ -113,7 +113,7 @@ def _extend_policy(policy: type[BasePolicy]) -> type[BasePolicy]:
 
 def _get_subclasses() -> dict[type, type]:
     """Return our predefined subclass of each known algorithm and policy."""
-    subclasses = ALGORITHMS | OURS
+    subclasses = ALGORITHMS | POLICIES
     if "sb3_contrib" in sys.modules:  # Otherwise none of its classes can be in use.
         from . import contrib
 
@@ -129,7 +129,7 @@ def _make_class(original: type, bases: tuple[type, ...]) -> type:
 
 def _load_extractor(code: Code) -> Tree:
     """Import the class that ``net.extractor`` names, and return the policy arguments that select it."""
-    extractor = bound(code, "net.extractor")
+    extractor = load_factory(code, "net.extractor")
     if not (isinstance(extractor.func, type) and issubclass(extractor.func, BaseFeaturesExtractor)):
         raise UserError(
             f"net.extractor names {code.target}, which is no subclass of SB3's BaseFeaturesExtractor."
@@ -150,8 +150,8 @@ def _get_parameters(owner: type) -> set[str]:
 
 def check_algorithm(config: Config) -> None:
     """Raise a ``UserError`` for settings that the algorithm would reject or ignore. No env is needed."""
-    algorithm, algo = algorithm_class(config), config.algo
-    name, given = algorithm.__name__, plain(config)["algo"]
+    algorithm, algo = get_algorithm_class(config), config.algo
+    name, given = algorithm.__name__, to_dict(config)["algo"]
     handled = {"_target_", "target_update_interval"} if algo.off_policy else {"_target_"}
     _check_arguments(name, "algo", algorithm, set(given) - handled)
     policy = algorithm.policy_aliases[algo.policy]
@@ -177,7 +177,7 @@ def check_algorithm(config: Config) -> None:
 
 
 def _is_ppo_or_a2c(config: Config) -> bool:
-    return issubclass(algorithm_class(config), sb3.PPO | sb3.A2C) and supports_async(config)
+    return issubclass(get_algorithm_class(config), sb3.PPO | sb3.A2C) and supports_async(config)
 
 
 def _check_arguments(name: str, section: str, owner: type, keys: set[str]) -> None:
@@ -186,7 +186,7 @@ def _check_arguments(name: str, section: str, owner: type, keys: set[str]) -> No
     A user's class that has ``**kwargs`` may take any key, so it is not checked.
     """
     parameters, known = inspect.signature(owner).parameters.values(), _get_parameters(owner)
-    if not is_foreign(owner) or all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+    if not is_user_defined(owner) or all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
         refuse(f"{name} has no option {section}.{key}.{suggest(key, known)}" for key in sorted(keys - known))
 
 
@@ -248,7 +248,7 @@ def _get_device(config: Config) -> str:
     return config.device
 
 
-def with_widths(config: Config, saved: Mapping[str, Any] | None = None) -> Config:
+def resolve_net_arch(config: Config, saved: Mapping[str, Any] | None = None) -> Config:
     """Return ``config`` with ``net_arch`` set.
 
     If the config has none, it comes from the ``saved`` policy, or else from the algorithm's default.
@@ -259,23 +259,23 @@ def with_widths(config: Config, saved: Mapping[str, Any] | None = None) -> Confi
         widths = saved["net_arch"]
     else:
         space = Box(-1, 1, (1,), np.float32)
-        policy = algorithm_class(config).policy_aliases[config.algo.policy]
+        policy = get_algorithm_class(config).policy_aliases[config.algo.policy]
         widths = policy(space, space, lambda _: 0.0).net_arch
-    return changed(config, {"algo.policy_kwargs.net_arch": widths})
+    return set_options(config, {"algo.policy_kwargs.net_arch": widths})
 
 
-def with_scale(config: Config, scene: Scene) -> Config:
+def resolve_for_env(config: Config, scene: Scene) -> Config:
     """Return ``config`` with the settings that depend on the env's number of agents and its actions."""
-    settings = scaled(config, scene.num_agents) | for_actions(config, bool(scene.agent_spec.continuous))
-    return changed(config, settings) if settings else config
+    settings = autoscale(config, scene.num_agents) | pick_lambda(config, bool(scene.agent_spec.continuous))
+    return set_options(config, settings) if settings else config
 
 
-def arguments(config: Config, spec: AgentSpec) -> Tree:
+def get_algorithm_kwargs(config: Config, spec: AgentSpec) -> Tree:
     """Return the keyword arguments of the algorithm's constructor.
 
     They are built anew on each call, since SB3 modifies ``policy_kwargs``.
     """
-    algorithm, kwargs = algorithm_for(config, spec), plain(config)["algo"]
+    algorithm, kwargs = select_algorithm(config, spec), to_dict(config)["algo"]
     del kwargs["_target_"]
     if "target_update_interval" not in _get_parameters(algorithm):
         kwargs.pop("target_update_interval", None)
@@ -291,13 +291,13 @@ def arguments(config: Config, spec: AgentSpec) -> Tree:
     return {**kwargs, "policy": policy, "policy_kwargs": policy_kwargs}
 
 
-def input_layout(config: Config, spec: AgentSpec, policy: type) -> InputLayout:
+def get_input_layout(config: Config, spec: AgentSpec, policy: type) -> InputLayout:
     """Return the layout of the memory and mask columns that ``policy`` expects after the observation."""
     return InputLayout(config.net.memory or 0, sum(spec.branches) if issubclass(policy, MaskedPolicy) else 0)
 
 
 def _get_policy_kwargs(config: Config, spec: AgentSpec) -> Tree:
-    given = plain(config)["algo"].get("policy_kwargs", {})
+    given = to_dict(config)["algo"].get("policy_kwargs", {})
     kwargs = {key: value for key, value in given.items() if value is not None}
     actor, critic = config.widths
     kwargs["net_arch"] = {"pi": list(actor), "qf" if config.algo.off_policy else "vf": list(critic)}
@@ -313,7 +313,7 @@ def _get_policy_kwargs(config: Config, spec: AgentSpec) -> Tree:
 
 
 @contextlib.contextmanager
-def refusals(config: Config) -> Iterator[None]:
+def report_bad_settings(config: Config) -> Iterator[None]:
     """Convert a constructor's rejection of its arguments into a ``UserError``."""
     try:
         with warnings.catch_warnings():
@@ -325,7 +325,7 @@ def refusals(config: Config) -> Iterator[None]:
 
 def build_model(config: Config, scene: Scene) -> BaseAlgorithm:
     """Return a new model that trains on ``scene``."""
-    config, spec = with_widths(with_scale(config, scene)), scene.agent_spec
+    config, spec = resolve_net_arch(resolve_for_env(config, scene)), scene.agent_spec
     refuse(rollout_problems(config, scene.num_agents))
     check_actions(config, spec)
     gamma = 0.99 if config.algo.gamma is None else config.algo.gamma
@@ -335,12 +335,12 @@ def build_model(config: Config, scene: Scene) -> BaseAlgorithm:
         from .intrinsic_rewards import IntrinsicRewardWrapper
 
         scene = IntrinsicRewardWrapper(scene, config)
-    env, kwargs = _make_vec_env(config, scene, gamma), arguments(config, spec)
-    layout = input_layout(config, spec, kwargs["policy"])
+    env, kwargs = _make_vec_env(config, scene, gamma), get_algorithm_kwargs(config, spec)
+    layout = get_input_layout(config, spec, kwargs["policy"])
     if layout.size:
         env = PolicyInputWrapper(env, layout, is_unity=config.env.backend == "Unity")
     if layout.memory:
-        kwargs["policy_kwargs"] |= remembering(kwargs["policy_kwargs"], layout.memory)
+        kwargs["policy_kwargs"] |= get_memory_kwargs(kwargs["policy_kwargs"], layout.memory)
 
     if config.algo.off_policy:
         kwargs |= _get_replay_kwargs(config, scene, kwargs.pop("n_steps", 1), gamma)
@@ -349,10 +349,10 @@ def build_model(config: Config, scene: Scene) -> BaseAlgorithm:
 
     # The constructor builds the optimizers from model.optim. Set it first, since the constructor of a
     # user's subclass would not accept it as an argument.
-    algorithm = _extend_algorithm(algorithm_for(config, spec))
+    algorithm = _extend_algorithm(select_algorithm(config, spec))
     model = algorithm.__new__(algorithm)
     model.optim = config.optim
-    with refusals(config):
+    with report_bad_settings(config):
         algorithm.__init__(model, env=env, seed=config.seed, device=_get_device(config), **kwargs)
 
     # Colored noise needs our own action sampling.
@@ -398,7 +398,7 @@ def _get_rollout_kwargs(config: Config, scene: Scene, obs_size: int) -> Tree:
     spec = scene.agent_spec
     if scene.is_asynchronous and not supports_async(config):
         raise UserError(f"{config.algo.name.upper()} needs a vector env whose autoreset_mode is SameStep.")
-    clips_each_part = getattr(algorithm_class(config), "clips_each_part", False)
+    clips_each_part = getattr(get_algorithm_class(config), "clips_each_part", False)
     may_be_async = config.env.id is None or scene.is_asynchronous
     needs_episodes = config.net.memory or config.optim.time_horizon or config.optim.normalize_rollout
     if not (clips_each_part or may_be_async or needs_episodes or spec.images) or not supports_async(config):

@@ -68,7 +68,7 @@ def _set_rng_state(state: State, device: torch.device) -> None:
 
 
 @contextlib.contextmanager
-def generators_kept() -> Iterator[None]:
+def preserve_rng() -> Iterator[None]:
     """Restore the global random generators on exit, so that the block does not affect a run in progress."""
     device = torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
     before = _get_rng_state(device)
@@ -78,25 +78,25 @@ def generators_kept() -> Iterator[None]:
         _set_rng_state(before, device)
 
 
-def scene_env(model: BaseAlgorithm) -> SceneVecEnv:
+def get_scene_env(model: BaseAlgorithm) -> SceneVecEnv:
     """Return the ``SceneVecEnv`` beneath the model's ``VecEnv`` wrappers."""
     env = model.env and model.env.unwrapped
     assert isinstance(env, SceneVecEnv)
     return env
 
 
-def remote_of(model: BaseAlgorithm) -> wrappers.Remote | None:
+def get_remote(model: BaseAlgorithm) -> wrappers.Remote | None:
     """Return the innermost env if it is connected to a Unity player."""
-    *_, innermost = wrappers.layers(scene_env(model).scene)
+    *_, innermost = wrappers.layers(get_scene_env(model).scene)
     return innermost if isinstance(innermost, wrappers.Remote) and innermost.backend == "Unity" else None
 
 
-def replay_of(model: BaseAlgorithm) -> SceneReplayBuffer | None:
+def get_replay_buffer(model: BaseAlgorithm) -> SceneReplayBuffer | None:
     return getattr(model, "replay_buffer", None)
 
 
-def intrinsic_rewards_of(model: BaseAlgorithm) -> Any:
-    return getattr(scene_env(model).scene, "intrinsic_rewards", None)
+def get_intrinsic_rewards(model: BaseAlgorithm) -> Any:
+    return getattr(get_scene_env(model).scene, "intrinsic_rewards", None)
 
 
 def _get_normalizer(model: BaseAlgorithm) -> Normalizer | None:
@@ -111,8 +111,8 @@ def _get_components(model: Any) -> dict[str, Any]:
         "normalizer": _get_normalizer(model),
         "action_noise": model.action_noise,
         "colored_noise": model.colored_noise,
-        "vec_env": scene_env(model),
-        "intrinsic_rewards": intrinsic_rewards_of(model),
+        "vec_env": get_scene_env(model),
+        "intrinsic_rewards": get_intrinsic_rewards(model),
     }
     methods = ("get_state", "set_state")
     return {name: part for name, part in components.items() if all(hasattr(part, m) for m in methods)}
@@ -125,7 +125,7 @@ def _get_gsde(model: BaseAlgorithm) -> StateDependentNoiseDistribution | None:
 
 
 @contextlib.contextmanager
-def gsde_kept(model: BaseAlgorithm) -> Iterator[None]:
+def preserve_gsde(model: BaseAlgorithm) -> Iterator[None]:
     """Restore gSDE's noise on exit, since an update resamples it as a single matrix for all agents."""
     gsde = _get_gsde(model)
     noise = gsde and (gsde.exploration_mat, gsde.exploration_matrices)
@@ -157,7 +157,7 @@ def policy_state(model: BaseAlgorithm) -> State:
     weights = {name: weight.to("cpu", copy=True) for name, weight in model.policy.state_dict().items()}
     if not all(np.isfinite(weight.numpy(force=True)).all() for weight in weights.values()):
         raise Diverged("The weights are no longer finite.")
-    normalizer, env = _get_normalizer(model), scene_env(model)
+    normalizer, env = _get_normalizer(model), get_scene_env(model)
     return {
         "weights": weights,
         "net_arch": model.policy_kwargs["net_arch"],
@@ -187,7 +187,7 @@ def raw_sample(scene: wrappers.Scene, obs: Array, actions: Array | None) -> Stat
     }
 
 
-def spec_of(policy: Mapping[str, Any]) -> wrappers.AgentSpec:
+def get_saved_spec(policy: Mapping[str, Any]) -> wrappers.AgentSpec:
     """Return the spec that a saved policy's network sees, which is that of the wrapped env."""
     return wrappers.AgentSpec.from_state(policy["layout"])
 
@@ -205,7 +205,7 @@ def load_weights(model: BaseAlgorithm, weights: Mapping[str, torch.Tensor]) -> N
     model.policy.load_state_dict(weights)
 
 
-def start_from(model: BaseAlgorithm, policy: State) -> None:
+def warm_start(model: BaseAlgorithm, policy: State) -> None:
     """Initialize a new model with the weights and normalizer statistics of a saved policy."""
     load_weights(model, policy["weights"])
     if (normalizer := _get_normalizer(model)) and policy["normalizer"]:
@@ -217,7 +217,7 @@ def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
 
     Call it between two rollouts, or from ``between_steps``.
     """
-    env, normalizer, gsde = scene_env(model), _get_normalizer(model), _get_gsde(model)
+    env, normalizer, gsde = get_scene_env(model), _get_normalizer(model), _get_gsde(model)
     rollout = getattr(model, "rollout", None)
     return {
         **{name: part.get_state() for name, part in _get_components(model).items()},
@@ -229,7 +229,7 @@ def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
         "scene": env.scene.get_state() if with_scene else None,
         "wrappers": wrappers.get_wrapper_state(env.scene),
         "raw_sample": raw_sample(env.scene, env.last_step.obs, env.last_actions),
-        "user_attributes": wrappers.attributes_of(env.scene),
+        "user_attributes": wrappers.summarize_attributes(env.scene),
         "random": _get_rng_state(model.device),
         "action_space_rng": model.action_space.np_random.bit_generator.state,
         "gsde": gsde and [gsde.exploration_mat.detach(), gsde.exploration_matrices.detach()],
@@ -256,12 +256,12 @@ def restore(model: Any, state: State, replay: Mapping[str, Array] | None) -> boo
             part.set_state(state[name])
     if normalizer := _get_normalizer(model):
         normalizer.returns = state["running_returns"]
-    if buffer := replay_of(model):
+    if buffer := get_replay_buffer(model):
         buffer.env_steps = model.num_timesteps
         if replay is not None:
             buffer.set_state(replay)
 
-    episodes_continue = _restore_scene(scene_env(model), state)
+    episodes_continue = _restore_scene(get_scene_env(model), state)
     if state.get("rollout"):
         model.resume_rollout(state["rollout"], is_reset=not episodes_continue)
     if not episodes_continue:
@@ -274,7 +274,7 @@ def _get_param_groups(model: BaseAlgorithm) -> list[State]:
     return [group for part in parts for group in getattr(part, "param_groups", ())]
 
 
-def restore_randomness(model: BaseAlgorithm, state: State) -> None:
+def restore_rng(model: BaseAlgorithm, state: State) -> None:
     """Restore the random generators. Call it last, since anything else in a resume may draw from them."""
     _set_rng_state(state["random"], model.device)
     model.action_space.np_random.bit_generator.state = state["action_space_rng"]
@@ -292,7 +292,7 @@ def _restore_scene(env: SceneVecEnv, state: State) -> bool:
         log.warning("%s So resuming cannot be exact: episodes restart.", error)
         episodes_continue = False
     wrappers.set_wrapper_state(env.scene, state["wrappers"])
-    current = wrappers.attributes_of(env.scene)
+    current = wrappers.summarize_attributes(env.scene)
     changed = [name for name, saved in state["user_attributes"].items() if current.get(name) != saved]
     if episodes_continue and changed:
         log.info(
@@ -313,5 +313,5 @@ def _restart_episodes(model: BaseAlgorithm) -> None:
         model._last_original_obs = normalizer.get_original_obs()
     if model.action_noise:
         model.action_noise.reset()
-    if buffer := replay_of(model):
+    if buffer := get_replay_buffer(model):
         buffer.truncate()

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from ..config.fields import Tree
 from ..wrappers import Array, Info
 from .base import AlgorithmMixin
-from .fast_inference import LOG_ROOT_TAU, Sampler
+from .fast_inference import LOG_SQRT_2PI, Sampler
 from .policies import MaskedPolicy, masked_logits
 from .recurrent import InputLayout
 
@@ -188,7 +188,7 @@ class DiscreteSAC(AlgorithmMixin, OffPolicyAlgorithm):
         expected_q = (torch.cat(log_probs, dim=1).exp() * min_q).sum(dim=1) / len(policy.sizes)
         entropies = [-(log_prob.exp() * log_prob).sum(dim=1) for log_prob in log_probs]
         if count:
-            entropies.append((policy.log_std + LOG_ROOT_TAU + 0.5).sum().expand(len(head)))
+            entropies.append((policy.log_std + LOG_SQRT_2PI + 0.5).sum().expand(len(head)))
         penalty = (sampled.abs() - 1).relu().square().sum(dim=1).mean()
         return expected_q, torch.stack(entropies, dim=1), penalty
 

@@ -28,7 +28,7 @@ from .layers import HybridDistribution, ScaledLinear
 from .noise import ColoredNoise
 from .policies import MaskedPolicy
 
-LOG_ROOT_TAU = math.log(math.tau) / 2
+LOG_SQRT_2PI = math.log(math.tau) / 2
 """Constant term of a Gaussian's negative log density, log(sqrt(2 pi))."""
 MAX_PRODUCTS = 1_000_000
 """Batch size times parameter count above which torch is faster than the array kernels."""
@@ -104,7 +104,7 @@ class Actor:
         parts = (actor.latent_pi, actor.mu, actor.log_std) if is_plain_gaussian(actor) else ()
         self._parts = list(map(Chain, parts))
         if parts:
-            constants = [1 + actor.action_dist.epsilon, LOG_ROOT_TAU]
+            constants = [1 + actor.action_dist.epsilon, LOG_SQRT_2PI]
             self._one_plus_eps, self._log_root_tau = torch.tensor(constants, device=actor.device)
 
     def __call__(self, obs: Tensor) -> Tensor:

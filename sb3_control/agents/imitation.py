@@ -17,11 +17,11 @@ from ..config.schema import Config
 from ..errors import UserError
 from ..utils import files
 from ..wrappers import AgentSpec, Array, Demonstrations, SceneError, Stateful, read_demonstration
-from .base import actor_and_critic_weights
-from .checkpoint import scene_env
+from .base import split_actor_critic
+from .checkpoint import get_scene_env
 from .layers import centers_and_scales
 from .recurrent import InputLayout
-from .storage import Rows
+from .storage import ObservationTable
 
 MAX_FILE_BYTES = 2**31
 BATCH_VALUES = 2**22
@@ -52,7 +52,7 @@ class Demos:
 
         # A pixel takes one byte, and any other value four.
         resources.require(len(self) * int(np.where(spec.pixel_max(), 1, 4).sum()), source)
-        self.obs = Rows(len(self), spec.pixel_max(), source)
+        self.obs = ObservationTable(len(self), spec.pixel_max(), source)
         end = 0
         for path, part in parts.items():
             for start in range(0, len(part.actions), self.batch_size):
@@ -114,7 +114,7 @@ class Cloning(Stateful):
     def __init__(self, model: BaseAlgorithm, config: Config) -> None:
         self._model = model
         self._settings = config.imitation
-        self._env = scene_env(model)
+        self._env = get_scene_env(model)
         self._spec = self._env.scene.agent_spec
         self._demos = Demos(str(config.imitation.demos), self._spec)
         self._learning_rate = config.imitation.cloning * (config.algo.learning_rate or 3e-4)
@@ -122,7 +122,7 @@ class Cloning(Stateful):
         self._due = 1
         policy: Any = model.policy
         is_actor_critic = isinstance(policy, ActorCriticPolicy)
-        weights = actor_and_critic_weights(policy)[0] if is_actor_critic else list(policy.actor.parameters())
+        weights = split_actor_critic(policy)[0] if is_actor_critic else list(policy.actor.parameters())
         self._optimizer = torch.optim.Adam(weights, self._learning_rate, fused=True)
 
         # Split the episodes into sequences. Each starts from an empty memory, since the

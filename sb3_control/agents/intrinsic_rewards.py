@@ -227,7 +227,7 @@ class IntrinsicRewards(Stateful):
             self._round.append(transitions)
             if sum(len(obs) for obs, _, _ in self._round) >= ROUND_SIZE:
                 self._train()
-        return self.observe(step)._replace(reward=reward, task_reward=step.own_reward)
+        return self.observe(step)._replace(reward=reward, task_reward=step.raw_reward)
 
     def _get_valid_agents(self, step: Step) -> Flags:
         """Return a mask of the agents that completed an uninterrupted transition with finite observations."""

@@ -107,7 +107,7 @@ def get_encoder_kwargs(spec: AgentSpec, is_normalized: bool) -> Tree:
 
     :param is_normalized: whether a normalizer has already scaled the images to [0, 1]
     """
-    sensors = [sensor._replace(white=1.0) if is_normalized else sensor for sensor in spec.sensors]
+    sensors = [sensor._replace(pixel_max=1.0) if is_normalized else sensor for sensor in spec.sensors]
     return {"sensors": [sensor._asdict() for sensor in sensors], "frames": spec.frames}
 
 
@@ -164,7 +164,7 @@ def _to_image(values: Tensor, sensor: Sensor) -> Tensor:
     image = values.reshape(-1, *sensor.shape)
     if sensor.channels_last:
         image = image.permute(0, 3, 1, 2)
-    return image if sensor.white == 1 else image / sensor.white
+    return image if sensor.pixel_max == 1 else image / sensor.white
 
 
 def _build_cnn(sensor: Sensor, frames: int) -> nn.Sequential:
@@ -221,7 +221,7 @@ class HybridDistribution(DiagGaussianDistribution):
         return torch.cat([super().mode(), self.choices.mode()], dim=1)
 
 
-def by_part(distribution: Any, actions: Tensor) -> tuple[Tensor, Tensor]:
+def evaluate_by_part(distribution: Any, actions: Tensor) -> tuple[Tensor, Tensor]:
     """Return the log probability of each continuous action and each branch, and ML-Agents' entropy.
 
     That entropy is the mean over the continuous actions plus the sum over the branches.

@@ -8,7 +8,7 @@ from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
 from . import on_policy
-from .layers import by_part
+from .layers import evaluate_by_part
 
 ACTION_SCALE = 3
 """Scale of ML-Agents' Gaussian relative to an action: it clips a sample at 3, and divides by 3."""
@@ -59,7 +59,7 @@ class _Update(sb3.PPO):
 
     def _loss(self, batch: RolloutBufferSamples, epsilon: float) -> tuple[Tensor, dict[str, Tensor]]:
         values = self.policy.evaluate_actions(batch.observations, batch.actions)[0].flatten()
-        log_prob, entropy = by_part(self.policy.action_dist, batch.actions)
+        log_prob, entropy = evaluate_by_part(self.policy.action_dist, batch.actions)
         log_ratio, advantages = log_prob - batch.old_log_prob, batch.advantages[:, None]
         ratio = log_ratio.exp()
         clipped_ratio = ratio.clamp(1 - epsilon, 1 + epsilon)

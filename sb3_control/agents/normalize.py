@@ -13,7 +13,7 @@ EPSILON = 1e-6
 
 
 @compiled
-def _absorb(batch: Array, mean: Array, var: Array, count: float) -> None:
+def _update_moments(batch: Array, mean: Array, var: Array, count: float) -> None:
     """Update ``mean`` and ``var`` in place with Welford's algorithm."""
     for row in batch:
         count += 1
@@ -39,7 +39,7 @@ class CompiledMeanStd(Stateful, RunningMeanStd):
 
     def update(self, arr: Array) -> None:
         rows = arr.reshape(len(arr), self.mean.size)
-        _absorb(rows, self.mean.reshape(-1), self.var.reshape(-1), self.count)
+        _update_moments(rows, self.mean.reshape(-1), self.var.reshape(-1), self.count)
         self.count += len(arr)
 
 
@@ -61,7 +61,7 @@ class ImageMeanStd(CompiledMeanStd):
 
     def update(self, arr: Array) -> None:
         mean, var = self.mean[self._plain], self.var[self._plain]
-        _absorb(np.ascontiguousarray(arr[:, self._plain]), mean, var, self.count)
+        _update_moments(np.ascontiguousarray(arr[:, self._plain]), mean, var, self.count)
         self.mean[self._plain] = mean
         self.var[self._plain] = var
         self.count += len(arr)

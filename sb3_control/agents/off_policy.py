@@ -26,7 +26,7 @@ from torch.nn.functional import mse_loss
 from ..wrappers import Array
 from .base import AlgorithmMixin
 from .fast_inference import Actor, Critic, Explorer
-from .policies import CategoricalCritic, CategoricalPolicy, project
+from .policies import CategoricalCritic, CategoricalPolicy, project_distribution
 from .replay_buffer import SceneReplayBuffer
 
 _T = TypeVar("_T")
@@ -240,7 +240,7 @@ class D4PG(TD3):
             discounts = self._get_discounts(batch)
             self.critic.cover(batch.rewards, discounts)
             returns = torch.addcmul(batch.rewards, discounts, self.critic.atoms)
-            target = project(returns, self._next_probs(batch), self.critic.atoms)
+            target = project_distribution(returns, self._next_probs(batch), self.critic.atoms)
         logits = self.critic.logits(batch.observations, batch.actions)
         losses = torch.stack([-(target * each.log_softmax(dim=1)).sum(dim=1) for each in logits], dim=1)
         if (importance := self._importance) is None:

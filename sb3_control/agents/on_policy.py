@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 from ..wrappers import Array, Floats, State
 from .base import AlgorithmMixin
 from .fast_inference import Sampler, can_sample
-from .recurrent import Memory, PolicyInputWrapper, memory_of
+from .recurrent import Memory, PolicyInputWrapper, get_memory
 from .rollout_buffer import AsyncRolloutBuffer, LockstepRollout, evaluate_actions
 
 
@@ -168,7 +168,7 @@ class _Actor:
         self._policy = policy = model.policy
         self._sampler = Sampler(policy, model.colored_noise) if can_sample(policy) else None
         self._inputs = cast(PolicyInputWrapper, unwrap_vec_wrapper(env, PolicyInputWrapper))
-        self._has_memory = memory_of(policy) is not None and bool(self._inputs)
+        self._has_memory = get_memory(policy) is not None and bool(self._inputs)
         if self._has_memory:
             # A resumed run has the memory in its last observations only.
             self._inputs.network = cast(Memory, policy.features_extractor)

@@ -19,7 +19,7 @@ from torch import Tensor, cat, nn
 from ..config.fields import Tree
 from ..config.schema import Net
 from ..wrappers import AgentSpec
-from .base import actor_and_critic_weights
+from .base import split_actor_critic
 from .layers import HybridDistribution, ScaledLinear, centers_and_scales
 
 _Policy: Any = object  # For type checking: SB3's policies have no common base with the methods of NetOptions.
@@ -115,7 +115,7 @@ def _init_weights(body: nn.Module, output: nn.Module, net: Net) -> None:
             nn.init.zeros_(linear.bias)
 
 
-def is_foreign(module: nn.Module | type) -> bool:
+def is_user_defined(module: nn.Module | type) -> bool:
     """Return whether a class, or the class of a module, is user-defined."""
     cls = module if isinstance(module, type) else type(module)
     return cls.__module__.partition(".")[0] not in _LIBRARIES
@@ -123,7 +123,7 @@ def is_foreign(module: nn.Module | type) -> bool:
 
 def _depends_on_mode(module: nn.Module) -> bool:
     """Return whether a module may behave differently in training mode, as batch norm and dropout do."""
-    return is_foreign(module) or any(hasattr(module, name) for name in ("momentum", "p", "dropout"))
+    return is_user_defined(module) or any(hasattr(module, name) for name in ("momentum", "p", "dropout"))
 
 
 class NetOptions(_Policy):  # type: ignore[misc]
@@ -187,7 +187,7 @@ class NetOptions(_Policy):  # type: ignore[misc]
         return {**super()._get_constructor_parameters(), "options": self.options}
 
 
-def project(returns: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
+def project_distribution(returns: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
     """Project a distribution of returns onto evenly spaced atoms.
 
     The probability of each return is split between the two atoms around it, in proportion to their proximity.
@@ -277,7 +277,7 @@ class ActorCriticPolicy(NetOptions, policies.ActorCriticPolicy):
         if self.options.get("scale_actions") and not (self.squash_output or self.branches):
             self._scale_actions()
         # Use the same two parameter groups as training does, so that SB3's own load() reads a saved model.
-        groups = [{"params": weights, "lr": lr_schedule(1)} for weights in actor_and_critic_weights(self)]
+        groups = [{"params": weights, "lr": lr_schedule(1)} for weights in split_actor_critic(self)]
         self.optimizer = self.optimizer_class(groups, **self.optimizer_kwargs)
 
     def _scale_actions(self) -> None:
@@ -290,7 +290,7 @@ class ActorCriticPolicy(NetOptions, policies.ActorCriticPolicy):
             self.log_std.data += self.action_net.scale.log()
 
 
-OURS: dict[type, type] = {
+POLICIES: dict[type, type] = {
     td3.TD3Policy: TD3Policy,
     CategoricalPolicy: D4PGPolicy,
     sac.SACPolicy: SACPolicy,

@@ -31,7 +31,7 @@ class InputLayout(NamedTuple):
     @classmethod
     def of(cls, policy: object) -> Self:
         """Return the layout that a policy expects."""
-        memory = memory_of(policy)
+        memory = get_memory(policy)
         return cls(memory.size if memory else 0, policy.choices if isinstance(policy, MaskedPolicy) else 0)
 
     @property
@@ -60,7 +60,7 @@ class InputLayout(NamedTuple):
         return rows[:, :end], rows[:, end : end + self.memory], rows[:, rows.shape[1] - self.masks :]
 
 
-def remembering(policy_kwargs: Tree, size: int) -> Tree:
+def get_memory_kwargs(policy_kwargs: Tree, size: int) -> Tree:
     """Return the policy arguments that wrap its features extractor in a ``Memory``."""
     inner = {
         "kind": policy_kwargs.get("features_extractor_class", FlattenExtractor),
@@ -129,7 +129,7 @@ class Memory(BaseFeaturesExtractor):
         return outputs[position, sequence]
 
 
-def memory_of(policy: object) -> Memory | None:
+def get_memory(policy: object) -> Memory | None:
     """Return the policy's features extractor if it is a ``Memory``."""
     extractor = getattr(policy, "features_extractor", None)
     return extractor if isinstance(extractor, Memory) else None

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from ..config.schema import Replay
 from ..wrappers import Array, State, compiled
-from .storage import Indices, Rows, SumTree
+from .storage import Indices, ObservationTable, SumTree
 
 MIN_PRIORITY = 1e-6
 _EMPTY_SPACE = Box(0, 0, (0,))
@@ -94,13 +94,13 @@ class SceneReplayBuffer(ReplayBuffer):
     ) -> None:
         has_images = pixel_max is not None and pixel_max.any()
         super().__init__(buffer_size, _EMPTY_SPACE if has_images else observation_space, *args, **kwargs)
-        self.packed: dict[str, Rows] = {}
+        self.packed: dict[str, ObservationTable] = {}
         """Byte storage that replaces SB3's two observation arrays if there are images."""
         if pixel_max is not None and has_images:
             count, option = self.buffer_size * self.n_envs, f"algo.buffer_size={buffer_size}"
             # Action masks may follow the observation.
             pixel_max = np.pad(pixel_max, (0, observation_space.shape[0] - len(pixel_max)))
-            self.packed = {name: Rows(count, pixel_max, option) for name in _OBS_FIELDS}
+            self.packed = {name: ObservationTable(count, pixel_max, option) for name in _OBS_FIELDS}
         self.n_steps = n_steps
         self.gamma = gamma
         self.settings = settings or Replay()

@@ -13,10 +13,10 @@ from stable_baselines3.common.type_aliases import RolloutBufferSamples
 from torch import Tensor
 
 from ..wrappers import Array, Flags, Floats, Info, State, compiled
-from .fast_inference import LOG_ROOT_TAU
-from .layers import by_part
-from .recurrent import memory_of
-from .storage import Rows
+from .fast_inference import LOG_SQRT_2PI
+from .layers import evaluate_by_part
+from .recurrent import get_memory
+from .storage import ObservationTable
 
 NONE = -1
 """Index that refers to no entry."""
@@ -87,7 +87,7 @@ class LockstepRollout:
         observations = buffer.observations.reshape(buffer.values.size, -1)
         if self._noises:  # A Gaussian's log probabilities follow from its noise, without the actor.
             noise = torch.as_tensor(np.stack(self._noises), device=policy.device)
-            log_probs = -(policy.log_std + LOG_ROOT_TAU + noise * noise / 2).sum(dim=-1)
+            log_probs = -(policy.log_std + LOG_SQRT_2PI + noise * noise / 2).sum(dim=-1)
             values = self._predict_values(observations)
         else:
             values, log_probs = evaluate_actions(policy, observations, buffer.actions)
@@ -177,7 +177,7 @@ class AsyncRolloutBuffer(RolloutBuffer):
         self._padded_length = sequence_length if count_padding else 1
         count = 2 * (self.buffer_size + 4) * self.n_envs
         pixel_max = np.pad(pixel_max, (0, self.obs_shape[0] - len(pixel_max)))
-        self._obs = Rows(count, pixel_max, f"algo.n_steps={self.buffer_size}")
+        self._obs = ObservationTable(count, pixel_max, f"algo.n_steps={self.buffer_size}")
         self._actions = np.zeros((count, self.action_dim), np.float32)
         self._rewards = np.zeros(count, np.float32)
         self._log_probs = np.zeros((count, parts) if parts else count, np.float32)
@@ -302,7 +302,7 @@ class AsyncRolloutBuffer(RolloutBuffer):
         self.log_probs = self._log_probs[entries]
         self.values = self._values[entries]
         self.compute_returns_and_advantage()
-        self._memory = memory_of(policy)
+        self._memory = get_memory(policy)
         self.full = True
 
     def compute_returns_and_advantage(self, last_values: object = None, dones: object = None) -> None:
@@ -323,7 +323,7 @@ class AsyncRolloutBuffer(RolloutBuffer):
             value, log_prob = evaluate_actions(policy, self._obs.take(part), self._actions[part])
             values[part] = value.cpu().numpy().ravel()
             if log_probs.ndim > 1:
-                log_prob = by_part(policy.action_dist, self._to_tensor(self._actions[part]))[0]
+                log_prob = evaluate_by_part(policy.action_dist, self._to_tensor(self._actions[part]))[0]
             log_probs[part] = log_prob.cpu().numpy()
         self._log_probs[self._carried : self.pos] = log_probs[self._carried :]
         return values

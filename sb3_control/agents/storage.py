@@ -41,7 +41,7 @@ def _unpack(pixels: Array, indices: Array, runs: Array, pixel_max: Floats, rows:
                 target[k] = source[k] * scale
 
 
-class Rows:
+class ObservationTable:
     """Table of flat observations that stores images as bytes.
 
     It switches to floats for good once an image has a value that no byte represents.

@@ -119,7 +119,7 @@ class Lessons:
         return measure > lesson.threshold
 
     def log_lesson(self, name: str) -> None:
-        log.log(NOTICE, self._env.lessons[name][self.numbers[name]].described(name, self.numbers[name]))
+        log.log(NOTICE, self._env.lessons[name][self.numbers[name]].describe(name, self.numbers[name]))
 
     def check_behaviors(self, names: list[str]) -> None:
         """Raise if a lesson is measured on a behavior that does not learn."""

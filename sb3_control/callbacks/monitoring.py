@@ -17,8 +17,8 @@ from ..diagnosis.metrics import History, Metrics, RunMetrics, get_solve_threshol
 from ..diagnosis.probe import GradientNorms, Trace, compute_random_baseline, probe, run_random_policy
 from ..diagnosis.rules import FIRST_STEPS, FaultDetector
 from ..errors import UserError
-from ..evaluation.episodes import Played, watch
-from ..policy.load import saved_policy
+from ..evaluation.episodes import EpisodeResults, play_episodes
+from ..policy.load import build_saved_policy
 from ..policy.policy import Policy
 from ..runs.storage import Finding
 from ..runs.tables import TableWriter
@@ -93,11 +93,11 @@ class Evaluator:
             self.scores.best = {**policy, "score": mean, "settled": True, "evaluated": True}
         self.rows.add(row, {"mean": mean, "std": pstdev(result.returns), "returns": len(result.returns)})
 
-    def _evaluate(self, policy: State) -> Played:
+    def _evaluate(self, policy: State) -> EpisodeResults:
         env = self.config.env.model_copy(update={"players": 1, "port": None, "headless": True})
         options = Enjoy(episodes=self.config.eval.episodes, seed=self.config.eval.seed, render=False)
         others = {key: each for key, each in self.other_policies.items() if env.behavior not in (None, key)}
-        return watch(env, saved_policy(self.config, policy), options, other_policies=others)
+        return play_episodes(env, build_saved_policy(self.config, policy), options, other_policies=others)
 
     def report(self, episode: int) -> Metrics:
         """Write and log the episode's evaluation, if it has one, and return its metrics."""

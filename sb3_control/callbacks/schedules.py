@@ -7,7 +7,7 @@ from typing import Any
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.utils import ConstantSchedule
 
-from ..agents.checkpoint import gsde_kept, remote_of
+from ..agents.checkpoint import get_remote, preserve_gsde
 from ..agents.normalize import Normalizer
 from ..agents.rollout_buffer import lengthen_returns
 from ..config.schema import Config
@@ -34,9 +34,9 @@ class UpdateSchedule(Stateful):
         self._credit = 0.0
         """Fraction of an update that is carried over to the next rollout."""
         trains_by_step = config.algo.off_policy and model.train_freq.unit == TrainFrequencyUnit.STEP
-        self._remote = remote_of(model) if config.env.overlap and trains_by_step else None
+        self._remote = get_remote(model) if config.env.overlap and trains_by_step else None
         if self._remote:
-            self._remote.meanwhile = self._train_deferred
+            self._remote.while_waiting = self._train_deferred
 
     def before_rollout(self, is_continued: bool) -> None:
         """Prepare a rollout. ``is_continued`` marks one whose first part comes from a checkpoint."""
@@ -123,7 +123,7 @@ class UpdateSchedule(Stateful):
         steps = min(unit * math.ceil(self._deferred / unit / self._steps_left), self._deferred)
         self._deferred -= steps
         self._steps_left -= 1
-        with gsde_kept(self._model):
+        with preserve_gsde(self._model):
             self._model.train(gradient_steps=steps, batch_size=self._model.batch_size)
         self._model.policy.set_training_mode(False)
 
@@ -136,4 +136,4 @@ class UpdateSchedule(Stateful):
 
     def close(self) -> None:
         if self._remote:
-            self._remote.meanwhile = None
+            self._remote.while_waiting = None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from .. import envs, wrappers
-from ..agents.checkpoint import policy_state, remote_of, scene_env
+from ..agents.checkpoint import get_remote, get_scene_env, policy_state
 from ..config.schema import Config
 from ..runs.writer import RunWriter
 from ..scoring.episodes import LONG_EPISODE, Episode, final_score, format_no_episode_end
@@ -33,7 +33,7 @@ class Scorekeeper:
         self.model = model
         self.config = config
         self.run = run
-        self.env = scene_env(model)
+        self.env = get_scene_env(model)
         env = config.env
         self.board = Scoreboard(model.n_envs, env.solve_score, env.solve_window, env.recent_lives)
         self.infos = InfoStatistics(model.n_envs)
@@ -48,7 +48,7 @@ class Scorekeeper:
         self._saved_best: State | None = None
         self._may_never_end = envs.time_limit(env) is None
         self._statistics = Statistics()
-        if remote := remote_of(model):  # Each behavior gets all of the player's statistics.
+        if remote := get_remote(model):  # Each behavior gets all of the player's statistics.
             remote.statistics.listeners.append(self._statistics.add)
 
     def start_clock(self) -> None:

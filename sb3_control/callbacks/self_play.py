@@ -12,9 +12,9 @@ from ..agents.checkpoint import policy_state
 from ..config.schema import Config
 from ..errors import UserError
 from ..policy.fixed import FixedNetwork
-from ..policy.load import saved_policy
+from ..policy.load import build_saved_policy
 from ..policy.policy import Policy
-from ..policy.sb3_model import model_policy
+from ..policy.sb3_model import wrap_model
 from ..wrappers import PolicyAssignment, State, Step
 
 MIN_TURN_EPISODES = 5
@@ -31,7 +31,7 @@ class Snapshot:
 
     @cached_property
     def policy(self) -> Policy:
-        return saved_policy(self.config, self.saved)
+        return build_saved_policy(self.config, self.saved)
 
 
 class League:
@@ -120,7 +120,7 @@ class SelfPlay(Opponent):
             raise UserError(
                 "Self-play needs two teams, but all its agents have one Team Id in their Behavior Parameters."
             )
-        super().__init__(model_policy(model), config, league, name)
+        super().__init__(wrap_model(model), config, league, name)
         self.model = model
         self.is_learning = True
         self._next_snapshot = self._next_swap = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 
 from ..agents.on_policy import OnPolicyMixin
-from ..config.code import bound
+from ..config.code import load_factory
 from ..config.fields import Code
 from ..errors import UserError
 from ..utils.signals import StopRequest
@@ -17,7 +17,7 @@ def _make_callbacks(named: Sequence[Code], given: object) -> list[BaseCallback]:
     """Return the callbacks that the config names, then ``given``, in any form that SB3's ``learn`` takes."""
     callbacks: list[object] = []
     for code in named:
-        make = bound(code, "callbacks")
+        make = load_factory(code, "callbacks")
         try:
             callbacks.append(make())
         except TypeError as error:

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from ..config.compose import compose, to_tree
 from ..config.fields import S, Tree, fields, validate
-from ..config.overrides import explained, format_value, prepare
+from ..config.overrides import explain_errors, format_value, rewrite
 from ..config.schema import Config
 from ..errors import UserError
 from ..utils.terminal import sanitize
@@ -22,7 +22,7 @@ _VALUE_FLAGS = ("--config-dir", "-cd", "--config-path", "-cp", "--config-name", 
 """Flags whose values may look like overrides."""
 
 
-def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+def split_args(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """Split a command line into the overrides, and the flags with their values."""
     overrides: list[str] = []
     flags: list[str] = []
@@ -32,9 +32,9 @@ def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return overrides, flags
 
 
-def config_dir(arguments: Sequence[str]) -> str | None:
+def get_config_dir(arguments: Sequence[str]) -> str | None:
     """Return the value of ``--config-dir``, the only flag that commands other than training accept."""
-    directory, others = parse_flags(split(arguments)[1])
+    directory, others = parse_flags(split_args(arguments)[1])
     if others:
         raise UserError(f"Cannot read the argument {others[0]!r}. Write KEY=VALUE, and quote unusual values.")
     return directory
@@ -53,10 +53,10 @@ def parse_flags(flags: Sequence[str]) -> tuple[str | None, list[str]]:
 
 def compose_command(name: str, overrides: Sequence[str]) -> Tree:
     """Compose ``conf/NAME.yaml`` with a command line. Unlike ``hydra.main``, create no directory."""
-    return to_tree(compose(name, split(overrides)[0], config_dir(overrides)))
+    return to_tree(compose(name, split_args(overrides)[0], get_config_dir(overrides)))
 
 
-def options(name: str, schema: type[S], arguments: Sequence[str]) -> S:
+def parse_options(name: str, schema: type[S], arguments: Sequence[str]) -> S:
     """Return the validated options of the command ``name``."""
     return validate(schema, compose_command(name, arguments))
 
@@ -79,8 +79,8 @@ def run(main: Callable[[list[str]], object], schema: type[BaseModel] = Config, u
     gc.set_threshold(100_000, 50, 100)
     atexit.register(gc.freeze)
     try:
-        with explained(schema):
-            main(prepare(sys.argv[1:]))
+        with explain_errors(schema):
+            main(rewrite(sys.argv[1:]))
     except UserError as error:
         raise Exit(sanitize(f"Error: {error}")) from None
     except KeyboardInterrupt as interrupt:

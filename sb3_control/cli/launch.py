@@ -23,21 +23,21 @@ from omegaconf import DictConfig
 from ..config import resources
 from ..config.compose import CONF, VERSION_BASE, hydra_extensions, to_tree
 from ..config.fields import Role, Tree, flatten, validate
-from ..config.overrides import GROUPS, explained, key_of, quote
-from ..config.resolve import changed, resumed
-from ..config.schema import Config, Wandb, has_role, plain
-from ..config.secrets import without_secrets
+from ..config.overrides import GROUPS, explain_errors, get_key, quote
+from ..config.resolve import resume_config, set_options
+from ..config.schema import Config, Wandb, has_role, to_dict
+from ..config.secrets import mask_secrets
 from ..errors import Interrupted, UserError
 from ..runs.directory import CONFIG, Run, holds_run, iter_configs
-from ..runs.migrate import as_begun
+from ..runs.migrate import apply_original_defaults
 from ..runs.writer import RunWriter
 from ..tracking import wandb_client
 from ..tracking.wandb_run import WandbRun
 from ..train.launch import train
-from ..train.plan import Plan, new_config, resolve, saved_groups
+from ..train.plan import Plan, get_saved_groups, new_config, resolve
 from ..utils.signals import available_signals, handle_signals
 from ..utils.terminal import sanitize
-from .entry import parse_flags, split
+from .entry import parse_flags, split_args
 
 import_module(CONF)  # A worker needs its resolver before Hydra names the job.
 
@@ -63,7 +63,7 @@ def find_earlier_job(config: Config, sweep: Path, swept: set[str]) -> Path | Non
     It must have this config, except for budget, logging and compute options that are not swept. The run with
     the fewest differences is returned.
     """
-    wanted = flatten(plain(config))
+    wanted = flatten(to_dict(config))
     ignored = {key for key in wanted if has_role(key, Role.BUDGET | Role.LOGGING | Role.COMPUTE)} - swept
     multirun = sweep / "multirun.yaml"  # Written before the first job: older runs are of earlier commands.
     matches = []
@@ -72,7 +72,7 @@ def find_earlier_job(config: Config, sweep: Path, swept: set[str]) -> Path | Non
             if path.stat().st_mtime_ns >= multirun.stat().st_mtime_ns:
                 continue
             saved = Run(path.parent).checked_config()
-            before, after = flatten(plain(saved)), flatten(plain(resumed(saved, wanted)))
+            before, after = flatten(to_dict(saved)), flatten(to_dict(resume_config(saved, wanted)))
         except (UserError, OSError):
             continue
         changes = [key for key in after if after[key] != before.get(key)]
@@ -102,10 +102,10 @@ def run_job(composed: DictConfig) -> None:
 
 def _run_single_job(composed: DictConfig, directory: Path, launch: HydraConf) -> None:
     try:
-        with explained():
+        with explain_errors():
             plan = resolve(to_tree(composed), launch.overrides.task)
-        if "hydra.run.dir" in map(key_of, launch.overrides.hydra):
-            plan.check_place(directory)
+        if "hydra.run.dir" in map(get_key, launch.overrides.hydra):
+            plan.check_run_dir(directory)
         train(plan.with_wandb_settings(launch.overrides.task), directory)
     except UserError as error:
         raise Refused from error
@@ -117,7 +117,7 @@ def _run_sweep_job(composed: DictConfig, directory: Path, launch: HydraConf) -> 
     try:
         if _stopped_by:
             raise Interrupted(_stopped_by[0])
-        with explained():
+        with explain_errors():
             values = to_tree(composed)
         train(Plan.of(_make_sweep_config(values, directory, group, launch)), directory)
     except Interrupted as interrupt:
@@ -143,9 +143,9 @@ def _make_sweep_config(values: Tree, directory: Path, group: str, launch: HydraC
         return resolve(values, launch.overrides.task).config
     overrides = launch.overrides.task  # Not checked for effect: they may have one in another job.
     sweep = Path(launch.runtime.cwd, launch.sweep.dir)
-    values = as_begun(values, overrides, chain(iter_configs(directory), iter_configs(sweep)))
+    values = apply_original_defaults(values, overrides, chain(iter_configs(directory), iter_configs(sweep)))
     config = Plan(new_config(values, overrides)).with_wandb_settings(overrides).config
-    swept = set(map(key_of, launch.job.override_dirname.split(",")))
+    swept = set(map(get_key, launch.job.override_dirname.split(",")))
     changes: Tree = {"wandb.group": config.wandb.group or group}
     if holds_run(directory):
         changes["resume"] = str(directory)
@@ -155,31 +155,31 @@ def _make_sweep_config(values: Tree, directory: Path, group: str, launch: HydraC
         jobs = launch.launcher.n_jobs if launch.launcher.n_jobs > 0 else os.cpu_count() or 1
         changes["threads"] = resources.thread_count(config, jobs)
         changes["console"] = "plain" if config.console == "auto" else config.console
-    return changed(config, changes)
+    return set_options(config, changes)
 
 
 def _mark_failed(composed: DictConfig, directory: Path, group: str, error: Exception) -> None:
     """Record the failure of a job whose settings were refused before it had a run."""
     if directory.exists() and any(directory.iterdir()):
         return
-    with explained():
+    with explain_errors():
         values = to_tree(composed)
     with RunWriter(directory, values) as run:
-        run.update_summary(status="failed", error=without_secrets(str(error), values))
+        run.update_summary(status="failed", error=mask_secrets(str(error), values))
         settings = wandb_client.fill_from_client(validate(Wandb, values["wandb"]), ())
         WandbRun(settings.model_copy(update={"group": settings.group or group}), run).finish()
 
 
 def launch(arguments: Sequence[str]) -> None:
     """Run the training command with these arguments."""
-    overrides, flags = split(arguments)
-    overrides = [*saved_groups(overrides), *overrides]
+    overrides, flags = split_args(arguments)
+    overrides = [*get_saved_groups(overrides), *overrides]
     if {"-m", "--multirun"} & set(flags):
         overrides.append(_name_jobs(overrides))
     main = hydra.main(config_path=f"pkg://{CONF}", config_name="config", version_base=VERSION_BASE)(run_job)
     # Hydra's parser takes the overrides only if they are contiguous.
     arguments = [*overrides, *flags]
-    with _patch_process(arguments), hydra_extensions(overrides, parse_flags(flags)[0]), _forwarding_signals():
+    with _patch_process(arguments), hydra_extensions(overrides, parse_flags(flags)[0]), _forward_signals():
         try:
             main()
         except Refused as refused:
@@ -214,7 +214,7 @@ def _patch_process(arguments: list[str]) -> Iterator[None]:
         yield
 
 
-def _forwarding_signals() -> contextlib.AbstractContextManager[None]:
+def _forward_signals() -> contextlib.AbstractContextManager[None]:
     """Unless this process is training, forward stop signals to joblib's workers and let them checkpoint."""
     seen: list[int] = []
 

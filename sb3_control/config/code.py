@@ -20,9 +20,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError, suggest
 from ..utils import terminal
-from .fields import Code, Role, Tree, flatten, leaves, mapped, within
-from .overrides import escape, literally
-from .schema import Config, has_role, option_keys, plain
+from .fields import Code, Role, Tree, flatten, is_under, iter_leaves, map_leaves
+from .overrides import escape, escape_all
+from .schema import Config, has_role, option_keys, to_dict
 
 MIN_SECRET_LENGTH = 4
 """Minimum length of a secret that is searched for. A shorter one may occur in any text by chance."""
@@ -38,7 +38,7 @@ def is_reference(value: object) -> bool:
 
 def find_variables(values: object) -> dict[str, str]:
     """Return the environment variables that ``values`` refer to and that are set, longest value first."""
-    names = {name for _, value in leaves(values) for name in _VARIABLE.findall(str(value))}
+    names = {name for _, value in iter_leaves(values) for name in _VARIABLE.findall(str(value))}
     defined = sorted(filter(os.environ.get, names), key=lambda name: (-len(os.environ[name]), name))
     return {name: os.environ[name] for name in defined}
 
@@ -61,7 +61,7 @@ def restore_references(resolved: Tree, raw: Tree) -> Tree:
         if find_variables(text) and not isinstance(value, str):
             return text
         variables = indirect | find_variables(text)
-        return mapped({key: value}, lambda _, item: _insert_references(item, variables))[key]
+        return map_leaves({key: value}, lambda _, item: _insert_references(item, variables))[key]
 
     return dict(restore(resolved, raw, ""))
 
@@ -75,7 +75,7 @@ def _insert_references(value: object, variables: dict[str, str]) -> object:
     return "".join(references.get(piece) or escape(piece) for piece in pieces) if len(pieces) > 1 else value
 
 
-def looked_up(arguments: Tree) -> Tree:
+def expand_vars(arguments: Tree) -> Tree:
     """Return the arguments with each reference replaced by the variable's value."""
 
     def resolve(key: str, value: object) -> object:
@@ -88,10 +88,10 @@ def looked_up(arguments: Tree) -> Tree:
             raise UserError(f"The argument {key} needs the environment variable {names}.") from None
         return resolved[0]
 
-    return mapped(arguments, resolve)
+    return map_leaves(arguments, resolve)
 
 
-def named_code(values: Tree) -> dict[str, str]:
+def find_code(values: Tree) -> dict[str, str]:
     """Return the options that name code to import, with the names. SB3's algorithms and ours do not count.
 
     An argument that reads an environment variable counts too, since it could pass a secret to the env.
@@ -105,21 +105,21 @@ def named_code(values: Tree) -> dict[str, str]:
         elif key in option_keys(Role.CODE) and value:
             listed = value if isinstance(value, list) else [value]
             named[key] = ", ".join(str(c.get("_target_") if isinstance(c, dict) else c) for c in listed)
-        elif within(key, ("env.kwargs", "env.arguments")) and is_reference(str(value)):
+        elif is_under(key, ("env.kwargs", "env.arguments")) and is_reference(str(value)):
             named[key] = str(value)
     return named
 
 
-def needing_trust(config: Config) -> dict[str, str]:
+def find_runnable(config: Config) -> dict[str, str]:
     """Return the options that make training run something: the user's code, and the player."""
     player = {"env.executable": config.env.executable} if config.env.executable else {}
-    return named_code(plain(config)) | player
+    return find_code(to_dict(config)) | player
 
 
-def check_named_again(config: Config, requested: Tree, trust: bool) -> None:
+def check_saved_code(config: Config, requested: Tree, trust: bool) -> None:
     """Refuse a saved run's code and player, unless they are trusted or ``requested`` names the same ones."""
-    saved = flatten(plain(config))
-    untrusted = {key: name for key, name in needing_trust(config).items() if requested.get(key) != saved[key]}
+    saved = flatten(to_dict(config))
+    untrusted = {key: name for key, name in find_runnable(config).items() if requested.get(key) != saved[key]}
     refuse_untrusted({} if trust else untrusted)
 
 
@@ -132,21 +132,21 @@ def refuse_untrusted(named: dict[str, str]) -> None:
 
 def check_trust(config: Config, trust: bool) -> None:
     """Refuse a config that names code, unless ``trust`` is set."""
-    refuse_untrusted({} if trust else named_code(plain(config)))
+    refuse_untrusted({} if trust else find_code(to_dict(config)))
 
 
-def class_named(target: str, option: str) -> type:
+def import_class(target: str, option: str) -> type:
     """Import a class by its dotted name. ``option`` is the key that an error message cites."""
     with _importing(target, option):
         return get_class(target)
 
 
-def bound(code: Code, option: str) -> functools.partial[object]:
+def load_factory(code: Code, option: str) -> functools.partial[object]:
     """Import what ``code`` names and bind its arguments. Each call of the result creates a new object."""
     with _importing(code.target, option):
         target: Callable[..., object] = get_method(code.target)
     try:
-        arguments = instantiate(literally(looked_up(code.arguments)), _convert_="all")
+        arguments = instantiate(escape_all(expand_vars(code.arguments)), _convert_="all")
     except InstantiationException as error:
         reason = " ".join(str(error).split()).partition(" full_key:")[0]
         raise UserError(f"Cannot make the arguments of {code.target} in {option}: {reason}") from error

@@ -30,9 +30,9 @@ from omegaconf.basecontainer import BaseContainer
 from ..errors import UserError
 from ..utils.files import read_bytes
 from .code import restore_references
-from .fields import Tree, fields, flatten, merged, within
-from .overrides import GROUPS, NET_ARCH, decode_net_arch, escape, key_of
-from .schema import Config, algo_info
+from .fields import Tree, fields, flatten, is_under, merge
+from .overrides import GROUPS, NET_ARCH, decode_net_arch, escape, get_key
+from .schema import Config, get_algo_info
 from .yaml_file import MAX_BYTES, read_yaml
 
 CONF = "sb3_control.conf"
@@ -100,9 +100,9 @@ def hydra_extensions(overrides: Sequence[str], config_dir: str | Path | None) ->
     Plugins.instance()  # Registers Hydra's own sources.
     paths = [f"file://{Path(config_dir).expanduser().absolute()}"] if config_dir else []
     for override in overrides:
-        if key_of(override) == "hydra.searchpath":
+        if get_key(override) == "hydra.searchpath":
             paths += cast(list[str], OverridesParser.create().parse_override(override).value())
-    has_tuned_override = "tuned" in map(key_of, overrides)
+    has_tuned_override = "tuned" in map(get_key, overrides)
     registry = SourcesRegistry.instance()
     previous = registry.types, BaseContainer._resolvers[RECIPE_RESOLVER]
     try:
@@ -115,7 +115,7 @@ def hydra_extensions(overrides: Sequence[str], config_dir: str | Path | None) ->
 
 
 def _refuse_other_tools(values: Tree, path: Path) -> None:
-    names = {str(key).rpartition(".")[2] for key in flatten(values) if not within(str(key), _FREE_FORM)}
+    names = {str(key).rpartition(".")[2] for key in flatten(values) if not is_under(str(key), _FREE_FORM)}
     if "behaviors" in values or names & {"n_timesteps", "trainer_type"}:
         raise UserError(
             f"{path} is a file of RL Zoo or of mlagents-learn. For the first, see the table in "
@@ -133,12 +133,12 @@ def _encode_net_arch(values: Tree, section: str) -> Tree:
     key = NET_ARCH.removeprefix(section).removeprefix(".")
     parts = flatten(values).items()
     widths = {name.removeprefix(f"{key}."): value for name, value in parts if name.startswith(f"{key}.")}
-    return merged(values, {key: json.dumps(widths)}) if widths else values
+    return merge(values, {key: json.dumps(widths)}) if widths else values
 
 
 def _nest_keys(values: Tree, section: str, path: Path) -> Tree:
     """Nest dotted keys, and drop sections whose lines are all commented out."""
-    if within(section, _FREE_FORM):
+    if is_under(section, _FREE_FORM):
         return values
     nested: Tree = {}
     for name, value in values.items():
@@ -199,28 +199,28 @@ def _resolve(config: DictConfig) -> Tree:
     return {str(key): value for key, value in restore_references(resolved, raw).items()}
 
 
-def overridden(values: Tree, overrides: Sequence[str]) -> Tree:
+def apply_overrides(values: Tree, overrides: Sequence[str]) -> Tree:
     """Apply overrides to values that are already composed."""
     for override in OverridesParser.create().parse_overrides(list(overrides)):
         key, value = override.key_or_group, override.value()
         if override.is_sweep_override() or override.is_delete() or (key in GROUPS and isinstance(value, str)):
             raise UserError(f"{override.input_line} cannot change a finished Config. Give it to configure().")
-        resolved = _resolve(OmegaConf.create(merged({}, {key: value})))
-        values = merged(values, flatten(resolved) or {key: value})
+        resolved = _resolve(OmegaConf.create(merge({}, {key: value})))
+        values = merge(values, flatten(resolved) or {key: value})
     return decode_net_arch(values)
 
 
-def choices(group: str) -> list[str]:
+def list_choices(group: str) -> list[str]:
     """Return the names of the built-in files of a config group."""
     names = (file.name for file in (files(CONF) / group).iterdir())
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
-def groups_of(config: Tree) -> dict[str, str]:
+def infer_groups(config: Tree) -> dict[str, str]:
     """Return the ``algo`` and ``env`` files that provide the keys of a resolved config."""
     values = flatten(config)
-    algo = algo_info(str(values.get("algo._target_")), {key.removeprefix("algo.") for key in values}).name
+    algo = get_algo_info(str(values.get("algo._target_")), {key.removeprefix("algo.") for key in values}).name
     env = values.get("env.name")
-    if env not in choices("env"):
+    if env not in list_choices("env"):
         env = "gym" if values.get("env.id") else "unity"
     return {"algo": algo, "env": env} if algo else {"env": env}

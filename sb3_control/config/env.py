@@ -68,7 +68,7 @@ class Lesson(Section):
     def parameter(self) -> Parameter:
         return _parameter(self.value)
 
-    def described(self, parameter: str, number: int) -> str:
+    def describe(self, parameter: str, number: int) -> str:
         """Return the line that ML-Agents logs for a parameter's current lesson."""
         return f"Parameter '{parameter}' is in lesson '{self.name or number}' and has value '{self.value}'."
 

@@ -28,16 +28,16 @@ def flatten(tree: Mapping[str, object], prefix: str = "") -> Tree:
     return flat
 
 
-def leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
+def iter_leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
     """Yield each scalar with its dotted key. Unlike ``flatten``, descend into lists, by index."""
     if not isinstance(value, dict | list):
         yield key, value
         return
     for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from leaves(item, f"{key}.{name}".removeprefix("."))
+        yield from iter_leaves(item, f"{key}.{name}".removeprefix("."))
 
 
-def mapped(tree: Tree, function: Callable[[str, object], object]) -> Tree:
+def map_leaves(tree: Tree, function: Callable[[str, object], object]) -> Tree:
     """Return a copy of ``tree`` with ``function(key, value)`` in place of each leaf."""
 
     def visit(value: object, key: str) -> object:
@@ -50,7 +50,7 @@ def mapped(tree: Tree, function: Callable[[str, object], object]) -> Tree:
     return {name: visit(value, str(name)) for name, value in tree.items()}
 
 
-def merged(tree: Tree, changes: Mapping[str, object]) -> Tree:
+def merge(tree: Tree, changes: Mapping[str, object]) -> Tree:
     """Return a copy of ``tree`` with values set at dotted keys."""
     result = copy.deepcopy(tree)
     for key, value in changes.items():
@@ -64,7 +64,7 @@ def merged(tree: Tree, changes: Mapping[str, object]) -> Tree:
     return result
 
 
-def within(key: str, sections: tuple[str, ...]) -> bool:
+def is_under(key: str, sections: tuple[str, ...]) -> bool:
     """Return whether a dotted key is one of ``sections`` or lies below one."""
     return any(key == section or key.startswith(f"{section}.") for section in sections)
 
@@ -80,7 +80,7 @@ def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fie
 
 def defaults(schema: type[BaseModel]) -> Tree:
     """Return the schema's defaults, except those of ``algo``, which are in the algorithm's own file."""
-    return merged({}, {key: field.default for key, field in fields(schema) if not within(key, ("algo",))})
+    return merge({}, {key: field.default for key, field in fields(schema) if not is_under(key, ("algo",))})
 
 
 def _list_keys(schema: type[BaseModel], prefix: str = "") -> tuple[list[str], list[str]]:

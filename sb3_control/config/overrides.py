@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from ..errors import UserError, suggest
 from .commands import Compare, Dashboard, Enjoy, Tune
-from .fields import Role, Tree, fields, flatten, get_keys, within
+from .fields import Role, Tree, fields, flatten, get_keys, is_under
 from .schema import Config
 
 GROUPS = ("algo", "env", "experiment")
@@ -65,19 +65,19 @@ def decode_net_arch(values: Tree) -> Tree:
     return values
 
 
-def key_of(override: str) -> str:
+def get_key(override: str) -> str:
     """Return the dotted key that an override sets. A temporary key counts as the one it stands for."""
     key = override.partition("=")[0].lstrip("+~")
     return key.replace(_TEMP_KEY, "net_arch.").removesuffix(".")
 
 
-def given(overrides: Sequence[str], values: Tree) -> Tree:
+def select_overridden(overrides: Sequence[str], values: Tree) -> Tree:
     """Return the values that these overrides set, by dotted key."""
-    keys = tuple(key_of(override) for override in overrides)
-    return {key: value for key, value in flatten(values).items() if within(key, keys)}
+    keys = tuple(get_key(override) for override in overrides)
+    return {key: value for key, value in flatten(values).items() if is_under(key, keys)}
 
 
-def prepare(arguments: Sequence[str]) -> list[str]:
+def rewrite(arguments: Sequence[str]) -> list[str]:
     """Rewrite command-line arguments so that Hydra reads them as intended.
 
     Paths and names stay strings as typed, and ``env=Foo-v0`` is read as a Gymnasium id.
@@ -89,13 +89,13 @@ def prepare(arguments: Sequence[str]) -> list[str]:
 
 def _rewrite_argument(argument: str, sweeping: bool) -> list[str]:
     head, equals, value = argument.partition("=")
-    key = key_of(head)
+    key = get_key(head)
     if not equals or re.fullmatch(r"""'.*'|".*"|null""", value):
         return [argument]
     if not sweeping and (overrides := _parse_python(head, value)):
         return overrides
     if key == "wandb.tags" and re.fullmatch(r"\[[\w .,:-]+\]", value):
-        return [f"{head}={written([tag.strip() for tag in value[1:-1].split(',')])}"]
+        return [f"{head}={to_hydra([tag.strip() for tag in value[1:-1].split(',')])}"]
     if key == "env" and re.fullmatch(r"[^,]+-v\d+|[^,:${]+:[^,]+", value):
         return ["env=gym", f"env.id={quote(value)}"]
     if key in _DIRECTORY_KEYS:
@@ -107,7 +107,7 @@ def _rewrite_argument(argument: str, sweeping: bool) -> list[str]:
         # Setting null first makes the dict replace the existing value.
         return [argument] if has_dicts else [f"++{key}=null", f"++{key}={value}"]
     has_many = (sweeping and "," in value) or (key == "runs" and re.fullmatch(r"\[.*\]", value))
-    is_text = key in _TEXT_KEYS or (within(key, ("env.others",)) and not value.startswith("{"))
+    is_text = key in _TEXT_KEYS or (is_under(key, ("env.others",)) and not value.startswith("{"))
     if key.startswith("env.others.") and not head.startswith("~"):
         head = f"++{key}"
     return [f"{head}={quote(value)}"] if is_text and not has_many else [argument]
@@ -115,7 +115,7 @@ def _rewrite_argument(argument: str, sweeping: bool) -> list[str]:
 
 def _parse_python(head: str, value: str) -> list[str]:
     """Return the overrides for a value in Python syntax, as a W&B agent writes it; none for other values."""
-    by_agent, key = "WANDB_SWEEP_ID" in os.environ, key_of(head)
+    by_agent, key = "WANDB_SWEEP_ID" in os.environ, get_key(head)
     if key in _TEXT_KEYS:
         is_python = by_agent and value == "None"
     else:
@@ -127,28 +127,28 @@ def _parse_python(head: str, value: str) -> list[str]:
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return []
     chooses_file = key in (*GROUPS, "search") and not isinstance(parsed, dict)
-    return [] if chooses_file else list(from_values({key: parsed}))
+    return [] if chooses_file else list(to_overrides({key: parsed}))
 
 
-def from_values(values: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+def to_overrides(values: Mapping[str, object], prefix: str = "") -> Iterator[str]:
     """Yield the overrides for a dict from dotted keys to Python values."""
     for name, value in values.items():
         key = f"{prefix}{name}"
         if key == "algo" and isinstance(value, type):
             key = "algo._target_"
         if key in (*GROUPS, "search") and isinstance(value, str):
-            yield from prepare([f"{key}={value}"])
+            yield from rewrite([f"{key}={value}"])
         elif key in WHOLE_KEYS:
             yield f"++{key}=null"
-            yield f"++{key}={written(value, named=key == 'net.extractor')}"
+            yield f"++{key}={to_hydra(value, named=key == 'net.extractor')}"
         elif key.startswith(f"{NET_ARCH}."):
-            yield f"++{_to_temp_key(key)}={written(value)}"
+            yield f"++{_to_temp_key(key)}={to_hydra(value)}"
         elif isinstance(value, Mapping) and value:
-            yield from from_values(value, f"{key}.")
+            yield from to_overrides(value, f"{key}.")
         elif key.endswith("._target_") and callable(value):
             yield f"++{key}={quote(_get_name(value))}"
         else:
-            yield f"{_prefix_key(key)}={written(value, named=key in get_keys(Config, Role.CODE))}"
+            yield f"{_prefix_key(key)}={to_hydra(value, named=key in get_keys(Config, Role.CODE))}"
 
 
 def _prefix_key(key: str) -> str:
@@ -157,7 +157,7 @@ def _prefix_key(key: str) -> str:
     return key if is_typo or key.startswith(("+", "~")) else f"++{key}"
 
 
-def written(value: object, named: bool = False) -> str:
+def to_hydra(value: object, named: bool = False) -> str:
     """Return ``value`` in Hydra's override grammar.
 
     :param named: whether the option takes code by its ``_target_``
@@ -171,11 +171,11 @@ def written(value: object, named: bool = False) -> str:
     if isinstance(value, str | os.PathLike):
         return quote(os.fspath(value))
     if isinstance(value, list | tuple):
-        return f"[{','.join(written(item, named) for item in value)}]"
+        return f"[{','.join(to_hydra(item, named) for item in value)}]"
     if isinstance(value, Mapping):
         items = {k: _get_name(v) if k == "_target_" and callable(v) else v for k, v in value.items()}
-        return "{" + ",".join(f"{key}:{written(item)}" for key, item in items.items()) + "}"
-    return written(_to_target(value, named))
+        return "{" + ",".join(f"{key}:{to_hydra(item)}" for key, item in items.items()) + "}"
+    return to_hydra(_to_target(value, named))
 
 
 def _to_target(value: object, named: bool) -> Tree:
@@ -217,17 +217,17 @@ def format_value(value: object) -> str:
     return yaml.safe_dump([value], default_flow_style=True).strip()[1:-1].replace(", ", ",")
 
 
-def literally(value: object) -> object:
+def escape_all(value: object) -> object:
     """Escape every string in resolved values, so that OmegaConf does not interpolate them again."""
     if isinstance(value, dict):
-        return {key: literally(item) for key, item in value.items()}
+        return {key: escape_all(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(literally, value))
+        return list(map(escape_all, value))
     return escape(value) if isinstance(value, str) else value
 
 
 @contextlib.contextmanager
-def explained(schema: type[BaseModel] = Config) -> Iterator[None]:
+def explain_errors(schema: type[BaseModel] = Config) -> Iterator[None]:
     """Turn the errors of Hydra, OmegaConf and YAML into a ``UserError``."""
     try:
         yield
@@ -275,6 +275,6 @@ def _explain_key(key: str, schema: type[BaseModel]) -> str:
         known += _KEYS
     if schema is Enjoy:
         known += [option for option in _KEYS if option.startswith("env.")]
-    if within(key, tuple(known)):
+    if is_under(key, tuple(known)):
         return f"The chosen configs have no {key}. If it applies to them, add it with +{key}=VALUE."
     return f"There is no option {key}.{suggest(key, [*known, *GROUPS])}"

@@ -7,10 +7,10 @@ import re
 from collections.abc import Collection
 
 from ..errors import UserError, refuse
-from .code import named_code
-from .fields import Role, Tree, flatten, merged, validate, within
+from .code import find_code
+from .fields import Role, Tree, flatten, is_under, merge, validate
 from .overrides import NET_ARCH
-from .schema import Algo, Config, has_role, option_keys, plain
+from .schema import Algo, Config, has_role, option_keys, to_dict
 from .validation import find_problems
 
 ROLLOUT_SIZE = 1024
@@ -40,7 +40,7 @@ _PER_BEHAVIOR = (
 """Options and sections that a Unity behavior can set for itself."""
 
 
-def scaled(config: Config, num_agents: int) -> Tree:
+def autoscale(config: Config, num_agents: int) -> Tree:
     """Return values for the null scaled options, so that learning is similar for any number of agents."""
     algo, size = config.algo, config.optim.rollout_size
     if algo.off_policy:
@@ -62,7 +62,7 @@ def scaled(config: Config, num_agents: int) -> Tree:
     return _fill_nulls(algo, values)
 
 
-def for_actions(config: Config, are_continuous: bool) -> Tree:
+def pick_lambda(config: Config, are_continuous: bool) -> Tree:
     """Return values for the null options that depend on the type of action space."""
     return _fill_nulls(config.algo, {"gae_lambda": CONTINUOUS_LAMBDA if are_continuous else DISCRETE_LAMBDA})
 
@@ -77,22 +77,22 @@ def parse(values: Tree) -> Config:
     """Check types, limits and combinations. Resolve ``features=auto`` and what scales with the agents."""
     config = validate(Config, values)
     is_known = config.env.num_agents or not (config.env.backend == "Unity" or config.env.is_function)
-    if is_known and (settings := scaled(config, config.env.all_agents)):
-        config = validate(Config, merged(values, settings))
+    if is_known and (settings := autoscale(config, config.env.all_agents)):
+        config = validate(Config, merge(values, settings))
     if config.features == "auto":
         config = config.model_copy(update={"features": "derived" if config.env.has_features else "raw"})
     refuse(find_problems(config))
     return config
 
 
-def yielding_to(values: Tree, typed: Collection[str]) -> Tree:
+def prefer_typed(values: Tree, typed: Collection[str]) -> Tree:
     """Return ``values`` without the settings of files that would alter what the user has typed."""
     options = flatten(values)
-    changes = {key: value for key, value in yielded(typed).items() if options.get(key, value) != value}
-    return _choose_critic_arch(merged(values, changes), typed)
+    changes = {key: value for key, value in neutralize(typed).items() if options.get(key, value) != value}
+    return _choose_critic_arch(merge(values, changes), typed)
 
 
-def yielded(typed: Collection[str]) -> Tree:
+def neutralize(typed: Collection[str]) -> Tree:
     """Return the neutral values of the recipe options that would alter the ``typed`` ones."""
     return {key: value for key, (value, other) in _YIELDING.items() if other in typed and key not in typed}
 
@@ -103,22 +103,22 @@ def _choose_critic_arch(values: Tree, typed: Collection[str]) -> Tree:
     has_own = any(options.get(f"{NET_ARCH}.{name}") is not None for name in ("qf", "vf"))
     if not has_own or options.get("net.critic_arch") is None:
         return values
-    if "net.critic_arch" not in typed and any(within(key, (NET_ARCH,)) for key in typed):
-        return merged(values, {"net.critic_arch": None})
+    if "net.critic_arch" not in typed and any(is_under(key, (NET_ARCH,)) for key in typed):
+        return merge(values, {"net.critic_arch": None})
     raise UserError(f"Give the critic's widths once: in {NET_ARCH}, or as net.critic_arch.")
 
 
-def changed(config: Config, changes: Tree) -> Config:
+def set_options(config: Config, changes: Tree) -> Config:
     """Return a validated copy of ``config`` with values set at dotted keys."""
-    return parse(merged(plain(config), changes))
+    return parse(merge(to_dict(config), changes))
 
 
-def resumed(saved: Config, changes: Tree) -> Config:
+def resume_config(saved: Config, changes: Tree) -> Config:
     """Return a saved run's config with ``changes`` applied. Refuse those that resuming cannot change."""
     changes = {key: value for key, value in changes.items() if not _is_placeholder(saved, key, value)}
-    values = merged(plain(saved), changes)
+    values = merge(to_dict(saved), changes)
     config = validate(Config, values)
-    before, after = flatten(plain(saved)), flatten(plain(config))
+    before, after = flatten(to_dict(saved)), flatten(to_dict(config))
     edited = [key for key in after | before if after.get(key) != before.get(key)]
     fixed = [key for key in edited if not has_role(re.sub(r"^behaviors\.[^.]+\.", "", key), Role.RESUMABLE)]
     if config.env.backend != saved.env.backend:
@@ -144,19 +144,19 @@ def for_behavior(config: Config, name: str) -> Config:
 
     An ``algo`` with a ``_target_`` replaces the run's, since another algorithm takes other arguments.
     """
-    values, own = plain(config), flatten(config.behaviors.get(name, {}))
-    if shared := [key for key in own if not within(key, _PER_BEHAVIOR)]:
+    values, own = to_dict(config), flatten(config.behaviors.get(name, {}))
+    if shared := [key for key in own if not is_under(key, _PER_BEHAVIOR)]:
         raise UserError(f"behaviors.{name}.{shared[0]} cannot be set: all behaviors share {shared[0]}.")
-    if code := named_code(own):
+    if code := find_code(own):
         raise UserError(f"behaviors.{name}.{next(iter(code))} names code, which only the whole run can.")
     if "algo._target_" in own:
         values["algo"] = {}
     try:
-        return parse(merged(values, own | {"behaviors": {}}))
+        return parse(merge(values, own | {"behaviors": {}}))
     except UserError as error:
         raise UserError(f"For the behavior {name}: {error}") from None
 
 
-def all_configs(config: Config) -> list[Config]:
+def list_configs(config: Config) -> list[Config]:
     """Return the run's config, followed by that of each behavior with its own settings."""
     return [config, *(for_behavior(config, name) for name in config.behaviors)]

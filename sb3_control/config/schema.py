@@ -28,8 +28,8 @@ from .fields import (
     Whole,
     flatten,
     get_keys,
+    is_under,
     option,
-    within,
 )
 
 DEFAULT_EPISODES = 1000
@@ -61,7 +61,7 @@ ALGORITHMS = (
 _UNKNOWN = AlgoInfo("", "")
 
 
-def algo_info(target: str, keys: Collection[str]) -> AlgoInfo:
+def get_algo_info(target: str, keys: Collection[str]) -> AlgoInfo:
     """Find an algorithm by its class name. A user's class is recognized by the keys of its arguments."""
     name = target.rpartition(".")[2].lower()
     by_name = [info for info in ALGORITHMS if info.name == name]
@@ -189,7 +189,7 @@ class Algo(Section):
 
     @property
     def info(self) -> AlgoInfo:
-        return algo_info(self.target, flatten(self.model_dump(exclude_unset=True)))
+        return get_algo_info(self.target, flatten(self.model_dump(exclude_unset=True)))
 
     @property
     def off_policy(self) -> bool:
@@ -536,16 +536,16 @@ def option_keys(roles: Role) -> tuple[str, ...]:
 
 def has_role(key: str, roles: Role) -> bool:
     """Return whether a training option, or a section that holds it, has any of these roles."""
-    return within(key, option_keys(roles))
+    return is_under(key, option_keys(roles))
 
 
-def env_keys(in_a_player: bool) -> tuple[str, ...]:
+def get_env_keys(in_a_player: bool) -> tuple[str, ...]:
     """Return the options that carry over from a run as long as the same env is chosen."""
     every = option_keys(Role.ENV | Role.SOLVE_RULE)
     return every if in_a_player else tuple(key for key in every if not has_role(key, Role.PLAYER))
 
 
-def plain(config: Config) -> Tree:
+def to_dict(config: Config) -> Tree:
     """Return ``config`` as plain data, as stored in a run's ``config.yaml``."""
     values = config.model_dump(mode="json")
     values["algo"] = config.algo.model_dump(mode="json", by_alias=True, exclude_unset=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from ..errors import UserError
 from .env import Env
-from .fields import Needs, Role, flatten, get_keys, iter_metadata, within
-from .schema import Config, Schedule, Widths, has_role, plain
+from .fields import Needs, Role, flatten, get_keys, is_under, iter_metadata
+from .schema import Config, Schedule, Widths, has_role, to_dict
 
 _REPLACED_ARGUMENTS = {
     "seed": "seed",
@@ -31,23 +31,23 @@ _REPLACED_ARGUMENTS = {
 def check_effective(config: Config, keys: Iterable[str]) -> None:
     """Refuse an option on the command line that another setting disables."""
     for key in keys:
-        if needed := needed_for(config, key):
+        if needed := find_need(config, key):
             raise UserError(f"{key} has no effect without {needed}.")
 
 
-def check_effective_in_play(env: Env, keys: Iterable[str]) -> None:
+def check_eval_options(env: Env, keys: Iterable[str]) -> None:
     """Refuse a disabled option in evaluation, which has only the ``env`` options."""
     config = Config.model_construct(env=env)
     check_effective(config, [key for key in keys if not has_role(key, Role.TRAINING_ONLY)])
 
 
-def needed_for(config: Config, key: str) -> str | None:
+def find_need(config: Config, key: str) -> str | None:
     """Return the setting that would enable this option, or None if it is enabled."""
     for owner, item in iter_metadata(Config):
-        if isinstance(item, Needs) and within(key, (owner,)) and not item.is_met(config):
+        if isinstance(item, Needs) and is_under(key, (owner,)) and not item.is_met(config):
             return item.setting
     for name, schedule in _get_schedules(config).items():
-        if schedule.kind == "constant" and within(key, (f"{name}.final", f"{name}.steps")):
+        if schedule.kind == "constant" and is_under(key, (f"{name}.final", f"{name}.steps")):
             return f"{name}.kind=linear or exponential"
     return None
 
@@ -143,9 +143,9 @@ def _curriculum_problems(env: Env) -> Iterator[str]:
 
 def _algo_problems(config: Config) -> Iterator[str]:
     algo, name = config.algo, config.algo.name.upper()
-    arguments = flatten(plain(config)["algo"])
+    arguments = flatten(to_dict(config)["algo"])
     for key, replacement in _REPLACED_ARGUMENTS.items():
-        if any(within(other, (key,)) for other in arguments):
+        if any(is_under(other, (key,)) for other in arguments):
             yield f"algo.{key} is not passed on to SB3. Use {replacement}."
     for key, value in arguments.items():
         if value is None and not has_role(f"algo.{key}", Role.NULLABLE | Role.SCALED) and "." not in key:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from ..utils.files import Damaged, read_bytes
-from .fields import Role, Tree, fields, within
+from .fields import Role, Tree, fields, is_under
 from .schema import Config, option_keys
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 50_000, 32
@@ -63,7 +63,7 @@ for _kind in (_Loader, _Dumper):
     _kind.add_implicit_resolver(f"{TAG}bool", _BOOLEAN, list("tTfF"))
 
 
-def as_yaml(values: Tree) -> str:
+def to_yaml(values: Tree) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
@@ -144,6 +144,6 @@ def _keep_text(node: yaml.Node, key: str) -> None:
 def _refuse_ambiguous(node: yaml.Node, key: str) -> None:
     """Refuse a bare yes, no, on or off where no type is declared: the string ``no`` would count as true."""
     is_unquoted = isinstance(node, yaml.ScalarNode) and not node.style
-    if is_unquoted and _AMBIGUOUS.match(node.value) and within(key, _UNTYPED) and key not in _TYPED:
+    if is_unquoted and _AMBIGUOUS.match(node.value) and is_under(key, _UNTYPED) and key not in _TYPED:
         problem = f"{key}: {node.value} is ambiguous. Write true or false, or quote it as text"
         raise yaml.MarkedYAMLError(None, None, problem, node.start_mark)

@@ -6,7 +6,7 @@ from statistics import fmean
 from .. import envs
 from ..config.schema import Config
 from ..errors import UserError
-from ..policy.load import trusted_config
+from ..policy.load import load_trusted_config
 from ..runs.directory import Run
 from ..runs.storage import Finding, get_findings
 from ..scoring.episodes import Episode
@@ -64,7 +64,7 @@ def _diagnose_behavior(run: Run, trust: bool) -> Diagnosis:
     remarks.append("It was not diagnosed in training, so this uses its last weights and its scores.")
     metrics = _compute_score_metrics(run, rows, agents)
     try:
-        metrics |= _compute_policy_metrics(run, trusted_config(run, trust))
+        metrics |= _compute_policy_metrics(run, load_trusted_config(run, trust))
     except UserError as error:
         remarks.append(f"The weights are left out. {error}")
     run_metrics = RunMetrics(config, agents, metrics)

@@ -22,8 +22,8 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from .. import wrappers
-from ..agents.base import actor_and_critic_weights
-from ..agents.checkpoint import generators_kept, torch_settings
+from ..agents.base import split_actor_critic
+from ..agents.checkpoint import preserve_rng, torch_settings
 from ..agents.noise import BatchNoise
 from ..agents.normalize import EPSILON
 from ..agents.policies import ACTIVATIONS
@@ -32,8 +32,8 @@ from ..config.fields import Tree
 from ..config.schema import Config
 from ..envs import open_scene
 from ..evaluation.episodes import play
-from ..policy.load import saved_policy
-from ..policy.policy import FunctionPolicy, scene_for
+from ..policy.load import build_saved_policy
+from ..policy.policy import FunctionPolicy, open_scene_for
 from ..policy.sb3_model import load_model
 from ..wrappers import Array, Flags, Stateful, compiled
 from .metrics import MIN_RETURNS, Metrics
@@ -133,7 +133,7 @@ class GradientNorms:
     def __init__(self, model: BaseAlgorithm) -> None:
         policy = model.policy
         if isinstance(policy, ActorCriticPolicy):
-            actor, critic = actor_and_critic_weights(policy)
+            actor, critic = split_actor_critic(policy)
         else:
             actor = list(policy.get_submodule("actor").parameters())
             critic = list(policy.get_submodule("critic").parameters())
@@ -166,7 +166,7 @@ def probe(model: BaseAlgorithm, config: Config, sample: Sample) -> Metrics:
     The model must be in evaluation mode. Neither it nor any random generator is changed.
     """
     obs, actions = (torch.as_tensor(each, device=model.device) for each in (sample.obs, sample.actions))
-    with torch.no_grad(), generators_kept():
+    with torch.no_grad(), preserve_rng():
         with _record_layers(model, config) as metrics:
             greedy = model.policy._predict(obs, deterministic=True)
             values = _predict_values(model, obs, actions)
@@ -287,7 +287,7 @@ def run_random_policy(env: Env) -> list[float]:
     """Run a random policy on a separate env, and return its episode returns."""
     num_agents = RANDOM_EPISODES if env.builtin else 1
     overrides = {"num_agents": num_agents, "wrappers": [], "frame_stack": 1, "workers": 1}
-    with generators_kept(), open_scene(env.without_player().model_copy(update=overrides), SEED) as scene:
+    with preserve_rng(), open_scene(env.without_player().model_copy(update=overrides), SEED) as scene:
         space, rng = copy.deepcopy(scene.agent_spec.acted), np.random.default_rng(SEED)
         space.seed(SEED)
         if env.builtin:
@@ -314,9 +314,9 @@ def measure_policy(config: Config, env: Env, saved: Tree) -> Metrics:
     model.num_timesteps = saved.get("env_steps", 0)
     env = env.model_copy(update={"num_agents": AGENTS if env.builtin else 1})
     with (
-        generators_kept(),
+        preserve_rng(),
         torch_settings(1, SEED),
-        scene_for(env, saved_policy(config, saved), SEED, images=False) as scene,
+        open_scene_for(env, build_saved_policy(config, saved), SEED, images=False) as scene,
     ):
         vec_env, space = wrappers.SceneVecEnv(scene, None, scale), scene.action_space
         trace = Trace(model, vec_env.num_envs)

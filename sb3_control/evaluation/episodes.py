@@ -21,8 +21,8 @@ from ..config.fields import Tree
 from ..config.schema import Config
 from ..envs import as_user_errors, time_limit
 from ..errors import UserError
-from ..policy.load import saved_policy
-from ..policy.policy import Controller, Policy, scene_for
+from ..policy.load import build_saved_policy
+from ..policy.policy import Controller, Policy, open_scene_for
 from ..scoring.episodes import (
     ENDLESS_EPISODE,
     LONG_EPISODE,
@@ -100,8 +100,8 @@ def record_clip(config: Config, saved: Tree, path: Path) -> None:
     if config.env.id is None:
         return
     env = config.env.without_player().model_copy(update={"num_agents": min(config.env.num_agents or 1, 20)})
-    policy = saved_policy(config, saved)
-    with scene_for(env, policy, config.seed, images=True) as scene, record_steps(scene, path) as record:
+    policy = build_saved_policy(config, saved)
+    with open_scene_for(env, policy, config.seed, images=True) as scene, record_steps(scene, path) as record:
         for board in islice(play(scene, policy, config.seed), CLIP_FRAMES):
             record(board)
 
@@ -147,7 +147,7 @@ class Evaluation:
         return f"{mean}{format_std(self.returns)} ({labels})."
 
 
-class Played(NamedTuple):
+class EpisodeResults(NamedTuple):
     """Finished episodes, their mean ``info`` values, and the returns of the individual agents."""
 
     episodes: list[Episode]
@@ -155,21 +155,21 @@ class Played(NamedTuple):
     returns: list[float]
 
 
-def watch(
+def play_episodes(
     env: Env,
     policy: Policy,
     options: Enjoy,
     on_episode: OnEpisode | None = None,
     other_policies: Mapping[str, Policy] | None = None,
     on_step: Callable[[wrappers.Step], None] = lambda _: None,
-) -> Played:
+) -> EpisodeResults:
     """Play ``options.episodes`` episodes, or until the user closes the window or stops the Unity Editor.
 
     The global random generators are left unchanged.
 
     :param other_policies: fixed policies for other behaviors by name, in addition to ``env.others``
     """
-    from ..agents.checkpoint import generators_kept, torch_settings
+    from ..agents.checkpoint import preserve_rng, torch_settings
     from ..policy.fixed import FixedNetwork, make_assignment
 
     if not (options.deterministic or policy.can_sample):
@@ -179,19 +179,19 @@ def watch(
         print("There is no display, so this evaluates without a window.")
     show = show and env.backend != "Unity"  # A player has its own window.
     seed = _choose_seed(policy, options)
-    with as_user_errors(env), generators_kept(), torch_settings(1, seed), contextlib.ExitStack() as stack:
+    with as_user_errors(env), preserve_rng(), torch_settings(1, seed), contextlib.ExitStack() as stack:
         assignment = make_assignment(env, seed, options.deterministic)
         for name, other in (other_policies or {}).items():
             assignment.fixed_policies[name] = FixedNetwork(other, options.deterministic)
 
         images = show or bool(options.video)
         try:
-            scene = stack.enter_context(scene_for(env, policy, seed, images, assignment))
+            scene = stack.enter_context(open_scene_for(env, policy, seed, images, assignment))
         except UserError as error:
             if options.video or not (show and isinstance(error.__cause__, wrappers.CannotRender)):
                 raise
             say(f"{error} So this evaluates without a window.")
-            scene, show = stack.enter_context(scene_for(env, policy, seed, images=False)), False
+            scene, show = stack.enter_context(open_scene_for(env, policy, seed, images=False)), False
         for name in assignment.teams:
             assignment.fallbacks[name] = FixedNetwork(policy, options.deterministic)
 
@@ -239,7 +239,7 @@ def _collect_episodes(
     options: Enjoy,
     show: bool,
     on_episode: OnEpisode | None,
-) -> Played:
+) -> EpisodeResults:
     """Consume ``boards`` until enough episodes have ended, while updating the window and the video."""
     episodes: list[Episode] = []
     returns: list[float] = []
@@ -261,4 +261,4 @@ def _collect_episodes(
                     info.add(name, value)
             if len(episodes) >= options.episodes:
                 break
-    return Played(episodes, info.take(), returns)
+    return EpisodeResults(episodes, info.take(), returns)

@@ -7,12 +7,12 @@ import numpy as np
 from .. import wrappers
 from ..config.commands import Enjoy
 from ..config.env import FUNCTIONS, Env
-from ..config.fields import Tree, flatten, merged, validate, within
-from ..config.schema import env_keys
-from ..config.validation import check_effective_in_play, env_problems
+from ..config.fields import Tree, flatten, is_under, merge, validate
+from ..config.schema import get_env_keys
+from ..config.validation import check_eval_options, env_problems
 from ..envs import is_same_env
 from ..errors import UserError, refuse
-from ..policy.policy import Controller, Policy, scene_for
+from ..policy.policy import Controller, Policy, open_scene_for
 from ..utils.terminal import say, shell_argument
 from ..wrappers import BUILTIN_ENVS, Array, Scene
 
@@ -32,16 +32,16 @@ def choose_env(policy: Policy, composed: Tree, keys: Collection[str], options: E
     """
     given = tuple(key for key in keys if key.startswith("env."))
     for key in sorted(keys):
-        if policy.config and not within(key, ("env", "experiment", "episodes", "seed")):
+        if policy.config and not is_under(key, ("env", "experiment", "episodes", "seed")):
             raise UserError(f"{key} has no effect on a policy that is trained already.")
-    changes = {key: value for key, value in flatten(composed, "env.").items() if within(key, given)}
+    changes = {key: value for key, value in flatten(composed, "env.").items() if is_under(key, given)}
     if policy.frames > 1:
         changes.setdefault("env.frame_stack", policy.frames)
-    env = validate(Env, merged({"env": _get_base_options(policy, composed, keys)}, changes)["env"], "env.")
+    env = validate(Env, merge({"env": _get_base_options(policy, composed, keys)}, changes)["env"], "env.")
     if env.backend == "Unity":
         env = _adapt_player(env, keys, options)
     refuse(env_problems(env))
-    check_effective_in_play(env, given)
+    check_eval_options(env, given)
     return env
 
 
@@ -77,7 +77,7 @@ def _get_kept_options(trained: Env, composed: Tree, keys: Collection[str]) -> Tr
     if trained.backend == "Unity" and not in_player:
         saved["reset_parameters"] = {}
     is_own_file = "experiment" not in keys and composed["name"] in (trained.name, "gym")
-    names = [*(key.removeprefix("env.") for key in env_keys(in_player)), "curriculum"]
+    names = [*(key.removeprefix("env.") for key in get_env_keys(in_player)), "curriculum"]
     kept = {name: saved[name] for name in names if is_own_file or composed[name] == defaults[name]}
     return kept | {"kwargs": saved["kwargs"] | composed["kwargs"]}
 
@@ -104,12 +104,12 @@ def infer_layers(policy: Policy, env: Env) -> Policy:
 
     A course actor's ``state_dict`` does not record its activations, so a few forward passes are possible.
     """
-    from ..agents.checkpoint import generators_kept, torch_settings
+    from ..agents.checkpoint import preserve_rng, torch_settings
 
     if not policy.candidates:
         return policy
     candidates = {layers: make() for layers, make in policy.candidates.items()}
-    with generators_kept(), torch_settings(1), scene_for(env, policy, SEED) as scene:
+    with preserve_rng(), torch_settings(1), open_scene_for(env, policy, SEED) as scene:
         rewards = {layers: _play_trial(candidate, scene) for layers, candidate in candidates.items()}
     default, scores = next(iter(rewards)), {layers: float(each.sum()) for layers, each in rewards.items()}
     best = max(scores, key=scores.__getitem__)
@@ -133,7 +133,7 @@ def _play_trial(policy: Policy, scene: Scene) -> Array:
     controller, step, rewards = Controller(policy, scene), scene.begin(SEED), []
     for _ in range(STEPS):
         step = scene.step(np.nan_to_num(controller.act(step)))
-        rewards.append(np.nan_to_num(step.own_reward))
+        rewards.append(np.nan_to_num(step.raw_reward))
     thirds: Array = np.reshape(rewards, (3, -1, scene.num_agents)).sum(axis=1)
     return thirds.ravel() / scene.num_agents
 

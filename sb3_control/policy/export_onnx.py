@@ -20,7 +20,7 @@ from gymnasium.spaces import Box
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from ..agents.checkpoint import generators_kept
+from ..agents.checkpoint import preserve_rng
 from ..config.fields import Tree
 from ..errors import UserError
 from ..wrappers import AgentSpec, Engine
@@ -31,7 +31,7 @@ from .policy import Policy
 
 OPSET = 9
 """Opset of models for Unity: Barracuda's, which Sentis and the Inference Engine also accept."""
-EVERYWHERE = {
+PORTABLE_OPERATORS = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Neg", "Min", "Max", "Clip", "Gemm", "MatMul"),
     *("Concat", "Slice", "Transpose", "Gather", "Squeeze", "Unsqueeze", "Reshape", "Flatten"),
     *("Conv", "ArgMax", "ReduceMean", "BatchNormalization", "Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh"),
@@ -61,7 +61,7 @@ def trace_to_onnx(
     :param shapes: shape of each input, without the batch axis
     """
     file = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad(), generators_kept():
+    with warnings.catch_warnings(), torch.no_grad(), preserve_rng():
         warnings.simplefilter("ignore")  # The caller checks the result, so tracer warnings add nothing.
         torch.onnx.export(
             module.eval(),
@@ -286,7 +286,7 @@ def unity_usage(job: ExportJob, path: Path) -> Iterator[str]:
     if not sensors:
         yield "The run has not stored its sensors. If one is a buffer sensor, add sensors=[8,[10,4]]."
     operators = {node.op_type for node in onnx.load(path, format="protobuf").graph.node}
-    if rare := sorted(operators - EVERYWHERE):
+    if rare := sorted(operators - PORTABLE_OPERATORS):
         yield f"Warning: it uses {', '.join(rare)}, which not every version of Barracuda and Sentis has."
 
 
@@ -304,7 +304,7 @@ def _check_spec(spec: AgentSpec) -> None:
         )
     if spec.images and not spec.sensor_shapes:
         raise UserError("The policy's images are not those of Unity's cameras. Train it in the Unity scene.")
-    if spec.whole_actions and not spec.branches:
+    if spec.has_integer_actions and not spec.branches:
         raise UserError(f"Unity has no actions like {spec.acted}. Make them MultiDiscrete, or floats.")
 
 

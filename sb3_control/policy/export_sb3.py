@@ -17,16 +17,16 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from ..agents.build import is_discrete_sac
 from ..agents.layers import ClippedAffine, centers_and_scales
-from ..agents.policies import is_foreign
-from ..config.fields import mapped
-from ..config.resolve import changed
-from ..config.schema import plain
-from ..config.secrets import is_secret, secrets_of
+from ..agents.policies import is_user_defined
+from ..config.fields import map_leaves
+from ..config.resolve import set_options
+from ..config.schema import to_dict
+from ..config.secrets import find_secrets, is_secret
 from ..errors import UserError
 from ..wrappers import AgentSpec
 from .exporter import Exporter, ExportJob, cannot_fold_error, plain_usage
 from .policy import Policy
-from .sb3_model import load_model, model_policy
+from .sb3_model import load_model, wrap_model
 
 _MIN_LENGTH = 4
 """Length of the shortest text to redact. Shorter text might match a pickle's own bytes."""
@@ -43,15 +43,17 @@ def write_zip(job: ExportJob, path: Path) -> Policy:
     with _pickle_user_code(model) as folders:
         model.save(path)
     # The extractor's arguments are the only user arguments in the file. It may need any that is not a secret.
-    secrets = mapped({"net": plain(job.policy.config)["net"]}, lambda key, value: is_secret(key) and value)
-    redact(path, [*secrets_of(secrets), *folders, str(Path.home())])
-    return model_policy(type(model).load(path, device="cpu"))
+    secrets = map_leaves(
+        {"net": to_dict(job.policy.config)["net"]}, lambda key, value: is_secret(key) and value
+    )
+    redact(path, [*find_secrets(secrets), *folders, str(Path.home())])
+    return wrap_model(type(model).load(path, device="cpu"))
 
 
 def zip_usage(job: ExportJob, path: Path) -> Iterator[str]:
     """Yield notes on how to use the zip."""
     yield from plain_usage(job, path)
-    if (spec := job.spec) and spec.whole_actions and spec.acted != spec.action_space:
+    if (spec := job.spec) and spec.has_integer_actions and spec.acted != spec.action_space:
         yield f"SB3's predict gives actions of {spec.action_space}. load_policy makes them {spec.acted}."
 
 
@@ -75,7 +77,7 @@ def _build_model(job: ExportJob) -> BaseAlgorithm:
     low, high = bounds.reshape(2, *folded.env_spec.acted.shape or ())
     acted = Box(low.numpy(), high.numpy(), dtype=folded.env_spec.acted.dtype)  # type: ignore[arg-type]
     env_spec = AgentSpec(folded.env_spec.observed, acted, folded.env_spec.frames)
-    unscaled = changed(policy.config, {"net.scale_actions": False})
+    unscaled = set_options(policy.config, {"net.scale_actions": False})
     model = load_model(unscaled, policy.saved, env_spec, folded.observations)
     if not model.policy.squash_output:  # SB3 rescales a squashed output to the new bounds itself.
         if policy.config.net.scale_actions:
@@ -106,7 +108,7 @@ def _pickle_user_code(model: BaseAlgorithm) -> Iterator[list[str]]:
 
     Yield the folders of those modules, whose paths appear in the pickled code.
     """
-    names = {type(layer).__module__ for layer in model.policy.modules() if is_foreign(layer)}
+    names = {type(layer).__module__ for layer in model.policy.modules() if is_user_defined(layer)}
     modules = [sys.modules[name] for name in names - cloudpickle.list_registry_pickle_by_value()]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
@@ -139,7 +141,7 @@ def redact(path: Path, private: Iterable[str]) -> None:
 
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    members["data"] = json.dumps(mapped(json.loads(members["data"]), redact_entry), indent=4).encode()
+    members["data"] = json.dumps(map_leaves(json.loads(members["data"]), redact_entry), indent=4).encode()
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in members.items():
             archive.writestr(name, content)

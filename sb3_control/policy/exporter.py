@@ -15,14 +15,14 @@ from gymnasium import spaces
 from gymnasium.spaces import Box
 
 from .. import envs, wrappers
-from ..agents.checkpoint import generators_kept
+from ..agents.checkpoint import preserve_rng
 from ..agents.layers import AffineMap, ClippedAffine
 from ..config.commands import Export
 from ..errors import UserError
 from ..utils import files
 from ..wrappers import AgentSpec, Array, Flags
 from .inference import InferenceModel, estimate_rounding_error
-from .policy import Controller, Policy, get_standalone_env, scene_for
+from .policy import Controller, Policy, get_standalone_env, open_scene_for
 
 N_PROBES = 1000
 """Number of random observations on which an export is checked."""
@@ -186,12 +186,12 @@ class Recording(NamedTuple):
             return None
         envs.check_scene(env)
         steps: list[tuple[Array, bool, Array, Flags]] = []
-        with generators_kept(), scene_for(env, policy, seed=0) as scene:
+        with preserve_rng(), open_scene_for(env, policy, seed=0) as scene:
             controller, step, is_first = Controller(policy, scene), scene.begin(0), True
             while len(steps) < N_RECORDED_STEPS and (before := wrappers.raw_view(scene)):
                 if not np.isfinite(step.obs).all():
                     break
-                masks = scene.agent_spec.masks_of(step)[0]
+                masks = scene.agent_spec.get_masks(step)[0]
                 step = scene.step(controller.act(step))
                 after = wrappers.raw_view(scene) or before
                 steps.append((before.obs, is_first, after.action, masks))
@@ -270,7 +270,7 @@ def write_checked(
     with files.writing_output(out, AgentSpec.KEY.encode()) as unfinished:
         written = exporter.write(job, unfinished)
         error = _check_actions(job, written, random_observations(policy, raw_obs), recording, out)
-    if job.spec and job.spec.whole_actions:
+    if job.spec and job.spec.has_integer_actions:
         result = f"{1 - error:.1%} of its actions are the policy's"
     else:
         result = f"its actions are within {error:.1g} of the policy's"
@@ -301,7 +301,7 @@ def _check_actions(
         masks = random_masks(policy.spec, len(obs)) if policy.takes_masks and policy.spec else None
         expected, actual = _predict_actions(policy, obs, masks), _predict_actions(written, obs, masks)
         parts.append(_abs_difference(expected, actual))
-        if actor and not actor.spec.whole_actions:
+        if actor and not actor.spec.has_integer_actions:
             inputs = np.tile(obs, policy.frames) if job.folded else obs
             rounding = max(rounding, estimate_rounding_error(actor, inputs))
     if recording:
@@ -310,7 +310,7 @@ def _check_actions(
     # With hybrid actions, ignore the discrete columns if only ties differ in them.
     if spec and spec.choices and np.mean(differences[:, spec.continuous :] > 0) <= MAX_TIE_FRACTION:
         differences = differences[:, : spec.continuous]
-    if spec and spec.whole_actions:
+    if spec and spec.has_integer_actions:
         error, allowed = float(np.mean(differences != 0)), MAX_TIE_FRACTION
     else:
         error, allowed = float(differences.max()), TOLERANCE * (10 if job.folded else 1) + 4 * rounding

@@ -120,7 +120,7 @@ class InferenceModel(nn.Module):
             actions = torch.minimum(torch.maximum(actions, low), high)
         else:
             actions = actions + torch.tensor(spec.action_start, dtype=actions.dtype)
-        if not spec.whole_actions:
+        if not spec.has_integer_actions:
             return actions
         whole = actions.round() if isinstance(acted, Box) else actions
         return whole.to(torch.from_numpy(np.empty(0, acted.dtype)).dtype)

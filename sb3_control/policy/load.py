@@ -30,23 +30,23 @@ _TORCH_MAGIC = (b"PK", b"\x80\x02")
 def load_run_policy(path: Path, options: PolicyFile) -> Policy:
     """Load the policy that a run has saved."""
     run = Run(path).of_behavior(options.behavior)
-    config = trusted_config(run, options.trust)
+    config = load_trusted_config(run, options.trust)
     if parent := run.parent():  # Behaviors that were trained together play together.
         env = config.env
         others = {name: str(folder) for name, folder in parent.behaviors().items() if name != env.behavior}
         others |= {wrappers.ANY_OTHER: env.others} if isinstance(env.others, str) else env.others or {}
         config = config.model_copy(update={"env": env.model_copy(update={"others": others})})
-    return saved_policy(config, run.policy(options.checkpoint))
+    return build_saved_policy(config, run.policy(options.checkpoint))
 
 
-def trusted_config(run: Run, trust: bool = False) -> Config:
+def load_trusted_config(run: Run, trust: bool = False) -> Config:
     """Return the run's config. Raise if it names code that the user has not trusted."""
     config = run.checked_config()
     check_trust(config, trust)
     return config
 
 
-def saved_policy(config: Config, saved: Tree) -> Policy:
+def build_saved_policy(config: Config, saved: Tree) -> Policy:
     """Build a policy from a run's config and saved policy state. Torch is imported only here."""
     from .sb3_model import RunPolicy
 
@@ -87,12 +87,12 @@ def as_policy(actor: object) -> Policy:
     """Convert anything that ``evaluate`` accepts to a ``Policy``."""
     from stable_baselines3.common.base_class import BaseAlgorithm
 
-    from .sb3_model import model_policy
+    from .sb3_model import wrap_model
 
     if isinstance(actor, Policy):
         return actor
     if isinstance(actor, BaseAlgorithm):
-        return model_policy(actor)
+        return wrap_model(actor)
     if predict := getattr(actor, "predict", None):
         return FunctionPolicy(lambda obs: predict(obs, deterministic=True)[0])
     if callable(actor):

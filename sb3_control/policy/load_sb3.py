@@ -21,7 +21,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
-from ..agents.checkpoint import generators_kept
+from ..agents.checkpoint import preserve_rng
 from ..agents.policies import MaskedPolicy
 from ..config.commands import PolicyFile
 from ..config.fields import Tree
@@ -319,7 +319,7 @@ def _build_network(saved: Tree, weights: dict[str, torch.Tensor]) -> BasePolicy:
     if not kind.__name__.startswith("ARS"):  # Only ARS has no optimizer.
         arguments["lr_schedule"] = lambda _: 0.0
     saved["observation_space"].seed(0)  # Its own generator is not loaded, and NatureCNN draws a sample.
-    with generators_kept():
+    with preserve_rng():
         network: BasePolicy = kind(saved["observation_space"], saved["action_space"], **arguments)
     missing, unknown = network.load_state_dict(weights, strict=False)
     if wrong := [name for name in (*missing, *unknown) if not name.startswith("critic")]:

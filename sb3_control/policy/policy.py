@@ -144,7 +144,7 @@ class Policy(ABC):
             rows = chain.observe_batch(chains, raw, is_first)
         if self.frames > 1 and rows.shape[1] * self.frames == self.observation_size:
             frames = np.tile(np.zeros_like(rows), self.frames) if frames is None else frames
-            rows = frames = FrameStack.pushed(frames, rows, is_first)
+            rows = frames = FrameStack.push_frame(frames, rows, is_first)
         elif not chain:
             _check_shape(obs, self.observation_size)
         if self.memory_size:
@@ -172,7 +172,7 @@ class Policy(ABC):
     def _flatten_obs(self, observation: object) -> Array:
         spec = self.env_spec
         try:
-            if spec and spec.is_own(observation):
+            if spec and spec.is_unflattened(observation):
                 return spec.vectors(observation)
             return np.asarray(observation, np.float32)
         except (LookupError, TypeError, ValueError) as error:
@@ -196,7 +196,7 @@ def _check_shape(obs: Array, size: int | None) -> None:
 
 
 @contextlib.contextmanager
-def scene_for(
+def open_scene_for(
     env: Env,
     policy: Policy,
     seed: int,

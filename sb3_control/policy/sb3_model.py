@@ -19,13 +19,20 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from .. import wrappers
-from ..agents.build import algorithm_for, arguments, input_layout, is_discrete_sac, refusals, with_widths
-from ..agents.checkpoint import generators_kept, load_weights, spec_of
+from ..agents.build import (
+    get_algorithm_kwargs,
+    get_input_layout,
+    is_discrete_sac,
+    report_bad_settings,
+    resolve_net_arch,
+    select_algorithm,
+)
+from ..agents.checkpoint import get_saved_spec, load_weights, preserve_rng
 from ..agents.fast_inference import Sampler, can_sample
 from ..agents.layers import AffineMap, ClippedAffine
 from ..agents.normalize import EPSILON
 from ..agents.policies import ActorCriticPolicy
-from ..agents.recurrent import InputLayout, remembering
+from ..agents.recurrent import InputLayout, get_memory_kwargs
 from ..config import resources
 from ..config.fields import Tree
 from ..config.schema import Config
@@ -112,13 +119,13 @@ def load_model(
     :param wrapped: map from observations of those spaces to the ones that the network was trained on
     """
     try:
-        spec, weights = spec or spec_of(policy), dict(policy["weights"])
+        spec, weights = spec or get_saved_spec(policy), dict(policy["weights"])
         moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
     except (KeyError, TypeError, ValueError, SceneError) as error:
         raise UserError(f"The saved policy does not fit the run's config ({error!r}).") from None
-    config = with_widths(config, policy)
+    config = resolve_net_arch(config, policy)
     resources.check_network(config)
-    values = arguments(config, spec_of(policy))
+    values = get_algorithm_kwargs(config, get_saved_spec(policy))
     preprocess = {
         "derived": config.features == "derived",
         "mean": [float(value) for value in moments["mean"]],
@@ -133,16 +140,16 @@ def load_model(
     if is_discrete_sac(config, spec):
         weights = {name.replace("value_target.0.", "value_target.0.inner."): w for name, w in weights.items()}
     if config.net.memory:
-        values["policy_kwargs"] |= remembering(values["policy_kwargs"], config.net.memory)
-    spaces = _SpacesEnv(spec, input_layout(config, spec, values["policy"]))
+        values["policy_kwargs"] |= get_memory_kwargs(values["policy_kwargs"], config.net.memory)
+    spaces = _SpacesEnv(spec, get_input_layout(config, spec, values["policy"]))
     # The model does not train here, so keep its buffers small.
     if config.algo.off_policy:
         values["buffer_size"] = min(values["buffer_size"], 100_000)
         values.pop("n_steps", None)  # SB3 would warn of it at every load.
     else:
         values["n_steps"] = min(max(values.get("n_steps", 2), 2), 100_000)
-    with refusals(config), generators_kept():
-        model: BaseAlgorithm = algorithm_for(config, spec)(env=spaces, device="cpu", **values)
+    with report_bad_settings(config), preserve_rng():
+        model: BaseAlgorithm = select_algorithm(config, spec)(env=spaces, device="cpu", **values)
     load_weights(model, weights)
     model.policy.eval()
     setattr(model, AgentSpec.KEY, spec.get_state())
@@ -161,7 +168,7 @@ def _get_extractor_kwargs(policy_arguments: Tree, preprocess: Tree) -> Tree:
     return {"features_extractor_class": PreprocessThen, "features_extractor_kwargs": chain}
 
 
-def model_policy(model: BaseAlgorithm) -> Policy:
+def wrap_model(model: BaseAlgorithm) -> Policy:
     """Wrap an SB3 model as a policy that applies its env's derived features and ``VecNormalize``."""
     env, normalizer = model.env and model.env.unwrapped, model.get_vec_normalize_env()
     if isinstance(env, SceneVecEnv):
@@ -239,11 +246,11 @@ class RunPolicy(SB3Policy):
 
     def __init__(self, config: Config, saved: Tree) -> None:
         model = load_model(config, saved)
-        super().__init__(model, None, spec_of(saved))
+        super().__init__(model, None, get_saved_spec(saved))
         self.config = config
         self.saved = saved
         self.features = config.features
-        self.inference_model = InferenceModel(model.policy, spec_of(saved))
+        self.inference_model = InferenceModel(model.policy, get_saved_spec(saved))
 
     @cached_property
     def wrapper_chain(self) -> "WrapperChain | None":

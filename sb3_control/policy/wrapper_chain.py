@@ -9,13 +9,13 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from .. import envs, wrappers
-from ..agents.checkpoint import generators_kept, raw_sample
-from ..config.code import bound
+from ..agents.checkpoint import preserve_rng, raw_sample
+from ..config.code import load_factory
 from ..config.env import Env
 from ..config.fields import Tree
 from ..errors import UserError
-from ..wrappers import AgentSpec, Array, Factory, Flags, Floats, OfflineWrapper, State, class_of
-from .policy import Policy, get_standalone_env, scene_for
+from ..wrappers import AgentSpec, Array, Factory, Flags, Floats, OfflineWrapper, State, get_wrapper_class
+from .policy import Policy, get_standalone_env, open_scene_for
 
 _PROBE_STEPS = 12
 _TOLERANCE = 0.02
@@ -63,7 +63,7 @@ class WrapperChain:
 
     def _make_stage(self, factory: Factory, observed: Any, acted: Any, state: State) -> OfflineWrapper | None:
         """Return the wrapper on a mock env, or None if it only changes rewards or fails a trial step."""
-        if issubclass(class_of(factory) or object, gymnasium.RewardWrapper):
+        if issubclass(get_wrapper_class(factory) or object, gymnasium.RewardWrapper):
             return None
         try:
             stage = OfflineWrapper(factory, observed, acted, state)
@@ -144,7 +144,7 @@ class WrapperChain:
         if sample and not sample["is_in_step"]:
             raise needs_env_error("repeat or skip actions")
         # Repeat one probe with a reset before its last step, unchanged, and with another reward.
-        with generators_kept(), np.errstate(all="ignore"):
+        with preserve_rng(), np.errstate(all="ignore"):
             outputs, inputs = self._probe(reward=0.0, restart=False)
             has_memory = not np.allclose(outputs, self._probe(reward=0.0, restart=True)[0], equal_nan=True)
             is_repeatable = np.allclose(outputs, self._probe(reward=0.0, restart=False)[0], equal_nan=True)
@@ -210,9 +210,9 @@ def _sample(space: gymnasium.Space[Any], seed: int = 0) -> Any:
 def make_wrapper_chain(policy: Policy, env: Env) -> WrapperChain | None:
     """Return the chain of a run's wrappers, or None if they change neither observations nor actions."""
     assert policy.spec
-    factories = [bound(code, "env.wrappers") for code in env.wrappers]
+    factories = [load_factory(code, "env.wrappers") for code in env.wrappers]
     reward_wrappers = gymnasium.RewardWrapper, gymnasium.vector.VectorRewardWrapper
-    if all(issubclass(class_of(factory) or object, reward_wrappers) for factory in factories):
+    if all(issubclass(get_wrapper_class(factory) or object, reward_wrappers) for factory in factories):
         return None
     sample = policy.saved["raw_sample"] or _take_raw_sample(policy, env)
     env_spec = AgentSpec.from_state(sample["layout"]) if sample else _infer_unity_spec(policy.spec, env)
@@ -231,7 +231,7 @@ def _take_raw_sample(policy: Policy, env: Env) -> Tree | None:
     if not (standalone := get_standalone_env(env)):
         return None
     envs.check_scene(standalone)
-    with generators_kept(), scene_for(standalone, policy, seed=0) as scene:
+    with preserve_rng(), open_scene_for(standalone, policy, seed=0) as scene:
         scene.reset(0)
         scene.action_space.seed(0)
         actions = np.array([scene.action_space.sample()], np.float32)

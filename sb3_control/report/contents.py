@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, product
 from statistics import fmean, median
 
-from ..config.fields import Tree, defaults, fields, flatten, within
+from ..config.fields import Tree, defaults, fields, flatten, is_under
 from ..config.schema import Config
 from ..runs.curve import Record, format_value, plot_curve
 from ..scoring.episodes import count_final_episodes, format_score, format_std
@@ -190,7 +190,7 @@ def _list_settings(record: Record) -> Iterator[list[str]]:
         kind = f"{key.rpartition('.')[0]}.kind"
         has_other_kind = key.count(".") > 1 and record.config.get(kind) != default.get(kind)
         is_chosen = value != default.get(key) or has_other_kind
-        if within(key, (section,)) and key not in _SHOWN_ELSEWHERE and value is not None and is_chosen:
+        if is_under(key, (section,)) and key not in _SHOWN_ELSEWHERE and value is not None and is_chosen:
             yield [key, format_value(value), descriptions.get(key) or ""]
 
 

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from ..config.env import Env
-from ..config.fields import Tree, defaults, flatten, validate, within
+from ..config.fields import Tree, defaults, flatten, is_under, validate
 from ..config.schema import Config
-from ..config.secrets import is_secret, shareable, shareable_summary, shareable_text
+from ..config.secrets import is_secret, redact_config, redact_summary, redact_text
 from ..errors import UserError
 from ..runs.curve import Record, format_value
 from ..runs.directory import SCORES, Run
@@ -28,7 +28,7 @@ def get_env_key(config: Tree, meta: Tree) -> str:
     except UserError:
         return format_value(config.get("env"))
     identity = env.model_dump(include=_ENV_FIELDS if env.id else _ENV_FIELDS | _PLAYER_FIELDS)
-    identity["arguments"] = shareable({"env": {"arguments": env.arguments}})["env"]["arguments"]
+    identity["arguments"] = redact_config({"env": {"arguments": env.arguments}})["env"]["arguments"]
     identity["parameters"] = dict(env.stages[-1])
     identity["limits"] = [code.model_dump() for code in env.wrappers if "TimeLimit" in code.target]
     identity["variables"] = meta.get("variables", {})
@@ -67,7 +67,7 @@ def read(path: Path, name: str) -> Record:
         record.evaluations = run.evaluations()
     with contextlib.suppress(UserError):
         record.info = [row for row in run.info() if row.get("episode", 0) <= len(record.scores)]
-    summary = shareable_summary(run.summary, config)
+    summary = redact_summary(run.summary, config)
     record.path, record.findings = path, get_findings(summary) if "findings" in summary else None
     record.status = "unreadable" if record.faults else summary.get("status", "no summary")
     faults = _redact_message(" ".join(record.faults), path, name, config)
@@ -80,7 +80,7 @@ def read(path: Path, name: str) -> Record:
 
 def _redact_message(message: str, path: Path, name: str, config: Tree) -> str:
     """Replace the run's path in a message with its name, and remove secrets."""
-    return shareable_text(message.replace(f"{path}{os.sep}", f"{name}{os.sep}"), config)
+    return redact_text(message.replace(f"{path}{os.sep}", f"{name}{os.sep}"), config)
 
 
 def _read_scores(record: Record, run: Run) -> None:
@@ -98,12 +98,12 @@ def _read_config(record: Record, run: Run) -> Tree:
     """Fill in the fields that depend on the config, and return the config as stored, with its secrets."""
     try:
         config = run.config()
-        is_staged = any(value and within(key, _CURRICULUM_KEYS) for key, value in flatten(config).items())
+        is_staged = any(value and is_under(key, _CURRICULUM_KEYS) for key, value in flatten(config).items())
         info = run.info() if is_staged else []
     except UserError as error:
         record.faults.append(str(error))
         return {}
-    record.config = _DEFAULTS | flatten(shareable(config))  # An older run lacks the newer options.
+    record.config = _DEFAULTS | flatten(redact_config(config))  # An older run lacks the newer options.
     record.env_key, record.source = get_env_key(config, run.meta), str(config.get("init_from"))
     record.curriculum_episodes = count_curriculum_episodes(config, info, len(record.scores))
     return config

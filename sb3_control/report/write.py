@@ -11,17 +11,17 @@ from pathlib import Path
 
 from .. import envs
 from ..config.commands import Compare, Enjoy
-from ..config.compose import choices, groups_of
-from ..config.fields import Role, Tree, flatten, validate, within
-from ..config.overrides import WHOLE_KEYS, prepare, written
-from ..config.resolve import yielded
-from ..config.schema import Config, has_role, plain
-from ..config.secrets import shareable, shareable_text, without_home
-from ..config.validation import needed_for
+from ..config.compose import infer_groups, list_choices
+from ..config.fields import Role, Tree, flatten, is_under, validate
+from ..config.overrides import WHOLE_KEYS, rewrite, to_hydra
+from ..config.resolve import neutralize
+from ..config.schema import Config, has_role, to_dict
+from ..config.secrets import mask_home, redact_config, redact_text
+from ..config.validation import find_need
 from ..errors import UserError
-from ..evaluation.episodes import record_clip, watch
+from ..evaluation.episodes import play_episodes, record_clip
 from ..evaluation.video import CLIP_BYTES
-from ..policy.load import saved_policy, trusted_config
+from ..policy.load import build_saved_policy, load_trusted_config
 from ..runs.curve import Record
 from ..runs.directory import VIDEO, Run, find_runs
 from ..train.request import read_request
@@ -56,7 +56,7 @@ def evaluate_group(group: Group, options: Compare) -> Evaluation:
         for run in runs[:MAX_EVALUATED_RUNS] if options.episodes else ():
             _evaluate_run(run, options, evaluation)
     except UserError as error:
-        evaluation.error = shareable_text(str(error), _read_stored_config(run))
+        evaluation.error = redact_text(str(error), _read_stored_config(run))
     with contextlib.suppress(Exception):  # An env that cannot be rendered has no clip.
         evaluation.clip = _read_clip(runs[0])
         if not evaluation.clip and evaluation.scores:
@@ -72,13 +72,13 @@ def _read_stored_config(run: Run) -> Tree:
 
 def _evaluate_run(run: Run, options: Compare, evaluation: Evaluation) -> None:
     """Evaluate a run's best policy without a Unity player, and add the results to ``evaluation``."""
-    config = trusted_config(run, options.trust)
+    config = load_trusted_config(run, options.trust)
     if config.env.backend == "Unity" and (run.evaluations() or not config.env.builtin):
         raise UserError("A report starts no Unity player.")
     env = config.env.without_player()
     envs.check_scene(env)
-    policy = saved_policy(config, run.policy("best"))
-    rows, _, returns = watch(env, policy, Enjoy(episodes=options.episodes, render=False))
+    policy = build_saved_policy(config, run.policy("best"))
+    rows, _, returns = play_episodes(env, policy, Enjoy(episodes=options.episodes, render=False))
     evaluation.scores.append([row.score for row in rows])
     evaluation.returns += returns
     evaluation.backend = env.backend
@@ -94,7 +94,7 @@ def _read_clip(run: Run) -> bytes | None:
 
 def _record_new_clip(run: Run, trust: bool) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        record_clip(trusted_config(run, trust), run.policy("best"), Path(folder, VIDEO))
+        record_clip(load_trusted_config(run, trust), run.policy("best"), Path(folder, VIDEO))
         return Path(folder, VIDEO).read_bytes()
 
 
@@ -107,9 +107,9 @@ def get_repeat_command(runs: list[Run]) -> str | None:
     config = runs[0].checked_config()
     if config.env.is_function:
         return None
-    config = validate(Config, shareable(plain(config)))
+    config = validate(Config, redact_config(to_dict(config)))
     chosen = _get_base_overrides(runs[0], config)
-    baseline = plain(read_request(chosen, None, None).plan().config)
+    baseline = to_dict(read_request(chosen, None, None).plan().config)
     seeds = list(dict.fromkeys(str(run.checked_config().seed) for run in runs))
     multirun = ["-m"] if len(seeds) > 1 else []
     arguments = [*multirun, *chosen, *_get_differing_overrides(config, baseline), f"seed={','.join(seeds)}"]
@@ -119,8 +119,8 @@ def get_repeat_command(runs: list[Run]) -> str | None:
 def _get_base_overrides(run: Run, config: Config) -> list[str]:
     """Return the overrides that select the run's config groups, experiment and env."""
     typed = run.meta.get("arguments")
-    experiments = [f"experiment={name}" for name in choices("experiment")]
-    chosen = [f"{group}={name}" for group, name in groups_of(plain(config)).items()]
+    experiments = [f"experiment={name}" for name in list_choices("experiment")]
+    chosen = [f"{group}={name}" for group, name in infer_groups(to_dict(config)).items()]
     chosen += [choice for choice in experiments if isinstance(typed, list) and choice in typed]
     needed = {"env.executable": config.env.executable, "env.editor": config.env.editor}
     needed["env.id"] = "env=gym" in chosen and config.env.id
@@ -132,28 +132,28 @@ def _get_differing_overrides(saved: Config, baseline: Tree) -> Iterator[str]:
 
     Logging options, labels and options that have no effect are not set.
     """
-    wanted, current = _flatten_options(plain(saved)), _flatten_options(baseline)
+    wanted, current = _flatten_options(to_dict(saved)), _flatten_options(baseline)
     yield from (f"~{key}" for key in current if key not in wanted and current[key] is not None)
     # Giving some options on the command line changes the defaults of others.
-    current = current | yielded([key for key in wanted if current.get(key) != wanted[key]])
+    current = current | neutralize([key for key in wanted if current.get(key) != wanted[key]])
     for key, value in wanted.items():
-        matters = not (has_role(key, Role.LOGGING | Role.LABEL) or needed_for(saved, key))
+        matters = not (has_role(key, Role.LOGGING | Role.LABEL) or find_need(saved, key))
         if matters and (key not in current or current[key] != value):
             yield _format_override(key if key in current else f"+{key}", value)
 
 
 def _flatten_options(values: Tree) -> Tree:
     """Flatten a config to dotted keys, except for the options that must be overridden as a whole."""
-    options = {key: value for key, value in flatten(values).items() if not within(key, WHOLE_KEYS)}
+    options = {key: value for key, value in flatten(values).items() if not is_under(key, WHOLE_KEYS)}
     options["net.extractor"] = values["net"]["extractor"]
     return options | {"algo.policy_kwargs.net_arch": values["algo"].get("policy_kwargs", {}).get("net_arch")}
 
 
 def _format_override(key: str, value: object) -> str:
     """Return an override, without quotes where the command line needs none."""
-    exact = f"{key}={str(value).lower() if isinstance(value, bool) else written(value)}"
+    exact = f"{key}={str(value).lower() if isinstance(value, bool) else to_hydra(value)}"
     is_word = isinstance(value, str) and _PLAIN_WORD.fullmatch(value)
-    return f"{key}={value}" if is_word or value == "none" or prepare([f"{key}={value}"]) == [exact] else exact
+    return f"{key}={value}" if is_word or value == "none" or rewrite([f"{key}={value}"]) == [exact] else exact
 
 
 def read_runs(roots: Sequence[Path]) -> list[Record]:
@@ -170,7 +170,7 @@ def read_runs(roots: Sequence[Path]) -> list[Record]:
 
 
 def _get_run_name(run: Path, roots: Sequence[Path]) -> str:
-    run_parts, *root_parts = (Path(without_home(os.path.abspath(path))).parts for path in (run, *roots))  # noqa: PTH100
+    run_parts, *root_parts = (Path(mask_home(os.path.abspath(path))).parts for path in (run, *roots))  # noqa: PTH100
     shared = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*root_parts, strict=False))))
     return str(Path(*run_parts[shared:] or run_parts[-1:]))
 

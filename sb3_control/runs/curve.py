@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..config.fields import Role, Tree, flatten, within
+from ..config.fields import Role, Tree, flatten, is_under
 from ..config.schema import DEFAULT_EPISODES, option_keys
 from ..errors import UserError
 from ..scoring.episodes import Episode, final_score
@@ -114,7 +114,7 @@ class Record:
         ignored = option_keys(Role.INCIDENTAL)
         if self.config.get("env.id"):
             ignored += ("env.executable",)
-        return {key: format_value(value) for key, value in self.config.items() if not within(key, ignored)}
+        return {key: format_value(value) for key, value in self.config.items() if not is_under(key, ignored)}
 
 
 def _to_limit(value: object) -> float:

@@ -20,8 +20,8 @@ from gymnasium.spaces import Box
 from hydra.utils import get_class
 
 from ..config.compose import compose, to_tree
-from ..config.fields import Tree, defaults, flatten, merged, within
-from ..config.overrides import key_of
+from ..config.fields import Tree, defaults, flatten, is_under, merge
+from ..config.overrides import get_key
 from ..config.schema import Config
 from ..scoring.episodes import NEXT_EPISODE, THIS_EPISODE, EpisodeSampler
 from ..wrappers import BUILTIN_ENVS, AgentSpec, SceneError
@@ -105,9 +105,9 @@ def config(values: Tree) -> Tree:
     """Migrate a saved config. Missing keys reveal its release, whose defaults are then filled in."""
     old = flatten(values)
     if old.get("optim.update_factor") == "auto":  # The run ended before a timer chose it.
-        values = merged(values, {"optim.update_factor": 1})
+        values = merge(values, {"optim.update_factor": 1})
     if "net.activation" in old and "net.scale_actions" not in old:
-        values = merged(values, {"net.scale_actions": False, "env.action_masks": False})
+        values = merge(values, {"net.scale_actions": False, "env.action_masks": False})
     if "eval.seed" in old or "env.id" not in old:
         return values
     changes: Tree = {"eval.seed": EVALUATION_SEED}
@@ -117,7 +117,7 @@ def config(values: Tree) -> Tree:
         changes["episodes"] = None
     if old.get("wandb.video") is True:
         changes["wandb.video"] = "auto"
-    return merged(values, changes | _migrate_time_limit(old))
+    return merge(values, changes | _migrate_time_limit(old))
 
 
 def _migrate_time_limit(old: Tree) -> Tree:
@@ -132,12 +132,12 @@ def _migrate_time_limit(old: Tree) -> Tree:
     return {"env.kwargs.max_episode_steps": None}  # Keep the env's own limit, which is unknown here.
 
 
-def study_terms(terms: Tree) -> Tree:
+def drop_auto_update_factor(terms: Tree) -> Tree:
     """Drop ``optim.update_factor=auto``, which a timer resolved, so that the study's first trial sets it."""
     return {key: value for key, value in terms.items() if (key, value) != ("optim.update_factor", "auto")}
 
 
-def as_begun(
+def apply_original_defaults(
     values: Tree, overrides: Sequence[str], configs: Iterator[Tree], also: tuple[str, ...] = ()
 ) -> Tree:
     """Return the composed ``values`` with the defaults that earlier runs in the same env started with.
@@ -159,8 +159,8 @@ def as_begun(
         changes |= _undo_recipe(current, algo)
         if all(saved.get("recipe") is not None for saved in early_runs):
             changes |= _FIRST_RECIPES.get(algo, {})
-    given = tuple(set(map(key_of, overrides)) - {"algo", "env"})
-    return merged(values, {key: value for key, value in changes.items() if not within(key, given)})
+    given = tuple(set(map(get_key, overrides)) - {"algo", "env"})
+    return merge(values, {key: value for key, value in changes.items() if not is_under(key, given)})
 
 
 def _predates_scale_actions(saved: Tree) -> bool:
@@ -233,6 +233,7 @@ def checkpoint(state: Tree) -> Tree:
     # Fill in what the first releases did not write.
     for key, default in {"kl_factor": 1.0, "wrappers": [], "task": None, "attributes_of_code": {}}.items():
         model.setdefault(key, default)
+    state["is_noise_drawn"] = True  # Format 1 saved after SB3 had drawn gSDE's noise for the next rollout.
     scores.setdefault("easier", 0)
     scores.setdefault("infos", None)
     model["lives"] = model.get("lives") or {"returns": 0, "lengths": 0}

@@ -22,7 +22,7 @@ import numpy as np
 
 from .. import __version__
 from ..config.fields import Tree
-from ..config.yaml_file import as_yaml
+from ..config.yaml_file import to_yaml
 from ..errors import UserError
 from ..scoring.episodes import Episode
 from ..utils import files
@@ -190,7 +190,7 @@ class RunWriter(Run):
         self.meta = {}
         self.update_summary(backend=meta.get("backend"), features=config.get("features"))
         self.update_meta(**meta)
-        files.write_text(self.path / CONFIG, as_yaml(config))
+        files.write_text(self.path / CONFIG, to_yaml(config))
         self.write_scores([])
 
     def tidy(self) -> None:
@@ -220,9 +220,9 @@ class RunWriter(Run):
             stored = self._read_config()
             if stored == config:
                 return
-            if as_yaml(stored).encode() != (self.path / CONFIG).read_bytes():  # The user has added comments.
+            if to_yaml(stored).encode() != (self.path / CONFIG).read_bytes():  # The user has added comments.
                 self._back_up(self.path / CONFIG)
-        self._write(CONFIG, partial(files.write_text, text=as_yaml(config)))
+        self._write(CONFIG, partial(files.write_text, text=to_yaml(config)))
 
     def update_summary(self, **changes: object) -> None:
         self.summary |= changes

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..wrappers import GROUP_RETURN, NOBODY, Array, Flags, State, Stateful, Step
+from ..wrappers import GROUP_RETURN, NO_AGENTS, Array, Flags, State, Stateful, Step
 from .episodes import AgentEpisode, Episode, EpisodeSampler, Metrics, reaches, solves
 
 SUCCESS_RATE = "score/success_rate"
@@ -66,8 +66,8 @@ class Scoreboard(Stateful):
         self, step: Step, env_steps: int, seconds: float, metrics: Mapping[int, Metrics] | None = None
     ) -> bool:
         """Record a ``Step``, and return whether it completed an episode."""
-        empty = None if step.vacant is NOBODY else step.each(step.vacant)
-        interrupted = None if step.cut is NOBODY else step.each(step.cut)
+        empty = None if step.vacant is NO_AGENTS else step.each(step.vacant)
+        interrupted = None if step.cut is NO_AGENTS else step.each(step.cut)
         return self.record(step.score, step.done, env_steps, seconds, empty, interrupted, metrics)
 
     def record(

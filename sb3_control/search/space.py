@@ -13,12 +13,12 @@ import numpy as np
 from pydantic import Field
 
 from ..config.commands import Tune
-from ..config.fields import Count, Number, Role, Section, Tree, defaults, flatten, merged, validate, within
-from ..config.schema import Config, has_role, option_keys, plain
-from ..config.validation import needed_for
+from ..config.fields import Count, Number, Role, Section, Tree, defaults, flatten, is_under, merge, validate
+from ..config.schema import Config, has_role, option_keys, to_dict
+from ..config.validation import find_need
 from ..errors import UserError
 from ..runs.directory import Run
-from ..runs.migrate import CHANGED_DEFAULTS, study_terms
+from ..runs.migrate import CHANGED_DEFAULTS, drop_auto_update_factor
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -125,9 +125,9 @@ def _contains(dimension: Range | list[object], value: object) -> bool:
 def find_inactive(space: Space, base: Config) -> dict[str, str]:
     """Map each key that has no effect anywhere in the space to the setting that it requires."""
     changes = [{key: value} for key, dimension in space.items() for value in get_grid_values(dimension)]
-    values = plain(base)
-    configs = [validate(Config, merged(values, change)) for change in changes]
-    needs = {key: [needed_for(config, key) for config in configs] for key in space}
+    values = to_dict(base)
+    configs = [validate(Config, merge(values, change)) for change in changes]
+    needs = {key: [find_need(config, key) for config in configs] for key in space}
     return {key: str(needed[0]) for key, needed in needs.items() if all(needed)}
 
 
@@ -141,7 +141,7 @@ def get_terms(base: Config, space: Space, options: Tune) -> Tree:
     relevant = _RESULT_KEYS + (option_keys(Role.COMPUTE) if options.objective == "time" else ())
     terms = {
         key: value
-        for key, value in flatten(plain(base)).items()
+        for key, value in flatten(to_dict(base)).items()
         if key in relevant or not has_role(key, Role.RESUMABLE | Role.LABEL)
     }
     if base.env.id:  # Only an unknown player can give group rewards.
@@ -156,7 +156,7 @@ def check_terms(stored: Tree, current: Tree, study: Path) -> None:
     A study from an earlier release may lack a term. Its value is then read from one of the study's runs, or
     else taken to be the default.
     """
-    stored, default_values = study_terms(stored), flatten(defaults(Config))
+    stored, default_values = drop_auto_update_factor(stored), flatten(defaults(Config))
     fallback = default_values | {key: current.get(key) for key in (*_RESULT_KEYS, *option_keys(Role.COMPUTE))}
     with contextlib.suppress(UserError, StopIteration):
         run_values = default_values | flatten(Run(next(study.glob("trial-*/seed-*"))).config())
@@ -174,5 +174,5 @@ def check_searchable(space: Space) -> None:
     fixed.update(option_keys(Role.RESUMABLE | Role.ENV | Role.SOLVE_RULE))
     fixed -= {"callbacks", *option_keys(Role.COMPUTE)}
     for key in space:
-        if within(key, tuple(fixed)):
+        if is_under(key, tuple(fixed)):
             raise UserError(f"Trials that differ in {key} cannot be compared. Sweep over it with -m.")

@@ -21,8 +21,8 @@ from sqlalchemy import URL, exc
 
 from ..config.commands import Tune
 from ..config.fields import Tree, flatten
-from ..config.resolve import changed
-from ..config.schema import Config, plain
+from ..config.resolve import set_options
+from ..config.schema import Config, to_dict
 from ..errors import Diverged, UserError
 from ..runs.directory import Run
 from ..train.launch import train
@@ -70,7 +70,7 @@ class Search:
         self.directory = directory
         inactive = space.find_inactive(dimensions, base)
         if options.trials:  # One step catches errors early, and keeps start-up out of the first trial's time.
-            one_step = changed(base, {"max_env_steps": 1, "wandb.mode": "disabled", "console": "quiet"})
+            one_step = set_options(base, {"max_env_steps": 1, "wandb.mode": "disabled", "console": "quiet"})
             self._num_agents, spec = dry_run(one_step)
             if not spec.continuous:
                 for key in sorted(CONTINUOUS_ONLY & dimensions.keys() - inactive.keys()):
@@ -79,7 +79,7 @@ class Search:
         self.dimensions = {key: dimension for key, dimension in dimensions.items() if key not in inactive}
         if not self.dimensions:
             raise UserError("The search space is empty. Add to it, as in +search.algo.gamma=[0.9,0.99].")
-        settings = flatten(plain(base))
+        settings = flatten(to_dict(base))
         self.start = {key: settings.get(key) for key in self.dimensions}
         optuna.logging.set_verbosity(optuna.logging.CRITICAL)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
@@ -168,7 +168,7 @@ class Search:
     def make_config(self, changes: Tree, seed: int) -> Config:
         """Return the config of one run, in the W&B group of the study."""
         group = self.base.wandb.group or self.directory.resolve().name
-        return changed(self.base, {**changes, "seed": seed, "wandb.group": group})
+        return set_options(self.base, {**changes, "seed": seed, "wandb.group": group})
 
     def _run_trial(self, trial: optuna.Trial) -> float:
         """Return the mean value over the seeds. If the trial fails, record why."""
@@ -194,7 +194,7 @@ class Search:
 
     def _clip_batch_size(self, sampled: Tree) -> Tree:
         """Limit an on-policy batch size to the size of the rollout."""
-        settings = flatten(plain(self.base)) | sampled
+        settings = flatten(to_dict(self.base)) | sampled
         rollout = (settings.get("algo.n_steps") or math.inf) * self._num_agents
         if self.base.algo.off_policy or not (settings.get("algo.batch_size") or 0) > rollout:
             return sampled

@@ -6,18 +6,18 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from ..config.code import named_code
+from ..config.code import find_code
 from ..config.commands import Tune
-from ..config.compose import choices, groups_of
-from ..config.fields import Role, Tree, flatten, merged, validate, within
-from ..config.overrides import key_of, literally
-from ..config.resolve import changed
-from ..config.schema import Config, has_role, plain
-from ..config.yaml_file import as_yaml
-from ..envs import EnvFunction, bind
+from ..config.compose import infer_groups, list_choices
+from ..config.fields import Role, Tree, flatten, is_under, merge, validate
+from ..config.overrides import escape_all, get_key
+from ..config.resolve import set_options
+from ..config.schema import Config, has_role, to_dict
+from ..config.yaml_file import to_yaml
+from ..envs import EnvFunction, register_function
 from ..errors import UserError
 from ..runs.directory import iter_configs
-from ..runs.migrate import as_begun
+from ..runs.migrate import apply_original_defaults
 from ..train.plan import Plan, new_config
 from ..utils import files
 from ..utils.terminal import command, path_argument, say
@@ -47,20 +47,20 @@ def write_winner(config: Config, study: Path, origin: str) -> None:
 
     :param origin: a comment for the file's header that says where the settings come from
     """
-    values = plain(config)
+    values = to_dict(config)
     settings = {
-        key: literally(value) for key, value in flatten(values).items() if _affects_learning(key, value)
+        key: escape_all(value) for key, value in flatten(values).items() if _affects_learning(key, value)
     }
-    groups = groups_of(values)
-    if "algo._target_" in named_code(values) or groups.get("algo") != config.algo.name:
+    groups = infer_groups(values)
+    if "algo._target_" in find_code(values) or groups.get("algo") != config.algo.name:
         groups["algo"] = "winner"  # No built-in file has this class's arguments.
         files.write_output(
-            study / "algo/winner.yaml", as_yaml({"_target_": config.algo.target}), files.ANY_CONTENT
+            study / "algo/winner.yaml", to_yaml({"_target_": config.algo.target}), files.ANY_CONTENT
         )
     defaults = [{f"override /{group}": name} for group, name in groups.items()]
     header = f"# @package _global_\n# {origin}\n"
-    experiment = {"defaults": defaults, **merged({}, settings)}
-    files.write_output(study / "experiment/winner.yaml", header + as_yaml(experiment), files.ANY_CONTENT)
+    experiment = {"defaults": defaults, **merge({}, settings)}
+    files.write_output(study / "experiment/winner.yaml", header + to_yaml(experiment), files.ANY_CONTENT)
 
 
 def _affects_learning(key: str, value: object) -> bool:
@@ -98,23 +98,25 @@ def tune(values: Tree, overrides: list[str], env: EnvFunction | None) -> Tuning:
     :param env: a function that creates the env, if the config does not name one
     """
     given = {key: values.pop(key) for key in Tune.model_fields}
-    if "objective" not in map(key_of, overrides) and given["objective"] == Tune().objective:
+    if "objective" not in map(get_key, overrides) and given["objective"] == Tune().objective:
         del given["objective"]  # An existing study keeps its objective.
     options = validate(Tune, given)
     if values["resume"]:
         raise UserError("A search starts new runs, so it takes no resume=. init_from= gives them weights.")
-    if "seed" in map(key_of, overrides):
+    if "seed" in map(get_key, overrides):
         raise UserError("A search trains every trial on several seeds. Give them as seeds=[1,2].")
     base = new_config(values, overrides)
     name = re.sub(r"[^\w.-]", "-", f"tune_{base.env.name}_{base.algo.name}")
     directory = Path(options.study or f"outputs/{name}").expanduser()
     # Stay consistent with the runs that the study already has.
-    base = new_config(as_begun(values, overrides, iter_configs(directory), also=("episodes",)), overrides)
+    base = new_config(
+        apply_original_defaults(values, overrides, iter_configs(directory), also=("episodes",)), overrides
+    )
     if not (base.episodes or base.max_env_steps):
-        base = changed(base, {"episodes": DEFAULT_EPISODES})
+        base = set_options(base, {"episodes": DEFAULT_EPISODES})
     space = _make_space(options, base, overrides)
     check_directory(directory)
-    bind(base.env, env)
+    register_function(base.env, env)
     # Optuna and matplotlib are slow to import, so wait until the options are checked.
     from . import results
     from .study import Search
@@ -129,13 +131,15 @@ def tune(values: Tree, overrides: list[str], env: EnvFunction | None) -> Tuning:
     say(f"\n{results.format_table(results.rank_trials(search.study), keys)}")
     say(f"Wrote {', '.join(results.write_results(search.study, keys, directory))} in {directory}.\n")
     settings = _select_winner(search)
-    return Tuning(directory, settings, changed(search.base, settings), results.get_rows(search.study, keys))
+    return Tuning(
+        directory, settings, set_options(search.base, settings), results.get_rows(search.study, keys)
+    )
 
 
 def _make_space(options: Tune, base: Config, overrides: list[str]) -> Space:
     """Return the validated search space, without the options that the user has set."""
-    fixed = tuple(set(map(key_of, overrides)) - {"algo", "env"})
-    space = {key: span for key, span in parse_space(options.search).items() if not within(key, fixed)}
+    fixed = tuple(set(map(get_key, overrides)) - {"algo", "env"})
+    space = {key: span for key, span in parse_space(options.search).items() if not is_under(key, fixed)}
     if options.objective == "time" and base.env.solve_score is None:
         raise UserError("objective=time needs a threshold: set env.solve_score.")
     if len(set(options.seeds)) < len(options.seeds):
@@ -153,10 +157,10 @@ def _make_space(options: Tune, base: Config, overrides: list[str]) -> Space:
 
 def _is_user_defined(dimension: str, overrides: list[str]) -> bool:
     """Return whether the dimension comes from the user rather than from a built-in space."""
-    values = {key_of(override): override.partition("=")[2] for override in overrides}
-    if values.pop("search", "none") not in choices("search"):
+    values = {get_key(override): override.partition("=")[2] for override in overrides}
+    if values.pop("search", "none") not in list_choices("search"):
         return True
-    return any(within(dimension, (key,)) or within(key, (dimension,)) for key in values)
+    return any(is_under(dimension, (key,)) or is_under(key, (dimension,)) for key in values)
 
 
 def _select_winner(search: "Search") -> Tree:
@@ -184,7 +188,7 @@ def _select_winner(search: "Search") -> Tree:
         verdict = "better on every seed" if matchup.won else f"no better on seed {last_seed}"
         say(f"trial {matchup.trial.number}: {means}, {verdict}.")
     if winner := check.pick_winner(matchups):
-        config = changed(search.base, winner.trial.user_attrs["settings"])
+        config = set_options(search.base, winner.trial.user_attrs["settings"])
         write_winner(config, directory, f"Trial {winner.trial.number}.")
         say(f"Winner: {format_trial(winner.trial)}\nTrain it: {train_command}")
         return dict(winner.trial.user_attrs["settings"])

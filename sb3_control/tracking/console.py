@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 from rich.progress import BarColumn, Progress, TextColumn
 
 from .. import envs
-from ..config.schema import Config, plain
-from ..config.secrets import hide, secrets_of
+from ..config.schema import Config, to_dict
+from ..config.secrets import find_secrets, hide
 from ..runs.directory import Run
 from ..runs.storage import get_findings
 from ..runs.writer import RunWriter
@@ -98,7 +98,7 @@ class _LogFormatter(logging.Formatter):
 
     def __init__(self, config: Config) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
-        self._secrets = secrets_of(plain(config))
+        self._secrets = find_secrets(to_dict(config))
 
     def format(self, record: logging.LogRecord) -> str:
         return hide(super().format(record), self._secrets)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..config.code import named_code, needing_trust
+from ..config.code import find_code, find_runnable
 from ..config.resolve import ENOUGH_AGENTS
-from ..config.schema import Config, plain
+from ..config.schema import Config, to_dict
 from ..runs.directory import CONFIGURATION, get_root_run_dir
 from ..utils.terminal import command, path_argument
 
@@ -119,7 +119,7 @@ def get_resume_command(config: Config, run: Path) -> str:
         location = [f"--results-dir={results_dir}", f"--run-id={run.absolute().name}"]
         return command("sb3_control.learn", path_argument(run / CONFIGURATION), *location, "--resume")
     options = [f"resume={_format_path(run)}"]
-    if needing_trust(config):
+    if find_runnable(config):
         options.append("trust=true")
     if config.env.is_function:
         return f"sb3_control.fit({', '.join(map(repr, options))}, env=...), with the same function"
@@ -128,7 +128,7 @@ def get_resume_command(config: Config, run: Path) -> str:
 
 def get_enjoy_command(config: Config, run: Path) -> str:
     """Return the command or Python call that evaluates the run's policy."""
-    trust = bool(named_code(plain(config)))
+    trust = bool(find_code(to_dict(config)))
     if config.env.is_function:
         policy = f"sb3_control.load_policy({_format_path(run)!r}{', trust=True' if trust else ''})"
         return f"sb3_control.evaluate({policy}, env=...), with the same function"

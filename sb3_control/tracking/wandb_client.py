@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..config.fields import Tree, validate
 from ..config.schema import Wandb
-from ..config.secrets import shareable, shareable_summary, without_secrets
-from ..config.yaml_file import as_yaml
+from ..config.secrets import mask_secrets, redact_config, redact_summary
+from ..config.yaml_file import to_yaml
 from ..errors import UserError
 from ..runs.directory import CONFIG, SUMMARY, Run
 from ..utils import files
@@ -122,7 +122,7 @@ def get_root(run: Run) -> Path:
 def get_public_config(run: Run) -> Tree:
     """Return the config to send to W&B, without secrets or local paths."""
     labels = {"backend": run.summary["backend"], "algorithm": run.summary.get("algo")}
-    return shareable(run.config()) | labels
+    return redact_config(run.config()) | labels
 
 
 def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
@@ -139,7 +139,7 @@ def open_run(options: Wandb, run: Run, mode: Mode, resume: bool) -> "wandb.Run":
             dir=get_root(run).resolve(),  # W&B's service has its own working directory.
             project=options.project,
             entity=options.entity,
-            name=_shorten(without_secrets(options.name or run.path.resolve().name, config)),
+            name=_shorten(mask_secrets(options.name or run.path.resolve().name, config)),
             group=options.group and _shorten(options.group),
             notes=public.get("note"),
             tags=options.tags or None,
@@ -213,7 +213,7 @@ def _stage_file(path: Path, run: Run, folder: Path) -> Path:
     copy = folder / path.relative_to(run.path)
     copy.parent.mkdir(parents=True, exist_ok=True)
     if path.name == CONFIG:
-        files.write_text(copy, as_yaml(shareable(run.config())))
+        files.write_text(copy, to_yaml(redact_config(run.config())))
     elif path.name == SUMMARY:
         files.write_text(copy, json.dumps(get_public_summary(run), indent=2) + "\n")
     else:
@@ -223,7 +223,7 @@ def _stage_file(path: Path, run: Run, folder: Path) -> Path:
 
 def get_public_summary(run: Run) -> Tree:
     """Return the summary to send to W&B, without secrets or local paths."""
-    return shareable_summary(run.summary, run.config())
+    return redact_summary(run.summary, run.config())
 
 
 class Progress(NamedTuple):

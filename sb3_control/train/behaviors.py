@@ -16,14 +16,13 @@ from .. import envs
 from ..agents.build import supports_async
 from ..callbacks.curriculum import LessonFollower, Lessons
 from ..callbacks.self_play import League, Opponent, SelfPlay
-from ..config.fields import Tree
-from ..config.resolve import all_configs, changed, for_behavior
+from ..config.resolve import for_behavior, list_configs, set_options
 from ..config.schema import Config
 from ..errors import Interrupted, UserError
 from ..policy.fixed import FixedNetwork, make_assignment
-from ..policy.load import saved_policy
+from ..policy.load import build_saved_policy
 from ..policy.policy import Policy
-from ..policy.sb3_model import model_policy
+from ..policy.sb3_model import wrap_model
 from ..runs.directory import Run
 from ..utils.signals import StopRequest
 from ..utils.terminal import log
@@ -61,7 +60,7 @@ def learn_in_unity(session: Session) -> None:
     if lessons := context.lessons:
         lessons.set_state(run.lesson_numbers())
     first_env = env.in_lessons(lessons.numbers) if lessons else env
-    allow_async = all(map(supports_async, all_configs(config)))
+    allow_async = all(map(supports_async, list_configs(config)))
     slots = _get_saved_slots(run, config)
     behaviors = envs.open_behaviors(
         first_env, config.seed, run.player_log_path, allow_async, session.stage, context.assignment, slots
@@ -78,7 +77,7 @@ def learn_in_unity(session: Session) -> None:
             return _learn_together(session, behaviors, context)
         ((name, scene),) = behaviors.items()
         session.config = for_behavior(config, name.partition("?")[0])
-        transformed = opened.enter_context(envs.transformed(scene, env, session.stage))
+        transformed = opened.enter_context(envs.apply_transforms(scene, env, session.stage))
         _train_behavior(session, name, transformed, context)
 
 
@@ -95,7 +94,7 @@ def _train_behavior(session: Session, name: str, scene: Scene, context: MultiAge
     """Train one behavior, with the parts that only a Unity scene has."""
     trainer = session.make_trainer(scene, name, context.config.init_from)
     model, config, lessons = trainer.model, session.config, context.lessons
-    context.add_policy(name, model_policy(model))
+    context.add_policy(name, wrap_model(model))
     trainer.evaluator.other_policies = context.policies
     if config.selfplay.enabled:
         trainer.self_play = trainer.scores.self_play = SelfPlay(model, config, context.league, name)
@@ -103,17 +102,14 @@ def _train_behavior(session: Session, name: str, scene: Scene, context: MultiAge
         saved = session.checkpoint.state["scores"] if session.checkpoint else None
         trainer.lessons = LessonFollower(lessons, name, trainer.scores, saved)
 
-    def before_begin() -> Tree:
-        if session.plan.resumed and context.pause:  # The others must have loaded their checkpoints too.
-            context.pause()
-        if config.is_from_trainer_file:
-            from ..trainer_file.trackers import make_trackers
+    if session.plan.resumed and context.pause:  # The others must have loaded their checkpoints too.
+        session.wait_for_others = context.pause
+    if config.is_from_trainer_file:
+        from ..trainer_file.trackers import make_trackers
 
-            trackers = make_trackers(model, config, session.run, name, lessons.numbers if lessons else {})
-            session.trackers[:0] = trackers
-        return {"behavior": name}
-
-    session.learn(trainer, before_begin)
+        numbers = lessons.numbers if lessons else {}
+        session.make_trackers = partial(make_trackers, model, config, session.run, name, numbers)
+    session.learn(trainer, behavior=name)
 
 
 def _learn_together(parent: Session, behaviors: Mapping[str, Remote], context: MultiAgentContext) -> None:
@@ -166,13 +162,13 @@ def _plan_behavior(parent: Session, name: str) -> Plan:
     config = parent.config
     changes = {"env.behavior": name, "wandb.group": config.wandb.group or parent.run.path.resolve().name}
     changes["wandb.name"] = f"{config.wandb.name or parent.run.path.resolve().name}/{name}"
-    return Plan(changed(for_behavior(config, name), changes))
+    return Plan(set_options(for_behavior(config, name), changes))
 
 
 def _add_finished(name: str, run: Run, context: MultiAgentContext) -> None:
     """Let a behavior that has already finished act with its last policy, also as a self-play opponent."""
     config = run.checked_config()
-    policy = saved_policy(config, run.policy("last"))
+    policy = build_saved_policy(config, run.policy("last"))
     context.add_policy(name, policy)
     if context.assignment.plays_itself(name):
         Opponent(policy, config, context.league, name).set_state(run.load_checkpoint_entry("self_play"))
@@ -183,7 +179,7 @@ def _run_learner(parent: Session, plan: Plan, name: str, scene: Scene, context: 
     path = parent.run.behavior_path(name)
     with scene, open_session(plan, path, parent.stop, parent.hooks, parent.arguments, name) as session:
         session.prepare()
-        _train_behavior(session, name, envs.transformed(scene, plan.config.env, stage=0), context)
+        _train_behavior(session, name, envs.apply_transforms(scene, plan.config.env, stage=0), context)
 
 
 def _take_turns(learners: list[greenlet], stop: StopRequest, begin: Callable[[], None]) -> None:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from .. import envs
 from ..config import resources
-from ..config.resolve import all_configs
+from ..config.resolve import list_configs
 from ..errors import Interrupted, UserError
 from ..utils.signals import stop_requests
 from ..utils.terminal import say
 from .plan import Plan
-from .session import Hooks, Session, check_ahead, open_session
+from .session import Hooks, Session, check_before_run, open_session
 
 _training_lock = threading.RLock()
 """Lock that serializes runs in different threads, since SB3 uses the global random generators."""
@@ -29,7 +29,7 @@ def train(
     if plan.resumed and (reason := plan.reason_to_skip()):
         say(reason)
         return plan.resumed.path
-    check_ahead(plan.config)
+    check_before_run(plan.config)
     with _training_lock, stop_requests() as stop:
         with open_session(plan, directory, stop, hooks or Hooks(), arguments) as session:
             _learn(session)
@@ -44,7 +44,7 @@ def _learn(session: Session) -> None:
     from ..agents.checkpoint import torch_settings
 
     config = session.config
-    for each in all_configs(config):
+    for each in list_configs(config):
         check_algorithm(each)
     session.prepare()
     with torch_settings(resources.thread_count(config), config.seed):

@@ -8,17 +8,17 @@ from typing import Self
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from ..config.code import check_named_again, named_code, refuse_untrusted
-from ..config.compose import groups_of
-from ..config.fields import Role, Tree, defaults, flatten, merged, validate, within
-from ..config.overrides import given, key_of
-from ..config.resolve import changed, for_behavior, parse, resumed, yielding_to
-from ..config.schema import Config, env_keys, has_role, option_keys, plain
+from ..config.code import check_saved_code, find_code, refuse_untrusted
+from ..config.compose import infer_groups
+from ..config.fields import Role, Tree, defaults, flatten, is_under, merge, validate
+from ..config.overrides import get_key, select_overridden
+from ..config.resolve import for_behavior, parse, prefer_typed, resume_config, set_options
+from ..config.schema import Config, get_env_keys, has_role, option_keys, to_dict
 from ..config.validation import check_effective, check_solve_rule
 from ..envs import is_same_env
 from ..errors import UserError
 from ..runs.directory import Run, iter_configs
-from ..runs.migrate import as_begun
+from ..runs.migrate import apply_original_defaults
 from ..tracking import wandb_client
 
 
@@ -39,7 +39,7 @@ class Plan:
         """Plan a run from a complete config. If it sets ``resume``, it must agree with that run."""
         if not config.resume:
             return cls(config)
-        run, requested = Run(config.resume), flatten(plain(config))
+        run, requested = Run(config.resume), flatten(to_dict(config))
         return cls.resuming(run, run.checked_config(), requested, requested)
 
     @classmethod
@@ -49,8 +49,8 @@ class Plan:
         :param changes: values to apply to the saved config, by dotted key
         :param requested: values that the user gave; code that they name again needs no ``trust``
         """
-        config = resumed(saved, changes)
-        check_named_again(config, requested, config.trust)
+        config = resume_config(saved, changes)
+        check_saved_code(config, requested, config.trust)
         return cls(config, run, saved)
 
     @classmethod
@@ -61,14 +61,14 @@ class Plan:
         """
         saved = run.checked_config()
         own = for_behavior(config, str(run.meta.get("behavior")).partition("?")[0])
-        before, now = flatten(plain(saved)), flatten(plain(own))
+        before, now = flatten(to_dict(saved)), flatten(to_dict(own))
         before["algo"], now["algo"] = saved.algo.name, own.algo.name
         for flag, key in (("--num-envs", "env.players"), ("--num-areas", "env.num_areas")):
             if before[key] != now[key]:
                 raise UserError(f"The run has {flag}={before[key]}, and cannot go on with {now[key]}.")
         fixed = (*option_keys(Role.NETWORK), "curiosity.net_arch", "imitation.net_arch")
         # With several behaviors, each child run is checked when it is planned.
-        for key in () if run.behaviors() else ["algo", *(key for key in now if within(key, fixed))]:
+        for key in () if run.behaviors() else ["algo", *(key for key in now if is_under(key, fixed))]:
             if before.get(key) != now[key]:
                 raise UserError(f"The run has {key}={before.get(key)}, and cannot go on with {now[key]}.")
         return cls(config, run, saved, is_retuned=True)
@@ -77,9 +77,9 @@ class Plan:
         """Plan one behavior of a resumed run. Changes to the parent run apply to it too."""
         if self.is_retuned:
             shared = {"env.behavior": name, "wandb": run.config()["wandb"]}
-            return self.retuned(run, changed(for_behavior(self.config, name), shared))
-        now = flatten(plain(for_behavior(self.config, name)))
-        before = flatten(plain(for_behavior(self.saved or self.config, name)))
+            return self.retuned(run, set_options(for_behavior(self.config, name), shared))
+        now = flatten(to_dict(for_behavior(self.config, name)))
+        before = flatten(to_dict(for_behavior(self.saved or self.config, name)))
         changes = {key: value for key, value in now.items() if before.get(key) != value}
         return self.resuming(run, run.checked_config(), changes | {"trust": self.config.trust}, now)
 
@@ -87,11 +87,11 @@ class Plan:
         """Add the W&B client's project settings, so that a later resume logs to the same project."""
         if self.resumed:
             return self
-        typed = {key.removeprefix("wandb.") for key in map(key_of, overrides) if within(key, ("wandb",))}
+        typed = {key.removeprefix("wandb.") for key in map(get_key, overrides) if is_under(key, ("wandb",))}
         wandb = wandb_client.fill_from_client(self.config.wandb, typed)
         return replace(self, config=self.config.model_copy(update={"wandb": wandb}))
 
-    def check_place(self, directory: str | Path) -> None:
+    def check_run_dir(self, directory: str | Path) -> None:
         """Refuse to resume a run in a directory other than its own."""
         if self.resumed and Path(directory).expanduser().resolve() != self.resumed.path.resolve():
             raise UserError(
@@ -113,12 +113,12 @@ class Plan:
         return f"{run.path} is {run.summary['status']} already: skipped. {advice}"
 
 
-def saved_groups(overrides: Sequence[str]) -> list[str]:
+def get_saved_groups(overrides: Sequence[str]) -> list[str]:
     """Return the ``algo=`` and ``env=`` overrides of the run that ``resume`` or ``init_from`` names.
 
     A group that ``overrides`` already chooses is left out, and ``experiment=`` counts as choosing both.
     """
-    by_key = {key_of(override): override for override in overrides}
+    by_key = {get_key(override): override for override in overrides}
     source = by_key.get("resume", by_key.get("init_from"))
     if not source or "experiment" in by_key:
         return []
@@ -126,7 +126,7 @@ def saved_groups(overrides: Sequence[str]) -> list[str]:
         saved = Run(str(OverridesParser.create().parse_override(source).value())).config()
     except UserError:  # resolve() reports it, unless this is a sweep over several.
         return []
-    return [f"{group}={name}" for group, name in groups_of(saved).items() if group not in by_key]
+    return [f"{group}={name}" for group, name in infer_groups(saved).items() if group not in by_key]
 
 
 def resolve(values: Tree, overrides: Sequence[str]) -> Plan:
@@ -134,21 +134,21 @@ def resolve(values: Tree, overrides: Sequence[str]) -> Plan:
     if values.get("resume"):
         run = Run(str(values["resume"]))
         saved = run.checked_config()
-        values = as_begun(values, overrides, iter_configs(run.path))
+        values = apply_original_defaults(values, overrides, iter_configs(run.path))
         requested = validate(Config, values)
-        changes = _get_changes(values, _get_set_keys(overrides, plain(saved)))
+        changes = _get_changes(values, _get_set_keys(overrides, to_dict(saved)))
         changes |= {"resume": requested.resume, "trust": requested.trust}
-        plan = Plan.resuming(run, saved, changes, flatten(plain(requested)))
+        plan = Plan.resuming(run, saved, changes, flatten(to_dict(requested)))
     else:
         plan = Plan(new_config(values, overrides))
-    check_effective(plan.config, (key_of(override) for override in overrides if override[0] != "~"))
+    check_effective(plan.config, (get_key(override) for override in overrides if override[0] != "~"))
     return plan
 
 
 def _get_set_keys(overrides: Sequence[str], saved: Tree) -> set[str]:
     """Return the keys that the overrides set. Choosing the saved run's own ``algo`` or ``env`` sets none."""
-    same = {f"{group}={name}" for group, name in groups_of(saved).items()}
-    return {key_of(override) for override in overrides if override not in same}
+    same = {f"{group}={name}" for group, name in infer_groups(saved).items()}
+    return {get_key(override) for override in overrides if override not in same}
 
 
 def _get_changes(values: Tree, keys: set[str]) -> Tree:
@@ -161,7 +161,7 @@ def _get_changes(values: Tree, keys: set[str]) -> Tree:
         implied += ["env.id", "env.name"]
     if "experiment" in keys:
         implied += [key for key in flatten(values) if not has_role(key, Role.RESUMABLE)]
-    changes = given([*(keys - {"algo", "env"}), *implied], values)
+    changes = select_overridden([*(keys - {"algo", "env"}), *implied], values)
     if changes.get("env.name") == "gym":  # Such a run is named after its id.
         del changes["env.name"]
     return changes
@@ -180,25 +180,25 @@ def _get_resume_advice(config: Config, summary: Tree) -> str:
 
 def new_config(values: Tree, overrides: Sequence[str]) -> Config:
     """Return the config of a new run, including the settings that it inherits through ``init_from``."""
-    values = yielding_to(values, set(map(key_of, overrides)))
+    values = prefer_typed(values, set(map(get_key, overrides)))
     if values.get("init_from"):
-        values = merged(values, _get_inherited(Run(str(values["init_from"])), values, overrides))
+        values = merge(values, _get_inherited(Run(str(values["init_from"])), values, overrides))
     config = parse(values)
     check_solve_rule(config.env)
-    return changed(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
+    return set_options(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
 
 
 def _get_inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     """Return the settings that the source's weights depend on, except those that the overrides set."""
     if not source.behaviors():
         source.policy_path("best")  # Raises if the source has no policy.
-    keys = _get_set_keys(overrides, plain(source.checked_config()))
+    keys = _get_set_keys(overrides, to_dict(source.checked_config()))
     saved, current, trust = flatten(source.config()), flatten(values), values.get("trust") is True
     wanted = ["algo.policy_kwargs.net_arch", "behaviors"]
-    if trust and "algo._target_" in named_code(saved) and not keys & {"algo", "experiment", "algo._target_"}:
+    if trust and "algo._target_" in find_code(saved) and not keys & {"algo", "experiment", "algo._target_"}:
         wanted.append("algo._target_")
     same_algo = "algo._target_" in wanted or saved.get("algo._target_") == current.get("algo._target_")
-    wanted += [key for key in option_keys(Role.NETWORK) if same_algo or not within(key, ("algo",))]
+    wanted += [key for key in option_keys(Role.NETWORK) if same_algo or not is_under(key, ("algo",))]
     if not current.get("env.wrappers"):
         wanted.append("env.wrappers")
     if current.get("env.name") == "gym" and "env.id" not in keys:
@@ -208,9 +208,9 @@ def _get_inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     # A behavior's own init_from only says where the source run began, so it is not inherited.
     sources = [key for key in saved if key.endswith((".init_from", ".init_checkpoint"))]
     excluded = (*(keys - {"algo", "env"}), *sources)
-    taken = {key: saved[key] for key in saved if within(key, tuple(wanted)) and not within(key, excluded)}
+    taken = {key: saved[key] for key in saved if is_under(key, tuple(wanted)) and not is_under(key, excluded)}
     if not trust:
-        new_code = {key: name for key, name in named_code(taken).items() if current.get(key) != taken[key]}
+        new_code = {key: name for key, name in find_code(taken).items() if current.get(key) != taken[key]}
         refuse_untrusted(new_code)
     return taken
 
@@ -222,7 +222,7 @@ def _get_env_options(saved: Tree, current: Tree, from_file: bool) -> list[str]:
     """
     is_unity = current.get("env.executable") or current.get("env.editor")
     if (saved.get("env.executable") or saved.get("env.editor")) and not is_unity:
-        saved = {key: value for key, value in saved.items() if not within(key, ("env.reset_parameters",))}
-    options = [key for key in saved if within(key, env_keys(bool(is_unity)))]
+        saved = {key: value for key, value in saved.items() if not is_under(key, ("env.reset_parameters",))}
+    options = [key for key in saved if is_under(key, get_env_keys(bool(is_unity)))]
     default = flatten(defaults(Config))
     return [key for key in options if not from_file or current.get(key) == default.get(key)]

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from .. import envs
 from ..config.commands import Tune
-from ..config.compose import compose, groups_of, overridden, to_tree
-from ..config.fields import Tree, within
-from ..config.overrides import explained, from_values, key_of, prepare
-from ..config.resolve import parse, yielding_to
-from ..config.schema import Config, plain
+from ..config.compose import apply_overrides, compose, infer_groups, to_tree
+from ..config.fields import Tree, is_under
+from ..config.overrides import explain_errors, get_key, rewrite, to_overrides
+from ..config.resolve import parse, prefer_typed
+from ..config.schema import Config, to_dict
 from ..config.validation import check_effective, check_solve_rule
 from ..errors import UserError
-from .plan import Plan, resolve, saved_groups
+from .plan import Plan, get_saved_groups, resolve
 
 Override = str | Mapping[str, object] | Config
 """Override such as ``"algo=ppo"`` or ``{"algo.gamma": 0.9}``. The first may also be a whole ``Config``."""
@@ -33,7 +33,7 @@ class Request:
     @property
     def keys(self) -> set[str]:
         """Keys that the overrides set."""
-        return set(map(key_of, self.overrides))
+        return set(map(get_key, self.overrides))
 
     @property
     def env_keys(self) -> set[str]:
@@ -43,7 +43,7 @@ class Request:
     def plan(self) -> Plan:
         if self.directory or "init_from" in self.keys:
             return resolve(self.values, self.overrides)
-        config = parse(yielding_to(self.values, self.keys))
+        config = parse(prefer_typed(self.values, self.keys))
         check_solve_rule(config.env)
         check_effective(config, self.keys)
         return Plan.of(config)
@@ -59,11 +59,11 @@ def read_request(
 ) -> Request:
     """Compose the config of a training run."""
     first, overrides, group = _split_arguments(arguments, env)
-    with explained():
+    with explain_errors():
         if first:
-            return Request(overridden(plain(first), overrides), overrides)
+            return Request(apply_overrides(to_dict(first), overrides), overrides)
         chosen = [*group, *overrides]
-        composed = compose("config", [*saved_groups(chosen), *chosen], config_dir)
+        composed = compose("config", [*get_saved_groups(chosen), *chosen], config_dir)
         return Request(to_tree(composed), overrides, directory=Path(composed.hydra.run.dir))
 
 
@@ -72,13 +72,17 @@ def read_search_request(
 ) -> Request:
     """Compose the config of a search, which has the search options next to the training options."""
     first, overrides, group = _split_arguments(arguments, env)
-    with explained(Tune):
+    with explain_errors(Tune):
         if first is None:
             chosen = [*group, *overrides]
-            return Request(to_tree(compose("tune", [*saved_groups(chosen), *chosen], config_dir)), overrides)
-        search = [override for override in overrides if within(key_of(override), tuple(Tune.model_fields))]
-        groups = [f"{group}={name}" for group, name in groups_of(plain(first)).items()]
-        training = overridden(plain(first), [override for override in overrides if override not in search])
+            return Request(
+                to_tree(compose("tune", [*get_saved_groups(chosen), *chosen], config_dir)), overrides
+            )
+        search = [override for override in overrides if is_under(get_key(override), tuple(Tune.model_fields))]
+        groups = [f"{group}={name}" for group, name in infer_groups(to_dict(first)).items()]
+        training = apply_overrides(
+            to_dict(first), [override for override in overrides if override not in search]
+        )
         return Request(to_tree(compose("tune", [*groups, *search], config_dir)) | training, overrides)
 
 
@@ -90,7 +94,7 @@ def _split_arguments(
     overrides = [
         override for argument in arguments[1 if first else 0 :] for override in _to_overrides(argument)
     ]
-    keys = set(map(key_of, overrides))
+    keys = set(map(get_key, overrides))
     if env is None or "resume" in keys:  # A resumed run's env keeps its id.
         return first, overrides, []
     return first, _add_env_function(overrides, env, first), [] if "env" in keys else ["env=gym"]
@@ -99,9 +103,9 @@ def _split_arguments(
 def _to_overrides(argument: object) -> list[str]:
     """Convert one argument, a string or a dict, to command-line overrides."""
     if isinstance(argument, str):
-        return prepare([argument])
+        return rewrite([argument])
     if isinstance(argument, Mapping):
-        return list(from_values(argument))
+        return list(to_overrides(argument))
     raise UserError(
         f"An override is a string such as 'algo=ppo' or a dict, each its own argument, not {argument!r:.60}. "
         "A Config may only come first."
@@ -114,7 +118,7 @@ def _add_env_function(overrides: list[str], make: envs.EnvFunction, first: Confi
         return overrides
     if first and first.env.backend != "gymnasium":
         raise UserError(f"This Config is made for {first.env.name}. Give env= to configure() as well.")
-    if any(key_of(override) == "env.id" for override in overrides):
+    if any(get_key(override) == "env.id" for override in overrides):
         raise UserError("Give the env by its id or as env=FUNCTION, not both.")
     name, env_id = envs.function_id(make)
-    return [*from_values({"env.name": name}), *overrides, *from_values({"env.id": env_id})]
+    return [*to_overrides({"env.name": name}), *overrides, *to_overrides({"env.id": env_id})]

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 from .. import envs, wrappers
 from ..config import resources
-from ..config.fields import Tree, flatten
-from ..config.resolve import all_configs, changed
-from ..config.schema import Config, plain
-from ..config.secrets import fingerprints, without_secrets
+from ..config.fields import flatten
+from ..config.resolve import list_configs, set_options
+from ..config.schema import Config, to_dict
+from ..config.secrets import hash_references, mask_secrets
 from ..errors import Diverged, UserError
 from ..evaluation.episodes import record_clip
 from ..runs.directory import FORMAT_VERSION, Run, Snapshot
@@ -73,13 +73,13 @@ def open_session(
     :param behavior: name of the behavior, if it learns together with others
     """
     resolved = {"threads": resources.thread_count(plan.config), "resume": None, "trust": False}
-    config = changed(plan.config, resolved)
+    config = set_options(plan.config, resolved)
     if plan.resumed:
         plan.resumed.check_resumable()
         run = RunWriter(plan.resumed.path)
     else:
-        meta = {"backend": config.env.backend, "variables": fingerprints(plain(config))}
-        run = RunWriter(directory, plain(config), get_provenance(arguments) | meta)
+        meta = {"backend": config.env.backend, "variables": hash_references(to_dict(config))}
+        run = RunWriter(directory, to_dict(config), get_provenance(arguments) | meta)
     with run, Console(config, run, behavior) as console:
         if not plan.resumed:
             console.start_log()
@@ -112,6 +112,10 @@ class Session:
     checkpoint: Snapshot | None = None
     has_begun: bool = False
     """Whether the session has started to write the run's files."""
+    wait_for_others: Callable[[], object] = lambda: None
+    """Called before the first write of a resumed run."""
+    make_trackers: Callable[[], list[Tracker]] = list
+    """Creates further trackers, once the run has its files."""
 
     def __post_init__(self) -> None:
         self.started = time.perf_counter()
@@ -151,10 +155,10 @@ class Session:
         trainer.resume_from = self.checkpoint
         return trainer
 
-    def learn(self, trainer: "Trainer", before_begin: Callable[[], Tree] = dict) -> None:
+    def learn(self, trainer: "Trainer", **meta: str) -> None:
         """Run the trainer. A resumed run writes no files until its checkpoint has loaded.
 
-        :param before_begin: called just before the first write; returns more entries for ``meta.json``
+        :param meta: further entries for ``meta.json``
         """
         from stable_baselines3.common.logger import Logger
 
@@ -162,7 +166,7 @@ class Session:
         device = str(model.device)
 
         def begin() -> None:
-            meta = before_begin()
+            self.wait_for_others()
             self.console.config = self.config
             self.curve.threshold = env.solve_score
             self.console.log_settings(model.n_envs, envs.time_limit(env), device)
@@ -174,6 +178,7 @@ class Session:
             elif self.checkpoint.state.get("wandb_id") and "wandb_id" not in run.meta:
                 run.update_meta(wandb_id=self.checkpoint.state["wandb_id"])
             self.checkpoint = None  # Its replay buffer is large.
+            self.trackers[:0] = self.make_trackers()
             logger.output_formats += filter(None, [tracker.start_writer() for tracker in self.trackers])
 
         with contextlib.closing(Logger(None, [])) as logger:
@@ -191,7 +196,7 @@ class Session:
         self.run.tidy()
         if not self.run.parent():
             self.hooks.on_begin()
-        self.run.write_config(plain(config))
+        self.run.write_config(to_dict(config))
         self.run.summary["format_version"] = self.run.meta["format_version"] = FORMAT_VERSION
         labels = {"algo": config.algo.name, "env": config.env.name, "features": config.features}
         self.run.update_summary(status="running", error=None, backend=config.env.backend, **labels)
@@ -211,10 +216,10 @@ class Session:
                 stack.callback(tracker.finish)
 
 
-def check_ahead(config: Config) -> None:
+def check_before_run(config: Config) -> None:
     """Raise for a config that is sure to fail, before any file is written."""
     envs.check_scene(config.env)
-    all_configs(config)  # Validates each behavior's config.
+    list_configs(config)  # Validates each behavior's config.
     if builtin := config.env.builtin:
         resources.check_memory(config, config.env.all_agents, *builtin.sizes)
     if config.tensorboard:
@@ -230,8 +235,8 @@ def _make_model(
     :param resumed: run whose checkpoint will be loaded into the model
     :param shared_source: ``init_from`` of all behaviors, from which each takes the policy of its name
     """
-    from ..agents.build import build_model, with_scale, with_widths
-    from ..agents.checkpoint import spec_of, start_from
+    from ..agents.build import build_model, resolve_for_env, resolve_net_arch
+    from ..agents.checkpoint import get_saved_spec, warm_start
 
     source = Run(config.init_from) if config.init_from and not resumed else None
     if source and (config.init_from == shared_source or source.behaviors()):
@@ -243,10 +248,10 @@ def _make_model(
         with contextlib.suppress(UserError):  # A run can resume without last.pt.
             saved = resumed.policy("last")
     if config.algo.policy_kwargs.net_arch is None:
-        config = with_widths(config, resumed.policy("last") if resumed and not saved else saved)
+        config = resolve_net_arch(config, resumed.policy("last") if resumed and not saved else saved)
     if saved:
-        scene = _reorder_observations(scene, spec_of(saved))
-    config = _adjust_features(with_scale(config, scene), scene)
+        scene = _reorder_observations(scene, get_saved_spec(saved))
+    config = _adjust_features(resolve_for_env(config, scene), scene)
     model = build_model(config, scene)
     if unsaved := wrappers.unsaved_attributes(scene):
         log.warning(
@@ -254,8 +259,8 @@ def _make_model(
             ", ".join(unsaved[:3]),
         )
     if source and initial:
-        start_from(model, initial)
-        if flatten(source.config()).get("env.wrappers") == plain(config)["env"]["wrappers"]:
+        warm_start(model, initial)
+        if flatten(source.config()).get("env.wrappers") == to_dict(config)["env"]["wrappers"]:
             wrappers.set_wrapper_state(scene, initial["wrappers"])
     return config, model
 
@@ -278,7 +283,7 @@ def _choose_source(run: Run, config: Config, behavior: str | None) -> Run | None
 def _reorder_observations(scene: Scene, spec: wrappers.AgentSpec) -> Scene:
     """Return the env with the parts of its observations in the order of ``spec``."""
     try:
-        return wrappers.in_order_of(scene, spec)
+        return wrappers.match_layout(scene, spec)
     except wrappers.SceneError as error:
         raise UserError(str(error)) from error
 
@@ -288,19 +293,19 @@ def _adjust_features(config: Config, scene: Scene) -> Config:
     builtin = config.env.builtin
     if builtin and config.features == "derived" and scene.agent_spec.frame_size != builtin.observation_size:
         log.warning("env.wrappers change the size of the observation, so this run has features=raw.")
-        return changed(config, {"features": "raw"})
+        return set_options(config, {"features": "raw"})
     return config
 
 
 def _log_inexact_resume(saved: Config, config: Config, run: Run, device: str) -> None:
     """Log any changes that keep a resumed run from continuing exactly."""
-    before, now = flatten(plain(saved)), flatten(plain(config))
+    before, now = flatten(to_dict(saved)), flatten(to_dict(config))
     differing = [key for key in ("threads", "env.overlap") if before.get(key, now[key]) != now[key]]
     if run.meta.get("device", device) != device:
         differing.append("device")
     if differing:
         log.info("With another value of %s, resuming may not be exact.", " and ".join(differing))
-    for key, fingerprint in fingerprints(plain(config)).items():
+    for key, fingerprint in hash_references(to_dict(config)).items():
         if run.meta.get("variables", {}).get(key, fingerprint) != fingerprint:
             log.warning("The variable behind %s has changed, so resuming cannot be exact.", key)
 
@@ -319,13 +324,13 @@ def _record_status(config: Config, run: RunWriter, error: BaseException | None) 
         run.summary["findings"] = [*run.summary.get("findings", ()), finding._asdict()]
     # After an error, a second one here (the disk is still full) must not hide the first.
     with contextlib.suppress(*([UserError] if error else [])):
-        message = without_secrets(str(error), plain(config)) if isinstance(error, Exception) else None
+        message = mask_secrets(str(error), to_dict(config)) if isinstance(error, Exception) else None
         run.update_summary(status=status, error=message)
 
 
 def _record_video(config: Config, run: RunWriter) -> None:
     """Record a video of the best policy, in a second instance of the env."""
-    if not (envs.minds_no_copy(config.env) if config.wandb.video == "auto" else config.wandb.video):
+    if not (envs.is_safe_to_duplicate(config.env) if config.wandb.video == "auto" else config.wandb.video):
         return
     try:
         files.back_up_if_edited(run.video_path, files.ANY_CONTENT)

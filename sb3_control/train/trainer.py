@@ -16,8 +16,8 @@ from ..callbacks.scores import Scorekeeper
 from ..callbacks.solve import log_episode
 from ..callbacks.user import UserCallbacks
 from ..config.fields import Tree
-from ..config.schema import Config, plain
-from ..config.secrets import without_secrets
+from ..config.schema import Config, to_dict
+from ..config.secrets import mask_secrets
 from ..errors import Diverged, Interrupted, UserError
 from ..runs.directory import Snapshot
 from ..runs.writer import RunWriter
@@ -82,7 +82,7 @@ class Trainer(BaseCallback):
         self.trackers = trackers
         self.stop = stop
         self.user_callbacks = user_callbacks
-        self.env = checkpoint.scene_env(model)
+        self.env = checkpoint.get_scene_env(model)
         self.scores = Scorekeeper(model, config, run)
         self.evaluator = Evaluator(config, run, self.scores)
         self.diagnostics = Diagnostics(model, config, run, self.scores.board)
@@ -102,6 +102,7 @@ class Trainer(BaseCallback):
         self._overrun = 0
         """Steps taken since the run should have ended."""
         self._valid_policy: Tree | None = None
+        self._drawn_state: Tree | None = None
         self._is_in_loop = self._is_paused = False
 
     def _loop(self, callback: BaseCallback, learn_locals: Tree) -> None:
@@ -183,7 +184,7 @@ class Trainer(BaseCallback):
             self._rescue()
             is_lost = isinstance(error, wrappers.PlayerLost | wrappers.WorkerLost)
             hint = f" Continue: {messages.get_resume_command(self.config, self.run.path)}" if is_lost else ""
-            raise UserError(f"{without_secrets(str(error), plain(self.config))}{hint}") from error
+            raise UserError(f"{mask_secrets(str(error), to_dict(self.config))}{hint}") from error
         except Exception as error:
             self._rescue(has_diverged=isinstance(error, Diverged))
             raise
@@ -212,10 +213,14 @@ class Trainer(BaseCallback):
             self._restore(saved)
         self.user_callbacks.on_training_start(self.locals, self.globals)
         if saved:
-            checkpoint.restore_randomness(self.model, saved.state["model"])
+            checkpoint.restore_rng(self.model, saved.state["model"])
+            self._drawn_state = saved.state["model"] if saved.state["is_noise_drawn"] else None
         self.scores.start_clock()
 
     def _on_rollout_start(self) -> None:
+        if self._drawn_state:  # SB3 has just drawn gSDE's noise, which the checkpoint held already.
+            checkpoint.restore_rng(self.model, self._drawn_state)
+            self._drawn_state = None
         if not self._is_in_loop:  # The algorithm's learn() has a loop of its own, as MaskablePPO's does.
             self._finish_update()
             if not self._begin_iteration():
@@ -226,7 +231,7 @@ class Trainer(BaseCallback):
         step = self.env.last_step
         checkpoint.count_transitions(self.model, step)
         if self.model.colored_noise:
-            self.model.colored_noise.count(step.own_reward)
+            self.model.colored_noise.count(step.raw_reward)
         self.step_cost.record()
         self.diagnostics.record(self.locals, step)
         if self.self_play:
@@ -262,7 +267,7 @@ class Trainer(BaseCallback):
     def _report_episodes(self) -> None:
         """Log the new episodes. Those that end after the budget, in the last rollout, wait for a resume."""
         board = self.scores.board
-        parts = self.curriculum, self.self_play, self.lessons, checkpoint.intrinsic_rewards_of(self.model)
+        parts = self.curriculum, self.self_play, self.lessons, checkpoint.get_intrinsic_rewards(self.model)
         for row in board.episodes[self.scores.reported : self.scores.limit]:
             extra = {key: value for part in parts if part for key, value in part.metrics(row.episode).items()}
             metrics = self.scores.report(row, extra)
@@ -319,9 +324,10 @@ class Trainer(BaseCallback):
     def _save(self, with_scene: bool = True) -> None:
         """Write a checkpoint, and the last and best policies. ``with_scene`` includes the env's state."""
         start, env_steps = time.perf_counter(), self.model.num_timesteps
-        policy, buffer = checkpoint.policy_state(self.model), checkpoint.replay_of(self.model)
+        policy, buffer = checkpoint.policy_state(self.model), checkpoint.get_replay_buffer(self.model)
         state = {name: component.get_state() for name, component in self._components.items()}
         state["model"] = checkpoint.snapshot(self.model, with_scene)
+        state["is_noise_drawn"] = not self._is_in_loop
         state["wandb_id"] = self.run.meta.get("wandb_id")
         saved = Snapshot(state, buffer.get_state() if buffer else None)
         self.run.save_checkpoint(env_steps, saved, self.config.checkpoint.keep)

@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 import yaml
 
-from ..config.fields import Tree, fields, merged, validate
+from ..config.fields import Tree, fields, merge, validate
 from ..config.yaml_file import TAG, read_yaml
 from ..errors import UserError
 from .settings import Options, Ppo, SacTrainer, Trainer
@@ -114,7 +114,7 @@ def read_trainer_file(flags: Flags) -> TrainerFile:
             f"{flags.file} is for ML-Agents 0.16 or older. mlagents.trainers.upgrade_config converts it."
         )
     given = {key: value for key, value in values.items() if value is not None}
-    options = validate(Options, merged(given, flags.settings))
+    options = validate(Options, merge(given, flags.settings))
     # If no behavior is listed, all of them train with the defaults.
     has_default = options.default_settings is not None or not (flags.file and options.behaviors)
     default = _parse_trainer(options.default_settings or {}, "default_settings.") if has_default else None

@@ -16,15 +16,15 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import KVWriter
 
-from ..agents.checkpoint import generators_kept, policy_state, remote_of
-from ..agents.layers import by_part
+from ..agents.checkpoint import get_remote, policy_state, preserve_rng
+from ..agents.layers import evaluate_by_part
 from ..agents.mlagents import ACTION_SCALE
 from ..config.commands import Export
 from ..config.fields import Tree
 from ..config.schema import Config
 from ..errors import UserError
 from ..policy.export import export
-from ..policy.load import saved_policy
+from ..policy.load import build_saved_policy
 from ..runs.directory import BEHAVIORS, CHECKPOINTS, CONFIGURATION, Run, get_root_run_dir
 from ..scoring.scoreboard import EpisodeTotals
 from ..tracking.base import Tracker
@@ -92,8 +92,8 @@ class ModelExporter(Tracker):
         """Write a policy to ``NAME-STEP.onnx``, and return the path."""
         name = self._folder.name
         path = self._folder / f"{name}-{saved['env_steps']}.onnx"
-        with generators_kept():
-            export(saved_policy(self._config, saved), self._run.path, path, Export(format="mlagents"))
+        with preserve_rng():
+            export(build_saved_policy(self._config, saved), self._run.path, path, Export(format="mlagents"))
         # Remove the models beyond keep_checkpoints, but never the one just written.
         pattern = re.compile(rf"{re.escape(name)}-(\d+)\.onnx")
         matches = (pattern.fullmatch(file.name) for file in self._folder.iterdir())
@@ -168,7 +168,7 @@ class Summaries(ConsoleSummaries):
         self._updates = model._n_updates
         self._logged: Tree = {}
         self._writer = SummaryWriter(str(folder))
-        if remote := remote_of(model):
+        if remote := get_remote(model):
             remote.statistics.listeners.append(self._add)
 
     def _add(self, tag: str, value: float, method: int = Statistics.MEAN) -> None:
@@ -176,7 +176,7 @@ class Summaries(ConsoleSummaries):
 
         :param method: how the values of this tag are aggregated, as a constant of ``Statistics``
         """
-        if tag in self._values or len(self._values) < Statistics.MOST_NAMES:
+        if tag in self._values or len(self._values) < Statistics.MAX_NAMES:
             self._aggregations[tag] = method
             self._values[tag].append(value)
 
@@ -194,7 +194,7 @@ class Summaries(ConsoleSummaries):
             self._record_update(self._logged | self._model.logger.name_to_value)
         period = max(self._trainer.summary_freq // PROBES_PER_SUMMARY, 1)
         if (self.env_steps + step.transitions) % period < step.transitions:
-            with torch.no_grad(), generators_kept():
+            with torch.no_grad(), preserve_rng():
                 obs = torch.as_tensor(self._model._last_obs[step.moved], device=self._model.device)
                 self._record_entropy_and_value(obs)
         super().step(step)
@@ -221,7 +221,10 @@ class Summaries(ConsoleSummaries):
             value = min_q - model.log_ent_coef.exp() * log_prob
         else:
             distribution = policy.get_distribution(obs)
-            entropy, value = by_part(distribution, distribution.mode())[1], policy.predict_values(obs)
+            entropy, value = (
+                evaluate_by_part(distribution, distribution.mode())[1],
+                policy.predict_values(obs),
+            )
             if hasattr(policy, "log_std") and not self._config.algo.off_policy:
                 # ML-Agents reports the entropy of its actions before they are scaled down.
                 entropy += math.log(ACTION_SCALE)

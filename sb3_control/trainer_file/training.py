@@ -10,7 +10,7 @@ from pathlib import Path
 from .. import api, envs
 from ..config.commands import Enjoy
 from ..config.schema import Config
-from ..config.yaml_file import as_yaml
+from ..config.yaml_file import to_yaml
 from ..errors import UserError
 from ..runs.directory import CONFIGURATION, SUMMARY, Run
 from ..runs.writer import RunWriter
@@ -102,7 +102,7 @@ def _clear_run_dir(path: Path, config: Config, force: bool) -> None:
     if not ((path / SUMMARY).exists() or (path / CONFIGURATION).exists() or _has_only_logs(path)):
         raise UserError(f"{path} holds something other than a run, so --force leaves it alone.")
     # Move the old run only if the new one can start.
-    session.check_ahead(config)
+    session.check_before_run(config)
     if (path / SUMMARY).exists():
         RunWriter(path).close()  # Raises if another process is writing the run.
     backup = files.unused_path(path.with_name(f"{path.name}.old"))
@@ -129,12 +129,12 @@ def _write_configuration(file: TrainerFile, path: Path) -> None:
     """Write ``configuration.yaml``, with the one-time flags off so that it can start another run."""
     values = file.to_dict()
     values["checkpoint_settings"] |= dict.fromkeys(("force", "resume", "load_model"), False)
-    files.write_output(path / CONFIGURATION, as_yaml(values), files.ANY_CONTENT)
+    files.write_output(path / CONFIGURATION, to_yaml(values), files.ANY_CONTENT)
 
 
 def _run_inference(file: TrainerFile, run: Run, deterministic: bool) -> None:
     """Play all behaviors and score the first, until its ``max_steps`` or Ctrl-C."""
-    from ..evaluation.episodes import watch
+    from ..evaluation.episodes import play_episodes
     from .trackers import ConsoleSummaries
 
     name = next(iter(run.behaviors()), None) or run.meta.get("behavior")
@@ -149,7 +149,7 @@ def _run_inference(file: TrainerFile, run: Run, deterministic: bool) -> None:
     settings = file.options.checkpoint_settings
     env = config.env.in_lessons(run.lesson_numbers() if settings.resume or settings.load_model else {})
     for parameter, lessons in env.lessons.items():
-        say(lessons[-1].described(parameter, len(lessons) - 1))
+        say(lessons[-1].describe(parameter, len(lessons) - 1))
 
     def on_step(step: Step) -> None:
         summaries.step(step)
@@ -158,4 +158,4 @@ def _run_inference(file: TrainerFile, run: Run, deterministic: bool) -> None:
 
     options = Enjoy(episodes=sys.maxsize, seed=config.seed, deterministic=deterministic, render=False)
     with contextlib.suppress(_MaxStepsReached):
-        watch(env, policy, options, on_step=on_step)
+        play_episodes(env, policy, options, on_step=on_step)

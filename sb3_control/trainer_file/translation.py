@@ -10,8 +10,8 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..config.fields import Tree, defaults, flatten, leaves, merged, validate
-from ..config.resolve import all_configs, parse
+from ..config.fields import Tree, defaults, flatten, iter_leaves, merge, validate
+from ..config.resolve import list_configs, parse
 from ..config.schema import TRAINER_FILE, Config
 from ..errors import UserError
 from ..runs.directory import CHECKPOINTS, STATE, SUMMARY
@@ -275,7 +275,7 @@ def make_config(file: TrainerFile, seed: int | None, extra: Tree, with_init_path
     # A behavior's options apply on top of the base. Reset the base's keys to their defaults first.
     reset = {key: value for key, value in flatten(initial).items() if key in base}
     behaviors = {
-        name: merged({}, reset | _translate_trainer(trainer)) for name, trainer in file.behaviors.items()
+        name: merge({}, reset | _translate_trainer(trainer)) for name, trainer in file.behaviors.items()
     }
     if with_init_paths:
         extra = extra | _translate_init_path(file.default)
@@ -290,8 +290,8 @@ def make_config(file: TrainerFile, seed: int | None, extra: Tree, with_init_path
         "behaviors": behaviors,
     }
     values |= _translate_env(file) | _translate_parameters(file)
-    config = parse(merged(initial, base | values | extra))
-    all_configs(config)  # Validates the config of each behavior.
+    config = parse(merge(initial, base | values | extra))
+    list_configs(config)  # Validates the config of each behavior.
     return config
 
 
@@ -353,7 +353,7 @@ def get_notes(file: TrainerFile, deterministic: bool) -> Iterator[str]:
         "deterministic, outside --inference": deterministic and not options.checkpoint_settings.inference,
         "a sampler's own seed": any(
             key.endswith(".seed") and value != -1
-            for key, value in leaves(options.environment_parameters or {})
+            for key, value in iter_leaves(options.environment_parameters or {})
         ),
     }
     if names := [name for name, is_given in ignored.items() if is_given]:

@@ -230,7 +230,7 @@ def test_saved_policy_matches_training(algo):
         ("ppo", "+algo.learning_rat=1", "Did you mean learning_rate"),
         ("ppo", "+algo.policy_kwargs.n_critics=2", "no option algo.policy_kwargs.n_critics"),
         ("ppo", "algo.batch_size=1", "refuses these settings"),
-        ("tqc", "replay.prioritized=true", "cannot honour replay.prioritized"),
+        ("tqc", "replay.prioritized=true", "cannot honor replay.prioritized"),
         ("tqc", "algo.target_update_interval=2", "only if it divides"),
         ("sac", "algo._target_=pathlib.Path", "no on- or off-policy algorithm"),
         ("sac", "device=cuda:99", "no device"),

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sb3_control import agents
-from sb3_control.agents.policies import project
+from sb3_control.agents.policies import project_distribution
 from sb3_control.errors import UserError
 from tests.agents.models import build, weights
 
@@ -24,7 +24,9 @@ PROBS = torch.tensor([[0.1, 0.2, 0.3, 0.4]])
     ],
 )
 def test_projection_worked_examples(reward, discount, expected):
-    assert project(reward + discount * ATOMS[None], PROBS, ATOMS)[0].tolist() == pytest.approx(expected)
+    assert project_distribution(reward + discount * ATOMS[None], PROBS, ATOMS)[0].tolist() == pytest.approx(
+        expected
+    )
 
 
 def test_projection_keeps_mass_and_mean():
@@ -34,7 +36,7 @@ def test_projection_keeps_mass_and_mean():
         torch.rand(99, 51).softmax(1),
         torch.rand(99, 51) * 10 - 3,
     )
-    projected = project(returns, probs, atoms)
+    projected = project_distribution(returns, probs, atoms)
     torch.testing.assert_close(projected.sum(1), torch.ones(99))
     torch.testing.assert_close(projected @ atoms, (probs * returns).sum(1))
 

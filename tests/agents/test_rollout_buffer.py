@@ -8,7 +8,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_control.agents.recurrent import Memory
 from sb3_control.agents.rollout_buffer import AsyncRolloutBuffer
-from sb3_control.agents.storage import Rows
+from sb3_control.agents.storage import ObservationTable
 
 GAMMA, LAMBDA, AGENTS = 0.9, 0.7, 5
 
@@ -113,10 +113,13 @@ def test_sequences_match_single_steps():
 
 
 def test_images_fall_back_to_floats():
-    rows, first = Rows(4, np.float32([0, 1, 1, 0, 255]), "size"), np.float32([[-7.5, 0.2, 1, 1e9, 31]])
+    rows, first = (
+        ObservationTable(4, np.float32([0, 1, 1, 0, 255]), "size"),
+        np.float32([[-7.5, 0.2, 1, 1e9, 31]]),
+    )
     rows.put(np.array([2]), first)
     assert rows.get_state("a")["a_pixels"][2].tolist() == [51, 255, 31]
     rows.put(np.array([0]), first * 0.123)
-    copy = Rows(4, np.float32([0, 1, 1, 0, 255]), "size")
+    copy = ObservationTable(4, np.float32([0, 1, 1, 0, 255]), "size")
     copy.set_state("a", rows.get_state("a"))
     np.testing.assert_allclose(copy.take(np.array([2, 0])), [first[0], first[0] * 0.123], rtol=1e-6)

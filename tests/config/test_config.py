@@ -8,24 +8,24 @@ from sb3_control.conf import job_name
 from sb3_control import configure, open_run
 from sb3_control.cli.entry import compose_command
 from sb3_control.config import resources
-from sb3_control.config.compose import choices
+from sb3_control.config.compose import list_choices
 from sb3_control.config.fields import flatten
 from sb3_control.config.resolve import parse
-from sb3_control.config.schema import plain
+from sb3_control.config.schema import to_dict
 from sb3_control.errors import UserError
 from tests.helpers import ALGOS, ROOT, command, shell, tiny
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in choices("tuned") if "-" in name])
+@pytest.mark.parametrize("name", [name for name in list_choices("tuned") if "-" in name])
 def test_tuned_settings_yield_to_overrides(name):
     choice = [f"{group}={value}" for group, value in zip(("algo", "env"), name.split("-"), strict=True)]
     tuned = configure(*choice)
     written = flatten(yaml.safe_load((ROOT / f"conf/tuned/{name}.yaml").read_text()))
     written.pop("defaults", None)
     assert tuned.recipe == f"tuned/{name}"
-    assert parse(plain(tuned)) == tuned
-    assert written.items() <= flatten(plain(tuned)).items()
+    assert parse(to_dict(tuned)) == tuned
+    assert written.items() <= flatten(to_dict(tuned)).items()
     assert configure(*choice, "algo.gamma=0.5").algo.gamma == 0.5
 
 
@@ -262,7 +262,7 @@ PUBLISHED = {
 def test_published_recipe_is_unchanged(name):
     config = configure(f"experiment={name}")
     untouched = {"features": "raw", "reward_scale": 1, "normalize.obs": False, "optim.plateau.score": None}
-    expected, actual = flatten(PUBLISHED[name]) | untouched | {"algo.gamma": 0.99}, flatten(plain(config))
+    expected, actual = flatten(PUBLISHED[name]) | untouched | {"algo.gamma": 0.99}, flatten(to_dict(config))
     assert {key: actual[key] for key in expected} == expected
     assert config.algo.name == name.split("_")[0]
     if decay := {"ddpg_big_batch": 0.99995, "ddpg_fast_targets": 0.9999}.get(name):

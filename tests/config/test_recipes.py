@@ -7,7 +7,7 @@ import yaml
 
 from sb3_control import UserError, configure
 from sb3_control.config.fields import flatten
-from sb3_control.config.schema import plain
+from sb3_control.config.schema import to_dict
 from sb3_control.tracking import messages
 from tests.helpers import QUIET, command, train_run
 from tests.players import make_player
@@ -78,7 +78,7 @@ def test_update_ratio_ignores_agent_count(algo):
 )
 def test_typed_options_are_kept(overrides):
     ours, theirs = (
-        flatten(plain(configure(ENV, *overrides.split(), *more))) for more in ([], ["experiment=none"])
+        flatten(to_dict(configure(ENV, *overrides.split(), *more))) for more in ([], ["experiment=none"])
     )
     typed = [key.lstrip("~") for key in re.findall(r"(?:^| )([\w.~]+)", overrides)]
     assert [ours.get(key) for key in typed] == [theirs.get(key) for key in typed]

@@ -10,7 +10,7 @@ import yaml
 from PIL import Image
 
 from sb3_control import compare, enjoy, export, load_policy
-from sb3_control.config.fields import merged
+from sb3_control.config.fields import merge
 from sb3_control.errors import UserError
 from sb3_control.evaluation.video import open_video
 from tests.helpers import ALGOS, contents, train_run
@@ -116,7 +116,7 @@ def test_untrusted_run_executes_no_code(trained, tmp_path, monkeypatch, trap):
         "executable": {"env.executable": str(tmp_path / "planted.py"), "env.timeout": 2},
     }
     tag = "x: !!python/object/apply:planted.x []\n" * (trap == "tag")
-    (run / "config.yaml").write_text(yaml.safe_dump(merged(config, changes.get(trap, {}))) + tag)
+    (run / "config.yaml").write_text(yaml.safe_dump(merge(config, changes.get(trap, {}))) + tag)
     if trap == "pickle":
         torch.save({"weights": Toucher(marker)}, run / "checkpoints/best.pt")
     attempts = [

@@ -9,7 +9,7 @@ import yaml
 from stable_baselines3 import PPO
 
 from sb3_control import diagnose_run, fit, load_policy, open_run
-from sb3_control.agents.build import algorithm_class
+from sb3_control.agents.build import get_algorithm_class
 from sb3_control.runs.storage import load_state, save_state
 from tests.helpers import ROOT, command, contents
 from tests.release import pin_b554206 as pin
@@ -47,7 +47,7 @@ def test_run_and_exports_act_alike(tmp_path, name):
 def test_exported_zip_loads_in_sb3(name):
     policy = load_policy(RELEASE / f"{name}.zip", trust=True)
     np.testing.assert_allclose(policy(pinned(name)["obs"]), pinned(name)["actions"], atol=1e-5)
-    model = algorithm_class(open_run(RELEASE / name).checked_config()).load(RELEASE / f"{name}.zip")
+    model = get_algorithm_class(open_run(RELEASE / name).checked_config()).load(RELEASE / f"{name}.zip")
     assert model.action_space.contains(model.predict(np.ones(model.observation_space.shape))[0])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sb3_control import evaluate, fit, load_policy, open_run
-from sb3_control.agents.build import algorithm_class
+from sb3_control.agents.build import get_algorithm_class
 from sb3_control.config.resolve import parse
 from tests.helpers import command, tiny
 from tests.release.pin import RUNS
@@ -37,7 +37,7 @@ def test_run_and_zip_act_alike(tmp_path, name):
         np.testing.assert_allclose(policy(pinned["obs"]), pinned["actions"], atol=1e-5)
     if sys.version_info[:2] != (3, 11):
         pytest.skip("A zip holds bytecode of the Python that wrote it")
-    model = algorithm_class(parse(run.config())).load(RELEASE / f"{name}.zip")
+    model = get_algorithm_class(parse(run.config())).load(RELEASE / f"{name}.zip")
     np.testing.assert_allclose(
         model.predict(pinned["obs"], deterministic=True)[0], pinned["actions"], atol=1e-6
     )

@@ -1,16 +1,16 @@
 import csv
 
 from sb3_control import compare, configure
-from sb3_control.config.fields import merged
-from sb3_control.config.schema import plain
+from sb3_control.config.fields import merge
+from sb3_control.config.schema import to_dict
 from sb3_control.runs.writer import RunWriter
 from sb3_control.scoring.episodes import Episode
 
-BASE = plain(configure())
+BASE = to_dict(configure())
 
 
 def write_run(path, scores, backend="built-in", status="finished", seconds_per_episode=10.0, **changes):
-    config = merged(BASE, {key.replace("__", "."): value for key, value in changes.items()})
+    config = merge(BASE, {key.replace("__", "."): value for key, value in changes.items()})
     with RunWriter(path, config, {"backend": backend}) as run:
         run.write_scores(
             [

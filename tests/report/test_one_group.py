@@ -8,8 +8,8 @@ import pytest
 from sb3_control import compare, configure, evaluate, load_policy, open_run
 from sb3_control.config.commands import Enjoy
 from sb3_control.config.fields import flatten
-from sb3_control.config.schema import plain
-from sb3_control.config.validation import needed_for
+from sb3_control.config.schema import to_dict
+from sb3_control.config.validation import find_need
 from sb3_control.errors import UserError
 from sb3_control.report.contents import list_layers
 from sb3_control.report.write import get_repeat_command
@@ -98,8 +98,8 @@ def test_lists_every_linear_layer(trained, algo):
 )
 def test_command_repeats_the_run(tmp_path, overrides):
     config = configure(*overrides)
-    RunWriter(tmp_path, plain(config)).close()
+    RunWriter(tmp_path, to_dict(config)).close()
     again = configure(*words(get_repeat_command([open_run(tmp_path)]))[3:])
-    was, now = (flatten(plain(each)) for each in (config, again))
-    differing = {key for key in was | now if was.get(key) != now.get(key) and not needed_for(config, key)}
+    was, now = (flatten(to_dict(each)) for each in (config, again))
+    differing = {key for key in was | now if was.get(key) != now.get(key) and not find_need(config, key)}
     assert differing <= {"wandb.mode", "recipe"}

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 import torch
 
-from sb3_control.config.yaml_file import as_yaml, read_yaml
+from sb3_control.config.yaml_file import read_yaml, to_yaml
 from sb3_control.errors import UserError
 from sb3_control.report.reading import read
 from sb3_control.runs.directory import Run
@@ -131,7 +131,7 @@ def test_yaml_round_trip(tmp_path):
         "text": ["1e-3", "010", "12:30", "2024-02-03", "no", "é"],
         "numbers": [1e-5, 10, -1.0, float("inf")],
     }
-    (tmp_path / "a.yaml").write_text(as_yaml(values), encoding="utf-8")
+    (tmp_path / "a.yaml").write_text(to_yaml(values), encoding="utf-8")
     assert repr(read_yaml(tmp_path / "a.yaml")) == repr(values)
 
 

@@ -22,7 +22,7 @@ def test_solve_rule_matches_plain_loop():
     rng = np.random.default_rng(0)
     for _ in range(30):
         scores = (np.linspace(20, 33, 60) + rng.normal(0, 3, 60)).tolist()
-        metrics = make_board(scores, window=10).figures(60)
+        metrics = make_board(scores, window=10).solve_metrics(60)
         assert metrics["solved_episode"] == next(
             (n for n in range(10, 61) if np.mean(scores[n - 10 : n]) >= 30), None
         )

@@ -7,9 +7,9 @@ import pytest
 
 from sb3_control import configure, tune, tune_settings
 from sb3_control.cli.entry import compose_command
-from sb3_control.config.compose import choices
+from sb3_control.config.compose import list_choices
 from sb3_control.config.fields import flatten
-from sb3_control.config.overrides import prepare
+from sb3_control.config.overrides import rewrite
 from sb3_control.errors import Interrupted, UserError
 from sb3_control.runs.directory import Run
 from sb3_control.search import results, study
@@ -22,7 +22,7 @@ GAMMAS = ["search=none", "+search.algo.gamma=[0.5,0.6,0.7]", "sampler=grid"]
 
 
 def search(directory, *arguments):
-    tune.main(prepare([*tiny(), *BRIEF, f"study={directory}", *arguments]))
+    tune.main(rewrite([*tiny(), *BRIEF, f"study={directory}", *arguments]))
     return optuna.load_study(study_name="sb3_control", storage=f"sqlite:///{directory}/study.db")
 
 
@@ -181,7 +181,7 @@ def test_poor_trial_is_pruned(tmp_path):
     assert Run(tmp_path / "trial-6/seed-1").summary["episodes"] < 6
 
 
-@pytest.mark.parametrize("algo", choices("algo"))
+@pytest.mark.parametrize("algo", list_choices("algo"))
 def test_every_algorithm_has_valid_space(algo):
     values = compose_command("tune", [f"algo={algo}"])
     assert set() < set(parse_space(values.pop("search"))) <= set(flatten(values))

@@ -15,7 +15,7 @@ from sb3_control.config.schema import Wandb
 from sb3_control.errors import UserError
 from sb3_control.tracking.wandb_run import WandbRun
 from sb3_control.train.plan import Plan
-from tests.helpers import ROOT, command, paste, printed, run_apart, tiny, train_run
+from tests.helpers import ROOT, command, paste, printed, run_without_wandb_service, tiny, train_run
 from tests.wandb_file import logged
 from tests.wandb_server import WandbServer
 
@@ -52,7 +52,7 @@ def short_timeouts(monkeypatch):
 
 
 def run_wandb_cli(*arguments, **options):
-    run_apart([sys.executable, "-m", "wandb", *arguments], **options)
+    run_without_wandb_service([sys.executable, "-m", "wandb", *arguments], **options)
 
 
 @pytest.mark.slow
@@ -170,7 +170,7 @@ def test_sweep_agent_run_resumes(server, tmp_path):
     arguments = {key: {"value": value} for key, value in sampled.items()}
     server.commands = [{"type": "run", "run_id": "drawn", "program": "", "args": arguments}]
     fast_agent = "import wandb.wandb_agent as a, wandb.cli.cli as c; a.Agent.POLL_INTERVAL = 0.2; c.cli()"
-    run_apart([sys.executable, "-c", fast_agent, "agent", "--count=1", "team/swept/sweep"])
+    run_without_wandb_service([sys.executable, "-c", fast_agent, "agent", "--count=1", "team/swept/sweep"])
     run = fit(f"resume={tmp_path / 'run'}", "episodes=2")
     values = flatten(run.config()) | {
         "algo.policy_kwargs.net_arch": run.config()["algo"]["policy_kwargs"]["net_arch"]

@@ -70,11 +70,11 @@ def test_range_is_sampled_per_episode():
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["env.curriculum=[{goal_sise:9,until:1}]"], "sets goal_sise, but the task has goal_size"),
+        (["env.curriculum=[{goal_sise:9,until:1}]"], "sets goal_sise, but the env has goal_size"),
         (["env.curriculum=[{goal_size:9},{goal_size:8}]"], "Stage 1.*until"),
         (["env.curriculum=[{goal_size:0,until:1}]"], "above 0"),
         (["env.curriculum=[{goal_size:big,until:1}]"], "env.curriculum.*number"),
-        (["env=crawler", "env.curriculum=[{until:1}]"], "needs a task with parameters"),
+        (["env=crawler", "env.curriculum=[{until:1}]"], "needs an env with parameters"),
     ],
 )
 def test_invalid_curriculum_is_refused(overrides, message):

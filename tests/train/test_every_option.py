@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict
 
 from sb3_control import configure, evaluate, fit, load_policy
 from sb3_control.config.fields import Role, fields, flatten
-from sb3_control.config.schema import Config, has_role, plain
+from sb3_control.config.schema import Config, has_role, to_dict
 from sb3_control.errors import UserError
 from tests.helpers import QUIET, command, in_player, same_weights, tiny
 from tests.players import make_player
@@ -247,13 +247,13 @@ def backends(tmp_path_factory):
 @pytest.mark.parametrize(("override", "accepted_by"), OTHERS, ids=[row[0] for row in OTHERS])
 def test_other_option_applies_or_fails(backends, override, accepted_by):
     for name, (settings, make, run) in backends.items():
-        before = flatten(plain(configure(*settings, env=make)))
+        before = flatten(to_dict(configure(*settings, env=make)))
         starts = {"new": [], "init_from": [f"init_from={run}"], "resume": [f"resume={run}"]}
         for start, source in starts.items() if key(override).startswith("env.") else [("new", [])]:
             is_fixed = start == "resume" and not has_role(key(override), Role.RESUMABLE)
             is_fixed |= (start, name, key(override)) == ("resume", "built-in", "env.executable")
             if name in accepted_by.split() and not is_fixed:
-                after = flatten(plain(configure(*settings, *source, override, env=make)))
+                after = flatten(to_dict(configure(*settings, *source, override, env=make)))
                 assert after[key(override)] != before.get(key(override)), (name, start)
             else:
                 with pytest.raises(UserError):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from sb3_control import fit, load_policy
-from sb3_control.config.fields import merged
+from sb3_control.config.fields import merge
 from sb3_control.errors import UserError
 from tests.helpers import command, contents, follow, in_player, pendulum, stop_at, tiny
 
@@ -33,9 +33,7 @@ def test_untrusted_run_executes_nothing(original, tmp_path, monkeypatch, key):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "trap.py").write_text("open('sprung', 'w')")
     path = shutil.copytree(original, tmp_path / "run") / "config.yaml"
-    path.write_text(
-        yaml.safe_dump(merged(yaml.safe_load(path.read_text()), {key: NAMED[key], "trust": True}))
-    )
+    path.write_text(yaml.safe_dump(merge(yaml.safe_load(path.read_text()), {key: NAMED[key], "trust": True})))
     before = contents(path.parent)
     for start in (command, fit):
         with pytest.raises(UserError, match="trust=true"):

@@ -119,7 +119,7 @@ def test_memory_starts_as_in_unity(tmp_path, monkeypatch):
 def test_images_are_probed_in_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(exporter, "BATCH_VALUES", 1000)
     run = train(tmp_path, "small_camera", "max_env_steps=1", "optim.rollout_size=32", "algo.batch_size=32")
-    sizes = [len(batch) for batch in exporter.observations(load_policy(run), None)]
+    sizes = [len(batch) for batch in exporter.random_observations(load_policy(run), None)]
     assert sizes == [10] * 100
     assert export_policy(run, tmp_path / "model.onnx", format="mlagents").error == 0
 

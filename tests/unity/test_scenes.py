@@ -9,7 +9,7 @@ from stable_baselines3 import PPO
 
 from sb3_control import configure, evaluate, export_policy, fit, load_policy, open_run
 from sb3_control.errors import UserError
-from sb3_control.policy.export_onnx import EVERYWHERE
+from sb3_control.policy.export_onnx import PORTABLE_OPERATORS
 from sb3_control.wrappers import UnityScene
 from tests.helpers import QUIET, same_weights, timeless
 from tests.players import make_player
@@ -47,7 +47,7 @@ def test_other_algorithms_accept_cameras(tmp_path, algo):
     run = train(tmp_path, "steering", *settings, areas=4, grey=True)
     run = fit(f"resume={run.path}", "episodes=2", "trust=true")
     assert run.summary["updates"]
-    assert {node.op_type for node in onnx.load(for_unity(run)).graph.node} <= EVERYWHERE
+    assert {node.op_type for node in onnx.load(for_unity(run)).graph.node} <= PORTABLE_OPERATORS
     if algo != "trpo":
         replay = np.load(run.checkpoints()[0] / "replay.npz")
         assert replay["observations_pixels"].dtype == np.uint8

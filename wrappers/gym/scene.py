@@ -22,9 +22,9 @@ from gymnasium.spaces import Box, Discrete
 
 from ..errors import CannotRender, NotRepeatable, SceneError
 from ..render import has_display
-from ..scene import Parameters, Scene, drawn
+from ..scene import Parameters, Scene, sample_parameters
 from ..spec import AgentSpec
-from ..step import Array, Flags, Floats, Image, Info, State, Step, usable
+from ..step import Array, Flags, Floats, Image, Info, State, Step, unmask_empty_branches
 from . import contract
 from .contract import GymEnv, contract_error, find_owner
 
@@ -43,7 +43,7 @@ def check_attributes(env: GymEnv, parameters: Parameters, env_name: str) -> None
 
 def set_attributes(env: GymEnv, parameters: Parameters, episode_seed: int) -> None:
     """Sample the parameters and set them on the env. An ``int`` attribute stays one if the value is whole."""
-    for name, value in drawn(parameters, np.random.default_rng([episode_seed, 1])).items():
+    for name, value in sample_parameters(parameters, np.random.default_rng([episode_seed, 1])).items():
         owner = find_owner(env, name)
         is_int = isinstance(getattr(owner, name), Integral) and float(value).is_integer()
         setattr(owner, name, int(value) if is_int else float(value))
@@ -90,7 +90,7 @@ def get_masks(envs: Sequence[GymEnv], branches: Sequence[int], name: str) -> Fla
     rows = [np.hstack(list(env.get_wrapper_attr("action_masks")())).astype(bool) for env in envs]
     if bad_sizes := [len(row) for row in rows if len(row) != sum(branches)]:
         raise contract_error(name, f"action_masks() gives {bad_sizes[0]} values for {sum(branches)} actions")
-    return usable(np.array(rows), branches)
+    return unmask_empty_branches(np.array(rows), branches)
 
 
 def has_state_methods(env: GymEnv) -> bool:
@@ -161,7 +161,7 @@ class GymScene(Scene):
     :param env_id: a registered id, or ``module:id``
     :param num_agents: the number of parallel envs
     :param lengthen_to: shorter Gymnasium time limits are raised to this number of steps
-    :param heed_masks: whether to query sb3-contrib's ``action_masks()`` before each step, if the env has it
+    :param use_masks: whether to query sb3-contrib's ``action_masks()`` before each step, if the env has it
     :param kwargs: passed to ``gymnasium.make``
 
     Example:
@@ -179,7 +179,7 @@ class GymScene(Scene):
         num_agents: int = 1,
         *,
         lengthen_to: int = 0,
-        heed_masks: bool = True,
+        use_masks: bool = True,
         **kwargs: object,
     ) -> None:
         self._lengthen_to = lengthen_to
@@ -189,7 +189,7 @@ class GymScene(Scene):
             self._envs = [self._make_env(env_id, kwargs)]
             first = self._envs[0]
             spaces = first.observation_space, first.action_space
-            masked = heed_masks and has_masks(first)
+            masked = use_masks and has_masks(first)
             self.adopt(AgentSpec(*spaces, owner=self._name, masked=masked))
             self._envs += [self._make_env(env_id, kwargs) for _ in range(num_agents - 1)]
         if len({id(env.unwrapped) for env in self._envs}) < num_agents:

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 
 from ..gymnasium_env import SceneEnv, SceneVectorEnv
 from ..render import Canvas, View
-from ..scene import Parameters, drawn
+from ..scene import Parameters, sample_parameters
 from ..step import Flags, Floats, Image, State
 from . import reacher_physics as physics
 from .algebra import BODY_SIZE, Row, Y, add, cross, inline, kernel, load, quat_at, rotate, scale, sub, vec_at
@@ -149,7 +149,7 @@ class ReacherScene(Simulator):
     def _sample_parameters(self, parameters: Parameters) -> None:
         # Seeded by the saved state alone, so the values are the same after a resume.
         rng = np.random.default_rng([*self.key, self.num_agents, self.episode_counts.min()])
-        values = drawn(parameters, rng)
+        values = sample_parameters(parameters, rng)
         self.goal_size = float(values.get("goal_size", self.goal_size))
         self.goal_speed = float(values.get("goal_speed", self.goal_speed))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import SceneError
 from ..spec import AgentSpec
-from ..step import GROUP_RETURN, NOBODY, Array, Flags, Floats, Step
+from ..step import GROUP_RETURN, NO_AGENTS, Array, Flags, Floats, Step
 
 NO_SLOT = -1
 ANY_OTHER = ""
@@ -157,7 +157,7 @@ class AgentIndex:
             self.allowed[requesting] = decisions.allowed[has_slot]
         moved = step.done
         moved[old] = True
-        step = step._replace(idle=NOBODY if moved.all() else ~moved, masks=self.allowed)
+        step = step._replace(idle=NO_AGENTS if moved.all() else ~moved, masks=self.allowed)
         if len(requesting) == self.size:
             return step
         # Some slots need no action: their agent made no request, or they are empty.
@@ -172,7 +172,7 @@ class AgentIndex:
     @property
     def is_synchronous(self) -> bool:
         """Whether every agent completed a transition in the latest step, and needs an action again."""
-        return self.step.idle is NOBODY and self.step.waiting is NOBODY and not self.overflow
+        return self.step.idle is NO_AGENTS and self.step.waiting is NO_AGENTS and not self.overflow
 
 
 def asynchronous_error(index: AgentIndex) -> SceneError:
@@ -212,7 +212,7 @@ class BehaviorSlots:
         self.advance(decisions)
         # Replace the first step by an interruption that keeps its requests.
         now = self.steps.pop()
-        broken = Step.broken_off(now.obs, before)
+        broken = Step.from_restart(now.obs, before)
         self.steps.append(broken.with_requests_of(now))
         self.is_fresh = True
 

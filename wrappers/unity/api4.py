@@ -8,7 +8,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from ..errors import PlayerLost, PlayerQuit, SceneError
-from ..scene import drawn
+from ..scene import sample_parameters
 from ..spec import AgentSpec, unity_spec
 from ..step import Array, Floats
 from .agents import Decisions, Ending
@@ -142,7 +142,7 @@ class Api4Session(Session):
 
     def _make_reset_command(self) -> bytes:
         self._after_reset = True
-        values = drawn(self.settings.reset_parameters, self._rng)
+        values = sample_parameters(self.settings.reset_parameters, self._rng)
         entries = [{"name": name, "value": value} for name, value in values.items()]
         command = {"kind": RESET, "is_training": self._fast, "parameters": {"entries": entries}}
         return bytes(Message(header={"status": OK}, input={"command": command}).SerializeToString())

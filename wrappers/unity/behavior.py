@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ..spec import AgentSpec, Engine, Version, unity_spec
-from ..step import Array, Flags, Floats, permitted, usable
+from ..step import Array, Flags, Floats, replace_masked_actions, unmask_empty_branches
 from .agents import Decisions, Ending
 from .api4 import Proto
 
@@ -160,7 +160,7 @@ class Behavior:
         for index, info in enumerate(infos):
             if info.action_mask:
                 forbidden[index] = list(info.action_mask)
-        return usable(~forbidden, self._branches) if forbidden.any() else ~forbidden
+        return unmask_empty_branches(~forbidden, self._branches) if forbidden.any() else ~forbidden
 
     def write_actions(self, actions: Array, messages: Proto) -> None:
         """Append one message per action, with 0 for each branch of size one that ``actions`` omits.
@@ -179,7 +179,7 @@ class Behavior:
     def write_zeros(self, infos: Sequence[Proto], messages: Proto) -> None:
         """Write zero actions, or the first allowed action where 0 is masked."""
         actions = np.zeros((len(infos), self._continuous + len(self._branches)))
-        self.write_actions(permitted(actions, self._read_masks(infos), self._branches), messages)
+        self.write_actions(replace_masked_actions(actions, self._read_masks(infos), self._branches), messages)
 
 
 def _get_reward(info: Proto, group_reward: bool) -> float:

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..errors import EditorStopped, PlayerLost, PlayerQuit, SceneError
 from ..scene import Parameters
-from ..step import Array, Step, permitted
+from ..step import Array, Step, replace_masked_actions
 from . import agents
 from .agents import NO_SLOT, BehaviorSlots, Decisions, get_base_name, get_team, match_learner
 from .api4 import Api4Session
@@ -296,7 +296,11 @@ class Player:
         actions = (
             policy.act(self, spec, decisions) if policy else np.zeros((len(decisions.ids), spec.action_size))
         )
-        return actions if decisions.allowed is None else permitted(actions, decisions.allowed, spec.branches)
+        return (
+            actions
+            if decisions.allowed is None
+            else replace_masked_actions(actions, decisions.allowed, spec.branches)
+        )
 
     def submit_actions(self, learner: str, actions: Array) -> None:
         """Take one action per slot of a learner. Only those of requesting agents are sent."""
@@ -309,7 +313,7 @@ class Player:
         ordered = actions.reshape(len(actions), -1)[index.slots]
         overflow = index.slots == NO_SLOT
         if index.decisions.allowed is not None:
-            allowed = permitted(ordered, index.decisions.allowed, slots.spec.branches)
+            allowed = replace_masked_actions(ordered, index.decisions.allowed, slots.spec.branches)
             if (allowed != ordered)[~overflow].any():
                 self.session.warn_once("The policy picks masked actions. The first allowed ones go instead.")
             ordered = allowed

@@ -18,7 +18,7 @@ Factory = Callable[..., object]
 """Callable that wraps an env: usually a wrapper class, possibly with bound arguments."""
 
 
-def class_of(factory: Factory) -> type | None:
+def get_wrapper_class(factory: Factory) -> type | None:
     """Return the factory's wrapper class, or None for a function, whose result is unknown until called."""
     target = getattr(factory, "func", factory)
     return target if isinstance(target, type) else None
@@ -26,7 +26,7 @@ def class_of(factory: Factory) -> type | None:
 
 def is_vector(factory: Factory) -> bool:
     """Return whether the factory is a Gymnasium vector wrapper class."""
-    return issubclass(class_of(factory) or object, gymnasium.vector.VectorWrapper)
+    return issubclass(get_wrapper_class(factory) or object, gymnasium.vector.VectorWrapper)
 
 
 def get_name(factory: Factory) -> str:

@@ -24,7 +24,16 @@ from ..gymnasium_env import SceneVectorEnv
 from ..scene import Scene
 from ..spec import AgentSpec
 from ..step import Array, Flags, Floats, Info, State, Step
-from .base import Factory, RawRecorder, RawView, UserWrapped, apply_wrapper, class_of, get_name, is_vector
+from .base import (
+    Factory,
+    RawRecorder,
+    RawView,
+    UserWrapped,
+    apply_wrapper,
+    get_name,
+    get_wrapper_class,
+    is_vector,
+)
 
 _PER_AGENT_WRAPPERS = (gymnasium.ObservationWrapper, gymnasium.RewardWrapper, gymnasium.ActionWrapper)
 
@@ -169,7 +178,7 @@ class PerAgentWrapped(UserWrapped):
         obs = step.final_obs.copy()
         for agent in np.flatnonzero(step.done).tolist():
             obs[agent] = self._reset_wrapper(agent, inner.obs, None)
-        return step._replace(obs=obs, task_reward=inner.own_reward)
+        return step._replace(obs=obs, task_reward=inner.raw_reward)
 
     def _reset_wrapper(self, agent: int, obs: Floats, seed: int | None) -> Floats:
         self._agents[agent].obs = obs[agent]
@@ -196,7 +205,7 @@ class PerAgentWrapped(UserWrapped):
 
 
 def _wrap_agent(factory: Factory, agent: _AgentEnv) -> GymEnv:
-    cls = class_of(factory)
+    cls = get_wrapper_class(factory)
     wrapper = apply_wrapper(factory, agent) if cls is None or issubclass(cls, _PER_AGENT_WRAPPERS) else None
     if isinstance(wrapper, _PER_AGENT_WRAPPERS) and wrapper.env is agent:
         return wrapper
@@ -231,7 +240,7 @@ class VectorWrapped(UserWrapped):
 
     def __init__(self, scene: Scene, factory: Factory) -> None:
         self._source = _SourceEnv(scene)
-        if issubclass(class_of(factory) or object, VectorObservationWrapper):
+        if issubclass(get_wrapper_class(factory) or object, VectorObservationWrapper):
             # These reject SAME_STEP only because they would miss final observations, which we pass to them.
             self._source.metadata["autoreset_mode"] = AutoresetMode.NEXT_STEP
         wrapper = apply_wrapper(factory, self._source)
@@ -264,7 +273,7 @@ class VectorWrapped(UserWrapped):
             terminated=terminated,
             truncated=truncated & ~terminated,
             final_obs=final_obs,
-            task_reward=inner.own_reward,
+            task_reward=inner.raw_reward,
         )
 
     def _flatten_batch(self, obs: object) -> Floats:
