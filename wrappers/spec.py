@@ -317,7 +317,7 @@ def _match_image_layout(columns: Array, image: Sensor, expected: Sensor) -> Arra
         axes = (0, 3, 1, 2) if image.channels_last else (0, 2, 3, 1)
         columns = columns.reshape(-1, *image.shape).transpose(axes)
         image = image._replace(shape=columns.shape[1:])
-    if (image.shape, image.pixel_max) != (expected.shape, expected.white):
+    if (image.shape, image.pixel_max) != (expected.shape, expected.pixel_max):
         raise SceneError(
             f"The policy knows images of {expected.shape} values up to {expected.pixel_max:g}, "
             f"but the env has {image.shape} up to {image.pixel_max:g}."

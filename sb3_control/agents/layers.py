@@ -164,7 +164,7 @@ def _to_image(values: Tensor, sensor: Sensor) -> Tensor:
     image = values.reshape(-1, *sensor.shape)
     if sensor.channels_last:
         image = image.permute(0, 3, 1, 2)
-    return image if sensor.pixel_max == 1 else image / sensor.white
+    return image if sensor.pixel_max == 1 else image / sensor.pixel_max
 
 
 def _build_cnn(sensor: Sensor, frames: int) -> nn.Sequential:
