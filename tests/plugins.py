@@ -104,6 +104,23 @@ class CountingTD3(sb3.TD3):
         return super()._sample_action(*arguments)
 
 
+class WrappingA2C(sb3.A2C):
+    def learn(self, *args, **kwargs):
+        CALLS.append("before")
+        super().learn(*args, **kwargs)
+        CALLS.append("after")
+        return self
+
+
+class OwnLoopA2C(sb3.A2C):
+    def learn(self, total_timesteps, callback=None, **_):
+        total_timesteps, callback = self._setup_learn(total_timesteps, callback)
+        callback.on_training_start(locals(), globals())
+        while self.collect_rollouts(self.env, callback, self.rollout_buffer, self.n_steps):
+            self.train()
+        return self
+
+
 class TimidSAC(sb3.SAC):
     def __init__(self, *arguments, limit=0.5, **options):
         super().__init__(*arguments, **options)

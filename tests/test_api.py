@@ -31,6 +31,35 @@ print(sb3_control.configure('algo=ppo').algo.name, {'torch', 'numba', 'wandb'} &
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "ppo set()\n"
 
 
+@pytest.mark.slow
+def test_default_run_skips_optional_parts(tmp_path):
+    script = """import runpy, sys
+sys.argv[1:] = ["episodes=1", "console=quiet", f"hydra.run.dir={sys.argv[1]}"]
+runpy.run_module("sb3_control", run_name="__main__")
+print(*(name for name in sys.modules if name.startswith("sb3_control.")))"""
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=ROOT, text=True)
+    modules = output.splitlines()[-1].split()
+    optional = (
+        "unity",
+        "course",
+        "self_play",
+        "imitation",
+        "report",
+        "search",
+        "export",
+        "load_",
+        "trainer_file",
+    )
+    assert "sb3_control.train.trainer" in modules
+    assert len(modules) < 100
+    assert [name for name in modules if any(part in name for part in optional)] == []
+
+
+def test_other_folders_are_no_subpackages():
+    with pytest.raises(ImportError):
+        __import__("sb3_control.benchmarks")
+
+
 def test_python_values_match_command_line():
     values = {
         "algo": "ppo",

@@ -163,6 +163,22 @@ def test_subclass_overrides_take_precedence(tmp_path, algo, events):
     assert not same_weights(*runs)
 
 
+def test_overridden_learn_wraps_the_loop(tmp_path):
+    plugins.CALLS.clear()
+    wrapped = fit(*tiny("a2c"), {"algo._target_": plugins.WrappingA2C}, "episodes=2", run_dir=tmp_path / "a")
+    assert list(plugins.CALLS) == ["before", "after"]
+    assert same_weights(wrapped, fit(*tiny("a2c"), "episodes=2", run_dir=tmp_path / "b"))
+
+
+@pytest.mark.parametrize("use_sde", [False, True])
+def test_own_loop_resumes_exactly(tmp_path, use_sde):
+    settings = [*tiny("a2c"), {"algo._target_": plugins.OwnLoopA2C, "algo.use_sde": use_sde}]
+    whole = fit(*settings, "episodes=4", run_dir=tmp_path / "whole")
+    first = fit(*settings, "episodes=2", run_dir=tmp_path / "parts")
+    assert whole.summary["updates"] > 0
+    assert same_weights(whole, fit(f"resume={first.path}", "episodes=4", "trust=true"))
+
+
 def test_overridden_predict_is_used(tmp_path):
     timid = {"algo._target_": plugins.TimidSAC, "algo.limit": 0.01}
     run = fit(*tiny("sac"), timid, "episodes=2", run_dir=tmp_path)
