@@ -143,7 +143,7 @@ class Scene(ABC):
     def reset(self, seed: int | None = None) -> Floats:
         """Start a new episode for every agent.
 
-        :param seed: one seed for all agents
+        :param seed: one seed for all agents; None continues the current random generator
         :return: the observations, one row per agent
         """
 
@@ -169,7 +169,7 @@ class Scene(ABC):
         return self.with_requests(Step.first(obs)._replace(cut=is_reset))
 
     def with_requests(self, step: Step) -> Step:
-        """Fill in the step's ``waiting``, ``vacant`` and ``masks`` as they are now, after a reset."""
+        """Add to a reset's step which agents need an action, and their masks. By default all do, unmasked."""
         return step
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:

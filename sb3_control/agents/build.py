@@ -38,7 +38,7 @@ from .recurrent import InputLayout, PolicyInputWrapper, get_memory_kwargs
 from .replay_buffer import SceneReplayBuffer
 from .rollout_buffer import AsyncRolloutBuffer
 
-ALGORITHMS: dict[type, type] = {sb3.DDPG: DDPG, sb3.TD3: TD3, sb3.SAC: SAC, sb3.PPO: PPO, sb3.A2C: A2C}
+SUBCLASSES: dict[type, type] = {sb3.DDPG: DDPG, sb3.TD3: TD3, sb3.SAC: SAC, sb3.PPO: PPO, sb3.A2C: A2C}
 """Our subclass of each of SB3's algorithms."""
 UNBOUNDED = 1e18
 """Action bound that counts as infinite, since much larger kwargs overflow float32 when squared."""
@@ -113,7 +113,7 @@ def _extend_policy(policy: type[BasePolicy]) -> type[BasePolicy]:
 
 def _get_subclasses() -> dict[type, type]:
     """Return our predefined subclass of each known algorithm and policy."""
-    subclasses = ALGORITHMS | POLICIES
+    subclasses = SUBCLASSES | POLICIES
     if "sb3_contrib" in sys.modules:  # Otherwise none of its classes can be in use.
         from . import contrib
 

@@ -152,7 +152,7 @@ class Role(enum.Flag):
     """Requires a Unity player."""
     TRAINING_ONLY = enum.auto()
     """An env option that has no effect in evaluation."""
-    SCALED = enum.auto()
+    DERIVED = enum.auto()
     """If null, derived from the env."""
     NULLABLE = enum.auto()
     """An argument of the algorithm that accepts null."""

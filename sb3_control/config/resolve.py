@@ -136,7 +136,7 @@ def _is_placeholder(saved: Config, key: str, value: object) -> bool:
     """Return whether a value is a placeholder for something that the run resolved when it began."""
     if key == "features":  # A wrapper may have ruled out the derived ones.
         return value == "auto" or (value == "derived" and bool(saved.env.wrappers))
-    return key == "recipe" or (value is None and key in (NET_ARCH, *option_keys(Role.SCALED)))
+    return key == "recipe" or (value is None and key in (NET_ARCH, *option_keys(Role.DERIVED)))
 
 
 def for_behavior(config: Config, name: str) -> Config:

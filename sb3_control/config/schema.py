@@ -43,7 +43,7 @@ class AlgoInfo(NamedTuple):
     name: str
     """Name of its file in ``conf/algo``."""
     marker: str
-    """Argument that identifies the algorithm, in a config that has no marker of an earlier entry."""
+    """Constructor argument by which a user's subclass is recognized. The first row that matches wins."""
     needs_noise: bool = False
     """Whether its policy is deterministic, and so explores only through ``noise``."""
 
@@ -127,15 +127,15 @@ class Algo(Section):
     """Discount factor."""
     batch_size: Count | None = None
     """Transitions per gradient step."""
-    n_steps: Count | None = option(None, Role.SCALED)
+    n_steps: Count | None = option(None, Role.DERIVED)
     """Off-policy: steps of the n-step return. On-policy: steps per agent in a rollout."""
     buffer_size: Count | None = None
     """Capacity of the replay buffer in transitions, over all agents."""
-    learning_starts: Natural | None = option(None, Role.SCALED)
+    learning_starts: Natural | None = option(None, Role.DERIVED)
     """Env steps of random actions before the first update."""
-    train_freq: Count | tuple[Count, Literal["step", "episode"]] | None = option(None, Role.SCALED)
+    train_freq: Count | tuple[Count, Literal["step", "episode"]] | None = option(None, Role.DERIVED)
     """Steps of the vector env between rounds of updates; [1,episode] needs a single agent."""
-    gradient_steps: Annotated[Whole, Field(ge=-1, lt=2**31)] | None = option(None, Role.SCALED)
+    gradient_steps: Annotated[Whole, Field(ge=-1, lt=2**31)] | None = option(None, Role.DERIVED)
     """Gradient steps per round of updates; -1 is one per transition."""
     tau: Annotated[Share, Field(gt=0)] | None = None
     """Soft update coefficient of the target networks."""
@@ -161,9 +161,9 @@ class Algo(Section):
     """Clipping range of the value function (PPO)."""
     target_kl: Positive | None = option(None, Role.NULLABLE)
     """KL divergence at which an update stops early (PPO)."""
-    gae_lambda: Share | None = option(None, Role.SCALED)
+    gae_lambda: Share | None = option(None, Role.DERIVED)
     """GAE lambda (on-policy); null depends on the type of action space."""
-    normalize_advantage: bool | None = option(None, Role.SCALED)
+    normalize_advantage: bool | None = option(None, Role.DERIVED)
     """Normalize advantages (on-policy); null is true unless net.memory is set."""
     vf_coef: NonNegative | None = None
     """Coefficient of the value loss (PPO, A2C)."""

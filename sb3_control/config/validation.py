@@ -73,7 +73,7 @@ def env_problems(env: Env) -> Iterator[str]:
     """Yield a message for each conflict among the ``env`` options."""
     if env.backend == "Unity" and env.id and not env.builtin:
         yield f"{env.id} does not run in a Unity player. Use env=unity for any build."
-    if env.backend != "Unity" and env.id is None:
+    if env.backend == "gymnasium" and env.id is None:
         needed = "env.id=ID" if env.name == "gym" else "env.executable=PATH or env.editor=true"
         yield f"env={env.name} needs {needed}."
     if env.executable and env.editor:
@@ -148,7 +148,7 @@ def _algo_problems(config: Config) -> Iterator[str]:
         if any(is_under(other, (key,)) for other in arguments):
             yield f"algo.{key} is not passed on to SB3. Use {replacement}."
     for key, value in arguments.items():
-        if value is None and not has_role(f"algo.{key}", Role.NULLABLE | Role.SCALED) and "." not in key:
+        if value is None and not has_role(f"algo.{key}", Role.NULLABLE | Role.DERIVED) and "." not in key:
             yield f"algo.{key} needs a value."
     if config.behaviors and config.env.backend != "Unity":
         yield "behaviors is for a Unity player: give env.executable too."

@@ -71,7 +71,7 @@ def _build_model(job: ExportJob) -> BaseAlgorithm:
         return load_model(policy.config, policy.saved, folded.env_spec, folded.observations)
     mapping, inner = ClippedAffine(folded.actions), policy.spec.action_space
     assert isinstance(inner, Box)
-    if mapping.runs != [range(len(inner.low))] or (mapping.scale <= 0).any():
+    if mapping.ranges != [range(len(inner.low))] or (mapping.scale <= 0).any():
         raise cannot_fold_error(policy, "a zip cannot reorder or mirror actions, though an .onnx file can")
     bounds = mapping(torch.tensor(np.stack([inner.low, inner.high])))
     low, high = bounds.reshape(2, *folded.env_spec.acted.shape or ())

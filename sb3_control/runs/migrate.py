@@ -233,7 +233,7 @@ def checkpoint(state: Tree) -> Tree:
     # Fill in what the first releases did not write.
     for key, default in {"kl_factor": 1.0, "wrappers": [], "task": None, "attributes_of_code": {}}.items():
         model.setdefault(key, default)
-    state["is_noise_drawn"] = True  # Format 1 saved after SB3 had drawn gSDE's noise for the next rollout.
+    state["has_gsde_noise"] = True  # Format 1 saved after SB3 had drawn gSDE's noise for the next rollout.
     scores.setdefault("easier", 0)
     scores.setdefault("infos", None)
     model["lives"] = model.get("lives") or {"returns": 0, "lengths": 0}

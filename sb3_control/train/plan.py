@@ -31,7 +31,7 @@ class Plan:
     """Run to resume."""
     saved: Config | None = None
     """Saved config of the resumed run."""
-    is_retuned: bool = False
+    is_reconfigured: bool = False
     """Whether ``config`` replaces the saved one. Any setting may then differ, as long as the weights fit."""
 
     @classmethod
@@ -54,7 +54,7 @@ class Plan:
         return cls(config, run, saved)
 
     @classmethod
-    def retuned(cls, run: Run, config: Config) -> Self:
+    def reconfiguring(cls, run: Run, config: Config) -> Self:
         """Plan to resume a run with a complete new config, as ``mlagents-learn --resume`` does.
 
         The algorithm, the networks and the numbers of players and areas must not change.
@@ -71,13 +71,13 @@ class Plan:
         for key in () if run.behaviors() else ["algo", *(key for key in now if is_under(key, fixed))]:
             if before.get(key) != now[key]:
                 raise UserError(f"The run has {key}={before.get(key)}, and cannot go on with {now[key]}.")
-        return cls(config, run, saved, is_retuned=True)
+        return cls(config, run, saved, is_reconfigured=True)
 
     def of_behavior(self, name: str, run: Run) -> Self:
         """Plan one behavior of a resumed run. Changes to the parent run apply to it too."""
-        if self.is_retuned:
+        if self.is_reconfigured:
             shared = {"env.behavior": name, "wandb": run.config()["wandb"]}
-            return self.retuned(run, set_options(for_behavior(self.config, name), shared))
+            return self.reconfiguring(run, set_options(for_behavior(self.config, name), shared))
         now = flatten(to_dict(for_behavior(self.config, name)))
         before = flatten(to_dict(for_behavior(self.saved or self.config, name)))
         changes = {key: value for key, value in now.items() if before.get(key) != value}

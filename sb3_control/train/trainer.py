@@ -102,7 +102,8 @@ class Trainer(BaseCallback):
         self._overrun = 0
         """Steps taken since the run should have ended."""
         self._valid_policy: Tree | None = None
-        self._drawn_state: Tree | None = None
+        self._gsde_state: Tree | None = None
+        """Resumed state that was saved after SB3 had drawn gSDE's noise for the coming rollout."""
         self._is_in_loop = self._is_paused = False
 
     def _loop(self, callback: BaseCallback, learn_locals: Tree) -> None:
@@ -214,13 +215,13 @@ class Trainer(BaseCallback):
         self.user_callbacks.on_training_start(self.locals, self.globals)
         if saved:
             checkpoint.restore_rng(self.model, saved.state["model"])
-            self._drawn_state = saved.state["model"] if saved.state["is_noise_drawn"] else None
+            self._gsde_state = saved.state["model"] if saved.state["has_gsde_noise"] else None
         self.scores.start_clock()
 
     def _on_rollout_start(self) -> None:
-        if self._drawn_state:  # SB3 has just drawn gSDE's noise, which the checkpoint held already.
-            checkpoint.restore_rng(self.model, self._drawn_state)
-            self._drawn_state = None
+        if self._gsde_state:  # SB3 has just drawn gSDE's noise, which the checkpoint held already.
+            checkpoint.restore_rng(self.model, self._gsde_state)
+            self._gsde_state = None
         if not self._is_in_loop:  # The algorithm's learn() has a loop of its own, as MaskablePPO's does.
             self._finish_update()
             if not self._begin_iteration():
@@ -327,7 +328,7 @@ class Trainer(BaseCallback):
         policy, buffer = checkpoint.policy_state(self.model), checkpoint.get_replay_buffer(self.model)
         state = {name: component.get_state() for name, component in self._components.items()}
         state["model"] = checkpoint.snapshot(self.model, with_scene)
-        state["is_noise_drawn"] = not self._is_in_loop
+        state["has_gsde_noise"] = not self._is_in_loop
         state["wandb_id"] = self.run.meta.get("wandb_id")
         saved = Snapshot(state, buffer.get_state() if buffer else None)
         self.run.save_checkpoint(env_steps, saved, self.config.checkpoint.keep)

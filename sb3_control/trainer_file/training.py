@@ -90,7 +90,7 @@ def _plan_resume(file: TrainerFile, run: Run) -> Plan:
     """Plan a resume with the file's current settings, keeping the run's W&B and initialization options."""
     saved = run.checked_config()
     kept = saved.model_dump(include={"wandb", "init_from", "init_checkpoint"})
-    return Plan.retuned(run, make_config(file, saved.seed, kept))
+    return Plan.reconfiguring(run, make_config(file, saved.seed, kept))
 
 
 def _clear_run_dir(path: Path, config: Config, force: bool) -> None:

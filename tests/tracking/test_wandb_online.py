@@ -13,7 +13,7 @@ from sb3_control import configure, fit, load_policy
 from sb3_control.config.fields import flatten
 from sb3_control.config.schema import Wandb
 from sb3_control.errors import UserError
-from sb3_control.tracking.wandb_run import WandbRun
+from sb3_control.tracking.wandb_client import resolve_mode
 from sb3_control.train.plan import Plan
 from tests.helpers import ROOT, command, paste, printed, run_without_wandb_service, tiny, train_run
 from tests.wandb_file import logged
@@ -78,18 +78,18 @@ def test_online_resume_and_model_artifact(server, tmp_path, capsys):
 @pytest.mark.slow
 def test_client_decides_credentials_and_mode(server, monkeypatch):
     monkeypatch.delenv("WANDB_API_KEY")
-    assert WandbRun.resolve_mode(Wandb()) == "offline"
+    assert resolve_mode(Wandb()) == "offline"
     with pytest.raises(UserError, match="wandb login"):
-        WandbRun.resolve_mode(Wandb(mode="online"))
+        resolve_mode(Wandb(mode="online"))
     run_wandb_cli("login", "--host", server.url, KEY)
     monkeypatch.delenv("WANDB_BASE_URL")  # only the client's own files know the host now
-    assert WandbRun.resolve_mode(Wandb()) == "online"
+    assert resolve_mode(Wandb()) == "online"
     monkeypatch.setenv("WANDB_BASE_URL", server.url)
     run_wandb_cli("offline")
     before = server.requests
     assert logged(train_run("run", *SETTINGS, "episodes=1").path)
     assert server.requests == before
-    assert WandbRun.resolve_mode(Wandb(mode="online")) == "online"
+    assert resolve_mode(Wandb(mode="online")) == "online"
 
 
 def test_options_override_wandb_variables(server, tmp_path, monkeypatch):
