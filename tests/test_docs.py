@@ -75,7 +75,7 @@ def test_the_map_has_every_package():
     packages = [
         path.parent for top in ("sb3_control", "wrappers") for path in (ROOT / top).glob("*/__init__.py")
     ]
-    assert [package.name for package in packages if f"{package.name}/`" not in page] == []
+    assert [package.name for package in packages if f" {package.name}/" not in page] == []
 
 
 def test_links_lead_somewhere():
