@@ -26,7 +26,13 @@ from .scene import (
 from .sim.compiled import clock as clock, compiled as compiled
 from .sim.crawler import CrawlerScene as CrawlerScene
 from .sim.reacher import ReacherFeatures as ReacherFeatures, ReacherScene as ReacherScene
-from .spec import AgentSpec as AgentSpec, Engine as Engine, Sensor as Sensor, unity_spec as unity_spec
+from .spec import (
+    AgentSpec as AgentSpec,
+    Engine as Engine,
+    Sensor as Sensor,
+    get_base_name as get_base_name,
+    unity_spec as unity_spec,
+)
 from .state import (
     Stateful as Stateful,
     freeze_wrappers as freeze_wrappers,

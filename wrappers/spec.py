@@ -427,6 +427,11 @@ def vector_spaces(observation_size: int, action_size: int) -> tuple[Box, Box]:
     return Box(-np.inf, np.inf, (observation_size,), np.float32), Box(-1, 1, (action_size,), np.float32)
 
 
+def get_base_name(name: str) -> str:
+    """Return ``Name`` for ML-Agents' ``Name?team=0``."""
+    return name.partition("?")[0]
+
+
 def unity_spec(
     sensors: Shapes,
     continuous: int,

@@ -11,7 +11,7 @@ from ..errors import UserError
 from ..scoring.episodes import reaches
 from ..scoring.scoreboard import EpisodeTotals
 from ..utils.terminal import NOTICE, log
-from ..wrappers import PolicyAssignment, Scene, State, Step
+from ..wrappers import PolicyAssignment, Scene, State, Step, get_base_name
 from .scores import Scorekeeper
 
 
@@ -138,7 +138,7 @@ class Lessons:
 
 def _applies_to(lesson: Lesson, behavior: str) -> bool:
     """Return whether a lesson's completion is measured on this behavior."""
-    return lesson.behavior in (None, behavior.partition("?")[0])
+    return lesson.behavior in (None, get_base_name(behavior))
 
 
 class LessonFollower:

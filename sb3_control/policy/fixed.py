@@ -10,7 +10,7 @@ from ..config.commands import PolicyFile
 from ..config.env import Env
 from ..errors import UserError
 from ..runs.directory import Run
-from ..wrappers import ANY_OTHER, AgentSpec, Array, Decisions, FixedPolicy, PolicyAssignment
+from ..wrappers import ANY_OTHER, AgentSpec, Array, Decisions, FixedPolicy, PolicyAssignment, get_base_name
 from .load import get_source_kind, read_policy
 from .policy import Policy, PolicyState, check_actions, check_sizes
 
@@ -105,7 +105,7 @@ def make_assignment(env: Env, seed: int, deterministic: bool = False) -> PolicyA
         path = Path(source).expanduser()
         paths = Run(path).behaviors() if get_source_kind(path) == "run" else {}
         if name != ANY_OTHER or not paths:
-            paths = {name: paths.get(name.partition("?")[0], path)}
+            paths = {name: paths.get(get_base_name(name), path)}
         policies |= {name: FixedNetwork(_read_untrusted(path), deterministic) for name, path in paths.items()}
     return PolicyAssignment(policies)
 

@@ -87,8 +87,8 @@ def format_unscored(count: int) -> str:
 
 
 def reaches(score: float, threshold: float | None) -> bool:
-    # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
     """Return whether there is a threshold and the score reaches it."""
+    # A return is a sum of a thousand floats, so one that is exactly at the threshold may round below it.
     return threshold is not None and score >= threshold - 1e-9
 
 

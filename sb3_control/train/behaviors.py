@@ -26,7 +26,7 @@ from ..policy.sb3_model import wrap_model
 from ..runs.directory import Run
 from ..utils.signals import StopRequest
 from ..utils.terminal import log
-from ..wrappers import PolicyAssignment, Remote, Scene, TakeTurns
+from ..wrappers import PolicyAssignment, Remote, Scene, TakeTurns, get_base_name
 from .plan import Plan
 from .session import Session, open_session
 
@@ -76,7 +76,7 @@ def learn_in_unity(session: Session) -> None:
         if len(behaviors) > 1 or run.behaviors():
             return _learn_together(session, behaviors, context)
         ((name, scene),) = behaviors.items()
-        session.config = for_behavior(config, name.partition("?")[0])
+        session.config = for_behavior(config, get_base_name(name))
         transformed = opened.enter_context(envs.apply_transforms(scene, env, session.stage))
         _train_behavior(session, name, transformed, context)
 

@@ -20,6 +20,7 @@ from ..errors import UserError
 from ..runs.directory import Run, iter_configs
 from ..runs.migrate import apply_original_defaults
 from ..tracking import wandb_client
+from ..wrappers import get_base_name
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Plan:
         The algorithm, the networks and the numbers of players and areas must not change.
         """
         saved = run.checked_config()
-        own = for_behavior(config, str(run.meta.get("behavior")).partition("?")[0])
+        own = for_behavior(config, get_base_name(str(run.meta.get("behavior"))))
         before, now = flatten(to_dict(saved)), flatten(to_dict(own))
         before["algo"], now["algo"] = saved.algo.name, own.algo.name
         for flag, key in (("--num-envs", "env.players"), ("--num-areas", "env.num_areas")):

@@ -30,7 +30,7 @@ from ..tracking.wandb_run import UserWandbRun, WandbRun, get_user_run
 from ..utils import files, terminal
 from ..utils.signals import StopRequest
 from ..utils.terminal import log
-from ..wrappers import CannotRender, Scene
+from ..wrappers import CannotRender, Scene, get_base_name
 from .plan import Plan
 
 if TYPE_CHECKING:
@@ -270,8 +270,8 @@ def _choose_source(run: Run, config: Config, behavior: str | None) -> Run | None
 
     Each behavior starts from the policy of its name. One that learns alone accepts any single policy.
     """
-    name, paths = (behavior or "").partition("?")[0], run.behaviors()
-    names = list(paths) or [str(run.meta.get("behavior", name)).partition("?")[0]]
+    name, paths = get_base_name(behavior or ""), run.behaviors()
+    names = list(paths) or [get_base_name(str(run.meta.get("behavior", name)))]
     if name in names or not (paths or config.env.behavior):
         return Run(paths[name]) if paths else run
     if not paths and run.checked_config().env.behavior == config.env.behavior:

@@ -21,7 +21,7 @@ from ..train.plan import Plan
 from ..train.session import Hooks
 from ..utils import files, terminal
 from ..utils.terminal import say
-from ..wrappers import Step
+from ..wrappers import Step, get_base_name
 from .reading import Flags, TrainerFile, read_trainer_file
 from .translation import get_notes, make_config
 
@@ -143,7 +143,7 @@ def _run_inference(file: TrainerFile, run: Run, deterministic: bool) -> None:
     trained_with = policy.config.env.model_dump(include={"behavior", "others"})
     config = make_config(file, None, {f"env.{key}": value for key, value in trained_with.items()})
     envs.check_scene(config.env)
-    trainer = file.get_trainer(str(name).partition("?")[0])
+    trainer = file.get_trainer(get_base_name(str(name)))
     summaries = ConsoleSummaries(str(name), trainer)
     # As in ML-Agents, only --resume restores the run's lessons.
     settings = file.options.checkpoint_settings

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..errors import SceneError
-from ..spec import AgentSpec
+from ..spec import AgentSpec, get_base_name
 from ..step import GROUP_RETURN, NO_AGENTS, Array, Flags, Floats, Step
 
 NO_SLOT = -1
@@ -270,11 +270,6 @@ class PolicyAssignment:
             return opponent
         named = self.fixed_policies | self.fallbacks
         return named.get(name) or named.get(get_base_name(name)) or named.get(ANY_OTHER)
-
-
-def get_base_name(name: str) -> str:
-    """Return ``Name`` for ML-Agents' ``Name?team=0``."""
-    return name.partition("?")[0]
 
 
 def get_team(name: str) -> int:

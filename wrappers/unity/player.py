@@ -16,9 +16,10 @@ import numpy as np
 
 from ..errors import EditorStopped, PlayerLost, PlayerQuit, SceneError
 from ..scene import Parameters
+from ..spec import get_base_name
 from ..step import Array, Step, replace_masked_actions
 from . import agents
-from .agents import NO_SLOT, BehaviorSlots, Decisions, get_base_name, get_team, match_learner
+from .agents import NO_SLOT, BehaviorSlots, Decisions, get_team, match_learner
 from .api4 import Api4Session
 from .executable import find_executable
 from .mlagents import MlagentsSession
