@@ -18,9 +18,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, median
+from typing import NamedTuple
 
 import psutil
 import yaml
@@ -29,40 +29,59 @@ from tests.players import inference, make_player
 
 from .common import OUTPUTS, table
 
-GOAL, LIVES, MOST_SECONDS = 0.7, 200, 60
-"""A scene is learned when the last ``LIVES`` returns of each behavior average ``GOAL``."""
+WINDOW, TOLERANCE = 400, 0.02
+"""A score is the mean of the last ``WINDOW`` returns. It reaches another if it is at most this far below."""
 
 
-def example(batch, buffer, units, layers, steps, beta=0.005, gamma=0.99, horizon=64, **more):
+def trainer(batch, buffer, units, layers, steps, gamma=0.99, horizon=64, network=None, kind="ppo", **hyper):
     return {
-        "trainer_type": "ppo",
-        "hyperparameters": {"batch_size": batch, "buffer_size": buffer, "beta": beta},
-        "network_settings": {"hidden_units": units, "num_layers": layers, **more.pop("network", {})},
+        "trainer_type": kind,
+        "hyperparameters": {"batch_size": batch, "buffer_size": buffer, **hyper},
+        "network_settings": {"hidden_units": units, "num_layers": layers, **(network or {})},
         "reward_signals": {"extrinsic": {"gamma": gamma}},
         "max_steps": steps,
         "time_horizon": horizon,
-        **more,
     }
 
 
-# Settings of Unity's nearest examples.
-FOOD_COLLECTOR = example(1024, 10240, 256, 1, 2_000_000)
-BASIC = example(32, 256, 20, 1, 500_000, gamma=0.9, horizon=3)
-GRID_WORLD = example(32, 256, 128, 1, 500_000, gamma=0.9, horizon=5)
+class Scene(NamedTuple):
+    """A behavior, the settings of Unity's nearest example, and our options when there is no trainer file."""
+
+    behavior: str
+    trainer: dict
+    options: tuple = ("algo=ppo",)
+    scored: str | None = None
+
+
 MEMORY = {"memory": {"sequence_length": 64, "memory_size": 128}}
-HALLWAY = example(128, 1024, 128, 2, 10_000_000, beta=0.03, network=MEMORY)
-SELF_PLAY = {"save_steps": 50_000, "team_change": 200_000, "swap_steps": 2000}
-SOCCER = example(2048, 20480, 512, 2, 50_000_000, horizon=1000, self_play=SELF_PLAY)
+CONSTANT = {"learning_rate_schedule": "constant"}
+SELF_PLAY = {"self_play": {"save_steps": 50_000, "team_change": 200_000, "swap_steps": 2000}}
 SCENES = {
-    "hybrid": ({"Archer": FOOD_COLLECTOR}, []),
-    "apart": ({"Walker": BASIC}, []),
-    "several": ({"Archer": FOOD_COLLECTOR, "Walker": BASIC}, []),
-    "memory": ({"Hallway": HALLWAY}, ["net.memory=128"]),
-    "camera": ({"Lookout": GRID_WORLD}, []),
-    "mix": ({"Scout": HALLWAY}, ["net.memory=128"]),
-    "self_play": ({"Mark": SOCCER}, ["selfplay.enabled=true"]),
+    "balance": Scene(
+        "Balancer",
+        trainer(64, 12000, 128, 2, 150_000, 0.99, 1000, {"normalize": True}, beta=0.001, lambd=0.99),
+    ),
+    "corridor": Scene(
+        "Seeker",
+        trainer(128, 1024, 128, 2, 100_000, network=MEMORY, beta=0.03),
+        ("algo=ppo", "net.memory=128"),
+    ),
+    "push": Scene("Pusher", trainer(128, 2048, 256, 2, 120_000, beta=0.01)),
+    "dungeon": Scene(
+        "Knight",
+        trainer(1024, 10240, 256, 2, 120_000, kind="poca", beta=0.01, **CONSTANT),
+        ("algo=poca",),
+        "Team",
+    ),
+    "tiles": Scene("Collector", trainer(128, 2048, 128, 2, 60_000, **CONSTANT)),
+    "grid": Scene("Explorer", trainer(32, 256, 128, 1, 40_000, gamma=0.9, horizon=5)),
+    "self_play": Scene(
+        "Mark",
+        trainer(2048, 20480, 512, 2, 50_000_000, horizon=1000) | SELF_PLAY,
+        ("algo=ppo", "selfplay.enabled=true"),
+    ),
 }
-"""The peer's trainer settings for each scene, and our options that enable the feature it needs."""
+LEARNED_ALONE = [game for game in SCENES if game != "self_play"]
 
 
 def free_port():
@@ -71,19 +90,31 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def command(trainer, game, seed, folder, steps=None):
-    behaviors, options = SCENES[game]
-    player = make_player(folder, "academy", game=game)
-    if trainer == "ours":
-        args = ["algo=ppo", "env=unity", f"env.executable={player}", f"max_env_steps={steps or 10**7}"]
-        return [sys.executable, "-m", "sb3_control", *args, *options, f"seed={seed}", "hydra.run.dir=run"]
-    (folder / "trainer.yaml").write_text(yaml.safe_dump({"behaviors": behaviors}))
-    program = [arguments.peer] if trainer == "peer" else [sys.executable, "-m", "sb3_control.learn"]
+def command(program, game, seed, folder, steps=None):
+    """Return the command of the ``peer``, of our ``learn`` with the same file, or of our ``recipe``."""
+    scene, player = SCENES[game], make_player(folder, "academy", game=game)
+    if program == "recipe":
+        args = [
+            "env=unity",
+            f"env.executable={player}",
+            f"max_env_steps={steps or scene.trainer['max_steps']}",
+        ]
+        return [
+            sys.executable,
+            "-m",
+            "sb3_control",
+            *args,
+            *scene.options,
+            f"seed={seed}",
+            "hydra.run.dir=run",
+        ]
+    (folder / "trainer.yaml").write_text(yaml.safe_dump({"behaviors": {scene.behavior: scene.trainer}}))
+    words = [arguments.peer] if program == "peer" else [sys.executable, "-m", "sb3_control.learn"]
     flags = [f"--env={player}", f"--seed={seed}", f"--base-port={free_port()}", "--no-graphics"]
-    return [*program, "trainer.yaml", "--run-id=run", *flags]
+    return [*words, "trainer.yaml", "--run-id=run", *flags]
 
 
-def heed_ctrl_c():
+def restore_ctrl_c():
     """Restore the SIGINT handler, since a shell's background job ignores the signal."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -94,7 +125,7 @@ class Training:
         variables = os.environ | {"OMP_NUM_THREADS": "1"}
         log = (folder / "output").open("w")
         self.process = psutil.Popen(
-            words, cwd=folder, env=variables, stdout=log, stderr=subprocess.STDOUT, preexec_fn=heed_ctrl_c
+            words, cwd=folder, env=variables, stdout=log, stderr=subprocess.STDOUT, preexec_fn=restore_ctrl_c
         )
 
     def cpu_seconds(self):
@@ -104,16 +135,9 @@ class Training:
                     self._seconds[each.pid] = sum(each.cpu_times()[:2])
         return sum(self._seconds.values())
 
-    def lives(self, most_steps=math.inf):
-        """Return each behavior's agent episodes since the last reset, as (return, decisions)."""
-        episodes = defaultdict(list)
-        for path in self.folder.glob("ledger-*"):
-            for line in path.read_text().rpartition('["reset"]\n')[2].split("\n")[:-1]:
-                name, *episode = json.loads(line)
-                most_steps -= episode[1]
-                if most_steps >= 0:
-                    episodes[name.partition("?")[0]].append(episode)
-        return episodes
+    def ledger(self):
+        """Return the complete lines of the scene's ledger."""
+        return [line for path in self.folder.glob("ledger-*") for line in path.read_text().split("\n")[:-1]]
 
     def run_until(self, condition, pause=0.2):
         while self.process.poll() is None and not condition():
@@ -139,114 +163,87 @@ def kept(measure):
     return recall
 
 
-def decisions(episodes):
-    return sum(episode[1] for each in episodes.values() for episode in each)
+def get_model(folder, program, behavior):
+    if program != "recipe":
+        return folder / f"results/run/{behavior}.onnx"
+    from sb3_control import export_policy
 
-
-def score_of(episodes, game):
-    last = [[episode[0] for episode in episodes[name][-LIVES:]] for name in SCENES[game][0]]
-    return min(fmean(each) if len(each) == LIVES else -1 for each in last)
+    return export_policy(folder / "run", folder / "model.onnx", format="mlagents").path
 
 
 @kept
-def to_goal(folder, trainer, game, seed):
-    """Return the CPU seconds and decisions to the goal, or until the time was up, and the score then."""
-    training = Training(command(trainer, game, seed, folder), folder)
-
-    def has_ended():
-        return score_of(training.lives(), game) >= GOAL or training.cpu_seconds() > MOST_SECONDS
-
-    seconds, episodes = training.run_until(has_ended), training.lives()
-    result = {"seconds": seconds, "steps": decisions(episodes), "score": score_of(episodes, game)}
-    if training.process.poll() is not None:
+def train(folder, program, game, seed):
+    """Return a run's CPU seconds, its curve as (seconds, steps, score), and the score of its Unity model."""
+    scene, samples = SCENES[game], []
+    training = Training(command(program, game, seed, folder), folder)
+    seconds = training.run_until(lambda: samples.append((len(training.ledger()), training.cpu_seconds())))
+    if training.process.poll():
         raise SystemExit((folder / "output").read_text())
-    training.stop()
-    return result
+    rows, curve = list(map(json.loads, training.ledger())), []
+    for count, elapsed in [*samples, (len(rows), seconds)]:
+        episodes = [row for row in rows[:count] if len(row) == 3]
+        returns = [row[1] for row in episodes if row[0].startswith(scene.scored or scene.behavior)]
+        if len(returns) >= WINDOW:
+            curve.append((elapsed, sum(row[2] for row in episodes), fmean(returns[-WINDOW:])))
+    played = inference.play({scene.behavior: get_model(folder, program, scene.behavior)}, 2000, game=game)
+    exported = played[scene.scored or f"{scene.behavior}?team=0"].mean()
+    return {"seconds": seconds, "curve": curve, "score": curve[-1][2], "exported": exported}
 
 
 @kept
-def for_its_steps(folder, game, seed):
-    """Return our CPU seconds and score after the peer's steps, with the same trainer file."""
-    steps = to_goal("peer", game, seed)["steps"]
-    training = Training(command("learn", game, seed, folder), folder)
-    training.run_until((folder / "results/run/configuration.yaml").exists)  # The agents are counted first.
-    seconds = training.run_until(lambda: decisions(training.lives()) >= steps, pause=0.1)
-    training.stop()
-    return {"seconds": seconds, "score": score_of(training.lives(steps), game)}
-
-
-@kept
-def to_first_action(folder, trainer, seed):
-    """Return the CPU seconds to the first action, not counting the zero actions that probe the scene."""
-    training = Training(command(trainer, "hybrid", seed, folder), folder)
+def to_first_action(folder, program, seed):
+    """Return the CPU seconds to the first action."""
+    training = Training(command(program, "balance", seed, folder), folder)
     seconds = training.run_until(lambda: (folder / "acted").exists(), pause=0.02)
     training.stop()
     return seconds
 
 
 @kept
-def against_random(folder, trainer, seed, most_seconds):
+def against_random(folder, program, seed, most_seconds):
     """Return the CPU seconds, and the shares of games lost as the first and the second player."""
-    training = Training(command(trainer, "self_play", seed, folder, steps=150_000), folder)
+    training = Training(command(program, "self_play", seed, folder, steps=150_000), folder)
     seconds = training.run_until(lambda: training.cpu_seconds() > most_seconds)
     training.stop()
-    model = folder / "results/run/Mark.onnx"
-    if trainer == "ours":
-        from sb3_control import export_policy
-
-        model = export_policy(folder / "run", folder / "Mark.onnx", format="mlagents").path
-    teams = [f"Mark?team={team}" for team in (0, 1)]
+    model, teams = get_model(folder, program, "Mark"), [f"Mark?team={team}" for team in (0, 1)]
     games = [inference.play({team: model}, 4000, game="self_play")[team] for team in teams]
     return {"seconds": seconds, "lost": [float((results < 0).mean()) for results in games]}
 
 
-def recipe():
+def seconds_to(run, score):
+    return next((seconds for seconds, _, now in run["curve"] if now >= score - TOLERANCE), math.inf)
+
+
+def compare(program):
+    """Print the final scores, and the share of the peer's time in which we reach its median score."""
+
     def row(game):
-        runs = [[to_goal(each, game, seed) for seed in arguments.seeds] for each in ("ours", "peer")]
-        cells = [
-            ", ".join(f"{'>' * (run['score'] < GOAL - 0.02)}{run[key] / unit:.0f}" for run in each)
-            for key, unit in (("seconds", 1), ("steps", 1000))
-            for each in runs
+        ours, theirs = ([train(each, game, seed) for seed in arguments.seeds] for each in (program, "peer"))
+        goal, budget = (median(run[key] for run in theirs) for key in ("score", "seconds"))
+        reached = median(seconds_to(run, goal) for run in ours)
+        scores = [
+            ", ".join(f"{run[key]:.2f}" for run in runs)
+            for runs, key in ((theirs, "score"), (ours, "score"), (ours, "exported"))
         ]
-        ours, theirs = (median(run["seconds"] for run in each) for each in runs)
-        return game, *cells, f"{ours / theirs:.2f}"
+        shares = (median(run["seconds"] for run in ours) / budget, reached / budget)
+        first = median(seconds_to(run, goal) for run in theirs)
+        return game, *scores, f"{budget:.0f}", *(f"{share:.2f}" for share in (*shares, reached / first))
 
-    header = [
-        "Scene",
-        "Our seconds",
-        "Its seconds",
-        "Our 1,000 steps",
-        "Its 1,000 steps",
-        "Share of its time",
-    ]
-    table(header, map(row, [game for game in SCENES if game != "self_play"]))
-
-
-def trainer_file():
-    def row(game):
-        runs = [
-            [for_its_steps(game, seed) for seed in arguments.seeds],
-            [to_goal("peer", game, seed) for seed in arguments.seeds],
-        ]
-        scores = [", ".join(f"{run['score']:.2f}" for run in each) for each in runs]
-        ours, theirs = (median(run["seconds"] for run in each) for each in runs)
-        return game, *scores, f"{ours / theirs:.2f}"
-
-    header = ["Scene", "Our score", "Its score", "Share of its time"]
-    table(header, map(row, [game for game in SCENES if game != "self_play"]))
+    header = ["Scene", "Its score", "Ours", "Our model's", "Its seconds", "Same steps", "Its score reached"]
+    table([*header, "Against its first time there"], map(row, arguments.scenes))
 
 
 def start():
     rows = [
         (each, *(f"{to_first_action(each, seed):.1f}" for seed in arguments.seeds))
-        for each in ("ours", "peer")
+        for each in ("recipe", "peer")
     ]
     table(["CPU seconds to the first action", *map(str, arguments.seeds)], rows)
 
 
 def self_play():
     def row(seed):
-        ours = against_random("ours", seed, math.inf)
+        ours = against_random("recipe", seed, math.inf)
         runs = [ours, against_random("peer", seed, round(3 * ours["seconds"]))]
         return seed, *(
             f"{run['lost'][0]:.1%}, {run['lost'][1]:.1%} in {run['seconds']:.0f} s" for run in runs
@@ -257,8 +254,8 @@ def self_play():
 
 if __name__ == "__main__":
     tables = {
-        "recipe": recipe,
-        "trainer_file": trainer_file,
+        "trainer_file": lambda: compare("learn"),
+        "recipe": lambda: compare("recipe"),
         "start": start,
         "self_play": self_play,
     }
@@ -266,6 +263,7 @@ if __name__ == "__main__":
     parser.add_argument("peer", help="the path of mlagents-learn")
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--seeds", nargs="+", type=int, default=[71, 72, 73])
+    parser.add_argument("--scenes", nargs="+", default=LEARNED_ALONE)
     arguments = parser.parse_args()
     for name in arguments.tables:
         tables[name]()

@@ -1,4 +1,4 @@
-"""Mock ML-Agents player that runs one of ``games``, and logs each agent episode's return to a ledger.
+"""Mock ML-Agents player that runs one of ``ALL_GAMES``, and logs each agent episode's return to a ledger.
 
 Quirks, besides the faults of ``World``:
 
@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from .games import GAMES
+from .episodic import ALL_GAMES
 from .mlagents import RESET, STEP, read_side_channels
 from .wire import at, decode, varint
 from .world import World
@@ -41,7 +41,7 @@ class Academy:
 
     def add_areas(self, count):
         self.areas += [
-            make(self) for make in itertools.islice(itertools.cycle(GAMES[self.quirks["game"]]), count)
+            make(self) for make in itertools.islice(itertools.cycle(ALL_GAMES[self.quirks["game"]]), count)
         ]
 
     def row(self, agent, done=False, interrupted=False):
