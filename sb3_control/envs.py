@@ -14,6 +14,7 @@ import secrets
 import types
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
@@ -133,21 +134,19 @@ def _register(env: Env, entry_point: EnvFunction) -> None:
     gymnasium.register(str(env.id), entry_point, disable_env_checker=True)  # type: ignore[arg-type]
 
 
-def open_behaviors(
+def open_players(
     env: Env,
     seed: int,
     log_file: Path | None,
     asynchronous: bool,
     stage: int | None,
     assignment: wrappers.PolicyAssignment | None,
-    capacity: Mapping[str, int] | int | None = None,
-) -> dict[str, wrappers.Remote]:
-    """Start the Unity players in parallel, and return a scene for each behavior that learns.
+) -> wrappers.Players:
+    """Start the Unity players in parallel, with a scene for each behavior that learns and acts at once.
 
     If one player fails to start, all are closed. See :func:`open_scene` for the other parameters.
 
-    :param log_file: the log of the first player. Those of the others get a number
-    :param capacity: agent slots per player, if a resumed run already knows them
+    :param log_file: the log of the first player of a training run. Those of the others get a number
     """
     if env.side_channels:
         wrappers.environment_module()  # Without it, their modules cannot import mlagents_envs.
@@ -157,7 +156,7 @@ def open_behaviors(
     asynchronous = asynchronous and not (env.builtin or env.wrappers)
     shared = {name: getattr(env, name) for name in _PLAYER_OPTIONS}
 
-    def start_player(index: int) -> dict[str, wrappers.BehaviorScene]:
+    def start_player(index: int) -> wrappers.Player:
         player_statistics = wrappers.Statistics() if index else statistics
         if index:
             player_statistics.listeners.append(statistics.add_unless_latest)
@@ -170,58 +169,49 @@ def open_behaviors(
             side_channels=side_channels,
             statistics=player_statistics,
             asynchronous=asynchronous,
-            capacity=env.num_agents or capacity,
+            is_training=log_file is not None,
             assignment=assignment or wrappers.PolicyAssignment(),
             arguments=list(map(str, expand_vars({"env.arguments": env.arguments})["env.arguments"])),
         )
         player = wrappers.Player(settings)
         opened.callback(player.close)
-        if len(player.slots) > 1 and not asynchronous:
-            raise UserError(
-                f"The player has several behaviors: {', '.join(player.slots)}. Set env.behavior. "
-                "They learn together only with env=unity, one of our algorithms and no env.wrappers."
-            )
-        scenes = {name: wrappers.BehaviorScene(player, name, asynchronous) for name in player.slots}
-        for scene in scenes.values():
-            _check_player(env, scene)
-        return scenes
+        for parameters in env.stages:
+            player.session.check(replace(settings, reset_parameters=parameters))
+        for slots in player.slots.values():
+            _check_player(env, slots.spec, None if asynchronous else slots.needed)
+        return player
 
     with as_user_errors(env), contextlib.ExitStack() as opened:
         if env.players == 1:
-            players = [start_player(0)]
+            players = wrappers.Players([start_player(0)])
         else:
             with ThreadPool(env.players) as pool:
-                players = pool.map(start_player, range(env.players), 1)
-        if any(scenes.keys() != players[0].keys() for scenes in players):
+                players = wrappers.Players(pool.map(start_player, range(env.players), 1))
+        players.take_new()
+        if len(players.scenes) > 1 and not (log_file and asynchronous):
             raise UserError("The players differ in their behaviors. Set env.behavior.")
-        behaviors: dict[str, wrappers.Remote] = dict(players[0])
-        if env.players > 1:
-            behaviors = {name: wrappers.ConcatScene([each[name] for each in players]) for name in behaviors}
         opened.pop_all()
-    return behaviors
+    return players
 
 
 def _number_log_file(log_file: Path, index: int) -> Path:
     return log_file.with_stem(f"{log_file.stem}-{index + 1}") if index else log_file
 
 
-def _check_player(env: Env, player: wrappers.BehaviorScene) -> None:
-    """Check that the player has the sizes, number of agents and reset parameters that ``env`` expects."""
-    sizes = (*player.observation_space.shape, player.agent_spec.action_size)
+def _check_player(env: Env, spec: wrappers.AgentSpec, count: int | None) -> None:
+    """Check that a behavior has the sizes and the ``count`` of agents that ``env`` expects."""
+    sizes = spec.frame_size, spec.action_size
     expected = env.builtin.sizes if env.builtin else sizes
     if sizes != expected:
         raise UserError(
             f"The player has {sizes[0]} observations and {sizes[1]} actions, but env={env.name} has "
             f"{expected[0]} and {expected[1]}. Use env=unity for another env."
         )
-    count = player.living
-    if not player.asynchronous and env.num_agents not in (None, count):
+    if count and env.num_agents not in (None, count):
         raise UserError(
             f"The player has {count} agent(s), but env={env.name} has {env.num_agents}. "
             f"Choose the env that fits, or set env.num_agents={count}."
         )
-    for parameters in env.stages:
-        player.check(parameters)
 
 
 def check_scene(env: Env) -> None:
@@ -258,13 +248,8 @@ def open_scene(
     :param assignment: the policies that control the other agents of a Unity player
     """
     if env.backend == "Unity":
-        behaviors = open_behaviors(env, seed, None, asynchronous, stage, assignment)
-        if len(behaviors) > 1:
-            for behavior in behaviors.values():
-                behavior.close()
-            names = ", ".join(behaviors)
-            raise UserError(f"The player has several behaviors. Set env.behavior to one of: {names}.")
-        return apply_transforms(next(iter(behaviors.values())), env, stage)
+        (behavior,) = open_players(env, seed, None, asynchronous, stage, assignment).scenes.values()
+        return apply_transforms(behavior, env, stage)
     factories: Sequence[wrappers.Factory] = [load_factory(code, "env.wrappers") for code in env.wrappers]
     with as_user_errors(env):
         if env.builtin:

@@ -50,6 +50,7 @@ from .step import (
     Info as Info,
     State as State,
     Step as Step,
+    resize_rows as resize_rows,
 )
 from .transforms import (
     CurriculumStages as CurriculumStages,
@@ -72,7 +73,7 @@ from .unity.demonstrations import Demonstrations as Demonstrations, read_demonst
 from .unity.executable import find_executable as find_executable
 from .unity.mlagents_shim import environment_module as environment_module
 from .unity.player import Player as Player
-from .unity.scene import BehaviorScene as BehaviorScene, UnityScene as UnityScene
+from .unity.scene import BehaviorScene as BehaviorScene, Players as Players, UnityScene as UnityScene
 from .unity.session import PlayerSettings as PlayerSettings
 from .user.base import Factory as Factory, get_wrapper_class as get_wrapper_class, is_vector as is_vector
 from .user.offline import Flattening as Flattening, OfflineWrapper as OfflineWrapper

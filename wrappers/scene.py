@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -19,7 +18,7 @@ from gymnasium.spaces import Box, Discrete
 
 from .errors import CannotRender, SceneError
 from .spec import AgentSpec
-from .step import Actions, Flags, Floats, Image, State, Step
+from .step import Actions, Flags, Floats, Image, State, Step, resize_rows
 
 EPISODE_STEPS = 1001
 """Episode length of the built-in envs."""
@@ -180,6 +179,15 @@ class Scene(ABC):
         """
         return self.reset(), np.ones_like(agents)
 
+    @property
+    def needed_agents(self) -> int:
+        """Number of slots that the env needs. Agents beyond ``num_agents`` wait for ``resize``."""
+        return self.num_agents
+
+    def resize(self, num_agents: int) -> None:
+        """Append empty slots, up to ``needed_agents``."""
+        raise SceneError(f"The number of agents in a {self.backend} scene is fixed.")
+
     def get_state(self) -> State | None:
         """Return arrays and plain values from which the env can resume exactly, or None if it cannot."""
         return None
@@ -271,27 +279,54 @@ class ConcatScene(Remote):
         self.backend = first.backend
         self.statistics = first.statistics
         self.adopt(first.agent_spec)
-        *self._split_indices, self.num_agents = accumulate(scene.num_agents for scene in scenes)
+        self._owners: list[int] = []
+        """Index of the scene that each slot belongs to. Slots that are added later go to the end."""
+        self._obs: Floats = np.zeros((0, *self.observation_space.shape), np.float32)
+        self._add_slots()
+
+    def _add_slots(self) -> None:
+        for index, scene in enumerate(self.scenes):
+            self._owners += [index] * (scene.num_agents - self._owners.count(index))
+        self.num_agents = len(self._owners)
+        self._obs = resize_rows(self._obs, self.num_agents)
+        self._slots = [np.flatnonzero(np.equal(self._owners, index)) for index in range(len(self.scenes))]
+        self._order = np.argsort(np.concatenate(self._slots))
+        self._is_in_order = self._owners == sorted(self._owners)
+
+    @property
+    def needed_agents(self) -> int:
+        return sum(scene.needed_agents for scene in self.scenes)
+
+    def resize(self, num_agents: int) -> None:
+        for scene in self.scenes:
+            scene.resize(scene.needed_agents)
+        self._add_slots()
+
+    def _join(self, steps: Sequence[Step]) -> Step:
+        """Return one step with the agents of all, in the order of the slots."""
+        step = Step.concatenate(steps)
+        step = step if self._is_in_order else step.take(self._order)
+        if step.groups is None:
+            return step
+        # Every player counts its groups from 1.
+        return step._replace(groups=(step.groups * len(self.scenes) + self._owners) * (step.groups != 0))
 
     def reset(self, seed: int | None = None) -> Floats:
         parts = [scene.reset(None if seed is None else seed + k) for k, scene in enumerate(self.scenes)]
-        self._obs: Floats = np.concatenate(parts)
+        self._obs = np.concatenate(parts)[self._order]
         return self._obs
 
     def with_requests(self, step: Step) -> Step:
-        parts = zip(self.scenes, np.split(step.obs, self._split_indices), strict=True)
-        current = Step.concatenate([scene.with_requests(Step.first(obs)) for scene, obs in parts])
+        parts = zip(self.scenes, self._slots, strict=True)
+        current = self._join([scene.with_requests(Step.first(step.obs[slots])) for scene, slots in parts])
         return step.with_requests_of(current)
 
     def restart(self, agents: Flags) -> tuple[Floats, Flags]:
-        obs, is_reset = self._obs.copy(), np.zeros_like(agents)
-        # The parts are views, so the loop fills in ``obs`` and ``is_reset``.
-        parts = (np.split(array, self._split_indices) for array in (agents, obs, is_reset))
-        for scene, selected, scene_obs, scene_is_reset in zip(self.scenes, *parts, strict=True):
-            if selected.any():
-                scene_obs[:], scene_is_reset[:] = scene.restart(selected)
-        self._obs = obs
-        return obs, is_reset
+        self._obs, is_reset = self._obs.copy(), np.zeros_like(agents)
+        for scene, slots in zip(self.scenes, self._slots, strict=True):
+            if agents[slots].any():
+                self._obs[slots], is_reset[slots] = scene.restart(agents[slots])
+        return self._obs, is_reset
 
     def configure(self, parameters: Parameters) -> None:
         for scene in self.scenes:
@@ -299,15 +334,16 @@ class ConcatScene(Remote):
 
     def step_async(self, actions: Floats) -> None:
         self._steps: list[Step | None] = [None] * len(self.scenes)
-        for scene, part in zip(self.scenes, np.split(self._clip(actions), self._split_indices), strict=True):
-            scene.step_async(part)
+        actions = self._clip(actions)
+        for scene, slots in zip(self.scenes, self._slots, strict=True):
+            scene.step_async(actions[slots])
 
     def collect(self) -> Step | None:
         self._steps = [step or scene.collect() for step, scene in zip(self._steps, self.scenes, strict=True)]
         complete = [step for step in self._steps if step]
         if len(complete) < len(self.scenes):
             return None
-        step = Step.concatenate(complete)
+        step = self._join(complete)
         self._obs = step.obs
         return step
 

@@ -22,7 +22,7 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from .scene import Scene
-from .step import State
+from .step import State, resize_rows
 
 _MAX_DEPTH = 4
 """Levels of nesting that are searched for state within a wrapper's attributes."""
@@ -45,13 +45,25 @@ class Stateful:
     """
 
     state_fields: ClassVar[tuple[str, ...]] = ()
+    agent_fields: ClassVar[dict[str, float]] = {}
+    """Attributes that are arrays with one row per agent, each with the value that a new agent starts with."""
+
+    def resize(self, num_agents: int) -> None:
+        """Change the number of agents. Those that remain keep their state."""
+        for name, fill in self.agent_fields.items():
+            setattr(self, name, resize_rows(getattr(self, name), num_agents, fill))
 
     def get_state(self) -> State:
         return {name.lstrip("_"): _save_field(getattr(self, name)) for name in self.state_fields}
 
     def set_state(self, state: State) -> None:
         for name in self.state_fields:
-            setattr(self, name, _restore_field(getattr(self, name), state[name.lstrip("_")]))
+            current, saved = getattr(self, name), state[name.lstrip("_")]
+            if name in self.agent_fields and np.ndim(
+                saved
+            ):  # A run may resume with another number of agents.
+                saved = resize_rows(np.asarray(saved), len(current), self.agent_fields[name])
+            setattr(self, name, _restore_field(current, saved))
 
 
 def _save_field(value: Any) -> object:

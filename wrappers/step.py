@@ -29,6 +29,12 @@ GROUP_RETURN = "group_return"
 """Info key for the return of an agent's group."""
 
 
+def resize_rows(array: Array, count: int, fill: float = 0) -> Array:
+    """Return a copy of ``array`` with ``count`` rows. Those that are added hold ``fill``."""
+    added = np.full((max(count - len(array), 0), *array.shape[1:]), fill, array.dtype)
+    return np.concatenate([array[:count], added])
+
+
 def _branch_slices(branches: Sequence[int]) -> Iterator[slice]:
     return (slice(end - size, end) for size, end in zip(branches, accumulate(branches), strict=True))
 
@@ -72,6 +78,8 @@ class Step(NamedTuple):
     :param masks: the action masks for the next step, with one column per discrete action, branch after
         branch; True allows the action
     :param task_reward: the env's raw rewards, if a wrapper may have changed ``reward``
+    :param groups: the id of the group of each agent in ``obs``, or 0; None if no agent has had a group
+    :param group_reward: the part of the raw rewards that is the group's, if there is any
     :param infos: one ``info`` dict per agent, or none at all
     :param env_seconds: the time spent in the env's own code, summed over its processes; 0 if unknown
 
@@ -100,6 +108,8 @@ class Step(NamedTuple):
     task_reward: Floats | None = None
     infos: Sequence[Info] = ()
     env_seconds: float = 0.0
+    groups: Array | None = None
+    group_reward: Floats | None = None
 
     @classmethod
     def first(cls, obs: Floats) -> Self:
@@ -123,6 +133,13 @@ class Step(NamedTuple):
         for name in ("void", "cut", "idle", "waiting", "vacant", "outlived"):
             if any(getattr(step, name) is not NO_AGENTS for step in steps):
                 fields[name] = np.concatenate([step.each(getattr(step, name)) for step in steps])
+        for name in ("groups", "group_reward"):
+            parts = [getattr(step, name) for step in steps]
+            if any(part is not None for part in parts):
+                zeros = (np.zeros(len(step.obs), int) for step in steps)
+                fields[name] = np.concatenate(
+                    [z if p is None else p for p, z in zip(parts, zeros, strict=True)]
+                )
         infos = [info for step in steps for info in step.infos or [{} for _ in step.obs]]
         masks = [step.masks for step in steps if step.masks is not None]
         return cls(
@@ -132,6 +149,19 @@ class Step(NamedTuple):
             task_reward=np.concatenate([step.raw_reward for step in steps]),
             infos=infos if any(step.infos for step in steps) else (),
         )
+
+    def take(self, agents: Array) -> Self:
+        """Return the step of these agents, in this order."""
+        arrays = {name: value for name, value in self._asdict().items() if isinstance(value, np.ndarray)}
+        taken: State = {name: array[agents] for name, array in arrays.items() if array is not NO_AGENTS}
+        return self._replace(**taken, infos=self.infos and [self.infos[agent] for agent in agents])
+
+    def padded(self, num_agents: int) -> Self:
+        """Return this step with empty slots appended, up to ``num_agents``."""
+        added = Step.first(resize_rows(self.obs[:0], num_agents - len(self.obs)))
+        masks = None if self.masks is None else resize_rows(self.masks[:0], len(added.obs), True)
+        empty = ~added.done
+        return self.concatenate([self, added._replace(idle=empty, waiting=empty, vacant=empty, masks=masks)])
 
     @property
     def done(self) -> Flags:
@@ -176,5 +206,7 @@ class Step(NamedTuple):
         return np.broadcast_to(flags, len(self.obs))
 
     def with_requests_of(self, other: "Step") -> Self:
-        """Return this step with the ``waiting``, ``vacant`` and ``masks`` of another."""
-        return self._replace(waiting=other.waiting, vacant=other.vacant, masks=other.masks)
+        """Return this step with the ``waiting``, ``vacant``, ``masks`` and ``groups`` of another."""
+        return self._replace(
+            waiting=other.waiting, vacant=other.vacant, masks=other.masks, groups=other.groups
+        )

@@ -57,6 +57,15 @@ class SceneWrapper(Stateful, Scene):
     def _apply(self, step: Step) -> Step:
         return step
 
+    @property
+    def needed_agents(self) -> int:
+        return self.scene.needed_agents
+
+    def resize(self, num_agents: int) -> None:
+        self.scene.resize(num_agents)
+        self.num_agents = num_agents
+        super().resize(num_agents)
+
     def configure(self, parameters: Parameters) -> None:
         self.scene.configure(parameters)
 
@@ -93,6 +102,7 @@ class FiniteGuard(Stateful):
     """Guard that replaces non-finite observations with the last finite ones, and such rewards with 0."""
 
     state_fields = ("count", "last_obs", "stale")
+    agent_fields = dict.fromkeys(("last_obs", "stale"), 0)
 
     def __init__(self, num_agents: int, observation_size: int) -> None:
         self.count = 0
@@ -157,6 +167,7 @@ class TimeLimit(SceneWrapper):
     """
 
     state_fields = ("scene", "_ages")
+    agent_fields = dict.fromkeys(("_ages", "_paused", "_has_finished", "_is_slow"), 0)
 
     def __init__(self, scene: Scene, max_steps: int) -> None:
         super().__init__(scene)
@@ -229,6 +240,7 @@ class FrameStack(SceneWrapper):
     """
 
     state_fields = ("scene", "_stacks")
+    agent_fields = dict.fromkeys(("_stacks",), 0)
 
     def __init__(self, scene: Scene, frames: int) -> None:
         super().__init__(scene)
@@ -321,7 +333,8 @@ class TakeTurns(SceneWrapper):
         while True:
             is_stopping = self._pause()
             step = self.scene.step(actions)  # Ignored after the first round, as no agent needs an action.
-            if is_stopping or not (step.waiting.all() and step.idle.all()) or step.done.any():
+            is_empty = step.waiting.all() and step.idle.all() and not step.done.any()
+            if is_stopping or not is_empty or self.needed_agents > self.num_agents:
                 return step
 
 

@@ -41,6 +41,7 @@ class SceneVecEnv(Stateful, VecEnv):
     """
 
     state_fields = ("guard", "_returns", "_lengths")
+    agent_fields = dict.fromkeys(("_returns", "_lengths"), 0)
     render_mode = None
     last_actions: Floats | None = None
     is_stepping = False
@@ -68,6 +69,17 @@ class SceneVecEnv(Stateful, VecEnv):
         self._reset_seeds()
         self._returns[:] = self._lengths[:] = 0
         return self.features(self.last_step.obs)
+
+    def resize(self, num_agents: int) -> None:
+        """Append empty slots to the scene. See ``Scene.needed_agents``."""
+        self.scene.resize(num_agents)
+        self.guard.resize(num_agents)
+        super().resize(num_agents)
+        self.num_envs = num_agents
+        self.last_step = self.last_step.padded(num_agents)
+        self.reset_infos = [{} for _ in range(num_agents)]
+        self._reset_seeds()
+        self._reset_options()
 
     def step_async(self, actions: Floats) -> None:
         self.last_actions = actions

@@ -58,7 +58,7 @@ class AlgorithmMixin(BaseAlgorithm):
         """Train. A run's loop is entered from here, so that a subclass can still wrap it."""
         if self.training_loop is None:
             return super().learn(total_timesteps, callback, *args, **kwargs)  # type: ignore[safe-super]
-        total_timesteps, callback = self._setup_learn(total_timesteps, callback)
+        total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps=False)
         self.training_loop(callback, locals() | kwargs)
         return self
 

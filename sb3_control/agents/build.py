@@ -28,7 +28,7 @@ from ..config.validation import rollout_problems
 from ..errors import UserError, refuse, suggest
 from ..wrappers import AgentSpec, Scene, SceneVecEnv
 from .base import AlgorithmMixin
-from .layers import SensorEncoder, get_encoder_kwargs
+from .layers import SensorEncoder, get_buffers, get_encoder_kwargs
 from .noise import BatchNoise, ColoredNoise
 from .normalize import Normalizer
 from .off_policy import DDPG, SAC, TD3, OffPolicyMixin
@@ -301,14 +301,16 @@ def _get_policy_kwargs(config: Config, spec: AgentSpec) -> Tree:
     kwargs = {key: value for key, value in given.items() if value is not None}
     actor, critic = config.widths
     kwargs["net_arch"] = {"pi": list(actor), "qf" if config.algo.off_policy else "vf": list(critic)}
-    kwargs["options"] = config.net.model_dump(exclude={"extractor", "memory", "sequence_length"})
+    kwargs["options"] = config.net.model_dump(
+        exclude={"extractor", "memory", "sequence_length", "attention", "image_encoder"}
+    )
     if config.net.activation:
         kwargs["activation_fn"] = ACTIVATIONS[config.net.activation]
     if config.net.extractor:
         kwargs |= _load_extractor(config.net.extractor)
-    elif spec.images:
+    elif spec.images or get_buffers(config, spec):
         kwargs["features_extractor_class"] = SensorEncoder
-        kwargs["features_extractor_kwargs"] = get_encoder_kwargs(spec, config.normalize.obs)
+        kwargs["features_extractor_kwargs"] = get_encoder_kwargs(spec, config.normalize.obs, config)
     return kwargs
 
 
@@ -330,7 +332,9 @@ def build_model(config: Config, scene: Scene) -> BaseAlgorithm:
     check_actions(config, spec)
     gamma = 0.99 if config.algo.gamma is None else config.algo.gamma
 
-    # Wrap the env: intrinsic rewards, then features and normalization, then memory and masks.
+    # Wrap the env: the algorithm's and intrinsic rewards, features and normalization, memory and masks.
+    if wrapper := getattr(get_algorithm_class(config), "scene_wrapper", None):
+        scene = wrapper(scene)
     if config.curiosity.icm or config.curiosity.rnd or config.imitation.gail or config.task_reward != 1:
         from .intrinsic_rewards import IntrinsicRewardWrapper
 
@@ -376,7 +380,7 @@ def _make_vec_env(config: Config, scene: Scene, gamma: float) -> VecEnv:
     num_pixels = int(np.count_nonzero(spec.pixel_max()))
     resources.check_memory(config, env.num_envs, size, spec.action_size, num_pixels)
     if config.normalize.obs or config.normalize.reward:
-        return Normalizer(env, config.normalize, gamma)
+        return Normalizer(env, config.normalize, gamma, get_buffers(config, spec))
     return env
 
 
@@ -413,4 +417,5 @@ def _get_rollout_kwargs(config: Config, scene: Scene, obs_size: int) -> Tree:
         "normalize": config.optim.normalize_rollout,
         "parts": spec.action_size if clips_each_part else 0,
     }
-    return {"rollout_buffer_class": AsyncRolloutBuffer, "rollout_buffer_kwargs": settings}
+    buffer_class = getattr(get_algorithm_class(config), "async_buffer_class", AsyncRolloutBuffer)
+    return {"rollout_buffer_class": buffer_class, "rollout_buffer_kwargs": settings}

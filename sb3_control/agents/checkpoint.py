@@ -284,7 +284,7 @@ def restore_rng(model: BaseAlgorithm, state: State) -> None:
 
 def _restore_scene(env: SceneVecEnv, state: State) -> bool:
     """Restore the env and its wrappers, and return whether the episodes in progress continue."""
-    episodes_continue = state["scene"] is not None
+    episodes_continue = state["scene"] is not None and len(state["attributes"]["_last_obs"]) == env.num_envs
     try:
         if episodes_continue:
             env.scene.set_state(state["scene"])

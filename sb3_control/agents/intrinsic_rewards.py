@@ -185,6 +185,7 @@ class IntrinsicRewards(Stateful):
     """The reward signals of a run, trained online on the transitions that they reward."""
 
     state_fields = ("_networks", "_optimizer", "_moments", "_round", "_metrics", "_obs", "_means")
+    agent_fields = dict.fromkeys(("_obs", "_actions", "_needs_action"), 0)
 
     def __init__(self, scene: Scene, config: Config) -> None:
         self._spec = spec = scene.agent_spec
@@ -287,6 +288,10 @@ class IntrinsicRewardWrapper(SceneWrapper):
     def __init__(self, scene: Scene, config: Config) -> None:
         super().__init__(scene)
         self.intrinsic_rewards = IntrinsicRewards(scene, config)
+
+    def resize(self, num_agents: int) -> None:
+        super().resize(num_agents)
+        self.intrinsic_rewards.resize(num_agents)
 
     def begin(self, seed: int | None = None, agents: Flags | None = None) -> Step:
         return self.intrinsic_rewards.observe(self.scene.begin(seed, agents))

@@ -1,4 +1,4 @@
-"""Network layers, a features extractor for images, and a distribution for hybrid actions."""
+"""Network layers, a features extractor for images and entities, and a distribution for hybrid actions."""
 
 from collections.abc import Sequence
 from typing import Any, Self, TypedDict
@@ -11,7 +11,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
 from ..config.fields import Tree
+from ..config.schema import Config
 from ..wrappers import AgentSpec, Floats, Sensor
+from .encoders import MIN_SIZES, BufferEncoder, concat, make_convolutions
 
 MAX_RANGE = 1e6
 """Range from which an action counts as unbounded."""
@@ -19,6 +21,8 @@ IMAGE_FEATURES = 128
 """Number of features per image sensor."""
 MIN_CAMERA_SIZE = 32
 """Shortest side, in pixels, of an image that gets the large strides of ML-Agents' encoder."""
+BUFFER_SCALE = 1024.0
+"""Divisor of buffer sensors in a normalizer, which keeps their padding zero and their values unclipped."""
 
 
 class AffineMap(TypedDict):
@@ -60,7 +64,7 @@ class ClippedAffine(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         # Select columns with slices, which all of Unity's inference engines can import.
-        values = _concat([inputs[:, span.start : span.stop] for span in self.ranges])
+        values = concat([inputs[:, span.start : span.stop] for span in self.ranges])
         values = (values - self.center) * self.scale + self.offset
         return torch.minimum(torch.maximum(values, self.low), self.high)
 
@@ -102,39 +106,78 @@ class ScaledLinear(nn.Linear):
         return super().forward(input) * self.scale + self.center
 
 
-def get_encoder_kwargs(spec: AgentSpec, is_normalized: bool) -> Tree:
+def get_buffers(config: Config, spec: AgentSpec) -> list[Sensor]:
+    """Return the Unity buffer sensors that get attention."""
+    has_attention = spec.sensor_shapes and config.net.attention and not config.net.extractor
+    return [sensor for sensor in spec.sensors if has_attention and len(sensor.shape) == 2 and sensor.size]
+
+
+def get_encoder_kwargs(spec: AgentSpec, is_normalized: bool, config: Config | None = None) -> Tree:
     """Return the arguments of a ``SensorEncoder``, as plain data that an SB3 zip can hold.
 
-    :param is_normalized: whether a normalizer has already scaled the images to [0, 1]
+    :param is_normalized: whether a normalizer has already scaled the images and the buffers
+    :param config: chooses the image encoder and the attention
     """
     sensors = [sensor._replace(pixel_max=1.0) if is_normalized else sensor for sensor in spec.sensors]
-    return {"sensors": [sensor._asdict() for sensor in sensors], "frames": spec.frames}
+    kwargs: Tree = {"sensors": [sensor._asdict() for sensor in sensors], "frames": spec.frames}
+    if config and (name := config.net.image_encoder):
+        kwargs |= {"image_encoder": name, "image_features": [*config.widths[0], IMAGE_FEATURES][0]}
+    if config and get_buffers(config, spec):
+        kwargs |= {"attention": config.net.attention, "buffer_scale": BUFFER_SCALE if is_normalized else 1.0}
+    return kwargs
 
 
 class SensorEncoder(BaseFeaturesExtractor):
-    """Features extractor that runs a small CNN on each image, and passes other sensors through.
+    """Features extractor that runs a CNN on each image and attention on buffers, and passes vectors through.
 
-    The stacked frames of an image become its channels.
+    The features are vectors, then images, then buffers. Stacked frames become the channels of an image.
+
+    :param image_encoder: one of ML-Agents' ``vis_encode_type`` names; None chooses by the image's size
+    :param attention: width of the attention; with 0, buffer sensors are vectors
+    :param buffer_scale: what a normalizer has divided the buffer sensors by
     """
 
-    def __init__(self, space: Box, sensors: Sequence[Tree], frames: int) -> None:
+    def __init__(
+        self,
+        space: Box,
+        sensors: Sequence[Tree],
+        frames: int,
+        image_encoder: str | None = None,
+        image_features: int = IMAGE_FEATURES,
+        attention: int = 0,
+        buffer_scale: float = 1.0,
+    ) -> None:
         # Read the fields by position, since the zips of earlier releases have other names for some fields.
-        parsed = [Sensor(*sensor.values()) for sensor in sensors]
+        parsed = [sensor for values in sensors if (sensor := Sensor(*values.values())).size]
         images = [sensor for sensor in parsed if sensor.is_image]
-        vectors = [sensor for sensor in parsed if not sensor.is_image and sensor.size]
-        size = frames * sum(sensor.size for sensor in vectors)
-        super().__init__(space, size + IMAGE_FEATURES * len(images))
+        buffers = [sensor for sensor in parsed if attention and len(sensor.shape) == 2]
+        vectors = [sensor for sensor in parsed if sensor not in images + buffers]
+        size = frames * sum(sensor.size for sensor in vectors) + image_features * len(images)
+        super().__init__(space, size + attention)
         self.images = images
         self.vectors = vectors
+        self.buffer_sensors = buffers
+        self.buffer_scale = buffer_scale
         self.frame_starts = range(0, space.shape[0], space.shape[0] // frames)
-        self.networks = nn.ModuleList(_build_cnn(sensor, frames) for sensor in images)
+        self.networks = nn.ModuleList(
+            _build_cnn(each, frames, image_encoder, image_features) for each in images
+        )
+        entity_sizes = [sensor.shape[1] for sensor in buffers for _ in range(frames)]
+        self.buffer_encoder = BufferEncoder(size, entity_sizes, attention) if buffers else None
 
     def forward(self, obs: Tensor) -> Tensor:
         features = [part for sensor in self.vectors for part in self._get_frames(obs, sensor)]
         for sensor, network in zip(self.images, self.networks, strict=True):
             frames = [_to_image(part, sensor) for part in self._get_frames(obs, sensor)]
-            features.append(network(_concat(frames)))
-        return _concat(features)
+            features.append(network(concat(frames)))
+        if self.buffer_encoder:
+            buffers = [
+                (part * self.buffer_scale).reshape(-1, *sensor.shape)
+                for sensor in self.buffer_sensors
+                for part in self._get_frames(obs, sensor)
+            ]
+            features.append(self.buffer_encoder(concat(features) if features else None, buffers))
+        return concat(features)
 
     def _get_frames(self, obs: Tensor, sensor: Sensor) -> list[Tensor]:
         """Return a sensor's columns in each stacked frame."""
@@ -155,10 +198,6 @@ class _Reshape(nn.Module):
         return values.reshape(-1, self.size)
 
 
-def _concat(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
-
-
 def _to_image(values: Tensor, sensor: Sensor) -> Tensor:
     """Reshape flat pixels to channels-first images in [0, 1]."""
     image = values.reshape(-1, *sensor.shape)
@@ -167,24 +206,25 @@ def _to_image(values: Tensor, sensor: Sensor) -> Tensor:
     return image if sensor.pixel_max == 1 else image / sensor.pixel_max
 
 
-def _build_cnn(sensor: Sensor, frames: int) -> nn.Sequential:
+def _build_cnn(sensor: Sensor, frames: int, name: str | None, features: int) -> nn.Sequential:
     """Build the CNN for an image sensor.
 
-    A camera gets the layers of ML-Agents' simple encoder. A small grid gets smaller kernels and strides,
-    since those layers would skip most of its cells.
+    Without a ``name``, a camera gets ML-Agents' simple encoder. A small grid gets smaller kernels and
+    strides, since that encoder would skip most of its cells.
     """
     first, second, third = sensor.shape
     channels, height, width = (third, first, second) if sensor.channels_last else (first, second, third)
-    channels *= frames
-    if min(height, width) >= MIN_CAMERA_SIZE:
-        conv1, conv2 = nn.Conv2d(channels, 16, 8, stride=4), nn.Conv2d(16, 32, 4, stride=2)
+    channels, side = channels * frames, min(height, width)
+    # Simple is the default of a trainer file, so it also stands for a grid that is too small for it.
+    if side < {None: MIN_CAMERA_SIZE, "simple": MIN_SIZES["simple"]}.get(name, 0):
+        conv1, conv2 = nn.Conv2d(channels, 16, 3, 1 if side < 12 else 2, 1), nn.Conv2d(16, 32, 3, 2, 1)
+        layers = [conv1, nn.LeakyReLU(), conv2, nn.LeakyReLU()]
     else:
-        stride = 1 if min(height, width) < 12 else 2
-        conv1, conv2 = nn.Conv2d(channels, 16, 3, stride, padding=1), nn.Conv2d(16, 32, 3, 2, padding=1)
+        layers = make_convolutions(name or "simple", channels, side)
     with torch.no_grad():
-        size = conv2(conv1(torch.zeros(1, channels, height, width))).numel()
-    layers = [conv1, nn.LeakyReLU(), conv2, nn.LeakyReLU(), _Reshape(size), nn.Linear(size, IMAGE_FEATURES)]
-    return nn.Sequential(*layers, nn.LeakyReLU())
+        size = nn.Sequential(*layers)(torch.zeros(1, channels, height, width)).numel()
+    activation = nn.ReLU() if name == "resnet" else nn.LeakyReLU()
+    return nn.Sequential(*layers, _Reshape(size), nn.Linear(size, features), activation)
 
 
 class HybridDistribution(DiagGaussianDistribution):

@@ -14,14 +14,20 @@ ACTION_SCALE = 3
 """Scale of ML-Agents' Gaussian relative to an action: it clips a sample at 3, and divides by 3."""
 
 
+def clipped_value_loss(values: Tensor, old_values: Tensor, returns: Tensor, epsilon: float) -> Tensor:
+    """Return the mean squared error, which gains nothing from moving a value by more than ``epsilon``."""
+    clipped = old_values + (values - old_values).clamp(-epsilon, epsilon)
+    return torch.max((returns - values).square(), (returns - clipped).square()).mean()
+
+
 class _Update(sb3.PPO):
     """ML-Agents' PPO update, which replaces SB3's below our mixins in the method resolution order."""
 
     clips_each_part = True
 
     def _setup_model(self) -> None:
-        if self.use_sde or self.target_kl or self.clip_range_vf or self.normalize_advantage:
-            raise ValueError("it has no use_sde, target_kl, clip_range_vf or normalize_advantage")
+        if self.use_sde or self.target_kl or self.clip_range_vf:
+            raise ValueError("it has no use_sde, target_kl or clip_range_vf")
         super()._setup_model()
         self.policy.optimizer_kwargs = {"eps": 1e-8}
         for weight in self._mean_weights():
@@ -61,11 +67,12 @@ class _Update(sb3.PPO):
         values = self.policy.evaluate_actions(batch.observations, batch.actions)[0].flatten()
         log_prob, entropy = evaluate_by_part(self.policy.action_dist, batch.actions)
         log_ratio, advantages = log_prob - batch.old_log_prob, batch.advantages[:, None]
+        if self.normalize_advantage and len(advantages) > 1:
+            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         ratio = log_ratio.exp()
         clipped_ratio = ratio.clamp(1 - epsilon, 1 + epsilon)
         policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
-        clipped = batch.old_values + (values - batch.old_values).clamp(-epsilon, epsilon)
-        value_loss = torch.max((batch.returns - values).square(), (batch.returns - clipped).square()).mean()
+        value_loss = clipped_value_loss(values, batch.old_values, batch.returns, epsilon)
         loss = policy_loss + self.vf_coef * value_loss - self.ent_coef * entropy.mean()
         metrics = {"loss": loss, "policy_loss": policy_loss.abs(), "value_loss": value_loss}
         return loss, metrics | {"approx_kl": (ratio - 1 - log_ratio).mean()}

@@ -22,6 +22,7 @@ class ColoredNoise(Stateful):
     """
 
     state_fields = ("state", "rewarded_steps")
+    agent_fields = dict.fromkeys(("state",), np.nan)
 
     def __init__(self, settings: Noise, num_agents: int, size: int, env_steps: Callable[[], int]) -> None:
         shares = TIME_SCALES ** (settings.color - 1.0)
@@ -63,6 +64,7 @@ class BatchNoise(Stateful, VectorizedActionNoise):
     """
 
     state_fields = ("state", "env_steps")
+    agent_fields = dict.fromkeys(("state",), 0)
     colored_noise: ColoredNoise | None = None
 
     def __init__(self, settings: Noise, num_agents: int, action_size: int) -> None:
@@ -70,6 +72,10 @@ class BatchNoise(Stateful, VectorizedActionNoise):
         self.n_envs = num_agents
         self.state: NDArray[np.floating] = np.zeros((num_agents, action_size))
         self.env_steps = 0
+
+    def resize(self, num_agents: int) -> None:
+        super().resize(num_agents)
+        self.n_envs = num_agents
 
     def __call__(self) -> NDArray[np.float32]:
         sigma, colored = self.settings.sigma, self.colored_noise

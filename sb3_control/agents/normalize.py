@@ -1,12 +1,15 @@
 """SB3's ``VecNormalize`` with compiled arithmetic, since its own takes longer than a simulator step."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from ..config.schema import Normalize
-from ..wrappers import AgentSpec, Array, SceneVecEnv, State, Stateful, Step, compiled
+from ..wrappers import AgentSpec, Array, SceneVecEnv, Sensor, State, Stateful, Step, compiled, resize_rows
+from .layers import BUFFER_SCALE
 
 EPSILON = 1e-6
 """Larger than SB3's epsilon, so that a player's rounding noise on a constant observation stays small."""
@@ -48,10 +51,14 @@ class ImageMeanStd(CompiledMeanStd):
 
     To keep its contrasts, an image is not standardized per pixel. It is only divided by its pixel maximum, or
     by its largest absolute value so far if that is greater.
+
+    :param buffers: the buffer sensors that get attention, which are only divided by ``BUFFER_SCALE``
     """
 
-    def __init__(self, spec: AgentSpec) -> None:
+    def __init__(self, spec: AgentSpec, buffers: Sequence[Sensor] = ()) -> None:
         pixel_max = spec.pixel_max()
+        for sensor in buffers:
+            pixel_max.reshape(spec.frames, -1)[:, sensor.columns] = BUFFER_SCALE
         super().__init__(shape=pixel_max.shape)
         self.var[pixel_max > 0] = pixel_max[pixel_max > 0] ** 2
         # Saved normalizers are pickles, so these attributes cannot be renamed.
@@ -84,14 +91,20 @@ class Normalizer(VecNormalize):
     is_paused = False
     """Whether the observation statistics are frozen."""
 
-    def __init__(self, venv: VecEnv, settings: Normalize, gamma: float) -> None:
+    def __init__(
+        self, venv: VecEnv, settings: Normalize, gamma: float, buffers: Sequence[Sensor] = ()
+    ) -> None:
         clip = settings.clip
         super().__init__(venv, True, settings.obs, settings.reward, clip, clip, gamma, EPSILON)
         self.return_spread = settings.return_spread if settings.reward else 1.0
         self.obs_rms = CompiledMeanStd(shape=venv.observation_space.shape or ())
-        if isinstance(venv, SceneVecEnv) and venv.scene.agent_spec.images:
-            self.obs_rms = ImageMeanStd(venv.scene.agent_spec)
+        if isinstance(venv, SceneVecEnv) and (venv.scene.agent_spec.images or buffers):
+            self.obs_rms = ImageMeanStd(venv.scene.agent_spec, buffers)
         self.ret_rms = CompiledMeanStd(shape=())
+
+    def resize(self, num_agents: int) -> None:
+        self.returns = resize_rows(self.returns, num_agents)
+        self.old_obs = resize_rows(np.asarray(self.old_obs), num_agents)
 
     def reset(self) -> Array:
         if not isinstance(self.venv, SceneVecEnv):  # A user has loaded it around another env.

@@ -47,6 +47,8 @@ class OnPolicyMixin(AlgorithmMixin, OnPolicyAlgorithm):
         self.rollout = rollout if rollout.set_state(state) else None
         if self.rollout and is_reset:
             rollout.truncate(np.asarray(self._last_obs))
+        if isinstance(buffer, AsyncRolloutBuffer):  # The state may be that of another number of agents.
+            buffer.resize(self.n_envs)
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int

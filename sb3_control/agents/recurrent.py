@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..config.fields import Tree
-from ..wrappers import Array
+from ..wrappers import Array, resize_rows
 from .policies import MaskedPolicy
 
 
@@ -150,6 +150,9 @@ class PolicyInputWrapper(VecEnvWrapper):
         self.layout = layout
         self.is_unity = is_unity
         self.memory = np.zeros((venv.num_envs, layout.memory), np.float32)
+
+    def resize(self, num_agents: int) -> None:
+        self.memory = resize_rows(self.memory, num_agents)
 
     def reset(self) -> Any:
         self.memory[:] = 0

@@ -198,35 +198,54 @@ class SceneReplayBuffer(ReplayBuffer):
         }
 
     def set_state(self, state: Mapping[str, Array]) -> None:
-        if "written" in state and len(state["valid"]) != min(state["written"].max(), self.buffer_size):
-            state = self._resize_state(state)
-        weights = state["weights"]
-        rows = len(weights) // self.n_envs
+        """Restore the state of a buffer, which may have had another size or number of agents."""
+        (rows, agents), position = state["valid"].shape, int(state["position"])
+        written = state.get("written", np.full(agents, position + rows * (rows > position)))
+        if (rows, agents) != (min(written.max(), self.buffer_size), self.n_envs):
+            return self.set_state(self._redistribute(state, written))
         for name in _STORED:
             getattr(self, name)[:rows] = state[name]
         for name, packed in self.packed.items():
             packed.set_state(name, state)
-        self.tree.assign(np.arange(len(weights)), weights)
-        self.pos = int(state["position"])
+        self.tree.assign(np.arange(rows * agents), state["weights"])
+        self.pos = position
         self.full = rows == self.buffer_size
-        self.written[:] = state.get("written", self.pos + self.full * self.buffer_size)
+        self.written[:] = written
         self.max_priority = float(state["max_priority"])
 
-    def _resize_state(self, state: Mapping[str, Array]) -> dict[str, Array]:
-        """Fit the state of a buffer of another size: keep the newest transitions, from row 0 on."""
-        rows, written = len(state["valid"]), state["written"]
-        kept = np.minimum(written, min(rows, self.buffer_size))
-        positions = np.arange(kept.max())[:, None]
-        cells = (written - kept + positions) % rows * self.n_envs + np.arange(self.n_envs)
-        resized = {"written": kept, "position": kept.max() % self.buffer_size}
+    def _redistribute(self, state: Mapping[str, Array], written: Indices) -> dict[str, Array]:
+        """Return the state with the newest transitions that fit, dealt evenly to this buffer's columns."""
+        rows, agents = state["valid"].shape
+        kept = np.minimum(written, rows)
+        kept = kept * min(kept.sum(), self.valid.size) // max(kept.sum(), 1)
+        # Line up the old columns, each from its oldest transition on, and cut that line into new ones.
+        columns = [
+            np.arange(end - count, end) % max(rows, 1) for end, count in zip(written, kept, strict=True)
+        ]
+        line = np.concatenate([column * agents + agent for agent, column in enumerate(columns)])
+        counts = np.array([len(part) for part in np.array_split(line, self.n_envs)])
+        positions = np.arange(counts.max())[:, None]
+        places = np.cumsum(counts) - counts + positions
+        cells = line.take(places, mode="clip")
+
+        result = {"written": counts, "position": counts.max() % self.buffer_size}
         for name, array in state.items():
             if name.endswith(("weights", "_pixels", "_floats")):
-                resized[name] = array.take(cells.ravel(), axis=0, mode="clip")
-            elif name not in resized:
-                resized[name] = array[cells // self.n_envs, cells % self.n_envs] if array.ndim else array
-        resized["valid"] &= positions < kept
-        resized["weights"] *= (positions < kept).ravel()
-        return resized
+                result[name] = array.take(cells.ravel(), axis=0, mode="clip")
+            elif name not in result:
+                result[name] = array[cells // agents, cells % agents] if array.ndim else array
+        result["valid"] &= positions < counts
+        result["weights"] *= (positions < counts).ravel()
+        # What follows the end of an old or a new column is no longer the same episode.
+        is_cut = (np.isin(places + 1, np.cumsum(kept)) | (positions + 1 == counts)) & (result["dones"] == 0)
+        result["dones"][is_cut] = result["timeouts"][is_cut] = 1
+        return result
+
+    def take_over(self, other: "SceneReplayBuffer") -> None:
+        """Take the transitions and the pending actions of a buffer with fewer agents."""
+        self.set_state(other.get_state())
+        self.env_steps = other.env_steps
+        self._pending[: other.n_envs] = other._pending
 
     def _to_tensor(self, array: Array | dict[str, Array]) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device)

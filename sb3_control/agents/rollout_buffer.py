@@ -12,7 +12,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import RolloutBufferSamples
 from torch import Tensor
 
-from ..wrappers import Array, Flags, Floats, Info, State, compiled
+from ..wrappers import Array, Flags, Floats, Info, State, Stateful, Step, compiled
 from .fast_inference import LOG_SQRT_2PI
 from .layers import evaluate_by_part
 from .recurrent import get_memory
@@ -20,8 +20,6 @@ from .storage import ObservationTable
 
 NONE = -1
 """Index that refers to no entry."""
-# Attributes that a checkpoint stores by name
-_BY_ENTRY = ("_actions", "_rewards", "_log_probs", "_agents", "_successors", "_usable")
 _PROGRESS = ("pos", "steps", "transitions", "_padding", "_carried", "_ages", "_pending", "_latest")
 _STORED_EACH_STEP = ("observations", "actions", "rewards", "episode_starts")
 MAX_BATCH_ROWS = 2048
@@ -109,6 +107,9 @@ class LockstepRollout:
         return stored | {"noises": self._noises, "cut_off": self._truncated}
 
     def set_state(self, state: State) -> bool:
+        """Restore a rollout. Return False if it is that of another number of agents."""
+        if state["rewards"].shape[1] != self._buffer.n_envs:
+            return False
         self._buffer.pos = len(state["rewards"])
         for name in _STORED_EACH_STEP:
             getattr(self._buffer, name)[: self.steps] = state[name]
@@ -138,7 +139,7 @@ def _compute_gae(
     return advantages
 
 
-class AsyncRolloutBuffer(RolloutBuffer):
+class AsyncRolloutBuffer(Stateful, RolloutBuffer):
     """Rollout buffer for agents that act asynchronously.
 
     An entry is a decision, linked to the next one of the same agent episode. A decision whose outcome is
@@ -154,6 +155,17 @@ class AsyncRolloutBuffer(RolloutBuffer):
     :param normalize: as in ML-Agents, standardize advantages over the whole rollout
     :param parts: as in ML-Agents, keep a log probability for each of this many parts of an action
     """
+
+    agent_fields = dict.fromkeys(("_pending", "_latest"), NONE) | {"_ages": 0}
+    entry_fields: tuple[str, ...] = (
+        "_actions",
+        "_rewards",
+        "_log_probs",
+        "_agents",
+        "_successors",
+        "_usable",
+    )
+    """Arrays with one row per entry. A checkpoint stores them by name, like ``_PROGRESS``."""
 
     def __init__(
         self,
@@ -178,6 +190,10 @@ class AsyncRolloutBuffer(RolloutBuffer):
         count = 2 * (self.buffer_size + 4) * self.n_envs
         pixel_max = np.pad(pixel_max, (0, self.obs_shape[0] - len(pixel_max)))
         self._obs = ObservationTable(count, pixel_max, f"algo.n_steps={self.buffer_size}")
+        self._allocate(count, parts)
+        self.reset()
+
+    def _allocate(self, count: int, parts: int) -> None:
         self._actions = np.zeros((count, self.action_dim), np.float32)
         self._rewards = np.zeros(count, np.float32)
         self._log_probs = np.zeros((count, parts) if parts else count, np.float32)
@@ -188,7 +204,6 @@ class AsyncRolloutBuffer(RolloutBuffer):
         """For each agent, the entry whose outcome it is waiting for."""
         self._latest = np.full(self.n_envs, NONE)
         """For each agent, the entry to which its next one will be linked."""
-        self.reset()
 
     def reset(self) -> None:
         """Start a rollout with the pending decisions, which keep the old policy's log probabilities."""
@@ -223,11 +238,10 @@ class AsyncRolloutBuffer(RolloutBuffer):
     ) -> None:
         """Store the actions of ``agents``, and the outcome of each transition that the step completes."""
         step = env.unwrapped.last_step
-        has_transition, invalid = ~step.each(step.idle), step.each(step.void)
         self.add_decisions(agents, obs[agents], actions[agents])
-        self.add_outcomes(has_transition, rewards, invalid)
+        self.add_outcomes(step, rewards)
         if dones.any():
-            truncated = np.flatnonzero(has_transition & dones & ~step.terminated & ~invalid)
+            truncated = np.flatnonzero(dones & ~(step.idle | step.terminated | step.void))
             if len(truncated):
                 final_obs = np.stack([infos[agent]["terminal_observation"] for agent in truncated])
                 self.add_observations(truncated, final_obs)
@@ -252,12 +266,12 @@ class AsyncRolloutBuffer(RolloutBuffer):
         self._latest[agents] = NONE
         return entries
 
-    def add_outcomes(self, has_transition: Flags, rewards: Floats, invalid: Flags) -> None:
+    def add_outcomes(self, step: Step, rewards: Floats) -> None:
         """Complete the pending decision of each agent that has a transition in this step."""
-        agents = np.flatnonzero(has_transition & (self._pending != NONE))
+        agents = np.flatnonzero(~step.idle & (self._pending != NONE))
         entries = self._pending[agents]
         self._rewards[entries] = rewards[agents]
-        self._usable[entries] = ~invalid[agents]
+        self._usable[entries] = ~step.each(step.void)[agents]
         self._latest[agents] = entries
         self._pending[agents] = NONE
         self._ages[agents] += 1
@@ -273,18 +287,20 @@ class AsyncRolloutBuffer(RolloutBuffer):
         """End all episodes at ``obs``, since the env is about to be reset."""
         agents = np.flatnonzero(self._latest != NONE)
         self.add_observations(agents, obs[agents])
-        self.end_episodes(np.ones(self.n_envs, bool))
+        self.end_episodes(np.ones(len(obs), bool))
 
     def get_state(self) -> State:
         """Return the state of a rollout in progress."""
-        entries = {name: getattr(self, name)[: self.pos] for name in _BY_ENTRY}
+        entries = {name: getattr(self, name)[: self.pos] for name in self.entry_fields}
         return entries | {name: getattr(self, name) for name in _PROGRESS} | self._obs.get_state("obs")
 
-    def set_state(self, state: State) -> bool:
+    def set_state(self, state: State) -> bool:  # type: ignore[override]
         """Restore a rollout. Return False if it does not fit, as after a trainer file shrank the buffer."""
-        if max(state["pos"] + 4 * self.n_envs, len(state["obs_floats"])) > len(self._usable):
+        if max(state["pos"] + 3 * self.n_envs + len(state["_latest"]), len(state["obs_floats"])) > len(
+            self._usable
+        ):
             return False
-        for name in _BY_ENTRY:
+        for name in self.entry_fields:
             getattr(self, name)[: state["pos"]] = state[name]
         vars(self).update({name: state[name] for name in _PROGRESS})
         self._obs.set_state("obs", state)
@@ -307,13 +323,19 @@ class AsyncRolloutBuffer(RolloutBuffer):
 
     def compute_returns_and_advantage(self, last_values: object = None, dones: object = None) -> None:
         """Compute GAE. SB3's arguments are ignored, since the last observations are entries too."""
-        arrays = self._rewards, self._values, self._successors, self._usable
-        gamma, lam = float(self.gamma), float(self.gae_lambda)
-        advantages = _compute_gae(*arrays, gamma, lam, self.time_horizon)[self._entries]
-        self.returns = advantages + self.values
+        self.returns, advantages = self._compute_targets()
         if self._normalize and len(advantages):
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         self.advantages = advantages
+
+    def _compute_targets(self) -> tuple[Floats, Floats]:
+        """Return the return and the advantage of each transition."""
+        advantages = self._compute_gae(self._rewards, self._values, self._successors)[self._entries]
+        return advantages + self.values, advantages
+
+    def _compute_gae(self, rewards: Floats, values: Floats, successors: Array) -> Floats:
+        gamma, lam = float(self.gamma), float(self.gae_lambda)
+        return _compute_gae(rewards, values, successors, self._usable, gamma, lam, self.time_horizon)
 
     @torch.no_grad()
     def _evaluate(self, policy: ActorCriticPolicy) -> Floats:

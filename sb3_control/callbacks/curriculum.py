@@ -122,14 +122,15 @@ class Lessons:
         log.log(NOTICE, self._env.lessons[name][self.numbers[name]].describe(name, self.numbers[name]))
 
     def check_behaviors(self, names: list[str]) -> None:
-        """Raise if a lesson is measured on a behavior that does not learn."""
+        """Report a lesson that is measured on a behavior that does not learn, or not yet."""
         for name, lessons in self._env.lessons.items():
             for lesson in lessons[:-1]:
-                if not any(_applies_to(lesson, behavior) for behavior in names):
-                    raise UserError(
-                        f"A lesson of {name} waits for the behavior {lesson.behavior}, "
-                        f"but those that learn are: {', '.join(names)}."
-                    )
+                if any(_applies_to(lesson, behavior) for behavior in names):
+                    continue
+                message = f"A lesson of {name} waits for the behavior {lesson.behavior}"
+                if self._env.behavior or lesson.behavior in self._assignment.fixed_policies:
+                    raise UserError(f"{message}, but those that learn are: {', '.join(names)}.")
+                log.warning("%s. So far the scene has only %s.", message, ", ".join(names))
 
     def set_state(self, numbers: State) -> None:
         for name, lessons in self._env.lessons.items():

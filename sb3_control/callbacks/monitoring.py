@@ -75,6 +75,7 @@ class Evaluator:
         self.scores = scores
         self.other_policies: Mapping[str, Policy] = {}
         """Policies of the other behaviors that learn in the same scene."""
+        self.behavior: str | None = None
         self.rows = PendingRows(run.evaluation_table)
 
     def measure(self, row: Episode) -> None:
@@ -94,9 +95,10 @@ class Evaluator:
         self.rows.add(row, {"mean": mean, "std": pstdev(result.returns), "returns": len(result.returns)})
 
     def _evaluate(self, policy: State) -> EpisodeResults:
-        env = self.config.env.model_copy(update={"players": 1, "port": None, "headless": True})
+        changes = {"players": 1, "port": None, "headless": True, "behavior": self.behavior}
+        env = self.config.env.model_copy(update=changes)
         options = Enjoy(episodes=self.config.eval.episodes, seed=self.config.eval.seed, render=False)
-        others = {key: each for key, each in self.other_policies.items() if env.behavior not in (None, key)}
+        others = {key: each for key, each in self.other_policies.items() if key != self.behavior}
         return play_episodes(env, build_saved_policy(self.config, policy), options, other_policies=others)
 
     def report(self, episode: int) -> Metrics:

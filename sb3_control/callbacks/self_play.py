@@ -98,6 +98,12 @@ class Opponent:
         self._fixed_policy = league.assignment.opponents[name] = FixedNetwork(latest)
         league.members[name] = self
 
+    def add_new_teams(self) -> None:
+        """Give an initial rating to each team that has appeared since the policies in use were rated."""
+        for team in self.league.assignment.teams[self.name]:
+            for ratings in (self.ratings, (self._opponent or self).ratings):
+                ratings.setdefault(team, self.settings.initial_elo)
+
     def begin_turn(self) -> None:
         """Handle the start of a new turn. A behavior that no longer learns has nothing to do."""
 
@@ -109,6 +115,8 @@ class Opponent:
 
     def set_state(self, state: State) -> None:
         self.ratings |= state.get("ratings", {})
+        teams = self.league.assignment.teams
+        teams[self.name] = sorted({*teams[self.name], *self.ratings})
         self._snapshots = [Snapshot(self.config, *snapshot) for snapshot in state.get("snapshots", ())]
 
 
@@ -116,10 +124,6 @@ class SelfPlay(Opponent):
     """A behavior that learns by self-play."""
 
     def __init__(self, model: BaseAlgorithm, config: Config, league: League, name: str) -> None:
-        if len(league.get_teams()) < 2:
-            raise UserError(
-                "Self-play needs two teams, but all its agents have one Team Id in their Behavior Parameters."
-            )
         super().__init__(wrap_model(model), config, league, name)
         self.model = model
         self.is_learning = True
@@ -154,6 +158,8 @@ class SelfPlay(Opponent):
     def _update_ratings(self, result: float) -> None:
         """Apply an Elo update. ``result`` is 1 for a win of the learning team, 0.5 for a draw, or 0."""
         own = self.league.assignment.learning_team
+        for member in self.league.members.values():
+            member.add_new_teams()
         tables = [(each._opponent or each).ratings for each in self.league.opponents()]
         rivals = [(ratings, team) for ratings in tables for team in ratings if team != own]
         if own not in self.ratings or not rivals:
@@ -165,6 +171,10 @@ class SelfPlay(Opponent):
             ratings[team] -= change
 
     def on_episode_end(self) -> None:
+        if len(self.league.get_teams()) < 2:  # Not checked at the start, since a team may act late.
+            raise UserError(
+                "Self-play needs two teams, but all its agents have one Team Id in their Behavior Parameters."
+            )
         self._episodes += 1
         steps = self.model.num_timesteps - self._turn_start
         turn_steps = self.settings.team_change or self.settings.save_steps

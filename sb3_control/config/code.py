@@ -27,7 +27,9 @@ from .schema import Config, has_role, option_keys, to_dict
 MIN_SECRET_LENGTH = 4
 """Minimum length of a secret that is searched for. A shorter one may occur in any text by chance."""
 _ALGORITHM_KEY = re.compile(r"(behaviors\..+\.)?algo\._target_")
-_LIBRARY_ALGORITHM = r"(stable_baselines3|sb3_contrib|sb3_control\.agents(\.mlagents)?)\.[A-Z][A-Za-z0-9]*"
+_LIBRARY_ALGORITHM = (
+    r"(stable_baselines3|sb3_contrib|sb3_control\.agents(\.mlagents|\.poca)?)\.[A-Z][A-Za-z0-9]*"
+)
 _VARIABLE = re.compile(r"""\$\{oc\.env:\s*['"]?(\w+)""")
 
 

@@ -92,7 +92,7 @@ class Env(Section):
     id: Text | None = None
     """Gymnasium id of the env; null for any Unity build."""
     num_agents: Count | None = None
-    """Number of agents or parallel envs (per player in Unity); null is 1, or as many as the env has."""
+    """Number of agents or parallel envs; null is 1, or as many as the env has. A Unity scene has its own."""
     solve_score: Number | None = option(None, Role.SOLVE_RULE | Role.TRAINING_ONLY)
     """Mean score over env.solve_window episodes at which the env counts as solved."""
     solve_window: Count = option(100, Role.SOLVE_RULE | Role.TRAINING_ONLY)

@@ -219,6 +219,7 @@ Arch = Annotated[list[Count], Field(max_length=100)]
 Seed = Annotated[Natural, Field(lt=2**31)]
 Text = Annotated[str, Field(min_length=1)]
 CheckpointName = Annotated[str, AfterValidator(_check_checkpoint)]
+ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 Activation = Literal["relu", "leaky_relu", "tanh", "elu", "gelu", "silu"]
 
 

@@ -42,24 +42,44 @@ _PER_BEHAVIOR = (
 
 def autoscale(config: Config, num_agents: int) -> Tree:
     """Return values for the null scaled options, so that learning is similar for any number of agents."""
+    # Once an env is learned, advantages are noise. Normalized, it erases what an LSTM has learned.
+    on_policy = {} if config.algo.off_policy else {"normalize_advantage": not config.net.memory}
+    return _fill_nulls(config.algo, _scale(config, num_agents, config.algo.train_freq) | on_policy)
+
+
+def _scale(config: Config, num_agents: int, train_freq: int | tuple[int, str] | None) -> Tree:
+    """Return the algorithm's arguments that depend on the number of agents."""
     algo, size = config.algo, config.optim.rollout_size
-    if algo.off_policy:
-        period = algo.train_freq or max(round(TRANSITIONS_PER_UPDATE / num_agents), 1)
-        steps, unit = (period, "step") if isinstance(period, int) else period
-        updates = round(steps * num_agents / TRANSITIONS_PER_UPDATE) if unit == "step" else -1
-        values = {
-            "n_steps": max(min(RETURN_STEPS, (algo.buffer_size or 0) // num_agents), 1),
-            "train_freq": period,
-            "gradient_steps": updates or 1,
-            "learning_starts": min(WARM_UP * num_agents, MAX_WARM_UP),
-        }
-    else:
-        values = {
-            "n_steps": max(round((size or ROLLOUT_SIZE) / num_agents), 2 if size else MIN_ROLLOUT_STEPS),
-            # Once an env is learned, advantages are noise. Normalized, it erases what an LSTM has learned.
-            "normalize_advantage": not config.net.memory,
-        }
-    return _fill_nulls(algo, values)
+    if not algo.off_policy:
+        return {"n_steps": max(round((size or ROLLOUT_SIZE) / num_agents), 2 if size else MIN_ROLLOUT_STEPS)}
+    period = train_freq or max(round(TRANSITIONS_PER_UPDATE / num_agents), 1)
+    steps, unit = (period, "step") if isinstance(period, int) else period
+    updates = round(steps * num_agents / TRANSITIONS_PER_UPDATE) if unit == "step" else -1
+    return {
+        "n_steps": max(min(RETURN_STEPS, (algo.buffer_size or 0) // num_agents), 1),
+        "train_freq": period,
+        "gradient_steps": updates or 1,
+        "learning_starts": min(WARM_UP * num_agents, MAX_WARM_UP),
+    }
+
+
+def find_scaled(config: Config, num_agents: int, env_steps: int = 0) -> Tree:
+    """Return null for each option that has the value that ``autoscale`` gives for this number of agents.
+
+    :param env_steps: the run's progress. A warm-up that is over must not begin again
+    """
+    algo = config.algo
+    is_scaled = algo.train_freq == _scale(config, num_agents, None).get("train_freq")
+    values = _scale(config, num_agents, None if is_scaled else algo.train_freq)
+    if env_steps >= (algo.learning_starts or 0):
+        values.pop("learning_starts", None)
+    return {f"algo.{name}": None for name, value in values.items() if getattr(algo, name) == value}
+
+
+def rescale(config: Config, before: int, after: int, env_steps: int) -> Config:
+    """Return ``config`` with the options that were scaled to ``before`` agents scaled to ``after``."""
+    config = set_options(config, find_scaled(config, before, env_steps))
+    return set_options(config, autoscale(config, after))
 
 
 def pick_lambda(config: Config, are_continuous: bool) -> Tree:
@@ -76,7 +96,8 @@ def _fill_nulls(algo: Algo, values: Tree) -> Tree:
 def parse(values: Tree) -> Config:
     """Check types, limits and combinations. Resolve ``features=auto`` and what scales with the agents."""
     config = validate(Config, values)
-    is_known = config.env.num_agents or not (config.env.backend == "Unity" or config.env.is_function)
+    env = config.env
+    is_known = env.id and (env.num_agents or not (env.backend == "Unity" or env.is_function))
     if is_known and (settings := autoscale(config, config.env.all_agents)):
         config = validate(Config, merge(values, settings))
     if config.features == "auto":
@@ -121,6 +142,9 @@ def resume_config(saved: Config, changes: Tree) -> Config:
     before, after = flatten(to_dict(saved)), flatten(to_dict(config))
     edited = [key for key in after | before if after.get(key) != before.get(key)]
     fixed = [key for key in edited if not has_role(re.sub(r"^behaviors\.[^.]+\.", "", key), Role.RESUMABLE)]
+    # The number of agents is part of a built-in env's solve rule.
+    free = ("env.players", "env.num_areas", "env.editor", *(() if saved.env.builtin else ("env.num_agents",)))
+    fixed = [key for key in fixed if key not in free and (key != "env.behavior" or saved.env.behavior)]
     if config.env.backend != saved.env.backend:
         fixed.append("env.executable")
     if fixed:

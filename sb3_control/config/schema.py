@@ -13,6 +13,7 @@ from .fields import (
     CheckpointName,
     Code,
     Count,
+    ImageEncoder,
     Natural,
     Needs,
     NonNegative,
@@ -55,6 +56,7 @@ ALGORITHMS = (
     AlgoInfo("sac", "target_entropy"),
     AlgoInfo("ddpg", "buffer_size", needs_noise=True),
     AlgoInfo("ppo", "n_epochs"),
+    AlgoInfo("poca", "n_epochs"),
     AlgoInfo("trpo", "cg_max_steps"),
     AlgoInfo("a2c", "use_rms_prop"),
 )
@@ -74,6 +76,7 @@ _NOISE = Needs("noise.kind=gaussian or ou", lambda c: c.noise.kind != "none")
 _PRIORITIES = Needs("replay.prioritized=true", lambda c: c.replay.prioritized)
 _NORM = Needs("a net.norm", lambda c: c.net.norm != "none")
 _MEMORY = Needs("net.memory", lambda c: c.net.memory)
+_OWN_EXTRACTOR = Needs("net.extractor=null", lambda c: not (c.net.extractor and c.net.image_encoder))
 _SELF_PLAY = Needs("selfplay.enabled=true", lambda c: c.selfplay.enabled)
 _ON_POLICY = Needs("an on-policy algorithm", lambda c: not c.algo.off_policy)
 _OFF_POLICY = Needs("an off-policy algorithm", lambda c: c.algo.off_policy)
@@ -199,6 +202,10 @@ class Algo(Section):
 class Net(Section):
     extractor: Code | None = option(None, Role.CODE | Role.ARGUMENTS)
     """SB3 features extractor that precedes the hidden layers."""
+    image_encoder: ImageEncoder | None = option(None, _OWN_EXTRACTOR)
+    """CNN for images, by ML-Agents' vis_encode_type name; null chooses one by the image's size."""
+    attention: Annotated[Natural, Field(le=4096, multiple_of=4)] = 64
+    """Width of the attention over a Unity agent's buffer sensors; 0 reads them as plain vectors."""
     memory: Annotated[Count, Field(le=4096, multiple_of=2)] | None = None
     """Size of the LSTM state, as Unity's memory_size; the LSTM has half as many units (PPO, A2C)."""
     sequence_length: Size = option(64, _MEMORY)
@@ -486,7 +493,7 @@ class Config(Section):
     resume: Text | None = option(None, Role.LOGGING | Role.TEXT | Role.PATH)
     """Run directory to resume in place."""
     init_from: Text | None = option(None, Role.TEXT | Role.PATH)
-    """Run directory whose weights and normalizer initialize this run."""
+    """Run or .pt file, ours or mlagents-learn's, whose weights and normalizer initialize this run."""
     init_checkpoint: CheckpointName = option("best", Needs("init_from", lambda c: c.init_from))
     """Checkpoint that init_from loads: best, last or step-N."""
     trust: bool = option(False, Role.LOGGING)

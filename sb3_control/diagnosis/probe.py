@@ -35,7 +35,7 @@ from ..evaluation.episodes import play
 from ..policy.load import build_saved_policy
 from ..policy.policy import FunctionPolicy, open_scene_for
 from ..policy.sb3_model import load_model
-from ..wrappers import Array, Flags, Stateful, compiled
+from ..wrappers import Array, Flags, State, Stateful, compiled
 from .metrics import MIN_RETURNS, Metrics
 
 STEPS, AGENTS, SAMPLES = 512, 16, 256
@@ -84,6 +84,7 @@ class Trace(Stateful):
     """Ring buffer of a few agents' latest steps. Observations and actions are subsampled."""
 
     state_fields = ("steps", "_largest", "obs", "actions", "rewards", "done", "terminated")
+    _first_step = 0
 
     def __init__(self, model: BaseAlgorithm, num_agents: int) -> None:
         self.agents = min(num_agents, AGENTS)
@@ -108,6 +109,13 @@ class Trace(Stateful):
         if row == STEPS - 1:  # The buffer is about to be overwritten.
             self._largest = self.largest_reward
 
+    def set_state(self, state: State) -> None:
+        if state["rewards"].shape == self.rewards.shape:
+            super().set_state(state)
+        else:  # The run resumes with another number of agents.
+            self.steps = self._first_step = state["steps"]
+            self._largest = state["largest"]
+
     @property
     def largest_reward(self) -> float:
         """Largest absolute reward of the whole run."""
@@ -115,7 +123,7 @@ class Trace(Stateful):
 
     def sample(self, gamma: float) -> Sample:
         """Return the stored observations and actions, oldest first, with the returns that followed them."""
-        rows = np.arange(max(self.steps - STEPS, 0), self.steps) % STEPS
+        rows = np.arange(max(self.steps - STEPS, self._first_step), self.steps) % STEPS
         returns = _compute_returns(self.rewards[rows], self.done[rows], self.terminated[rows], float(gamma))
         kept = rows % self._stride == 0
         obs, actions = (np.concatenate(each[rows[kept] // self._stride]) for each in (self.obs, self.actions))

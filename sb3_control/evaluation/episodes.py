@@ -56,6 +56,10 @@ def play(
     try:
         step = guard.start(scene.begin(seed))
         while True:
+            if (count := scene.needed_agents) > scene.num_agents:
+                for part in (scene, guard, controller):
+                    part.resize(count)
+                step = step.padded(count)
             step = guard.check(scene.step(controller.act(step)))
             steps += step.transitions
             board.follow(step, steps, 0.0, infos.record(step.infos, step.done))
@@ -192,8 +196,6 @@ def play_episodes(
                 raise
             say(f"{error} So this evaluates without a window.")
             scene, show = stack.enter_context(open_scene_for(env, policy, seed, images=False)), False
-        for name in assignment.teams:
-            assignment.fallbacks[name] = FixedNetwork(policy, options.deterministic)
 
         boards = play(scene, policy, seed, options.deterministic, on_step)
         boards = boards if time_limit(env) else _check_episodes_end(boards)

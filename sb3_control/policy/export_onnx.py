@@ -35,7 +35,7 @@ PORTABLE_OPERATORS = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Neg", "Min", "Max", "Clip", "Gemm", "MatMul"),
     *("Concat", "Slice", "Transpose", "Gather", "Squeeze", "Unsqueeze", "Reshape", "Flatten"),
     *("Conv", "ArgMax", "ReduceMean", "BatchNormalization", "Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh"),
-    *("Cast", "Identity", "RandomNormalLike", "Multinomial"),
+    *("Cast", "Identity", "RandomNormalLike", "Multinomial", "MaxPool", "Softmax", "Less", "ReduceSum"),
 }
 """Operators that every runtime of ML-Agents 2 and later supports."""
 

@@ -239,6 +239,10 @@ class Controller:
         if not policy.config:
             _check_rescaled(spec.observed, env_spec.observed)
 
+    def resize(self, num_agents: int) -> None:
+        self._memory = wrappers.resize_rows(self._memory, num_agents)
+        self._state = None
+
     def act(self, step: Step) -> Array:
         """Return the flat actions for the env's latest step."""
         policy, env_spec = self._policy, self._env_spec

@@ -19,7 +19,7 @@ from ..errors import UserError
 from ..scoring.episodes import Episode
 from ..utils import files
 from ..utils.terminal import log
-from . import migrate
+from . import migrate, mlagents
 from .storage import load_state, read_json
 from .tables import check_complete, read_info, read_scores, read_table
 
@@ -120,6 +120,14 @@ def check_not_run_file(path: Path) -> None:
         raise UserError(f"{path} belongs to a run. Choose another name.")
 
 
+def read_saved_policy(path: Path) -> Tree:
+    """Load a policy that a run has saved, such as its ``last.pt``."""
+    policy = load_state(path)
+    if not isinstance(policy.get("weights"), dict):
+        raise files.Damaged(f"{path} is not a policy of sb3_control.")
+    return migrate.policy(policy)
+
+
 class Run:
     """Read-only view of a run directory. Reading it never runs code from its files.
 
@@ -140,7 +148,7 @@ class Run:
         try:
             if self.path.is_file():
                 raise UserError(
-                    f"{self.path} is a file, but resume, init_from and run_dir take a run's directory. "
+                    f"{self.path} is a file, but resume and run_dir take a run's directory. "
                     "enjoy and export take a model's file as policy=FILE."
                 )
             if not self.path.is_dir():
@@ -326,11 +334,7 @@ class Run:
         """Load the ``best`` or ``last`` policy, or that of a kept checkpoint ``step-N``."""
         if which.startswith("step-"):
             return self._load_checkpoint_policy(int(which.removeprefix("step-")))
-        path = self.policy_path(which)
-        policy = load_state(path)
-        if not isinstance(policy.get("weights"), dict):
-            raise files.Damaged(f"{path} is not a policy of sb3_control.")
-        return migrate.policy(policy)
+        return read_saved_policy(self.policy_path(which))
 
     def _load_checkpoint_policy(self, env_steps: int) -> Tree:
         """Combine the learned state of a checkpoint with the spaces of the last policy."""
@@ -373,6 +377,10 @@ class Run:
         saved = [
             Run(path).load_checkpoint_entry("lessons") for path in self.behaviors().values() or [self.path]
         ]
+        status = mlagents.read_status(self.path)  # The run may continue one of mlagents-learn.
+        saved.append(
+            {name: values["lesson_num"] for name, values in status.items() if "lesson_num" in values}
+        )
         return {name: max(each.get(name, 0) for each in saved) for numbers in saved for name in numbers}
 
     def check_resumable(self) -> None:

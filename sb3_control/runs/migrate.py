@@ -28,7 +28,7 @@ from ..wrappers import BUILTIN_ENVS, AgentSpec, SceneError
 
 CHANGED_DEFAULTS = (
     *("env.group_reward", "eval.seed", "net.scale_actions", "env.action_masks"),
-    "optim.update_factor",
+    *("optim.update_factor", "net.attention"),
 )
 """Options whose default differs between releases."""
 
@@ -108,6 +108,8 @@ def config(values: Tree) -> Tree:
         values = merge(values, {"optim.update_factor": 1})
     if "net.activation" in old and "net.scale_actions" not in old:
         values = merge(values, {"net.scale_actions": False, "env.action_masks": False})
+    if "net.activation" in old and "net.attention" not in old:
+        values = merge(values, {"net.attention": 0})
     if "eval.seed" in old or "env.id" not in old:
         return values
     changes: Tree = {"eval.seed": EVALUATION_SEED}

@@ -25,7 +25,14 @@ MAX_STATE_BYTES = 2 * 2**30
 
 
 def save_state(path: Path, state: Tree) -> None:
-    """Write ``state`` atomically, converting NumPy values so that Torch's ``weights_only`` can load it."""
+    """Write ``state`` atomically."""
+    data = serialize_state(state)
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def serialize_state(state: Tree) -> bytes:
+    """Return a ``.pt`` file, with NumPy values converted so that Torch's ``weights_only`` can load it."""
     import torch
 
     def encode(value: object) -> object:
@@ -48,8 +55,7 @@ def save_state(path: Path, state: Tree) -> None:
 
     buffer = io.BytesIO()  # Torch would report a full disk as a RuntimeError.
     torch.save(encode(state), buffer)
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(buffer.getbuffer())
+    return buffer.getvalue()
 
 
 def load_state(path: Path) -> Tree:

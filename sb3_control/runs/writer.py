@@ -41,6 +41,13 @@ _INITIAL_SUMMARY: Tree = {
     "wall_seconds": 0.0,
     **dict.fromkeys(("solved_episode", "first_episode_at_threshold", "window_mean")),
 }
+_RESULTS = (
+    *(CHECKPOINTS, directory.SCORES, directory.PENDING_SCORES, directory.INFO, directory.METRICS),
+    *(directory.EVALUATIONS, directory.CURVE, directory.TENSORBOARD, "wandb"),
+)
+"""Files that belong to one behavior."""
+_LEARNER_KEYS = ("behavior", "network", "num_agents", "device", "wandb")
+_RUN_KEYS = ("backend", "algo", "env", "features", "wall_seconds")
 
 
 def get_provenance(arguments: Sequence[str] | None = None) -> Tree:
@@ -312,6 +319,30 @@ class RunWriter(Run):
                 self._damaged_checkpoints = checkpoints[:index]
                 return snapshot
         return None
+
+    def move_to_behavior(self, config: Tree) -> None:
+        """Move what the run's only behavior has learned to a run of its own, with this config.
+
+        ``meta.json`` names the behavior until the end, so a move that was killed can be repeated.
+        """
+        path = self.behavior_path(self.meta["behavior"])
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            if not (path / CONFIG).exists():
+                files.write_text(
+                    path / SUMMARY, json.dumps(self.summary | {"status": "interrupted"}, indent=2)
+                )
+                files.write_text(path / META, json.dumps(self.meta, indent=2))
+                files.write_text(path / CONFIG, to_yaml(config))
+            for name in _RESULTS:
+                if (self.path / name).exists():
+                    files.rename(self.path / name, path / name)
+        except OSError as error:
+            raise files.cannot_write(path, error) from None
+        self.meta = {key: value for key, value in self.meta.items() if not key.startswith(_LEARNER_KEYS)}
+        self.summary = _INITIAL_SUMMARY | {key: self.summary.get(key) for key in _RUN_KEYS}
+        self.update_meta()
+        self.update_summary()
 
     def discard(self) -> None:
         """Delete the files of a run that never started, and close it."""

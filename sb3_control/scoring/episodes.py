@@ -118,6 +118,8 @@ class EpisodeSampler(Stateful):
         *("returns", "counts", "_step", "_this_episode", "_next_episode", "_target", "_began"),
         *("_stale_from", "_empty_for", "_invalid_streak", "_lengths"),
     )
+    agent_fields = dict.fromkeys(("returns", "_began", "_stale_from", "_empty_for", "_invalid_streak"), 0)
+    agent_fields |= {"_target": THIS_EPISODE, "_has_been_finite": True}
 
     def __init__(self, num_agents: int) -> None:
         self.returns = np.zeros(num_agents)
@@ -138,6 +140,17 @@ class EpisodeSampler(Stateful):
         self._lengths: list[deque[int]] = [deque(maxlen=LENGTH_HISTORY) for _ in range(num_agents)]
         """Vector env steps between consecutive episode ends, per agent."""
 
+    def resize(self, num_agents: int) -> None:
+        known = len(self.returns)
+        super().resize(num_agents)
+        self._began[known:] = self._step
+        lengths = [*self._lengths, *[()] * num_agents][:num_agents]
+        self._lengths = [deque(each, LENGTH_HISTORY) for each in lengths]
+        self._this_episode, self._next_episode = (
+            {agent: AgentEpisode(*result) for agent, result in results.items() if agent < num_agents}
+            for results in (self._this_episode, self._next_episode)
+        )
+
     def record(
         self,
         reward: Array,
@@ -154,6 +167,8 @@ class EpisodeSampler(Stateful):
         :param metrics: extra metrics of the agent episodes that end, by agent
         :return: the agent episodes of the episode that this step completes, or an empty list
         """
+        if len(reward) > len(self.returns):
+            self.resize(len(reward))
         self._step += 1
         self.returns += reward
         self._check_finite(reward)
@@ -267,6 +282,4 @@ class EpisodeSampler(Stateful):
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        self._this_episode = {agent: AgentEpisode(*result) for agent, result in self._this_episode.items()}
-        self._next_episode = {agent: AgentEpisode(*result) for agent, result in self._next_episode.items()}
-        self._lengths = [deque(lengths, LENGTH_HISTORY) for lengths in self._lengths]
+        self.resize(len(self.returns))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..wrappers import GROUP_RETURN, NO_AGENTS, Array, Flags, State, Stateful, Step
+from ..wrappers import GROUP_RETURN, NO_AGENTS, Array, Flags, State, Stateful, Step, resize_rows
 from .episodes import AgentEpisode, Episode, EpisodeSampler, Metrics, reaches, solves
 
 SUCCESS_RATE = "score/success_rate"
@@ -20,6 +20,42 @@ MAX_NAMES = 200
 
 Tally = dict[str, list[float]]
 """Sum, count and last value for each name."""
+
+
+class GroupResults:
+    """Extension of the episode of an agent that dies before its group, so that it shares the group's result.
+
+    Otherwise a team would score less for a sacrifice that wins the game. If the agent's slot is needed again
+    before the group has ended, its episode ends as it is.
+    """
+
+    def __init__(self) -> None:
+        self._groups: Array = np.zeros(0, int)
+        """Group of each slot before the step."""
+        self._waiting: dict[int, tuple[int, float]] = {}
+        """Group, and its return so far, of each slot whose agent has died."""
+
+    def apply(self, step: Step) -> Step:
+        """Return the step as it is scored."""
+        groups, self._groups = resize_rows(self._groups, len(step.obs)), np.asarray(step.groups)
+        if not (self._waiting or step.outlived.any()):
+            return step
+        done, vacant, reward = step.done, step.each(step.vacant).copy(), step.raw_reward.copy()
+        results = {}
+        for agent in np.flatnonzero(done).tolist() if step.infos else ():
+            group_return = step.infos[agent].get(GROUP_RETURN, 0.0)
+            if step.each(step.outlived)[agent]:
+                self._waiting[agent] = groups[agent], group_return
+            else:
+                results[groups[agent]] = group_return
+        for agent, (group, so_far) in list(self._waiting.items()):
+            reward[agent] += results.get(group, so_far) - so_far
+            if group in results or not vacant[agent] or step.each(step.cut)[agent]:
+                done[agent] = True
+                del self._waiting[agent]
+            else:
+                done[agent] = vacant[agent] = False
+        return step._replace(task_reward=reward, terminated=done, truncated=done, vacant=vacant)
 
 
 class Scoreboard(Stateful):
@@ -51,6 +87,8 @@ class Scoreboard(Stateful):
         self.elo: float | None = None
         """Rating of the latest policy in self-play."""
         self.sampler = EpisodeSampler(num_agents)
+        self._groups = GroupResults()
+        self._num_recent = num_recent
         self.returns: list[float] = []
         """Return of each agent in the latest episode."""
         self.recent: deque[float] = deque(maxlen=num_recent or max(num_agents, 10))
@@ -66,6 +104,8 @@ class Scoreboard(Stateful):
         self, step: Step, env_steps: int, seconds: float, metrics: Mapping[int, Metrics] | None = None
     ) -> bool:
         """Record a ``Step``, and return whether it completed an episode."""
+        if step.groups is not None:
+            step = self._groups.apply(step)
         empty = None if step.vacant is NO_AGENTS else step.each(step.vacant)
         interrupted = None if step.cut is NO_AGENTS else step.each(step.cut)
         return self.record(step.score, step.done, env_steps, seconds, empty, interrupted, metrics)
@@ -95,6 +135,8 @@ class Scoreboard(Stateful):
         The oldest episode is evicted a part at a time. If its agents did not finish together, the rest would
         favor some of them, so each is entered with the episode's mean.
         """
+        if len(finished) > (self.recent.maxlen or 0) and not self._num_recent:  # The scene has grown.
+            self.recent, self._recent_scores = deque(maxlen=len(finished)), deque(maxlen=len(finished))
         scores = [result.score for result in finished]
         ended_together = len({result.ended for result in finished}) == 1
         self.recent.extend(scores)
@@ -134,6 +176,7 @@ class Scoreboard(Stateful):
     def drop_unfinished(self) -> None:
         """Discard the agent episodes in progress, as after a reset of the env."""
         self.sampler.restart()
+        self._groups = GroupResults()
 
     @property
     def recent_mean(self) -> float | None:
@@ -204,6 +247,7 @@ class InfoStatistics(Stateful):
 
     def record(self, infos: Sequence[Mapping[str, object]], done: Array) -> dict[int, dict[str, float]]:
         """Record one step, and return the metrics of the agent episodes that it ends, by agent."""
+        self._tallies += [{} for _ in range(len(infos) - len(self._tallies))]
         for tally, info in zip(self._tallies, infos, strict=False):
             _add_to_tally(tally, info)
         ended = np.flatnonzero(done).tolist() if infos else []
@@ -253,16 +297,18 @@ class EpisodeTotals:
 
     def __init__(self, with_group: bool) -> None:
         self._with_group = with_group
-        self._sums = np.zeros((2, 1))
+        self._sums = np.zeros((0, 2))
 
     def record(self, step: Step) -> list[EpisodeTotal]:
         """Record one step, and return the totals of the valid episodes that it ends."""
-        self._sums = self._sums + np.stack([step.score, ~step.each(step.idle)])
+        self._sums = resize_rows(self._sums, len(step.obs)) + np.stack(
+            [step.score, ~step.each(step.idle)], axis=1
+        )
         totals = []
         for agent in np.flatnonzero(step.done).tolist():
-            total, steps = self._sums[:, agent].tolist()
+            total, steps = self._sums[agent].tolist()
             group = step.infos[agent].get(GROUP_RETURN) if step.infos else None
             if np.isfinite(total):
                 totals.append(EpisodeTotal(total - self._with_group * (group or 0), group, int(steps)))
-            self._sums[:, agent] = 0
+            self._sums[agent] = 0
         return totals

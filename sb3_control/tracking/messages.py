@@ -111,6 +111,14 @@ def _get_no_effect_warnings(config: Config, num_agents: int) -> Iterator[str]:
         yield "With no checkpoint.seconds or checkpoint.steps, a kill loses the whole run."
 
 
+def suggest_poca(config: Config) -> str:
+    """Return the advice for a scene with groups that another algorithm trains."""
+    return (
+        f"The scene's agents form groups, but {config.algo.name.upper()} judges each agent alone. "
+        "algo=poca learns to cooperate, even where an agent dies before its group is rewarded."
+    )
+
+
 def get_resume_command(config: Config, run: Path) -> str:
     """Return the command or Python call that resumes the run."""
     run = get_root_run_dir(run)

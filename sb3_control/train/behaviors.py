@@ -1,13 +1,14 @@
 """Training of the behaviors of a Unity scene.
 
 If there are several, each has its own run inside the parent run's directory. A model's rollout loop steps its
-env itself, so each behavior runs in a greenlet, and they take turns.
+env itself, so each behavior runs in a greenlet, and they take turns. A behavior joins when it first acts.
 """
 
 import contextlib
 import signal
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from greenlet import getcurrent, greenlet
@@ -16,7 +17,7 @@ from .. import envs
 from ..agents.build import supports_async
 from ..callbacks.curriculum import LessonFollower, Lessons
 from ..callbacks.self_play import League, Opponent, SelfPlay
-from ..config.resolve import for_behavior, list_configs, set_options
+from ..config.resolve import find_scaled, for_behavior, list_configs, set_options
 from ..config.schema import Config
 from ..errors import Interrupted, UserError
 from ..policy.fixed import FixedNetwork, make_assignment
@@ -26,7 +27,7 @@ from ..policy.sb3_model import wrap_model
 from ..runs.directory import Run
 from ..utils.signals import StopRequest
 from ..utils.terminal import log
-from ..wrappers import PolicyAssignment, Remote, Scene, TakeTurns, get_base_name
+from ..wrappers import Players, PolicyAssignment, Remote, Scene, TakeTurns, get_base_name
 from .plan import Plan
 from .session import Session, open_session
 
@@ -46,7 +47,7 @@ class MultiAgentContext:
         """Latest policy of each learning behavior."""
 
     def add_policy(self, name: str, policy: Policy) -> None:
-        """Register a behavior's policy, which also controls those of its agents that get no slot."""
+        """Register a behavior's policy, which also controls its agents once it has finished."""
         self.policies[name] = policy
         self.assignment.fallbacks[name] = FixedNetwork(policy)
 
@@ -61,41 +62,57 @@ def learn_in_unity(session: Session) -> None:
         lessons.set_state(run.lesson_numbers())
     first_env = env.in_lessons(lessons.numbers) if lessons else env
     allow_async = all(map(supports_async, list_configs(config)))
-    slots = _get_saved_slots(run, config)
-    behaviors = envs.open_behaviors(
-        first_env, config.seed, run.player_log_path, allow_async, session.stage, context.assignment, slots
+    # A resumed run must not repeat the episodes of its start.
+    seed = config.seed + (session.env_steps or run.summary["env_steps"])
+    players = envs.open_players(
+        first_env, seed, run.player_log_path, allow_async, session.stage, context.assignment
     )
-    with contextlib.ExitStack() as opened:
-        for scene in behaviors.values():
-            opened.enter_context(scene)
-        session.hooks.check_behaviors(list(behaviors))
+    with contextlib.closing(players):
+        session.hooks.check_behaviors(list(players.scenes))
         if lessons:
-            lessons.check_behaviors(list(behaviors))
+            lessons.check_behaviors(list(players.scenes))
             for name in lessons.numbers:
                 lessons.log_lesson(name)
-        if len(behaviors) > 1 or run.behaviors():
-            return _learn_together(session, behaviors, context)
-        ((name, scene),) = behaviors.items()
-        session.config = for_behavior(config, get_base_name(name))
-        transformed = opened.enter_context(envs.apply_transforms(scene, env, session.stage))
-        _train_behavior(session, name, transformed, context)
+        if len(players.scenes) == 1 and not run.behaviors():
+            ((name, scene),) = players.scenes.items()
+            session.config = for_behavior(config, get_base_name(name))
+            _train_behavior(
+                session, name, envs.apply_transforms(scene, env, session.stage), context, players.has_new
+            )
+            if not players.has_new():
+                return
+            scene.statistics.listeners.clear()
+            session.hooks.check_behaviors([name, *players.take_new()])
+        _check_multi_behavior(session, players.scenes)
+        if "behavior" in run.meta:
+            _make_parent(session, config)
+        _learn_together(session, players, context)
 
 
-def _get_saved_slots(run: Run, config: Config) -> dict[str, int] | int | None:
-    """Return the number of slots per player in a resumed run, by behavior if it has several."""
-    if paths := run.behaviors():
-        counts = {name: Run(path).meta.get("num_agents") for name, path in paths.items()}
-        return {name: count // config.env.players for name, count in counts.items() if isinstance(count, int)}
-    count = run.meta.get("num_agents")
-    return count // config.env.players if isinstance(count, int) and not config.selfplay.enabled else None
+def _make_parent(session: Session, config: Config) -> None:
+    """Make room for more behaviors in a run that has had one."""
+    run, plan = session.run, session.plan
+    if plan.resumed and not plan.is_reconfigured:  # Its config was scaled to the first behavior.
+        config = set_options(config, find_scaled(config, run.meta["num_agents"]))
+    own = session.config if session.has_begun else run.checked_config()
+    session.become_parent(config, _name_behavior(own, run, run.meta["behavior"]))
+    if session.has_begun:
+        session.plan = replace(plan, saved=plan.config, is_reconfigured=False)
 
 
-def _train_behavior(session: Session, name: str, scene: Scene, context: MultiAgentContext) -> None:
-    """Train one behavior, with the parts that only a Unity scene has."""
+def _train_behavior(
+    session: Session,
+    name: str,
+    scene: Scene,
+    context: MultiAgentContext,
+    must_leave: Callable[[], bool] = lambda: False,
+) -> None:
+    """Train one behavior, with the parts that only a Unity scene has. See ``Trainer.must_leave``."""
     trainer = session.make_trainer(scene, name, context.config.init_from)
     model, config, lessons = trainer.model, session.config, context.lessons
     context.add_policy(name, wrap_model(model))
-    trainer.evaluator.other_policies = context.policies
+    trainer.evaluator.other_policies, trainer.evaluator.behavior = context.policies, name
+    trainer.must_leave = must_leave
     if config.selfplay.enabled:
         trainer.self_play = trainer.scores.self_play = SelfPlay(model, config, context.league, name)
     if lessons:
@@ -112,36 +129,56 @@ def _train_behavior(session: Session, name: str, scene: Scene, context: MultiAge
     session.learn(trainer, behavior=name)
 
 
-def _learn_together(parent: Session, behaviors: Mapping[str, Remote], context: MultiAgentContext) -> None:
+def _learn_together(parent: Session, players: Players, context: MultiAgentContext) -> None:
     """Train several behaviors, each in its own greenlet and its own child run of ``parent``."""
-    _check_multi_behavior(parent, behaviors)
-    plans = {name: _plan_behavior(parent, name) for name in behaviors}
-    log.info("These behaviors learn together: %s.\nRun directory: %s", ", ".join(behaviors), parent.run.path)
-    if not parent.plan.resumed:
-        parent.begin()
-    scheduler, learners = getcurrent(), []
+    scheduler, started = getcurrent(), set[str]()
+    saved = {name: _plan_behavior(parent, name) for name in parent.run.behaviors()}
+    unfinished = {name for name, plan in saved.items() if not plan.reason_to_skip()}
 
     def pause() -> bool:
         scheduler.switch()
         return parent.stop.signum is not None
 
+    def start_new(is_idle: bool) -> list[greenlet]:
+        """Return a greenlet for each new behavior. If none learns, wait for one that has yet to resume."""
+        learners: list[greenlet] = []
+        while True:
+            if players.has_new():
+                parent.hooks.check_behaviors([*players.scenes, *players.take_new()])
+            if not (names := [name for name in players.scenes if name not in started]):
+                if learners or not is_idle or unfinished <= started:
+                    return learners
+                with envs.as_user_errors(parent.config.env):
+                    players.players[0].wait_for_learner()
+                continue
+            started.update(names)
+            log.info(
+                "These behaviors learn together: %s.\nRun directory: %s",
+                ", ".join(players.scenes),
+                parent.run.path,
+            )
+            for name in names:
+                plan, scene = saved.get(name) or _plan_behavior(parent, name), players.scenes[name]
+                if plan.resumed and name not in unfinished:
+                    _add_finished(name, plan.resumed, context)
+                    scene.close()
+                else:
+                    learners.append(
+                        greenlet(partial(_run_learner, parent, plan, name, TakeTurns(scene, pause), context))
+                    )
+            context.league.skip_finished()
+
+    if not parent.plan.resumed:
+        parent.begin()
     context.pause = pause
-    for name, scene in behaviors.items():
-        if (run := plans[name].resumed) and plans[name].reason_to_skip():
-            _add_finished(name, run, context)
-            scene.close()
-        else:
-            turns = TakeTurns(scene, pause)
-            learners.append(greenlet(partial(_run_learner, parent, plans[name], name, turns, context)))
-    context.league.skip_finished()
     try:
-        _take_turns(learners, parent.stop, parent.begin if parent.plan.resumed else lambda: None)
+        _take_turns(start_new, parent.stop, parent.begin if parent.plan.resumed else lambda: None)
     finally:
         _update_summary(parent)
 
 
 def _check_multi_behavior(parent: Session, behaviors: Mapping[str, Remote]) -> None:
-    """Raise if the run needs a single behavior, or if one of its saved behaviors is missing."""
+    """Raise if the run needs a single behavior."""
     several = f"The player has several behaviors ({', '.join(behaviors)})"
     if parent.config.env.curriculum:
         raise UserError(f"{several}, but env.curriculum goes by the score of one. Set env.behavior.")
@@ -149,20 +186,22 @@ def _check_multi_behavior(parent: Session, behaviors: Mapping[str, Remote]) -> N
         raise UserError(f"{several}, but a search goes by the score of one. Set env.behavior.")
     if parent.hooks.callback is not None:
         raise UserError(f"{several}, which cannot share one callback. callbacks=[CLASS] makes one for each.")
-    if parent.checkpoint:
-        raise UserError(f"{several}, but the run has had one. Start from it with init_from=.")
-    if missing := [name for name in parent.run.behaviors() if name not in behaviors]:
-        raise UserError(f"The run has the behavior {missing[0]}, of which the player shows no agent.")
+    if parent.checkpoint and (name := parent.run.meta.get("behavior")) not in behaviors:
+        raise UserError(f"{several}, but not the run's {name}. Start from it with init_from=.")
 
 
 def _plan_behavior(parent: Session, name: str) -> Plan:
     """Return the plan of a behavior's child run, which is resumed if it exists."""
     if path := parent.run.behaviors().get(name):
         return parent.plan.of_behavior(name, Run(path))
-    config = parent.config
-    changes = {"env.behavior": name, "wandb.group": config.wandb.group or parent.run.path.resolve().name}
-    changes["wandb.name"] = f"{config.wandb.name or parent.run.path.resolve().name}/{name}"
-    return Plan(set_options(for_behavior(config, name), changes))
+    return Plan(_name_behavior(for_behavior(parent.config, name), parent.run, name))
+
+
+def _name_behavior(config: Config, parent: Run, name: str) -> Config:
+    """Return the config of a child run, with its behavior and its names in W&B."""
+    changes = {"env.behavior": name, "wandb.group": config.wandb.group or parent.path.resolve().name}
+    changes["wandb.name"] = f"{config.wandb.name or parent.path.resolve().name}/{name}"
+    return set_options(config, changes)
 
 
 def _add_finished(name: str, run: Run, context: MultiAgentContext) -> None:
@@ -182,16 +221,31 @@ def _run_learner(parent: Session, plan: Plan, name: str, scene: Scene, context: 
         _train_behavior(session, name, envs.apply_transforms(scene, plan.config.env, stage=0), context)
 
 
-def _take_turns(learners: list[greenlet], stop: StopRequest, begin: Callable[[], None]) -> None:
+def _take_turns(
+    start_new: Callable[[bool], list[greenlet]], stop: StopRequest, begin: Callable[[], None]
+) -> None:
     """Run the greenlets round-robin until all have ended.
 
     If one fails, the others stop as they would on Ctrl-C, and then the first error is raised.
 
+    :param start_new: returns the greenlets that join, given whether none is running
     :param begin: called after the first round, in which a resumed run loads checkpoints and writes nothing
     """
+    learners: list[greenlet] = []
     errors: list[BaseException] = []
     has_begun = False
-    while learners:
+
+    def fail(error: BaseException) -> None:
+        errors.append(error)
+        stop.signum = stop.signum or signal.SIGINT
+
+    while True:
+        try:
+            learners += start_new(not learners) if stop.signum is None else []
+        except BaseException as error:
+            fail(error)
+        if not learners:
+            break
         for learner in learners:
             try:
                 if stop.is_urgent or (errors and not has_begun):
@@ -202,8 +256,7 @@ def _take_turns(learners: list[greenlet], stop: StopRequest, begin: Callable[[],
                     has_begun = True
                     begin()
             except BaseException as error:
-                errors.append(error)
-                stop.signum = stop.signum or signal.SIGINT
+                fail(error)
         learners = [learner for learner in learners if not learner.dead]
     if errors:
         raise errors[0]

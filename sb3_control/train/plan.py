@@ -21,6 +21,7 @@ from ..runs.directory import Run, iter_configs
 from ..runs.migrate import apply_original_defaults
 from ..tracking import wandb_client
 from ..wrappers import get_base_name
+from .source import find_run
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,20 @@ class Plan:
     def reconfiguring(cls, run: Run, config: Config) -> Self:
         """Plan to resume a run with a complete new config, as ``mlagents-learn --resume`` does.
 
-        The algorithm, the networks and the numbers of players and areas must not change.
+        The algorithm and the networks must not change.
         """
         saved = run.checked_config()
-        own = for_behavior(config, get_base_name(str(run.meta.get("behavior"))))
+        name = get_base_name(str(run.meta.get("behavior")))
+        if not run.behaviors() and (kept := _get_kept_network(saved, for_behavior(config, name))):
+            config = set_options(
+                config,
+                {f"behaviors.{name}.{key}": value for key, value in kept.items()}
+                if name in config.behaviors
+                else kept,
+            )
+        own = for_behavior(config, name)
         before, now = flatten(to_dict(saved)), flatten(to_dict(own))
         before["algo"], now["algo"] = saved.algo.name, own.algo.name
-        for flag, key in (("--num-envs", "env.players"), ("--num-areas", "env.num_areas")):
-            if before[key] != now[key]:
-                raise UserError(f"The run has {flag}={before[key]}, and cannot go on with {now[key]}.")
         fixed = (*option_keys(Role.NETWORK), "curiosity.net_arch", "imitation.net_arch")
         # With several behaviors, each child run is checked when it is planned.
         for key in () if run.behaviors() else ["algo", *(key for key in now if is_under(key, fixed))]:
@@ -114,6 +120,18 @@ class Plan:
         return f"{run.path} is {run.summary['status']} already: skipped. {advice}"
 
 
+def _get_kept_network(saved: Config, config: Config) -> Tree:
+    """Return the settings of a run's networks that its trainer file does not express.
+
+    They come from a checkpoint that it started from, or from the release that started it.
+    """
+    before, now = flatten(to_dict(saved)), flatten(to_dict(config))
+    keys = ["net.attention", "algo.policy_kwargs.share_features_extractor"]
+    keys += [] if saved.net.image_encoder else ["net.image_encoder"]
+    keys += ["algo._target_"] if (saved.algo.name, config.algo.name) == ("ppo", "poca") else []
+    return {key: before[key] for key in keys if key in before and before[key] != now.get(key)}
+
+
 def get_saved_groups(overrides: Sequence[str]) -> list[str]:
     """Return the ``algo=`` and ``env=`` overrides of the run that ``resume`` or ``init_from`` names.
 
@@ -124,7 +142,8 @@ def get_saved_groups(overrides: Sequence[str]) -> list[str]:
     if not source or "experiment" in by_key:
         return []
     try:
-        saved = Run(str(OverridesParser.create().parse_override(source).value())).config()
+        run = find_run(str(OverridesParser.create().parse_override(source).value()))
+        saved = run.config() if run else {"algo._target_": "PPO", "env.name": "unity"}
     except UserError:  # resolve() reports it, unless this is a sweep over several.
         return []
     return [f"{group}={name}" for group, name in infer_groups(saved).items() if group not in by_key]
@@ -182,8 +201,8 @@ def _get_resume_advice(config: Config, summary: Tree) -> str:
 def new_config(values: Tree, overrides: Sequence[str]) -> Config:
     """Return the config of a new run, including the settings that it inherits through ``init_from``."""
     values = prefer_typed(values, set(map(get_key, overrides)))
-    if values.get("init_from"):
-        values = merge(values, _get_inherited(Run(str(values["init_from"])), values, overrides))
+    if values.get("init_from") and (source := find_run(str(values["init_from"]))):
+        values = merge(values, _get_inherited(source, values, overrides))
     config = parse(values)
     check_solve_rule(config.env)
     return set_options(config, {"env.name": config.env.id}) if config.env.name == "gym" else config

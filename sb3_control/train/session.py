@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from .. import envs, wrappers
 from ..config import resources
 from ..config.fields import flatten
-from ..config.resolve import list_configs, set_options
+from ..config.resolve import list_configs, rescale, set_options
 from ..config.schema import Config, to_dict
 from ..config.secrets import hash_references, mask_secrets
 from ..errors import Diverged, UserError
@@ -30,8 +30,9 @@ from ..tracking.wandb_run import UserWandbRun, WandbRun, get_user_run
 from ..utils import files, terminal
 from ..utils.signals import StopRequest
 from ..utils.terminal import log
-from ..wrappers import CannotRender, Scene, get_base_name
+from ..wrappers import CannotRender, Scene
 from .plan import Plan
+from .source import Source, open_source
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
@@ -119,6 +120,9 @@ class Session:
 
     def __post_init__(self) -> None:
         self.started = time.perf_counter()
+        self._make_trackers()
+
+    def _make_trackers(self) -> None:
         # A search's trials and a scene's behaviors would mix their scores in the user's active W&B run.
         is_alone = not (self.hooks.watch or self.run.parent())
         uses_active_run = is_alone and self.config.wandb.mode != "disabled" and get_user_run()
@@ -139,15 +143,28 @@ class Session:
         """Index of the curriculum stage to start in."""
         return len(self.checkpoint.state.get("curriculum", ())) if self.checkpoint else 0
 
+    @property
+    def env_steps(self) -> int:
+        """Env steps at which the session starts."""
+        return int(self.checkpoint.state["model"]["attributes"]["num_timesteps"]) if self.checkpoint else 0
+
     def make_trainer(
         self, scene: Scene, behavior: str | None = None, shared_source: str | None = None
     ) -> "Trainer":
-        """Build the model and its trainer. See ``_make_model`` for ``shared_source``."""
+        """Build the model and its trainer.
+
+        :param shared_source: ``init_from`` of all behaviors, from which each takes the policy of its name
+        """
         from .trainer import Trainer
 
         resumed = self.run if self.checkpoint else None
-        source = shared_source if behavior else self.config.init_from
-        self.config, model = _make_model(self.config, scene, resumed, behavior, source)
+        source, init_from = Source(), self.config.init_from
+        if init_from and not resumed:
+            source = open_source(self.config, self.run, behavior, is_shared=init_from == shared_source)
+        count = self.run.meta.get("num_agents")
+        if self.checkpoint and isinstance(count, int) and count not in (0, scene.num_agents):
+            self.config = rescale(self.config, count, scene.num_agents, self.env_steps)
+        self.config, model = _make_model(self.config, scene, resumed, source)
         if self.checkpoint and self.plan.saved:
             _log_inexact_resume(self.plan.saved, self.config, self.run, str(model.device))
         trainer = Trainer(model, self.config, self.run, self.trackers, self.stop, self._user_callbacks)
@@ -175,15 +192,23 @@ class Session:
             # Put back what a resumed run's files may have lost.
             if self.checkpoint is None:
                 run.write_scores([])
+                if model.num_timesteps:  # It continues a run of mlagents-learn.
+                    run.update_meta(first_step=model.num_timesteps)
             elif self.checkpoint.state.get("wandb_id") and "wandb_id" not in run.meta:
                 run.update_meta(wandb_id=self.checkpoint.state["wandb_id"])
             self.checkpoint = None  # Its replay buffer is large.
             self.trackers[:0] = self.make_trackers()
             logger.output_formats += filter(None, [tracker.start_writer() for tracker in self.trackers])
 
+        def on_resized(config: Config) -> None:
+            self.config = config
+            run.write_config(to_dict(config))
+            run.update_meta(num_agents=model.n_envs)
+            log.debug("The scene now has %d agents at once.", model.n_envs)
+
         with contextlib.closing(Logger(None, [])) as logger:
             model.set_logger(logger)
-            trainer.on_loaded = begin
+            trainer.on_loaded, trainer.on_resized = begin, on_resized
             if not self.checkpoint:
                 begin()
             trainer.learn()
@@ -211,9 +236,25 @@ class Session:
         _record_status(self.config, self.run, error)
         if error is None and self.wandb.active:
             _record_video(self.config, self.run)
+        self._finish_trackers()
+
+    def _finish_trackers(self) -> None:
         with contextlib.ExitStack() as stack:  # Each tracker finishes, even if an earlier one raises.
             for tracker in reversed(self.trackers):
                 stack.callback(tracker.finish)
+
+    def become_parent(self, config: Config, own_config: Config) -> None:
+        """Turn a run with a single behavior into the parent of that behavior's run.
+
+        :param config: the config of the parent
+        :param own_config: the config of the behavior
+        """
+        self._finish_trackers()
+        self.run.move_to_behavior(to_dict(own_config))
+        self.run.write_config(to_dict(config))
+        self.config, self.checkpoint, self.make_trackers = config, None, list
+        self.started = time.perf_counter()
+        self._make_trackers()
 
 
 def check_before_run(config: Config) -> None:
@@ -228,22 +269,22 @@ def check_before_run(config: Config) -> None:
 
 
 def _make_model(
-    config: Config, scene: Scene, resumed: Run | None, behavior: str | None, shared_source: str | None
+    config: Config, scene: Scene, resumed: Run | None, source: Source
 ) -> tuple[Config, "BaseAlgorithm"]:
     """Build the model, and return it with the config, completed from the env and the saved policy.
 
     :param resumed: run whose checkpoint will be loaded into the model
-    :param shared_source: ``init_from`` of all behaviors, from which each takes the policy of its name
     """
     from ..agents.build import build_model, resolve_for_env, resolve_net_arch
     from ..agents.checkpoint import get_saved_spec, warm_start
 
-    source = Run(config.init_from) if config.init_from and not resumed else None
-    if source and (config.init_from == shared_source or source.behaviors()):
-        source = _choose_source(source, config, behavior)
-    initial = source.policy(config.init_checkpoint) if source else None
+    if source.checkpoint:
+        from ..agents.mlagents_checkpoint import MlagentsCheckpoint
+
+        theirs = MlagentsCheckpoint(source.checkpoint, scene.agent_spec)
+        config = theirs.adapt(config)
     # A saved policy determines the layer widths and the order of the observations.
-    saved = initial
+    saved = source.policy
     if resumed:
         with contextlib.suppress(UserError):  # A run can resume without last.pt.
             saved = resumed.policy("last")
@@ -258,26 +299,13 @@ def _make_model(
             "A checkpoint cannot hold %s. If that changes, give the wrapper get_state and set_state.",
             ", ".join(unsaved[:3]),
         )
-    if source and initial:
-        warm_start(model, initial)
-        if flatten(source.config()).get("env.wrappers") == to_dict(config)["env"]["wrappers"]:
-            wrappers.set_wrapper_state(scene, initial["wrappers"])
+    if source.checkpoint:
+        theirs.load_into(model, with_step=source.is_continued)
+    if source.run and source.policy:
+        warm_start(model, source.policy)
+        if flatten(source.run.config()).get("env.wrappers") == to_dict(config)["env"]["wrappers"]:
+            wrappers.set_wrapper_state(scene, source.policy["wrappers"])
     return config, model
-
-
-def _choose_source(run: Run, config: Config, behavior: str | None) -> Run | None:
-    """Return the run that a behavior takes its initial weights from, or None for new weights.
-
-    Each behavior starts from the policy of its name. One that learns alone accepts any single policy.
-    """
-    name, paths = get_base_name(behavior or ""), run.behaviors()
-    names = list(paths) or [get_base_name(str(run.meta.get("behavior", name)))]
-    if name in names or not (paths or config.env.behavior):
-        return Run(paths[name]) if paths else run
-    if not paths and run.checked_config().env.behavior == config.env.behavior:
-        return run
-    log.warning("%s has learned %s only, so %s starts from new weights.", run.path, " and ".join(names), name)
-    return None
 
 
 def _reorder_observations(scene: Scene, spec: wrappers.AgentSpec) -> Scene:

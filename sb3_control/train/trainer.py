@@ -16,9 +16,11 @@ from ..callbacks.scores import Scorekeeper
 from ..callbacks.solve import log_episode
 from ..callbacks.user import UserCallbacks
 from ..config.fields import Tree
+from ..config.resolve import rescale
 from ..config.schema import Config, to_dict
 from ..config.secrets import mask_secrets
-from ..errors import Diverged, Interrupted, UserError
+from ..config.validation import rollout_problems
+from ..errors import Diverged, Interrupted, UserError, refuse
 from ..runs.directory import Snapshot
 from ..runs.writer import RunWriter
 from ..scoring.episodes import Episode
@@ -59,6 +61,10 @@ class Trainer(BaseCallback):
     resume_from: Snapshot | None = None
     on_loaded: Callable[[], None]
     """Called once the checkpoint is known to fit. Until then, a resume writes no file."""
+    on_resized: Callable[[Config], None]
+    """Called with the rescaled config after the env has got more agents."""
+    must_leave: Callable[[], bool] = staticmethod(lambda: False)
+    """Returns True to end ``learn`` with a checkpoint, although the run is not over."""
 
     # The optional parts are imported only by a run that has them.
     curriculum: "Curriculum | None" = None
@@ -104,7 +110,7 @@ class Trainer(BaseCallback):
         self._valid_policy: Tree | None = None
         self._gsde_state: Tree | None = None
         """Resumed state that was saved after SB3 had drawn gSDE's noise for the coming rollout."""
-        self._is_in_loop = self._is_paused = False
+        self._is_in_loop = self._is_paused = self._has_grown = self._has_seen_groups = False
 
     def _loop(self, callback: BaseCallback, learn_locals: Tree) -> None:
         model, self._is_in_loop = self.model, True
@@ -125,9 +131,14 @@ class Trainer(BaseCallback):
                     break
                 if gradient_steps := self.schedule.gradient_steps(rollout.episode_timesteps):
                     model.train(gradient_steps=gradient_steps, batch_size=model.batch_size)
+                if self._is_overfull:
+                    self._grow()
             else:
                 if not model.collect_rollouts(model.env, callback, model.rollout_buffer, model.n_steps):
-                    break
+                    if self._is_paused or not self._is_collecting:
+                        break
+                    self._grow()
+                    continue
                 model._update_current_progress_remaining(model.num_timesteps, model._total_timesteps)
                 if self.schedule.is_update_due():
                     model.train()
@@ -139,16 +150,34 @@ class Trainer(BaseCallback):
         """Write a checkpoint if one is due. Return False if the run is over."""
         self.stop.deferred = True  # From here on, a signal waits for the next checkpoint.
         self.schedule.before_rollout(is_continued=self._is_collecting)
-        is_over = self._is_ending and not self._is_collecting
+        is_over = (self._is_ending and not self._is_collecting) or self.must_leave()
         self._save_if_due(force=is_over)
         return not is_over
 
     def _between_steps(self) -> bool:
         """Write a checkpoint within an on-policy rollout if one is due. Return False to stop there."""
         max_overrun = 0 if self.config.is_from_trainer_file else MAX_OVERRUN  # max_steps is exact there.
-        self._is_paused = self.stop.signum is not None or self._overrun > max_overrun
+        self._is_paused = self.stop.signum is not None or self._overrun > max_overrun or self.must_leave()
         self._save_if_due(force=self._is_paused)
-        return not self._is_paused
+        return not (self._is_paused or self._is_overfull)
+
+    @property
+    def _is_overfull(self) -> bool:
+        """Whether agents of a Unity scene wait for slots."""
+        return self.env.scene.needed_agents > self.env.num_envs
+
+    def _grow(self) -> None:
+        """Give the model as many slots as the scene needs."""
+        from ..agents.resize import resize_model
+
+        model, count = self.model, self.env.scene.needed_agents
+        before, self.config = self.config, rescale(self.config, model.n_envs, count, model.num_timesteps)
+        refuse(rollout_problems(self.config, count))
+        resize_model(
+            model, count, {name: new for name, new in self.config.algo if new != getattr(before.algo, name)}
+        )
+        self._has_grown = self._is_collecting
+        self.on_resized(self.config)
 
     def _finish_update(self) -> None:
         checkpoint.check_losses(self.model)
@@ -226,13 +255,19 @@ class Trainer(BaseCallback):
             self._finish_update()
             if not self._begin_iteration():
                 raise _Finished
-        self.user_callbacks.on_rollout_start()
+        if not self._has_grown:  # Else this is the same rollout as before.
+            self.user_callbacks.on_rollout_start()
+        self._has_grown = False
 
     def _on_step(self) -> bool:
         step = self.env.last_step
         checkpoint.count_transitions(self.model, step)
         if self.model.colored_noise:
             self.model.colored_noise.count(step.raw_reward)
+        if step.groups is not None and not self._has_seen_groups:
+            self._has_seen_groups = True
+            if self.config.algo.info.name != "poca":
+                log.log(NOTICE, messages.suggest_poca(self.config))
         self.step_cost.record()
         self.diagnostics.record(self.locals, step)
         if self.self_play:
@@ -355,7 +390,9 @@ class Trainer(BaseCallback):
         self._restart_timer()
         env_steps, scores = self.model.num_timesteps, saved.state["scores"]
         log.log(NOTICE, "Resuming in episode %d, at %s env steps.", scores["reported"] + 1, f"{env_steps:,}")
-        if saved.state["model"]["scene"] is None:
+        if len(saved.state["model"]["attributes"]["_last_obs"]) != self.model.n_envs:
+            log.info("The run goes on with %d agent(s), whose episodes restart.", self.model.n_envs)
+        elif saved.state["model"]["scene"] is None:
             log.info("The checkpoint has no state of the env, so resuming cannot be exact: episodes restart.")
 
         # Policies that are newer than the checkpoint are backed up before they are replaced.

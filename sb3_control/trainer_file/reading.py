@@ -13,6 +13,7 @@ from typing import NamedTuple, NoReturn
 import yaml
 
 from ..config.fields import Tree, fields, merge, validate
+from ..config.overrides import rewrite
 from ..config.yaml_file import TAG, read_yaml
 from ..errors import UserError
 from .settings import Options, Ppo, SacTrainer, Trainer
@@ -26,7 +27,7 @@ _HELP = {
     "run-id": "the run's name, and its folder within the results",
     "resume": "continue the run",
     "force": "rename an existing run to RUN.old, and start over",
-    "initialize-from": "start from the last policies of this run",
+    "initialize-from": "start from the last policies of this run, ours or mlagents-learn's",
     "inference": "play without learning; needs --resume or --initialize-from",
     "seed": "-1 picks a random seed",
 }
@@ -41,6 +42,8 @@ class Flags(NamedTuple):
     settings: Tree
     """Values of the flags that were given, by their dotted key in the trainer file."""
     deterministic: bool
+    overrides: Sequence[str] = ()
+    """Values of ``--set``."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -72,11 +75,17 @@ def read_flags(arguments: Sequence[str], usage: str | None) -> Flags:
         default = f"(default: {field.default})" if field.default else ""
         parser.add_argument(f"--{flag}", dest=key, help=f"{_HELP.get(flag, '')} {default}".strip(), **kwargs)
     parser.add_argument("--deterministic", action="store_true", help="with --inference, do not sample")
+    parser.add_argument(
+        "--set", action="append", metavar="KEY=VALUE", help="set any option of sb3_control; may be repeated"
+    )
     parser.add_argument("--torch", "--tensorflow", action="store_true", help="has no effect, as in ML-Agents")
     given = vars(parser.parse_args(arguments))
     given.pop("torch", None)
     file, deterministic = given.pop("file"), given.pop("deterministic", False)
-    return Flags(file and Path(file).expanduser(), given, deterministic)
+    overrides = given.pop("set", [])
+    if bare := [override for override in overrides if "=" not in override]:
+        raise UserError(f"--set takes KEY=VALUE, such as --set eval.every=10, not {bare[0]!r}.")
+    return Flags(file and Path(file).expanduser(), given, deterministic, rewrite(overrides))
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,7 @@ class TrainerFile:
     behaviors: dict[str, Trainer]
     default: Trainer | None
     """Trainer for the behaviors that are not listed."""
+    overrides: Sequence[str] = ()
 
     def get_trainer(self, name: str) -> Trainer:
         """Return the trainer of a behavior, or the default one if the behavior is not listed."""
@@ -123,7 +133,7 @@ def read_trainer_file(flags: Flags) -> TrainerFile:
         name: _parse_trainer(_apply_defaults(inherited, section or {}), f"behaviors.{name}.")
         for name, section in options.behaviors.items()
     }
-    return TrainerFile(options, behaviors, default)
+    return TrainerFile(options, behaviors, default, flags.overrides)
 
 
 def _parse_trainer(values: Tree, prefix: str) -> Trainer:

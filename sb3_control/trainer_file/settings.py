@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..config.fields import (
     Count,
+    ImageEncoder,
     Natural,
     NonNegative,
     Number,
@@ -44,7 +45,7 @@ class Network(Section):
     normalize: bool = False
     hidden_units: Count = 128
     num_layers: Annotated[Natural, Field(le=100)] = 2
-    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = "simple"
+    vis_encode_type: ImageEncoder = "simple"
     memory: Memory | None = None
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: bool = False

@@ -25,7 +25,8 @@ from ..config.schema import Config
 from ..errors import UserError
 from ..policy.export import export
 from ..policy.load import build_saved_policy
-from ..runs.directory import BEHAVIORS, CHECKPOINTS, CONFIGURATION, Run, get_root_run_dir
+from ..runs.directory import BEHAVIORS, CHECKPOINTS, CONFIGURATION, FORMAT_VERSION, Run, get_root_run_dir
+from ..runs.storage import serialize_state
 from ..scoring.scoreboard import EpisodeTotals
 from ..tracking.base import Tracker
 from ..tracking.relay import Relay
@@ -42,6 +43,7 @@ _UPDATE_TAGS = {
     "train/policy_loss": "Losses/Policy Loss",
     "train/actor_loss": "Losses/Policy Loss",
     "train/value_loss": "Losses/Value Loss",
+    "train/baseline_loss": "Losses/Baseline Loss",
     "train/cloning_loss": "Losses/Pretraining Loss",
 }
 _EPISODE_TAGS = {
@@ -89,18 +91,23 @@ class ModelExporter(Tracker):
             say(f"[INFO] Exported {last}, the policy of step {saved['env_steps']}.")
 
     def _export(self, saved: State) -> Path:
-        """Write a policy to ``NAME-STEP.onnx``, and return the path."""
-        name = self._folder.name
-        path = self._folder / f"{name}-{saved['env_steps']}.onnx"
+        """Write a policy to ``NAME-STEP.onnx``, and to ``NAME-STEP.pt`` to start from. Return the first."""
+        name, env_steps = self._folder.name, saved["env_steps"]
+        path = self._folder / f"{name}-{env_steps}.onnx"
+        if env_steps == self._run.meta.get("first_step") and path.exists():  # It is mlagents-learn's.
+            return path
         with preserve_rng():
             export(build_saved_policy(self._config, saved), self._run.path, path, Export(format="mlagents"))
+        labels = {"format_version": FORMAT_VERSION, "behavior": self._run.meta["behavior"]}
+        files.write_output(path.with_suffix(".pt"), serialize_state(saved | labels), files.ANY_CONTENT)
         # Remove the models beyond keep_checkpoints, but never the one just written.
         pattern = re.compile(rf"{re.escape(name)}-(\d+)\.onnx")
         matches = (pattern.fullmatch(file.name) for file in self._folder.iterdir())
         written, keep = sorted(int(match[1]) for match in matches if match), self._trainer.keep_checkpoints
         for steps in written[:-keep] if keep > 0 else ():
-            if steps != saved["env_steps"]:
-                files.remove_output(self._folder / f"{name}-{steps}.onnx")
+            if steps != env_steps:
+                for suffix in ("onnx", "pt"):
+                    files.remove_output(self._folder / f"{name}-{steps}.{suffix}")
         return path
 
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from .. import api, envs
 from ..config.commands import Enjoy
+from ..config.fields import Tree
 from ..config.schema import Config
 from ..config.yaml_file import to_yaml
 from ..errors import UserError
 from ..runs.directory import CONFIGURATION, SUMMARY, Run
+from ..runs.mlagents import find_checkpoints, is_mlagents_run, read_status
 from ..runs.writer import RunWriter
 from ..tracking import messages
 from ..train import session
@@ -22,6 +24,7 @@ from ..train.session import Hooks
 from ..utils import files, terminal
 from ..utils.terminal import say
 from ..wrappers import Step, get_base_name
+from .hints import reworded
 from .reading import Flags, TrainerFile, read_trainer_file
 from .translation import get_notes, make_config
 
@@ -36,6 +39,11 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
     :param arguments: the raw command line, which is recorded with the run
     """
     file = read_trainer_file(flags)
+    with reworded(file.overrides):
+        _learn(file, flags, arguments)
+
+
+def _learn(file: TrainerFile, flags: Flags, arguments: Sequence[str]) -> None:
     settings = file.options.checkpoint_settings
     results = Path(settings.results_dir).expanduser()
     path, resume = results / settings.run_id, settings.resume or settings.load_model
@@ -49,10 +57,13 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
             raise UserError("--inference plays a run: add --resume, or --initialize-from=RUN_ID.")
         return _run_inference(file, _open_run(source or path), flags.deterministic)
     terminal.require_extra("learn", "Writing models for Unity and TensorBoard's events")
-    if resume:
+    if resume and is_mlagents_run(path):
+        plan = Plan(make_config(file, None, _continue_mlagents(file, path)))
+        _back_up_mlagents(path)
+    elif resume:
         plan = _plan_resume(file, _open_run(path))
     else:
-        plan = _plan_new_run(file, path, _open_run(source) if source else None)
+        plan = _plan_new_run(file, path, source)
     for note in get_notes(file, flags.deterministic):
         say(f"Note: {note}")
     if plan.reason_to_skip():
@@ -67,22 +78,25 @@ def learn(flags: Flags, arguments: Sequence[str]) -> None:
 
 
 def _open_run(path: Path) -> Run:
-    """Open a run of sb3_control, and reject one that ``mlagents-learn`` wrote."""
+    """Open a run of sb3_control."""
     if not path.is_dir():
         raise UserError(f"There is no run {path}.")
-    if (path / "run_logs").is_dir() and not (path / SUMMARY).exists():
+    if is_mlagents_run(path):
         raise UserError(
-            f"{path} is a run of mlagents-learn, whose checkpoints we cannot train on. "
-            "python -m sb3_control.enjoy policy=FILE.onnx plays its models."
+            f"{path} is a run of mlagents-learn. python -m sb3_control.enjoy policy=FILE.onnx plays it."
         )
+    if (path / "run_logs").is_dir() and not (path / SUMMARY).exists():
+        raise UserError(f"{path} is a run of mlagents-learn that has no checkpoint.pt.")
     return Run(path)
 
 
-def _plan_new_run(file: TrainerFile, path: Path, source: Run | None) -> Plan:
+def _plan_new_run(file: TrainerFile, path: Path, source: Path | None) -> Plan:
     """Plan a new run, which starts from the last policies of ``source`` if that is given."""
-    if source and source.path.resolve() == path.resolve():
+    if source and source.resolve() == path.resolve():
         raise UserError("--initialize-from names the run itself. Use --resume, or another --run-id.")
-    start = {"init_from": str(source.path), "init_checkpoint": "last"} if source else {}
+    if source and not is_mlagents_run(source):
+        _open_run(source)
+    start = {"init_from": str(source), "init_checkpoint": "last"} if source else {}
     return Plan(make_config(file, None, start, with_init_paths=True))
 
 
@@ -90,7 +104,23 @@ def _plan_resume(file: TrainerFile, run: Run) -> Plan:
     """Plan a resume with the file's current settings, keeping the run's W&B and initialization options."""
     saved = run.checked_config()
     kept = saved.model_dump(include={"wandb", "init_from", "init_checkpoint"})
-    return Plan.reconfiguring(run, make_config(file, saved.seed, kept))
+    return Plan.reconfiguring(run, make_config(file, saved.seed, kept | _continue_mlagents(file, run.path)))
+
+
+def _continue_mlagents(file: TrainerFile, path: Path) -> Tree:
+    """Return the options that go on from what ``mlagents-learn`` has left in ``path``, if anything."""
+    options: Tree = {"init_from": str(path)} if find_checkpoints(path) else {}
+    for name, status in read_status(path).items():
+        if "elo" in status and (trainer := file.behaviors.get(name)) and trainer.self_play:
+            options[f"behaviors.{name}.selfplay.initial_elo"] = status["elo"]
+    return options
+
+
+def _back_up_mlagents(path: Path) -> None:
+    """Copy the files of ``mlagents-learn`` that we will replace, to ``NAME.mlagents.SUFFIX``."""
+    for file in (path / CONFIGURATION, *(path / f"{name}.onnx" for name in find_checkpoints(path))):
+        if file.is_file() and not (copy := file.with_suffix(f".mlagents{file.suffix}")).exists():
+            files.write_output(copy, file.read_bytes(), files.ANY_CONTENT)
 
 
 def _clear_run_dir(path: Path, config: Config, force: bool) -> None:
@@ -122,7 +152,7 @@ def _check_behaviors(file: TrainerFile, names: list[str]) -> None:
     for name in names:
         file.get_trainer(name)
     if absent := [name for name in file.behaviors if name not in names]:
-        say(f"Note: The scene shows no agent of {', '.join(absent)}, so their settings have no effect.")
+        say(f"Note: No agent of {', '.join(absent)} has acted yet. A behavior learns once it acts.")
 
 
 def _write_configuration(file: TrainerFile, path: Path) -> None:

@@ -7,20 +7,24 @@ the settings that are ignored or work differently than in ML-Agents.
 import math
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..config.compose import apply_overrides
 from ..config.fields import Tree, defaults, flatten, iter_leaves, merge, validate
+from ..config.overrides import GROUPS, explain_errors, get_key, select_overridden
 from ..config.resolve import list_configs, parse
 from ..config.schema import TRAINER_FILE, Config
+from ..config.validation import check_effective
 from ..errors import UserError
-from ..runs.directory import CHECKPOINTS, STATE, SUMMARY
+from ..runs.directory import CHECKPOINTS, STATE
 from . import settings
 from .reading import TrainerFile
 from .settings import EnvSettings, Network, Ppo, Sac, Trainer
 
 INITIAL_STD = 1 / 3
 """Initial std of the actions. ML-Agents' PPO samples with a std of 1, and divides its actions by 3."""
+PPO, POCA = "sb3_control.agents.mlagents.PPO", "sb3_control.agents.poca.POCA"
 _MLP_KEYS = {"normalize", "hidden_units", "num_layers"}
 UNLIMITED = 10**9
 """Number of restarts that stands for no limit."""
@@ -102,6 +106,7 @@ def _translate_trainer(trainer: Trainer) -> Tree:
         "algo.policy_kwargs.net_arch": network.net_arch,
         "net.activation": "silu",
         "net.init": "kaiming",
+        "net.image_encoder": network.vis_encode_type,
         "normalize.obs": network.normalize,
         "normalize.clip": 5,
         "task_reward": signals.extrinsic.strength if signals.extrinsic else 0,
@@ -128,7 +133,7 @@ def _make_schedule(name: str, kind: str | None, final: float, trainer: Trainer) 
 
 def _translate_ppo(params: Ppo, trainer: Trainer) -> Tree:
     return {
-        "algo._target_": "sb3_control.agents.mlagents.PPO",
+        "algo._target_": POCA if trainer.trainer_type == "poca" else PPO,
         "algo.n_steps": None,
         "algo.n_epochs": params.num_epoch,
         "algo.gae_lambda": params.lambd,
@@ -216,8 +221,6 @@ def _translate_self_play(trainer: Trainer) -> Tree:
 def _describe_differences(trainer: Trainer) -> Iterator[str]:
     """Yield a sentence for each setting of a trainer that works differently than in ML-Agents."""
     signals = {name: signal for name, signal in trainer.reward_signals if signal}
-    if trainer.trainer_type == "poca":
-        yield "poca trains as PPO, on each agent's own reward plus its group's. The critic sees one agent."
     if isinstance(trainer.hyperparameters, Sac) and not trainer.hyperparameters.save_replay_buffer:
         yield "save_replay_buffer: false has no effect, since every checkpoint holds the buffer."
     if trainer.trainer_type != "sac" and trainer.network_settings.memory:
@@ -240,7 +243,7 @@ def _describe_differences(trainer: Trainer) -> Iterator[str]:
 def _find_ignored_keys(trainer: Trainer) -> Iterator[str]:
     """Yield the keys that a trainer sets but that have no effect here."""
     hyper, is_sac = trainer.hyperparameters, trainer.trainer_type == "sac"
-    supported = _MLP_KEYS if is_sac else _MLP_KEYS | {"memory"}
+    supported = _MLP_KEYS | {"vis_encode_type", *(() if is_sac else ("memory",))}
     yield from _find_unsupported(trainer.network_settings, "network_settings", supported)
     yield from (key for key in ("threaded", "framework") if getattr(trainer, key))
     if isinstance(hyper, Ppo) and hyper.shared_critic:
@@ -278,9 +281,11 @@ def make_config(file: TrainerFile, seed: int | None, extra: Tree, with_init_path
         name: merge({}, reset | _translate_trainer(trainer)) for name, trainer in file.behaviors.items()
     }
     if with_init_paths:
-        extra = extra | _translate_init_path(file.default)
+        source = Path(extra.get("init_from", ""))
+        extra = extra | _translate_init_path(file.default, source)
         behaviors = {
-            name: options | _translate_init_path(file.behaviors[name]) for name, options in behaviors.items()
+            name: options | _translate_init_path(file.behaviors[name], source, name)
+            for name, options in behaviors.items()
         }
     values: Tree = {
         "seed": given_seed if given_seed >= 0 else secrets.randbelow(10_000) if seed is None else seed,
@@ -290,23 +295,42 @@ def make_config(file: TrainerFile, seed: int | None, extra: Tree, with_init_path
         "behaviors": behaviors,
     }
     values |= _translate_env(file) | _translate_parameters(file)
-    config = parse(merge(initial, base | values | extra))
+    config = parse(_apply_overrides(merge(merge(initial, base | values), extra), file.overrides))
+    check_effective(config, map(get_key, file.overrides))
     list_configs(config)  # Validates the config of each behavior.
     return config
 
 
-def _translate_init_path(trainer: Trainer | None) -> Tree:
-    """Translate an ``init_path``, which names a run of sb3_control or one of its checkpoints."""
+def _apply_overrides(values: Tree, overrides: Sequence[str]) -> Tree:
+    """Apply the values of ``--set``, which take precedence over each behavior's trainer too."""
+    keys = [get_key(override) for override in overrides]
+    if refused := [key for key in keys if key in (*GROUPS, "resume", "recipe")]:
+        raise UserError(f"--set cannot choose {refused[0]}. The flags and the trainer file do.")
+    with explain_errors():
+        changes = select_overridden(overrides, apply_overrides(values, overrides))
+    for name, options in values["behaviors"].items():
+        shared = {key: value for key, value in changes.items() if key in flatten(options)}
+        values["behaviors"][name] = merge(options, shared)
+    return merge(values, changes)
+
+
+def _translate_init_path(trainer: Trainer | None, results: Path, name: str = "") -> Tree:
+    """Translate an ``init_path``, which names a run or a checkpoint, of ours or of ``mlagents-learn``.
+
+    :param results: the folder of the run that ``--initialize-from`` names, in which a bare file name is found
+    """
     if not (trainer and trainer.init_path):
         return {}
     path = Path(trainer.init_path).expanduser()
-    within_run = rf"(.*?)(?:/{CHECKPOINTS}/(best|last|step-\d+)(?:\.pt|/{STATE})?)?"
-    match = re.fullmatch(within_run, path.absolute().as_posix(), re.DOTALL)
-    if not (match and path.exists() and Path(match[1], SUMMARY).is_file()):
-        raise UserError(
-            f"init_path: {path} is not a checkpoint of sb3_control, such as results/RUN/checkpoints/last.pt."
-        )
-    return {"init_from": match[1], "init_checkpoint": match[2] or "last"}
+    if len(path.parts) == 1 and (results / name / path).is_file():
+        path = results / name / path
+    if not path.exists():
+        raise UserError(f"init_path: there is no {path}.")
+    if match := re.fullmatch(
+        rf"(.*)/{CHECKPOINTS}/(step-\d+)(?:/{STATE})?", path.absolute().as_posix(), re.DOTALL
+    ):
+        return {"init_from": match[1], "init_checkpoint": match[2]}
+    return {"init_from": str(path.absolute()), "init_checkpoint": "last"}
 
 
 def _translate_env(file: TrainerFile) -> Tree:

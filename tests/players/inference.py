@@ -46,7 +46,7 @@ def act_randomly(rows, rng):
         yield (
             row,
             rng.uniform(-1, 1, row["agent"].continuous),
-            [rng.choice(np.flatnonzero(~row["forbidden"]))],
+            [rng.choice(np.flatnonzero(~row["forbidden"]))] if row["agent"].branches else [],
         )
 
 

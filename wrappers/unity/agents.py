@@ -1,7 +1,7 @@
 """Bookkeeping for a player's agents: which slot each has, and which policy controls it.
 
-A *learner* is a behavior that is being trained. It sees its agents as a vector env with a fixed number of
-slots. All other agents are controlled by a fixed policy, or get zero actions.
+A *learner* is a behavior that is being trained. It sees its agents as a vector env, with as many slots as it
+has had agents at once. All other agents are controlled by a fixed policy, or get zero actions.
 """
 
 from collections import deque
@@ -15,7 +15,8 @@ from ..errors import SceneError
 from ..spec import AgentSpec, get_base_name
 from ..step import GROUP_RETURN, NO_AGENTS, Array, Flags, Floats, Step
 
-NO_SLOT = -1
+MAX_SILENCE = 100
+"""Steps without a request after which an API-4 agent, which never says that it leaves, can lose its slot."""
 ANY_OTHER = ""
 """Key of the fixed policy for behaviors that have none under their own name."""
 
@@ -29,11 +30,8 @@ class Decisions(NamedTuple):
     """Reward that each agent has accumulated since it last reported."""
     allowed: Flags | None = None
     """Action masks, True where an action is allowed."""
-
-    def select(self, agents: Flags) -> "Decisions":
-        ids = [agent for agent, is_selected in zip(self.ids, agents, strict=True) if is_selected]
-        allowed = None if self.allowed is None else self.allowed[agents]
-        return Decisions(ids, self.obs[agents], self.reward[agents], allowed)
+    groups: Sequence[tuple[int, float]] = ()
+    """Id of each agent's group and the group's part of ``reward``. Empty if none has a group."""
 
 
 def concatenate_decisions(parts: Sequence[Decisions]) -> Decisions | None:
@@ -41,11 +39,15 @@ def concatenate_decisions(parts: Sequence[Decisions]) -> Decisions | None:
     if len(parts) < 2:
         return parts[0] if parts else None
     masks = [part.allowed for part in parts if part.allowed is not None]
+    has_groups = any(part.groups for part in parts)
     return Decisions(
         [agent for part in parts for agent in part.ids],
         np.concatenate([part.obs for part in parts]),
         np.concatenate([part.reward for part in parts]),
         np.concatenate(masks) if masks else None,
+        [group for part in parts for group in part.groups or [(0, 0.0)] * len(part.ids)]
+        if has_groups
+        else (),
     )
 
 
@@ -60,10 +62,12 @@ class Ending(NamedTuple):
     is_outlived: bool = False
     """Whether other agents of this agent's group are still active."""
     group_return: float | None = None
+    group_reward: float = 0.0
+    """The group's part of ``reward``."""
 
 
 class AgentIndex:
-    """Mapping from agent ids, which a player reports in any order, to fixed slots.
+    """Mapping from agent ids, which a player reports in any order, to slots.
 
     An agent keeps its slot until its episode ends. If it is absent from a report without having ended, it has
     just made no request.
@@ -71,26 +75,40 @@ class AgentIndex:
 
     def __init__(self, size: int, observation_size: int, mask_size: int = 0) -> None:
         self.size = size
-        self.obs: Floats = np.zeros((size, observation_size), np.float32)
-        self.allowed = np.ones((size, mask_size), bool) if mask_size else None
         self.slot_of: dict[int, int] = {}
-        self.overflow: set[int] = set()
-        """Agents whose episode began while no slot was free."""
-        self._last_id: list[int | None] = [None] * self.size
-        self._may_have_left: set[int] = set()
-        """API-4 agents that have not reported since their episode ended."""
+        self._last_id: list[int | None] = [None] * size
+        self._may_have_left: dict[int, int] = {}
+        """For each API-4 agent that has not reported since its episode ended, the step of that end."""
+        self._count = 0
+        masks = np.ones((size, mask_size), bool) if mask_size else None
+        self.step = Step.first(np.zeros((size, observation_size), np.float32))._replace(masks=masks)
+        """Latest step."""
         self.advance([], None)
 
-    @property
-    def num_active(self) -> int:
-        """Number of agents that are in an episode, with or without a slot."""
-        return len(self.slot_of) + len(self.overflow)
+    def count_needed(self, endings: Sequence[Ending], ids: Sequence[int]) -> int:
+        """Return the number of slots that these endings and then the requests of ``ids`` need."""
+        if all(agent in self.slot_of for agent in ids):
+            return self.size
+        staying = self.slot_of.keys() - {ending.id for ending in endings} - self._find_silent()
+        return max(len(staying.union(ids)), self.size)
+
+    def resize(self, size: int) -> None:
+        """Append empty slots."""
+        self._last_id += [None] * (size - self.size)
+        self.step = self.step.padded(size)
+        self.size = size
 
     def advance(self, endings: Sequence[Ending], decisions: Decisions | None) -> Step:
         """Build the next step from the endings since the last decisions, followed by the new decisions."""
-        decisions = decisions or Decisions([], self.obs[:0], np.zeros(0))
-        step = Step(self.obs.copy(), np.zeros(self.size), self._flags(), self._flags(), self.obs.copy())
-        # Optional fields are allocated only when some ending needs them.
+        last = self.step
+        decisions = decisions or Decisions([], last.obs[:0], np.zeros(0))
+        step = Step(last.obs.copy(), np.zeros(self.size), self._flags(), self._flags(), last.obs.copy())
+        # Optional fields are allocated only when some agent needs them.
+        if last.masks is not None:
+            step = step._replace(masks=last.masks.copy())
+        if decisions.groups or last.groups is not None:
+            groups = np.zeros(self.size, int) if last.groups is None else last.groups.copy()
+            step = step._replace(groups=groups, group_reward=np.zeros(self.size))
         if any(ending.is_outlived for ending in endings):
             step = step._replace(outlived=self._flags())
         if any(ending.group_return is not None for ending in endings):
@@ -98,26 +116,28 @@ class AgentIndex:
         for ending in endings:
             self._record_ending(ending, step)
         continuing = np.array([agent in self.slot_of for agent in decisions.ids], bool)
+        for agent in self._may_have_left.keys() & decisions.ids:
+            del self._may_have_left[agent]
         if not continuing.all():
             self._assign_slots(decisions.ids)
-        self._may_have_left.difference_update(decisions.ids)
-        self._may_have_left.update(ending.id for ending in endings if ending.obs is None)
+        self._count += bool(decisions.ids)
+        self._may_have_left |= {ending.id: self._count for ending in endings if ending.obs is None}
         self.decisions = decisions
-        self.slots: Array = np.array([self.slot_of.get(agent, NO_SLOT) for agent in decisions.ids], int)
-        """Slot of each agent in ``decisions``, or ``NO_SLOT``."""
+        self.slots: Array = np.array([self.slot_of[agent] for agent in decisions.ids], int)
+        """Slot of each agent in ``decisions``."""
         self.step = self._record_decisions(decisions, continuing, step)
-        self.obs = step.obs
         return self.step
 
     def _record_ending(self, ending: Ending, step: Step) -> None:
-        self.overflow.discard(ending.id)
         slot = self.slot_of.pop(ending.id, None)
-        if slot is None:  # The agent had no slot, or never requested a decision.
+        if slot is None:  # The agent never requested a decision.
             return
         step.reward[slot] = ending.reward
         (step.truncated if ending.interrupted else step.terminated)[slot] = True
         if ending.group_return is not None:
             step.infos[slot][GROUP_RETURN] = ending.group_return
+        if step.groups is not None and step.group_reward is not None:
+            step.groups[slot], step.group_reward[slot] = 0, ending.group_reward
         if ending.is_outlived:
             step.outlived[slot] = True
         if ending.obs is not None:
@@ -125,40 +145,45 @@ class AgentIndex:
 
     def _assign_slots(self, ids: list[int]) -> None:
         """Give each new agent the slot of its previous episode if possible, or else the lowest free one."""
-        new_agents = [agent for agent in ids if agent not in self.slot_of and agent not in self.overflow]
+        new_agents = [agent for agent in ids if agent not in self.slot_of]
         free = sorted({*range(self.size)} - {*self.slot_of.values()})
         for slot in list(free):
             if (agent := self._last_id[slot]) is not None and agent in new_agents:
                 self.slot_of[agent] = slot
                 free.remove(slot)
         for agent in (agent for agent in new_agents if agent not in self.slot_of):
-            slot = free.pop(0) if free else self._evict(ids)
-            if slot == NO_SLOT:
-                self.overflow.add(agent)
-            else:
-                self._last_id = [None if last == agent else last for last in self._last_id]
-                self.slot_of[agent] = slot
-                self._last_id[slot] = agent
+            slot = free.pop(0) if free else self._evict()
+            self._last_id = [None if last == agent else last for last in self._last_id]
+            self.slot_of[agent] = slot
+            self._last_id[slot] = agent
 
-    def _evict(self, present: list[int]) -> int:
-        """Free and return the lowest slot of an API-4 agent that seems to have left, or ``NO_SLOT``."""
-        silent = self._may_have_left.intersection(self.slot_of).difference(present)
-        return self.slot_of.pop(min(silent, key=self.slot_of.__getitem__)) if silent else NO_SLOT
+    def _find_silent(self) -> set[int]:
+        """Return the API-4 agents that seem to have left."""
+        return {agent for agent, since in self._may_have_left.items() if self._count - since >= MAX_SILENCE}
+
+    def _evict(self) -> int:
+        """Free and return the lowest slot of an agent that seems to have left."""
+        agent = min(self._find_silent(), key=self.slot_of.__getitem__)
+        del self._may_have_left[agent]
+        return self.slot_of.pop(agent)
 
     def _record_decisions(self, decisions: Decisions, continuing: Flags, step: Step) -> Step:
-        """Complete ``step`` with the observations, rewards and masks of the requesting agents."""
-        has_slot = self.slots != NO_SLOT
+        """Complete ``step`` with the observations, rewards, masks and groups of the requesting agents."""
         # As in ML-Agents, a reward that comes with a first decision is dropped: no action has earned it.
-        requesting, old = self.slots[has_slot], self.slots[continuing]
-        step.obs[requesting] = decisions.obs[has_slot]
+        requesting, old = self.slots, self.slots[continuing]
+        step.obs[requesting] = decisions.obs
         step.final_obs[old], step.reward[old] = decisions.obs[continuing], decisions.reward[continuing]
-        if self.allowed is not None and decisions.allowed is not None:
-            self.allowed = self.allowed.copy()
-            self.allowed[requesting] = decisions.allowed[has_slot]
+        if step.masks is not None and decisions.allowed is not None:
+            step.masks[requesting] = decisions.allowed
+        if step.groups is not None and step.group_reward is not None:
+            groups, rewards = (
+                np.transpose(decisions.groups) if decisions.groups else np.zeros((2, len(requesting)))
+            )
+            step.groups[requesting], step.group_reward[old] = groups, rewards[continuing]
         moved = step.done
         moved[old] = True
-        step = step._replace(idle=NO_AGENTS if moved.all() else ~moved, masks=self.allowed)
-        if len(requesting) == self.size:
+        step = step._replace(idle=NO_AGENTS if moved.all() else ~moved)
+        if len(requesting) == self.size > 0:
             return step
         # Some slots need no action: their agent made no request, or they are empty.
         waiting, vacant = ~self._flags(), ~self._flags()
@@ -172,15 +197,14 @@ class AgentIndex:
     @property
     def is_synchronous(self) -> bool:
         """Whether every agent completed a transition in the latest step, and needs an action again."""
-        return self.step.idle is NO_AGENTS and self.step.waiting is NO_AGENTS and not self.overflow
+        return self.step.idle is NO_AGENTS and self.step.waiting is NO_AGENTS
 
 
-def asynchronous_error(index: AgentIndex) -> SceneError:
-    """Return the error for a caller that needs all agents to act at every step."""
-    known = int((index.slots != NO_SLOT).sum())
-    extra = f", and so did {len(index.slots) - known} more" if index.overflow else ""
+def asynchronous_error(slots: "BehaviorSlots") -> SceneError:
+    """Return the error for a caller that needs the same agents to act at every step."""
+    count = sum(slots.pending.values())
     return SceneError(
-        f"{known} of the scene's {index.size} agents asked for a decision{extra}: "
+        f"The scene began with {slots.index.size} agents, but now {count} asked for a decision: "
         "its agents act asynchronously, or come and go. "
         "Use env=unity with algo=ppo or algo=sac, and without env.wrappers."
     )
@@ -189,37 +213,57 @@ def asynchronous_error(index: AgentIndex) -> SceneError:
 class BehaviorSlots:
     """One learner's share of a player: its agent slots, and the steps that it has not read yet."""
 
-    def __init__(self, spec: AgentSpec, capacity: int) -> None:
+    def __init__(self, spec: AgentSpec, size: int) -> None:
         self.spec = spec
-        self.index = self._make_index(capacity)
+        self.index = self._make_index(size)
+        self.needed = size
+        """Number of slots that the agents need. While there are fewer, their step waits for ``resize``."""
         self.endings: list[Ending] = []
         """Endings since the last decisions. Agents report them at once, even between decision ticks."""
+        self.decisions: Decisions | None = None
+        """Latest decisions of all teams."""
         self.steps: deque[Step] = deque()
         self.pending: dict[str, int] = {}
         """Number of agents in each team that wait for the learner's actions."""
         self.is_fresh = True
         """Whether the learner has not started since the last reset."""
 
-    def _make_index(self, capacity: int) -> AgentIndex:
-        return AgentIndex(capacity, self.spec.frame_size, sum(self.spec.branches) if self.spec.masked else 0)
+    def _make_index(self, size: int) -> AgentIndex:
+        return AgentIndex(size, self.spec.frame_size, sum(self.spec.branches) if self.spec.masked else 0)
+
+    @property
+    def is_overfull(self) -> bool:
+        return self.needed > self.index.size
 
     def reset(self, decisions: Mapping[str, Decisions]) -> None:
         """Start from the first decisions after a reset, and interrupt any episodes in progress."""
-        before = self.index.obs
+        before = self.index.step.obs
         self.index = self._make_index(self.index.size)
         self.endings = []
-        self.steps.clear()
         self.advance(decisions)
         # Replace the first step by an interruption that keeps its requests.
-        now = self.steps.pop()
-        broken = Step.from_restart(now.obs, before)
-        self.steps.append(broken.with_requests_of(now))
+        now = self.index.step
+        self.steps = deque([Step.from_restart(now.obs, before).with_requests_of(now)])
         self.is_fresh = True
 
     def advance(self, decisions: Mapping[str, Decisions]) -> None:
         """Queue the step that leads to ``decisions``, which are keyed by each team's full name."""
         self.pending = {name: len(part.ids) for name, part in decisions.items()}
-        self.steps.append(self.index.advance(self.endings, concatenate_decisions(list(decisions.values()))))
+        self.decisions = concatenate_decisions(list(decisions.values()))
+        self.needed = self.index.count_needed(self.endings, self.decisions.ids if self.decisions else ())
+        if not self.is_overfull:
+            self._queue_step()
+
+    def resize(self, size: int) -> None:
+        """Append empty slots, and queue the step that has been waiting for them."""
+        was_overfull, self.needed = self.is_overfull, size
+        self.index.resize(size)
+        self.steps = deque(step.padded(size) for step in self.steps)
+        if was_overfull:
+            self._queue_step()
+
+    def _queue_step(self) -> None:
+        self.steps.append(self.index.advance(self.endings, self.decisions))
         self.endings = []
 
     def split_by_team(self, actions: Array) -> dict[str, Array]:
@@ -250,7 +294,7 @@ class PolicyAssignment:
     fixed_policies: dict[str, FixedPolicy] = field(default_factory=dict)
     """Policies for the behaviors that do not learn."""
     fallbacks: dict[str, FixedPolicy] = field(default_factory=dict)
-    """Policies for a learner's agents that get no slot, and for all of them once the learner has left."""
+    """Policies for a learner's agents once the learner has left."""
     opponents: dict[str, FixedPolicy] = field(default_factory=dict)
     """Self-play policies for the teams that are not currently learning."""
     plays_itself: Callable[[str], bool] = lambda _: False

@@ -118,7 +118,10 @@ class Behavior:
             self._group_returns[info.id] += info.group_reward if info.id in self._groups else 0
             self._groups[info.id] = info.group_id
         masks = self._read_masks(infos) if self.spec.masked else None
-        return Decisions([info.id for info in infos], self.read_observations(infos), reward, masks)
+        groups = (
+            [(info.group_id, info.group_reward) for info in infos] if self._groups and group_reward else ()
+        )
+        return Decisions([info.id for info in infos], self.read_observations(infos), reward, masks, groups)
 
     def read_endings(self, infos: Sequence[Proto], group_reward: bool) -> list[Ending]:
         for info in infos:
@@ -132,6 +135,7 @@ class Behavior:
                 info.max_step_reached,
                 info.group_id in active_groups,
                 self._pop_group_return(info),
+                info.group_reward,
             )
             for info, obs in zip(infos, self.read_observations(infos), strict=True)
         ]

@@ -7,8 +7,6 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,15 +14,15 @@ import numpy as np
 
 from ..errors import EditorStopped, PlayerLost, PlayerQuit, SceneError
 from ..scene import Parameters
-from ..spec import get_base_name
+from ..spec import AgentSpec, get_base_name
 from ..step import Array, Step, replace_masked_actions
 from . import agents
-from .agents import NO_SLOT, BehaviorSlots, Decisions, get_team, match_learner
+from .agents import BehaviorSlots, Decisions, get_team, match_learner
 from .api4 import Api4Session
 from .executable import find_executable
 from .mlagents import MlagentsSession
 from .process import HEADLESS, HIDDEN, SERVICES, Channel, start_player
-from .session import AgentCounter, PlayerSettings, Session, malformed_error
+from .session import PlayerSettings, Session, malformed_error
 
 log = logging.getLogger("sb3_control")
 
@@ -112,13 +110,15 @@ class Player:
         self.assignment = settings.assignment
         self.seed = settings.seed
         self.slots: dict[str, BehaviorSlots] = {}
+        self.new_learners: list[str] = []
+        """Learners that have appeared, and have no scene yet."""
         self.restarts = 0
         self._max_restarts = settings.max_restarts if self.launcher.executable else 0
-        self._capacity = settings.capacity if settings.asynchronous else None
-        self._needs_count = settings.asynchronous and not isinstance(settings.capacity, int)
-        self._learners: dict[str, str] = {}
-        """Learner of each full behavior name."""
+        self._learners: dict[str, str | None] = {}
+        """Learner of each full behavior name so far, or None if it does not learn."""
         self._actions: dict[str, Array] = {}
+        self._unanswered: list[BehaviorSlots] = []
+        """Slots of learners that have left without answering their latest decisions."""
         self._is_stepping = False
         self._deadline = math.inf
         self._failure: SceneError | None = None
@@ -130,9 +130,8 @@ class Player:
         self._is_stepping = False
         try:
             self.session = self.launcher.launch(self.seed, self.settings)
-            self._request_reset()
-            if self.slots or not self._discover():
-                self._finish_reset()
+            self._reset()
+            self._enable_cameras()
         except PlayerLost as error:
             self._failure = SceneError("This player is closed.")
             raise self.launcher.handle_failure(error) from error
@@ -140,29 +139,11 @@ class Player:
             self.launcher.stop()
             raise
 
-    def _discover(self) -> bool:
-        """Find the learners and allocate their slots. Return whether that relaunched the player."""
-        session, counter, waited = self.session, AgentCounter(), 0
-        # Step until an agent of some learner requests a decision.
-        while not any(ids.requesting and self._match_learner(name) for name, ids in session.latest.items()):
-            waited += 1
-            has_seen_all = waited > MAX_WAIT_EXCHANGES or session.knows_all_behaviors
-            if has_seen_all and session.names and not any(map(self._match_learner, session.names)):
-                raise agents.behavior_error(session.names, self.settings.behavior)
-            self._step_with_zeros()
-        counter.add(session.latest)
-        lost = self._count_agents(counter) if self._needs_count else None
-        self._allocate_slots(counter.capacities)
-        # Relaunch if a camera needs graphics, or if the player was lost while counting.
-        if any(map(session.needs_graphics, self._learners)) and self.launcher.enable_graphics():
+    def _enable_cameras(self) -> None:
+        """Relaunch with graphics if a new learner has a camera, which only its first observation shows."""
+        names = [name for name in self.session.latest if self._learners[name] in self.new_learners]
+        if any(map(self.session.needs_graphics, names)) and self.launcher.enable_graphics():
             self.launch()
-        elif lost:
-            self._recover(lost)
-        else:
-            if self._needs_count:
-                self._request_reset()
-            return False
-        return True
 
     def _match_learner(self, name: str) -> str | None:
         """Return the learner that a full name belongs to, or None if it should not learn."""
@@ -170,26 +151,31 @@ class Player:
         is_fixed = self.settings.behavior is None and (name in fixed or get_base_name(name) in fixed)
         return None if is_fixed else match_learner(name, self.settings.behavior)
 
-    def _count_agents(self, counter: AgentCounter) -> PlayerLost | None:
-        """Step at full speed until the count is done. Return the error if the player is lost."""
-        self.session.configure(replace(self.settings, time_scale=None))
-        try:
-            while not counter.is_done:
-                self._step_with_zeros()
-                counter.add(self.session.latest)
-        except PlayerLost as error:
-            return error
-        self.settings.statistics.take()  # Discard the statistics of these steps.
-        self.session.configure(self.settings)
-        return None
+    def _register(self, name: str) -> None:
+        """Register a full name at its first report. The first team of a learner gives it its slots."""
+        assignment, settings = self.assignment, self.settings
+        self._learners[name] = learner = self._match_learner(name)
+        if learner is None:
+            return
+        assignment.teams[learner] = sorted({*assignment.teams.get(learner, ()), get_team(name)})
+        if assignment.plays_itself(learner) and assignment.learning_team is None:
+            assignment.learning_team = get_team(name)
+        if self.slots and learner not in self.slots and not (settings.is_training and settings.asynchronous):
+            error = agents.behavior_error(
+                {*self.slots, *filter(None, map(self._match_learner, self.session.names))}, None
+            )
+            hint = " They learn together only with env=unity, one of our algorithms and no env.wrappers."
+            raise SceneError(f"{error}{hint if settings.is_training else ''}")
+        if learner not in self.slots and learner not in assignment.fallbacks:
+            self.add_learner(
+                learner, self.session.spec(name), max(len(self.session.latest[name].requesting), 1)
+            )
+        if learner in self.slots and self.slots[learner].spec != self.session.spec(name):
+            raise SceneError(f"The teams of {learner} differ in their sensors or actions. Set env.behavior.")
 
-    def _step_with_zeros(self) -> None:
-        """Send zero actions to all agents, and wait for the next exchange."""
-        if any(ids.requesting for ids in self.session.latest.values()):
-            self._deadline = math.inf
-        self._check_deadline()
-        self.session.send_actions({})
-        self.session.receive()
+    def add_learner(self, learner: str, spec: AgentSpec, size: int) -> None:
+        self.slots[learner] = BehaviorSlots(spec, size)
+        self.new_learners.append(learner)
 
     def _check_deadline(self) -> None:
         """Start the timeout for the next decision if it is not running, and raise if it has expired."""
@@ -198,45 +184,29 @@ class Player:
         if time.monotonic() > self._deadline:
             raise PlayerLost(f"No agent asked for a decision for {timeout:g} s (env.timeout).")
 
-    def _allocate_slots(self, capacities: Mapping[str, int]) -> None:
-        assignment = self.assignment
-        teams: defaultdict[str, list[str]] = defaultdict(list)
-        for name in sorted(capacities):
-            if learner := self._match_learner(name):
-                teams[learner].append(name)
-                self._learners[name] = learner
-        for learner, names in teams.items():
-            spec = self.session.spec(names[0])
-            if any(self.session.spec(name) != spec for name in names):
-                raise SceneError(
-                    f"The teams of {learner} differ in their sensors or actions. Set env.behavior."
-                )
-            # In self-play, only one team at a time occupies the slots.
-            needed = (max if assignment.plays_itself(learner) else sum)(capacities[name] for name in names)
-            given = self._capacity.get(learner) if isinstance(self._capacity, Mapping) else self._capacity
-            self.slots[learner] = BehaviorSlots(spec, given or needed)
-            assignment.teams[learner] = sorted({*assignment.teams.get(learner, ()), *map(get_team, names)})
-        self_play = [name for name, learner in self._learners.items() if assignment.plays_itself(learner)]
-        if self_play and assignment.learning_team is None:
-            assignment.learning_team = min(map(get_team, self_play))
-
-    def _request_reset(self) -> None:
+    def _reset(self) -> None:
+        """Reset the Unity scene, and run it until some learner's agents request a decision."""
+        session, assignment = self.session, self.assignment
         if self._is_stepping:  # Discard the reply to the actions that another learner has sent.
-            self.session.receive()
-        self._is_stepping = False
-        self._resets = self.assignment.resets
+            session.receive()
+        self._resets = assignment.resets
         self._deadline = math.inf
-        self.session.send_reset()
-        self.session.receive()
-
-    def _finish_reset(self) -> None:
-        """Process the exchanges after a reset until some learner's agents request a decision."""
-        for name in self.session.names:
-            if policy := self.assignment.fixed_policy_for(name):
-                policy.forget(self)
+        for policy in filter(None, map(assignment.fixed_policy_for, self._learners)):
+            policy.forget(self)
+        session.send_reset()
+        session.receive()
+        waited = 0
         while not (decisions := self._dispatch()):
+            waited += 1
+            has_seen_all = waited > MAX_WAIT_EXCHANGES or session.knows_all_behaviors
+            if (
+                has_seen_all
+                and session.names
+                and not (self.slots or any(map(self._match_learner, session.names)))
+            ):
+                raise agents.behavior_error(session.names, self.settings.behavior)
             self._send()
-            self.session.receive()
+            session.receive()
         self._is_stepping = False
         for learner, slots in self.slots.items():
             slots.reset(decisions.get(learner, {}))
@@ -244,8 +214,7 @@ class Player:
     def reset(self) -> None:
         self.check_open()
         try:
-            self._request_reset()
-            self._finish_reset()
+            self._reset()
         except PlayerLost as error:
             self._recover(error)
 
@@ -259,7 +228,7 @@ class Player:
         :return: the decisions of each learner, by full name
         """
         decisions: dict[str, dict[str, Decisions]] = {}
-        self._actions = {}
+        self._actions, self._unanswered = {}, []
         for name, ids in self.session.latest.items():
             if len(set(ids.requesting)) < len(ids.requesting):
                 raise malformed_error("one agent asks twice")
@@ -280,15 +249,10 @@ class Player:
         return decisions
 
     def _find_learner(self, name: str) -> str | None:
-        """Return the learner that currently controls a full name, registering teams that appear late."""
-        if name not in self._learners and (learner := self._match_learner(name)):
-            if learner in self.slots:  # Another team of an existing learner.
-                self._learners[name] = learner
-            elif not self.assignment.fixed_policy_for(name):
-                self.session.warn_once(
-                    f"{name} came too late to learn, and gets zeros. env.behavior chooses."
-                )
-        learner = self._learners.get(name)
+        """Return the learner that currently controls a full name."""
+        if name not in self._learners:
+            self._register(name)
+        learner = self._learners[name]
         return learner if learner in self.slots and self.assignment.is_learning(name) else None
 
     def _act_fixed(self, name: str, decisions: Decisions) -> Array:
@@ -307,19 +271,17 @@ class Player:
         """Take one action per slot of a learner. Only those of requesting agents are sent."""
         self.check_open()
         slots = self.slots[learner]
-        if slots.steps or not slots.pending:
+        if slots.steps or slots.is_overfull or not slots.pending:
             return
         index = slots.index
         # Reorder the actions from slot order to the order of the requests.
         ordered = actions.reshape(len(actions), -1)[index.slots]
-        overflow = index.slots == NO_SLOT
         if index.decisions.allowed is not None:
             allowed = replace_masked_actions(ordered, index.decisions.allowed, slots.spec.branches)
-            if (allowed != ordered)[~overflow].any():
+            if (allowed != ordered).any():
                 self.session.warn_once("The policy picks masked actions. The first allowed ones go instead.")
             ordered = allowed
-        if overflow.any():
-            ordered[overflow] = self._act_fixed(next(iter(slots.pending)), index.decisions.select(overflow))
+        slots.is_fresh = False
         self._actions |= slots.split_by_team(ordered)
         self._send_if_answered()
 
@@ -329,13 +291,16 @@ class Player:
 
     def _send(self) -> None:
         self._check_deadline()
+        for slots in self._unanswered:
+            assert slots.decisions
+            self._actions |= slots.split_by_team(self._act_fixed(next(iter(slots.pending)), slots.decisions))
         self.session.send_actions(self._actions)
         self._is_stepping = True
 
     def poll(self, learner: str) -> Step | None:
         """Wait for one exchange. Return the learner's next step, or None if that needs more exchanges.
 
-        While the player waits for another learner, the step has no transitions and no requests.
+        While the player waits for another learner or for slots, the step has no transitions or requests.
         """
         self.check_open()
         slots = self.slots[learner]
@@ -355,11 +320,20 @@ class Player:
         return slots.steps.popleft()
 
     def _receive(self) -> None:
+        known = len(self.new_learners)
         self._is_stepping = False
         self.session.receive()
         for learner, decisions in self._dispatch().items():
             self.slots[learner].advance(decisions)
+        if len(self.new_learners) > known:
+            self._enable_cameras()
         self._send_if_answered()
+
+    def wait_for_learner(self) -> None:
+        """Run the player, none of whose learners is left, until a new one appears."""
+        while not self.new_learners:
+            self._send_if_answered()
+            self._receive()
 
     def _recover(self, error: PlayerLost) -> None:
         """Relaunch a lost player, or raise once the restarts are used up."""
@@ -386,13 +360,13 @@ class Player:
             raise self._failure
 
     def leave(self, learner: str) -> None:
-        """Hand the agents of a learner to its fixed policy. Close the player if no learner remains."""
+        """Hand the agents of a learner to its fixed policy. Outside training, that closes the player."""
         slots = self.slots.pop(learner, None)
-        if not self.slots:
+        if not self.settings.is_training:
             self.close()
-        elif slots and slots.pending and not self._failure:
-            actions = self._act_fixed(next(iter(slots.pending)), slots.index.decisions)
-            self._actions |= slots.split_by_team(actions)
+        elif slots and slots.decisions and slots.pending and not self._failure:
+            # The fixed policy acts only if the player goes on, which it does not at the end of a run.
+            self._unanswered.append(slots)
 
     def close(self) -> None:
         self._failure = SceneError("This player is closed.")

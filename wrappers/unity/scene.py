@@ -1,12 +1,13 @@
 """Vector envs for the behaviors that learn in a Unity player."""
 
-from dataclasses import replace
+import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..scene import Parameters, Remote, has_ranges
+from ..scene import ConcatScene, Parameters, Remote, has_ranges
 from ..step import Floats, Step
-from .agents import asynchronous_error, behavior_error
+from .agents import asynchronous_error
 from .player import Player
 from .session import PlayerSettings
 
@@ -19,38 +20,45 @@ class BehaviorScene(Remote):
 
     backend = "Unity"
 
-    def __init__(self, player: Player, name: str, asynchronous: bool) -> None:
+    def __init__(self, player: Player, name: str) -> None:
         self.player = player
         self.name = name
-        self.asynchronous = asynchronous
+        self.asynchronous = player.settings.asynchronous
         self.statistics = player.settings.statistics
         self._slots = player.slots[name]
-        self._is_shared = len(player.slots) > 1
         self._is_configured = False
-        self.num_agents = self._slots.index.size
         self.adopt(self._slots.spec)
+        self.resize(self.needed_agents)
         self._slots.steps.clear()
+        player.new_learners.remove(name)
+
+    @property
+    def needed_agents(self) -> int:
+        return self._slots.needed
+
+    def resize(self, num_agents: int) -> None:
+        self._slots.resize(num_agents)
+        self.num_agents = num_agents
 
     def reset(self, seed: int | None = None) -> Floats:
-        player, slots = self.player, self._slots
+        player, slots, is_training = self.player, self._slots, self.player.settings.is_training
         is_fresh = slots.is_fresh and not self._is_configured
-        takes_seed = seed is not None and player.launcher.executable and not self._is_shared
+        takes_seed = player.launcher.executable and not is_training
         if seed is not None and takes_seed and not (is_fresh and seed == player.seed):
             player.check_open()
             player.seed = seed
             player.launch()
         elif not is_fresh:
             player.reset()
-        self._is_configured = slots.is_fresh = False
+        # A resumed run resets twice before its first step, which must not disturb the other learners.
+        self._is_configured, slots.is_fresh = False, is_training
+        if slots.is_overfull and not self.asynchronous:
+            raise asynchronous_error(slots)
         slots.steps.clear()
-        return slots.index.obs
+        return slots.index.step.obs
 
     def with_requests(self, step: Step) -> Step:
         return step.with_requests_of(self._slots.index.step)
-
-    def check(self, parameters: Parameters) -> None:
-        """Raise now for parameters that ``configure`` would reject later."""
-        self.player.session.check(replace(self.player.settings, reset_parameters=parameters))
 
     def configure(self, parameters: Parameters) -> None:
         self.player.configure(parameters)
@@ -64,24 +72,14 @@ class BehaviorScene(Remote):
         step = player.poll(self.name)
         if step is None:
             return None
-        index = self._slots.index
-        if not (self.asynchronous or index.is_synchronous or (step.broken and not step.waiting.any())):
-            raise asynchronous_error(index)
-        if index.overflow:
-            player.session.warn_once(
-                f"There are more agents than the scene's {index.size} slots. The others act by the policy, "
-                f"but are neither learned from nor scored. env.num_agents={2 * index.size} adds slots."
-            )
+        is_synchronous = self._slots.index.is_synchronous or (step.broken and not step.waiting.any())
+        if not (self.asynchronous or is_synchronous):
+            raise asynchronous_error(self._slots)
         # API-4 takes newly sampled parameters only with a reset, so reset when all episodes end.
         resamples = player.session.samples_at_reset and has_ranges(player.settings.reset_parameters)
         if resamples and step.done.all():
             return step if step.broken else self.with_requests(step._replace(obs=self.reset()))
         return step
-
-    @property
-    def living(self) -> int:
-        """Number of agents that are known to be in an episode."""
-        return self._slots.index.num_active
 
     def close(self) -> None:
         self.player.leave(self.name)
@@ -110,7 +108,32 @@ class UnityScene(BehaviorScene):
 
     def __init__(self, executable: str | Path | None, *, asynchronous: bool = False, **options: Any) -> None:
         player = Player(PlayerSettings(executable, asynchronous=asynchronous, **options))
-        if len(player.slots) > 1:
-            player.close()
-            raise behavior_error(player.session.names, None)
-        super().__init__(player, next(iter(player.slots)), asynchronous)
+        super().__init__(player, player.new_learners[0])
+
+
+class Players:
+    """The players of a run, and a scene over all of them for each behavior that has appeared in any."""
+
+    def __init__(self, players: Sequence[Player]) -> None:
+        self.players = players
+        self.scenes: dict[str, Remote] = {}
+
+    def has_new(self) -> bool:
+        """Return whether a behavior has appeared that ``take_new`` has not returned."""
+        return any(player.new_learners for player in self.players)
+
+    def take_new(self) -> list[str]:
+        """Add the scenes of the behaviors that have appeared, and return their names."""
+        specs = {name: player.slots[name].spec for player in self.players for name in player.new_learners}
+        for name, spec in specs.items():
+            for player in self.players:
+                if name not in player.slots:
+                    player.add_learner(name, spec, size=0)
+            parts = [BehaviorScene(player, name) for player in self.players]
+            self.scenes[name] = ConcatScene(parts) if len(parts) > 1 else parts[0]
+        return sorted(specs)
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:
+            for player in self.players:
+                closing.callback(player.close)

@@ -1,9 +1,8 @@
-"""Interface shared by both protocols, the settings of a player, and counting of its agents."""
+"""Interface shared by both protocols, and the settings of a player."""
 
 import difflib
 import logging
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,11 +18,6 @@ from .agents import Decisions, Ending, PolicyAssignment
 from .process import Channel
 
 log = logging.getLogger("sb3_control")
-
-SYNC_STEPS, ASYNC_STEPS = 100, 1000
-"""Steps to count agents for, if they have always acted together, and if they have not."""
-STARTUP_STEPS = 20
-"""Steps after which a new agent is taken to have spawned, rather than been there from the start."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +56,8 @@ class PlayerSettings:
     """Collector for the statistics that the player sends."""
     asynchronous: bool = False
     """Allow agents to act asynchronously; the caller must then handle ``Step.waiting`` and ``Step.idle``."""
-    capacity: Mapping[str, int] | int | None = None
-    """Slots for asynchronous agents, per learner or for all; None counts the agents in steps of zeros."""
+    is_training: bool = False
+    """Keep the player through resets with any seed, and accept behaviors that appear later."""
     assignment: PolicyAssignment = field(default_factory=PolicyAssignment)
     """Policies for the other agents; by default they get zero actions."""
     arguments: Sequence[str] = ()
@@ -160,55 +154,3 @@ def unpack_floats(chunks: Sequence[bytes], size: int) -> Floats:
     if any(len(chunk) != 4 * size for chunk in chunks):
         raise malformed_error(f"not {size} values per agent")
     return np.frombuffer(b"".join(chunks), "<f4").reshape(len(chunks), size)
-
-
-class _TeamCount:
-    """Agent count of one behavior and team."""
-
-    def __init__(self) -> None:
-        self.active: set[int] = set()
-        self.seen: set[int] = set()
-        self.peak = 0
-        self.is_async = False
-        self.has_spawns = False
-
-    def add(self, ids: Ids, step: int) -> None:
-        self.active = self.active - set(ids.ended) | set(ids.requesting)
-        if not ids.requesting:
-            return
-        if self.peak:
-            self.is_async |= not len(ids.requesting) == len(self.active) == self.peak
-            self.has_spawns |= step >= STARTUP_STEPS and not self.seen.issuperset(ids.requesting)
-        self.peak = max(self.peak, len(self.active))
-        self.seen.update(ids.requesting)
-
-
-class AgentCounter:
-    """Estimator of the slots that each behavior needs, from steps with zero actions.
-
-    An agent becomes known only when it requests a decision.
-    """
-
-    def __init__(self) -> None:
-        self._counts: defaultdict[str, _TeamCount] = defaultdict(_TeamCount)
-        self._steps = 0
-
-    def add(self, exchange: Mapping[str, Ids]) -> None:
-        for name, ids in exchange.items():
-            self._counts[name].add(ids, self._steps)
-        if any(ids.requesting for ids in exchange.values()):
-            self._steps += 1
-
-    @property
-    def is_done(self) -> bool:
-        is_async = any(count.is_async for count in self._counts.values())
-        return self._steps > (ASYNC_STEPS if is_async else SYNC_STEPS)
-
-    @property
-    def capacities(self) -> dict[str, int]:
-        """Peak number of simultaneous agents for each full name, doubled if agents come and go."""
-        return {
-            name: 2 * count.peak if count.is_async and count.has_spawns else count.peak
-            for name, count in self._counts.items()
-            if count.peak
-        }

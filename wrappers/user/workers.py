@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
-from itertools import pairwise
 from operator import methodcaller
 from typing import Any
 
@@ -191,7 +190,7 @@ class GymWorkers(ConcatScene):
 
     def _split(self, items: Any) -> list[Any]:
         """Split a sequence with one item per agent into one slice per worker."""
-        return [items[start:end] for start, end in pairwise([0, *self._split_indices, self.num_agents])]
+        return [items[slots[0] : slots[-1] + 1] for slots in self._slots]
 
     def step_wait(self) -> Step:
         step = super().step_wait()
