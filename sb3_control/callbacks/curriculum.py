@@ -124,7 +124,7 @@ class Lessons:
     def check_behaviors(self, names: list[str]) -> None:
         """Report a lesson that is measured on a behavior that does not learn, or not yet."""
         for name, lessons in self._env.lessons.items():
-            for lesson in lessons[:-1]:
+            for lesson in {lesson.behavior: lesson for lesson in lessons[:-1]}.values():
                 if any(_applies_to(lesson, behavior) for behavior in names):
                     continue
                 message = f"A lesson of {name} waits for the behavior {lesson.behavior}"

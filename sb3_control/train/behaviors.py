@@ -25,9 +25,10 @@ from ..policy.load import build_saved_policy
 from ..policy.policy import Policy
 from ..policy.sb3_model import wrap_model
 from ..runs.directory import Run
+from ..runs.mlagents import find_checkpoints
 from ..utils.signals import StopRequest
-from ..utils.terminal import log
-from ..wrappers import Players, PolicyAssignment, Remote, Scene, TakeTurns, get_base_name
+from ..utils.terminal import NOTICE, log
+from ..wrappers import Players, PolicyAssignment, Remote, Scene, SceneError, TakeTurns, get_base_name
 from .plan import Plan
 from .session import Session, open_session
 
@@ -73,7 +74,7 @@ def learn_in_unity(session: Session) -> None:
             lessons.check_behaviors(list(players.scenes))
             for name in lessons.numbers:
                 lessons.log_lesson(name)
-        if len(players.scenes) == 1 and not run.behaviors():
+        if len(players.scenes) == 1 and not run.behaviors() and len(find_checkpoints(run.path)) < 2:
             ((name, scene),) = players.scenes.items()
             session.config = for_behavior(config, get_base_name(name))
             _train_behavior(
@@ -134,6 +135,7 @@ def _learn_together(parent: Session, players: Players, context: MultiAgentContex
     scheduler, started = getcurrent(), set[str]()
     saved = {name: _plan_behavior(parent, name) for name in parent.run.behaviors()}
     unfinished = {name for name, plan in saved.items() if not plan.reason_to_skip()}
+    unfinished |= find_checkpoints(parent.run.path).keys() - saved.keys()  # Those that mlagents-learn began
 
     def pause() -> bool:
         scheduler.switch()
@@ -148,8 +150,7 @@ def _learn_together(parent: Session, players: Players, context: MultiAgentContex
             if not (names := [name for name in players.scenes if name not in started]):
                 if learners or not is_idle or unfinished <= started:
                     return learners
-                with envs.as_user_errors(parent.config.env):
-                    players.players[0].wait_for_learner()
+                _wait_for(sorted(unfinished - started), players)
                 continue
             started.update(names)
             log.info(
@@ -175,6 +176,17 @@ def _learn_together(parent: Session, players: Players, context: MultiAgentContex
         _take_turns(start_new, parent.stop, parent.begin if parent.plan.resumed else lambda: None)
     finally:
         _update_summary(parent)
+
+
+def _wait_for(names: list[str], players: Players) -> None:
+    """Let the finished behaviors play until another one acts."""
+    log.log(NOTICE, "Waiting for an agent of %s to act.", " or ".join(names))
+    try:
+        players.players[0].wait_for_learner()
+    except SceneError as error:
+        raise UserError(
+            f"The run has the behavior {names[0]}, of which the player shows no agent. {error}"
+        ) from error
 
 
 def _check_multi_behavior(parent: Session, behaviors: Mapping[str, Remote]) -> None:

@@ -59,7 +59,6 @@ def _learn(file: TrainerFile, flags: Flags, arguments: Sequence[str]) -> None:
     terminal.require_extra("learn", "Writing models for Unity and TensorBoard's events")
     if resume and is_mlagents_run(path):
         plan = Plan(make_config(file, None, _continue_mlagents(file, path)))
-        _back_up_mlagents(path)
     elif resume:
         plan = _plan_resume(file, _open_run(path))
     else:
@@ -114,13 +113,6 @@ def _continue_mlagents(file: TrainerFile, path: Path) -> Tree:
         if "elo" in status and (trainer := file.behaviors.get(name)) and trainer.self_play:
             options[f"behaviors.{name}.selfplay.initial_elo"] = status["elo"]
     return options
-
-
-def _back_up_mlagents(path: Path) -> None:
-    """Copy the files of ``mlagents-learn`` that we will replace, to ``NAME.mlagents.SUFFIX``."""
-    for file in (path / CONFIGURATION, *(path / f"{name}.onnx" for name in find_checkpoints(path))):
-        if file.is_file() and not (copy := file.with_suffix(f".mlagents{file.suffix}")).exists():
-            files.write_output(copy, file.read_bytes(), files.ANY_CONTENT)
 
 
 def _clear_run_dir(path: Path, config: Config, force: bool) -> None:

@@ -202,9 +202,11 @@ class AgentIndex:
 
 def asynchronous_error(slots: "BehaviorSlots") -> SceneError:
     """Return the error for a caller that needs the same agents to act at every step."""
-    count = sum(slots.pending.values())
+    count = (
+        "more have joined" if slots.is_overfull else f"now {sum(slots.pending.values())} asked for a decision"
+    )
     return SceneError(
-        f"The scene began with {slots.index.size} agents, but now {count} asked for a decision: "
+        f"The scene began with {slots.index.size} agents, but {count}: "
         "its agents act asynchronously, or come and go. "
         "Use env=unity with algo=ppo or algo=sac, and without env.wrappers."
     )

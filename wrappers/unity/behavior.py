@@ -127,7 +127,7 @@ class Behavior:
         for info in infos:
             self._groups.pop(info.id, None)
         active_groups = set(self._groups.values())
-        return [
+        endings = [
             Ending(
                 info.id,
                 obs,
@@ -138,6 +138,12 @@ class Behavior:
                 info.group_reward,
             )
             for info, obs in zip(infos, self.read_observations(infos), strict=True)
+        ]
+        # Endings come in their order in time. An agent may die just before its group is rewarded.
+        last = {info.group_id: ending for info, ending in zip(infos, endings, strict=True)}
+        return [
+            ending._replace(is_outlived=True) if _has_missed_reward(ending, last[info.group_id]) else ending
+            for info, ending in zip(infos, endings, strict=True)
         ]
 
     def forget_episodes(self) -> None:
@@ -188,3 +194,9 @@ class Behavior:
 
 def _get_reward(info: Proto, group_reward: bool) -> float:
     return float(info.reward + info.group_reward if group_reward else info.reward)
+
+
+def _has_missed_reward(ending: Ending, later: Ending) -> bool:
+    """Return whether a groupmate that ended later got a group reward that this agent lacks."""
+    is_same_return = math.isclose(ending.group_return or 0, later.group_return or 0, abs_tol=1e-6)
+    return ending.group_reward != later.group_reward and not is_same_return
