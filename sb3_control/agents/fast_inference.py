@@ -24,9 +24,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..wrappers import Array, Floats, compiled
+from .encoders import concat
 from .layers import HybridDistribution, ScaledLinear
 from .noise import ColoredNoise
-from .policies import MaskedPolicy
+from .policies import MASKED_LOGIT, MaskedPolicy
 
 LOG_SQRT_2PI = math.log(math.tau) / 2
 """Constant term of a Gaussian's negative log density, log(sqrt(2 pi))."""
@@ -43,6 +44,7 @@ _DISTRIBUTIONS = (
     distributions.MultiCategoricalDistribution,
     HybridDistribution,
 )
+_ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 _Call = tuple[Callable[..., Tensor], tuple[object, ...]]
 _CALLS: dict[type, Callable[[Any], _Call]] = {
     nn.Linear: lambda layer: (functional.linear, (layer.weight, layer.bias)),
@@ -276,6 +278,37 @@ def can_sample(policy: object) -> bool:
     return is_default and len(policy.observation_space.shape or ()) == 1 and not is_hooked(policy)
 
 
+def _get_branches(policy: Any) -> list[int]:
+    """Return the sizes of the discrete branches of an on-policy actor."""
+    discrete = getattr(policy.action_dist, "choices", policy.action_dist)
+    is_single = isinstance(discrete, distributions.CategoricalDistribution)
+    return list(map(int, [discrete.action_dim] if is_single else getattr(discrete, "action_dims", [])))
+
+
+def evaluate_by_part(policy: Any, head: Tensor, obs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the log probability of each continuous action and each branch, and ML-Agents' entropy.
+
+    That entropy is the mean over the continuous actions plus the sum over the branches.
+
+    :param head: the output of the policy's ``action_net`` for ``obs``
+    """
+    log_probs, entropies, branches = [], [], _get_branches(policy)
+    if count := head.shape[1] - sum(branches):
+        noise = (actions[:, :count] - head[:, :count]) * (-policy.log_std).exp()
+        log_probs.append(torch.addcmul(-LOG_SQRT_2PI - policy.log_std, noise, noise, value=-0.5))
+        entropies.append(policy.log_std.mean() + (LOG_SQRT_2PI + 0.5))
+    if branches:
+        logits = head[:, count:] if count else head
+        if isinstance(policy, MaskedPolicy):
+            logits = logits.masked_fill(obs[:, -policy.choices :] == 0, MASKED_LOGIT)
+        chosen = actions[:, count:].long()
+        for index, branch in enumerate(logits.split(branches, dim=1) if branches[1:] else [logits]):
+            branch = branch.log_softmax(dim=1)
+            log_probs.append(branch.gather(1, chosen[:, index : index + 1]))
+            entropies.append(-(branch * branch.exp()).sum(dim=1))
+    return concat(log_probs), sum(entropies[1:], start=entropies[0])
+
+
 class Sampler:
     """Action sampler for an on-policy actor, several times faster than its torch distribution.
 
@@ -293,10 +326,7 @@ class Sampler:
         self._extractor = None if is_plain(policy, type(policy)) else policy.pi_features_extractor
         self._mask_size = policy.choices if isinstance(policy, MaskedPolicy) else 0
         self._continuous_size = len(getattr(policy, "log_std", ()))
-        discrete = getattr(policy.action_dist, "choices", policy.action_dist)
-        is_single = isinstance(discrete, distributions.CategoricalDistribution)
-        sizes = [discrete.action_dim] if is_single else getattr(discrete, "action_dims", [])
-        self.branches = list(map(int, sizes))
+        self.branches = _get_branches(policy)
 
     def __call__(self, obs: Any, agents: Array | slice = slice(None)) -> Array:
         """Sample actions for ``agents``, whose observations are ``obs``."""
@@ -338,3 +368,28 @@ class Sampler:
         scores = logits - times.log().cpu().numpy()
         parts = np.split(scores, np.cumsum(self.branches[:-1]), axis=1) if self.branches[1:] else [scores]
         return np.stack([part.argmax(axis=1) for part in parts], axis=1)
+
+
+def step_optimizer(optimizer: torch.optim.Optimizer) -> None:
+    """Take an optimizer's step. Torch's wrappers take longer than fused Adam on a small network."""
+    is_plain_adam = type(optimizer) is torch.optim.Adam and "step" not in vars(optimizer)
+    has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    groups = [(group, [p for p in group["params"] if p.grad is not None]) for group in optimizer.param_groups]
+    is_ready = all(p in optimizer.state for _, weights in groups for p in weights)
+    if has_hooks or not (is_plain_adam and is_ready and all(map(_is_fused, optimizer.param_groups))):
+        optimizer.step()
+        return
+    with torch.no_grad():
+        for group, weights in (pair for pair in groups if pair[1]):
+            means, squares, steps = ([optimizer.state[p][key] for p in weights] for key in _ADAM_STATE)
+            settings = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+            torch._foreach_add_(steps, 1)
+            beta1, beta2 = group["betas"]
+            gradients = [p.grad for p in weights]
+            torch._fused_adam_(
+                weights, gradients, means, squares, [], steps, beta1=beta1, beta2=beta2, **settings
+            )
+
+
+def _is_fused(group: dict[str, Any]) -> bool:
+    return bool(group["fused"]) and not (group["amsgrad"] or group.get("decoupled_weight_decay"))

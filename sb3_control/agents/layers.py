@@ -1,7 +1,7 @@
 """Network layers, a features extractor for images and entities, and a distribution for hybrid actions."""
 
 from collections.abc import Sequence
-from typing import Any, Self, TypedDict
+from typing import Self, TypedDict
 
 import numpy as np
 import torch
@@ -259,22 +259,3 @@ class HybridDistribution(DiagGaussianDistribution):
 
     def mode(self) -> Tensor:
         return torch.cat([super().mode(), self.choices.mode()], dim=1)
-
-
-def evaluate_by_part(distribution: Any, actions: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the log probability of each continuous action and each branch, and ML-Agents' entropy.
-
-    That entropy is the mean over the continuous actions plus the sum over the branches.
-    """
-    log_probs, entropies, count = [], [], 0
-    if isinstance(distribution, DiagGaussianDistribution):
-        count = distribution.action_dim
-        log_probs.append(distribution.distribution.log_prob(actions[:, :count]))
-        entropies.append(distribution.distribution.entropy().mean(dim=1))
-    if type(distribution) is not DiagGaussianDistribution:
-        branches = getattr(distribution, "choices", distribution).distribution
-        branches = branches if isinstance(branches, list) else [branches]
-        for branch, action in zip(branches, actions.reshape(len(actions), -1).T[count:], strict=True):
-            log_probs.append(branch.log_prob(action)[:, None])
-            entropies.append(branch.entropy())
-    return torch.cat(log_probs, dim=1), torch.stack(entropies).sum(dim=0)

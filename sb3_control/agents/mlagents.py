@@ -8,10 +8,12 @@ from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
 from . import on_policy
-from .layers import evaluate_by_part
+from .fast_inference import Chain, evaluate_by_part, step_optimizer
+from .recurrent import InputLayout
 
 ACTION_SCALE = 3
 """Scale of ML-Agents' Gaussian relative to an action: it clips a sample at 3, and divides by 3."""
+_METRICS = ("loss", "policy_loss", "value_loss", "approx_kl")
 
 
 def clipped_value_loss(values: Tensor, old_values: Tensor, returns: Tensor, epsilon: float) -> Tensor:
@@ -43,29 +45,43 @@ class _Update(sb3.PPO):
         policy.set_training_mode(True)
         self._update_learning_rate(policy.optimizer)
         epsilon = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]
-        means, history = self._mean_weights(), []
+        means, history, weights = self._mean_weights(), [], list(policy.parameters())
+        heads = (
+            (policy.mlp_extractor.policy_net, policy.action_net),
+            (policy.mlp_extractor.value_net, policy.value_net),
+        )
+        actor, critic = (Chain(*modules) for modules in heads)
         for _ in range(self.n_epochs):
             for batch in buffer.get(self.batch_size):
-                loss, metrics = self._loss(batch, epsilon)
-                history.append([value.item() for value in metrics.values()])
-                policy.optimizer.zero_grad()
+                loss, metrics = self._loss(actor, critic, batch, epsilon)
+                history.append(metrics)
+                for parameter in weights:
+                    parameter.grad = None
                 loss.backward()
                 if self.max_grad_norm < 1e9:
-                    torch.nn.utils.clip_grad_norm_(policy.parameters(), self.max_grad_norm)
+                    torch.nn.utils.clip_grad_norm_(weights, self.max_grad_norm)
                 before = [weight.clone() for weight in means]
-                policy.optimizer.step()
+                step_optimizer(policy.optimizer)
                 # Adam's step size is scale-invariant, so in our action units it must be a third as large.
                 for weight, old in zip(means, before, strict=True):
                     weight.lerp_(old, 1 - 1 / ACTION_SCALE)
             self._n_updates += 1
-        for name, value in zip(metrics, np.mean(history, axis=0), strict=True):
+        for name, value in zip(_METRICS, np.mean(history, axis=0), strict=True):
             self.logger.record(f"train/{name}", value)
         self.logger.record("train/explained_variance", explained_variance(buffer.values, buffer.returns))
         self.logger.record("train/clip_range", epsilon)
 
-    def _loss(self, batch: RolloutBufferSamples, epsilon: float) -> tuple[Tensor, dict[str, Tensor]]:
-        values = self.policy.evaluate_actions(batch.observations, batch.actions)[0].flatten()
-        log_prob, entropy = evaluate_by_part(self.policy.action_dist, batch.actions)
+    def _loss(
+        self, actor: Chain, critic: Chain, batch: RolloutBufferSamples, epsilon: float
+    ) -> tuple[Tensor, list[float]]:
+        """Return the loss, and the values of ``_METRICS``."""
+        policy = self.policy
+        obs = batch.observations[:, : batch.observations.shape[1] - InputLayout.of(policy).masks]
+        features = policy.pi_features_extractor(obs)
+        values = critic(
+            features if policy.share_features_extractor else policy.vf_features_extractor(obs)
+        ).flatten()
+        log_prob, entropy = evaluate_by_part(policy, actor(features), batch.observations, batch.actions)
         log_ratio, advantages = log_prob - batch.old_log_prob, batch.advantages[:, None]
         if self.normalize_advantage and len(advantages) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
@@ -74,8 +90,8 @@ class _Update(sb3.PPO):
         policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
         value_loss = clipped_value_loss(values, batch.old_values, batch.returns, epsilon)
         loss = policy_loss + self.vf_coef * value_loss - self.ent_coef * entropy.mean()
-        metrics = {"loss": loss, "policy_loss": policy_loss.abs(), "value_loss": value_loss}
-        return loss, metrics | {"approx_kl": (ratio - 1 - log_ratio).mean()}
+        approx_kl = (ratio.detach() - log_ratio.detach()).mean().item() - 1
+        return loss, [loss.item(), abs(policy_loss.item()), value_loss.item(), approx_kl]
 
 
 class PPO(on_policy.PPO, _Update):

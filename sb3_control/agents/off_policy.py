@@ -25,7 +25,7 @@ from torch.nn.functional import mse_loss
 
 from ..wrappers import Array
 from .base import AlgorithmMixin
-from .fast_inference import Actor, Critic, Explorer
+from .fast_inference import Actor, Critic, Explorer, step_optimizer
 from .policies import CategoricalCritic, CategoricalPolicy, project_distribution
 from .replay_buffer import SceneReplayBuffer
 
@@ -37,7 +37,7 @@ def _optimize(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
     weights = optimizer.param_groups[0]["params"]
     for weight, gradient in zip(weights, torch.autograd.grad(loss, weights, allow_unused=True), strict=True):
         weight.grad = gradient if gradient is None else gradient.contiguous()
-    optimizer.step()
+    step_optimizer(optimizer)
     return loss.item()
 
 

@@ -16,6 +16,7 @@ from ..wrappers import AgentSpec, Array, Flags, Floats, Scene, SceneWrapper, Sta
 from . import mlagents
 from .checkpoint import get_scene_env
 from .encoders import SetAttention
+from .fast_inference import step_optimizer
 from .rollout_buffer import MAX_BATCH_ROWS, NONE, AsyncRolloutBuffer
 
 CRITIC_WIDTH = 64
@@ -229,6 +230,6 @@ class POCA(mlagents.PPO):
                 history.append([value_loss.item(), baseline_loss.item()])
                 self.group_optimizer.zero_grad()
                 (value_loss + BASELINE_COEF * baseline_loss).backward()
-                self.group_optimizer.step()
+                step_optimizer(self.group_optimizer)
         for name, loss in zip(("value_loss", "baseline_loss"), np.mean(history, axis=0), strict=True):
             self.logger.record(f"train/{name}", loss)

@@ -119,8 +119,8 @@ class Memory(BaseFeaturesExtractor):
 
     def _forward_sequences(self, features: Tensor, memory: Tensor, continues: Tensor) -> Tensor:
         """Run the LSTM over consecutive sequences, each from the memory that it began with in the rollout."""
-        starts = (~continues).nonzero()[:, 0]
-        sequence = (~continues).cumsum(0) - 1
+        begins = ~continues
+        starts, sequence = begins.nonzero()[:, 0], begins.cumsum(0) - 1
         position = torch.arange(len(features), device=features.device) - starts[sequence]
         padded = features.new_zeros(int(position.max()) + 1, len(starts), features.shape[1])
         padded[position, sequence] = features

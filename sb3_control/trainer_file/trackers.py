@@ -17,7 +17,6 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import KVWriter
 
 from ..agents.checkpoint import get_remote, policy_state, preserve_rng
-from ..agents.layers import evaluate_by_part
 from ..agents.mlagents import ACTION_SCALE
 from ..config.commands import Export
 from ..config.fields import Tree
@@ -227,11 +226,11 @@ class Summaries(ConsoleSummaries):
             min_q = torch.cat(policy.critic(obs, actions), dim=1).amin(dim=1)
             value = min_q - model.log_ent_coef.exp() * log_prob
         else:
-            distribution = policy.get_distribution(obs)
-            entropy, value = (
-                evaluate_by_part(distribution, distribution.mode())[1],
-                policy.predict_values(obs),
-            )
+            distribution, value = policy.get_distribution(obs), policy.predict_values(obs)
+            entropy = distribution.entropy()
+            if isinstance(gaussian := distribution.distribution, torch.distributions.Normal):
+                # ML-Agents takes the mean over the continuous actions, and not their sum.
+                entropy += gaussian.entropy().mean(dim=1) - gaussian.entropy().sum(dim=1)
             if hasattr(policy, "log_std") and not self._config.algo.off_policy:
                 # ML-Agents reports the entropy of its actions before they are scaled down.
                 entropy += math.log(ACTION_SCALE)

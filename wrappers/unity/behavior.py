@@ -44,15 +44,16 @@ class ImageDecoder:
             return values.reshape(self.shape)
         # The data is a series of PNGs with three channels each.
         channels = np.concatenate([self._rgb(_PNG + data) for data in sensor.compressed_data.split(_PNG)[1:]])
-        return self._map_channels(channels, list(sensor.compressed_channel_mapping)) / np.float32(255)
+        channels = self._map_channels(channels, list(sensor.compressed_channel_mapping))
+        return np.asarray(np.divide(channels, np.float32(255), order="C"))
 
-    def _rgb(self, data: bytes) -> Floats:
+    def _rgb(self, data: bytes) -> Array:
         with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
             if image.size != (self.shape[2], self.shape[1]):
                 raise ValueError(f"an image of {image.size} pixels for a sensor of {self._declared}")
-            return np.asarray(image.convert("RGB"), np.float32).transpose(2, 0, 1)
+            return np.asarray(image if image.mode == "RGB" else image.convert("RGB")).transpose(2, 0, 1)
 
-    def _map_channels(self, channels: Floats, targets: list[int]) -> Floats:
+    def _map_channels(self, channels: Array, targets: list[int]) -> Array:
         """Map each decoded channel to its target, or drop it if the target is -1.
 
         Channels with the same target are averaged, as for grayscale.
@@ -67,7 +68,9 @@ class ImageDecoder:
             raise ValueError(f"{len(channels)} channels for a sensor of {self._declared}")
         if targets[:count] == list(range(count)) and set(targets[count:]) <= {-1}:
             return channels[:count]
-        return np.stack([channels[np.flatnonzero(np.equal(targets, k))].mean(axis=0) for k in range(count)])
+        return np.stack(
+            [channels[np.flatnonzero(np.equal(targets, k))].mean(0, np.float32) for k in range(count)]
+        )
 
 
 def get_packed_floats(sensor: Proto, size: int) -> bytes:
