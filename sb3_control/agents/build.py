@@ -266,7 +266,7 @@ def resolve_net_arch(config: Config, saved: Mapping[str, Any] | None = None) -> 
 
 def resolve_for_env(config: Config, scene: Scene) -> Config:
     """Return ``config`` with the settings that depend on the env's number of agents and its actions."""
-    settings = autoscale(config, scene.num_agents) | pick_lambda(config, bool(scene.agent_spec.continuous))
+    settings = autoscale(config, scene.num_agents) | pick_lambda(config, scene.agent_spec)
     return set_options(config, settings) if settings else config
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection
 
 from ..errors import UserError, refuse
+from ..wrappers import AgentSpec
 from .code import find_code
 from .fields import Role, Tree, flatten, is_under, merge, validate
 from .overrides import NET_ARCH
@@ -24,8 +25,8 @@ WARM_UP, MAX_WARM_UP = 100, 2000
 """Random steps before learning starts: per agent, and at most over all agents."""
 ENOUGH_AGENTS = 8
 """Number of agents below which much of a run's time goes into inference on tiny batches."""
-CONTINUOUS_LAMBDA, DISCRETE_LAMBDA = 0.6, 0.9
-"""GAE lambda. Long returns drown the small effect of noise on a continuous action, unlike a discrete one."""
+SHORT_LAMBDA, LONG_LAMBDA = 0.6, 0.9
+"""GAE lambda. Long returns are too noisy for a continuous action, or for learning to read a Unity camera."""
 _YIELDING = {
     "optim.gamma_schedule.kind": ("constant", "algo.gamma"),
     "optim.lambda_schedule.kind": ("constant", "algo.gae_lambda"),
@@ -82,9 +83,10 @@ def rescale(config: Config, before: int, after: int, env_steps: int) -> Config:
     return set_options(config, autoscale(config, after))
 
 
-def pick_lambda(config: Config, are_continuous: bool) -> Tree:
-    """Return values for the null options that depend on the type of action space."""
-    return _fill_nulls(config.algo, {"gae_lambda": CONTINUOUS_LAMBDA if are_continuous else DISCRETE_LAMBDA})
+def pick_lambda(config: Config, spec: AgentSpec) -> Tree:
+    """Return values for the null options that depend on the env's actions and sensors."""
+    is_short = spec.continuous or (spec.images and spec.sensor_shapes)
+    return _fill_nulls(config.algo, {"gae_lambda": SHORT_LAMBDA if is_short else LONG_LAMBDA})
 
 
 def _fill_nulls(algo: Algo, values: Tree) -> Tree:

@@ -165,7 +165,7 @@ class Algo(Section):
     target_kl: Positive | None = option(None, Role.NULLABLE)
     """KL divergence at which an update stops early (PPO)."""
     gae_lambda: Share | None = option(None, Role.DERIVED)
-    """GAE lambda (on-policy); null depends on the type of action space."""
+    """GAE lambda (on-policy); null depends on the actions and sensors."""
     normalize_advantage: bool | None = option(None, Role.DERIVED)
     """Normalize advantages (on-policy); null is true unless net.memory is set."""
     vf_coef: NonNegative | None = None

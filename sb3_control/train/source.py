@@ -26,13 +26,13 @@ class Source(NamedTuple):
 def find_run(init_from: str) -> Run | None:
     """Return the run of ours that ``init_from`` is or belongs to, or None if it is ML-Agents'."""
     path = Path(init_from).expanduser()
-    if not (path.is_file() and path.suffix == ".pt"):
+    if not path.is_file():
         return None if mlagents.is_mlagents_run(path) else Run(path)
-    state = load_state(path)
+    state = load_state(path) if path.suffix == ".pt" else {}
     if "Policy" in state:
         return None
     if "weights" not in state:
-        raise UserError(f"{path} is no checkpoint of sb3_control or mlagents-learn.")
+        raise UserError(f"{path} is not a checkpoint of sb3_control or mlagents-learn.")
     run = Run(path.absolute().parents[1])
     return run.of_behavior(state.get("behavior")) if run.behaviors() else run
 

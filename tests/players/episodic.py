@@ -180,6 +180,33 @@ class Explorer(Agent):
             self.end(interrupted=not result)
 
 
+class Puller(Archer):
+    def add_reward(self, reward):
+        self.game.rope += reward * self.side
+
+    def end(self, interrupted=False):
+        pass
+
+
+class Tug:
+    """Two groups of two, with hybrid and masked actions. The group that has aimed better wins."""
+
+    def __init__(self, academy):
+        self.pullers, self.rope = [Puller(academy, f"Puller?team={k // 2}") for k in range(4)], 0
+        for k, puller in enumerate(self.pullers):
+            puller.game, puller.side, puller.group = self, 1 - k // 2 * 2, self.pullers[k // 2].id + 1
+
+    def asking(self):
+        return self.pullers
+
+    def advance(self):
+        if self.pullers[0].shots == 10:
+            for puller in self.pullers:
+                Agent.add_reward(puller, np.sign(self.rope) * puller.side)
+                Agent.end(puller)
+            self.rope = 0
+
+
 class Boss(Archer):
     """First acts at tick 150."""
 
@@ -192,6 +219,7 @@ ALL_GAMES = GAMES | {
     "corridor": [alone(Seeker)],
     "push": [alone(Pusher)],
     "dungeon": [Dungeon],
+    "tug": [Tug],
     "tiles": [alone(Collector)],
     "grid": [alone(Explorer)],
     "boss": [alone(Archer), alone(Boss)],

@@ -48,7 +48,7 @@ def test_run_outputs_and_resume(make_args, tmp_path, capsys):
     learn.main(make_args("apart", 3000))
     output = capsys.readouterr().out
     assert "[INFO] Walker. Step: 2000. Time Elapsed:" in output
-    assert "no agent of Archer" in output
+    assert "No agent of Archer" in output
     assert "Parameter 'wall' is in lesson 'high' and has value '2.0'." in output
     with pytest.raises(UserError, match=r"--resume .* --force"):
         learn.main(make_args("apart", 3000))

@@ -69,7 +69,7 @@ def test_defaults_behaviors_and_flags_merge(read):
 
 def test_notes_list_differences(read):
     notes = "\n".join(get_notes(read(FILE, "--no-graphics"), False))
-    assert "Team: poca trains as PPO" in notes
+    assert "poca" not in notes
     assert "Team: These have no effect: threaded." in notes
     assert "These have no effect: no_graphics." in notes
 

@@ -102,12 +102,9 @@ def test_rollout_fills_across_resumes(run_learn):
 @pytest.mark.parametrize(
     ("game", "flags", "changes", "message"),
     [
-        ("several", ["--num-envs=5"], {}, "--num-envs=1"),
-        ("several", ["--num-areas=2"], {}, "--num-areas=1"),
         ("several", [], {"network_settings": {"hidden_units": 9}}, "cannot go on"),
         ("several", [], {"quirks": {"fault": "exit"}}, "before it connected"),
-        ("hybrid", [], {}, "shows no agent"),
-        ("hybrid", [], {"quirks": {"names": {"Archer?team=0": "Walker?team=0"}}}, "shows no agent"),
+        ("hybrid", [], {"quirks": {"names": {"Archer?team=0": "Walker?team=0"}}}, "not fit"),
         (
             "duel",
             [],
@@ -165,7 +162,7 @@ def test_printed_command_resumes(run_learn, tmp_path, game):
             "--max-lifetime-restarts=0",
             areas=4,
             fault="exit",
-            fault_at=140,
+            fault_at=40,
         )
     make_player(tmp_path, "academy", game=game, areas=4)
     assert "sb3_control.learn" in str(error.value)

@@ -86,13 +86,11 @@ class TestOnPlayer:
         run_learn("hybrid", for_all(200) | lessons("Archer", "reward", [0.01]), "--force", areas=1)
         assert walls() == {1, 9}
 
-    @pytest.mark.parametrize(
-        ("curriculum", "message"),
-        [(lessons("Archr"), "waits for the behavior Archr"), (lessons(thresholds=[30]), "from 0 to 1")],
-    )
-    def test_endless_lesson_is_refused(self, run_learn, curriculum, message):
-        with pytest.raises(UserError, match=message):
-            run_learn("hybrid", for_all(100) | curriculum)
+    def test_endless_lesson_is_reported(self, run_learn, capsys):
+        with pytest.raises(UserError, match="from 0 to 1"):
+            run_learn("hybrid", for_all(100) | lessons(thresholds=[30]))
+        run_learn("hybrid", for_all(100) | lessons("Archr"))
+        assert capsys.readouterr().out.count("waits for the behavior Archr") == 1
 
     def test_no_graphics_is_obeyed(self, run_learn):
         path = run_learn("small_camera", for_all(20), "--no-graphics", areas=1)
@@ -107,7 +105,7 @@ class TestOnPlayer:
         second = open_run("results/second").behaviors()
         assert same_weights(open_run(first["Archer"]), open_run(second["Robin"]))
         assert not same_weights(open_run(first["Walker"]), open_run(second["Walker"]))
-        with pytest.raises(UserError, match="not a checkpoint of sb3_control"):
+        with pytest.raises(UserError, match="not a checkpoint"):
             run_learn("hybrid", for_all(4, init_path="trainer.yaml"), "--run-id=third")
 
     def test_keep_all_checkpoints(self, run_learn):

@@ -14,7 +14,7 @@ from sb3_control.wrappers import UnityScene
 from tests.helpers import QUIET, same_weights, timeless
 from tests.players import make_player
 from tests.players.academy import Academy, as_observed
-from tests.unity.scenes import for_unity, ledger, scene, train
+from tests.unity.scenes import for_unity, scene, train
 
 SMALL = ["algo.learning_starts=32", "algo.batch_size=8", "algo.buffer_size=400"]
 
@@ -71,7 +71,6 @@ def test_branch_of_size_one(tmp_path):
         ("hybrid", ["algo=trpo"], "algo=ppo"),
         ("memory", ["algo=td3", "net.memory=8"], "cannot train a memory. algo=ppo"),
         ("steering", ["algo=sac", "algo.buffer_size=2000000000"], r"buffer_size=\d+ would fit"),
-        ("hybrid", ["selfplay.enabled=true"], "needs two teams"),
         ("several", ["env.curriculum=[{a:1,until:1}]"], "Set env.behavior"),
         ("several", ["+behaviors.Walker.seed=2"], "all behaviors share seed"),
         ("several", ["+behaviors.Walker.net.extractor=a.B"], "names code"),
@@ -84,17 +83,9 @@ def test_unsupported_settings_fail_early(tmp_path, game, overrides, message):
 
 
 @pytest.mark.slow
-def test_overflow_agents_follow_policy(tmp_path):
-    train(
-        tmp_path,
-        "apart",
-        "max_env_steps=4000",
-        "optim.rollout_size=512",
-        "env.num_agents=4",
-        more_at=20,
-        areas=4,
-    )
-    assert ledger(tmp_path, "Walker")[-200:].mean() > 0.9
+def test_self_play_needs_two_teams(tmp_path):
+    with pytest.raises(UserError, match="needs two teams"):
+        train(tmp_path, "hybrid", "selfplay.enabled=true", areas=4)
 
 
 @pytest.mark.slow

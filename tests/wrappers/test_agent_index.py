@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from sb3_control.wrappers.unity.agents import AgentIndex, Decisions, Ending
+from sb3_control.wrappers.unity.agents import MAX_SILENCE, AgentIndex, BehaviorSlots, Decisions, Ending
+
+from sb3_control.wrappers import unity_spec
 
 
 def make_decisions(ids, reward=0.0):
@@ -21,7 +23,7 @@ def test_transitions_never_span_episodes(seed):
     for _ in range(100):
         ended = [agent for agent in active if rng.random() < 0.2]
         ids = rng.choice(8, rng.integers(1, 6), replace=False).tolist()
-        before = index.obs[:, 0].copy()
+        before = index.step.obs[:, 0].copy()
         step = index.advance(
             [Ending(agent, np.array([agent]), 10.0, False) for agent in ended], make_decisions(ids, 1)
         )
@@ -36,26 +38,28 @@ def test_transitions_never_span_episodes(seed):
         continuing = active - set(ended)  # The reward of a first decision is dropped.
         earned = {agent: (agent in continuing) * (total + (agent in ids)) for agent, total in earned.items()}
         active = active - set(ended) | set(ids)
-        assert index.num_active == len(active) == (~step.vacant).sum()
+        assert len(index.slot_of) == len(active) == (~step.vacant).sum()
 
 
-def test_overflow_lasts_whole_episode():
-    index = make_index([1])
-    index.advance([], make_decisions([2]))
-    index.advance([Ending(1, np.zeros(1), 0, False)], make_decisions([2]))
-    assert index.overflow == {2}
-    assert index.step.vacant.all()
-    step = index.advance([Ending(2, np.zeros(1), 5, False)], make_decisions([2]))
-    assert not (index.overflow)
-    assert not (step.done.any())
-    assert not (step.reward.any())
-    assert step.obs.tolist() == [[2]]
+def test_step_waits_for_slots():
+    slots = BehaviorSlots(unity_spec([(1,)], 1, [], False, None), 1)
+    slots.advance({"A": make_decisions([1])})
+    slots.advance({"A": make_decisions([2, 1], reward=3)})
+    assert (slots.needed, len(slots.steps)) == (2, 1)
+    slots.resize(2)
+    first, second = slots.steps
+    assert first.vacant.tolist() == [False, True]
+    assert second.obs.tolist() == [[1], [2]]
+    assert second.reward.tolist() == [3, 0]
 
 
 def test_silent_api4_agent_frees_slot():
     index = make_index([1, 2])
     index.advance([Ending(1, None, 1, False)], make_decisions([1, 2]))
-    index.advance([], make_decisions([2]))
+    for _ in range(MAX_SILENCE):
+        assert index.count_needed([], [3, 2]) == 3
+        index.advance([], make_decisions([2]))
+    assert index.count_needed([], [3, 2]) == 2
     assert index.step.vacant.tolist() == [True, False]
     step = index.advance([], make_decisions([3, 2]))
     assert step.obs.tolist() == [[3], [2]]

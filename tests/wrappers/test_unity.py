@@ -104,7 +104,7 @@ def test_unknown_parameter_is_rejected(launch):
 
 @both
 def test_asynchronous_agents_are_rejected(launch, protocol):
-    with pytest.raises(SceneError, match="3 of the scene's 4 agents"):
+    with pytest.raises(SceneError, match="began with 4 agents, but now 3"):
         launch(protocol, {"partial": True}).step(ZEROS)
 
 
@@ -315,7 +315,7 @@ def test_group_and_first_rewards(launch, caplog, shared):
 
 def test_alternating_groups_are_rejected(launch):
     scene = launch("ticks", {"agents": [[2, 0], [2, 0], [2, 1], [2, 1]]})
-    with pytest.raises(SceneError, match=r"0 of the scene's 2 agents.*2 more.*algo=sac"):
+    with pytest.raises(SceneError, match=r"2 agents, but more have joined.*algo=sac"):
         scene.step(np.zeros((2, 2)))
 
 
