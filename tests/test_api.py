@@ -44,6 +44,8 @@ print(*(name for name in sys.modules if name.startswith("sb3_control.")))"""
         "course",
         "self_play",
         "imitation",
+        "poca",
+        "mlagents_checkpoint",
         "report",
         "search",
         "export",

@@ -141,7 +141,7 @@ OTHERS = [  # the override, and the backends that take it
     ("+behaviors.B.reward_scale=7", PLAYER),
     *[(f"selfplay.{name}=1", "") for name in ("save_steps", "swap_steps", "team_change", "window")],
     *[(f"selfplay.{name}=1", "") for name in ("latest_ratio", "initial_elo")],
-    ("imitation.demos=a", EVERYWHERE),
+    *[(text, EVERYWHERE) for text in ("imitation.demos=a", "net.image_encoder=resnet", "net.attention=8")],
     *[
         (f"imitation.{name}=7", "")
         for name in ("cloning", "cloning_steps", "cloning_epochs", "cloning_samples")
