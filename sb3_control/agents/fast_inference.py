@@ -285,28 +285,39 @@ def _get_branches(policy: Any) -> list[int]:
     return list(map(int, [discrete.action_dim] if is_single else getattr(discrete, "action_dims", [])))
 
 
-def evaluate_by_part(policy: Any, head: Tensor, obs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the log probability of each continuous action and each branch, and ML-Agents' entropy.
+class PartEvaluator:
+    """Fast, differentiable ``evaluate_actions`` with a log probability for each part of an action.
 
-    That entropy is the mean over the continuous actions plus the sum over the branches.
-
-    :param head: the output of the policy's ``action_net`` for ``obs``
+    The parts are the continuous actions and the branches. As in ML-Agents, the entropy is the mean over the
+    former plus the sum over the latter.
     """
-    log_probs, entropies, branches = [], [], _get_branches(policy)
-    if count := head.shape[1] - sum(branches):
-        noise = (actions[:, :count] - head[:, :count]) * (-policy.log_std).exp()
-        log_probs.append(torch.addcmul(-LOG_SQRT_2PI - policy.log_std, noise, noise, value=-0.5))
-        entropies.append(policy.log_std.mean() + (LOG_SQRT_2PI + 0.5))
-    if branches:
-        logits = head[:, count:] if count else head
-        if isinstance(policy, MaskedPolicy):
-            logits = logits.masked_fill(obs[:, -policy.choices :] == 0, MASKED_LOGIT)
-        chosen = actions[:, count:].long()
-        for index, branch in enumerate(logits.split(branches, dim=1) if branches[1:] else [logits]):
-            branch = branch.log_softmax(dim=1)
-            log_probs.append(branch.gather(1, chosen[:, index : index + 1]))
-            entropies.append(-(branch * branch.exp()).sum(dim=1))
-    return concat(log_probs), sum(entropies[1:], start=entropies[0])
+
+    def __init__(self, policy: Any) -> None:
+        self._policy = policy
+        self._actor = Chain(policy.mlp_extractor.policy_net, policy.action_net)
+        self._critic = Chain(policy.mlp_extractor.value_net, policy.value_net)
+        self._branches = _get_branches(policy)
+        self._mask_size = policy.choices if isinstance(policy, MaskedPolicy) else 0
+
+    def __call__(self, obs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the values, the log probabilities and the entropies."""
+        policy, branches, end = self._policy, self._branches, obs.shape[1] - self._mask_size
+        features = policy.pi_features_extractor(obs[:, :end])
+        head, log_probs, entropies = self._actor(features), [], []
+        if count := head.shape[1] - sum(branches):
+            noise = (actions[:, :count] - head[:, :count]) * (-policy.log_std).exp()
+            log_probs.append(torch.addcmul(-LOG_SQRT_2PI - policy.log_std, noise, noise, value=-0.5))
+            entropies.append(policy.log_std.mean() + (LOG_SQRT_2PI + 0.5))
+        if branches:
+            logits, chosen = head[:, count:] if count else head, actions[:, count:].long()
+            logits = logits.masked_fill(obs[:, end:] == 0, MASKED_LOGIT) if self._mask_size else logits
+            for index, branch in enumerate(logits.split(branches, dim=1) if branches[1:] else [logits]):
+                branch = branch.log_softmax(dim=1)
+                log_probs.append(branch.gather(1, chosen[:, index : index + 1]))
+                entropies.append(-(branch * branch.exp()).sum(dim=1))
+        if not policy.share_features_extractor:
+            features = policy.vf_features_extractor(obs[:, :end])
+        return self._critic(features).flatten(), concat(log_probs), sum(entropies[1:], start=entropies[0])
 
 
 class Sampler:

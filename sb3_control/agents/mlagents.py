@@ -8,8 +8,7 @@ from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
 from . import on_policy
-from .fast_inference import Chain, evaluate_by_part, step_optimizer
-from .recurrent import InputLayout
+from .fast_inference import PartEvaluator, step_optimizer
 
 ACTION_SCALE = 3
 """Scale of ML-Agents' Gaussian relative to an action: it clips a sample at 3, and divides by 3."""
@@ -46,14 +45,10 @@ class _Update(sb3.PPO):
         self._update_learning_rate(policy.optimizer)
         epsilon = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]
         means, history, weights = self._mean_weights(), [], list(policy.parameters())
-        heads = (
-            (policy.mlp_extractor.policy_net, policy.action_net),
-            (policy.mlp_extractor.value_net, policy.value_net),
-        )
-        actor, critic = (Chain(*modules) for modules in heads)
+        evaluate = PartEvaluator(policy)
         for _ in range(self.n_epochs):
             for batch in buffer.get(self.batch_size):
-                loss, metrics = self._loss(actor, critic, batch, epsilon)
+                loss, metrics = self._loss(evaluate, batch, epsilon)
                 history.append(metrics)
                 for parameter in weights:
                     parameter.grad = None
@@ -72,16 +67,10 @@ class _Update(sb3.PPO):
         self.logger.record("train/clip_range", epsilon)
 
     def _loss(
-        self, actor: Chain, critic: Chain, batch: RolloutBufferSamples, epsilon: float
+        self, evaluate: PartEvaluator, batch: RolloutBufferSamples, epsilon: float
     ) -> tuple[Tensor, list[float]]:
         """Return the loss, and the values of ``_METRICS``."""
-        policy = self.policy
-        obs = batch.observations[:, : batch.observations.shape[1] - InputLayout.of(policy).masks]
-        features = policy.pi_features_extractor(obs)
-        values = critic(
-            features if policy.share_features_extractor else policy.vf_features_extractor(obs)
-        ).flatten()
-        log_prob, entropy = evaluate_by_part(policy, actor(features), batch.observations, batch.actions)
+        values, log_prob, entropy = evaluate(batch.observations, batch.actions)
         log_ratio, advantages = log_prob - batch.old_log_prob, batch.advantages[:, None]
         if self.normalize_advantage and len(advantages) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)

@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import RolloutBufferSamples
 from torch import Tensor
 
 from ..wrappers import Array, Flags, Floats, Info, State, Stateful, Step, compiled
-from .fast_inference import LOG_SQRT_2PI, evaluate_by_part
+from .fast_inference import LOG_SQRT_2PI, PartEvaluator
 from .recurrent import get_memory
 from .storage import ObservationTable
 
@@ -341,12 +341,12 @@ class AsyncRolloutBuffer(Stateful, RolloutBuffer):
         """Return all entries' values, and store the log probabilities of those not carried over."""
         values, log_probs = np.zeros(self.pos, np.float32), np.zeros_like(self._log_probs[: self.pos])
         for part in np.array_split(np.arange(self.pos), 1 + self.pos * self._obs.size // MAX_BATCH_ELEMENTS):
-            obs, heads = self._to_tensor(self._obs.take(part)), list[Tensor]()
-            with policy.action_net.register_forward_hook(lambda _, __, head, heads=heads: heads.append(head)):
-                value, log_prob = evaluate_actions(policy, obs, self._actions[part])
-            values[part] = value.cpu().numpy().ravel()
+            obs, actions = self._to_tensor(self._obs.take(part)), self._actions[part]
             if log_probs.ndim > 1:
-                log_prob = evaluate_by_part(policy, heads[0], obs, self._to_tensor(self._actions[part]))[0]
+                value, log_prob, _ = PartEvaluator(policy)(obs, self._to_tensor(actions))
+            else:
+                value, log_prob = evaluate_actions(policy, obs, actions)
+            values[part] = value.cpu().numpy().ravel()
             log_probs[part] = log_prob.cpu().numpy()
         self._log_probs[self._carried : self.pos] = log_probs[self._carried :]
         return values

@@ -344,7 +344,7 @@ class Run:
             raise UserError(f"{self.path} has not kept {folder.name}. It has: {names}.")
         try:
             model = migrate.checkpoint(load_state(folder / STATE))["model"]
-            learned = {key: model[key] for key in ("normalizer", "wrappers", "raw_sample")}
+            learned = {key: model.get(key) for key in ("normalizer", "wrappers", "raw_sample")}
             learned |= {"weights": model["parameters"]["policy"], "env_steps": env_steps}
         except (LookupError, TypeError):
             raise files.Damaged(f"{folder / STATE} is not a checkpoint of sb3_control.") from None

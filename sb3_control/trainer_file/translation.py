@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..config.compose import apply_overrides
-from ..config.fields import Tree, defaults, flatten, iter_leaves, merge, validate
+from ..config.fields import Tree, defaults, flatten, is_under, iter_leaves, merge, validate
 from ..config.overrides import GROUPS, explain_errors, get_key, select_overridden
 from ..config.resolve import list_configs, parse
 from ..config.schema import TRAINER_FILE, Config
@@ -309,7 +309,11 @@ def _apply_overrides(values: Tree, overrides: Sequence[str]) -> Tree:
     with explain_errors():
         changes = select_overridden(overrides, apply_overrides(values, overrides))
     for name, options in values["behaviors"].items():
-        shared = {key: value for key, value in changes.items() if key in flatten(options)}
+        shared = {
+            key: value
+            for key, value in changes.items()
+            if key in flatten(options) or is_under(key, ("algo",))
+        }
         values["behaviors"][name] = merge(options, shared)
     return merge(values, changes)
 

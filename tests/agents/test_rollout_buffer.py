@@ -9,6 +9,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from sb3_control.agents.recurrent import Memory
 from sb3_control.agents.rollout_buffer import AsyncRolloutBuffer
 from sb3_control.agents.storage import ObservationTable
+from sb3_control.wrappers import Step
 
 GAMMA, LAMBDA, AGENTS = 0.9, 0.7, 5
 
@@ -50,7 +51,7 @@ def test_returns_stay_within_episodes(seed):
             end = np.where(
                 completed, rng.choice(["no", "no", "no", "terminal", "timeout", "invalid"], AGENTS), "no"
             )
-            buffer.add_outcomes(completed, rewards, end == "invalid")
+            buffer.add_outcomes(Step.first(rewards)._replace(idle=~completed, void=end == "invalid"), rewards)
             for agent in np.flatnonzero(completed):
                 if end[agent] != "invalid":
                     episodes[agent].append((*obs[agent], rewards[agent]))
@@ -83,7 +84,7 @@ def test_padding_counts_toward_sizes(count_padding, transitions, batch):
     while not buffer.is_due:
         for _ in range(2):
             buffer.add_decisions(np.arange(2), obs, obs[:, :1])
-            buffer.add_outcomes(both, np.ones(2), ~both)
+            buffer.add_outcomes(Step.first(obs), np.ones(2))
         buffer.end_episodes(both)
     buffer.finish(Critic(), obs)
     assert buffer.transitions == transitions
@@ -94,10 +95,10 @@ def test_normalize_changes_only_advantages():
     options = {"gamma": GAMMA, "gae_lambda": LAMBDA, "pixel_max": np.zeros(2), "sequence_length": 1}
     spaces = Box(-1, 1, (2,)), Box(-1, 1, (1,))
     buffer = AsyncRolloutBuffer(1, *spaces, device="cpu", n_envs=2, normalize=True, **options)
-    obs, both = np.zeros((2, 2), np.float32), np.ones(2, bool)
+    obs = np.zeros((2, 2), np.float32)
     buffer.add_decisions(np.arange(2), obs, obs[:, :1])
-    buffer.add_outcomes(both, np.array([3, 7]), ~both)
-    buffer.end_episodes(both)
+    buffer.add_outcomes(Step.first(obs), np.array([3, 7]))
+    buffer.end_episodes(np.ones(2, bool))
     buffer.finish(Critic(), obs)
     assert (buffer.advantages.tolist(), buffer.returns.tolist()) == ([-1, 1], [3, 7])
 

@@ -20,6 +20,7 @@ from tests.helpers import ALGOS, ROOT, command, shell, tiny
 @pytest.mark.parametrize("name", [name for name in list_choices("tuned") if "-" in name])
 def test_tuned_settings_yield_to_overrides(name):
     choice = [f"{group}={value}" for group, value in zip(("algo", "env"), name.split("-"), strict=True)]
+    choice += ["env.editor=true"] * name.endswith("unity")
     tuned = configure(*choice)
     written = flatten(yaml.safe_load((ROOT / f"conf/tuned/{name}.yaml").read_text()))
     written.pop("defaults", None)

@@ -121,8 +121,8 @@ def test_mlagents_checkpoints_point_to_onnx(tmp_path):
     for name in ("checkpoint.pt", "Ball.nn"):
         with pytest.raises(UserError, match=r"\.onnx"):
             load_policy(tmp_path / name)
-    with pytest.raises(UserError, match="take a run's directory"):
-        fit(f"init_from={tmp_path / 'checkpoint.pt'}", run_dir=tmp_path / "run")
+    with pytest.raises(UserError, match="not that of ML-Agents"):
+        fit(f"init_from={tmp_path / 'checkpoint.pt'}", "env=pendulum", run_dir=tmp_path / "run")
 
 
 @pytest.mark.parametrize(

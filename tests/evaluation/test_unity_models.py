@@ -15,7 +15,7 @@ from tests.helpers import ALGOS, ROOT, in_player, pendulum, tiny, train_run
 
 IN_EVERY_RUNTIME = """Gemm MatMul Add Sub Mul Div Pow Sqrt Exp Neg Min Max Clip Concat Slice Transpose Gather
 Squeeze Unsqueeze Reshape Cast Identity ReduceMean BatchNormalization Relu LeakyRelu Elu Sigmoid Tanh
-ArgMax Flatten RandomNormalLike Multinomial"""
+ArgMax Flatten RandomNormalLike Multinomial Softmax Less ReduceSum"""
 
 
 def for_unity(source, folder, *more):
@@ -128,7 +128,7 @@ def test_other_sources_export_for_unity(tmp_path):
 
 def test_inputs_follow_stored_sensors(tmp_path, capsys):
     settings = in_player(tmp_path, "a2c")
-    run = train_run(tmp_path / "run", *settings, "episodes=2")
+    run = train_run(tmp_path / "run", *settings, "episodes=2", "net.attention=0")
     check_continuous(run, for_unity(run.path, tmp_path), {"obs_0": (2,), "obs_1": (2, 2)}, 2)
     assert "sensors of 2, 2x2 values, and 2 continuous" in capsys.readouterr().out
     saved = run.policy("best")

@@ -251,6 +251,8 @@ def test_other_option_applies_or_fails(backends, override, accepted_by):
         starts = {"new": [], "init_from": [f"init_from={run}"], "resume": [f"resume={run}"]}
         for start, source in starts.items() if key(override).startswith("env.") else [("new", [])]:
             is_fixed = start == "resume" and not has_role(key(override), Role.RESUMABLE)
+            is_fixed &= key(override) not in ("env.players", "env.num_areas", "env.behavior")
+            is_fixed &= key(override) != "env.num_agents" or name == "built-in"
             is_fixed |= (start, name, key(override)) == ("resume", "built-in", "env.executable")
             if name in accepted_by.split() and not is_fixed:
                 after = flatten(to_dict(configure(*settings, *source, override, env=make)))

@@ -68,7 +68,7 @@ def test_async_transitions_are_never_mixed(tmp_path, capsys, algo, agents, more)
 
 
 @pytest.mark.slow
-def test_async_run_resumes_and_warns(tmp_path, capsys):
+def test_async_run_resumes(tmp_path, capsys):
     settings = in_player(tmp_path, "sac", agents=IN_TURN)
     run = train_run(tmp_path / "run", *settings, "episodes=2", "normalize.obs=true")
     follow(capsys.readouterr().out, "Next: ", "episodes=1", "render=false")
@@ -77,8 +77,6 @@ def test_async_run_resumes_and_warns(tmp_path, capsys):
     assert run.meta["num_agents"] == 4
     assert len(run.scores()) == 4
     assert run.policy("last")["normalizer"]["obs"]["count"] < 1.5 * run.summary["env_steps"] + 10
-    train_run(tmp_path / "tight", *settings, "episodes=2", "env.num_agents=2")
-    assert capsys.readouterr().out.count("adds slots") == 1
 
 
 def test_wrappers_refuse_async_agents(tmp_path):

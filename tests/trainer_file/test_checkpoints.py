@@ -145,16 +145,19 @@ def test_roll_back_to_a_kept_checkpoint(run_learn):
     run_learn("hybrid", behaviors, "--run-id=again", "--initialize-from=run", areas=2)
     weights = open_run("results/again").policy("last")["weights"]
     torch.testing.assert_close(weights, load_state(kept[0])["weights"])
+    assert open_run("results/again").policy("step-0")["env_steps"] == 0
     assert not torch.equal(weights["action_net.bias"], load_state(kept[-1])["weights"]["action_net.bias"])
 
 
 def test_set_reaches_every_behavior(run_learn):
     sets = ["--set", "algo.gamma=0.5", "--set=behaviors.Walker.net.activation=relu", "--set", "note=a b, c"]
+    sets += ["--set", "algo.policy_kwargs.ortho_init=false"]
     run = open_run(
         run_learn("several", {"behaviors": {"Archer": trainer(60), "Walker": trainer(20)}}, *sets, areas=4)
     )
     configs = [open_run(path).checked_config() for path in run.behaviors().values()]
     assert [(each.algo.gamma, each.net.activation) for each in configs] == [(0.5, "silu"), (0.5, "relu")]
+    assert configs[0].algo.policy_kwargs.ortho_init is False
     assert configs[0].note == "a b, c"
     for override, message in (("algo.gama=1", "gama"), ("eval", "KEY=VALUE"), ("algo=sac", "cannot choose")):
         with pytest.raises(UserError, match=re.escape(message)):

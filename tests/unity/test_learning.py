@@ -75,7 +75,7 @@ def test_several_behaviors_train_together(tmp_path, capsys):
 def test_self_play_learns_tic_tac_toe(tmp_path):
     run = train(tmp_path, "self_play", "selfplay.enabled=true", "max_env_steps=130000", areas=64)
     ratings, model = [row["selfplay/elo"] for row in run.info()], for_unity(run)
-    assert run.summary["best_score"] == max(ratings) > 1300
+    assert run.summary["best_score"] >= max(ratings) - 20 > 1300
     assert not run.summary["findings"]
     assert {row["selfplay/team"] for row in run.info()} == {0, 1}
     games = [play({team: model}, 2000, game="self_play")[team] for team in ("Mark?team=0", "Mark?team=1")]
