@@ -146,12 +146,12 @@ def open_players(
 
     If one player fails to start, all are closed. See :func:`open_scene` for the other parameters.
 
-    :param log_file: the log of the first player of a training run. Those of the others get a number
+    :param log_file: the first player's log, which only a training run has. The others' get a number
     """
     if env.side_channels:
         wrappers.environment_module()  # Without it, their modules cannot import mlagents_envs.
     side_channels = [load_factory(code, "env.side_channels") for code in env.side_channels]
-    statistics = wrappers.Statistics()
+    statistics, is_training = wrappers.Statistics(), log_file is not None
     # A Gymnasium wrapper assumes that all agents act in every step.
     asynchronous = asynchronous and not (env.builtin or env.wrappers)
     shared = {name: getattr(env, name) for name in _PLAYER_OPTIONS}
@@ -169,7 +169,7 @@ def open_players(
             side_channels=side_channels,
             statistics=player_statistics,
             asynchronous=asynchronous,
-            is_training=log_file is not None,
+            is_training=is_training,
             assignment=assignment or wrappers.PolicyAssignment(),
             arguments=list(map(str, expand_vars({"env.arguments": env.arguments})["env.arguments"])),
         )
@@ -188,7 +188,7 @@ def open_players(
             with ThreadPool(env.players) as pool:
                 players = wrappers.Players(pool.map(start_player, range(env.players), 1))
         players.take_new()
-        if len(players.scenes) > 1 and not (log_file and asynchronous):
+        if len(players.scenes) > 1 and not (is_training and asynchronous):
             raise UserError("The players differ in their behaviors. Set env.behavior.")
         opened.pop_all()
     return players

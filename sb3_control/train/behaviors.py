@@ -141,33 +141,30 @@ def _learn_together(parent: Session, players: Players, context: MultiAgentContex
         scheduler.switch()
         return parent.stop.signum is not None
 
+    def start(name: str) -> greenlet | None:
+        """Return a behavior's greenlet, or None if it has finished and only plays."""
+        started.add(name)
+        plan, scene = saved.get(name) or _plan_behavior(parent, name), players.scenes[name]
+        if not plan.resumed or name in unfinished:
+            return greenlet(partial(_run_learner, parent, plan, name, TakeTurns(scene, pause), context))
+        _add_finished(name, plan.resumed, context)
+        scene.close()
+        return None
+
     def start_new(is_idle: bool) -> list[greenlet]:
         """Return a greenlet for each new behavior. If none learns, wait for one that has yet to resume."""
         learners: list[greenlet] = []
-        while True:
-            if players.has_new():
-                parent.hooks.check_behaviors([*players.scenes, *players.take_new()])
-            if not (names := [name for name in players.scenes if name not in started]):
-                if learners or not is_idle or unfinished <= started:
-                    return learners
-                _wait_for(sorted(unfinished - started), players)
-                continue
-            started.update(names)
-            log.info(
-                "These behaviors learn together: %s.\nRun directory: %s",
-                ", ".join(players.scenes),
-                parent.run.path,
-            )
-            for name in names:
-                plan, scene = saved.get(name) or _plan_behavior(parent, name), players.scenes[name]
-                if plan.resumed and name not in unfinished:
-                    _add_finished(name, plan.resumed, context)
-                    scene.close()
-                else:
-                    learners.append(
-                        greenlet(partial(_run_learner, parent, plan, name, TakeTurns(scene, pause), context))
-                    )
+        if players.has_new():
+            parent.hooks.check_behaviors([*players.scenes, *players.take_new()])
+        if names := [name for name in players.scenes if name not in started]:
+            together = ", ".join(players.scenes)
+            log.info("These behaviors learn together: %s.\nRun directory: %s", together, parent.run.path)
+            learners = [learner for name in names if (learner := start(name)) is not None]
             context.league.skip_finished()
+        if learners or not is_idle or unfinished <= started:
+            return learners
+        _wait_for(sorted(unfinished - started), players)
+        return start_new(is_idle)
 
     if not parent.plan.resumed:
         parent.begin()

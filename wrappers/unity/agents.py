@@ -122,9 +122,8 @@ class AgentIndex:
             self._assign_slots(decisions.ids)
         self._count += bool(decisions.ids)
         self._may_have_left |= {ending.id: self._count for ending in endings if ending.obs is None}
-        self.decisions = decisions
         self.slots: Array = np.array([self.slot_of[agent] for agent in decisions.ids], int)
-        """Slot of each agent in ``decisions``."""
+        """Slot of each agent in the latest decisions."""
         self.step = self._record_decisions(decisions, continuing, step)
         return self.step
 

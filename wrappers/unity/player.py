@@ -273,11 +273,10 @@ class Player:
         slots = self.slots[learner]
         if slots.steps or slots.is_overfull or not slots.pending:
             return
-        index = slots.index
         # Reorder the actions from slot order to the order of the requests.
-        ordered = actions.reshape(len(actions), -1)[index.slots]
-        if index.decisions.allowed is not None:
-            allowed = replace_masked_actions(ordered, index.decisions.allowed, slots.spec.branches)
+        ordered = actions.reshape(len(actions), -1)[slots.index.slots]
+        if slots.decisions and slots.decisions.allowed is not None:
+            allowed = replace_masked_actions(ordered, slots.decisions.allowed, slots.spec.branches)
             if (allowed != ordered).any():
                 self.session.warn_once("The policy picks masked actions. The first allowed ones go instead.")
             ordered = allowed
