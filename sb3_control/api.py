@@ -66,8 +66,8 @@ def configure(
     :param overrides: command-line strings such as ``"algo=ppo"``, or dicts from dotted keys to Python
         values. Later ones win. The first may be a ``Config`` to start from
     :param config_dir: an additional directory of config files, like ``--config-dir``
-    :param env: a function that takes ``env.kwargs`` and returns a Gymnasium env or a vector env,
-        or a vector env itself
+    :param env: a Gymnasium id; a Gymnasium env, a vector env or a PettingZoo parallel env; or a function
+        that takes ``env.kwargs`` and returns one of those envs
     :return: the config, with every option as a typed attribute
     :raises UserError: if an option is unknown or has an invalid value
 
@@ -94,8 +94,8 @@ def fit(
     :param overrides: command-line strings, or dicts from dotted keys to values, as in :func:`configure`
     :param run_dir: where to write the run; by default a new directory under ``outputs/``
     :param callback: SB3 callback(s), as in ``model.learn``
-    :param env: a function that takes ``env.kwargs`` and returns a Gymnasium env or a vector env,
-        or a vector env itself
+    :param env: a Gymnasium id; a Gymnasium env, a vector env or a PettingZoo parallel env; or a function
+        that takes ``env.kwargs`` and returns one of those envs
     :param config_dir: an additional directory of config files, like ``--config-dir``
     :return: the run
     :raises Interrupted: on an interrupt, after a checkpoint has been written
@@ -109,8 +109,8 @@ def fit(
     request = read_request(overrides, config_dir, env)
     plan = request.plan().with_wandb_settings(request.overrides)
     envs.register_function(plan.config.env, env)
-    if wrappers.is_vector_env(env) and (plan.config.eval.every or plan.config.wandb.video is True):
-        raise UserError("Evaluation or video would reset this vector env. Give a function that makes one.")
+    if envs.is_instance(env) and (plan.config.eval.every or plan.config.wandb.video is True):
+        raise UserError("Evaluation or video would reset this env. Give a function that makes one.")
     if run_dir is not None:
         plan.check_run_dir(run_dir)
     path = request.run_directory(plan.config) if run_dir is None else Path(run_dir).expanduser()
@@ -207,7 +207,7 @@ def evaluate(
     :param video: a .gif or .mp4 file to record
     :param video_steps: number of steps to record; by default up to 500 steps and 2 MB
     :param on_episode: called with the scores of each finished episode
-    :param env: a function that returns an env, or a vector env, as in :func:`fit`
+    :param env: an id, an env, or a function that returns one, as in :func:`fit`
     :param config_dir: an additional directory of config files, like ``--config-dir``
     :return: the scores and returns
 
@@ -218,7 +218,7 @@ def evaluate(
         Mean ... over 2 episode(s)...
     """
     settings = {"episodes": episodes, "seed": seed, "deterministic": deterministic, "render": render}
-    request, agent = read_request(overrides, config_dir, env), as_policy(policy)
+    request, agent = read_request(overrides, config_dir, envs.unwrap_normalizer(env)[0]), as_policy(policy)
     settings |= {key: request.values[key] for key in request.keys & {"episodes", "seed"}}
     options = validate(Enjoy, settings | {"video": video and str(video), "video_steps": video_steps})
     env_config = choose_env(agent, request.values["env"], request.env_keys, options)
@@ -345,7 +345,7 @@ def tune_settings(
 
     :param overrides: command-line strings, or dicts from dotted keys to values, as in :func:`configure`
     :param config_dir: an additional directory of config files, like ``--config-dir``
-    :param env: a function that returns an env, or a vector env, as in :func:`fit`
+    :param env: an id, an env, or a function that returns one, as in :func:`fit`
     :param options: options of the ``tune`` command, such as ``trials``, ``seeds`` and ``study``.
         The overrides may set them too
     :return: the best settings, their config, and all trials

@@ -13,10 +13,11 @@ import re
 import secrets
 import types
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -24,12 +25,14 @@ import numpy as np
 from . import wrappers
 from .config.code import expand_vars, load_factory
 from .config.env import FUNCTIONS, Env
+from .config.fields import Tree
 from .config.resources import check_agents
 from .config.secrets import mask_secrets
 from .errors import UserError
 from .utils import terminal
 
-EnvFunction = Callable[..., object]
+EnvFunction = Any
+"""What ``env=`` takes: an id, an env, a vector env or a PettingZoo env, or a function that makes one."""
 
 _PLAYER_OPTIONS = ["executable", "protocol", "behavior", "headless", "time_scale", "timeout", "max_restarts"]
 _PLAYER_OPTIONS += ["num_areas", "group_reward", "engine"]
@@ -40,10 +43,35 @@ _local_classes: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary
 """A random token for each class defined inside a function, since its name does not identify it."""
 
 
+def is_instance(env: object) -> bool:
+    """Return whether ``env=`` has been given an env itself, and not a way to make one."""
+    return isinstance(env, gymnasium.Env) or _has_many_agents(env)
+
+
+def _has_many_agents(env: object) -> bool:
+    return wrappers.is_vector_env(env) or (hasattr(env, "possible_agents") and not isinstance(env, type))
+
+
+def unwrap_normalizer(env: Any) -> tuple[Any, Tree]:
+    """Return ``env`` without an outermost ``VecNormalize``, and the options that take its place."""
+    if not (wrappers.is_vector_env(env) and hasattr(type(env), "normalize_obs")):
+        return env, {}
+    clip = {"normalize.clip": float(env.clip_obs)} if env.norm_obs else {}
+    return env.venv, {"normalize.obs": env.norm_obs, "normalize.reward": env.norm_reward} | clip
+
+
+class _Borrowed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """The user's own instance, which stays open."""
+
+    def close(self) -> None:
+        pass
+
+
 def function_id(make: EnvFunction) -> tuple[str, str]:
     """Return a name for the env that ``make`` creates, and an id that only equivalent functions share."""
-    if wrappers.is_vector_env(make):  # Instances cannot be compared, so each gets a random id.
-        return "vector", f"{FUNCTIONS}/vector.{secrets.token_hex(4)}-v0"
+    if is_instance(make):  # Instances cannot be compared, so each gets a random id.
+        name = "vector" if wrappers.is_vector_env(make) else type(make.unwrapped).__name__
+        return name, f"{FUNCTIONS}/{name}.{secrets.token_hex(4)}-v0"
     name = re.sub(r"[^\w.-]", "", getattr(getattr(make, "func", make), "__name__", "")) or "env"
     name = "env" if name == "lambda" else name
     fingerprint = hashlib.sha256(repr(_describe(make, _MAX_DEPTH)).encode()).hexdigest()[:8]
@@ -98,14 +126,20 @@ def _get_parts(value: object) -> list[object]:
 
 def register_function(env: Env, make: EnvFunction | None) -> None:
     """Register ``make``, if given, under the id of ``env``. It is called with ``env.kwargs``."""
-    if make is None:
+    if make is None or isinstance(make, str):
         return
     if not env.is_function:
         raise UserError(f"The run's env is {env.name}, which env= cannot replace. Use init_from=DIR.")
-    if wrappers.is_vector_env(make):
-        return _register(env, lambda **_: _check_env(make, is_ours=False))
+    if _has_many_agents(make):
+        return _register(env, lambda **_: _check_env(unwrap_normalizer(make)[0], is_ours=False))
+    if is_instance(make):
+        if env.all_agents > 1 or env.kwargs:
+            raise UserError(
+                "env.num_agents and env.kwargs cannot change an env. Give a function that makes one."
+            )
+        return _register(env, lambda **_: _Borrowed(make))
     if not callable(make):
-        raise UserError(f"env= takes a function that returns a Gymnasium env, not {make!r:.60}.")
+        raise UserError(f"env= takes an id, an env, or a function that returns one, not {make!r:.60}.")
     takes_render_mode = "render_mode" in env.kwargs or "render_mode" in inspect.signature(make).parameters
 
     def entry_point(**kwargs: object) -> object:
@@ -122,7 +156,7 @@ def _check_env(env: object, is_ours: bool) -> object:
     :param is_ours: whether we created the env, and so must close it
     :raises IsVector: to hand a vector env past ``gymnasium.make``, which accepts only single envs
     """
-    if wrappers.is_vector_env(env):
+    if _has_many_agents(env):
         raise wrappers.IsVector(env, is_ours)
     if not isinstance(env, gymnasium.Env):
         raise UserError(f"env= must return a Gymnasium env, but returned {env!r:.60}.")
@@ -131,7 +165,7 @@ def _check_env(env: object, is_ours: bool) -> object:
 
 def _register(env: Env, entry_point: EnvFunction) -> None:
     gymnasium.registry.pop(str(env.id), None)
-    gymnasium.register(str(env.id), entry_point, disable_env_checker=True)  # type: ignore[arg-type]
+    gymnasium.register(str(env.id), entry_point, disable_env_checker=True)
 
 
 def open_players(
@@ -276,6 +310,8 @@ def _open_gym_scene(
     try:
         return wrappers.make_gym_scene(str(env.id), env.num_agents or 1, factories, kwargs, env.workers)
     except wrappers.IsVector as vector:
+        if not wrappers.is_vector_env(vector.env):
+            return _open_pettingzoo(env, vector, kwargs), []
         scene = wrappers.vector_scene(vector.env, vector.is_ours)
     unsupported = {
         "wrappers": env.wrappers,
@@ -286,6 +322,21 @@ def _open_gym_scene(
         scene.close()
         raise UserError(f"env.{names[0]} cannot change a vector env. Give a function that makes one env.")
     return scene, []
+
+
+def _open_pettingzoo(env: Env, first: wrappers.IsVector, kwargs: Tree) -> wrappers.Scene:
+    """Return a scene of ``env.num_agents`` PettingZoo envs, of which one has been made."""
+    if env.wrappers or (env.all_agents > 1 and not first.is_ours):
+        raise UserError(
+            "A PettingZoo env takes no env.wrappers, and env.num_agents needs a function that makes one."
+        )
+    made = [first.env]
+    for _ in range(env.all_agents - 1):
+        try:
+            wrappers.make_gym_scene(str(env.id), 1, [], kwargs)
+        except wrappers.IsVector as another:
+            made.append(another.env)
+    return wrappers.PettingZooScene(made, first.is_ours)
 
 
 def apply_transforms(

@@ -8,6 +8,7 @@ from .errors import (
     WorkerLost as WorkerLost,
 )
 from .gym.contract import find_env_spec as find_env_spec
+from .gym.pettingzoo import PettingZooScene as PettingZooScene
 from .gym.scene import GymScene as GymScene
 from .gym.vector_scene import is_vector_env as is_vector_env, vector_scene as vector_scene
 from .gymnasium_env import SceneEnv as SceneEnv, SceneVectorEnv as SceneVectorEnv
@@ -37,6 +38,9 @@ from .state import (
     Stateful as Stateful,
     freeze_wrappers as freeze_wrappers,
     get_wrapper_state as get_wrapper_state,
+    restore_members as restore_members,
+    restore_wrapper as restore_wrapper,
+    save_wrapper as save_wrapper,
     set_wrapper_state as set_wrapper_state,
     summarize_attributes as summarize_attributes,
     unsaved_attributes as unsaved_attributes,

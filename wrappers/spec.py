@@ -143,6 +143,13 @@ class AgentSpec:
     def images(self) -> list[Sensor]:
         return [sensor for sensor in self.sensors if sensor.is_image]
 
+    @property
+    def categorical_sensors(self) -> list[Sensor]:
+        """Sensors whose zeros have a meaning that standardizing would destroy: discrete parts and buffers."""
+        if self.sensor_shapes:
+            return [sensor for sensor in self.sensors if len(sensor.shape) == 2 and sensor.size]
+        return [sensor for sensor in self.sensors if not isinstance(self.parts[sensor.name], Box)]
+
     def pixel_max(self) -> Floats:
         """Return the pixel maximum for each observation column, or 0 if it is not part of an image."""
         frame = np.zeros(self.frame_size, np.float32)

@@ -112,7 +112,7 @@ def restore_wrapper(wrapper: object, state: State) -> None:
         for name, current in vars(wrapper).items():
             if isinstance(current, np.ndarray) and current.shape[:1] == (wrapper.num_envs,) and name in state:
                 state[name] = np.resize(state[name], current.shape)
-    _restore_members(vars(wrapper), state)
+    restore_members(vars(wrapper), state)
 
 
 def freeze_wrappers(scene: Scene) -> None:
@@ -228,7 +228,7 @@ def _save_value(value: object, depth: int) -> object:
     return saved | {_CLASS_KEY: type(value).__name__} if saved else None
 
 
-def _restore_members(members: dict[Any, Any], saved: State) -> None:
+def restore_members(members: dict[Any, Any], saved: State) -> None:
     for key, state in saved.items():
         if key != _CLASS_KEY:
             members[key] = _restore_value(members.get(key), state)
@@ -248,7 +248,7 @@ def _restore_value(current: Any, state: Any) -> object:
         return _restore_sequence(current, state)
     elif isinstance(state, dict):
         current = _make_empty(state) if current is None else current
-        _restore_members(_get_members(current) if current is not None else {}, state)  # type: ignore[arg-type]
+        restore_members(_get_members(current) if current is not None else {}, state)  # type: ignore[arg-type]
     else:
         return state
     return current

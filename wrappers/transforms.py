@@ -57,6 +57,9 @@ class SceneWrapper(Stateful, Scene):
     def _apply(self, step: Step) -> Step:
         return step
 
+    def with_requests(self, step: Step) -> Step:
+        return self.scene.with_requests(step)
+
     @property
     def needed_agents(self) -> int:
         return self.scene.needed_agents

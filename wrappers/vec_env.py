@@ -85,10 +85,12 @@ class SceneVecEnv(Stateful, VecEnv):
         self.last_actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        unsent = self.last_step.waiting
+        unsent, actions = self.last_step.waiting, np.asarray(self.last_actions)
+        if self.action_space is not self.scene.action_space:  # DQN takes one branch as Discrete.
+            actions = actions.reshape(self.num_envs, *self.scene.action_space.shape or ())
         self.is_stepping = True
         start_time = time.perf_counter()
-        step = self.scene.step(np.asarray(self.last_actions))
+        step = self.scene.step(actions)
         self.step_seconds = time.perf_counter() - start_time
         self.is_stepping = False
         self.last_step = step = self.guard.check(step)

@@ -43,6 +43,8 @@ class AlgorithmMixin(BaseAlgorithm):
     """The loop of a run's ``Trainer``. Without one, ``learn`` is SB3's."""
     colored_noise: ColoredNoise | None = None
     optim = Optim()
+    keeps_optimizers = False
+    """Whether the policy is of a class whose optimizers must stay as it has made them."""
     ent_coef_optimizer: Any
     kl_factor = 1.0
     """Extra factor on the actor's learning rate, which adapts to ``optim.target_kl``."""
@@ -59,22 +61,37 @@ class AlgorithmMixin(BaseAlgorithm):
         if self.training_loop is None:
             return super().learn(total_timesteps, callback, *args, **kwargs)  # type: ignore[safe-super]
         total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps=False)
+        total_timesteps = self._total_timesteps = total_timesteps - self.num_timesteps
         self.training_loop(callback, locals() | kwargs)
         return self
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # The last rollout may overshoot, which would make a scheduled learning rate negative.
+        steps = min(num_timesteps, total_timesteps) if self.training_loop else num_timesteps
+        super()._update_current_progress_remaining(steps, total_timesteps)
 
     def _setup_model(self) -> None:
         super()._setup_model()  # type: ignore[safe-super]
         settings, policy, lr = self.optim, self.policy, self._initial_lr
         critic_lr = settings.critic_learning_rate or lr
         policy.to(self.device)
-        actor: Tree = {"lr": lr, "weight_decay": settings.actor_weight_decay}
-        critic: Tree = {"lr": critic_lr, "weight_decay": settings.critic_weight_decay}
+        if self.keeps_optimizers:
+            return
+        # Without a weight decay of ours, the optimizer keeps its own, as AdamW has.
+        actor, critic = (
+            dict[str, Any](lr=rate, **({"weight_decay": decay} if decay else {}))
+            for rate, decay in ((lr, settings.actor_weight_decay), (critic_lr, settings.critic_weight_decay))
+        )
         # Off-policy networks have an optimizer each; an actor-critic policy has one with two groups.
         if hasattr(policy, "critic"):
             for name, group in (("actor", actor), ("critic", critic)):
                 network = getattr(policy, name)
                 weights = [weight for old in network.optimizer.param_groups for weight in old["params"]]
                 network.optimizer = self._make_optimizer([group | {"params": weights}])
+        elif not hasattr(policy, "mlp_extractor"):
+            policy.optimizer = self._make_optimizer(
+                [actor | {"params": policy.optimizer.param_groups[0]["params"]}]
+            )
         else:
             actor["params"], critic["params"] = split_actor_critic(policy)  # type: ignore[arg-type]
             policy.optimizer = self._make_optimizer([actor, critic])

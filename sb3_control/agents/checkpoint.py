@@ -10,7 +10,8 @@ import random
 import sys
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,13 +21,18 @@ from stable_baselines3.common.distributions import StateDependentNoiseDistributi
 from .. import wrappers
 from ..errors import Diverged, UserError
 from ..utils.terminal import log
-from ..wrappers import Array, SceneVecEnv, State
+from ..wrappers import Array, SceneVecEnv, State, restore_members, save_wrapper
+from .classes import get_parameters
 from .noise import BatchNoise
-from .normalize import Normalizer
 from .replay_buffer import SceneReplayBuffer
+
+if TYPE_CHECKING:
+    from .other_buffers import OtherBuffer
 
 _ATTRIBUTES = ["num_timesteps", "_n_updates", "_episode_num", "kl_factor"]
 _ATTRIBUTES += ["_last_obs", "_last_original_obs", "_last_episode_starts"]
+_SESSION_ATTRIBUTES = ("n_envs", "start_time", "_total_timesteps", "_initial_lr", "evaluates_each_step")
+"""Attributes of a model that a resume sets anew."""
 
 
 @contextlib.contextmanager
@@ -91,17 +97,30 @@ def get_remote(model: BaseAlgorithm) -> wrappers.Remote | None:
     return innermost if isinstance(innermost, wrappers.Remote) and innermost.backend == "Unity" else None
 
 
-def get_replay_buffer(model: BaseAlgorithm) -> SceneReplayBuffer | None:
-    return getattr(model, "replay_buffer", None)
+def get_replay_buffer(model: BaseAlgorithm) -> "SceneReplayBuffer | OtherBuffer | None":
+    buffer = getattr(model, "replay_buffer", None)
+    if buffer is None or isinstance(buffer, SceneReplayBuffer):
+        return buffer
+    from .other_buffers import OtherBuffer
+
+    return OtherBuffer(buffer)
 
 
 def get_intrinsic_rewards(model: BaseAlgorithm) -> Any:
     return getattr(get_scene_env(model).scene, "intrinsic_rewards", None)
 
 
-def _get_normalizer(model: BaseAlgorithm) -> Normalizer | None:
+def _get_normalizer(model: BaseAlgorithm) -> Any:
+    """Return the model's ``VecNormalize`` if it is one of ours, which can save its state."""
     normalizer = model.get_vec_normalize_env()
-    return normalizer if isinstance(normalizer, Normalizer) else None
+    return normalizer if hasattr(type(normalizer), "get_state") else None
+
+
+def _get_own_attributes(model: BaseAlgorithm) -> State:
+    """Return the counters and other plain state that an algorithm keeps, such as DQN's epsilon."""
+    fixed = {*get_parameters(type(model)), *_ATTRIBUTES, *_SESSION_ATTRIBUTES}
+    own = {name: value for name, value in vars(model).items() if isinstance(value, int | float | tuple)}
+    return save_wrapper(SimpleNamespace(**{name: value for name, value in own.items() if name not in fixed}))
 
 
 def _get_components(model: Any) -> dict[str, Any]:
@@ -160,7 +179,7 @@ def policy_state(model: BaseAlgorithm) -> State:
     normalizer, env = _get_normalizer(model), get_scene_env(model)
     return {
         "weights": weights,
-        "net_arch": model.policy_kwargs["net_arch"],
+        "net_arch": model.policy_kwargs.get("net_arch"),
         "normalizer": normalizer and normalizer.get_state(),
         "wrappers": wrappers.get_wrapper_state(env.scene),
         "raw_sample": raw_sample(env.scene, env.last_step.obs, env.last_actions),
@@ -218,12 +237,14 @@ def snapshot(model: BaseAlgorithm, with_scene: bool = True) -> State:
     Call it between two rollouts, or from ``between_steps``.
     """
     env, normalizer, gsde = get_scene_env(model), _get_normalizer(model), _get_gsde(model)
-    rollout = getattr(model, "rollout", None)
+    rollout, buffer = getattr(model, "rollout", None), get_replay_buffer(model)
     return {
         **{name: part.get_state() for name, part in _get_components(model).items()},
         "parameters": model.get_parameters(),
         "tensors": {name: getattr(model, name).detach() for name in model._get_torch_save_params()[1]},
         "attributes": {name: getattr(model, name) for name in _ATTRIBUTES},
+        "own_attributes": _get_own_attributes(model),
+        "buffer": buffer.get_attributes() if buffer and hasattr(buffer, "get_attributes") else None,
         "running_returns": normalizer and normalizer.returns,
         "rollout": rollout and rollout.get_state(),
         "scene": env.scene.get_state() if with_scene else None,
@@ -251,6 +272,8 @@ def restore(model: Any, state: State, replay: Mapping[str, Array] | None) -> boo
         getattr(model, name).data.copy_(value)
     for name in _ATTRIBUTES:
         setattr(model, name, state["attributes"][name])
+    restore_members(vars(model), state.get("own_attributes", {}))
+    model._update_current_progress_remaining(model.num_timesteps, model._total_timesteps)
     for name, part in _get_components(model).items():
         if state.get(name) is not None:
             part.set_state(state[name])
@@ -258,6 +281,8 @@ def restore(model: Any, state: State, replay: Mapping[str, Array] | None) -> boo
         normalizer.returns = state["running_returns"]
     if buffer := get_replay_buffer(model):
         buffer.env_steps = model.num_timesteps
+        if replay is not None and hasattr(buffer, "set_attributes"):
+            buffer.set_attributes(state["buffer"])
         if replay is not None:
             buffer.set_state(replay)
 
@@ -284,10 +309,11 @@ def restore_rng(model: BaseAlgorithm, state: State) -> None:
 
 def _restore_scene(env: SceneVecEnv, state: State) -> bool:
     """Restore the env and its wrappers, and return whether the episodes in progress continue."""
-    episodes_continue = state["scene"] is not None and len(state["attributes"]["_last_obs"]) == env.num_envs
+    episodes_continue = state["scene"] is not None and len(state["vec_env"]["returns"]) == env.num_envs
     try:
         if episodes_continue:
             env.scene.set_state(state["scene"])
+            env.last_step = env.scene.with_requests(env.last_step)
     except wrappers.NotRepeatable as error:
         log.warning("%s So resuming cannot be exact: episodes restart.", error)
         episodes_continue = False
@@ -307,7 +333,7 @@ def _restart_episodes(model: BaseAlgorithm) -> None:
     """Reset an env whose state was not restored, with a seed that the run has not used."""
     assert model.env is not None
     model.env.seed(((model.seed or 0) + model.num_timesteps) % 2**31)
-    model._last_obs = np.asarray(model.env.reset())
+    model._last_obs = model.env.reset()  # type: ignore[assignment]
     model._last_episode_starts = np.ones(model.n_envs, bool)
     if normalizer := _get_normalizer(model):
         model._last_original_obs = normalizer.get_original_obs()

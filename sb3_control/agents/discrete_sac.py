@@ -11,18 +11,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import create_mlp
 from stable_baselines3.common.type_aliases import ReplayBufferSamples, Schedule
 from stable_baselines3.common.utils import polyak_update
 from torch import Tensor, nn
 
 from ..config.fields import Tree
-from ..wrappers import Array, Info
-from .base import AlgorithmMixin
+from ..wrappers import Array
 from .fast_inference import LOG_SQRT_2PI, Sampler
 from .policies import MaskedPolicy, masked_logits
-from .recurrent import InputLayout
+from .recurrent import InputLayout, MaskedReplayMixin
 
 TARGET_ENTROPY_RATIO = 0.2
 """Target entropy of a branch, as a fraction of its maximum entropy."""
@@ -40,10 +38,10 @@ class DiscreteSACPolicy(MaskedPolicy):
         super().__init__(*args, **kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        self.sizes = self.branches or np.ravel(getattr(self.action_space, "nvec", self.choices)).tolist()
+        self.sizes = self.branches or np.ravel(getattr(self.action_space, "nvec", self.mask_size)).tolist()
         self.continuous = math.prod(self.action_space.shape or ()) - len(self.sizes)
         widths = self.net_arch["vf"]  # type: ignore[call-overload]
-        shape = self.features_dim + self.continuous, self.choices, widths, self.activation_fn
+        shape = self.features_dim + self.continuous, self.mask_size, widths, self.activation_fn
         self.q_networks = nn.ModuleList(nn.Sequential(*create_mlp(*shape)) for _ in range(self.n_critics))
         parts = len(self.sizes) + bool(self.continuous)
         self.log_ent_coefs = nn.Parameter(torch.full((parts,), math.log(self.initial_ent_coef)))
@@ -62,7 +60,7 @@ class DiscreteSACPolicy(MaskedPolicy):
         return torch.stack([network(inputs) for network in self.q_networks])
 
 
-class DiscreteSAC(AlgorithmMixin, OffPolicyAlgorithm):
+class DiscreteSAC(MaskedReplayMixin):
     """SAC with one entropy coefficient per branch. It takes the arguments of SB3's SAC."""
 
     policy_aliases: ClassVar[Tree] = {"MlpPolicy": DiscreteSACPolicy}
@@ -100,22 +98,6 @@ class DiscreteSAC(AlgorithmMixin, OffPolicyAlgorithm):
         if count := self.policy.continuous:
             actions[:, :count] = actions[:, :count].clip(-1, 1)
         return actions, actions.reshape(len(actions), -1)
-
-    def _store_transition(
-        self, replay_buffer: Any, action: Array, new_obs: Any, reward: Array, dones: Array, infos: list[Info]
-    ) -> None:
-        """Store raw observations with their masks.
-
-        The next observation only repeats the current masks, since the target value does not use them.
-        """
-        env: Any = self.env
-        obs, _, masks = InputLayout.of(self.policy).unpack(self._last_obs)
-        if normalizer := self._vec_normalize_env:
-            obs, reward = self._last_original_obs, normalizer.get_original_reward()
-        next_obs = env.unwrapped.last_step.final_obs
-        replay_buffer.add(np.hstack([obs, masks]), np.hstack([next_obs, masks]), action, reward, dones, infos)
-        self._last_obs = new_obs
-        self._last_original_obs = normalizer.get_original_obs() if normalizer else None
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         assert self.replay_buffer

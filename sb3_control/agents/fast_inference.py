@@ -17,7 +17,7 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common import distributions
 from stable_baselines3.common.policies import ActorCriticPolicy, ContinuousCritic
-from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
 from stable_baselines3.sac import policies as sac
 from stable_baselines3.td3 import policies as td3
 from torch import Tensor, nn
@@ -275,7 +275,9 @@ def can_sample(policy: object) -> bool:
         return False
     known = MaskedPolicy if isinstance(policy, MaskedPolicy) else ActorCriticPolicy
     is_default = all(getattr(type(policy), name) is getattr(known, name) for name in _ACTION_METHODS)
-    return is_default and len(policy.observation_space.shape or ()) == 1 and not is_hooked(policy)
+    is_default &= type(policy.mlp_extractor) is MlpExtractor
+    space = policy.observation_space
+    return is_default and isinstance(space, Box) and len(space.shape) == 1 and not is_hooked(policy)
 
 
 def _get_branches(policy: Any) -> list[int]:
@@ -297,7 +299,7 @@ class PartEvaluator:
         self._actor = Chain(policy.mlp_extractor.policy_net, policy.action_net)
         self._critic = Chain(policy.mlp_extractor.value_net, policy.value_net)
         self._branches = _get_branches(policy)
-        self._mask_size = policy.choices if isinstance(policy, MaskedPolicy) else 0
+        self._mask_size = policy.mask_size if isinstance(policy, MaskedPolicy) else 0
 
     def __call__(self, obs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the values, the log probabilities and the entropies."""
@@ -335,7 +337,7 @@ class Sampler:
         self._device = policy.device
         self._head = ArrayChain(self._device, policy.mlp_extractor.policy_net, policy.action_net)
         self._extractor = None if is_plain(policy, type(policy)) else policy.pi_features_extractor
-        self._mask_size = policy.choices if isinstance(policy, MaskedPolicy) else 0
+        self._mask_size = policy.mask_size if isinstance(policy, MaskedPolicy) else 0
         self._continuous_size = len(getattr(policy, "log_std", ()))
         self.branches = _get_branches(policy)
 

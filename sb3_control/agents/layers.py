@@ -107,9 +107,9 @@ class ScaledLinear(nn.Linear):
 
 
 def get_buffers(config: Config, spec: AgentSpec) -> list[Sensor]:
-    """Return the Unity buffer sensors that get attention."""
+    """Return the sensors that are not standardized, since attention or the user's extractor reads them."""
     has_attention = spec.sensor_shapes and config.net.attention and not config.net.extractor
-    return [sensor for sensor in spec.sensors if has_attention and len(sensor.shape) == 2 and sensor.size]
+    return spec.categorical_sensors if has_attention or config.net.observations == "extractor" else []
 
 
 def get_encoder_kwargs(spec: AgentSpec, is_normalized: bool, config: Config | None = None) -> Tree:

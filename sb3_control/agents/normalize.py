@@ -29,6 +29,7 @@ def _update_moments(batch: Array, mean: Array, var: Array, count: float) -> None
 @compiled
 def standardize(batch: Array, mean: Array, var: Array, clip: float) -> Array:
     scale, out = 1 / np.sqrt(var + EPSILON), np.empty(batch.shape, np.float32)
+    out[:, len(mean) :] = batch[:, len(mean) :]  # Action masks from a replay buffer
     for row in range(len(batch)):
         for column in range(len(mean)):
             out[row, column] = min(max((batch[row, column] - mean[column]) * scale[column], -clip), clip)
@@ -52,7 +53,7 @@ class ImageMeanStd(CompiledMeanStd):
     To keep its contrasts, an image is not standardized per pixel. It is only divided by its pixel maximum, or
     by its largest absolute value so far if that is greater.
 
-    :param buffers: the buffer sensors that get attention, which are only divided by ``BUFFER_SCALE``
+    :param buffers: the sensors that are only divided by ``BUFFER_SCALE``
     """
 
     def __init__(self, spec: AgentSpec, buffers: Sequence[Sensor] = ()) -> None:

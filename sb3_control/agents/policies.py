@@ -63,7 +63,7 @@ class LateAction(nn.Module):
         return value
 
 
-def _add_norm(mlp: nn.Sequential, net: Net, role: str, ends_in_output: bool) -> list[list[nn.Module]]:
+def add_norm(mlp: nn.Sequential, net: Net, role: str, ends_in_output: bool) -> list[list[nn.Module]]:
     """Split one of SB3's MLPs into the modules of each layer, and add the configured normalization.
 
     :param role: "actor" or "critic"
@@ -84,24 +84,26 @@ def _add_norm(mlp: nn.Sequential, net: Net, role: str, ends_in_output: bool) -> 
     return layers
 
 
-def _join(layers: list[list[nn.Module]]) -> nn.Sequential:
+def join_layers(layers: list[list[nn.Module]]) -> nn.Sequential:
     return nn.Sequential(*(module for layer in layers for module in layer))
 
 
 def _build_q_network(mlp: nn.Sequential, net: Net, action_size: int, learned_input: bool) -> nn.Module:
     """Rebuild one of SB3's Q-networks with normalization, and with the action at ``net.action_layer``."""
-    layers, action_index = _add_norm(mlp, net, "critic", ends_in_output=True), net.action_layer - 1
+    layers, action_index = add_norm(mlp, net, "critic", ends_in_output=True), net.action_layer - 1
     if action_index == 0:
-        return _join(layers)
+        return join_layers(layers)
     # Move the action's inputs from the first layer to the one that receives it.
     for layer, change in ((layers[0], -action_size), (layers[action_index], action_size)):
         linear = layer[0]
         assert isinstance(linear, nn.Linear)
         layer[0] = nn.Linear(linear.in_features + change, linear.out_features)
-    return LateAction(_join(layers[:action_index]), _join(layers[action_index:]), action_size, learned_input)
+    return LateAction(
+        join_layers(layers[:action_index]), join_layers(layers[action_index:]), action_size, learned_input
+    )
 
 
-def _init_weights(body: nn.Module, output: nn.Module, net: Net) -> None:
+def init_weights(body: nn.Module, output: nn.Module, net: Net) -> None:
     """Initialize the linear layers as ``net.init`` says. The last one gets small weights."""
     linears = [module for module in (*body.modules(), *output.modules()) if isinstance(module, nn.Linear)]
     for linear in linears:
@@ -144,11 +146,11 @@ class NetOptions(_Policy):  # type: ignore[misc]
     def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
         net, actor = Net(**self.options), super().make_actor(features_extractor)
         if hasattr(actor, "latent_pi"):  # SAC and TQC have a separate output layer.
-            actor.latent_pi = _join(_add_norm(actor.latent_pi, net, "actor", ends_in_output=False))
-            _init_weights(actor.latent_pi, actor.mu, net)
+            actor.latent_pi = join_layers(add_norm(actor.latent_pi, net, "actor", ends_in_output=False))
+            init_weights(actor.latent_pi, actor.mu, net)
         else:
-            actor.mu = _join(_add_norm(actor.mu, net, "actor", ends_in_output=True))
-            _init_weights(actor.mu, actor.mu, net)
+            actor.mu = join_layers(add_norm(actor.mu, net, "actor", ends_in_output=True))
+            init_weights(actor.mu, actor.mu, net)
         return actor
 
     def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
@@ -158,20 +160,20 @@ class NetOptions(_Policy):  # type: ignore[misc]
             network = _build_q_network(mlp, net, get_action_dim(self.action_space), learned_input)
             critic.q_networks[index] = network
             critic.add_module(f"qf{index}", network)
-            _init_weights(network, network, net)
+            init_weights(network, network, net)
         return critic
 
     def _build_mlp_extractor(self) -> None:
         super()._build_mlp_extractor()
         net, mlps = Net(**self.options), self.mlp_extractor
-        mlps.policy_net = _join(_add_norm(mlps.policy_net, net, "actor", ends_in_output=False))
-        mlps.value_net = _join(_add_norm(mlps.value_net, net, "critic", ends_in_output=False))
+        mlps.policy_net = join_layers(add_norm(mlps.policy_net, net, "actor", ends_in_output=False))
+        mlps.value_net = join_layers(add_norm(mlps.value_net, net, "critic", ends_in_output=False))
 
     def _build(self, lr_schedule: Schedule) -> None:
         super()._build(lr_schedule)
         if hasattr(self, "mlp_extractor"):
-            _init_weights(self.mlp_extractor.policy_net, self.action_net, Net(**self.options))
-            _init_weights(self.mlp_extractor.value_net, self.value_net, Net(**self.options))
+            init_weights(self.mlp_extractor.policy_net, self.action_net, Net(**self.options))
+            init_weights(self.mlp_extractor.value_net, self.value_net, Net(**self.options))
         # SB3 visits every module three times per step to set the training mode, which few depend on.
         self.has_modes = any(map(_depends_on_mode, self.modules()))
 
@@ -322,8 +324,8 @@ class MaskedPolicy(ActorCriticPolicy):
         **kwargs: Any,
     ) -> None:
         self.branches = list(branches)
-        self.choices = sum(branches) or flatdim(action_space)  # One mask column per discrete action.
-        unmasked_space = Box(-np.inf, np.inf, (observation_space.shape[0] - self.choices,), np.float32)
+        self.mask_size = sum(branches) or flatdim(action_space)  # One mask column per discrete action.
+        unmasked_space = Box(-np.inf, np.inf, (observation_space.shape[0] - self.mask_size,), np.float32)
         super().__init__(unmasked_space, action_space, *args, **kwargs)
         self.observation_space = observation_space
 
@@ -338,8 +340,8 @@ class MaskedPolicy(ActorCriticPolicy):
 
     def _strip_masks(self, obs: Tensor) -> Tensor:
         """Return the observations without their masks, which are kept for the next action distribution."""
-        self._masks = obs[:, -self.choices :]
-        return obs[:, : -self.choices]
+        self._masks = obs[:, -self.mask_size :]
+        return obs[:, : -self.mask_size]
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         return super().forward(self._strip_masks(obs), deterministic)
@@ -355,10 +357,10 @@ class MaskedPolicy(ActorCriticPolicy):
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
         head = self.action_net(latent_pi)
-        logits = masked_logits(head[:, -self.choices :], self._masks)
+        logits = masked_logits(head[:, -self.mask_size :], self._masks)
         if not self.branches:
             return self.action_dist.proba_distribution(logits)
-        return self.action_dist.proba_distribution(cat([head[:, : -self.choices], logits], 1), self.log_std)
+        return self.action_dist.proba_distribution(cat([head[:, : -self.mask_size], logits], 1), self.log_std)
 
 
 def takes_masks(policy: type, spec: AgentSpec) -> bool:

@@ -3,11 +3,12 @@
 That way they pass through SB3's buffers and updates, which need not know about them.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Space, flatdim
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
@@ -15,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..config.fields import Tree
-from ..wrappers import Array, resize_rows
-from .policies import MaskedPolicy
+from ..wrappers import Array, Info, resize_rows
+from .base import AlgorithmMixin
 
 
 class InputLayout(NamedTuple):
@@ -32,7 +33,7 @@ class InputLayout(NamedTuple):
     def of(cls, policy: object) -> Self:
         """Return the layout that a policy expects."""
         memory = get_memory(policy)
-        return cls(memory.size if memory else 0, policy.choices if isinstance(policy, MaskedPolicy) else 0)
+        return cls(memory.size if memory else 0, getattr(policy, "mask_size", 0))
 
     @property
     def size(self) -> int:
@@ -182,3 +183,24 @@ class PolicyInputWrapper(VecEnvWrapper):
         zeros = normalizer.normalize_obs(zeros) if normalizer else zeros
         obs = torch.as_tensor(zeros, device=next(self.network.parameters()).device)
         return self.network.step(obs, obs.new_zeros(1, self.network.size))[1].cpu().numpy()
+
+
+class MaskedReplayMixin(AlgorithmMixin, OffPolicyAlgorithm):
+    """Off-policy algorithm that stores raw observations with their masks, which its normalizer lacks."""
+
+    def _store_transition(
+        self, replay_buffer: Any, action: Array, new_obs: Any, reward: Array, dones: Array, infos: list[Info]
+    ) -> None:
+        layout, env = InputLayout.of(self.policy), cast(Any, self.env).unwrapped
+        if not layout.masks:
+            return super()._store_transition(replay_buffer, action, new_obs, reward, dones, infos)
+        obs, _, masks = layout.unpack(self._last_obs)
+        if normalizer := self._vec_normalize_env:
+            obs, reward = self._last_original_obs, normalizer.get_original_reward()
+        # The masks that come with the end of an episode are those of the next one.
+        next_obs = layout.pack(
+            env.last_step.final_obs, masks=np.maximum(layout.unpack(new_obs)[2], dones[:, None])
+        )
+        replay_buffer.add(layout.pack(obs, masks=masks), next_obs, action, reward, dones, infos)
+        self._last_obs = new_obs
+        self._last_original_obs = normalizer.get_original_obs() if normalizer else None

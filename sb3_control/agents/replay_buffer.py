@@ -144,7 +144,10 @@ class SceneReplayBuffer(ReplayBuffer):
 
     def _get_obs(self, name: str, cells: Indices, env: VecNormalize | None) -> torch.Tensor:
         obs = self.packed[name].take(cells) if self.packed else _take(getattr(self, name), cells)
-        return self._to_tensor(self._normalize_obs(obs, env))
+        return self._to_batch(obs, env)
+
+    def _to_batch(self, rows: Array, env: VecNormalize | None) -> torch.Tensor:
+        return self._to_tensor(self._normalize_obs(rows, env))
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         starts = self.sampled = self.tree.sample(batch_size)
@@ -162,6 +165,10 @@ class SceneReplayBuffer(ReplayBuffer):
             rewards=self._to_tensor(self._normalize_reward(returns, env)),
             discounts=self._to_tensor(discounts),
         )
+
+    @property
+    def can_sample(self) -> bool:
+        return self.tree.total > 0
 
     def _newest_rows(self) -> Indices:
         """Return the row of each agent's latest transition."""

@@ -7,7 +7,6 @@ from stable_baselines3.common.vec_env import VecEnvWrapper
 
 from ..config.fields import Tree
 from ..wrappers import resize_rows
-from .checkpoint import get_replay_buffer
 
 
 def resize_model(model: Any, num_agents: int, settings: Tree) -> None:
@@ -31,7 +30,7 @@ def resize_model(model: Any, num_agents: int, settings: Tree) -> None:
 
     spaces = model.observation_space, model.action_space
     kwargs = {"device": model.device, "n_envs": num_agents}
-    if replay := get_replay_buffer(model):
+    if replay := getattr(model, "replay_buffer", None):
         if "train_freq" in settings:
             settings = settings | {"train_freq": TrainFreq(settings["train_freq"], model.train_freq.unit)}
         model.replay_buffer_kwargs["n_steps"] = settings.get("n_steps", replay.n_steps)

@@ -140,7 +140,7 @@ class Diagnostics(Stateful):
         obs: Any = self.model._last_obs
         actions = locals_["buffer_actions" if "buffer_actions" in locals_ else "actions"]
         self.trace.add(obs, actions, locals_["rewards"], locals_["dones"], step.terminated)
-        self._in_step &= step.transitions == len(obs)
+        self._in_step &= step.transitions == self.model.n_envs
 
     def close(self) -> None:
         self.gradients.close()
@@ -179,7 +179,11 @@ class Diagnostics(Stateful):
         sample = self.trace.sample(self.model.gamma)  # type: ignore[attr-defined]
         if not self._in_step:  # The returns of agents that act asynchronously are not known.
             sample.returns[:] = np.nan
-        return probe(self.model, self.config, sample)
+        try:
+            return probe(self.model, self.config, sample)
+        except Exception:  # The probe knows the layout of SB3's actors and critics, and no other.
+            log.debug("The probe failed.", exc_info=True)
+            return {"value/largest_reward": sample.largest_reward, "value/rewarded": sample.rewarded}
 
     def _get_random_baseline(self, row: Episode) -> Metrics:
         """Return the score of a random policy, or nothing during an easier curriculum stage."""

@@ -7,13 +7,16 @@ from typing import Any
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.utils import ConstantSchedule
 
-from ..agents.checkpoint import get_remote, preserve_gsde
+from ..agents.checkpoint import get_remote, get_replay_buffer, preserve_gsde
 from ..agents.normalize import Normalizer
 from ..agents.rollout_buffer import lengthen_returns
 from ..config.schema import Config
 from ..scoring.scoreboard import Scoreboard
 from ..utils.terminal import log
 from ..wrappers import Stateful
+
+MIN_REPLAY = 1000
+"""Transitions to collect before a trained policy is updated from a buffer that was empty."""
 
 
 class UpdateSchedule(Stateful):
@@ -31,6 +34,8 @@ class UpdateSchedule(Stateful):
         self._optim = config.optim
         self._board = board
         self._hold_until = self._rollout_start = self._deferred = 0
+        if config.init_from and config.algo.learning_starts == 0:  # A trained policy needs no random warm-up.
+            self._hold_until = MIN_REPLAY
         self._credit = 0.0
         """Fraction of an update that is carried over to the next rollout."""
         trains_by_step = config.algo.off_policy and model.train_freq.unit == TrainFrequencyUnit.STEP
@@ -85,7 +90,8 @@ class UpdateSchedule(Stateful):
         :param rollout_size: steps of the latest rollout times agents, whether or not all of those acted
         """
         model, optim = self._model, self._optim
-        if model.num_timesteps < self._hold_until or not model.replay_buffer.tree.total:
+        buffer = get_replay_buffer(model)
+        if model.num_timesteps < self._hold_until or not (buffer and buffer.can_sample):
             return 0
         is_learning = model.num_timesteps > model.learning_starts
         share = (model.num_timesteps - self._rollout_start) / rollout_size
@@ -119,7 +125,7 @@ class UpdateSchedule(Stateful):
         if not self._deferred:
             return
         # An algorithm with a train() of its own counts its target update interval anew in each call.
-        unit = self._algo.target_update_interval or 1
+        unit = 1 if self._algo.info.q_network else self._algo.target_update_interval or 1
         steps = min(unit * math.ceil(self._deferred / unit / self._steps_left), self._deferred)
         self._deferred -= steps
         self._steps_left -= 1
@@ -129,7 +135,7 @@ class UpdateSchedule(Stateful):
 
     def wait_for_refill(self) -> None:
         """Suspend updates until the replay buffer has refilled, after its file was lost."""
-        wait = max(self._algo.learning_starts or 0, self._algo.batch_size or 0, 1000)
+        wait = max(self._algo.learning_starts or 0, self._algo.batch_size or 0, MIN_REPLAY)
         self._hold_until = self._model.num_timesteps + wait
         self._deferred = 0
         log.warning("The replay buffer's file is gone. Collecting %d env steps before the next update.", wait)

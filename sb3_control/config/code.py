@@ -30,6 +30,17 @@ _ALGORITHM_KEY = re.compile(r"(behaviors\..+\.)?algo\._target_")
 _LIBRARY_ALGORITHM = (
     r"(stable_baselines3|sb3_contrib|sb3_control\.agents(\.mlagents|\.poca)?)\.[A-Z][A-Za-z0-9]*"
 )
+_LIBRARY_CLASS = r"(torch\.(nn|optim)|stable_baselines3|sb3_contrib)(\.[a-z0-9_]+)*\.[A-Z]\w*"
+CLASS_BASES = {
+    "algo.policy": "stable_baselines3.common.policies.BasePolicy",
+    "algo.replay_buffer_class": "stable_baselines3.common.buffers.ReplayBuffer",
+    "algo.policy_kwargs.features_extractor_class": (
+        "stable_baselines3.common.torch_layers.BaseFeaturesExtractor"
+    ),
+    "algo.policy_kwargs.optimizer_class": "torch.optim.Optimizer",
+    "algo.policy_kwargs.activation_fn": "torch.nn.Module",
+}
+"""SB3's arguments that take a class by its dotted name, and the base class that it must have."""
 _VARIABLE = re.compile(r"""\$\{oc\.env:\s*['"]?(\w+)""")
 
 
@@ -98,11 +109,14 @@ def find_code(values: Tree) -> dict[str, str]:
 
     An argument that reads an environment variable counts too, since it could pass a secret to the env.
     """
-    named = {}
+    named: dict[str, str] = {}
     for key, value in flatten(values).items():
         if _ALGORITHM_KEY.fullmatch(key) and re.fullmatch(_LIBRARY_ALGORITHM, str(value)):
             continue
-        if key.endswith("._target_") or (key == "env.id" and ":" in str(value)):
+        if re.sub(r"^behaviors\.[^.]+\.", "", key) in CLASS_BASES and "." in str(value):
+            # A class of a library is harmless, since it must have the argument's base class.
+            named |= {} if re.fullmatch(_LIBRARY_CLASS, str(value)) else {key: str(value)}
+        elif key.endswith("._target_") or (key == "env.id" and ":" in str(value)):
             named[key] = str(value)
         elif key in option_keys(Role.CODE) and value:
             listed = value if isinstance(value, list) else [value]
@@ -143,15 +157,28 @@ def import_class(target: str, option: str) -> type:
         return get_class(target)
 
 
+def import_argument(key: str, target: str) -> type:
+    """Import the class that one of ``CLASS_BASES`` names."""
+    cls, base = import_class(target, key), get_class(CLASS_BASES[key])
+    if not issubclass(cls, base):
+        raise UserError(f"{key} names {target}, which is no subclass of {base.__name__}.")
+    return cls
+
+
+def make_arguments(arguments: Tree, option: str) -> Tree:
+    """Return the arguments with their variables looked up, and each ``_target_`` among them instantiated."""
+    try:
+        return dict(instantiate(escape_all(expand_vars(arguments)), _convert_="all"))
+    except InstantiationException as error:
+        reason = " ".join(str(error).split()).partition(" full_key:")[0]
+        raise UserError(f"Cannot make the arguments of {option}: {reason}") from error
+
+
 def load_factory(code: Code, option: str) -> functools.partial[object]:
     """Import what ``code`` names and bind its arguments. Each call of the result creates a new object."""
     with _importing(code.target, option):
         target: Callable[..., object] = get_method(code.target)
-    try:
-        arguments = instantiate(escape_all(expand_vars(code.arguments)), _convert_="all")
-    except InstantiationException as error:
-        reason = " ".join(str(error).split()).partition(" full_key:")[0]
-        raise UserError(f"Cannot make the arguments of {code.target} in {option}: {reason}") from error
+    arguments = make_arguments(code.arguments, f"{code.target} in {option}")
     arguments.pop("_partial_", None)
     return functools.partial(target, **arguments)
 

@@ -37,6 +37,11 @@ _AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[
 """Dashes of ``--KEY=VALUE``, which a W&B agent writes unless its sweep says otherwise."""
 _PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
 """Python syntax that Hydra would refuse or misread: None, a tuple and a quoted key."""
+_CLASS_KEY = re.compile(r"algo\.(policy|replay_buffer_class|policy_kwargs\.(\w+r_class|activation_fn))")
+_OPEN_KEY = re.compile(
+    r"algo\.(replay_buffer_|policy_kwargs\.(optimizer_|features_extractor_|activation_fn))"
+)
+_GYM_ID = re.compile(r"[^,]+-v\d+|[^,:${]+:[^,]+")
 _DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 WHOLE_KEYS = ("net.extractor", NET_ARCH)
 """Options that a dict replaces as a whole. Hydra would merge it into the existing value."""
@@ -96,8 +101,14 @@ def _rewrite_argument(argument: str, sweeping: bool) -> list[str]:
         return overrides
     if key == "wandb.tags" and re.fullmatch(r"\[[\w .,:-]+\]", value):
         return [f"{head}={to_hydra([tag.strip() for tag in value[1:-1].split(',')])}"]
-    if key == "env" and re.fullmatch(r"[^,]+-v\d+|[^,:${]+:[^,]+", value):
-        return ["env=gym", f"env.id={quote(value)}"]
+    if key == "env" and any(map(_GYM_ID.fullmatch, choices := value.split(",") if sweeping else [value])):
+        if not all(map(_GYM_ID.fullmatch, choices)):
+            raise UserError(
+                f"One sweep takes either Gymnasium ids or names of env files, but env={value} has both."
+            )
+        return ["env=gym", f"env.id={','.join(map(quote, choices))}"]
+    if _OPEN_KEY.match(head):  # SB3's arguments that our files do not list
+        argument = f"++{argument}"
     if key in _DIRECTORY_KEYS:
         return [f"{head}={quote(os.path.expanduser(value), interpolate=True)}"]  # noqa: PTH111
     has_dicts = sweeping and bool(re.search(r"[]}],\{|\},\[", value))
@@ -145,8 +156,8 @@ def to_overrides(values: Mapping[str, object], prefix: str = "") -> Iterator[str
             yield f"++{_to_temp_key(key)}={to_hydra(value)}"
         elif isinstance(value, Mapping) and value:
             yield from to_overrides(value, f"{key}.")
-        elif key.endswith("._target_") and callable(value):
-            yield f"++{key}={quote(_get_name(value))}"
+        elif (key.endswith("._target_") or _CLASS_KEY.fullmatch(key)) and callable(value):
+            yield f"++{key}={quote(get_class_name(value))}"
         else:
             yield f"{_prefix_key(key)}={to_hydra(value, named=key in get_keys(Config, Role.CODE))}"
 
@@ -173,7 +184,7 @@ def to_hydra(value: object, named: bool = False) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(to_hydra(item, named) for item in value)}]"
     if isinstance(value, Mapping):
-        items = {k: _get_name(v) if k == "_target_" and callable(v) else v for k, v in value.items()}
+        items = {k: get_class_name(v) if k == "_target_" and callable(v) else v for k, v in value.items()}
         return "{" + ",".join(f"{key}:{to_hydra(item)}" for key, item in items.items()) + "}"
     return to_hydra(_to_target(value, named))
 
@@ -183,13 +194,13 @@ def _to_target(value: object, named: bool) -> Tree:
     if isinstance(value, functools.partial) and not value.args:
         return {"_target_": value.func, **value.keywords} | ({} if named else {"_partial_": True})
     if named:
-        return {"_target_": _get_name(value)}
+        return {"_target_": get_class_name(value)}
     if isinstance(value, type):
-        return {"_target_": "hydra.utils.get_class", "path": _get_name(value)}
-    return {"_target_": _get_name(value), "_partial_": True}
+        return {"_target_": "hydra.utils.get_class", "path": get_class_name(value)}
+    return {"_target_": get_class_name(value), "_partial_": True}
 
 
-def _get_name(code: object) -> str:
+def get_class_name(code: object) -> str:
     """Return the dotted name by which a saved run can import ``code``."""
     name = getattr(code, "__qualname__", None)
     if name is None:

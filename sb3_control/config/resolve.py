@@ -31,6 +31,7 @@ _YIELDING = {
     "optim.gamma_schedule.kind": ("constant", "algo.gamma"),
     "optim.lambda_schedule.kind": ("constant", "algo.gae_lambda"),
     "optim.critic_lambda": (None, "algo.gae_lambda"),
+    "noise.epsilon_steps": (None, "algo.exploration_fraction"),
 }
 """Recipe options that would alter a typed option: the neutral value of each, and the option it yields to."""
 _PER_BEHAVIOR = (
@@ -57,7 +58,9 @@ def _scale(config: Config, num_agents: int, train_freq: int | tuple[int, str] | 
     steps, unit = (period, "step") if isinstance(period, int) else period
     updates = round(steps * num_agents / TRANSITIONS_PER_UPDATE) if unit == "step" else -1
     return {
-        "n_steps": max(min(RETURN_STEPS, (algo.buffer_size or 0) // num_agents), 1),
+        "n_steps": 1
+        if config.has_own_buffer
+        else max(min(RETURN_STEPS, (algo.buffer_size or 0) // num_agents), 1),
         "train_freq": period,
         "gradient_steps": updates or 1,
         "learning_starts": min(WARM_UP * num_agents, MAX_WARM_UP),

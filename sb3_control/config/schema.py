@@ -34,6 +34,7 @@ from .fields import (
 )
 
 DEFAULT_EPISODES = 1000
+STANDARD_POLICIES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
 TRAINER_FILE = "trainer file"
 """The ``recipe`` of a run that ``sb3_control.learn`` started."""
 
@@ -47,11 +48,16 @@ class AlgoInfo(NamedTuple):
     """Constructor argument by which a user's subclass is recognized. The first row that matches wins."""
     needs_noise: bool = False
     """Whether its policy is deterministic, and so explores only through ``noise``."""
+    q_network: str = ""
+    """For Q-learning, the name of the policy's network that scores each discrete action."""
 
 
 ALGORITHMS = (
     AlgoInfo("d4pg", "policy_kwargs.n_atoms", needs_noise=True),
     AlgoInfo("tqc", "top_quantiles_to_drop_per_net"),
+    AlgoInfo("qrdqn", "policy_kwargs.n_quantiles", q_network="quantile_net"),
+    AlgoInfo("dqn", "exploration_final_eps", q_network="q_net"),
+    AlgoInfo("crossq", "policy_kwargs.batch_norm"),
     AlgoInfo("td3", "policy_delay", needs_noise=True),
     AlgoInfo("sac", "target_entropy"),
     AlgoInfo("ddpg", "buffer_size", needs_noise=True),
@@ -122,8 +128,8 @@ class Algo(Section):
     model_config = ConfigDict(extra="allow")
 
     target: Text = Field(alias="_target_", description="The algorithm's class.")
-    policy: Literal["MlpPolicy"] = "MlpPolicy"
-    """SB3's policy for vector observations."""
+    policy: Text = "MlpPolicy"
+    """SB3's MlpPolicy, CnnPolicy or MultiInputPolicy, or a policy class as MODULE.CLASS."""
     learning_rate: Positive | None = None
     """Learning rate of the actor, and by default of the critic."""
     gamma: Share | None = None
@@ -143,7 +149,7 @@ class Algo(Section):
     tau: Annotated[Share, Field(gt=0)] | None = None
     """Soft update coefficient of the target networks."""
     target_update_interval: Count | None = None
-    """Actor updates between updates of the target networks."""
+    """Actor updates between updates of the target networks; for DQN, env steps."""
     policy_delay: Count | None = None
     """Critic updates per actor update (TD3)."""
     target_policy_noise: NonNegative | None = None
@@ -184,6 +190,8 @@ class Algo(Section):
     """Steps between samples of gSDE's noise; -1 is once per rollout."""
     use_sde_at_warmup: bool | None = option(None, _GSDE)
     """Use gSDE instead of random actions before learning starts (SAC)."""
+    replay_buffer_class: Text | None = option(None, Role.NULLABLE, _OFF_POLICY)
+    """Replay buffer as MODULE.CLASS, in place of ours; algo.replay_buffer_kwargs has its arguments."""
     policy_kwargs: Annotated[PolicyArguments, Role.NETWORK] = PolicyArguments()
 
     @property
@@ -195,6 +203,11 @@ class Algo(Section):
         return get_algo_info(self.target, flatten(self.model_dump(exclude_unset=True)))
 
     @property
+    def has_own_policy(self) -> bool:
+        """Whether the policy class is used as it is, without the ``net`` options."""
+        return self.policy not in STANDARD_POLICIES
+
+    @property
     def off_policy(self) -> bool:
         return self.buffer_size is not None
 
@@ -202,6 +215,8 @@ class Algo(Section):
 class Net(Section):
     extractor: Code | None = option(None, Role.CODE | Role.ARGUMENTS)
     """SB3 features extractor that precedes the hidden layers."""
+    observations: Literal["flat", "extractor", "model"] | None = option(None, Role.DERIVED)
+    """Who gets the env's own Dict or image space: nobody (flat), the extractor, or the whole model."""
     image_encoder: ImageEncoder | None = option(None, _OWN_EXTRACTOR)
     """CNN for images, by ML-Agents' vis_encode_type name; null chooses one by the image's size."""
     attention: Annotated[Natural, Field(le=4096, multiple_of=4)] = 64
@@ -323,9 +338,13 @@ class Noise(Section):
     theta: Share = option(0.15, Needs("noise.kind=ou", lambda c: c.noise.kind == "ou"))
     """Fraction by which OU noise reverts to 0 at each step."""
     schedule: Schedule = option(Schedule(), _NOISE)
+    epsilon_steps: Count | None = option(None, Needs("algo=dqn or qrdqn", lambda c: c.algo.info.q_network))
+    """Env steps over which DQN's epsilon falls; null is algo.exploration_fraction of max_env_steps."""
 
 
 class Replay(Section):
+    her: bool = False
+    """Use SB3's hindsight experience replay (goal envs); algo.replay_buffer_kwargs has its arguments."""
     prioritized: bool | Literal["auto"] = False
     """Prioritize replay by TD error (DDPG, TD3, SAC, D4PG); auto: unless the class has its own train()."""
     alpha: Share = option(0.6, _PRIORITIES)
@@ -493,7 +512,7 @@ class Config(Section):
     resume: Text | None = option(None, Role.LOGGING | Role.TEXT | Role.PATH)
     """Run directory to resume in place."""
     init_from: Text | None = option(None, Role.TEXT | Role.PATH)
-    """Run or .pt file, ours or mlagents-learn's, whose weights and normalizer initialize this run."""
+    """Run, SB3 zip or mlagents-learn checkpoint whose weights and normalizer initialize this run."""
     init_checkpoint: CheckpointName = option("best", Needs("init_from", lambda c: c.init_from))
     """Checkpoint that init_from loads: best, last or step-N."""
     trust: bool = option(False, Role.LOGGING)
@@ -524,6 +543,11 @@ class Config(Section):
     @property
     def is_from_trainer_file(self) -> bool:
         return self.recipe == TRAINER_FILE
+
+    @property
+    def has_own_buffer(self) -> bool:
+        """Whether another replay buffer takes the place of ours."""
+        return bool(self.replay.her or self.algo.replay_buffer_class)
 
     @property
     def widths(self) -> tuple[list[int], list[int]]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from ..errors import UserError
 from .env import Env
-from .fields import Needs, Role, flatten, get_keys, is_under, iter_metadata
-from .schema import Config, Schedule, Widths, has_role, to_dict
+from .fields import Needs, Role, defaults, flatten, get_keys, is_under, iter_metadata
+from .schema import Algo, Config, Schedule, Widths, has_role, to_dict
 
 _REPLACED_ARGUMENTS = {
     "seed": "seed",
@@ -16,16 +16,34 @@ _REPLACED_ARGUMENTS = {
     "stats_window_size": "env.solve_window",
     "tensorboard_log": "tensorboard=true",
     "action_noise": "noise",
-    "replay_buffer_class": "replay",
-    "replay_buffer_kwargs": "replay",
     "optimize_memory_usage": "algo.buffer_size",
     "rollout_buffer_class": "algo.n_steps",
-    "policy_kwargs.activation_fn": "net.activation",
-    "policy_kwargs.optimizer_class": "optim",
-    "policy_kwargs.optimizer_kwargs.weight_decay": "optim.actor_weight_decay and optim.critic_weight_decay",
-    "policy_kwargs.features_extractor_class": "net.extractor",
 }
 """SB3 arguments that are not passed on, and the options that replace them."""
+OUR_NETWORK_KEYS = (
+    *("net", "optim.critic_learning_rate", "optim.actor_weight_decay", "optim.critic_weight_decay"),
+    "optim.max_grad_norm",
+)
+"""Options that apply to the networks and optimizers that we build."""
+_PASSED_NET_KEYS = (
+    "net.activation",
+    "net.observations",
+    "net.scale_actions",
+    "net.attention",
+    "net.extractor",
+)
+_ACTOR_CRITIC_KEYS = (
+    *("net.critic_arch", "net.action_layer", "net.norm_in", "noise.kind", "noise.color"),
+    *("optim.critic_learning_rate", "optim.critic_weight_decay", "imitation.demos"),
+)
+_NOT_WITH_HER = (
+    "env.frame_stack",
+    "reward_scale",
+    "task_reward",
+    "curiosity.icm",
+    "curiosity.rnd",
+    "imitation.gail",
+)
 
 
 def check_effective(config: Config, keys: Iterable[str]) -> None:
@@ -64,6 +82,7 @@ def find_problems(config: Config) -> list[str]:
         *env_problems(config.env),
         *_algo_problems(config),
         *_net_problems(config),
+        *_own_class_problems(config),
         *_self_play_problems(config),
         *_imitation_problems(config),
     ]
@@ -148,7 +167,12 @@ def _algo_problems(config: Config) -> Iterator[str]:
         if any(is_under(other, (key,)) for other in arguments):
             yield f"algo.{key} is not passed on to SB3. Use {replacement}."
     for key, value in arguments.items():
-        if value is None and not has_role(f"algo.{key}", Role.NULLABLE | Role.DERIVED) and "." not in key:
+        if (
+            value is None
+            and not has_role(f"algo.{key}", Role.NULLABLE | Role.DERIVED)
+            and "." not in key
+            and key in Algo.model_fields
+        ):
             yield f"algo.{key} needs a value."
     if config.behaviors and config.env.backend != "Unity":
         yield "behaviors is for a Unity player: give env.executable too."
@@ -159,12 +183,15 @@ def _algo_problems(config: Config) -> Iterator[str]:
     for key, schedule in _get_schedules(config).items():
         if schedule.kind == "exponential" and schedule.final == 0:
             yield f"{key}.final must be above 0 for an exponential schedule."
+    if algo.info.q_network and not (config.noise.epsilon_steps or config.max_env_steps):
+        yield "algo.exploration_fraction is a share of max_env_steps. Give that, or noise.epsilon_steps."
     if algo.off_policy:
         yield from rollout_problems(config, config.env.all_agents)
         return
     is_set = {
         "noise.kind": config.noise.kind != "none",
         "replay.prioritized": config.replay.prioritized,
+        "replay.her": config.replay.her,
         "replay.agents_per_step": config.replay.agents_per_step,
         "net.action_layer": config.net.action_layer != 1,
         "net.norm=batch": config.net.norm == "batch",
@@ -175,6 +202,33 @@ def _algo_problems(config: Config) -> Iterator[str]:
         yield f"{name} clips gradients itself: use algo.max_grad_norm."
     if isinstance(algo.ent_coef, str):
         yield f"{name} needs a number for algo.ent_coef."
+
+
+def _own_class_problems(config: Config) -> Iterator[str]:
+    """Yield a message for each option that a policy or buffer class of SB3's or the user's would ignore."""
+    algo, default = config.algo, flatten(defaults(Config))
+    changed = [key for key, value in flatten(to_dict(config)).items() if value != default.get(key, value)]
+    if algo.has_own_policy:
+        ignored = (
+            key for key in changed if is_under(key, OUR_NETWORK_KEYS) and not is_under(key, _PASSED_NET_KEYS)
+        )
+        yield from (
+            f"algo.policy={algo.policy} builds its own networks, and cannot honor {key}." for key in ignored
+        )
+    if algo.info.q_network:
+        ignored = (key for key in changed if key in _ACTOR_CRITIC_KEYS)
+        yield from (f"{algo.name.upper()} has no actor or critic, and cannot honor {key}." for key in ignored)
+    if not config.has_own_buffer:
+        if "replay_buffer_kwargs" in algo.model_fields_set:
+            yield "algo.replay_buffer_kwargs needs algo.replay_buffer_class or replay.her=true."
+        return
+    name = "replay.her" if config.replay.her else "algo.replay_buffer_class"
+    conflicts = [key for key in changed if key == "replay.agents_per_step"]
+    conflicts += ["replay.prioritized"] * (config.replay.prioritized is True)
+    conflicts += ["algo.n_steps"] * ((algo.n_steps or 1) > 1)
+    if config.replay.her:  # It computes new rewards from single observations.
+        conflicts += [key for key in changed if key in _NOT_WITH_HER]
+    yield from (f"{name} cannot go with {key}." for key in conflicts)
 
 
 def _self_play_problems(config: Config) -> Iterator[str]:

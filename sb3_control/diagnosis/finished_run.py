@@ -1,5 +1,6 @@
 """Diagnosis of a finished run, from its saved findings or else from its weights and scores."""
 
+import math
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -60,6 +61,10 @@ def _diagnose_behavior(run: Run, trust: bool) -> Diagnosis:
         return Diagnosis(findings, [*remarks, "That is too early to judge."])
     if "findings" in run.summary:
         last = run.metrics()[-1:]
+        if last and math.isnan(last[0].get("value/predicted", math.nan)):
+            remarks.append(
+                "It cannot see the actions, values or hidden units of this policy, only scores and losses."
+            )
         return Diagnosis(findings, [*remarks, *(RunMetrics(config, agents, row).standing for row in last)])
     remarks.append("It was not diagnosed in training, so this uses its last weights and its scores.")
     metrics = _compute_score_metrics(run, rows, agents)

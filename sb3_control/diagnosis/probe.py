@@ -35,7 +35,7 @@ from ..evaluation.episodes import play
 from ..policy.load import build_saved_policy
 from ..policy.policy import FunctionPolicy, open_scene_for
 from ..policy.sb3_model import load_model
-from ..wrappers import Array, Flags, State, Stateful, compiled
+from ..wrappers import AgentSpec, Array, Flags, State, Stateful, compiled
 from .metrics import MIN_RETURNS, Metrics
 
 STEPS, AGENTS, SAMPLES = 512, 16, 256
@@ -91,6 +91,7 @@ class Trace(Stateful):
         self.steps = 0
         self._largest = 0.0
         observation_size, action_size = flatdim(model.observation_space), get_action_dim(model.action_space)
+        self._spec = AgentSpec(model.observation_space, model.action_space)
         self._stride = STEPS // 2 ** round(np.log2(SAMPLES / self.agents))
         self.obs = np.zeros((STEPS // self._stride, self.agents, observation_size), np.float32)
         self.actions = np.zeros((STEPS // self._stride, self.agents, action_size), np.float32)
@@ -103,7 +104,8 @@ class Trace(Stateful):
         self.done[row] = done[:agents]
         self.terminated[row] = terminated[:agents]
         if row % self._stride == 0:
-            self.obs[row // self._stride] = obs[:agents]
+            is_flat = isinstance(obs, np.ndarray) and obs.shape[1:] == self.obs.shape[2:]
+            self.obs[row // self._stride] = (obs if is_flat else self._spec.vectors(obs))[:agents]
             self.actions[row // self._stride] = actions[:agents].reshape(agents, -1)
         self.steps += 1
         if row == STEPS - 1:  # The buffer is about to be overwritten.
@@ -140,11 +142,12 @@ class GradientNorms:
 
     def __init__(self, model: BaseAlgorithm) -> None:
         policy = model.policy
-        if isinstance(policy, ActorCriticPolicy):
-            actor, critic = split_actor_critic(policy)
+        if hasattr(getattr(policy, "mlp_extractor", None), "value_net"):
+            actor, critic = split_actor_critic(policy)  # type: ignore[arg-type]
         else:
-            actor = list(policy.get_submodule("actor").parameters())
-            critic = list(policy.get_submodule("critic").parameters())
+            actor, critic = (
+                list(getattr(policy, name, nn.Module()).parameters()) for name in ("actor", "critic")
+            )
         self._weights = {"gradient/actor": actor, "gradient/critic": critic}
         self._hooks: dict[tuple[str, int], RemovableHandle] = {}
         self.norms: Metrics = {}
@@ -174,6 +177,10 @@ def probe(model: BaseAlgorithm, config: Config, sample: Sample) -> Metrics:
     The model must be in evaluation mode. Neither it nor any random generator is changed.
     """
     obs, actions = (torch.as_tensor(each, device=model.device) for each in (sample.obs, sample.actions))
+    if config.net.observations == "model":
+        from ..agents.spaces import Unflatten
+
+        obs = Unflatten(AgentSpec(model.observation_space, model.action_space), model.observation_space)(obs)
     with torch.no_grad(), preserve_rng():
         with _record_layers(model, config) as metrics:
             greedy = model.policy._predict(obs, deterministic=True)

@@ -15,7 +15,7 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from ..agents.build import is_discrete_sac
+from ..agents.classes import is_discrete_sac
 from ..agents.layers import ClippedAffine, centers_and_scales
 from ..agents.policies import is_user_defined
 from ..config.fields import map_leaves
@@ -26,7 +26,7 @@ from ..errors import UserError
 from ..wrappers import AgentSpec
 from .exporter import Exporter, ExportJob, cannot_fold_error, plain_usage
 from .policy import Policy
-from .sb3_model import load_model, wrap_model
+from .sb3_model import holds_preprocess, load_model, wrap_model
 
 _MIN_LENGTH = 4
 """Length of the shortest text to redact. Shorter text might match a pickle's own bytes."""
@@ -37,6 +37,11 @@ def write_zip(job: ExportJob, path: Path) -> Policy:
     assert job.policy.config
     if job.policy.memory_size:
         raise UserError("SB3's predict would not carry this policy's memory. Export an .onnx file.")
+    config = job.policy.config
+    if not holds_preprocess(config) and (config.normalize.obs or config.features == "derived" or job.folded):
+        raise UserError(
+            "A zip of this policy could not hold its normalizer or wrappers. Export an .onnx file."
+        )
     model = _build_model(job)
     if job.spec and is_discrete_sac(job.policy.config, job.spec):
         raise UserError("SB3's SAC has no discrete actions, so it could not load this. Export an .onnx file.")

@@ -50,7 +50,7 @@ def random_observations(policy: Policy, raw_obs: Array | None) -> Iterator[Array
         obs = rng.normal(size=(count, size))
         if raw_obs is not None:
             obs = raw_obs[rng.integers(len(raw_obs), size=count)] + obs * raw_obs.std(axis=0)
-        elif normalizer := policy.saved.get("normalizer"):
+        elif (normalizer := policy.saved.get("normalizer")) and "mean" in normalizer["obs"]:
             obs = normalizer["obs"]["mean"][:size] + np.sqrt(normalizer["obs"]["var"][:size]) * obs
         obs[::10] *= 10 ** rng.uniform(0, 4, (count // 10, 1))
         obs[-1] = 0

@@ -1,6 +1,7 @@
 """Policies as stateless torch modules that can be traced for export."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,6 +29,12 @@ class NetworkOutput(NamedTuple):
     """Continuous actions drawn from the policy's distribution, if requested."""
 
 
+def get_lstm_shape(policy: object) -> tuple[int, ...]:
+    """Return the shape of one agent's state in a policy of ``RecurrentPPO``, or ``()`` for any other."""
+    lstm = getattr(policy, "lstm_actor", None)
+    return (2, lstm.num_layers, lstm.hidden_size) if lstm else ()
+
+
 class InferenceModel(nn.Module):
     """A policy as one stateless torch module for export: preprocess, network, postprocess.
 
@@ -48,7 +55,8 @@ class InferenceModel(nn.Module):
         self.spec = spec
         self.preprocess = preprocess or nn.Identity()
         self.postprocess = postprocess
-        self.memory_size = InputLayout.of(network).memory
+        self._lstm_shape = get_lstm_shape(network)
+        self.memory_size = math.prod(self._lstm_shape) if self._lstm_shape else InputLayout.of(network).memory
         sizes = {AgentSpec.MASKS: sum(spec.branches) if spec.masked else 0, MEMORY: self.memory_size}
         self.extra_inputs = {name: (size,) for name, size in sizes.items() if size}
         """Inputs that follow the observations, with their shapes without the batch axis."""
@@ -71,10 +79,17 @@ class InferenceModel(nn.Module):
         policy, spec = self.network, self.spec
         if hasattr(policy, "mlp_extractor"):  # On-policy actor-critic.
             obs = self.preprocess(obs)
-            if memory is None:
+            if memory is None or self._lstm_shape:
                 features = BasePolicy.extract_features(policy, obs, policy.pi_features_extractor)
             else:
                 features, memory = policy.features_extractor.step(obs, memory)
+            if memory is not None and self._lstm_shape:
+                state = memory.reshape(-1, *self._lstm_shape).permute(1, 2, 0, 3)
+                outputs, halves = policy.lstm_actor(features[None], (state[0], state[1]))
+                features, memory = (
+                    outputs[0],
+                    torch.stack(halves).permute(2, 0, 1, 3).reshape(-1, self.memory_size),
+                )
             latent = policy.mlp_extractor.forward_actor(features)
             head, actor = policy.action_net(latent), policy
         elif hasattr(getattr(policy, "actor", None), "latent_pi"):  # SAC.

@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, flatdim, flatten_space
+from gymnasium.spaces import Box, Space, flatdim, flatten_space
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
 from ..agents.checkpoint import preserve_rng
 from ..agents.policies import MaskedPolicy
+from ..agents.spaces import Unflatten
 from ..config.commands import PolicyFile
 from ..config.fields import Tree
 from ..errors import UserError
@@ -65,21 +66,6 @@ def unpickle(data: bytes) -> object:
     return _GymUnpickler(io.BytesIO(data)).load()
 
 
-class Unflatten(nn.Module):
-    """``gymnasium.spaces.unflatten`` in torch, so that an exported SB3 model takes flat observations."""
-
-    def __init__(self, space: Space[Any]) -> None:
-        super().__init__()
-        self.space = space
-
-    def forward(self, obs: Tensor) -> Tensor | dict[str, Tensor]:
-        if not isinstance(self.space, Dict):
-            return _unflatten(obs, self.space)
-        members = self.space.spaces
-        columns = obs.split(list(map(flatdim, members.values())), dim=1)
-        return {name: _unflatten(flat, members[name]) for name, flat in zip(members, columns, strict=True)}
-
-
 class FlatNormalizer(nn.Module):
     """``VecNormalize.normalize_obs`` in torch, on flat observations.
 
@@ -115,15 +101,6 @@ class FlatNormalizer(nn.Module):
 
     def on_arrays(self, rows: Array) -> Array:
         return np.asarray(self(torch.tensor(rows, dtype=torch.float32)))
-
-
-def _unflatten(flat: Tensor, space: Space[Any]) -> Tensor:
-    if isinstance(space, Discrete):
-        return flat.argmax(dim=1)
-    if isinstance(space, MultiDiscrete):
-        one_hots = flat.split(space.nvec.tolist(), dim=1)
-        return torch.stack([one_hot.argmax(dim=1) for one_hot in one_hots], dim=1)
-    return flat.reshape(-1, *space.shape or ())
 
 
 class LastObservations(NamedTuple):
@@ -243,25 +220,43 @@ def _load_normalizer(path: Path) -> VecNormalize:
     return normalizer
 
 
-def load_zip(path: Path, options: PolicyFile) -> Policy:
-    """Load the policy in an SB3 zip, with its normalizer."""
+class SavedModel(NamedTuple):
+    """Content of an SB3 zip."""
+
+    data: Tree
+    """The algorithm's attributes. Only those in ``_NEEDED`` are unpickled."""
+    network: BasePolicy
+    normalizer: VecNormalize | None
+    is_ours: bool
+
+
+def read_zip(path: Path, normalizer_file: str | None) -> SavedModel:
+    """Rebuild the policy in a zip, and find its normalizer. This runs the code in both files."""
     with _as_user_error(path):
-        data, weights = _read_archive(path)
-        saved: Tree = {key: _decode(data[key]) for key in _NEEDED if key in data}
-        network = _build_network(saved, weights)
+        data, weights = read_archive(path)
         extractor = data["policy_kwargs"].get("features_extractor_class")
-        is_ours = AgentSpec.KEY in saved or "sb3_control" in str(extractor)
-        spec = get_model_spec(network)
-        env_spec = AgentSpec.from_state(saved[AgentSpec.KEY]) if AgentSpec.KEY in saved else spec
+        data |= {key: _decode(data[key]) for key in _NEEDED if key in data}
+        network = _build_network(data, weights)
+        is_ours = AgentSpec.KEY in data or "sb3_control" in str(extractor)
         obs, original = _try_decode(data, "_last_obs"), _try_decode(data, "_last_original_obs")
         last = LastObservations(obs, original, is_off_policy="replay_buffer_class" in data)
-    normalizer = read_normalizer(path, options.normalizer, last, is_ours, spec)
+    return SavedModel(
+        data, network, read_normalizer(path, normalizer_file, last, is_ours, get_model_spec(network)), is_ours
+    )
+
+
+def load_zip(path: Path, options: PolicyFile) -> Policy:
+    """Load the policy in an SB3 zip, with its normalizer."""
+    data, network, normalizer, is_ours = read_zip(path, options.normalizer)
+    spec = get_model_spec(network)
+    with _as_user_error(path):
+        env_spec = AgentSpec.from_state(data[AgentSpec.KEY]) if AgentSpec.KEY in data else spec
     layers: list[nn.Module] = []
     policy = SB3Policy(network, normalizer, env_spec)
     if normalizer and normalizer.norm_obs:
         layers.append(flat := FlatNormalizer(normalizer, spec))
         policy = SB3Policy(network, None, env_spec, flat.on_arrays) if flat.frames > 1 else policy
-    layers.append(Unflatten(spec.observed))
+    layers.append(Unflatten(spec, spec.observed))
     preprocess = None if isinstance(network, MaskedPolicy) else nn.Sequential(*layers)
     policy.inference_model = InferenceModel(network, policy.spec, preprocess)
     policy.features = "inside the file" if is_ours else "raw"
@@ -282,7 +277,7 @@ def _as_user_error(path: Path) -> Iterator[None]:
         raise UserError(f"Cannot rebuild the policy in {path}. {reason:.300}") from error
 
 
-def _read_archive(path: Path) -> tuple[Tree, dict[str, torch.Tensor]]:
+def read_archive(path: Path) -> tuple[Tree, dict[str, torch.Tensor]]:
     """Return the zip's data and the policy's weights."""
     if not zipfile.is_zipfile(path):
         raise files.Damaged(f"{path} is damaged, or is not a zip.")
@@ -310,8 +305,6 @@ def _decode(saved: object) -> object:
 
 def _build_network(saved: Tree, weights: dict[str, torch.Tensor]) -> BasePolicy:
     kind = saved["policy_class"]
-    if "Recurrent" in kind.__name__:
-        raise UserError(f"{kind.__name__} is recurrent. Only SB3 policies without memory are supported.")
     dropped = ("device", "sde_net_arch")
     arguments = {key: value for key, value in saved["policy_kwargs"].items() if key not in dropped}
     if issubclass(kind, ActorCriticPolicy):

@@ -5,6 +5,7 @@ submodule names must not change.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,17 +18,18 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
+from torch.utils._pytree import tree_map
 
 from .. import wrappers
 from ..agents.build import (
+    get_action_space,
     get_algorithm_kwargs,
     get_input_layout,
-    is_discrete_sac,
     report_bad_settings,
     resolve_net_arch,
-    select_algorithm,
 )
 from ..agents.checkpoint import get_saved_spec, load_weights, preserve_rng
+from ..agents.classes import is_discrete_sac, select_algorithm
 from ..agents.fast_inference import Sampler, can_sample
 from ..agents.layers import AffineMap, ClippedAffine
 from ..agents.normalize import EPSILON
@@ -38,7 +40,7 @@ from ..config.fields import Tree
 from ..config.schema import Config
 from ..errors import UserError
 from ..wrappers import AgentSpec, Array, Flags, Floats, SceneError, SceneVecEnv
-from .inference import InferenceModel
+from .inference import InferenceModel, get_lstm_shape
 from .policy import Memory, Output, Policy
 
 if TYPE_CHECKING:
@@ -97,10 +99,9 @@ class PreprocessThen(Preprocess):
 class _SpacesEnv(gymnasium.Env[Array, Array]):
     """Env that only gives SB3 the spaces. It is never stepped."""
 
-    def __init__(self, spec: AgentSpec, layout: InputLayout) -> None:
-        observed: Box = spec.observation_space
-        acted = spec.action_space
-        self.observation_space = layout.extend(observed) if layout.size else observed
+    def __init__(self, config: Config, spec: AgentSpec, observed: gymnasium.Space[Any]) -> None:
+        acted = get_action_space(config, spec)
+        self.observation_space = observed
         if isinstance(acted, Box):
             # With this shape, predict gives a matrix where the env takes one.
             shape = spec.acted.shape or (1,)
@@ -120,28 +121,26 @@ def load_model(
     """
     try:
         spec, weights = spec or get_saved_spec(policy), dict(policy["weights"])
-        moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
+        preprocess = _get_preprocess_kwargs(config, policy, wrapped) if holds_preprocess(config) else {}
     except (KeyError, TypeError, ValueError, SceneError) as error:
         raise UserError(f"The saved policy does not fit the run's config ({error!r}).") from None
     config = resolve_net_arch(config, policy)
     resources.check_network(config)
     values = get_algorithm_kwargs(config, get_saved_spec(policy))
-    preprocess = {
-        "derived": config.features == "derived",
-        "mean": [float(value) for value in moments["mean"]],
-        "var": [float(value) for value in moments["var"]],
-        "clip": config.normalize.clip,
-        "wrapped": wrapped,
-    }
-    values["policy_kwargs"] |= _get_extractor_kwargs(values["policy_kwargs"], preprocess)
-    # The saved extractor is now the ``inner`` module of ``PreprocessThen``.
-    encoder = "features_extractor.encoder." if config.net.memory else "features_extractor."
-    weights = {name.replace(encoder, f"{encoder}inner.", 1): weight for name, weight in weights.items()}
+    observed: gymnasium.Space[Any] = spec.observation_space
+    if preprocess:
+        values["policy_kwargs"] |= _get_extractor_kwargs(values["policy_kwargs"], preprocess)
+        # The saved extractor is now the ``inner`` module of ``PreprocessThen``.
+        encoder = "features_extractor.encoder." if config.net.memory else "features_extractor."
+        weights = {name.replace(encoder, f"{encoder}inner.", 1): weight for name, weight in weights.items()}
+    else:
+        observed = _make_preprocess(config, policy)[1]
     if is_discrete_sac(config, spec):
         weights = {name.replace("value_target.0.", "value_target.0.inner."): w for name, w in weights.items()}
     if config.net.memory:
         values["policy_kwargs"] |= get_memory_kwargs(values["policy_kwargs"], config.net.memory)
-    spaces = _SpacesEnv(spec, get_input_layout(config, spec, values["policy"]))
+    layout = get_input_layout(config, spec, values["policy"])
+    spaces = _SpacesEnv(config, spec, layout.extend(observed) if layout.size else observed)
     # The model does not train here, so keep its buffers small.
     if config.algo.off_policy:
         values["buffer_size"] = min(values["buffer_size"], 100_000)
@@ -154,6 +153,40 @@ def load_model(
     model.policy.eval()
     setattr(model, AgentSpec.KEY, spec.get_state())
     return model
+
+
+def holds_preprocess(config: Config) -> bool:
+    """Return whether a loaded model normalizes within its extractor. Other models need that done for them."""
+    return not config.algo.has_own_policy and config.net.observations != "model"
+
+
+def _get_preprocess_kwargs(
+    config: Config, policy: Mapping[str, Any], wrapped: AffineMap | None = None
+) -> Tree:
+    moments = policy["normalizer"]["obs"] if config.normalize.obs else {"mean": [], "var": []}
+    return {
+        "derived": config.features == "derived",
+        "mean": [float(value) for value in moments["mean"]],
+        "var": [float(value) for value in moments["var"]],
+        "clip": config.normalize.clip,
+        "wrapped": wrapped,
+    }
+
+
+def _make_preprocess(
+    config: Config, policy: Mapping[str, Any]
+) -> tuple[torch.nn.Module, gymnasium.Space[Any]]:
+    """Return the module that leads from flat observations to the model's, and the space of those."""
+    spec = get_saved_spec(policy)
+    if config.net.observations != "model":
+        preprocess = Preprocess(spec.observation_space, **_get_preprocess_kwargs(config, policy))
+        return preprocess, Box(-np.inf, np.inf, (preprocess.features_dim,), np.float32)
+    from ..agents.spaces import FrozenNormalizer, Unflatten, get_own_space
+
+    space, moments = get_own_space(spec), policy["normalizer"]["obs"] if config.normalize.obs else {}
+    return torch.nn.Sequential(
+        Unflatten(spec, space), FrozenNormalizer(moments, config.normalize.clip)
+    ), space
 
 
 def _get_extractor_kwargs(policy_arguments: Tree, preprocess: Tree) -> Tree:
@@ -172,7 +205,8 @@ def wrap_model(model: BaseAlgorithm) -> Policy:
     """Wrap an SB3 model as a policy that applies its env's derived features and ``VecNormalize``."""
     env, normalizer = model.env and model.env.unwrapped, model.get_vec_normalize_env()
     if isinstance(env, SceneVecEnv):
-        return SB3Policy(model, normalizer, env.scene.agent_spec, env.features)
+        own_spaces = getattr(model.env, "unflatten", None)
+        return SB3Policy(model, normalizer, env.scene.agent_spec, env.features, own_spaces)
     saved = getattr(model, AgentSpec.KEY, None)
     return SB3Policy(model, normalizer, AgentSpec.from_state(saved) if saved else get_model_spec(model))
 
@@ -189,6 +223,8 @@ class SB3Policy(Policy):
 
     :param spec: the spaces of the env
     :param features: maps flat observations to those of the model, before ``normalizer``
+    :param preprocess: leads from flat observations to those of the model's space, if they differ in more
+        than their shape
     """
 
     spec: AgentSpec
@@ -199,7 +235,9 @@ class SB3Policy(Policy):
         normalizer: VecNormalize | None,
         spec: AgentSpec,
         features: Callable[[Array], Array] = np.asarray,
+        preprocess: torch.nn.Module | None = None,
     ) -> None:
+        self._preprocess = preprocess
         self._model = model
         self._normalizer = normalizer
         self._features = features
@@ -223,12 +261,19 @@ class SB3Policy(Policy):
         self.features = "raw" if features is np.asarray else "derived"
         self.can_sample = hasattr(getattr(network, "actor", network), "action_dist")
         self.takes_masks = spec.masked and bool(self._layout.masks or self._has_mask_argument)
-        self.memory_size = self._layout.memory
+        self._lstm_shape = get_lstm_shape(network)
+        self.memory_size = math.prod(self._lstm_shape) if self._lstm_shape else self._layout.memory
 
     def forward(self, obs: Floats, masks: Flags | None, memory: Memory, deterministic: bool) -> Output:
         inputs: Any = self._features(obs)
-        inputs = inputs if self._is_flat else self._model_spec.to_env_observations(inputs)
+        if self._preprocess:
+            tensors = self._preprocess(torch.tensor(inputs, dtype=torch.float32))
+            inputs = tree_map(torch.Tensor.numpy, tensors)
+        elif not self._is_flat:
+            inputs = self._model_spec.to_env_observations(inputs)
         inputs = self._normalizer.normalize_obs(inputs) if self._normalizer else inputs
+        if self._lstm_shape:
+            return self._forward_recurrent(inputs, memory, deterministic)
         inputs = self._layout.pack(inputs, memory, masks if self._layout.masks else None)
         if self._sampler and not deterministic:
             actions = self._sampler(inputs)
@@ -238,6 +283,14 @@ class SB3Policy(Policy):
         memory = self._network.features_extractor.next_memory.cpu().numpy() if self.memory_size else None
         return self.spec.to_env_actions(actions), memory
 
+    def _forward_recurrent(self, inputs: Any, memory: Memory, deterministic: bool) -> Output:
+        """Run a policy of sb3-contrib's ``RecurrentPPO``, which takes its state as an argument."""
+        state = None if memory is None else tuple(memory.reshape(-1, *self._lstm_shape).transpose(1, 2, 0, 3))
+        actions, state = self._model.predict(inputs, state, deterministic=deterministic)
+        return self.spec.to_env_actions(actions), np.array(state).transpose(2, 0, 1, 3).reshape(
+            len(actions), -1
+        )
+
 
 class RunPolicy(SB3Policy):
     """Policy that a run has saved."""
@@ -246,11 +299,12 @@ class RunPolicy(SB3Policy):
 
     def __init__(self, config: Config, saved: Tree) -> None:
         model = load_model(config, saved)
-        super().__init__(model, None, get_saved_spec(saved))
+        preprocess = None if holds_preprocess(config) else _make_preprocess(config, saved)[0]
+        super().__init__(model, None, get_saved_spec(saved), preprocess=preprocess)
         self.config = config
         self.saved = saved
         self.features = config.features
-        self.inference_model = InferenceModel(model.policy, get_saved_spec(saved))
+        self.inference_model = InferenceModel(model.policy, get_saved_spec(saved), preprocess)
 
     @cached_property
     def wrapper_chain(self) -> "WrapperChain | None":

@@ -28,7 +28,7 @@ from ..wrappers import BUILTIN_ENVS, AgentSpec, SceneError
 
 CHANGED_DEFAULTS = (
     *("env.group_reward", "eval.seed", "net.scale_actions", "env.action_masks"),
-    *("optim.update_factor", "net.attention"),
+    *("optim.update_factor", "net.attention", "net.observations"),
 )
 """Options whose default differs between releases."""
 
@@ -110,6 +110,8 @@ def config(values: Tree) -> Tree:
         values = merge(values, {"net.scale_actions": False, "env.action_masks": False})
     if "net.activation" in old and "net.attention" not in old:
         values = merge(values, {"net.attention": 0})
+    if "net.activation" in old and "net.observations" not in old:
+        values = merge(values, {"net.observations": "flat"})
     if "eval.seed" in old or "env.id" not in old:
         return values
     changes: Tree = {"eval.seed": EVALUATION_SEED}

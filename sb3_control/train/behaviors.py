@@ -14,7 +14,7 @@ from functools import partial
 from greenlet import getcurrent, greenlet
 
 from .. import envs
-from ..agents.build import supports_async
+from ..agents.classes import supports_async
 from ..callbacks.curriculum import LessonFollower, Lessons
 from ..callbacks.self_play import League, Opponent, SelfPlay
 from ..config.resolve import find_scaled, for_behavior, list_configs, set_options

@@ -40,8 +40,8 @@ def train(
 
 def _learn(session: Session) -> None:
     # Imported late, so that config errors are reported without waiting for torch to load.
-    from ..agents.build import check_algorithm
     from ..agents.checkpoint import torch_settings
+    from ..agents.classes import check_algorithm
 
     config = session.config
     for each in list_configs(config):

@@ -9,19 +9,19 @@ from typing import Self
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from ..config.code import check_saved_code, find_code, refuse_untrusted
-from ..config.compose import infer_groups
+from ..config.compose import compose, infer_groups, to_tree
 from ..config.fields import Role, Tree, defaults, flatten, is_under, merge, validate
 from ..config.overrides import get_key, select_overridden
 from ..config.resolve import for_behavior, parse, prefer_typed, resume_config, set_options
-from ..config.schema import Config, get_env_keys, has_role, option_keys, to_dict
-from ..config.validation import check_effective, check_solve_rule
+from ..config.schema import STANDARD_POLICIES, Config, get_env_keys, has_role, option_keys, to_dict
+from ..config.validation import OUR_NETWORK_KEYS, check_effective, check_solve_rule
 from ..envs import is_same_env
 from ..errors import UserError
 from ..runs.directory import Run, iter_configs
 from ..runs.migrate import apply_original_defaults
 from ..tracking import wandb_client
 from ..wrappers import get_base_name
-from .source import find_run
+from .source import find_run, find_zip
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,12 @@ def get_saved_groups(overrides: Sequence[str]) -> list[str]:
     if not source or "experiment" in by_key:
         return []
     try:
-        run = find_run(str(OverridesParser.create().parse_override(source).value()))
+        path = str(OverridesParser.create().parse_override(source).value())
+        if model_zip := find_zip(path):
+            from .from_zip import get_algorithm
+
+            return ["experiment=none", *([] if "algo" in by_key else [f"algo={get_algorithm(model_zip)}"])]
+        run = find_run(path)
         saved = run.config() if run else {"algo._target_": "PPO", "env.name": "unity"}
     except UserError:  # resolve() reports it, unless this is a sweep over several.
         return []
@@ -201,11 +206,41 @@ def _get_resume_advice(config: Config, summary: Tree) -> str:
 def new_config(values: Tree, overrides: Sequence[str]) -> Config:
     """Return the config of a new run, including the settings that it inherits through ``init_from``."""
     values = prefer_typed(values, set(map(get_key, overrides)))
-    if values.get("init_from") and (source := find_run(str(values["init_from"]))):
+    if model_zip := find_zip(values.get("init_from")):
+        values = merge(values, _get_zip_settings(model_zip, values, overrides))
+    elif values.get("init_from") and (source := find_run(str(values["init_from"]))):
         values = merge(values, _get_inherited(source, values, overrides))
+    if values["algo"].get("policy", "MlpPolicy") not in STANDARD_POLICIES and not values.get("init_from"):
+        values = _drop_our_networks(values, overrides)
     config = parse(values)
     check_solve_rule(config.env)
     return set_options(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
+
+
+def _get_zip_settings(path: Path, values: Tree, overrides: Sequence[str]) -> Tree:
+    """Return the settings of the model in an SB3 zip, except those that the overrides set."""
+    from .from_zip import get_settings
+
+    if values.get("trust") is not True:
+        raise UserError(f"An SB3 zip runs code when it is opened. If you trust {path}, add trust=true.")
+    typed = tuple(set(map(get_key, overrides)) - {"algo", "env"})
+    return {key: value for key, value in get_settings(path, values).items() if not is_under(key, typed)}
+
+
+def _drop_our_networks(values: Tree, overrides: Sequence[str]) -> Tree:
+    """Remove what our own files say about the networks, so that a policy class has its own defaults."""
+    groups = [f"{group}={name}" for group, name in infer_groups(values).items()]
+    ours, default = flatten(to_tree(compose("config", groups))), flatten(defaults(Config))
+    typed = tuple(set(map(get_key, overrides)) - {"algo", "env"})
+    unchanged = [
+        key for key, value in flatten(values).items() if ours.get(key) == value and not is_under(key, typed)
+    ]
+    values = merge(values, {key: default.get(key) for key in unchanged if is_under(key, OUR_NETWORK_KEYS)})
+    arguments = values["algo"].get("policy_kwargs", {})
+    values["algo"]["policy_kwargs"] = {
+        k: v for k, v in arguments.items() if f"algo.policy_kwargs.{k}" not in unchanged
+    }
+    return values
 
 
 def _get_inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
@@ -219,6 +254,7 @@ def _get_inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
         wanted.append("algo._target_")
     same_algo = "algo._target_" in wanted or saved.get("algo._target_") == current.get("algo._target_")
     wanted += [key for key in option_keys(Role.NETWORK) if same_algo or not is_under(key, ("algo",))]
+    wanted += ["algo.policy", "replay.her"] if same_algo else []
     if not current.get("env.wrappers"):
         wanted.append("env.wrappers")
     if current.get("env.name") == "gym" and "env.id" not in keys:
@@ -229,6 +265,10 @@ def _get_inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     sources = [key for key in saved if key.endswith((".init_from", ".init_checkpoint"))]
     excluded = (*(keys - {"algo", "env"}), *sources)
     taken = {key: saved[key] for key in saved if is_under(key, tuple(wanted)) and not is_under(key, excluded)}
+    if taken.get("algo.policy", "MlpPolicy") not in STANDARD_POLICIES:  # It gets only its own arguments.
+        taken = {
+            key: None for key in current if is_under(key, ("algo.policy_kwargs",)) and key not in keys
+        } | taken
     if not trust:
         new_code = {key: name for key, name in find_code(taken).items() if current.get(key) != taken[key]}
         refuse_untrusted(new_code)

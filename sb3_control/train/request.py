@@ -95,6 +95,8 @@ def _split_arguments(
         override for argument in arguments[1 if first else 0 :] for override in _to_overrides(argument)
     ]
     keys = set(map(get_key, overrides))
+    if isinstance(env, str):
+        return first, [*rewrite([f"env={env}"]), *overrides], []
     if env is None or "resume" in keys:  # A resumed run's env keeps its id.
         return first, overrides, []
     return first, _add_env_function(overrides, env, first), [] if "env" in keys else ["env=gym"]
@@ -121,4 +123,8 @@ def _add_env_function(overrides: list[str], make: envs.EnvFunction, first: Confi
     if any(get_key(override) == "env.id" for override in overrides):
         raise UserError("Give the env by its id or as env=FUNCTION, not both.")
     name, env_id = envs.function_id(make)
-    return [*to_overrides({"env.name": name}), *overrides, *to_overrides({"env.id": env_id})]
+    return [
+        *to_overrides({"env.name": name} | envs.unwrap_normalizer(make)[1]),
+        *overrides,
+        *to_overrides({"env.id": env_id}),
+    ]

@@ -301,6 +301,10 @@ def _make_model(
         )
     if source.checkpoint:
         theirs.load_into(model, with_step=source.is_continued)
+    if source.model_zip:
+        from .from_zip import load_into
+
+        load_into(model, source.model_zip)
     if source.run and source.policy:
         warm_start(model, source.policy)
         if flatten(source.run.config()).get("env.wrappers") == to_dict(config)["env"]["wrappers"]:

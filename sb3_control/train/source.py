@@ -1,4 +1,4 @@
-"""What ``init_from`` names: a run of ours, one of its policy files, or checkpoints of ``mlagents-learn``."""
+"""What ``init_from`` names: our run or policy file, an SB3 zip, or checkpoints of ``mlagents-learn``."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -14,13 +14,20 @@ from ..wrappers import get_base_name
 
 
 class Source(NamedTuple):
-    """Initial weights of one behavior: a ``policy`` of a ``run``, or else a ``checkpoint`` of ML-Agents."""
+    """Initial weights of one behavior: a ``policy`` of a ``run``, a ``checkpoint`` of ML-Agents, or a zip."""
 
     run: Run | None = None
     policy: Tree | None = None
     checkpoint: Path | None = None
     is_continued: bool = False
     """Whether the checkpoint lies in the new run's own folder, which then goes on from its step."""
+    model_zip: Path | None = None
+
+
+def find_zip(init_from: object) -> Path | None:
+    """Return the SB3 zip that ``init_from`` names, if it is one."""
+    path = Path(str(init_from)).expanduser()
+    return path if path.suffix.lower() == ".zip" and path.is_file() else None
 
 
 def find_run(init_from: str) -> Run | None:
@@ -44,6 +51,8 @@ def open_source(config: Config, own: Run, behavior: str | None, is_shared: bool)
     :param is_shared: whether ``init_from`` is that of all behaviors, and not one that this one has chosen
     """
     path, name = Path(str(config.init_from)).expanduser(), get_base_name(behavior or "")
+    if model_zip := find_zip(path):
+        return Source(model_zip=model_zip)
     is_continued = path.resolve() == get_root_run_dir(own.path).resolve()
     run = None if is_continued else find_run(str(path))
     if path.is_file():

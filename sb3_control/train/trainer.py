@@ -200,8 +200,8 @@ class Trainer(BaseCallback):
         if hasattr(model, "between_steps"):
             model.between_steps = self._between_steps
         try:
-            # SB3's budget is unbounded, so that nothing in the first episodes depends on ours.
-            model.learn(sys.maxsize, self, log_interval=None)
+            # Only callbacks and SB3's own schedules read this budget. The loop decides when the run ends.
+            model.learn(self.config.max_env_steps or sys.maxsize, self, log_interval=None)
         except _Finished:
             self.on_training_end()
         except FloatingPointError as error:
@@ -325,6 +325,8 @@ class Trainer(BaseCallback):
         self.user_callbacks.on_rollout_end()
 
     def _on_training_end(self) -> None:
+        if not self._is_in_loop:  # The algorithm's own loop may have reached max_env_steps.
+            self._save_if_due(force=True)
         if self.self_play:
             self.self_play.close()
         self.diagnostics.close()
@@ -390,7 +392,7 @@ class Trainer(BaseCallback):
         self._restart_timer()
         env_steps, scores = self.model.num_timesteps, saved.state["scores"]
         log.log(NOTICE, "Resuming in episode %d, at %s env steps.", scores["reported"] + 1, f"{env_steps:,}")
-        if len(saved.state["model"]["attributes"]["_last_obs"]) != self.model.n_envs:
+        if len(saved.state["model"]["vec_env"]["returns"]) != self.model.n_envs:
             log.info("The run goes on with %d agent(s), whose episodes restart.", self.model.n_envs)
         elif saved.state["model"]["scene"] is None:
             log.info("The checkpoint has no state of the env, so resuming cannot be exact: episodes restart.")

@@ -2,7 +2,8 @@ import torch
 from stable_baselines3.common.logger import Logger
 
 from sb3_control import configure
-from sb3_control.agents.build import build_model, check_algorithm
+from sb3_control.agents.build import build_model
+from sb3_control.agents.classes import check_algorithm
 from sb3_control.envs import open_scene
 from tests.helpers import tiny
 

@@ -9,7 +9,7 @@ import yaml
 from stable_baselines3 import PPO
 
 from sb3_control import diagnose_run, fit, load_policy, open_run
-from sb3_control.agents.build import get_algorithm_class
+from sb3_control.agents.classes import get_algorithm_class
 from sb3_control.runs.storage import load_state, save_state
 from tests.helpers import ROOT, command, contents
 from tests.release import pin_b554206 as pin

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sb3_control import evaluate, fit, load_policy, open_run
-from sb3_control.agents.build import get_algorithm_class
+from sb3_control.agents.classes import get_algorithm_class
 from sb3_control.config.resolve import parse
 from tests.helpers import command, tiny
 from tests.release.pin import RUNS

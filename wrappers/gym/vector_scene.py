@@ -1,5 +1,9 @@
 """Adapters that present the user's Gymnasium or SB3 vector env as a ``Scene``."""
 
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +14,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 from ..errors import SceneError
 from ..scene import Scene
 from ..spec import AgentSpec
-from ..step import Floats, Step
+from ..step import Floats, Step, unmask_empty_branches
 
 
 def is_vector_env(env: object) -> bool:
@@ -49,20 +53,59 @@ class _Sb3VectorScene(_VectorScene):
                 "Give the env without it, and set normalize.obs=true normalize.reward=true."
             )
         super().__init__(env, is_ours, env.observation_space, env.action_space)
+        with contextlib.suppress(Exception):  # Not every VecEnv has attributes to ask for.
+            if self.agent_spec.branches and env.has_attr("action_masks"):
+                self.adopt(replace(self.agent_spec, masked=True))
+
+    def owners(self, attribute: str) -> Sequence[object]:
+        return [_Member(self._env, index) for index in range(self.num_agents)]
+
+    def with_requests(self, step: Step) -> Step:
+        if not self.agent_spec.masked:
+            return step
+        masks = np.reshape(self._env.env_method("action_masks"), (self.num_agents, -1)).astype(bool)
+        return step._replace(masks=unmask_empty_branches(masks, self.agent_spec.branches))
 
     def reset(self, seed: int | None = None) -> Floats:
         if seed is not None:
-            self._env.seed(seed)
+            with contextlib.suppress(
+                NotImplementedError, AttributeError
+            ):  # Many are seeded when they are made.
+                self._env.seed(seed)
         return self._flatten(self._env.reset())
 
     def step(self, actions: Floats) -> Step:
         obs, rewards, done, infos = self._env.step(self.agent_spec.to_env_actions(self._clip(actions)))
         obs, final_obs = self._flatten(obs), self._flatten(obs)
-        truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos]) & done
-        infos = [dict(info) for info in infos]
+        done, infos = np.array(done, bool), [dict(info) for info in infos]
+        truncated = np.zeros_like(done)
         for agent in np.flatnonzero(done):
-            final_obs[agent] = self.agent_spec.vector(infos[agent].pop("terminal_observation"))
-        return Step(obs, np.array(rewards, float), done & ~truncated, truncated, final_obs, infos=infos)
+            # As in SB3, an episode without a final observation cannot be bootstrapped.
+            if (final := infos[agent].pop("terminal_observation", None)) is not None:
+                final_obs[agent] = self.agent_spec.vector(final)
+                truncated[agent] = infos[agent].get("TimeLimit.truncated", False)
+        rewards = np.array(rewards, float).ravel()
+        return self.with_requests(Step(obs, rewards, done & ~truncated, truncated, final_obs, infos=infos))
+
+
+class _Member:
+    """Proxy for the attributes and methods of one env within a ``VecEnv``."""
+
+    _env: Any
+    _index: int
+
+    def __init__(self, env: Any, index: int) -> None:
+        vars(self).update(_env=env, _index=index)
+
+    def __getattr__(self, name: str) -> object:
+        (value,) = self._env.get_attr(name, [self._index])
+        return partial(self._call, name) if callable(value) else value
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self._env.set_attr(name, value, [self._index])
+
+    def _call(self, name: str, *args: object, **kwargs: object) -> object:
+        return self._env.env_method(name, *args, indices=[self._index], **kwargs)[0]
 
 
 class _GymVectorScene(_VectorScene):

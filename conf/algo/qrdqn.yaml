@@ -1,0 +1,19 @@
+# sb3-contrib's defaults. Needs the extra "contrib".
+_target_: sb3_contrib.QRDQN
+policy: MlpPolicy
+learning_rate: 5.0e-5
+buffer_size: 1_000_000
+learning_starts: 100
+batch_size: 32
+tau: 1.0
+gamma: 0.99
+train_freq: 4
+gradient_steps: 1
+n_steps: 1
+target_update_interval: 10_000
+exploration_fraction: 0.005
+exploration_initial_eps: 1.0
+exploration_final_eps: 0.01
+policy_kwargs:
+  net_arch: [64, 64]
+  n_quantiles: 200
