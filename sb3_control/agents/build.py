@@ -64,7 +64,10 @@ def resolve_net_arch(config: Config, saved: Mapping[str, Any] | None = None) -> 
 def resolve_for_env(config: Config, scene: Scene) -> Config:
     """Return ``config`` with the settings that depend on the env's number of agents and its actions."""
     settings = autoscale(config, scene.num_agents) | pick_lambda(config, scene.agent_spec)
-    return set_options(config, settings | {"net.observations": choose_observations(config, scene)})
+    settings["net.observations"] = observations = choose_observations(config, scene)
+    if config.normalize.obs is None:  # The user's network may read flags and ids in the parts that it knows.
+        settings["normalize.obs"] = observations == "flat"
+    return set_options(config, settings)
 
 
 def get_algorithm_kwargs(config: Config, spec: AgentSpec) -> Tree:
@@ -128,7 +131,7 @@ def _get_policy_kwargs(config: Config, spec: AgentSpec) -> Tree:
         inner = {"kind": extractor[0], "arguments": extractor[1], "is_normalized": config.normalize.obs}
         extractor = OwnSpacesExtractor, inner | {"spec": spec.get_state()}
     if not (extractor or config.algo.has_own_policy) and (spec.images or get_buffers(config, spec)):
-        extractor = SensorEncoder, get_encoder_kwargs(spec, config.normalize.obs, config)
+        extractor = SensorEncoder, get_encoder_kwargs(spec, bool(config.normalize.obs), config)
     if extractor:
         kwargs["features_extractor_class"], kwargs["features_extractor_kwargs"] = extractor
     return kwargs

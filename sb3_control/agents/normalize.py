@@ -96,7 +96,7 @@ class Normalizer(VecNormalize):
         self, venv: VecEnv, settings: Normalize, gamma: float, buffers: Sequence[Sensor] = ()
     ) -> None:
         clip = settings.clip
-        super().__init__(venv, True, settings.obs, settings.reward, clip, clip, gamma, EPSILON)
+        super().__init__(venv, True, bool(settings.obs), settings.reward, clip, clip, gamma, EPSILON)
         self.return_spread = settings.return_spread if settings.reward else 1.0
         self.obs_rms = CompiledMeanStd(shape=venv.observation_space.shape or ())
         if isinstance(venv, SceneVecEnv) and (venv.scene.agent_spec.images or buffers):

@@ -172,7 +172,7 @@ class OwnSpacesNormalizer(VecNormalize):
         keys = (
             [key for key, part in space.items() if _is_normalized(part)] if isinstance(space, Dict) else None
         )
-        norm_obs = settings.obs and (bool(keys) or _is_normalized(space))
+        norm_obs = bool(settings.obs) and (bool(keys) or _is_normalized(space))
         super().__init__(
             venv, True, norm_obs, settings.reward, settings.clip, settings.clip, gamma, 1e-8, keys
         )

@@ -115,7 +115,20 @@ def prefer_typed(values: Tree, typed: Collection[str]) -> Tree:
     """Return ``values`` without the settings of files that would alter what the user has typed."""
     options = flatten(values)
     changes = {key: value for key, value in neutralize(typed).items() if options.get(key, value) != value}
+    if str(options.get("recipe")).startswith("general/"):
+        changes |= {key: value for key, value in _adapt_normalizer(options).items() if key not in typed}
     return _choose_critic_arch(merge(values, changes), typed)
+
+
+def _adapt_normalizer(options: Tree) -> Tree:
+    """Return the changes to a general recipe's normalization that the user's other choices call for."""
+    # With hindsight replay, returns hardly vary until a goal is reached.
+    changes: Tree = {"normalize.reward": False} if options.get("replay.her") else {}
+    classes = ("net.extractor", "algo.policy_kwargs.features_extractor_class")
+    has_own = any(value for key, value in options.items() if is_under(key, classes))
+    if options["normalize.obs"] and (has_own or "." in str(options.get("algo.policy"))):
+        changes["normalize.obs"] = None  # It depends on the env's spaces.
+    return changes
 
 
 def neutralize(typed: Collection[str]) -> Tree:

@@ -358,8 +358,8 @@ class Replay(Section):
 
 
 class Normalize(Section):
-    obs: bool = option(False, Role.NETWORK)
-    """Normalize observations by their running mean and variance."""
+    obs: bool | None = option(False, Role.NETWORK | Role.DERIVED)
+    """Normalize observations by their running mean and variance; null: only if net.observations is flat."""
     reward: bool = False
     """Divide rewards by the running std of returns."""
     clip: Positive = option(

@@ -48,7 +48,7 @@ CASES = {
     "cnn stack": (user.LampView, "algo=td3", *OFF, "algo.policy=CnnPolicy", "env.frame_stack=2"),
     "multi input": (user.Lamp, "algo=sac", *OFF, "algo.policy=MultiInputPolicy", "replay.prioritized=true"),
     "parts": (user.Lamp, *ON, PARTS, {"algo.policy_kwargs.optimizer_class": torch.optim.AdamW}),
-    "parts memory": (user.Lamp, *ON, PARTS, "net.memory=4"),
+    "parts memory": (user.Lamp, *ON, PARTS, "net.memory=4", "normalize.obs=true"),
     "policy": (short("Pendulum-v1"), *ON, {"algo.policy": user.TrunkPolicy}),
     "dict policy": (user.Lamp, "algo=a2c", "algo.n_steps=4", "algo.policy=tests.sb3_classes.PartsPolicy"),
     "her": (bits, "algo=dqn", *DQN, "replay.her=true", "algo.replay_buffer_kwargs.copy_info_dict=true"),
@@ -79,7 +79,7 @@ def test_from_training_to_export(tmp_path, name):
     assert timeless(whole) == timeless(resumed)
     exported = export_policy(whole, tmp_path / "policy.onnx", trust=True)
     scores = [
-        evaluate(load_policy(each, trust=True), env=env, episodes=3, seed=1).mean
+        evaluate(load_policy(each, trust=True), "env.num_agents=2", env=env, seed=1).mean
         for each in (whole, exported)
     ]
     assert scores[0] == pytest.approx(scores[1], rel=1e-3)
@@ -108,6 +108,7 @@ def test_model_sees_the_envs_spaces(tmp_path):
     watcher = Watcher()
     run = fit(*ON, PARTS, *QUIET, "max_env_steps=16", env=user.Lamp, callback=watcher, run_dir=tmp_path)
     obs = watcher.seen[-1][2]
+    assert not run.config()["normalize"]["obs"]
     assert (obs["view"].shape, obs["view"].max(), obs["flip"].shape) == ((1, 3, 36, 40), 200, (1,))
     live, saved = (
         evaluate(each, env=user.Lamp)
@@ -172,7 +173,7 @@ def test_her_learns_bit_flipping(tmp_path):
         "noise.epsilon_steps=4000",
         "algo.gamma=0.9",
     ]
-    run = fit(*settings, *QUIET, "max_env_steps=12000", env=env, run_dir=tmp_path)
+    run = fit(*settings, *QUIET, "max_env_steps=14000", env=env, run_dir=tmp_path)
     assert evaluate(load_policy(run), env=env, episodes=5).info["score/success_rate"] > 0.9
 
 
