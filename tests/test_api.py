@@ -45,6 +45,8 @@ print(*(name for name in sys.modules if name.startswith("sb3_control.")))"""
         "self_play",
         "imitation",
         "poca",
+        "spaces",
+        "q_learning",
         "mlagents_checkpoint",
         "report",
         "search",

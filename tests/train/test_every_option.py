@@ -142,6 +142,9 @@ OTHERS = [  # the override, and the backends that take it
     *[(f"selfplay.{name}=1", "") for name in ("save_steps", "swap_steps", "team_change", "window")],
     *[(f"selfplay.{name}=1", "") for name in ("latest_ratio", "initial_elo")],
     *[(text, EVERYWHERE) for text in ("imitation.demos=a", "net.image_encoder=resnet", "net.attention=8")],
+    *[(text, EVERYWHERE) for text in ("net.observations=flat", "algo.replay_buffer_class=a.B")],
+    *[(text, EVERYWHERE) for text in ("replay.her=true",)],
+    ("noise.epsilon_steps=7", ""),
     *[
         (f"imitation.{name}=7", "")
         for name in ("cloning", "cloning_steps", "cloning_epochs", "cloning_samples")
