@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
 from ..config import resources
-from ..config.code import CLASS_BASES, import_argument, make_arguments
+from ..config.code import CLASS_BASES, get_parameters, import_argument, make_arguments
 from ..config.fields import Tree
 from ..config.resolve import autoscale, pick_lambda, set_options
 from ..config.schema import Config, to_dict
@@ -26,7 +26,6 @@ from .classes import (
     get_algorithm_class,
     get_device,
     get_extractor,
-    get_parameters,
     get_policy_class,
     is_discrete_sac,
     select_algorithm,

@@ -19,10 +19,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 
 from .. import wrappers
+from ..config.code import get_parameters
 from ..errors import Diverged, UserError
 from ..utils.terminal import log
 from ..wrappers import Array, SceneVecEnv, State, restore_members, save_wrapper
-from .classes import get_parameters
 from .noise import BatchNoise
 from .replay_buffer import SceneReplayBuffer
 

@@ -21,7 +21,7 @@ from stable_baselines3.common.torch_layers import (
 )
 
 from ..config import resources
-from ..config.code import import_argument, import_class, load_factory, make_arguments
+from ..config.code import get_parameters, import_argument, import_class, load_factory, make_arguments
 from ..config.fields import Tree
 from ..config.schema import Config, to_dict
 from ..errors import UserError, refuse, suggest
@@ -150,9 +150,9 @@ def get_extractor(config: Config, spec: AgentSpec | None) -> tuple[type[BaseFeat
     if spec is None or config.algo.has_own_policy or config.net.observations != "model":
         return None
     space = spec.observed
-    return CombinedExtractor if isinstance(space, Dict) else NatureCNN if is_image_space(
-        space
-    ) else FlattenExtractor, arguments
+    if isinstance(space, Dict):
+        return CombinedExtractor, arguments
+    return NatureCNN if is_image_space(space) else FlattenExtractor, arguments
 
 
 def choose_observations(config: Config, scene: Scene) -> str:
@@ -189,14 +189,9 @@ def choose_observations(config: Config, scene: Scene) -> str:
         needs_model = config.has_own_buffer or (
             algo.has_own_policy and (spec.images or not spec.sensor_shapes)
         )
-        has_extractor = get_extractor(config, None)
-        chosen = (
-            "model"
-            if needs_model or (has_extractor and not obstacle)
-            else "extractor"
-            if has_extractor
-            else "flat"
-        )
+        chosen = "model" if needs_model else "flat"
+        if get_extractor(config, None) and not needs_model:
+            chosen = "extractor" if obstacle else "model"
     if chosen == "model" and obstacle and (has_no_masks or obstacle != "action masks"):
         raise UserError(
             f"A model on the env's own spaces cannot go with {obstacle}. A net.extractor alone can."
@@ -204,18 +199,6 @@ def choose_observations(config: Config, scene: Scene) -> str:
     if config.replay.her and chosen != "model":
         raise UserError("replay.her needs net.observations=model.")
     return chosen
-
-
-@cache
-def get_parameters(owner: type) -> set[str]:
-    """Return the parameter names of a constructor, including those that it forwards with ``**kwargs``."""
-    names: set[str] = set()
-    for ancestor in (ancestor for ancestor in owner.__mro__ if "__init__" in ancestor.__dict__):
-        parameters = inspect.signature(ancestor.__dict__["__init__"]).parameters
-        names |= set(parameters)
-        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
-            break
-    return names
 
 
 def _uses_our_updates(algorithm: type[BaseAlgorithm]) -> bool:
@@ -282,7 +265,7 @@ def _check_custom_train(config: Config, algorithm: type[BaseAlgorithm]) -> None:
 _EXTRACTORS = {"CnnPolicy": NatureCNN, "MultiInputPolicy": CombinedExtractor}
 _GOAL_KEYS = {"achieved_goal", "desired_goal"}
 UNBOUNDED = 1e18
-"""Action bound that counts as infinite, since much larger kwargs overflow float32 when squared."""
+"""Action bound that counts as infinite, since much larger values overflow float32 when squared."""
 
 
 def check_actions(config: Config, spec: AgentSpec) -> None:

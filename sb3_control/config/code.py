@@ -4,6 +4,8 @@ Arguments of the user's code may come from ``${oc.env:NAME}``. A config holds th
 value: the variable is looked up when the code is called.
 """
 
+import inspect
+from functools import cache
 import contextlib
 import functools
 import logging
@@ -206,3 +208,15 @@ def _explain_import(error: BaseException, target: str) -> str:
     if module in sys.modules and not hasattr(sys.modules[module], name):
         return f"{module} has no {name}.{suggest(name, dir(sys.modules[module]))}"
     return " ".join(str(cause).split()).rstrip(".") + "."
+
+
+@cache
+def get_parameters(owner: type) -> set[str]:
+    """Return the parameter names of a constructor, including those that it forwards with ``**kwargs``."""
+    names: set[str] = set()
+    for ancestor in (ancestor for ancestor in owner.__mro__ if "__init__" in ancestor.__dict__):
+        parameters = inspect.signature(ancestor.__dict__["__init__"]).parameters
+        names |= set(parameters)
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+            break
+    return names

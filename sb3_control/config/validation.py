@@ -36,14 +36,7 @@ _ACTOR_CRITIC_KEYS = (
     *("net.critic_arch", "net.action_layer", "net.norm_in", "noise.kind", "noise.color"),
     *("optim.critic_learning_rate", "optim.critic_weight_decay", "imitation.demos"),
 )
-_NOT_WITH_HER = (
-    "env.frame_stack",
-    "reward_scale",
-    "task_reward",
-    "curiosity.icm",
-    "curiosity.rnd",
-    "imitation.gail",
-)
+_NOT_WITH_HER = ("env.frame_stack", "reward_scale", "task_reward", "curiosity", "imitation.gail")
 
 
 def check_effective(config: Config, keys: Iterable[str]) -> None:
@@ -167,12 +160,8 @@ def _algo_problems(config: Config) -> Iterator[str]:
         if any(is_under(other, (key,)) for other in arguments):
             yield f"algo.{key} is not passed on to SB3. Use {replacement}."
     for key, value in arguments.items():
-        if (
-            value is None
-            and not has_role(f"algo.{key}", Role.NULLABLE | Role.DERIVED)
-            and "." not in key
-            and key in Algo.model_fields
-        ):
+        needs_value = key in Algo.model_fields and not has_role(f"algo.{key}", Role.NULLABLE | Role.DERIVED)
+        if value is None and needs_value:
             yield f"algo.{key} needs a value."
     if config.behaviors and config.env.backend != "Unity":
         yield "behaviors is for a Unity player: give env.executable too."
@@ -227,7 +216,7 @@ def _own_class_problems(config: Config) -> Iterator[str]:
     conflicts += ["replay.prioritized"] * (config.replay.prioritized is True)
     conflicts += ["algo.n_steps"] * ((algo.n_steps or 1) > 1)
     if config.replay.her:  # It computes new rewards from single observations.
-        conflicts += [key for key in changed if key in _NOT_WITH_HER]
+        conflicts += [key for key in changed if is_under(key, _NOT_WITH_HER)]
     yield from (f"{name} cannot go with {key}." for key in conflicts)
 
 

@@ -28,7 +28,7 @@ from ..wrappers import BUILTIN_ENVS, AgentSpec, SceneError
 
 CHANGED_DEFAULTS = (
     *("env.group_reward", "eval.seed", "net.scale_actions", "env.action_masks"),
-    *("optim.update_factor", "net.attention", "net.observations"),
+    *("optim.update_factor", "net.attention"),
 )
 """Options whose default differs between releases."""
 
@@ -240,7 +240,8 @@ def checkpoint(state: Tree) -> Tree:
     state["has_gsde_noise"] = True  # Format 1 saved after SB3 had drawn gSDE's noise for the next rollout.
     scores.setdefault("easier", 0)
     scores.setdefault("infos", None)
-    model["lives"] = model.get("lives") or {"returns": 0, "lengths": 0}
+    zeros = np.zeros(len(model["attributes"]["_last_obs"]), int)
+    model["lives"] = model.get("lives") or {"returns": zeros, "lengths": zeros}
     _migrate_scene(model.get("scene"), is_wrapped=bool(model["wrappers"]))
 
     # Give names to values that were in lists.

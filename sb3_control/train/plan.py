@@ -126,7 +126,7 @@ def _get_kept_network(saved: Config, config: Config) -> Tree:
     They come from a checkpoint that it started from, or from the release that started it.
     """
     before, now = flatten(to_dict(saved)), flatten(to_dict(config))
-    keys = ["net.attention", "algo.policy_kwargs.share_features_extractor"]
+    keys = ["net.attention", "net.observations", "algo.policy_kwargs.share_features_extractor"]
     keys += [] if saved.net.image_encoder else ["net.image_encoder"]
     keys += ["algo._target_"] if (saved.algo.name, config.algo.name) == ("ppo", "poca") else []
     return {key: before[key] for key in keys if key in before and before[key] != now.get(key)}
@@ -206,13 +206,14 @@ def _get_resume_advice(config: Config, summary: Tree) -> str:
 def new_config(values: Tree, overrides: Sequence[str]) -> Config:
     """Return the config of a new run, including the settings that it inherits through ``init_from``."""
     values = prefer_typed(values, set(map(get_key, overrides)))
+    inherited: Tree = {}
     if model_zip := find_zip(values.get("init_from")):
-        values = merge(values, _get_zip_settings(model_zip, values, overrides))
+        inherited = _get_zip_settings(model_zip, values, overrides)
     elif values.get("init_from") and (source := find_run(str(values["init_from"]))):
-        values = merge(values, _get_inherited(source, values, overrides))
-    if values["algo"].get("policy", "MlpPolicy") not in STANDARD_POLICIES and not values.get("init_from"):
+        inherited = _get_inherited(source, values, overrides)
+    if (flatten(values) | inherited).get("algo.policy", "MlpPolicy") not in STANDARD_POLICIES:
         values = _drop_our_networks(values, overrides)
-    config = parse(values)
+    config = parse(merge(values, inherited))
     check_solve_rule(config.env)
     return set_options(config, {"env.name": config.env.id}) if config.env.name == "gym" else config
 
@@ -250,7 +251,8 @@ def _get_inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     keys = _get_set_keys(overrides, to_dict(source.checked_config()))
     saved, current, trust = flatten(source.config()), flatten(values), values.get("trust") is True
     wanted = ["algo.policy_kwargs.net_arch", "behaviors"]
-    if trust and "algo._target_" in find_code(saved) and not keys & {"algo", "experiment", "algo._target_"}:
+    may_import = trust or "algo._target_" not in find_code(saved)
+    if may_import and not keys & {"algo", "experiment", "algo._target_"}:
         wanted.append("algo._target_")
     same_algo = "algo._target_" in wanted or saved.get("algo._target_") == current.get("algo._target_")
     wanted += [key for key in option_keys(Role.NETWORK) if same_algo or not is_under(key, ("algo",))]
@@ -265,10 +267,6 @@ def _get_inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     sources = [key for key in saved if key.endswith((".init_from", ".init_checkpoint"))]
     excluded = (*(keys - {"algo", "env"}), *sources)
     taken = {key: saved[key] for key in saved if is_under(key, tuple(wanted)) and not is_under(key, excluded)}
-    if taken.get("algo.policy", "MlpPolicy") not in STANDARD_POLICIES:  # It gets only its own arguments.
-        taken = {
-            key: None for key in current if is_under(key, ("algo.policy_kwargs",)) and key not in keys
-        } | taken
     if not trust:
         new_code = {key: name for key, name in find_code(taken).items() if current.get(key) != taken[key]}
         refuse_untrusted(new_code)

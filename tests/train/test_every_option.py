@@ -143,7 +143,7 @@ OTHERS = [  # the override, and the backends that take it
     *[(f"selfplay.{name}=1", "") for name in ("latest_ratio", "initial_elo")],
     *[(text, EVERYWHERE) for text in ("imitation.demos=a", "net.image_encoder=resnet", "net.attention=8")],
     *[(text, EVERYWHERE) for text in ("net.observations=flat", "algo.replay_buffer_class=a.B")],
-    *[(text, EVERYWHERE) for text in ("replay.her=true",)],
+    ("replay.her=true", "gymnasium function Unity"),  # Reacher's recipe scales the rewards
     ("noise.epsilon_steps=7", ""),
     *[
         (f"imitation.{name}=7", "")
