@@ -9,6 +9,7 @@ import time
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_control
 
@@ -30,7 +31,7 @@ def compare(seed):
         ours = score(sb3_control.load_policy(run, checkpoint="last", trust=True))
     options = {"replay_buffer_class": sb3.HerReplayBuffer, "learning_starts": 1000, "gamma": 0.95}
     options |= {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [64, 64]}}  # RL Zoo's for this env
-    model = sb3.SAC("MultiInputPolicy", make_vec_env(ENV), seed=seed, **options)
+    model = sb3.SAC("MultiInputPolicy", VecNormalize(make_vec_env(ENV), gamma=0.95), seed=seed, **options)
     start = time.process_time()
     model.learn(10**9, lambda *_: time.process_time() - start < seconds)
     return seed, f"{seconds:.0f}", f"{ours:.2f}", f"{score(model):.2f}"

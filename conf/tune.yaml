@@ -4,7 +4,7 @@ defaults:
   - schema/tune
   - _self_
   - algo: ddpg
-  - optional general: null # the algorithm's, if there is no tuned file
+  - optional general: ${sb3_control.general_recipe:${experiment},${algo},${env}} # unless there is a tuned file
   - env: reacher20
   - experiment: tuned
   - optional tuned: ../${experiment}/${algo}-${env} # found only if experiment=tuned

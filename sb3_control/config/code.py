@@ -4,15 +4,15 @@ Arguments of the user's code may come from ``${oc.env:NAME}``. A config holds th
 value: the variable is looked up when the code is called.
 """
 
-import inspect
-from functools import cache
 import contextlib
 import functools
+import inspect
 import logging
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 from hydra.errors import InstantiationException

@@ -45,6 +45,14 @@ def mock_training(monkeypatch):
     return install
 
 
+@pytest.mark.parametrize("env", ["env=reacher20", "env=Pendulum-v1"])
+def test_search_starts_from_recipe(env):
+    overrides = rewrite(["algo=sac", env])
+    search, training = (compose_command(name, overrides) for name in ("tune", "config"))
+    assert (search["recipe"], search["algo"]) == (training["recipe"], training["algo"])
+    assert search["recipe"] != "defaults"
+
+
 def winning_gamma(directory):
     return configure("experiment=winner", config_dir=directory).algo.gamma
 
