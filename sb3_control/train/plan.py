@@ -251,8 +251,11 @@ def _get_inherited(source: Run, values: Tree, overrides: Sequence[str]) -> Tree:
     keys = _get_set_keys(overrides, to_dict(source.checked_config()))
     saved, current, trust = flatten(source.config()), flatten(values), values.get("trust") is True
     wanted = ["algo.policy_kwargs.net_arch", "behaviors"]
-    may_import = trust or "algo._target_" not in find_code(saved)
-    if may_import and not keys & {"algo", "experiment", "algo._target_"}:
+    # The user's class is kept if it is trusted, and a library's if it goes with a policy of its own.
+    keeps_class = (
+        trust if "algo._target_" in find_code(saved) else source.checked_config().algo.has_own_policy
+    )
+    if keeps_class and not keys & {"algo", "experiment", "algo._target_"}:
         wanted.append("algo._target_")
     same_algo = "algo._target_" in wanted or saved.get("algo._target_") == current.get("algo._target_")
     wanted += [key for key in option_keys(Role.NETWORK) if same_algo or not is_under(key, ("algo",))]
