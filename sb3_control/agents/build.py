@@ -12,10 +12,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
 from ..config import resources
-from ..config.code import CLASS_BASES, get_parameters, import_argument, make_arguments
+from ..config.code import get_parameters, import_argument, make_arguments
 from ..config.fields import Tree
 from ..config.resolve import autoscale, pick_lambda, set_options
-from ..config.schema import Config, to_dict
+from ..config.schema import CLASS_BASES, Config, to_dict
 from ..config.validation import rollout_problems
 from ..errors import UserError, refuse
 from ..wrappers import AgentSpec, Scene, SceneVecEnv
@@ -221,10 +221,8 @@ def _get_replay_kwargs(config: Config, scene: Scene, n_steps: int, gamma: float)
     settings = {"n_steps": n_steps, "gamma": gamma, "settings": config.replay, "pixel_max": spec.pixel_max()}
     kwargs: Tree = {"replay_buffer_class": SceneReplayBuffer, "replay_buffer_kwargs": settings}
     if config.has_own_buffer:
-        name, given = (
-            config.algo.replay_buffer_class,
-            to_dict(config)["algo"].get("replay_buffer_kwargs") or {},
-        )
+        name = config.algo.replay_buffer_class
+        given = to_dict(config)["algo"].get("replay_buffer_kwargs") or {}
         kwargs["replay_buffer_class"] = (
             import_argument("algo.replay_buffer_class", name) if name else HerReplayBuffer
         )

@@ -12,7 +12,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -24,7 +23,7 @@ from ..errors import UserError, suggest
 from ..utils import terminal
 from .fields import Code, Role, Tree, flatten, is_under, iter_leaves, map_leaves
 from .overrides import escape, escape_all
-from .schema import Config, has_role, option_keys, to_dict
+from .schema import CLASS_BASES, Config, has_role, option_keys, to_dict
 
 MIN_SECRET_LENGTH = 4
 """Minimum length of a secret that is searched for. A shorter one may occur in any text by chance."""
@@ -33,16 +32,6 @@ _LIBRARY_ALGORITHM = (
     r"(stable_baselines3|sb3_contrib|sb3_control\.agents(\.mlagents|\.poca)?)\.[A-Z][A-Za-z0-9]*"
 )
 _LIBRARY_CLASS = r"(torch\.(nn|optim)|stable_baselines3|sb3_contrib)(\.[a-z0-9_]+)*\.[A-Z]\w*"
-CLASS_BASES = {
-    "algo.policy": "stable_baselines3.common.policies.BasePolicy",
-    "algo.replay_buffer_class": "stable_baselines3.common.buffers.ReplayBuffer",
-    "algo.policy_kwargs.features_extractor_class": (
-        "stable_baselines3.common.torch_layers.BaseFeaturesExtractor"
-    ),
-    "algo.policy_kwargs.optimizer_class": "torch.optim.Optimizer",
-    "algo.policy_kwargs.activation_fn": "torch.nn.Module",
-}
-"""SB3's arguments that take a class by its dotted name, and the base class that it must have."""
 _VARIABLE = re.compile(r"""\$\{oc\.env:\s*['"]?(\w+)""")
 
 
@@ -210,7 +199,7 @@ def _explain_import(error: BaseException, target: str) -> str:
     return " ".join(str(cause).split()).rstrip(".") + "."
 
 
-@cache
+@functools.cache
 def get_parameters(owner: type) -> set[str]:
     """Return the parameter names of a constructor, including those that it forwards with ``**kwargs``."""
     names: set[str] = set()

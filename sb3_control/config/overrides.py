@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from ..errors import UserError, suggest
 from .commands import Compare, Dashboard, Enjoy, Tune
 from .fields import Role, Tree, fields, flatten, get_keys, is_under
-from .schema import Config
+from .schema import CLASS_BASES, Config
 
 GROUPS = ("algo", "env", "experiment")
 NET_ARCH = "algo.policy_kwargs.net_arch"
@@ -37,7 +37,6 @@ _AS_FLAG = re.compile(rf"^--(?=({'|'.join([*Config.model_fields, *GROUPS])})(\.[
 """Dashes of ``--KEY=VALUE``, which a W&B agent writes unless its sweep says otherwise."""
 _PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
 """Python syntax that Hydra would refuse or misread: None, a tuple and a quoted key."""
-_CLASS_KEY = re.compile(r"algo\.(policy|replay_buffer_class|policy_kwargs\.(\w+r_class|activation_fn))")
 _OPEN_KEY = re.compile(
     r"algo\.(replay_buffer_|policy_kwargs\.(optimizer_|features_extractor_|activation_fn))"
 )
@@ -156,7 +155,7 @@ def to_overrides(values: Mapping[str, object], prefix: str = "") -> Iterator[str
             yield f"++{_to_temp_key(key)}={to_hydra(value)}"
         elif isinstance(value, Mapping) and value:
             yield from to_overrides(value, f"{key}.")
-        elif (key.endswith("._target_") or _CLASS_KEY.fullmatch(key)) and callable(value):
+        elif (key.endswith("._target_") or key in CLASS_BASES) and callable(value):
             yield f"++{key}={quote(get_class_name(value))}"
         else:
             yield f"{_prefix_key(key)}={to_hydra(value, named=key in get_keys(Config, Role.CODE))}"

@@ -57,10 +57,9 @@ def _scale(config: Config, num_agents: int, train_freq: int | tuple[int, str] | 
     period = train_freq or max(round(TRANSITIONS_PER_UPDATE / num_agents), 1)
     steps, unit = (period, "step") if isinstance(period, int) else period
     updates = round(steps * num_agents / TRANSITIONS_PER_UPDATE) if unit == "step" else -1
+    return_steps = 1 if config.has_own_buffer else RETURN_STEPS
     return {
-        "n_steps": 1
-        if config.has_own_buffer
-        else max(min(RETURN_STEPS, (algo.buffer_size or 0) // num_agents), 1),
+        "n_steps": max(min(return_steps, (algo.buffer_size or 0) // num_agents), 1),
         "train_freq": period,
         "gradient_steps": updates or 1,
         "learning_starts": min(WARM_UP * num_agents, MAX_WARM_UP),

@@ -35,6 +35,16 @@ from .fields import (
 
 DEFAULT_EPISODES = 1000
 STANDARD_POLICIES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
+CLASS_BASES = {
+    "algo.policy": "stable_baselines3.common.policies.BasePolicy",
+    "algo.replay_buffer_class": "stable_baselines3.common.buffers.ReplayBuffer",
+    "algo.policy_kwargs.features_extractor_class": (
+        "stable_baselines3.common.torch_layers.BaseFeaturesExtractor"
+    ),
+    "algo.policy_kwargs.optimizer_class": "torch.optim.Optimizer",
+    "algo.policy_kwargs.activation_fn": "torch.nn.Module",
+}
+"""SB3's arguments that take a class by its dotted name, and the base class that it must have."""
 TRAINER_FILE = "trainer file"
 """The ``recipe`` of a run that ``sb3_control.learn`` started."""
 

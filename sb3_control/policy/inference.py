@@ -86,10 +86,8 @@ class InferenceModel(nn.Module):
             if memory is not None and self._lstm_shape:
                 state = memory.reshape(-1, *self._lstm_shape).permute(1, 2, 0, 3)
                 outputs, halves = policy.lstm_actor(features[None], (state[0], state[1]))
-                features, memory = (
-                    outputs[0],
-                    torch.stack(halves).permute(2, 0, 1, 3).reshape(-1, self.memory_size),
-                )
+                features = outputs[0]
+                memory = torch.stack(halves).permute(2, 0, 1, 3).reshape(-1, self.memory_size)
             latent = policy.mlp_extractor.forward_actor(features)
             head, actor = policy.action_net(latent), policy
         elif hasattr(getattr(policy, "actor", None), "latent_pi"):  # SAC.

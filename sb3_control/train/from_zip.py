@@ -14,10 +14,9 @@ from ..agents.normalize import Normalizer
 from ..agents.policies import is_user_defined
 from ..agents.recurrent import InputLayout
 from ..agents.spaces import get_normalizer_state
-from ..config.code import CLASS_BASES
 from ..config.fields import Tree, flatten, map_leaves
 from ..config.overrides import get_class_name
-from ..config.schema import get_algo_info
+from ..config.schema import CLASS_BASES, get_algo_info
 from ..errors import UserError
 from ..policy.load_sb3 import SavedModel, read_archive, read_zip
 
