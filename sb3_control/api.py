@@ -11,7 +11,7 @@ from .config.fields import validate
 from .config.schema import Config
 from .diagnosis.finished_run import Diagnosis, build_diagnosis
 from .envs import EnvFunction
-from .errors import UserError
+from .errors import UserError, plural
 from .evaluation.episodes import Evaluation, OnEpisode, play_episodes
 from .evaluation.task import choose_env, infer_layers, infer_layers_on_builtin
 from .policy.export import check_export, export
@@ -19,7 +19,14 @@ from .policy.load import as_policy, read_policy
 from .policy.policy import Policy
 from .report import groups
 from .report.render import render_card
-from .report.write import Comparison, check_report_dir, evaluate_group, read_runs, write_report
+from .report.write import (
+    Comparison,
+    check_report_dir,
+    evaluate_group,
+    evaluate_records,
+    read_runs,
+    write_report,
+)
 from .runs import directory
 from .search.tuning import Tuning, tune
 from .train.launch import train
@@ -51,8 +58,8 @@ class Run(directory.Run):
         return str(self.path)
 
     def __repr__(self) -> str:
-        status, episodes = self.summary.get("status"), self.summary.get("episodes")
-        return f"<Run {self.path}: {status} after {episodes} episode(s)>"
+        status, episodes = self.summary.get("status"), self.summary.get("episodes", 0)
+        return f"<Run {self.path}: {status} after {plural(episodes, 'episode')}>"
 
     def _repr_html_(self) -> str:
         return render_card(self)
@@ -104,7 +111,7 @@ def fit(
         >>> from sb3_control import fit
         >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
         >>> run
-        <Run ...: finished after 1 episode(s)>
+        <Run ...: finished after 1 episode>
     """
     request = read_request(overrides, config_dir, env)
     plan = request.plan().with_wandb_settings(request.overrides)
@@ -215,7 +222,7 @@ def evaluate(
         >>> from sb3_control import evaluate, fit, load_policy
         >>> run = fit("algo=a2c", "env=CartPole-v1", "episodes=1", "console=quiet")
         >>> evaluate(load_policy(run), episodes=2)
-        Mean ... over 2 episode(s)...
+        Mean ... over 2 episodes...
     """
     settings = {"episodes": episodes, "seed": seed, "deterministic": deterministic, "render": render}
     request, agent = read_request(overrides, config_dir, envs.unwrap_normalizer(env)[0]), as_policy(policy)
@@ -307,13 +314,15 @@ def compare_runs(
     *,
     out: str | Path | None = None,
     episodes: int = 5,
+    rank: str = "final",
     trust: bool = False,
 ) -> Comparison:
     """Compare runs, and write a table, plots and a report.
 
     :param runs: one or more directories to search for runs
     :param out: the output directory; by default ``comparison/`` in the first of ``runs``
-    :param episodes: deterministic episodes to evaluate per seed, if all runs form one group
+    :param episodes: deterministic episodes to evaluate per seed, for one group or for the ranking
+    :param rank: rank groups by their ``"final"`` score in training, or by a deterministic ``"evaluation"``
     :param trust: also evaluate runs that name code, which executes that code
     :return: the output directory, the rows of the table, and notes on runs that were left out
 
@@ -325,11 +334,13 @@ def compare_runs(
         ['a2c']
     """
     paths = [runs] if isinstance(runs, str | Path | Run) else runs
-    options = validate(Compare, {"episodes": episodes, "trust": trust})
+    options = validate(Compare, {"episodes": episodes, "rank": rank, "trust": trust})
     roots = [Path(root).expanduser() for root in paths]
     records = read_runs(roots)
     folder = Path(out).expanduser() if out else roots[0] / "comparison"
     check_report_dir(folder)
+    if options.rank == "evaluation":
+        evaluate_records(records, options)
     run_groups = groups.group(records)
     evaluation = evaluate_group(run_groups[0], options) if len(run_groups) == 1 else None
     return write_report(run_groups, folder, evaluation)

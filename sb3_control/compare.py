@@ -1,7 +1,10 @@
-"""Compare every run below a directory: a table, plots, and a report in HTML and Markdown.
+"""Write a report on one run, or compare every run below a directory, in HTML and Markdown.
 
-python -m sb3_control.compare runs=DIR [out=DIR]
+sb3-control compare run_dir=DIR
+sb3-control compare runs=DIR [out=DIR] [rank=evaluation]
 """
+
+import re
 
 from . import api
 from .cli import entry
@@ -11,6 +14,7 @@ from .utils.terminal import say
 
 
 def main(arguments: list[str]) -> None:
+    arguments = [re.sub(r"^run_dir=", "runs=", argument) for argument in arguments]
     comparison = api.compare_runs(**entry.parse_options("compare", Compare, arguments).model_dump())
     print_table([format_row(row) for row in comparison.rows])
     say("\n".join(comparison.notes))

@@ -1,6 +1,6 @@
 """Save a ready workspace in a W&B project.
 
-python -m sb3_control.dashboard entity=TEAM [project=sb3_control]
+sb3-control dashboard entity=TEAM [project=sb3_control]
 """
 
 from typing import TYPE_CHECKING

@@ -1,6 +1,6 @@
 """Report what is wrong with a run.
 
-python -m sb3_control.diagnose run_dir=DIR
+sb3-control diagnose run_dir=DIR
 """
 
 from . import api

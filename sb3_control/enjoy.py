@@ -1,7 +1,7 @@
 """Evaluate a trained policy, and watch or record it.
 
-python -m sb3_control.enjoy run_dir=DIR [env.executable=PATH]
-python -m sb3_control.enjoy policy=FILE env=reacher20
+sb3-control enjoy run_dir=DIR [env.executable=PATH]
+sb3-control enjoy policy=FILE env=reacher20
 
 env=NAME and env.OPTION=VALUE change the env, as in training.
 """

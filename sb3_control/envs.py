@@ -28,7 +28,7 @@ from .config.env import FUNCTIONS, Env
 from .config.fields import Tree
 from .config.resources import check_agents
 from .config.secrets import mask_secrets
-from .errors import UserError
+from .errors import UserError, plural
 from .utils import terminal
 
 EnvFunction = Any
@@ -243,7 +243,7 @@ def _check_player(env: Env, spec: wrappers.AgentSpec, count: int | None) -> None
         )
     if count and env.num_agents not in (None, count):
         raise UserError(
-            f"The player has {count} agent(s), but env={env.name} has {env.num_agents}. "
+            f"The player has {plural(count, 'agent')}, but env={env.name} has {env.num_agents}. "
             f"Choose the env that fits, or set env.num_agents={count}."
         )
 

@@ -1,9 +1,9 @@
 """Export a trained policy, with its features and normalizer inside: raw observations in, actions out.
 
-python -m sb3_control.export run_dir=DIR out=FILE.onnx
-python -m sb3_control.export run_dir=DIR out=FILE.zip
-python -m sb3_control.export run_dir=DIR out=FILE.onnx format=mlagents
-python -m sb3_control.export policy=checkpoint_actor.pth out=FILE.onnx
+sb3-control export run_dir=DIR out=FILE.onnx
+sb3-control export run_dir=DIR out=FILE.zip
+sb3-control export run_dir=DIR out=FILE.onnx format=mlagents
+sb3-control export policy=checkpoint_actor.pth out=FILE.onnx
 """
 
 from . import api

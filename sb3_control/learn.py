@@ -1,6 +1,6 @@
 """Train a Unity scene with the command line and the trainer file of mlagents-learn.
 
-python -m sb3_control.learn config/Crawler.yaml --run-id=first --env=Build --num-envs=4 --no-graphics
+sb3-control learn config/Crawler.yaml --run-id=first --env=Build --num-envs=4 --no-graphics
 """
 
 import signal

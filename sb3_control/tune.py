@@ -1,6 +1,6 @@
 """Search hyperparameters with Optuna. Run it again to add trials, or several times at once for more workers.
 
-python -m sb3_control.tune algo=ppo env=reacher20 trials=20 [episodes=10]
+sb3-control tune algo=ppo env=reacher20 trials=20 [episodes=10]
 
 Training options apply to every trial; one that is in the search space is taken out of it.
 """

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel
 
+from .. import __version__
 from ..config.compose import compose, to_tree
 from ..config.fields import S, Tree, fields, validate
 from ..config.overrides import explain_errors, format_value, rewrite
@@ -72,9 +73,10 @@ def run(main: Callable[[list[str]], object], schema: type[BaseModel] = Config, u
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe's encoding lacks most characters.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.argv[1:] == ["--version"]:
+        return print(f"sb3_control {__version__}")
     if usage and {"-h", "--help"} & set(sys.argv):
-        _print_help(usage, schema)
-        return
+        return _print_help(usage, schema)
     # Imports create a million long-lasting objects. Scanning them for garbage would take a second.
     gc.set_threshold(100_000, 50, 100)
     atexit.register(gc.freeze)

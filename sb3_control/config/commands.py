@@ -48,11 +48,13 @@ class Enjoy(PolicyFile):
 
 class Compare(Section):
     runs: Text | list[Text] = option("outputs", Role.TEXT)
-    """A directory, or a list of them, to search for runs."""
+    """A directory, or a list of them, to search for runs; run_dir is another name for it."""
     out: Text | None = option(None, Role.TEXT)
     """Directory of the report; null is comparison/ in the first of runs."""
     episodes: Natural = 5
-    """Deterministic episodes to play per seed, in a report on one group."""
+    """Deterministic episodes to play per seed, in a report on one group or with rank=evaluation."""
+    rank: Literal["final", "evaluation"] = "final"
+    """Rank groups by their final score in training, or by evaluating their best policies on fresh seeds."""
     trust: bool = False
     """Also play runs that name code, which executes their code."""
 

@@ -69,12 +69,17 @@ def is_under(key: str, sections: tuple[str, ...]) -> bool:
     return any(key == section or key.startswith(f"{section}.") for section in sections)
 
 
-def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Yield each option of a schema with its dotted key, descending into sections."""
+def fields(schema: type[BaseModel], prefix: str = "", section: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Yield each option of a schema with its dotted key, descending into sections.
+
+    :param section: description of the enclosing section, which fills ``{section}`` in those of its options
+    """
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from fields(field.annotation, f"{prefix}{name}.")
+            yield from fields(field.annotation, f"{prefix}{name}.", field.description or "")
         else:
+            field = copy.copy(field)
+            field.description = (field.description or "").replace("{section}", section.rstrip("."))
             yield f"{prefix}{field.alias or name}", field
 
 

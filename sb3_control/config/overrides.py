@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from ..errors import UserError, suggest
 from .commands import Compare, Dashboard, Enjoy, Tune
 from .fields import Role, Tree, fields, flatten, get_keys, is_under
-from .schema import CLASS_BASES, Config
+from .schema import ALGORITHMS, CLASS_BASES, Config
 
 GROUPS = ("algo", "env", "experiment")
 NET_ARCH = "algo.policy_kwargs.net_arch"
@@ -40,6 +40,7 @@ _PYTHON_ONLY = re.compile(r"""\bNone\b|^\(.*\)$|['"]\s*:""")
 _OPEN_KEY = re.compile(
     r"algo\.(replay_buffer_|policy_kwargs\.(optimizer_|features_extractor_|activation_fn))"
 )
+_ALGO_NAME = re.compile(rf"(?<![^,])({'|'.join(info.name for info in ALGORITHMS)}|qr-dqn)(?![^,])", re.I)
 _GYM_ID = re.compile(r"[^,]+-v\d+|[^,:${]+:[^,]+")
 _DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 WHOLE_KEYS = ("net.extractor", NET_ARCH)
@@ -98,6 +99,8 @@ def _rewrite_argument(argument: str, sweeping: bool) -> list[str]:
         return [argument]
     if not sweeping and (overrides := _parse_python(head, value)):
         return overrides
+    if key == "algo":  # SB3 writes the names in capitals.
+        return [f"{head}={_ALGO_NAME.sub(lambda name: name[0].lower().replace('-', ''), value)}"]
     if key == "wandb.tags" and re.fullmatch(r"\[[\w .,:-]+\]", value):
         return [f"{head}={to_hydra([tag.strip() for tag in value[1:-1].split(',')])}"]
     if key == "env" and any(map(_GYM_ID.fullmatch, choices := value.split(",") if sweeping else [value])):

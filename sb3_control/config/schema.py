@@ -269,11 +269,11 @@ class Schedule(Section):
     """Multiplier that goes from 1 to ``final`` and then stays there."""
 
     kind: Literal["constant", "linear", "exponential"] = "constant"
-    """Shape of the schedule, a multiplier that starts at 1."""
+    """Shape of the schedule of {section}."""
     final: NonNegative = 0.1
-    """Final value of the schedule's multiplier."""
+    """Final value of {section}, as a fraction of the initial one."""
     steps: Count = 1_000_000
-    """Env steps until the schedule reaches its final value, regardless of the budget."""
+    """Env steps over which the schedule of {section} runs, whatever the budget."""
 
     def factor(self, env_steps: int) -> float:
         progress = 0.0 if self.kind == "constant" else min(env_steps / self.steps, 1.0)
@@ -282,7 +282,7 @@ class Schedule(Section):
 
 class Plateau(Section):
     score: Number | None = None
-    """Subsample the updates while recent agent episodes score at least this much."""
+    """To save time, skip most updates while recent agent episodes score at least this much."""
     share: Annotated[Share, Field(gt=0)] = option(
         0.1, Needs("optim.plateau.score", lambda c: c.optim.plateau.score is not None)
     )
@@ -305,13 +305,18 @@ class Optim(Section):
     )
     """Lower the actor's learning rate while updates exceed this KL divergence (PPO)."""
     schedule: Schedule = Schedule()
+    """the learning rates."""
     plateau: Plateau = Plateau()
     gamma_schedule: Schedule = option(Schedule(), _ON_POLICY)
+    """1 - gamma."""
     lambda_schedule: Schedule = option(Schedule(), _ON_POLICY)
+    """1 - gae_lambda."""
     entropy_schedule: Schedule = option(
         Schedule(), Needs("algo.ent_coef, on-policy", lambda c: not c.algo.off_policy and c.algo.ent_coef)
     )
+    """the entropy coefficient."""
     clip_schedule: Schedule = option(Schedule(), Needs("algo=ppo", lambda c: c.algo.clip_range))
+    """PPO's clip range."""
     rollout_size: Count | None = option(None, _ON_POLICY)
     """Transitions per rollout, if algo.n_steps is null; null is 1,024."""
     time_horizon: Count | None = option(None, _ON_POLICY)
@@ -344,10 +349,11 @@ class Noise(Section):
     color_steps: Count | None = option(None, _COLOR)
     """Env steps after which exploration noise turns white; null is never."""
     color_until_paid: bool = option(False, _COLOR)
-    """Turn exploration noise white once one step in 50 has earned a reward."""
+    """End the correlation of noise.color early, once 2% of all steps have earned a positive reward."""
     theta: Share = option(0.15, Needs("noise.kind=ou", lambda c: c.noise.kind == "ou"))
     """Fraction by which OU noise reverts to 0 at each step."""
     schedule: Schedule = option(Schedule(), _NOISE)
+    """the action noise's std."""
     epsilon_steps: Count | None = option(None, Needs("algo=dqn or qrdqn", lambda c: c.algo.info.q_network))
     """Env steps over which DQN's epsilon falls; null is algo.exploration_fraction of max_env_steps."""
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from .. import envs
 from ..config.schema import Config
-from ..errors import UserError
+from ..errors import UserError, plural
 from ..policy.load import load_trusted_config
 from ..runs.directory import Run
 from ..runs.storage import Finding, get_findings
@@ -55,7 +55,7 @@ def _diagnose_behavior(run: Run, trust: bool) -> Diagnosis:
     """Diagnose a run that has a single behavior."""
     config, rows, agents = run.checked_config(), run.scores(), run.meta.get("num_agents")
     agents = agents if isinstance(agents, int) and agents > 0 else config.env.all_agents
-    remarks = [f"{config.algo.name.upper()} on {config.env.name} has played {len(rows):,} episode(s)."]
+    remarks = [f"{config.algo.name.upper()} on {config.env.name} has played {plural(len(rows), 'episode')}."]
     findings = get_findings(run.summary)
     if not rows or rows[-1].env_steps / agents < FIRST_STEPS:
         return Diagnosis(findings, [*remarks, "That is too early to judge."])

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from ..config.schema import Config
+from ..errors import plural
 from ..runs.storage import Finding
 from ..scoring.episodes import reaches
 from ..wrappers import State, Stateful
@@ -58,6 +59,15 @@ def suggest_resets(config: Config) -> list[str]:
 def suggest_stable(config: Config) -> list[str]:
     """Return overrides that reset extreme settings, or else lower the learning rate."""
     return suggest_resets(config) or [f"algo.learning_rate={get_lr(config) / 3:.2g}"]
+
+
+def explain_divergence(config: Config) -> str:
+    """Return the likely cause of a diverged run, and what to change."""
+    return (
+        f"The usual cause is a learning rate that is too high, and this run's is {get_lr(config):g}. "
+        "Others are huge rewards or observations. The last good checkpoint is kept, "
+        f"and init_from starts from it. {format_advice(*suggest_stable(config))}"
+    )
 
 
 def suggest_for_network(config: Config, role: str) -> list[str]:
@@ -149,7 +159,7 @@ def _check_rare_updates(run: RunMetrics) -> str | None:
     if not (algo.off_policy and steps >= 3000 and run["updates"] < steps / 200):
         return None
     return (
-        f"There have been {run['updates']:,.0f} update(s) for {run['env_steps']:,.0f} transitions. "
+        f"There have been {plural(run['updates'], 'update')} for {run['env_steps']:,.0f} transitions. "
         f"{format_advice('algo.train_freq=1', 'algo.gradient_steps=1')}"
     )
 

@@ -20,13 +20,14 @@ from ..config.env import Env
 from ..config.fields import Tree
 from ..config.schema import Config
 from ..envs import as_user_errors, time_limit
-from ..errors import UserError
+from ..errors import UserError, plural
 from ..policy.load import build_saved_policy
 from ..policy.policy import Controller, Policy, open_scene_for
 from ..scoring.episodes import (
     ENDLESS_EPISODE,
     LONG_EPISODE,
     Episode,
+    format_conditions,
     format_no_episode_end,
     format_score,
     format_std,
@@ -146,9 +147,8 @@ class Evaluation:
         return pstdev(self.returns) if self.returns else float("nan")
 
     def __repr__(self) -> str:
-        labels = f"backend: {self.backend}, features: {self.features}"
-        mean = f"Mean {format_score(self.mean)} over {len(self.scores)} episode(s)"
-        return f"{mean}{format_std(self.returns)} ({labels})."
+        mean = f"Mean {format_score(self.mean)} over {plural(len(self.scores), 'episode')}"
+        return f"{mean}{format_std(self.returns)}, {format_conditions(self.backend, self.features)}."
 
 
 class EpisodeResults(NamedTuple):

@@ -3,6 +3,8 @@
 One run, or one group of seeds, gets the report that a course asks for. Several groups get a lab notebook.
 """
 
+import contextlib
+import io
 import math
 import re
 from collections.abc import Iterator
@@ -10,10 +12,13 @@ from dataclasses import dataclass, field
 from itertools import groupby, product
 from statistics import fmean, median
 
+from PIL import Image
+
 from ..config.fields import Tree, defaults, fields, flatten, is_under
 from ..config.schema import Config
+from ..errors import plural
 from ..runs.curve import Record, format_value, plot_curve
-from ..scoring.episodes import count_final_episodes, format_score, format_std
+from ..scoring.episodes import count_final_episodes, format_conditions, format_score, format_std
 from .groups import Group, confidence_interval, iqm, summarize_metrics, to_elo_group
 from .tables import format_run_row
 
@@ -88,6 +93,8 @@ def get_one_group_context(group: Group, evaluation: Evaluation) -> Tree:
     first = group.records[0]
     curve = plot_curve(group.plotted, first.threshold)
     images = {"report-curve.png": curve, "report-clip.gif": evaluation.clip}
+    if evaluation.clip:
+        images["report-clip.png"] = _get_last_frame(evaluation.clip)
     if elo_group := to_elo_group(group):
         images["report-elo.png"] = plot_curve(elo_group.records, None)
     return {
@@ -106,20 +113,29 @@ def get_one_group_context(group: Group, evaluation: Evaluation) -> Tree:
     }
 
 
+def _get_last_frame(clip: bytes) -> bytes | None:
+    """Return a GIF's last frame as a PNG, for print. The first frame shows nothing yet."""
+    frame = io.BytesIO()
+    with contextlib.suppress(OSError, EOFError), Image.open(io.BytesIO(clip)) as image:
+        image.seek(getattr(image, "n_frames", 1) - 1)
+        image.save(frame, "png")
+    return frame.getvalue()
+
+
 def _describe_failures(group: Group) -> Iterator[str]:
     """Yield a warning for each run that did not end normally or cannot be read."""
     for record in group.records:
         if state := _STATUS_PHRASES.get(record.status):
             subject = "This run" if len(group.records) == 1 else f"The run {record.name}"
-            yield f"{subject} {state} after {len(record.scores):,} episode(s). {record.note}".strip()
+            yield f"{subject} {state} after {plural(len(record.scores), 'episode')}. {record.note}".strip()
 
 
 def _describe_result(group: Group) -> str:
     """Return the report's opening sentences: whether the env was solved, when, and the final score."""
     env, algo, backend, features = group.labels
-    runs, labels = group.eligible, f"(backend: {backend}, features: {features})"
+    runs, labels = group.eligible, format_conditions(backend, features)
     if not group.final_scores:
-        return f"{algo.upper()} on {env} has no final score to show {labels}."
+        return f"{algo.upper()} on {env} has no final score to show, {labels}."
     low, high = confidence_interval(group.final_scores)
     final = f"a final score of {format_score(iqm(group.final_scores))}"
     final += " so far" if group.is_provisional else ""
@@ -137,34 +153,28 @@ def _describe_result(group: Group) -> str:
         average = f"{'then' if episode else 'when solved'} averaged {format_score(median(means))}"
         return (
             f"{algo.upper()} solved {env}{seeds}{when}. That takes {rule}, and the last {window} {average}. "
-            f"It has {final} {labels}."
+            f"It has {final}, {labels}."
         )
-    length = f"{max(len(run.scores) for run in runs):,} episode(s)"
+    length = f"{plural(max(len(run.scores) for run in runs), 'episode')}"
     if seeds:
         length += f" on {len(runs)} seeds"
     if runs[0].threshold is None:
-        return f"{algo.upper()} on {env} has {final} after {length} {labels}."
+        return f"{algo.upper()} on {env} has {final} after {length}, {labels}."
     mean = median(run.scores[-1].window_mean for run in group.plotted)
     last = min(max(len(run.scores) for run in runs), window if isinstance(window, int) else math.inf)
     return (
         f"{algo.upper()} has not solved {env}, which takes {rule}. "
-        f"The last {last} averaged {format_score(mean)}. It has {final} after {length} {labels}."
+        f"The last {last} averaged {format_score(mean)}. It has {final} after {length}, {labels}."
     )
 
 
 def _describe_conditions(group: Group) -> Iterator[str]:
     """Yield sentences about how the scores were obtained."""
-    _, _, backend, features = group.labels
-    if backend == "built-in":
+    if group.labels[2] == "built-in":
         yield "These scores come from sb3_control's built-in simulator of the env, and not from Unity."
-    if features == "derived":
-        yield (
-            "The policy had 12 extra inputs, computed from the observation alone, such as the distance "
-            "from the hand to the goal. features=raw trains without them."
-        )
     if group.final_scores:
         count = count_final_episodes(max(len(run.scores) - run.curriculum_episodes for run in group.counted))
-        yield f"The final score is the mean of a run's last {count} episode(s) in scores.csv."
+        yield f"The final score is the mean of a run's last {plural(count, 'episode')} in scores.csv."
 
 
 def _describe_evaluation(group: Group, evaluation: Evaluation) -> str:
@@ -172,8 +182,9 @@ def _describe_evaluation(group: Group, evaluation: Evaluation) -> str:
     if runs := evaluation.scores:
         subject = f"policies of {len(runs)} seeds score" if len(runs) > 1 else "policy scores"
         return (
-            f"The best {subject} {format_score(fmean(map(fmean, runs)))} over {len(runs[0])} fresh episode(s)"
-            f"{format_std(evaluation.returns)} (backend: {evaluation.backend})."
+            f"The best {subject} {format_score(fmean(map(fmean, runs)))} over "
+            f"{plural(len(runs[0]), 'fresh episode')}{format_std(evaluation.returns)}, "
+            f"{format_conditions(evaluation.backend, None)}."
         )
     latest = [row["mean"] for record in group.plotted for row in record.evaluations[-1:] if "mean" in row]
     if latest:

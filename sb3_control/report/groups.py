@@ -104,6 +104,15 @@ class Group:
         return [score for record in self.counted if (score := record.final_score) is not None]
 
     @property
+    def evaluated_scores(self) -> list[float]:
+        return [record.evaluated for record in self.counted if record.evaluated is not None]
+
+    @property
+    def ranked_scores(self) -> list[float]:
+        """Scores by which the group is ranked: the evaluated ones, or else the final ones."""
+        return self.evaluated_scores or self.final_scores
+
+    @property
     def env_steps(self) -> float | None:
         """Median length of the counted runs."""
         return median(record.env_steps for record in self.counted) if self.counted else None
@@ -219,7 +228,7 @@ def _rank_groups(groups: list[Group]) -> list[Group]:
     env_keys = list(dict.fromkeys(each.records[0].env_key for each in groups))
 
     def sort_key(each: Group) -> tuple[str, int, bool, float]:
-        score = iqm(each.final_scores) if each.final_scores else -math.inf
+        score = iqm(each.ranked_scores) if each.final_scores else -math.inf
         return each.labels[0], env_keys.index(each.records[0].env_key), not each.is_ranked, -score
 
     groups = sorted(groups, key=sort_key)

@@ -15,16 +15,16 @@ from .tables import make_printable, shorten
 
 MAX_CURVES_PER_IMAGE, MAX_CURVES_PER_ENV = 10, 30
 """Limits on the groups in one image, and in an env's interactive chart or all its images together."""
-_PANELS: dict[Axis, str] = {"episodes": "episode", "seconds": "wall time (s)"}
+_PANELS: dict[Axis, str] = {"episodes": "episode", "steps": "env steps", "seconds": "wall time (s)"}
 
 
 def _draw_group(axes: Axes, group: Group, axis: Axis, color: str) -> None:
-    for kind, _, x, values in get_series(group.plotted, axis):
+    for kind, _, x, values, _ in get_series(group.plotted, axis):
         marker = "." if len(x) < 4 else None
         if kind == "score":
             axes.plot(x, values[:, 0], color=color, marker=marker)
             if len(group.final_scores) > 1:
-                axes.fill_between(x, values[:, 1], values[:, 2], color=color, alpha=0.18, linewidth=0)
+                axes.fill_between(x, values[:, 1], values[:, 2], color=color, alpha=0.1, linewidth=0)
         elif kind == "seed":
             axes.plot(x, values[:, 0], color=color, linewidth=0.6, alpha=0.6, marker=marker)
         elif kind == "deterministic":
@@ -52,10 +52,10 @@ def plot_groups(groups: list[Group], scale: str = "linear") -> bytes:
     shown = groups[:MAX_CURVES_PER_IMAGE]
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The font may lack some glyphs.
-        figure = Figure(figsize=(11, 4.2 + 0.22 * len(shown)), dpi=120, layout="constrained")
-        panels = figure.subplots(1, 2, sharey=True)
+        figure = Figure(figsize=(13, 4.2 + 0.22 * len(shown)), dpi=120, layout="constrained")
+        panels = figure.subplots(1, len(_PANELS), sharey=True)
         for axes, (axis, unit) in zip(panels, _PANELS.items(), strict=True):
-            for index, group in enumerate(shown):
+            for index, group in reversed(list(enumerate(shown))):  # The best is drawn last.
                 _draw_group(axes, group, axis, f"C{index}")
             for threshold in {group.records[0].threshold for group in shown} - {None}:
                 axes.axhline(threshold, color="gray", linestyle="--", linewidth=1)

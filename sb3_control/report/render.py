@@ -66,7 +66,7 @@ def _get_lines(group: Group, axis: Axis, detailed: bool) -> list[Tree]:
 def _serialize(series: Series, with_band: bool) -> Tree:
     columns = zip(("y", "low", "high"), series.values.T[: 3 if with_band else 1], strict=False)
     numbers = {key: [float(f"{value:.7g}") for value in each] for key, each in columns}
-    return {"kind": series.kind, "name": series.label, "x": series.x.tolist(), **numbers}
+    return {"kind": series.kind, "name": series.label, "seed": series.seed, "x": series.x.tolist(), **numbers}
 
 
 def render(template: str, format: Format, **values: object) -> str:

@@ -32,12 +32,22 @@ HEADER = (
     "At equal steps",
     "Findings",
     "Note",
+    "Evaluation",
 )
 RUN_HEADER = ("#", "Run", "Seed", "Status", "Episodes", "Final score", "Note")
 SETTINGS, MAX_SETTINGS_LENGTH = HEADER.index("Settings"), 80
 _LABELS = ("Env", "Algo", "Backend", "Features", "Runs")
 """Columns that the HTML report moves above the table if all rows agree."""
-_FIRST = ("#", "Final score", "Against the best", "Env steps", "At equal steps", "To solved", "To threshold")
+_FIRST = (
+    "#",
+    "Evaluation",
+    "Final score",
+    "Against the best",
+    "Env steps",
+    "At equal steps",
+    "To solved",
+    "To threshold",
+)
 """Columns that the HTML report shows first, in this order."""
 _TEXT_COLUMNS = (SETTINGS, HEADER.index("Findings"), HEADER.index("Note"))
 
@@ -54,13 +64,17 @@ def summarize_group(group: Group) -> Tree:
     row["final_score"] = iqm(scores) if scores else None
     row["final_low"], row["final_high"] = confidence_interval(scores)
     row["directories"] = "; ".join(record.name for record in group.records)
-    row["against_best"] = iqm(scores) - iqm(best.final_scores) if best else None
-    span = confidence_interval(scores, best.final_scores) if best and best is not group else (None, None)
+    ranked, evaluated = group.ranked_scores, group.evaluated_scores
+    row["against_best"] = iqm(ranked) - iqm(best.ranked_scores) if best else None
+    span = confidence_interval(ranked, best.ranked_scores) if best and best is not group else (None, None)
     row |= zip(("against_low", "against_high"), span, strict=True)
     row |= {"findings": ", ".join(group.finding_codes), "note": "; ".join(group.user_notes)}
     left_out = "; ".join(record.name for record in group.records if record.left_out)
     row |= {"seeds": len(group.eligible), "left_out": left_out, "provisional": group.is_provisional}
-    return row | {"env_steps": group.env_steps} | _compare_at_equal_steps(group)
+    row |= {"env_steps": group.env_steps} | _compare_at_equal_steps(group)
+    row["evaluation_score"] = iqm(evaluated) if evaluated else None
+    row["evaluation_low"], row["evaluation_high"] = confidence_interval(evaluated)
+    return row
 
 
 def _compare_at_equal_steps(group: Group) -> Tree:
@@ -73,6 +87,11 @@ def _compare_at_equal_steps(group: Group) -> Tree:
 
 def _format_optional(score: float | None) -> str:
     return "-" if score is None else format_score(score)
+
+
+def _format_interval(row: Tree, name: str) -> str:
+    score, low, high = (_format_optional(row[f"{name}_{part}"]) for part in ("score", "low", "high"))
+    return score if low == "-" else f"{score} ({low} to {high})"
 
 
 def _format_equal_steps(row: Tree) -> str:
@@ -102,21 +121,30 @@ def format_row(row: Tree) -> list[str]:
         count, episodes, seconds = (row[f"{what}_to_{name}"] for what in ("runs", "episodes", "seconds"))
         text = "-" if episodes is None else f"ep. {episodes:g}, {seconds:,.0f} s"
         reached.append(f"{text} ({count} of {row['seeds']})" if 0 < count < row["seeds"] else text)
-    score = _format_optional(row["final_score"])
-    if row["final_low"] is not None:
-        score += f" ({format_score(row['final_low'])} to {format_score(row['final_high'])})"
-    if row["provisional"]:
-        score += " so far"
+    score = _format_interval(row, "final") + (" so far" if row["provisional"] else "")
+    if row["left_out"] and row["final_score"] is not None:
+        score += f", {row['statuses'].rpartition('(')[2].rstrip(')')}"
+    evaluation = "" if row["evaluation_score"] is None else _format_interval(row, "evaluation")
     keys = ("task", "algo", "backend", "features", "settings", "statuses")
     texts = [make_printable(row[key]) for key in keys]
     notes = [make_printable(row.get(key, "")) for key in ("findings", "note")]
     steps = ["-" if row["env_steps"] is None else f"{row['env_steps']:,.0f}", _format_equal_steps(row)]
-    return [str(row["number"]), *texts, *reached, score, _format_against_best(row), *steps, *notes]
+    return [
+        str(row["number"]),
+        *texts,
+        *reached,
+        score,
+        _format_against_best(row),
+        *steps,
+        *notes,
+        evaluation,
+    ]
 
 
 def get_sort_keys(row: Tree) -> dict[str, float | None]:
     """Return the values by which the HTML report sorts a row's numeric columns. None sorts last."""
     keys = {"To threshold": "episodes_to_threshold", "To solved": "episodes_to_solved", "#": "number"}
+    keys["Evaluation"] = "evaluation_score"
     keys |= {"Final score": "final_score", "Against the best": "against_best", "Env steps": "env_steps"}
     return {column: row[key] for column, key in keys.items()}
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from statistics import fmean
 
 from .. import envs
 from ..config.commands import Compare, Enjoy
@@ -18,7 +19,7 @@ from ..config.resolve import neutralize
 from ..config.schema import Config, has_role, to_dict
 from ..config.secrets import mask_home, redact_config, redact_text
 from ..config.validation import find_need
-from ..errors import UserError
+from ..errors import UserError, plural
 from ..evaluation.episodes import play_episodes, record_clip
 from ..evaluation.video import CLIP_BYTES
 from ..policy.load import build_saved_policy, load_trusted_config
@@ -64,6 +65,20 @@ def evaluate_group(group: Group, options: Compare) -> Evaluation:
     return evaluation
 
 
+def evaluate_records(records: list[Record], options: Compare) -> None:
+    """Set each run's ``evaluated`` score. A ranking that some runs are missing from would mislead."""
+    if not options.episodes:
+        raise UserError("rank=evaluation needs episodes=1 or more.")
+    for record in records:
+        if record.path and record.final_score is not None and record.status != "diverged":
+            evaluation = Evaluation()
+            try:
+                _evaluate_run(Run(record.path), options, evaluation)
+            except UserError as error:
+                raise UserError(f"Cannot evaluate {record.name}. {error}") from error
+            record.evaluated = fmean(evaluation.scores[0])
+
+
 def _read_stored_config(run: Run) -> Tree:
     with contextlib.suppress(UserError):
         return run.config()
@@ -73,7 +88,9 @@ def _read_stored_config(run: Run) -> Tree:
 def _evaluate_run(run: Run, options: Compare, evaluation: Evaluation) -> None:
     """Evaluate a run's best policy without a Unity player, and add the results to ``evaluation``."""
     config = load_trusted_config(run, options.trust)
-    if config.env.backend == "Unity" and (run.evaluations() or not config.env.builtin):
+    if config.env.backend == "Unity" and (
+        options.rank != "final" or run.evaluations() or not config.env.builtin
+    ):
         raise UserError("A report starts no Unity player.")
     env = config.env.without_player()
     envs.check_scene(env)
@@ -239,6 +256,6 @@ def write_report(found: list[Group], out: Path, evaluation: Evaluation | None = 
     notes = [
         *(f"Warning: {fault}" for record in records for fault in record.faults),
         *(f"Left out: {record.name}, since {record.left_out}." for record in records if record.left_out),
-        f"{len(records)} run(s). Wrote {out / 'report.html'}, report.md, table.csv, table.md and the plots.",
+        f"Wrote {out / 'report.html'} on {plural(len(records), 'run')}, with report.md, tables and plots.",
     ]
     return Comparison(out, summaries, notes)

@@ -68,6 +68,8 @@ class Record:
     """Name of the quantity in ``scores``."""
     findings: list[Finding] | None = None
     """Findings of the diagnosis, or None if the run was not diagnosed."""
+    evaluated: float | None = None
+    """Deterministic score of the best policy, if the comparison is ranked by it."""
     source: str = ""
     """Full path that ``init_from`` named. It is used for grouping and never shown."""
 
@@ -136,6 +138,8 @@ class Series(NamedTuple):
     x: Array
     values: Array
     """Value, lower band edge and upper band edge of each point, with shape ``(len(x), 3)``."""
+    seed: str = ""
+    """Seed of a line that shows one of several runs."""
 
     def subsample(self, max_points: int) -> "Series":
         """Reduce the series to about ``max_points`` points.
@@ -167,7 +171,7 @@ def get_series(records: list[Record], axis: Axis = "episodes") -> list[Series]:
         scores = [run[:, [column, _SCORE]] for run in runs]
         series = [
             Series("score", f"mean of {len(runs)} seeds, with their range", *_aggregate_seeds(scores)),
-            *_get_single_seed_series(scores),
+            *_get_single_seed_series(scores, [str(record.config.get("seed")) for record in records]),
         ]
     if records[0].metric != "score":
         return [each for each in series if len(each.x)]
@@ -201,17 +205,18 @@ def _aggregate_seeds(seeds: list[Array]) -> tuple[Array, Array]:
     return x, _mean_min_max(np.stack(latest))
 
 
-def _get_single_seed_series(seeds: list[Array]) -> list[Series]:
+def _get_single_seed_series(seeds: list[Array], names: list[str]) -> list[Series]:
     """Return the parts of each seed's curve that lie outside the range that all seeds cover."""
     first, last = _get_overlap(seeds)
     parts = []
-    for seed in seeds:
+    for seed, name in zip(seeds, names, strict=True):
         before, after = np.count_nonzero(seed[:, 0] < first), np.count_nonzero(seed[:, 0] > last)
         # Each part takes one more point, which joins it to the overlap.
         outside = [seed[: before + 1]] if before else []
         outside += [seed[max(len(seed) - after - 1, 0) :]] if after else []
-        parts += [seed] if first > last else outside
-    return [Series("seed", "one seed alone", part[:, 0], _mean_min_max(part[None, :, 1])) for part in parts]
+        for part in [seed] if first > last else outside:
+            parts.append(Series("seed", "one seed alone", part[:, 0], _mean_min_max(part[None, :, 1]), name))
+    return parts
 
 
 def _mean_min_max(seeds: Array) -> Array:
@@ -245,7 +250,7 @@ def plot_curve(records: list[Record], threshold: float | None) -> bytes | None:
 
     figure = Figure(figsize=(7, 4), dpi=150, layout="constrained")
     axes, handles = figure.subplots(), {}
-    for kind, label, x, values in lines:
+    for kind, label, x, values, _ in lines:
         markers: Tree = {"marker": "."} if len(values) < 30 else {}
         handles[label] = axes.plot(x, values[:, 0], **markers | _STYLES[kind])[0]
         if kind == "score":

@@ -283,3 +283,10 @@ class EpisodeSampler(Stateful):
     def set_state(self, state: State) -> None:
         super().set_state(state)
         self.resize(len(self.returns))
+
+
+def format_conditions(backend: object, features: object) -> str:
+    """Say where a result was measured and on which inputs, so that a simulator's cannot pass for Unity's."""
+    place = {"built-in": "the built-in simulator", "gymnasium": "a Gymnasium env", "Unity": "a Unity player"}
+    inputs = {"derived": " with derived features", "raw": " with raw observations"}
+    return f"on {place.get(str(backend), backend)}{inputs.get(str(features), '')}"

@@ -15,7 +15,7 @@ from ..config.resolve import set_options
 from ..config.schema import Config, has_role, to_dict
 from ..config.yaml_file import to_yaml
 from ..envs import EnvFunction, register_function
-from ..errors import UserError
+from ..errors import UserError, plural
 from ..runs.directory import iter_configs
 from ..runs.migrate import apply_original_defaults
 from ..train.plan import Plan, new_config
@@ -180,7 +180,8 @@ def _select_winner(search: "Search") -> Tree:
         return {}
     check, matchups = Confirmation(search), []
     if count := len(check.get_finalists()):
-        say(f"Checking the best {count} against the starting settings on {len(check.seeds)} fresh seed(s).")
+        seeds = plural(len(check.seeds), "fresh seed")
+        say(f"Checking the best {count} against the starting settings on {seeds}.")
     for matchup in check.compare_finalists():
         matchups.append(matchup)
         means = f"{fmean(matchup.values):.2f} against {fmean(matchup.starting_values):.2f}"

@@ -15,10 +15,17 @@ from rich.progress import BarColumn, Progress, TextColumn
 from .. import envs
 from ..config.schema import Config, to_dict
 from ..config.secrets import find_secrets, hide
+from ..errors import plural
 from ..runs.directory import Run
 from ..runs.storage import get_findings
 from ..runs.writer import RunWriter
-from ..scoring.episodes import Episode, format_no_episode_end, format_score, format_unscored
+from ..scoring.episodes import (
+    Episode,
+    format_conditions,
+    format_no_episode_end,
+    format_score,
+    format_unscored,
+)
 from ..scoring.scoreboard import Scoreboard
 from ..utils import files
 from ..utils.terminal import NOTICE, log, say
@@ -171,17 +178,15 @@ class Console(Tracker):
         """Log the run's settings and any warnings about them, and open the progress bar."""
         config, env = self.config, self.config.env
         log.info(
-            f"{config.algo.name.upper()} on {env.name}: {num_agents} agent(s), backend {env.backend}, "
-            f"features {config.features}, seed {config.seed}, {device}, {config.threads} thread(s)."
+            f"Training {config.algo.name.upper()} on {env.name}, with {plural(num_agents, 'agent')} and seed "
+            f"{config.seed}.\nIt runs {format_conditions(env.backend, config.features)}, and uses "
+            f"{plural(int(config.threads), 'CPU thread') if device == 'cpu' else device}."
         )
         if config.recipe:
             log.info(messages.describe_recipe(config))
         for line in messages.describe_schedule(config, num_agents):
             log.info(line)
-        rule = "No solve rule."
-        if env.solve_score is not None:
-            rule = f"Solved means an average of {env.solve_score:g} over {env.solve_window} episodes."
-        log.info(f"{rule} {messages.describe_budget(config)}\nRun directory: {self.run.path}")
+        log.info(f"{messages.describe_budget(config)}\nRun directory: {self.run.path}")
         for line in messages.get_warnings(config, num_agents, time_limit):
             log.warning(line)
         self._bar = open_bar() if config.console == "auto" and not self.behavior else None
@@ -239,8 +244,7 @@ class Console(Tracker):
     def finish(self) -> None:
         self._stop_bar()
         if self.run.summary["status"] in ("solved", "finished", "interrupted"):
-            lines = format_outcome(self.run, self._prefix)
-            log.info(lines.splitlines()[-1] if self.behavior else lines)
+            log.info(format_result(self.run) if self.behavior else format_outcome(self.run, self._prefix))
 
     def _stop_bar(self) -> None:
         if self._bar:
@@ -248,35 +252,41 @@ class Console(Tracker):
         self._bar = None
 
 
-def format_outcome(run: Run, prefix: str = "") -> str:
-    """Return the closing message: any notes, the next command to run, and the result as the last line."""
-    summary, config = run.summary, run.checked_config()
-    if summary["status"] == "interrupted":
-        lines = [f"Continue: {messages.get_resume_command(config, run.path)}"]
-    else:
-        lines = [f"Next: {messages.get_enjoy_command(config, run.path)}"]
-    if summary["status"] == "finished" and not summary["episodes"] and not envs.time_limit(config.env):
-        lines.insert(0, format_no_episode_end(summary["env_steps"] // run.meta.get("num_agents", 1)))
-    if count := len(get_findings(summary)):
-        lines.insert(0, f"To see its {count} finding(s) again: {messages.get_diagnose_command(run.path)}")
-    result = f"{summary['status'].capitalize()} after {summary['episodes']} episode(s)"
+def format_result(run: Run) -> str:
+    """Return the sentences that say how a run ended, what it scored, and where."""
+    summary, env = run.summary, run.checked_config().env
+    result = f"{summary['status'].capitalize()} after {plural(summary['episodes'], 'episode')}"
     if summary["status"] == "solved":
         result = f"Solved at episode {summary['solved_episode']}"
-    elif summary["status"] == "finished" and config.env.solve_score is not None:
-        result += ", not solved"
+    elif summary["status"] == "finished" and env.solve_score is not None:
+        result += " without solving the env"
+    place = format_conditions(summary["backend"], summary["features"])
+    sentences = [f"{result}, in {_format_time(summary['wall_seconds'])}, {place}."]
     if summary.get("final_score") is not None:
-        result += f": final score {format_score(summary['final_score'])}"
-    if summary["window_mean"] is not None and config.env.solve_score is not None:
-        count = min(summary["episodes"], config.env.solve_window)
-        result += f", mean of the last {count} episode(s) {format_score(summary['window_mean'])}"
+        sentences.append(f"The final score is {format_score(summary['final_score'])}.")
+    if summary["window_mean"] is not None and env.solve_score is not None:
+        window = plural(min(summary["episodes"], env.solve_window), "episode")
+        sentences.append(f"The mean of the last {window} is {format_score(summary['window_mean'])}.")
     if "elo" in summary:
-        result += f", Elo {summary['elo']:.0f}"
-    if summary["first_episode_at_threshold"]:
-        result += f", first at the threshold in episode {summary['first_episode_at_threshold']}"
+        sentences.append(f"The Elo rating is {summary['elo']:.0f}.")
+    if first := summary["first_episode_at_threshold"]:
+        sentences.append(f"Episode {first} was the first to reach {env.solve_score or 0:g}.")
+    return " ".join(sentences)
+
+
+def format_outcome(run: Run, prefix: str = "") -> str:
+    """Return the closing message: any notes, the result, and the commands to run next."""
+    summary, config = run.summary, run.checked_config()
+    lines = [prefix + format_result(run)]
+    if summary["status"] == "finished" and not summary["episodes"] and not envs.time_limit(config.env):
+        lines.insert(0, format_no_episode_end(summary["env_steps"] // run.meta.get("num_agents", 1)))
     if invalid := summary.get("non_finite_lives"):
         lines.insert(0, format_unscored(invalid))
-    labels = f"backend: {summary['backend']}, features: {summary['features']}"
-    return "\n".join([*lines, f"{prefix}{result}, in {_format_time(summary['wall_seconds'])} ({labels})."])
+    if count := len(get_findings(summary)):
+        lines.append(f"See its {plural(count, 'finding')} again: {messages.get_diagnose_command(run.path)}")
+    if summary["status"] == "interrupted":
+        return "\n".join([*lines, f"Continue: {messages.get_resume_command(config, run.path)}"])
+    return "\n".join([*lines, messages.describe_next_steps(config, run.path)])
 
 
 def _format_time(seconds: float) -> str:

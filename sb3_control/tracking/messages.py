@@ -7,6 +7,7 @@ from pathlib import Path
 from ..config.code import find_code, find_runnable
 from ..config.resolve import ENOUGH_AGENTS
 from ..config.schema import Config, to_dict
+from ..errors import plural
 from ..runs.directory import CONFIGURATION, get_root_run_dir
 from ..utils.terminal import command, path_argument
 
@@ -35,17 +36,21 @@ def describe_recipe(config: Config) -> str:
     group, _, name = str(config.recipe).partition("/")
     if group == "general":
         return (
-            f"Settings: the general recipe for {name.upper()}, since this env has no tuned file. "
-            "experiment=none gives SB3's defaults."
+            f"The settings are our general recipe for {name.upper()}. experiment=none gives SB3's defaults."
         )
     if group == "tuned":
-        return f"Settings: tuned for this env, in tuned/{name}.yaml."
-    return "Settings: SB3's defaults, but for what the experiment and the command line set."
+        return f"The settings are tuned for this env, in tuned/{name}.yaml."
+    return "The settings are SB3's defaults, except where an experiment or the command line changes them."
 
 
 def describe_budget(config: Config) -> str:
-    limits = ((config.most_episodes, "episode(s)"), (config.max_env_steps, "env steps"))
-    return f"The budget is {' or '.join(f'{count:,} {unit}' for count, unit in limits if count)}."
+    """Return the sentences that say when the run ends."""
+    env, limits = config.env, ((config.most_episodes, "episode"), (config.max_env_steps, "env step"))
+    budget = " or ".join(plural(count, unit) for count, unit in limits if count)
+    if env.solve_score is None:
+        return f"The run stops after {budget}."
+    rule = f"Solved means an average of {env.solve_score:g} over {plural(env.solve_window, 'episode')}."
+    return f"{rule} The run stops {'then, or ' if config.stop_on_solve else ''}after {budget}."
 
 
 def describe_schedule(config: Config, num_agents: int) -> Iterator[str]:
@@ -54,10 +59,7 @@ def describe_schedule(config: Config, num_agents: int) -> Iterator[str]:
     if steps:
         transitions = steps * num_agents
         updates = updates_per_round(config, transitions)
-        yield (
-            f"Every {steps:,} step(s) give {transitions:,} transitions and {updates:,} update(s): "
-            f"{updates / transitions:.3g} updates per transition."
-        )
+        yield f"It makes {plural(updates, 'update')} for every {plural(transitions, 'env step')}."
     if algo.buffer_size:
         yield (
             f"The buffer holds the last {algo.buffer_size // num_agents:,} steps of each agent; "
@@ -102,7 +104,7 @@ def _get_update_warnings(config: Config, rollout: int) -> Iterator[str]:
 
 def _get_no_effect_warnings(config: Config, num_agents: int) -> Iterator[str]:
     if (sampled := config.replay.agents_per_step or 0) > num_agents:
-        yield f"replay.agents_per_step={sampled} has no effect with {num_agents} agent(s): all are used."
+        yield f"replay.agents_per_step={sampled} has no effect with only {plural(num_agents, 'agent')}."
     if config.net.norm != "none" and (config.net.norm_layers == [] or not any(config.widths)):
         yield f"net.norm={config.net.norm} has no effect, since no layer is given it (net.norm_layers)."
     if config.normalize.reward and config.reward_scale != 1:
@@ -152,6 +154,12 @@ def get_enjoy_command(config: Config, run: Path) -> str:
 
 def get_diagnose_command(run: Path) -> str:
     return command("sb3_control.diagnose", f"run_dir={_format_path(run)}")
+
+
+def describe_next_steps(config: Config, run: Path) -> str:
+    """Return the commands that show a finished run's policy, and write its report."""
+    report = command("sb3_control.compare", f"run_dir={_format_path(run)}")
+    return f"Watch the policy: {get_enjoy_command(config, run)}\nWrite the report: {report}"
 
 
 def _format_path(run: Path) -> str:

@@ -17,6 +17,7 @@ from ..config.fields import flatten
 from ..config.resolve import list_configs, rescale, set_options
 from ..config.schema import Config, to_dict
 from ..config.secrets import hash_references, mask_secrets
+from ..diagnosis.rules import explain_divergence
 from ..errors import Diverged, UserError
 from ..evaluation.episodes import record_clip
 from ..runs.directory import FORMAT_VERSION, Run, Snapshot
@@ -38,12 +39,6 @@ if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
     from .trainer import Trainer
-
-
-DIVERGENCE_ADVICE = (
-    "The last good checkpoint is kept. Start from it with init_from= and a lower algo.learning_rate, "
-    "or try a smaller reward_scale, normalize.obs=true or gradient clipping."
-)
 
 
 @dataclass(frozen=True)
@@ -94,7 +89,7 @@ def open_session(
             else:  # The resume failed before it began, so the run stays as it was.
                 run.restore_player_logs(error)
             if isinstance(error, Diverged) and not behavior:
-                raise Diverged(f"Training diverged: {error} {DIVERGENCE_ADVICE}") from error
+                raise Diverged(f"Training diverged: {error} {explain_divergence(config)}") from error
             raise
         session.finish(None)
 
@@ -352,7 +347,7 @@ def _record_status(config: Config, run: RunWriter, error: BaseException | None) 
         status = "diverged" if isinstance(error, Diverged) else "failed"
         log.debug("The run failed.", exc_info=error)
     if status == "diverged":
-        finding = Finding("diverged", run.summary["episodes"] + 1, f"{error} {DIVERGENCE_ADVICE}")
+        finding = Finding("diverged", run.summary["episodes"] + 1, f"{error} {explain_divergence(config)}")
         run.summary["findings"] = [*run.summary.get("findings", ()), finding._asdict()]
     # After an error, a second one here (the disk is still full) must not hide the first.
     with contextlib.suppress(*([UserError] if error else [])):

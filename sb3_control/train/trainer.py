@@ -20,7 +20,7 @@ from ..config.resolve import rescale
 from ..config.schema import Config, to_dict
 from ..config.secrets import mask_secrets
 from ..config.validation import rollout_problems
-from ..errors import Diverged, Interrupted, UserError, refuse
+from ..errors import Diverged, Interrupted, UserError, plural, refuse
 from ..runs.directory import Snapshot
 from ..runs.writer import RunWriter
 from ..scoring.episodes import Episode
@@ -393,7 +393,7 @@ class Trainer(BaseCallback):
         env_steps, scores = self.model.num_timesteps, saved.state["scores"]
         log.log(NOTICE, "Resuming in episode %d, at %s env steps.", scores["reported"] + 1, f"{env_steps:,}")
         if len(saved.state["model"]["vec_env"]["returns"]) != self.model.n_envs:
-            log.info("The run goes on with %d agent(s), whose episodes restart.", self.model.n_envs)
+            log.info("The run goes on with %s, whose episodes restart.", plural(self.model.n_envs, "agent"))
         elif saved.state["model"]["scene"] is None:
             log.info("The checkpoint has no state of the env, so resuming cannot be exact: episodes restart.")
 

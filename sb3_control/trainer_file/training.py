@@ -73,7 +73,7 @@ def _learn(file: TrainerFile, flags: Flags, arguments: Sequence[str]) -> None:
         on_begin=partial(_write_configuration, file, path), check_behaviors=partial(_check_behaviors, file)
     )
     train(plan.with_wandb_settings(()), path, hooks, arguments)
-    say(f"Next: {messages.get_enjoy_command(plan.config, path)}")
+    say(messages.describe_next_steps(plan.config, path))
 
 
 def _open_run(path: Path) -> Run:

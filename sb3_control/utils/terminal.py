@@ -58,9 +58,19 @@ def path_argument(path: str | Path) -> str:
     return f".{os.sep}{text}" if re.match(r"""[-~'"\[]|(null|None)$""", text) else text
 
 
-def command(*arguments: object) -> str:
-    """Return a ``python -m`` command for this interpreter, whether or not its environment is active."""
-    return " ".join(map(shell_argument, [_get_python(), "-m", *arguments]))
+def command(module: str, *arguments: object) -> str:
+    """Return a command in the form in which the user started this one.
+
+    ``python -m`` gets this interpreter, whether or not its environment is active.
+    """
+    words = [_get_python(), "-m", module]
+    if (
+        module.startswith("sb3_control")
+        and Path(sys.argv[0]).stem == "sb3-control"
+        and shutil.which("sb3-control")
+    ):
+        words = ["sb3-control", module.partition(".")[2] or "train"]
+    return " ".join(map(shell_argument, [*words, *arguments]))
 
 
 def _get_python() -> str:

@@ -19,7 +19,9 @@ const numberOf = (row) => row.cells[0].textContent;
 const textOf = (cell) => (cell.querySelector("span") ?? cell).textContent;
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const shownNumbers = () => rowsOf(tables[0]).filter((row) => !row.hidden).map(numberOf);
-const themeColor = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+const PRINT = { width: 680, ink: "#1f2733", paper: "#fff", rule: "#dde2e8" };
+let isPrinting = false;
+const themeColor = (name) => (isPrinting ? PRINT[name] : getComputedStyle(document.body).getPropertyValue(`--${name}`));
 const formatNumber = (value) => (value && Math.abs(value) < 0.1 ? String(Number(value.toPrecision(3))) : value.toFixed(2));
 
 // A legend entry is what one checkbox hides: a kind of line, or a group. Its style stays fixed.
@@ -39,29 +41,44 @@ function getEntries({ groups, detailed }) {
 
 function formatPoint(entry, line, index, axis, metric) {
   const isPlain = line.kind === "score" || line.kind === entry.key;
-  const name = entry.key === "score" ? metric : isPlain ? entry.key : `${entry.key} ${line.kind}`;
+  const plainName = entry.key === "score" ? metric : isPlain ? entry.key : `${entry.key} ${line.kind}`;
+  const name = line.seed ? `${plainName} ${line.seed}` : plainName;
   const band = line.low && line.low[index] < line.high[index] ? ` (${formatNumber(line.low[index])} to ${formatNumber(line.high[index])})` : "";
   return `${name}: ${formatNumber(line.y[index])}${band} at ${UNITS[axis]} ${line.x[index].toLocaleString("en")}`;
 }
 
-function getTraces(entry, line, axis, metric) {
-  const { mode, width = 2, symbol = "circle", size = 5 } = KINDS[line.kind];
+// The more bands there are, the fainter each is, so that together they never hide the lines.
+function getBand(entry, line, count) {
   const edge = { x: line.x, mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
-  const band = line.low ? [{ ...edge, y: line.low }, { ...edge, y: line.high, fill: "tonexty", fillcolor: `${entry.color}2a` }] : [];
-  return [...band, {
+  const alpha = Math.ceil(Math.min(42, 100 / count)).toString(16).padStart(2, "0");
+  return line.low ? [{ ...edge, y: line.low }, { ...edge, y: line.high, fill: "tonexty", fillcolor: entry.color + alpha }] : [];
+}
+
+function getTrace(entry, line, axis, metric) {
+  const { mode, width = 2, symbol = "circle", size = 5 } = KINDS[line.kind];
+  const texts = line.y.map((_, index) => formatPoint(entry, line, index, axis, metric));
+  return {
     x: line.x,
     y: line.y,
     meta: entry.key,
     mode: mode === "lines" && line.y.length < 30 ? "lines+markers" : mode,
     line: { color: entry.color, width, dash: entry.dash[0] },
     marker: { color: entry.color, symbol, size },
-    hovertext: line.y.map((_, index) => formatPoint(entry, line, index, axis, metric)),
-    hoverinfo: "text",
-  }];
+    hovertext: texts,
+    // Short lines, since a phone has no room for a long one beside the point.
+    customdata: texts.map((text) => text.replace(/ (?=\(|at )/g, "<br>").replace(": ", ":<br>")),
+    hovertemplate: "%{customdata}<extra></extra>",
+  };
 }
 
 function buildFigure(entries, axis, { detailed, metric }) {
-  const data = entries.flatMap((entry) => entry.lines[axis].flatMap((line) => getTraces(entry, line, axis, metric)));
+  // Later traces lie on top: first the bands, then the lines, and of those the best group's last.
+  const ordered = detailed ? entries : entries.toSorted((a, b) => b.number - a.number);
+  const eachLine = (draw) => ordered.flatMap((entry) => entry.lines[axis].flatMap((line) => draw(entry, line)));
+  const data = [
+    ...eachLine((entry, line) => getBand(entry, line, detailed ? 1 : entries.length)),
+    ...eachLine((entry, line) => getTrace(entry, line, axis, metric)),
+  ];
   const thresholds = new Set(entries.map((entry) => entry.threshold).filter((value) => value !== null));
   const scores = data.flatMap((trace) => trace.y).sort((a, b) => a - b);
   const isNear = (y) => detailed || y - scores[0] < 4 * (scores.at(-1) - scores[0]); // a distant threshold would flatten the curves
@@ -75,6 +92,8 @@ function buildFigure(entries, axis, { detailed, metric }) {
   const layout = {
     shapes,
     height: 400,
+    width: isPrinting ? PRINT.width : undefined,
+    autosize: !isPrinting,
     margin: { l: 50, r: 10, t: 15, b: 45 },
     font: { color: themeColor("ink") },
     paper_bgcolor: themeColor("paper"),
@@ -121,6 +140,7 @@ function createChart(figure) {
     entry.box = element("input", { type: "checkbox", checked: true, onchange: () => draw() });
     entry.label = element("label");
     entry.label.append(entry.box, swatch, entry.name);
+    if (!content.detailed) entry.label.append(element("button", { textContent: "only this", onclick: () => showOnly(entry) }));
   }
   const live = element("div", { className: "live" });
   live.append(...buttons, plot, readout, legend, caption);
@@ -128,11 +148,17 @@ function createChart(figure) {
   bindKeys(plot, readout);
   const byNumber = new Map(entries.map((entry) => [entry.number, entry]));
 
+  // A second click shows all again.
+  function showOnly(chosen) {
+    const isAlone = entries.every((entry) => entry.box.checked === (entry === chosen));
+    entries.forEach((entry) => { entry.box.checked = isAlone || entry === chosen; });
+    draw();
+  }
+
   function draw() {
     const wanted = content.detailed ? entries : shownNumbers().flatMap((number) => byNumber.get(number) ?? []);
     const listed = wanted.slice(0, content.maxCurves);
-    const truncation = listed.length < wanted.length ? `These are the table's first ${listed.length} of ${wanted.length}: sort or filter it for others. ` : "";
-    caption.textContent = `${truncation}${content.detailed ? "" : "A line is the mean of its seeds, and a band their range."}`;
+    caption.textContent = listed.length < wanted.length ? `These are the table's first ${listed.length} of ${wanted.length}: sort or filter it for others.` : "";
     if (listed.length !== legend.children.length || listed.some((entry, index) => legend.children[index] !== entry.label)) {
       legend.replaceChildren(...listed.map((entry) => entry.label));
     }
@@ -145,6 +171,10 @@ function createChart(figure) {
 const charts = [...document.querySelectorAll("figure")].map(createChart);
 const drawAll = () => charts.forEach((draw) => draw());
 matchMedia("(prefers-color-scheme: dark)").onchange = drawAll;
+onbeforeprint = onafterprint = (event) => {
+  isPrinting = event.type === "beforeprint";
+  drawAll();
+};
 
 // Natural sort order: numbers within the texts are compared by value.
 function compare(first, second) {
@@ -166,19 +196,21 @@ function sortBy(table, header) {
   drawAll();
 }
 
-// A word such as gamma=0.9 matches that exact number, and not gamma=0.99.
+// The text has each cell as column=value. A word such as gamma=0.9 matches that number, and not gamma=0.99.
 function matches(text, word) {
+  if (/^#\d+$/.test(word)) return text.includes(` #=${word.slice(1)} `);
   const [, key, value] = word.match(/^(.+=)(.+)$/) ?? [];
-  if (Number.isNaN(Number(value))) return text.includes(word);
+  if (Number.isNaN(Number(value))) return (key ? text : text.replace(/  [^ =][^=]*=/g, " ")).includes(word);
   return text.split(key).slice(1).some((rest) => parseFloat(rest) === Number(value));
 }
 
 // A group's text includes that of its runs, so that filtering by a run's name finds its group.
 function filter(words, count) {
-  const shared = document.querySelector(".shared")?.textContent.toLowerCase() ?? "";
+  const asOption = (cell) => ` ${cell.dataset.column}=${cell.dataset.text ?? textOf(cell)} `.toLowerCase();
+  const shared = [...document.querySelectorAll(".shared span")].map(asOption).join("");
   const texts = new Map();
   for (const row of tables.flatMap(rowsOf)) {
-    const text = [...row.cells].map(textOf).join(" ").toLowerCase();
+    const text = [...row.cells].map(asOption).join("");
     texts.set(numberOf(row), `${texts.get(numberOf(row)) ?? shared} ${text}`);
   }
   for (const row of tables.flatMap(rowsOf)) {
@@ -194,10 +226,14 @@ for (const table of tables) {
   }
 }
 if (tables.length) {
-  const box = element("input", { type: "search", placeholder: "Filter by any words", ariaLabel: "Filter" });
+  const box = element("input", { type: "search", placeholder: "Filter, as in: algo=ppo seed=2", ariaLabel: "Filter" });
   const [count, line] = [element("output"), element("div", { className: "filter" })];
-  box.oninput = () => filter(box.value.toLowerCase().split(/\s+/), count);
-  line.append(box, count);
+  const printed = element("span");
+  box.oninput = () => {
+    printed.textContent = box.value.trim() && `Filtered by "${box.value.trim()}": `;
+    filter(box.value.toLowerCase().split(/\s+/), count);
+  };
+  line.append(box, printed, count);
   tables[0].parentNode.before(line);
   box.oninput();
 } else {
