@@ -1,4 +1,9 @@
 # @package _global_
 defaults:
-  - ddpg
+  - off_policy
+  - _self_
+
 recipe: general/sac
+algo:
+  policy_delay: 2
+  target_entropy: null # depends on the number of actions

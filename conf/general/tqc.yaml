@@ -1,4 +1,4 @@
 # @package _global_
 defaults:
-  - ddpg
+  - off_policy
 recipe: general/tqc

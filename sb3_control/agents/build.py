@@ -14,7 +14,7 @@ from stable_baselines3.her import HerReplayBuffer
 from ..config import resources
 from ..config.code import get_parameters, import_argument, make_arguments
 from ..config.fields import Tree
-from ..config.resolve import autoscale, pick_lambda, set_options
+from ..config.resolve import autoscale, derive_from_spec, set_options
 from ..config.schema import CLASS_BASES, Config, to_dict
 from ..config.validation import rollout_problems
 from ..errors import UserError, refuse
@@ -34,7 +34,7 @@ from .classes import (
 from .layers import SensorEncoder, get_buffers, get_encoder_kwargs
 from .noise import BatchNoise, ColoredNoise
 from .normalize import Normalizer
-from .off_policy import TD3, OffPolicyMixin
+from .off_policy import SAC, TD3, OffPolicyMixin
 from .on_policy import OnPolicyMixin
 from .policies import ACTIVATIONS, MaskedPolicy, NetOptions, takes_masks
 from .recurrent import InputLayout, PolicyInputWrapper, get_memory_kwargs
@@ -62,7 +62,7 @@ def resolve_net_arch(config: Config, saved: Mapping[str, Any] | None = None) -> 
 
 def resolve_for_env(config: Config, scene: Scene) -> Config:
     """Return ``config`` with the settings that depend on the env's number of agents and its actions."""
-    settings = autoscale(config, scene.num_agents) | pick_lambda(config, scene.agent_spec)
+    settings = autoscale(config, scene.num_agents) | derive_from_spec(config, scene.agent_spec)
     settings["net.observations"] = observations = choose_observations(config, scene)
     if config.normalize.obs is None:  # The user's network may read flags and ids in the parts that it knows.
         settings["normalize.obs"] = observations == "flat"
@@ -76,8 +76,8 @@ def get_algorithm_kwargs(config: Config, spec: AgentSpec) -> Tree:
     """
     algorithm, kwargs = select_algorithm(config, spec), to_dict(config)["algo"]
     del kwargs["_target_"]
-    if "target_update_interval" not in get_parameters(algorithm):
-        kwargs.pop("target_update_interval", None)
+    for key in {"target_update_interval", "policy_delay"} - set(get_parameters(algorithm)):
+        kwargs.pop(key, None)  # ``build_model`` sets it as an attribute.
     if isinstance(kwargs.get("train_freq"), list):
         kwargs["train_freq"] = tuple(kwargs["train_freq"])
     for key in ("replay_buffer_class", "replay_buffer_kwargs"):  # Only training needs them.
@@ -182,8 +182,9 @@ def build_model(config: Config, scene: Scene) -> BaseAlgorithm:
         model.keeps_optimizers = True
     if config.noise.epsilon_steps:
         model.epsilon_steps = config.noise.epsilon_steps  # type: ignore[attr-defined]
+    device = get_device(config, int(np.count_nonzero(spec.pixel_max())))
     with report_bad_settings(config):
-        algorithm.__init__(model, env=env, seed=config.seed, device=get_device(config), **kwargs)
+        algorithm.__init__(model, env=env, seed=config.seed, device=device, **kwargs)
 
     # Colored noise needs our own action sampling.
     uses_our_sampler = isinstance(model, OnPolicyMixin | OffPolicyMixin) or is_discrete_sac(config, spec)
@@ -194,6 +195,8 @@ def build_model(config: Config, scene: Scene) -> BaseAlgorithm:
             model.action_noise.colored_noise = model.colored_noise
     if isinstance(model, TD3):
         model.target_update_interval = config.algo.target_update_interval or 1
+    if isinstance(model, SAC):
+        model.policy_delay = config.algo.policy_delay or 1
     return model
 
 

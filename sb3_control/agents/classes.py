@@ -211,6 +211,7 @@ def check_algorithm(config: Config) -> None:
     algorithm, algo = get_algorithm_class(config), config.algo
     name, given = algorithm.__name__, to_dict(config)["algo"]
     handled = {"_target_", "target_update_interval"} if algo.off_policy else {"_target_"}
+    handled |= {"policy_delay"} if issubclass(algorithm, sb3.SAC) else set()
     _check_arguments(name, "algo", algorithm, set(given) - handled)
     _check_arguments(
         name,
@@ -313,10 +314,10 @@ def check_actions(config: Config, spec: AgentSpec) -> None:
         )
 
 
-def get_device(config: Config) -> str:
+def get_device(config: Config, pixels: int = 0) -> str:
     """Resolve ``device=auto``, or check that the requested device exists."""
     if config.device == "auto":
-        return "cuda" if resources.wants_gpu(config) and torch.cuda.is_available() else "cpu"
+        return "cuda" if resources.wants_gpu(config, pixels) and torch.cuda.is_available() else "cpu"
     wanted = torch.device(config.device)
     count = {"cpu": lambda: 1, "cuda": torch.cuda.device_count, "mps": torch.mps.device_count}[wanted.type]()
     if (wanted.index or 0) >= count:

@@ -56,10 +56,6 @@ class _TargetUpdater:
             target.copy_(source)
 
 
-def _minimum(values: Sequence[Tensor]) -> Tensor:
-    return reduce(torch.minimum, values)
-
-
 class OffPolicyMixin(AlgorithmMixin, OffPolicyAlgorithm):
     """Fast action selection, and the parts of an update that TD3 and SAC share."""
 
@@ -108,6 +104,13 @@ class OffPolicyMixin(AlgorithmMixin, OffPolicyAlgorithm):
 
     def _sample(self, batch_size: int) -> ReplayBufferSamples:
         return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
+
+    def _combine(self, values: Sequence[Tensor]) -> Tensor:
+        """Return the critics' minimum or, while optimistic, the value halfway between it and their mean."""
+        minimum = reduce(torch.minimum, values)
+        if len(values) > 1 and getattr(self.replay_buffer, "is_optimistic", False):
+            return minimum.lerp(reduce(torch.add, values) / len(values), 0.5)
+        return minimum
 
     def _td_target(self, batch: ReplayBufferSamples, next_value: Tensor) -> Tensor:
         return torch.addcmul(batch.rewards, self._get_discounts(batch), next_value)
@@ -192,7 +195,7 @@ class TD3(OffPolicyMixin, sb3.TD3):
         with torch.no_grad():
             next_actions = self._next_actions(batch)
             next_values = self._fast(Critic, self.critic_target)(batch.next_observations, next_actions)
-            target = self._td_target(batch, _minimum(next_values))
+            target = self._td_target(batch, self._combine(next_values))
         return self._critic_loss(self._fast(Critic, self.critic)(batch.observations, batch.actions), target)
 
 
@@ -260,7 +263,7 @@ class D4PG(TD3):
 
 
 class SAC(OffPolicyMixin, sb3.SAC):
-    """SAC with separate learning rates and prioritized replay.
+    """SAC with separate learning rates, prioritized replay and a policy delay.
 
     ``target_update_interval`` counts gradient steps across calls of ``train``. SB3 restarts the count in each
     call, so that its interval has no effect on calls with few gradient steps.
@@ -275,6 +278,9 @@ class SAC(OffPolicyMixin, sb3.SAC):
         >>> model.learn(12).num_timesteps
         12
     """
+
+    policy_delay = 1
+    """Critic updates per update of the actor and the entropy coefficient."""
 
     @cached_property
     def _target_updater(self) -> _TargetUpdater:
@@ -294,34 +300,27 @@ class SAC(OffPolicyMixin, sb3.SAC):
                 self.actor.reset_noise()
 
             # Update the entropy coefficient.
-            actions, log_prob = actor.with_log_prob(batch.observations)
-            ent_coef = self._update_ent_coef(log_prob, series["ent_coef_loss"])
+            ent_coef = self.ent_coef_tensor if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
             series["ent_coef"].append(ent_coef.item())
+            if updates_actor := self._n_updates % self.policy_delay == 0:
+                actions, log_prob = actor.with_log_prob(batch.observations)
+            if updates_actor and self.ent_coef_optimizer and self.log_ent_coef is not None:
+                loss = -(self.log_ent_coef * (log_prob.detach() + float(self.target_entropy))).mean()
+                series["ent_coef_loss"].append(_optimize(self.ent_coef_optimizer, loss))
 
             # Update the critics.
             with torch.no_grad():
                 next_actions, next_log_prob = actor.with_log_prob(batch.next_observations)
-                next_value = _minimum(critic_target(batch.next_observations, next_actions))
+                next_value = self._combine(critic_target(batch.next_observations, next_actions))
                 target = self._td_target(batch, next_value - ent_coef * next_log_prob)
             critic_loss = 0.5 * self._critic_loss(critic(batch.observations, batch.actions), target)
             series["critic_loss"].append(_optimize(self.critic.optimizer, critic_loss))
 
             # Update the actor, and then the target critics.
-            actor_loss = (ent_coef * log_prob - _minimum(critic(batch.observations, actions))).mean()
-            series["actor_loss"].append(_optimize(self.actor.optimizer, actor_loss))
+            if updates_actor:
+                loss = (ent_coef * log_prob - self._combine(critic(batch.observations, actions))).mean()
+                series["actor_loss"].append(_optimize(self.actor.optimizer, loss))
             if self._n_updates % self.target_update_interval == 0:
                 self._target_updater.update(self.tau)
             self._n_updates += 1
         self._log_means(series)
-
-    def _update_ent_coef(self, log_prob: Tensor, losses: list[float]) -> Tensor:
-        """Return the entropy coefficient for this update.
-
-        A learned coefficient then takes its own gradient step, whose loss is appended to ``losses``.
-        """
-        if self.ent_coef_optimizer is None or self.log_ent_coef is None:
-            return self.ent_coef_tensor
-        ent_coef, target_entropy = self.log_ent_coef.detach().exp(), float(self.target_entropy)
-        loss = -(self.log_ent_coef * (log_prob.detach() + target_entropy)).mean()
-        losses.append(_optimize(self.ent_coef_optimizer, loss))
-        return ent_coef

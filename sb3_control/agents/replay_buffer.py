@@ -72,8 +72,9 @@ def _store_step(
 class SceneReplayBuffer(ReplayBuffer):
     """Replay buffer with n-step returns and priorities, for agents that may act asynchronously.
 
-    A transition is sampled with a probability proportional to its weight in a sum tree. The weight is 1, or
-    ``(|TD error| + 1e-6) ** alpha`` if prioritized. It is 0 for an invalid transition, and for one that
+    A transition is sampled with a probability proportional to its weight in a sum tree. The weight is
+    ``env_step ** recency``. If prioritized, it starts as the highest so far, and then becomes
+    ``(|TD error| + 1e-6) ** alpha``. It is 0 for an invalid transition, and for one that
     ``settings.agents_per_step`` left out.
 
     Each agent has its own column and write position. Its action is held until the transition is complete.
@@ -111,6 +112,8 @@ class SceneReplayBuffer(ReplayBuffer):
         self.tree = SumTree(self.valid.size)
         self.max_priority = 1.0
         self.env_steps = 0
+        self.is_optimistic = self.settings.optimistic
+        """Whether targets may be optimistic. Once an episode has terminated, a mistake may be final."""
         self.importance: torch.Tensor | None = None
         """Importance weights of the latest sample, if prioritized. The largest is 1."""
         self.sampled: Indices = np.zeros(0, np.int64)
@@ -133,14 +136,21 @@ class SceneReplayBuffer(ReplayBuffer):
             else:
                 getattr(self, name).reshape(-1, *self.obs_shape)[cells] = values[agents]
 
-        # New transitions get the highest priority so far.
-        weights = self.valid.take(cells) * self.max_priority**self.settings.alpha
+        weights = self.valid.take(cells) * self._new_weight
         if self.settings.agents_per_step:
             weights[np.random.permutation(len(weights))[self.settings.agents_per_step :]] = 0
         self.tree.assign(cells, weights)
         self.env_steps += len(cells)
+        if self.is_optimistic and (self.dones.take(cells) > self.timeouts.take(cells)).any():
+            self.is_optimistic = False
         wraps, self.pos = divmod(int(self.written.max()), self.buffer_size)
         self.full = wraps > 0
+
+    @property
+    def _new_weight(self) -> float:
+        if self.settings.prioritized:
+            return float(self.max_priority**self.settings.alpha)
+        return float((self.env_steps + 1) ** self.settings.recency)
 
     def _get_obs(self, name: str, cells: Indices, env: VecNormalize | None) -> torch.Tensor:
         obs = self.packed[name].take(cells) if self.packed else _take(getattr(self, name), cells)
@@ -152,7 +162,8 @@ class SceneReplayBuffer(ReplayBuffer):
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         starts = self.sampled = self.tree.sample(batch_size)
         arrays = self.rewards, self.dones, self.valid, self._newest_rows()
-        ends, returns, discounts = _sum_rewards(starts, *arrays, self.n_steps, float(self.gamma))
+        n_steps = 1 if self.is_optimistic else self.n_steps
+        ends, returns, discounts = _sum_rewards(starts, *arrays, n_steps, float(self.gamma))
         if self.settings.prioritized:
             weights = self.tree.weights[starts]
             importance = (weights.min() / weights) ** self.beta
@@ -202,6 +213,7 @@ class SceneReplayBuffer(ReplayBuffer):
             "position": np.array(self.pos),
             "written": self.written,
             "max_priority": np.array(self.max_priority),
+            "is_optimistic": np.array(self.is_optimistic),
         }
 
     def set_state(self, state: Mapping[str, Array]) -> None:
@@ -219,6 +231,7 @@ class SceneReplayBuffer(ReplayBuffer):
         self.full = rows == self.buffer_size
         self.written[:] = written
         self.max_priority = float(state["max_priority"])
+        self.is_optimistic = bool(state.get("is_optimistic", False))
 
     def _redistribute(self, state: Mapping[str, Array], written: Indices) -> dict[str, Array]:
         """Return the state with the newest transitions that fit, dealt evenly to this buffer's columns."""

@@ -95,7 +95,7 @@ class UpdateSchedule(Stateful):
             return 0
         is_learning = model.num_timesteps > model.learning_starts
         share = (model.num_timesteps - self._rollout_start) / rollout_size
-        share *= optim.update_factor if is_learning else 1
+        share *= optim.update_factor * optim.update_schedule.factor(model.num_timesteps) if is_learning else 1
         if optim.steps_per_update:
             steps = self._subsample(rollout_size, share / optim.steps_per_update)
         else:

@@ -31,6 +31,9 @@ _YIELDING = {
     "optim.gamma_schedule.kind": ("constant", "algo.gamma"),
     "optim.lambda_schedule.kind": ("constant", "algo.gae_lambda"),
     "optim.critic_lambda": (None, "algo.gae_lambda"),
+    "optim.steps_per_update": (None, "algo.gradient_steps"),
+    "optim.update_schedule.kind": ("constant", "algo.gradient_steps"),
+    "replay.optimistic": (False, "algo.n_steps"),
     "noise.epsilon_steps": (None, "algo.exploration_fraction"),
 }
 """Recipe options that would alter a typed option: the neutral value of each, and the option it yields to."""
@@ -85,10 +88,11 @@ def rescale(config: Config, before: int, after: int, env_steps: int) -> Config:
     return set_options(config, autoscale(config, after))
 
 
-def pick_lambda(config: Config, spec: AgentSpec) -> Tree:
+def derive_from_spec(config: Config, spec: AgentSpec) -> Tree:
     """Return values for the null options that depend on the env's actions and sensors."""
     is_short = spec.continuous or (spec.images and spec.sensor_shapes)
-    return _fill_nulls(config.algo, {"gae_lambda": SHORT_LAMBDA if is_short else LONG_LAMBDA})
+    values = {"gae_lambda": SHORT_LAMBDA if is_short else LONG_LAMBDA, "target_entropy": -spec.continuous / 2}
+    return _fill_nulls(config.algo, values)
 
 
 def _fill_nulls(algo: Algo, values: Tree) -> Tree:

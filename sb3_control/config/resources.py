@@ -13,6 +13,7 @@ from .schema import Config
 
 _GYM_AGENT_BYTES = 100_000
 _THREADED_WORK, _GPU_WORK = 5e7, 1e8  # In the units of _estimate_work.
+_WORK_PER_PIXEL = 100  # Multiplications in ML-Agents' simple encoder. SB3's NatureCNN makes 400.
 
 
 def check_agents(env: Env) -> None:
@@ -74,14 +75,17 @@ def _count_weights(config: Config) -> int:
     return sum(a * b for widths in config.widths for a, b in pairwise([64, *widths]))
 
 
-def _estimate_work(config: Config) -> int:
-    """Estimate the cost of an update: the number of weights times the batch size."""
-    return _count_weights(config) * (config.algo.batch_size or 256)
+def _estimate_work(config: Config, pixels: int = 0) -> int:
+    """Estimate the cost of an update: the multiplications of a forward pass times the batch size."""
+    return (_count_weights(config) + _WORK_PER_PIXEL * pixels) * (config.algo.batch_size or 256)
 
 
-def wants_gpu(config: Config) -> bool:
-    """Return whether to use a GPU. Small networks lose more in copies and kernel launches than they gain."""
-    return _estimate_work(config) >= _GPU_WORK
+def wants_gpu(config: Config, pixels: int = 0) -> bool:
+    """Return whether to use a GPU. Small networks lose more in copies and kernel launches than they gain.
+
+    :param pixels: number of image values in an observation, which go through convolutions
+    """
+    return _estimate_work(config, pixels) >= _GPU_WORK
 
 
 def core_count() -> int:

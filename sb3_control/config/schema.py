@@ -68,8 +68,8 @@ ALGORITHMS = (
     AlgoInfo("qrdqn", "policy_kwargs.n_quantiles", q_network="quantile_net"),
     AlgoInfo("dqn", "exploration_final_eps", q_network="q_net"),
     AlgoInfo("crossq", "policy_kwargs.batch_norm"),
-    AlgoInfo("td3", "policy_delay", needs_noise=True),
     AlgoInfo("sac", "target_entropy"),
+    AlgoInfo("td3", "policy_delay", needs_noise=True),
     AlgoInfo("ddpg", "buffer_size", needs_noise=True),
     AlgoInfo("ppo", "n_epochs"),
     AlgoInfo("poca", "n_epochs"),
@@ -161,7 +161,7 @@ class Algo(Section):
     target_update_interval: Count | None = None
     """Actor updates between updates of the target networks; for DQN, env steps."""
     policy_delay: Count | None = None
-    """Critic updates per actor update (TD3)."""
+    """Critic updates per actor update (TD3, and SAC with continuous actions)."""
     target_policy_noise: NonNegative | None = None
     """Std of the target policy's smoothing noise (TD3)."""
     target_noise_clip: Annotated[NonNegative, FLOAT32] | None = None
@@ -169,9 +169,9 @@ class Algo(Section):
     ent_coef: NonNegative | Annotated[str, Field(pattern=r"^auto(_\d*\.?\d+(e-?\d+)?)?$")] | None = None
     """Entropy coefficient; for SAC also auto, or auto_0.1 to start from 0.1."""
     target_entropy: Number | Literal["auto"] | None = option(
-        None, Needs("algo.ent_coef=auto", lambda c: isinstance(c.algo.ent_coef, str))
+        None, Role.DERIVED, Needs("algo.ent_coef=auto", lambda c: isinstance(c.algo.ent_coef, str))
     )
-    """Target entropy when algo.ent_coef is auto (SAC)."""
+    """Target entropy when algo.ent_coef is auto (SAC); auto is -1 per action, and null -0.5."""
     n_epochs: Size | None = None
     """Epochs of training on each rollout (PPO)."""
     clip_range: Annotated[Positive, FLOAT32] | None = None
@@ -324,6 +324,7 @@ class Optim(Section):
     """Count an agent episode's last sequence as net.sequence_length steps in rollouts and batches."""
     steps_per_update: Positive | None = option(None, _OFF_POLICY)
     """Transitions per gradient step, in place of algo.gradient_steps (off-policy)."""
+    update_schedule: Schedule = option(Schedule(), _OFF_POLICY)
     update_factor: Count = option(1, _SEVERAL_UPDATES)
     """Multiplier of the gradient steps, or of PPO's epochs. Raise it for a slow env."""
     saturation_penalty: NonNegative = option(
@@ -363,6 +364,12 @@ class Replay(Section):
     """Initial exponent of prioritized replay's importance weights."""
     beta_steps: Count = option(1_000_000, _PRIORITIES)
     """Env steps over which replay.beta rises to 1."""
+    recency: Annotated[NonNegative, Field(le=8)] = option(
+        0.0, Needs("our buffer without priorities", lambda c: not (c.replay.prioritized or c.has_own_buffer))
+    )
+    """Preference for new transitions: each weighs its env step to this power, so 0 is uniform."""
+    optimistic: bool = option(False, Needs("our replay buffer", lambda c: not c.has_own_buffer))
+    """Until an episode terminates, use one-step returns, and go only halfway to the critics' minimum."""
     agents_per_step: Count | None = None
     """Number of agents to learn from, sampled again at each step."""
 

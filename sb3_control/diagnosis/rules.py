@@ -352,7 +352,9 @@ def check_stuck(run: RunMetrics) -> str | None:
     """
     goal, random, earlier = run["score/goal"], run["score/random"], run["score/halfway"]
     gap = goal - run.score
-    is_flat = run.score - earlier < gap / 5
+    # A run that still rises may have dips, and may close the gap slowly.
+    peak = run["score/best"] if run["score/best_steps"] > run["env_steps"] / 2 else run.score
+    is_flat = run.score - earlier < gap / 5 and peak - earlier < max(earlier - random, gap / 2) / 10
     horizon = run.config.optim.gamma_schedule
     patience = 0 if horizon.kind == "constant" else 1.25 * horizon.steps
     has_had_time = run["env_steps"] >= max(200_000, 10_000 * run.agents, patience)

@@ -10,7 +10,6 @@ from functools import partial, reduce
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
-from itertools import chain
 from types import ModuleType
 from typing import Any
 
@@ -22,7 +21,7 @@ from hydra.utils import get_class
 from ..config.compose import compose, to_tree
 from ..config.fields import Tree, defaults, flatten, is_under, merge
 from ..config.overrides import get_key
-from ..config.schema import Config
+from ..config.schema import Config, Schedule
 from ..scoring.episodes import NEXT_EPISODE, THIS_EPISODE, EpisodeSampler
 from ..wrappers import BUILTIN_ENVS, AgentSpec, SceneError
 
@@ -99,6 +98,22 @@ _FIRST_RECIPES: dict[str, Tree] = {
     "ppo": _ON_POLICY | {"algo.policy_kwargs.log_std_init": -0.7},
 }
 """General recipes of the releases that had no ``net.scale_actions``."""
+_SECOND_OFF_POLICY: Tree = {"algo.tau": 0.05, "algo.learning_starts": None, "optim.steps_per_update": None}
+_SECOND_OFF_POLICY |= flatten({"optim": dict.fromkeys(("schedule", "update_schedule"), defaults(Schedule))})
+_SECOND_OFF_POLICY |= {"replay.recency": 0, "replay.optimistic": False, "optim.saturation_penalty": 0}
+_SECOND_RECIPES: dict[str, Tree] = {
+    **dict.fromkeys(("ddpg", "td3", "d4pg", "tqc"), _SECOND_OFF_POLICY),
+    "sac": _SECOND_OFF_POLICY | {"algo.policy_delay": None, "algo.target_entropy": "auto"},
+    "a2c": {
+        "algo.gamma": 0.99,
+        "algo.ent_coef": 0,
+        "algo.use_rms_prop": False,
+        "algo.normalize_advantage": None,
+    }
+    | {"optim.rollout_size": 128, "optim.gamma_schedule.kind": "linear"}
+    | {"optim.schedule.final": 0.15, "optim.schedule.steps": 1_000_000},
+}
+"""Values in which the general recipes of the later releases differ from today's."""
 
 
 def config(values: Tree) -> Tree:
@@ -151,19 +166,25 @@ def apply_original_defaults(
     :param also: options besides ``CHANGED_DEFAULTS`` to take from the first of those runs
     """
     current, default = flatten(values), flatten(defaults(Config))
-    earlier = (saved for saved in configs if saved.get("env.id") == current["env.id"])
-    first = next(earlier, None)
-    if first is None:
+    earlier = [saved for saved in configs if saved.get("env.id") == current["env.id"]]
+    if not earlier:
         return values
+    given = tuple(set(map(get_key, overrides)) - {"algo", "env"})
     unset = [key for key in (*CHANGED_DEFAULTS, *also) if current[key] == default[key]]
-    changes = {key: first.get(key, default[key]) for key in unset}
+    changes = {key: earlier[0].get(key, default[key]) for key in unset}
     group, _, algo = str(current.get("recipe")).partition("/")
-    early_runs = list(filter(_predates_scale_actions, chain([first], earlier)))
+    early_runs = list(filter(_predates_scale_actions, earlier))
+    second = _SECOND_RECIPES.get(algo, {}) if group == "general" else {}
+    marks = {key: value for key, value in second.items() if value is not None and not is_under(key, given)}
+    if any(
+        saved.get("recipe") == current.get("recipe") and marks.items() <= (marks | saved).items()
+        for saved in earlier
+    ):
+        changes |= second
     if group == "general" and early_runs:
         changes |= _undo_recipe(current, algo)
         if all(saved.get("recipe") is not None for saved in early_runs):
             changes |= _FIRST_RECIPES.get(algo, {})
-    given = tuple(set(map(get_key, overrides)) - {"algo", "env"})
     return merge(values, {key: value for key, value in changes.items() if not is_under(key, given)})
 
 

@@ -25,6 +25,8 @@ def updates_per_round(config: Config, transitions: int) -> int:
     if not algo.off_policy:
         batches = math.ceil(transitions / (algo.batch_size or transitions))
         return algo.n_epochs * batches if algo.n_epochs else 1  # TRPO batches only its critic.
+    if config.optim.steps_per_update:
+        return math.ceil(transitions / config.optim.steps_per_update)
     if algo.gradient_steps == -1:
         return transitions
     return 1 if algo.gradient_steps is None else algo.gradient_steps
@@ -58,6 +60,8 @@ def describe_schedule(config: Config, num_agents: int) -> Iterator[str]:
             f"Every {steps:,} step(s) give {transitions:,} transitions and {updates:,} update(s): "
             f"{updates / transitions:.3g} updates per transition."
         )
+    if (schedule := config.optim.update_schedule).kind != "constant":
+        yield f"The number of updates goes to {schedule.final:.1%} of that by env step {schedule.steps:,}."
     if algo.buffer_size:
         yield (
             f"The buffer holds the last {algo.buffer_size // num_agents:,} steps of each agent; "

@@ -84,3 +84,17 @@ def test_zero_weights_are_never_sampled(size):
     tree.assign(np.arange(size), weights)
     assert (weights[tree.sample(10_000)] > 0).all()
     assert tree.total == pytest.approx(weights.sum())
+
+
+def test_recency_weighs_env_steps():
+    buffer = make_buffer(4, agents=1, recency=2)
+    counts = np.bincount(buffer.sample(30_000).observations.int().numpy().ravel())
+    assert counts / 1000 == pytest.approx([1, 4, 9, 16], rel=0.1)
+
+
+@pytest.mark.parametrize(("ending", "discount"), [("timeout", 0.5), ("terminal", 0.125)])
+def test_optimistic_until_termination(ending, discount):
+    saved = make_buffer(9, agents=1, endings={5: ending}, n_steps=3, optimistic=True)
+    restored = make_buffer(0, agents=1, n_steps=3, optimistic=True)
+    restored.set_state(saved.get_state())
+    assert [buffer.sample(200).discounts.min() for buffer in (saved, restored)] == [discount] * 2

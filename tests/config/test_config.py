@@ -199,6 +199,11 @@ def test_threads_are_shared_between_jobs():
     assert not resources.wants_gpu(configure())
 
 
+def test_cameras_want_a_gpu():
+    assert resources.wants_gpu(configure("algo=ppo"), pixels=84 * 84 * 3)
+    assert not resources.wants_gpu(configure("algo=ppo"), pixels=20 * 20)
+
+
 PUBLISHED = {
     "ddpg_paper": {
         "algo": {"learning_rate": 4e-4, "batch_size": 128, "buffer_size": 10**6, "tau": 1e-3},

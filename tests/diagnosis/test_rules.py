@@ -15,6 +15,8 @@ SLOW = {
     **{"value/returned_spread": 3.0},
 }
 STUCK = {"score/recent_lives": 0.1}
+RISING = {"env_steps": 10**6, "score/goal": 30, "score/halfway": 10, "score/recent_lives": 13}
+RISING |= {"score/best": 13, "score/best_steps": 900_000}
 WRAPPER = "env.wrappers=[tests.plugins.Bonus]"
 CASES = [  # the finding, the run's overrides, its metrics, and the advice
     ("no_updates", "algo.learning_starts=1000000", {"updates": 0}, "algo.learning_starts=5000"),
@@ -91,6 +93,8 @@ def test_single_fault_with_usable_advice(code, overrides, metrics, advice):
         ("experiment=ddpg_fast_targets", {"dead/critic_2": 0.9}),
         ("algo.learning_rate=0.05", {"actions/at_bounds": 1, "score/recent_lives": 38}),
         ("", {"actions/noise": 0, "score/recent_lives": 4, "score/best_steps": 100_100}),
+        ("", RISING),
+        ("", RISING | {"score/recent_lives": 10, "score/best": 14}),
         ("env=reacher1", {"updates": 0, "env_steps": 4004}),
     ],
 )
