@@ -103,7 +103,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=ROWS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[181, 182, 183])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[191, 192, 193])
     options = parser.parse_args()
     for name in options.tables:
         tables[name]()

@@ -18,7 +18,7 @@ from .common import OUTPUTS, table
 from .general import ROWS, run_of
 
 RACES = ("car_ddpg", "lander_ddpg", "cheetah_sac")
-STEPS, SEED = 50_000, 181
+STEPS, SEED = 50_000, 191
 
 
 def train_peer(library, name):
@@ -36,7 +36,9 @@ def train_peer(library, name):
     began = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
         settings = {"n_timesteps": STEPS, "eval_freq": -1, "seed": SEED, "verbose": 0, "device": "cpu"}
-        manager = rl_zoo3.exp_manager.ExperimentManager(argparse.Namespace(), algo, env_id, folder, **settings)
+        manager = rl_zoo3.exp_manager.ExperimentManager(
+            argparse.Namespace(), algo, env_id, folder, **settings
+        )
         model, _ = manager.setup_experiment()
         model.learn(STEPS)
         return time.process_time() - began, evaluate_policy(model, model.get_env(), 16)[0]
@@ -58,12 +60,17 @@ def race(name, seeds):
     ]
     peers = [f"{score:.0f} in {taken:.0f} s" for score, taken in zip(scores, seconds, strict=True)]
     shares = ", ".join(f"{each / min(seconds):.2f}" for each in ours)
-    return f"{ROWS[name][0].upper()}, {ROWS[name][1]}", *peers, ", ".join(f"{each:.0f}" for each in ours), shares
+    return (
+        f"{ROWS[name][0].upper()}, {ROWS[name][1]}",
+        *peers,
+        ", ".join(f"{each:.0f}" for each in ours),
+        shares,
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[181, 182])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[191, 192])
     parser.add_argument("--peer", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
@@ -72,5 +79,11 @@ if __name__ == "__main__":
         with open(options.peer[2], "w") as file:  # noqa: PTH123
             json.dump(list(map(float, result)), file)
     else:
-        header = ["Algorithm, env", "RL Zoo", "SBX", "Our seconds to that score", "Share of the quicker's time"]
+        header = [
+            "Algorithm, env",
+            "RL Zoo",
+            "SBX",
+            "Our seconds to that score",
+            "Share of the quicker's time",
+        ]
         table(header, (race(name, options.seeds) for name in RACES))

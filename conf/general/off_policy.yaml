@@ -26,4 +26,6 @@ optim:
   # Many updates serve short runs and slow envs. Long runs end at one update per 8 transitions.
   steps_per_update: 1
   update_schedule: { kind: exponential, final: 0.125, steps: 350_000 }
+  # Gamma rises to 0.996. At 0.99, Hopper often learns to run fast and fall.
+  gamma_schedule: { kind: linear, final: 0.4, steps: 200_000 }
   schedule: { kind: linear, final: 0.2, steps: 300_000 }

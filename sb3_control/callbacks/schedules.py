@@ -49,18 +49,19 @@ class UpdateSchedule(Stateful):
         normalizer = model.get_vec_normalize_env()
         if not is_continued:
             self._rollout_start = model.num_timesteps
+        # The schedules of gamma and lambda scale their distance from 1.
+        if optim.gamma_schedule.kind != "constant" and algo.gamma is not None:
+            buffer = model.replay_buffer if algo.off_policy else model.rollout_buffer
+            model.gamma = buffer.gamma = 1 - (1 - algo.gamma) * optim.gamma_schedule.factor(
+                self._rollout_start
+            )
+            if normalizer:
+                normalizer.gamma = model.gamma
         if algo.off_policy:
             self._steps_left = model.train_freq.frequency
             if isinstance(normalizer, Normalizer):
                 # The few updates on the plateau could not follow drifting statistics.
                 normalizer.is_paused = self._is_on_plateau
-            return
-        # These two schedules scale the distance of gamma and lambda from 1.
-        if optim.gamma_schedule.kind != "constant" and algo.gamma is not None:
-            factor = optim.gamma_schedule.factor(self._rollout_start)
-            model.gamma = model.rollout_buffer.gamma = 1 - (1 - algo.gamma) * factor
-            if normalizer:
-                normalizer.gamma = model.gamma
         if optim.lambda_schedule.kind != "constant" and algo.gae_lambda is not None:
             factor = optim.lambda_schedule.factor(self._rollout_start)
             model.gae_lambda = model.rollout_buffer.gae_lambda = 1 - (1 - algo.gae_lambda) * factor

@@ -306,7 +306,7 @@ class Optim(Section):
     """Lower the actor's learning rate while updates exceed this KL divergence (PPO)."""
     schedule: Schedule = Schedule()
     plateau: Plateau = Plateau()
-    gamma_schedule: Schedule = option(Schedule(), _ON_POLICY)
+    gamma_schedule: Schedule = Schedule()
     lambda_schedule: Schedule = option(Schedule(), _ON_POLICY)
     entropy_schedule: Schedule = option(
         Schedule(), Needs("algo.ent_coef, on-policy", lambda c: not c.algo.off_policy and c.algo.ent_coef)

@@ -10,18 +10,21 @@ from functools import partial, reduce
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
+from importlib.resources import files
 from types import ModuleType
 from typing import Any
 
 import gymnasium
 import numpy as np
+import yaml
 from gymnasium.spaces import Box
 from hydra.utils import get_class
 
 from ..config.compose import compose, to_tree
 from ..config.fields import Tree, defaults, flatten, is_under, merge
 from ..config.overrides import get_key
-from ..config.schema import Config, Schedule
+from ..config.resolve import neutralize
+from ..config.schema import Config
 from ..scoring.episodes import NEXT_EPISODE, THIS_EPISODE, EpisodeSampler
 from ..wrappers import BUILTIN_ENVS, AgentSpec, SceneError
 
@@ -84,37 +87,6 @@ _FORMAT_2_KEYS = {
 EVALUATION_SEED = 1_000_003
 """The seed of releases that had no ``eval.seed``."""
 
-_NORMALIZED: Tree = {"normalize.obs": True, "normalize.reward": True, "algo.n_steps": None}
-_NORMALIZED |= {"algo.policy_kwargs.net_arch": [128, 128], "algo.batch_size": 128}
-_OFF_POLICY = _NORMALIZED | dict.fromkeys(("algo.learning_starts", "algo.train_freq", "algo.gradient_steps"))
-_OFF_POLICY |= {"normalize.return_spread": 10, "algo.learning_rate": 1e-3, "algo.tau": 0.05}
-_OFF_POLICY |= {"net.norm": "layer", "noise.sigma": 0.2}
-_ON_POLICY = _NORMALIZED | {"algo.learning_rate": 7e-4, "algo.n_epochs": 5, "net.activation": "elu"}
-_FIRST_RECIPES: dict[str, Tree] = {
-    "ddpg": _OFF_POLICY,
-    "d4pg": _OFF_POLICY,
-    "td3": _OFF_POLICY | {"algo.target_policy_noise": 0.1},
-    "sac": _OFF_POLICY | {"algo.ent_coef": "auto_0.1"},
-    "ppo": _ON_POLICY | {"algo.policy_kwargs.log_std_init": -0.7},
-}
-"""General recipes of the releases that had no ``net.scale_actions``."""
-_SECOND_OFF_POLICY: Tree = {"algo.tau": 0.05, "algo.learning_starts": None, "optim.steps_per_update": None}
-_SECOND_OFF_POLICY |= flatten({"optim": dict.fromkeys(("schedule", "update_schedule"), defaults(Schedule))})
-_SECOND_OFF_POLICY |= {"replay.recency": 0, "replay.optimistic": False, "optim.saturation_penalty": 0}
-_SECOND_RECIPES: dict[str, Tree] = {
-    **dict.fromkeys(("ddpg", "td3", "d4pg", "tqc"), _SECOND_OFF_POLICY),
-    "sac": _SECOND_OFF_POLICY | {"algo.policy_delay": None, "algo.target_entropy": "auto"},
-    "a2c": {
-        "algo.gamma": 0.99,
-        "algo.ent_coef": 0,
-        "algo.use_rms_prop": False,
-        "algo.normalize_advantage": None,
-    }
-    | {"optim.rollout_size": 128, "optim.gamma_schedule.kind": "linear"}
-    | {"optim.schedule.final": 0.15, "optim.schedule.steps": 1_000_000},
-}
-"""Values in which the general recipes of the later releases differ from today's."""
-
 
 def config(values: Tree) -> Tree:
     """Migrate a saved config. Missing keys reveal its release, whose defaults are then filled in."""
@@ -173,19 +145,21 @@ def apply_original_defaults(
     unset = [key for key in (*CHANGED_DEFAULTS, *also) if current[key] == default[key]]
     changes = {key: earlier[0].get(key, default[key]) for key in unset}
     group, _, algo = str(current.get("recipe")).partition("/")
-    early_runs = list(filter(_predates_scale_actions, earlier))
-    second = _SECOND_RECIPES.get(algo, {}) if group == "general" else {}
-    marks = {key: value for key, value in second.items() if value is not None and not is_under(key, given)}
-    if any(
-        saved.get("recipe") == current.get("recipe") and marks.items() <= (marks | saved).items()
-        for saved in earlier
-    ):
+    recipes = yaml.safe_load((files(__package__) / "old_recipes.yaml").read_text("utf-8"))
+    # A run of the second recipes has all their values, except those that the command line affects.
+    second, affected = recipes["second"].get(algo, {}), (*given, *neutralize(given))
+    marks = {key: value for key, value in second.items() if value is not None and not is_under(key, affected)}
+    marks["recipe"] = f"general/{algo}"
+    if group == "general" and any(marks.items() <= (marks | saved).items() for saved in earlier):
         changes |= second
-    if group == "general" and early_runs:
+    if group == "general" and (early_runs := list(filter(_predates_scale_actions, earlier))):
         changes |= _undo_recipe(current, algo)
         if all(saved.get("recipe") is not None for saved in early_runs):
-            changes |= _FIRST_RECIPES.get(algo, {})
-    return merge(values, {key: value for key, value in changes.items() if not is_under(key, given)})
+            changes |= recipes["first"].get(algo, {})
+    values = merge(values, {key: value for key, value in changes.items() if not is_under(key, given)})
+    if values["algo"].get("policy_delay", 1) is None:  # SAC did not have it.
+        del values["algo"]["policy_delay"]
+    return values
 
 
 def _predates_scale_actions(saved: Tree) -> bool:
@@ -202,8 +176,8 @@ def _undo_recipe(current: Tree, algo: str) -> Tree:
         flatten(to_tree(compose("config", [f"algo={algo}", "env=gym", f"experiment={experiment}"])))
         for experiment in ("tuned", "none")
     )
-    keys = [key for key, value in with_recipe.items() if without[key] != value == current.get(key, ...)]
-    return {key: without[key] for key in keys}
+    keys = [key for key, value in with_recipe.items() if without.get(key) != value == current.get(key, ...)]
+    return {key: without.get(key) for key in keys}
 
 
 class _OldModules(Loader):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sb3_control import fit, learn, load_policy, open_run
-from tests.helpers import ROOT, contents
+from tests.helpers import ROOT, command, contents
 from tests.release import pin_01c1281 as pin
 from tests.release.test_b554206 import same_python
 
@@ -81,3 +81,17 @@ def test_results_folder_resumes(copy):
     obs = np.load(RELEASE / "learned.npz")["obs"][0]
     model, policy = load_policy("learned/Scout.onnx"), load_policy(run, checkpoint="last")
     np.testing.assert_allclose(model(obs), policy(obs), atol=1e-5)
+
+
+@pytest.mark.parametrize("algo", ["sac", "a2c"])
+def test_sweep_keeps_its_general_recipe(tmp_path, algo):
+    (tmp_path / "earlier").mkdir()
+    shutil.copy(RELEASE / f"general/{algo}.yaml", tmp_path / "earlier/config.yaml")
+    settings = [f"algo={algo}", "env=Pendulum-v1", "episodes=1", "wandb.mode=disabled", "console=quiet"]
+    command("-m", *settings, "seed=5", f"hydra.sweep.dir={tmp_path}")
+    added, earlier = (
+        open_run(path.parent).checked_config() for path in sorted(tmp_path.glob("*/config.yaml"))
+    )
+    assert added.seed == 5
+    for section in ("algo", "optim", "replay", "noise", "normalize"):
+        assert getattr(added, section) == getattr(earlier, section)
