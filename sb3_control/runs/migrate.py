@@ -10,18 +10,20 @@ from functools import partial, reduce
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
-from itertools import chain
+from importlib.resources import files
 from types import ModuleType
 from typing import Any
 
 import gymnasium
 import numpy as np
+import yaml
 from gymnasium.spaces import Box
 from hydra.utils import get_class
 
 from ..config.compose import compose, to_tree
 from ..config.fields import Tree, defaults, flatten, is_under, merge
 from ..config.overrides import get_key
+from ..config.resolve import neutralize
 from ..config.schema import Config
 from ..scoring.episodes import NEXT_EPISODE, THIS_EPISODE, EpisodeSampler
 from ..wrappers import BUILTIN_ENVS, AgentSpec, SceneError
@@ -85,21 +87,6 @@ _FORMAT_2_KEYS = {
 EVALUATION_SEED = 1_000_003
 """The seed of releases that had no ``eval.seed``."""
 
-_NORMALIZED: Tree = {"normalize.obs": True, "normalize.reward": True, "algo.n_steps": None}
-_NORMALIZED |= {"algo.policy_kwargs.net_arch": [128, 128], "algo.batch_size": 128}
-_OFF_POLICY = _NORMALIZED | dict.fromkeys(("algo.learning_starts", "algo.train_freq", "algo.gradient_steps"))
-_OFF_POLICY |= {"normalize.return_spread": 10, "algo.learning_rate": 1e-3, "algo.tau": 0.05}
-_OFF_POLICY |= {"net.norm": "layer", "noise.sigma": 0.2}
-_ON_POLICY = _NORMALIZED | {"algo.learning_rate": 7e-4, "algo.n_epochs": 5, "net.activation": "elu"}
-_FIRST_RECIPES: dict[str, Tree] = {
-    "ddpg": _OFF_POLICY,
-    "d4pg": _OFF_POLICY,
-    "td3": _OFF_POLICY | {"algo.target_policy_noise": 0.1},
-    "sac": _OFF_POLICY | {"algo.ent_coef": "auto_0.1"},
-    "ppo": _ON_POLICY | {"algo.policy_kwargs.log_std_init": -0.7},
-}
-"""General recipes of the releases that had no ``net.scale_actions``."""
-
 
 def config(values: Tree) -> Tree:
     """Migrate a saved config. Missing keys reveal its release, whose defaults are then filled in."""
@@ -151,20 +138,28 @@ def apply_original_defaults(
     :param also: options besides ``CHANGED_DEFAULTS`` to take from the first of those runs
     """
     current, default = flatten(values), flatten(defaults(Config))
-    earlier = (saved for saved in configs if saved.get("env.id") == current["env.id"])
-    first = next(earlier, None)
-    if first is None:
+    earlier = [saved for saved in configs if saved.get("env.id") == current["env.id"]]
+    if not earlier:
         return values
+    given = tuple(set(map(get_key, overrides)) - {"algo", "env"})
     unset = [key for key in (*CHANGED_DEFAULTS, *also) if current[key] == default[key]]
-    changes = {key: first.get(key, default[key]) for key in unset}
+    changes = {key: earlier[0].get(key, default[key]) for key in unset}
     group, _, algo = str(current.get("recipe")).partition("/")
-    early_runs = list(filter(_predates_scale_actions, chain([first], earlier)))
-    if group == "general" and early_runs:
+    recipes = yaml.safe_load((files(__package__) / "old_recipes.yaml").read_text("utf-8"))
+    # A run of the second recipes has all their values, except those that the command line affects.
+    second, affected = recipes["second"].get(algo, {}), (*given, *neutralize(given))
+    marks = {key: value for key, value in second.items() if value is not None and not is_under(key, affected)}
+    marks["recipe"] = f"general/{algo}"
+    if group == "general" and any(marks.items() <= (marks | saved).items() for saved in earlier):
+        changes |= second
+    if group == "general" and (early_runs := list(filter(_predates_scale_actions, earlier))):
         changes |= _undo_recipe(current, algo)
         if all(saved.get("recipe") is not None for saved in early_runs):
-            changes |= _FIRST_RECIPES.get(algo, {})
-    given = tuple(set(map(get_key, overrides)) - {"algo", "env"})
-    return merge(values, {key: value for key, value in changes.items() if not is_under(key, given)})
+            changes |= recipes["first"].get(algo, {})
+    values = merge(values, {key: value for key, value in changes.items() if not is_under(key, given)})
+    if values["algo"].get("policy_delay", 1) is None:  # SAC did not have it.
+        del values["algo"]["policy_delay"]
+    return values
 
 
 def _predates_scale_actions(saved: Tree) -> bool:
@@ -181,8 +176,8 @@ def _undo_recipe(current: Tree, algo: str) -> Tree:
         flatten(to_tree(compose("config", [f"algo={algo}", "env=gym", f"experiment={experiment}"])))
         for experiment in ("tuned", "none")
     )
-    keys = [key for key, value in with_recipe.items() if without[key] != value == current.get(key, ...)]
-    return {key: without[key] for key in keys}
+    keys = [key for key, value in with_recipe.items() if without.get(key) != value == current.get(key, ...)]
+    return {key: without.get(key) for key in keys}
 
 
 class _OldModules(Loader):
