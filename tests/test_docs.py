@@ -1,8 +1,7 @@
-"""The docs' commands run, and their list of options is the schema's. Run this module to rewrite that list."""
+"""The docs' commands run, and their reference pages are current. Run this module to rewrite those."""
 
 import re
 import shlex
-from importlib import import_module
 
 import pytest
 import torch
@@ -12,22 +11,14 @@ from stable_baselines3 import A2C
 import sb3_control
 from sb3_control import configure, learn
 from sb3_control.config.fields import fields
-from sb3_control.config.overrides import format_value
 from sb3_control.config.schema import Config
 from tests.evaluation.test_foreign import USUAL, actor, saved_model
 from tests.helpers import ROOT, command, shell
 from tests.players import make_player
+from tests.reference_pages import GENERATED
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-INTRO = """# Training options
-
-Set one as `KEY=VALUE`. A default here holds unless the `env`, tuned or experiment file says otherwise;
-those of `algo.*` are in the algorithm's own file. Any other argument of its constructor works as
-`+algo.NAME=VALUE`. The other commands list their options with `--help`.
-
-| Option | Default | Meaning |
-|---|---|---|
-"""
+TUTORIALS = [ROOT / f"docs/tutorials/{name}.md" for name in ("reacher", "unity", "own-env")]
+PAGES = [*TUTORIALS, ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]  # Later ones use their runs.
 SHORT = ["env.max_episode_steps=5"]
 TINY = {
     "": ["max_env_steps=40"],
@@ -36,38 +27,20 @@ TINY = {
 }
 
 
-def options_page():
-    rows = []
-    for key, field in fields(Config):
-        kinds = re.search(r"Literal\[(.*?)\]", str(field.annotation))
-        choices = (
-            f" One of {kinds[1].replace(chr(39), '`')}."
-            if kinds and "," in kinds[1] and key[:5] != "algo."
-            else ""
-        )
-        default = "" if key.startswith("algo.") else f"`{format_value(field.default)}`"
-        rows.append(f"| `{key}` | {default} | {field.description}{choices} |\n")
-    return INTRO + "".join(rows)
-
-
 def blocks(language):
-    order = sorted(PAGES, key=lambda page: page.stem != "training")  # it makes the run that other pages use
     return [
-        block for page in order for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+        block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
     ]
 
 
-def test_the_list_of_options_is_the_schemas():
-    assert (ROOT / "docs/options.md").read_text() == options_page()
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated_pages_are_current(name):
+    assert (ROOT / "docs" / name).read_text() == GENERATED[name]()
 
 
-def test_the_reference_lists_every_public_name():
-    page = (ROOT / "docs/python.md").read_text()
-    assert [name for name in sb3_control.__all__ if not re.search(rf"`{name}[`(]", page)] == []
-    for package, row in re.findall(r"^\| `(wrappers|agents|unityagents)\.(.*?) \|", page, re.M):
-        assert all(
-            hasattr(import_module(f"sb3_control.{package}"), name) for name in re.findall(r"(\w+)`", row)
-        )
+def test_options_are_listed_once():
+    listed = re.findall(r"^- `([\w.]+)[=`]", (ROOT / "docs/options.md").read_text(), re.M)
+    assert sorted(listed) == sorted(key for key, _ in fields(Config))
 
 
 def test_the_map_has_every_package():
@@ -79,11 +52,15 @@ def test_the_map_has_every_package():
 
 
 def test_links_lead_somewhere():
-    links = [
-        page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    ]
-    assert links
-    assert [link for link in links if not link.exists()] == []
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]
+
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            assert not anchor or anchor in anchors(target), (page.name, anchor)
 
 
 def bring_files(folder):
@@ -101,15 +78,16 @@ def bring_files(folder):
 
 
 @pytest.mark.slow
-def test_every_documented_command_and_example_runs(tmp_path, monkeypatch):
+def test_commands_and_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
     make_player(tmp_path, "api4", "Reacher_Linux/Reacher.x86_64", task="reacher")
-    editor = f"env.executable={make_player(tmp_path, 'ticks')}"
+    editor = f"env.executable={make_player(tmp_path, 'ticks', 'Ball.x86_64')}"
     make_player(tmp_path, "mlagents", "Build.x86_64")
     bring_files(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     for line in "".join(blocks("sh")).splitlines():
+        line = re.sub(r"^sb3-control (\w+)", r"python -m sb3_control.\1", line).replace(".train ", " ")
         if (match := re.search(r"python -m sb3_control(\S*)(.*)", line)) and "launcher=slurm" not in line:
             if match[1] == ".unityagents":
                 assert shell(*shlex.split(match[2]), module="sb3_control.unityagents", cwd=tmp_path)[0] == 0
@@ -150,4 +128,5 @@ def test_the_wandb_sweep_sets_options_that_exist():
 
 
 if __name__ == "__main__":
-    (ROOT / "docs/options.md").write_text(options_page())
+    for name, write in GENERATED.items():
+        (ROOT / "docs" / name).write_text(write())

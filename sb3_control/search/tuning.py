@@ -184,10 +184,10 @@ def _select_winner(search: "Search") -> Tree:
         say(f"Checking the best {count} against the starting settings on {seeds}.")
     for matchup in check.compare_finalists():
         matchups.append(matchup)
-        means = f"{fmean(matchup.values):.2f} against {fmean(matchup.starting_values):.2f}"
+        means = f"{fmean(matchup.values):.2f}, and the starting settings {fmean(matchup.starting_values):.2f}"
         last_seed = check.seeds[len(matchup.values) - 1]
-        verdict = "better on every seed" if matchup.won else f"no better on seed {last_seed}"
-        say(f"trial {matchup.trial.number}: {means}, {verdict}.")
+        verdict = "It wins on every seed" if matchup.won else f"It is out, since it lost on seed {last_seed}"
+        say(f"Trial {matchup.trial.number} averages {means}. {verdict}.")
     if winner := check.pick_winner(matchups):
         config = set_options(search.base, winner.trial.user_attrs["settings"])
         write_winner(config, directory, f"Trial {winner.trial.number}.")
