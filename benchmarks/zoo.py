@@ -1,8 +1,8 @@
 """Race against RL Zoo and SBX, each with the Zoo's settings for the env: ``python -m benchmarks.zoo``.
 
 It needs ``pip install rl-zoo3 sbx-rl "gymnasium[mujoco]"``. Each peer trains for 50,000 steps on one core,
-in a fresh process. Our time is that of the first training episode, exploration included, that reaches the
-higher of their deterministic scores. Neither side counts its imports.
+in a fresh process. Our CPU time runs to the first training episode, exploration included, that reaches the
+higher of their deterministic scores.
 """
 
 import argparse
@@ -54,10 +54,8 @@ def peer_result(library, name):
 
 def race(name, seeds):
     seconds, scores = zip(*(peer_result(library, name) for library in ("sb3", "sbx")), strict=True)
-    ours = [
-        next((row.wall_seconds for row in run_of(name, seed).scores() if row.score >= max(scores)), math.inf)
-        for seed in seeds
-    ]
+    runs = [run_of(name, seed, goal=max(scores)) for seed in seeds]
+    ours = [run.meta["cpu_seconds"] if run.scores()[-1].score >= max(scores) else math.inf for run in runs]
     peers = [f"{score:.0f} in {taken:.0f} s" for score, taken in zip(scores, seconds, strict=True)]
     shares = ", ".join(f"{each / min(seconds):.2f}" for each in ours)
     return (

@@ -75,7 +75,9 @@ LEARNING = [  # the override, the algorithms that honor it, and the settings tha
     *[
         (f"optim.{name}_schedule.{text}", algos, f"{switch} optim.{name}_schedule={{kind:linear,steps:80}}")
         for name, algos, switch in (
-            *[(name, ON, "algo.ent_coef=0.1") for name in ("gamma", "lambda", "entropy")],
+            *[(name, ON, "algo.ent_coef=0.1") for name in ("lambda", "entropy")],
+            ("gamma", f"{ON} {OFF}", ""),
+            ("update", OFF, ""),
             ("clip", "ppo", "algo.n_epochs=12"),
         )
         for text in ("kind=exponential", "final=0.001", "steps=20")
@@ -116,9 +118,6 @@ LEARNING = [  # the override, the algorithms that honor it, and the settings tha
     ("replay.agents_per_step=1", OFF, ""),
     ("replay.recency=4", OFF, "replay.prioritized=false"),
     ("replay.optimistic=true", OFF, "algo.n_steps=3"),
-    ("optim.update_schedule.kind=linear", OFF, ""),
-    ("optim.update_schedule.final=0", OFF, "optim.update_schedule={kind:linear,steps:50}"),
-    ("optim.update_schedule.steps=50", OFF, "optim.update_schedule.kind=linear"),
     ("normalize.obs=false", f"{ON} {OFF}", "normalize.obs=true"),
     ("normalize.reward=true", f"{ON} {OFF}", "normalize.reward=false"),
     ("normalize.clip=0.5", f"{ON} {OFF}", "normalize.obs=true"),
