@@ -1,6 +1,6 @@
 """CPU time of every command and API function, on a small input and a ten times larger one, on Linux.
 
-``python -m benchmarks.timings [TABLE ...]``. A ratio well above 10 shows work that grows faster than its input.
+``python -m benchmarks.timings [TABLE ...]``. A ratio well above 10 shows work that scales badly.
 """
 
 import argparse
