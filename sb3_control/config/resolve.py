@@ -136,7 +136,8 @@ def _adapt_normalizer(options: Tree) -> Tree:
 
 def neutralize(typed: Collection[str]) -> Tree:
     """Return the neutral values of the recipe options that would alter the ``typed`` ones."""
-    return {key: value for key, (value, other) in _YIELDING.items() if other in typed and key not in typed}
+    untyped = {key: pair for key, pair in _YIELDING.items() if not is_under(key, tuple(typed))}
+    return {key: value for key, (value, other) in untyped.items() if other in typed}
 
 
 def _choose_critic_arch(values: Tree, typed: Collection[str]) -> Tree:

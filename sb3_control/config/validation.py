@@ -181,6 +181,8 @@ def _algo_problems(config: Config) -> Iterator[str]:
         "noise.kind": config.noise.kind != "none",
         "replay.prioritized": config.replay.prioritized,
         "replay.her": config.replay.her,
+        "replay.recency": config.replay.recency,
+        "replay.optimistic": config.replay.optimistic,
         "replay.agents_per_step": config.replay.agents_per_step,
         "net.action_layer": config.net.action_layer != 1,
         "net.norm=batch": config.net.norm == "batch",

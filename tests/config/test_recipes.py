@@ -2,14 +2,16 @@
 
 import re
 
+import gymnasium
+import numpy as np
 import pytest
 import yaml
 
-from sb3_control import UserError, configure
+from sb3_control import UserError, configure, fit
 from sb3_control.config.fields import flatten
 from sb3_control.config.schema import to_dict
 from sb3_control.tracking import messages
-from tests.helpers import QUIET, command, train_run
+from tests.helpers import QUIET, command, same_weights, train_run
 from tests.players import make_player
 
 ENV = "env=Pendulum-v1"
@@ -112,9 +114,16 @@ def test_old_sweep_continues_without_recipe(tmp_path):
 @pytest.mark.slow
 def test_old_sweep_keeps_its_recipe(tmp_path):
     sweep = ["-m", ENV, "algo=sac", "env.max_episode_steps=4", *QUIET, f"hydra.sweep.dir={tmp_path}"]
-    command(
-        *sweep, "seed=1", "episodes=1", "algo.ent_coef=auto_0.1", "noise.color=0", "optim.update_factor=1"
-    )
+    old = ["algo.ent_coef=auto_0.1", "algo.tau=0.05", "algo.learning_starts=100", "algo.target_entropy=auto"]
+    old += [
+        "~algo.policy_delay",
+        "optim.steps_per_update=null",
+        "noise.color=0",
+        "replay={recency:0,optimistic:false}",
+    ]
+    constant = "{kind:constant,final:0.1,steps:1000000}"
+    old += [f"optim.{name}={constant}" for name in ("schedule", "gamma_schedule", "update_schedule")]
+    command(*sweep, "seed=1", "episodes=1", *old)
     (saved,) = tmp_path.glob("*/config.yaml")
     saved.write_text(re.sub(r"  (color|scale_actions|action_masks).*\n", "", saved.read_text()))
     command(*sweep, "seed=1,2", "episodes=2")
@@ -161,3 +170,37 @@ def test_one_update_without_epochs(algo):
 @pytest.mark.parametrize(("share", "shown"), [(0.005, " 0.5% "), (0.07, " 7% ")])
 def test_small_plateau_share_is_shown(share, shown):
     assert shown in " ".join(messages.describe_schedule(configure(f"optim.plateau.share={share}"), 20))
+
+
+class Cliff(gymnasium.Env):
+    """Env whose episodes terminate only after some time, once the agent has drifted far enough."""
+
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = np.zeros(2, np.float32)
+        return self.position, {}
+
+    def step(self, action):
+        self.position = self.position + 0.02 + action / 50
+        return self.position, float(action[0]), bool(self.position.max() > 0.9), False, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+@pytest.mark.parametrize("stop", [48, 160])
+def test_off_policy_recipe_resumes_exactly(tmp_path, algo, stop):
+    settings = [f"algo={algo}", "env.num_agents=2", "algo.learning_starts=16", "algo.batch_size=8", *QUIET]
+    settings += ["optim.update_schedule.steps=200", "optim.gamma_schedule.steps=200"]
+    whole = fit(*settings, "max_env_steps=240", env=Cliff, run_dir=tmp_path / "whole")
+    part = fit(*settings, f"max_env_steps={stop}", env=Cliff, run_dir=tmp_path / "part")
+    assert np.load(part.checkpoints()[0] / "replay.npz")["is_optimistic"] == (stop == 48)
+    assert same_weights(whole, fit(f"resume={part.path}", "max_env_steps=240", env=Cliff))
+    assert 60 < whole.summary["updates"] < 100  # The integral of the schedule is about 82.
+
+
+def test_typed_options_switch_the_recipe_off():
+    config = configure(ENV, "algo=sac", "algo.gradient_steps=3", "algo.n_steps=5", "algo.gamma=0.9")
+    assert (config.optim.steps_per_update, config.replay.optimistic) == (None, False)
+    assert config.optim.update_schedule.kind == config.optim.gamma_schedule.kind == "constant"

@@ -45,9 +45,8 @@ def test_every_agent_is_learned_from(tmp_path, settings):
 
 @pytest.mark.slow
 def test_continuous_off_policy_grows(tmp_path):
-    run = train(
-        tmp_path, "balance", "algo=td3", "algo.batch_size=8", "max_env_steps=900", areas=2, more_at=150
-    )
+    settings = ["algo=td3", "algo.batch_size=8", "algo.learning_starts=null", "max_env_steps=900"]
+    run = train(tmp_path, "balance", *settings, areas=2, more_at=150)
     replay = np.load(run.checkpoints()[0] / "replay.npz")
     assert replay["valid"].shape[1] == 6
     assert replay["valid"].sum() == run.policy("last")["env_steps"]

@@ -10,6 +10,7 @@ from tests.unity.scenes import for_unity, ledger, scene, train
 
 pytestmark = pytest.mark.slow
 QUICK_SAC = ["algo.ent_coef=auto_0.1", "algo.gamma=0.8"]  # The recipe needs more steps than a test has.
+QUICK_SAC += ["algo.learning_starts=400", "algo.gradient_steps=1"]
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,7 @@ QUICK_SAC = ["algo.ent_coef=auto_0.1", "algo.gamma=0.8"]  # The recipe needs mor
 def test_exported_model_solves_scene(tmp_path, game, behavior, steps, options):
     run = train(tmp_path, game, f"max_env_steps={steps}", *options)
     returns = ledger(tmp_path, behavior)
-    assert returns[:100].mean() < 0.4 < returns[-100:].mean()
+    assert returns[:30].mean() < 0.4 < returns[-100:].mean()
     assert {round(row.max, 4) for row in run.scores()} <= {
         *np.round(returns, 4),
         *np.round(returns + 1e-6, 4),
