@@ -19,6 +19,8 @@ _FOREIGN_NAMES = {
     "algo.n_epochs": ("num_epoch",),
     "algo.learning_starts": ("buffer_init_steps",),
     "algo.policy_kwargs.net_arch": ("hidden_units", "num_layers"),
+    "algo.policy_kwargs.optimizer_class": ("optimizer_class",),
+    "net.extractor": ("features_extractor_class",),
     "optim.critic_learning_rate": ("lr_critic",),
     "optim.schedule.kind": ("learning_rate_schedule",),
     "noise.kind": ("noise_type", "action_noise"),
@@ -91,7 +93,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_leaf = {key.rpartition(".")[2]: key for key in reversed(known)}
     foreign = [ours for ours, names in _FOREIGN_NAMES.items() if leaf.lower().replace("-", "_") in names]
     close = (
-        [ours for ours in foreign if ours in known or "env.id" in known]
+        [ours for ours in foreign if {ours, "env.id", "learning_rate"} & set(known)]
         or difflib.get_close_matches(name, known, n=1, cutoff=0.85)
         or [by_leaf[match] for match in difflib.get_close_matches(leaf, by_leaf, n=1, cutoff=0.75)]
         or difflib.get_close_matches(name, known, n=1, cutoff=0.7)

@@ -14,6 +14,7 @@ from itertools import chain
 from pathlib import Path
 
 import hydra
+from hydra._internal.utils import get_args_parser
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -22,12 +23,12 @@ from omegaconf import DictConfig
 
 from ..config import resources
 from ..config.compose import CONF, VERSION_BASE, hydra_extensions, to_tree
-from ..config.fields import Role, Tree, flatten, validate
+from ..config.fields import Role, Tree, fields, flatten, validate
 from ..config.overrides import GROUPS, explain_errors, get_key, quote
 from ..config.resolve import resume_config, set_options
 from ..config.schema import Config, Wandb, has_role, to_dict
 from ..config.secrets import mask_secrets
-from ..errors import Interrupted, UserError
+from ..errors import Interrupted, UserError, suggest
 from ..runs.directory import CONFIG, Run, holds_run, iter_configs
 from ..runs.migrate import apply_original_defaults
 from ..runs.writer import RunWriter
@@ -180,6 +181,9 @@ def launch(arguments: Sequence[str]) -> None:
     # Hydra's parser takes the overrides only if they are contiguous.
     arguments = [*overrides, *flags]
     with _patch_process(arguments), hydra_extensions(overrides, parse_flags(flags)[0]), _forward_signals():
+        for flag in get_args_parser().parse_known_args(flags)[1][:1]:
+            hint = suggest(flag.strip("-").partition("=")[0], [*dict(fields(Config)), *GROUPS])
+            raise UserError(f"There is no flag {flag}. Write options as KEY=VALUE.{hint}")
         try:
             main()
         except Refused as refused:

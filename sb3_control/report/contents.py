@@ -36,7 +36,7 @@ _STATUS_PHRASES = {
     "running": "is still running, or was killed,",
     "unreadable": "cannot be read",
 }
-_SHOWN_ELSEWHERE = ("algo.policy", "env.name", "env.executable")
+_SHOWN_ELSEWHERE = ("algo.policy", "env.name", "env.executable", "net.observations")
 
 
 def list_layers(description: str) -> list[list[str]]:

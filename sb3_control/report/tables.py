@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..config.fields import Tree
+from ..errors import plural
 from ..runs.curve import Record
 from ..runs.tables import format_csv, format_number
 from ..scoring.episodes import format_score
@@ -123,7 +124,7 @@ def format_row(row: Tree) -> list[str]:
         reached.append(f"{text} ({count} of {row['seeds']})" if 0 < count < row["seeds"] else text)
     score = _format_interval(row, "final") + (" so far" if row["provisional"] else "")
     if row["left_out"] and row["final_score"] is not None:
-        score += f", {row['statuses'].rpartition('(')[2].rstrip(')')}"
+        score += f", {plural(len(row['left_out'].split('; ')), 'run')} left out"
     evaluation = "" if row["evaluation_score"] is None else _format_interval(row, "evaluation")
     keys = ("task", "algo", "backend", "features", "settings", "statuses")
     texts = [make_printable(row[key]) for key in keys]

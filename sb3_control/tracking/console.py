@@ -261,7 +261,7 @@ def format_result(run: Run) -> str:
     elif summary["status"] == "finished" and env.solve_score is not None:
         result += " without solving the env"
     place = format_conditions(summary["backend"], summary["features"])
-    sentences = [f"{result}, in {_format_time(summary['wall_seconds'])}, {place}."]
+    result, sentences = f"{result}, in {_format_time(summary['wall_seconds'])}, {place}.", []
     if summary.get("final_score") is not None:
         sentences.append(f"The final score is {format_score(summary['final_score'])}.")
     if summary["window_mean"] is not None and env.solve_score is not None:
@@ -271,7 +271,7 @@ def format_result(run: Run) -> str:
         sentences.append(f"The Elo rating is {summary['elo']:.0f}.")
     if first := summary["first_episode_at_threshold"]:
         sentences.append(f"Episode {first} was the first to reach {env.solve_score or 0:g}.")
-    return " ".join(sentences)
+    return f"{result}\n{' '.join(sentences)}".strip()
 
 
 def format_outcome(run: Run, prefix: str = "") -> str:

@@ -210,3 +210,58 @@ def test_print_phone_and_keyboard(tmp_path, visit):
     assert read_out == {f"#{20 - index}: {0.001 * (index + 1):.3g} at episode 1" for index in range(1, 20)}
     page.get_by_label("Filter").fill("learning_rate=0.001")
     assert column(page, "#") == ["11"]
+
+
+def write_groups(tmp_path):
+    """Write three groups of two seeds. The best has a third seed that failed, and the worst a short one."""
+    for rank, algo in enumerate(("SAC", "PPO", "TD3")):
+        for seed in (rank, rank + 1):
+            scores = [-111.88 - rank - seed / 10] * (6 if seed == 3 else 10)
+            write_run(tmp_path / f"runs/{algo}-{seed}", scores, seed=seed, **{"algo._target_": f"a.{algo}"})
+    write_run(tmp_path / "runs/crash", [0], status="failed", seed=9, **{"algo._target_": "a.SAC"})
+    write(tmp_path)
+
+
+def test_filter_by_column(tmp_path, visit):
+    write_groups(tmp_path)
+    page = visit()
+    for words, numbers in {
+        "algo=ppo": "2",
+        "seed=2": "23",
+        "#3": "3",
+        "env=reacher20": "123",
+        "score": "",
+    }.items():
+        page.get_by_label("Filter").fill(words)
+        assert column(page, "#") == list(numbers)
+
+
+def test_best_line_is_on_top(tmp_path, visit):
+    write_groups(tmp_path)
+    page = visit()
+    drawn = page.evaluate("document.querySelector('.plot').data.map(line => line.meta ?? 'band')")
+    assert drawn == [*["band"] * 6, "#3", "#3", "#2", "#1"]
+    assert lines(page)[1]["hovertext"][0].startswith("#3 seed 2:")
+    assert column(page, "Final score")[0].endswith("1 run left out")
+    for expected in ({"#2"}, {"#1", "#2", "#3"}):
+        page.get_by_role("button", name="only this").nth(1).click()
+        assert {line["meta"] for line in lines(page)} == expected
+
+
+def test_print_follows_screen(tmp_path, visit):
+    write_groups(tmp_path)
+    page = visit(scheme="dark")
+    page.get_by_label("Filter").fill("algo=ppo")
+    page.locator(".live > button", has_text="Env steps").click()
+    text = " ".join(" ".join(each.extract_text() for each in PdfReader(io.BytesIO(page.pdf())).pages).split())
+    assert 'Filtered by "algo=ppo": 1 of 3 rows' in text.replace("\ufb01", "fi")
+    assert (text.count("Env steps"), "#2 ppo" in text, "#1 sac" in text) == (2, True, False)
+
+
+def test_tapped_value_fits_a_phone(tmp_path, visit):
+    write_groups(tmp_path)
+    page = visit(320)
+    for point in range(10):
+        page.locator(".plot").press("ArrowRight")
+        box = page.locator(".hovertext").bounding_box()
+        assert 0 <= box["x"] <= 320 - box["width"], point
