@@ -18,5 +18,5 @@ solve = SolveCallback(threshold=30, window=100)
 model.learn(budget, callback=solve)
 env.close()
 
-print(f"{len(solve.scores)} episode(s); solved at: {solve.solved_episode}")
+print(f"Episodes: {len(solve.scores)}; solved at: {solve.solved_episode}")
 print(evaluate(model, "env=reacher20", episodes=1))

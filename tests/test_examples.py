@@ -48,7 +48,7 @@ sb3_control.fit(*settings, run_dir="cut", callback=interrupt)"""
 
 @pytest.mark.slow
 def test_plain_sb3_script(script):
-    assert "1 episode(s); solved at: None\nMean" in script("plain_sb3.py", "20020")
+    assert "Episodes: 1; solved at: None\nMean" in script("plain_sb3.py", "20020")
 
 
 def test_custom_python_matches_yaml(script, tmp_path, monkeypatch):

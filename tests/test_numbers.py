@@ -62,9 +62,7 @@ def test_best_policy_is_clearly_better(tmp_path, levels, best_steps):
 
 def test_closing_line_shows_final_score(tmp_path, capsys):
     run = fit(*SMALL_PPO, "episodes=6", env=partial(ScriptedEnv, [0] * 5 + [21.4], 0), run_dir=tmp_path)
-    assert (
-        capsys.readouterr().out.splitlines()[-1].startswith("Finished after 6 episode(s): final score 21.40")
-    )
+    assert "The final score is 21.40." in capsys.readouterr().out
     assert run.summary["final_score"] == pytest.approx(21.4)
 
 

@@ -67,7 +67,7 @@ def test_finding_is_logged_and_saved(faulty_run, tmp_path, capsys):
     assert set(finding) == {"code", "episode", "message"}
     assert log.count(finding["message"]) == 1
     assert faulty_run.summary["episodes"] == 7
-    follow(log, "finding(s) again: ")
+    follow(log, " again: ")
     assert finding["message"] in capsys.readouterr().out
     command(f"runs={faulty_run.path}", f"out={tmp_path}", "episodes=0", module="sb3_control.compare")
     assert finding["message"] in (tmp_path / "report.md").read_text()

@@ -28,7 +28,7 @@ def test_report_has_course_contents(trained, tmp_path):
     run, before = trained(), contents(trained().path)
     text = report(run.path, tmp_path, "episodes=2")
     assert "DDPG solved reacher20 at episode 5" in text
-    assert "(backend: built-in, features: derived)" in text
+    assert "on the built-in simulator with derived features" in text
     assert f"scores {evaluate(load_policy(run.path), episodes=2, seed=Enjoy().seed).mean:.2f} " in text
     assert "| actor | 1 | 45 | 16 | LayerNorm, SiLU | 736 |" in text
     assert "| algo.batch_size | 16 |" in text
@@ -45,7 +45,7 @@ def test_report_has_course_contents(trained, tmp_path):
     [
         (
             {},
-            "2.50. It has a final score of 2.50 (95% interval -3.85 to 8.85) after 2 episode(s) on 2",
+            "2.50. It has a final score of 2.50 (95% interval -3.85 to 8.85) after 2 episodes on 2",
         ),
         ({"env__solve_score": None}, "DDPG on reacher20 has a final score of 2.50"),
     ],

@@ -32,5 +32,5 @@ def test_terminal_gets_progress_bar(tmp_path):
 @pytest.mark.parametrize("threshold", ["null", 99])
 def test_not_solved_needs_solve_rule(tmp_path, capsys, threshold):
     train_run(tmp_path, *tiny(), "episodes=1", f"env.solve_score={threshold}")
-    assert ("not solved" in capsys.readouterr().out) == (threshold == 99)
+    assert ("without solving" in capsys.readouterr().out) == (threshold == 99)
     assert not re.search(r"\d{10}", (tmp_path / "scores.csv").read_text())

@@ -18,7 +18,7 @@ def test_commands_quote_odd_names(tmp_path, monkeypatch, capsys, name):
     output = capsys.readouterr().out
     follow(output, "Continue: ")
     output += capsys.readouterr().out
-    follow(output, "Next: ", "episodes=1", "render=false", f"report={name}.json")
+    follow(output, "Watch the policy: ", "episodes=1", "render=false", f"report={name}.json")
     output += capsys.readouterr().out
     assert "Mean" in output
     assert "\x1b" not in output
@@ -45,5 +45,5 @@ def test_commands_work_after_player_crash(tmp_path, capsys):
     assert [row.score for row in run.scores()] == [5] * 4
     more = ["episodes=1", "render=false", f"report={tmp_path}/report.json"]
     # In its new working directory it dies once more, while its agents are being counted.
-    follow(capsys.readouterr().out, "Next: ", *more, "env.max_restarts=1")
+    follow(capsys.readouterr().out, "Watch the policy: ", *more, "env.max_restarts=1")
     assert '"Unity"' in (tmp_path / "report.json").read_text()

@@ -71,7 +71,7 @@ def test_async_transitions_are_never_mixed(tmp_path, capsys, algo, agents, more)
 def test_async_run_resumes(tmp_path, capsys):
     settings = in_player(tmp_path, "sac", agents=IN_TURN)
     run = train_run(tmp_path / "run", *settings, "episodes=2", "normalize.obs=true")
-    follow(capsys.readouterr().out, "Next: ", "episodes=1", "render=false")
+    follow(capsys.readouterr().out, "Watch the policy: ", "episodes=1", "render=false")
     assert "episode 1  score 9.75 (4.00 to 16.00)" in capsys.readouterr().out
     run = fit(f"resume={run.path}", "episodes=4", settings[-1])
     assert run.meta["num_agents"] == 4

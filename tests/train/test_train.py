@@ -57,7 +57,7 @@ def test_reported_update_ratio_matches(tmp_path, capsys):
     assert "0.025 updates per transition" in output
     assert run.summary["updates"] == 0.025 * run.summary["env_steps"]
     assert "sb3_control.enjoy" in output
-    assert output.endswith("(backend: built-in, features: derived).\n")
+    assert "on the built-in simulator with derived features.\nThe final score" in output
 
 
 def test_plateau_subsamples_updates(tmp_path):

@@ -72,4 +72,4 @@ def test_sweep_resumes_without_trust(tmp_path, capsys):
     sweep = ["-m", *in_player(tmp_path, "a2c"), "callbacks=[tests.plugins.Counter]", "seed=1,2"]
     for episodes in (1, 2):
         command(*sweep, f"hydra.sweep.dir={tmp_path}/sweep", f"episodes={episodes}")
-    assert capsys.readouterr().out.count("Finished after 2 episode(s)") == 2
+    assert capsys.readouterr().out.count("Finished after 2 episodes") == 2
