@@ -50,8 +50,9 @@ class UpdateSchedule(Stateful):
         if not is_continued:
             self._rollout_start = model.num_timesteps
         # The schedules of gamma and lambda scale their distance from 1.
-        if optim.gamma_schedule.kind != "constant" and algo.gamma is not None:
-            buffer = model.replay_buffer if algo.off_policy else model.rollout_buffer
+        buffer = model.replay_buffer if algo.off_policy else model.rollout_buffer
+        keeps_gamma = optim.gamma_schedule.kind == "constant" or getattr(buffer, "is_optimistic", False)
+        if algo.gamma is not None and not keeps_gamma:
             model.gamma = buffer.gamma = 1 - (1 - algo.gamma) * optim.gamma_schedule.factor(
                 self._rollout_start
             )

@@ -369,7 +369,7 @@ class Replay(Section):
     )
     """Preference for new transitions: each weighs its env step to this power, so 0 is uniform."""
     optimistic: bool = option(False, Needs("our replay buffer", lambda c: not c.has_own_buffer))
-    """Until an episode terminates, use one-step returns, and go only halfway to the critics' minimum."""
+    """Until an episode terminates: one-step returns, constant gamma, and less weight on the worst critic."""
     agents_per_step: Count | None = None
     """Number of agents to learn from, sampled again at each step."""
 
