@@ -103,6 +103,7 @@ def test_behavior_joins_at_resume(tmp_path):
 @pytest.mark.parametrize("algo", ["ppo", "ddpg"])
 def test_gym_run_resumes_with_other_envs(tmp_path, algo):
     small = ["algo.batch_size=32", "algo.policy_kwargs.net_arch=[8]", "env.max_episode_steps=20", *QUIET]
+    small += ["algo.learning_starts=null"] if algo == "ddpg" else []
     run = fit(
         f"algo={algo}",
         "env=MountainCarContinuous-v0",
