@@ -172,6 +172,8 @@ def _describe_conditions(group: Group) -> Iterator[str]:
     """Yield sentences about how the scores were obtained."""
     if group.labels[2] == "built-in":
         yield "These scores come from sb3_control's built-in simulator of the env, and not from Unity."
+    if group.labels[3] == "derived":
+        yield "The policy had 12 extra inputs, which the section Inputs explains."
     if group.final_scores:
         count = count_final_episodes(max(len(run.scores) - run.curriculum_episodes for run in group.counted))
         yield f"The final score is the mean of a run's last {plural(count, 'episode')} in scores.csv."

@@ -209,7 +209,7 @@ class Comparison:
     Example:
         >>> from sb3_control import compare_runs, fit
         >>> run = fit("algo=a2c", "env=Pendulum-v1", "episodes=1", run_dir="runs/a2c")
-        A2C on Pendulum-v1: ...
+        Training A2C on Pendulum-v1, ...
         >>> comparison = compare_runs("runs", episodes=0)
         >>> [(row["algo"], row["runs"]) for row in comparison.rows]
         [('a2c', 1)]

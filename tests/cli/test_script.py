@@ -99,7 +99,7 @@ def test_algo_in_capitals():
 
 @pytest.mark.slow
 def test_rank_by_evaluation(tmp_path):
-    settings = [*tiny("td3"), "episodes=2"]
+    settings = [*tiny("td3"), "env=Pendulum-v1", "env.goal_size=null", "episodes=2"]
     runs = {
         (sigma, seed): fit(
             *settings, f"noise.sigma={sigma}", f"seed={seed}", run_dir=tmp_path / f"{sigma}-{seed}"

@@ -21,12 +21,12 @@ ENV = "env=Pendulum-v1"
 @pytest.mark.parametrize(
     ("overrides", "recipe", "message"),
     [
-        (["algo=sac", ENV], "general/sac", "the general recipe for SAC"),
+        (["algo=sac", ENV], "general/sac", "our general recipe for SAC"),
         (["algo=ppo", "env=pendulum"], "general/ppo", "experiment=none gives SB3's defaults"),
         (["algo=td3", "env=reacher1"], "tuned/td3-reacher1", "tuned for this env"),
         (["algo=sac", ENV, "experiment=none"], "defaults", "SB3's defaults"),
-        (["algo=a2c", ENV], "general/a2c", "the general recipe for A2C"),
-        (["experiment=ddpg_paper", ENV], "defaults", "what the experiment"),
+        (["algo=a2c", ENV], "general/a2c", "our general recipe for A2C"),
+        (["experiment=ddpg_paper", ENV], "defaults", "SB3's defaults, except"),
     ],
 )
 def test_general_recipe_is_the_fallback(overrides, recipe, message):

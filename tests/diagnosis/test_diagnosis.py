@@ -70,7 +70,10 @@ def test_finding_is_logged_and_saved(faulty_run, tmp_path, capsys):
     follow(log, " again: ")
     assert finding["message"] in capsys.readouterr().out
     command(f"runs={faulty_run.path}", f"out={tmp_path}", "episodes=0", module="sb3_control.compare")
-    assert finding["message"] in (tmp_path / "report.md").read_text()
+    assert (
+        "{} Try:\n\n    {}\n".format(*finding["message"].split(" Try "))
+        in (tmp_path / "report.md").read_text()
+    )
 
 
 def test_diagnosis_from_weights_is_read_only(faulty_run, tmp_path):

@@ -117,9 +117,9 @@ def test_curves_follow_sort_and_filter(tmp_path, visit):
     write_report(groups.group(records), tmp_path / "out")
     page = visit()
     assert len(column(page, "#")) == 250
-    assert lines(page)[0]["meta"] == "#1"
+    assert lines(page)[-1]["meta"] == "#1"
     page.get_by_role("button", name="Final score").first.click()
-    finals = [float(cell.split()[0]) for cell in column(page, "Final score")]
+    finals = [float(cell.split()[0].rstrip(",")) for cell in column(page, "Final score")]
     assert finals == sorted(finals)
     assert finals[0] < 0
     assert lines(page)[0]["meta"] == "#250"
@@ -151,7 +151,7 @@ def test_hover_values_match_files(tmp_path, visit):
         ("Episodes", 3, 10, "score: 10.00 (9.00 to 11.00) at episode 3"),
         ("Env steps", 4, 14, "score: 14.00 (13.00 to 15.00) at env step 4"),
         ("Seconds", 40, 8, "score: 8.00 (3.00 to 13.00) at second 40"),
-        ("Seconds", 125, 19, "seed: 19.00 at second 125"),
+        ("Seconds", 125, 19, "seed 2: 19.00 at second 125"),
     ):
         page.get_by_role("button", name=axis).click()
         expect(hover(page, x, y)).to_have_text(text)
@@ -162,6 +162,7 @@ def print_to_pdf(page):
     printed = PdfReader(io.BytesIO(page.pdf(format="A4")))
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 700, "height": 900})
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert page.evaluate("document.documentElement.scrollWidth") <= 700
     text = " ".join(sheet.extract_text() for sheet in printed.pages)
     return " ".join(text.split()), [each.image for sheet in printed.pages for each in sheet.images]

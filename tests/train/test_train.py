@@ -54,7 +54,7 @@ def test_reported_update_ratio_matches(tmp_path, capsys):
     updates = ["algo.train_freq=20", "algo.gradient_steps=10", "env.num_agents=20", "algo.learning_starts=0"]
     run = train_run(tmp_path, *tiny(), *updates, "episodes=3")
     output = capsys.readouterr().out
-    assert "0.025 updates per transition" in output
+    assert "It makes 10 updates for every 400 env steps." in output
     assert run.summary["updates"] == 0.025 * run.summary["env_steps"]
     assert "sb3_control.enjoy" in output
     assert "on the built-in simulator with derived features.\nThe final score" in output
@@ -121,7 +121,7 @@ def test_non_finite_values_are_filtered(tmp_path, monkeypatch, algo):
 
 @pytest.mark.parametrize("algo", ["ddpg", "sac", "a2c"])
 def test_divergence_keeps_last_checkpoint(tmp_path, algo):
-    with pytest.raises(Diverged, match=r"lower algo\.learning_rate"):
+    with pytest.raises(Diverged, match=r"learning rate that is too high.* Try algo\.learning_rate="):
         train_run(tmp_path, *tiny(algo), "episodes=50", "algo.learning_rate=1e30", "checkpoint.steps=9")
     assert Run(tmp_path).summary["status"] == "diverged"
     assert all(weight.isfinite().all() for weight in Run(tmp_path).policy("last")["weights"].values())
@@ -168,7 +168,7 @@ def test_mismatched_player_is_refused(tmp_path, quirks, message):
     [
         ("algo.gradient_steps=0", "nothing will be learned"),
         ("algo.buffer_size=1", "below algo.batch_size"),
-        ("replay.agents_per_step=5", "no effect with 1 agent"),
+        ("replay.agents_per_step=5", "no effect with only 1 agent"),
         ("net.norm=layer net.norm_layers=[]", "no layer is given it"),
         ("noise.sigma=0", "noise.sigma=0 this algorithm does not explore"),
         ("algo=d4pg noise.kind=none", "noise.kind=none this algorithm does not explore"),

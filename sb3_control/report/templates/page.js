@@ -66,7 +66,7 @@ function getTrace(entry, line, axis, metric) {
     marker: { color: entry.color, symbol, size },
     hovertext: texts,
     // Short lines, since a phone has no room for a long one beside the point.
-    customdata: texts.map((text) => text.replace(/ (?=\(|at )/g, "<br>").replace(": ", ":<br>")),
+    customdata: texts.map((text) => text.replace(/ (?=\(|at )/g, " <br>").replace(": ", ": <br>")),
     hovertemplate: "%{customdata}<extra></extra>",
   };
 }
