@@ -3,9 +3,9 @@
 It shares its runs with ``benchmarks.reacher``, and trains those that are missing.
 """
 
-from pathlib import Path
-
-from sb3_control.report import groups, plots, reading
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 
 from .reacher import solved
 
@@ -13,6 +13,21 @@ ALGORITHMS = ("ddpg", "td3", "sac", "d4pg", "tqc", "ppo", "a2c", "trpo")
 SEEDS = (61, 62, 63)
 
 if __name__ == "__main__":
-    runs = [solved([f"algo={algo}", f"seed={seed}"]) for algo in ALGORITHMS for seed in SEEDS]
-    found = groups.group(reading.read(run.path, run.path.name) for run in runs)
-    Path("docs/curves.png").write_bytes(plots.plot_groups(found, scale="log"))
+    figure = Figure(figsize=(8, 4), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    for algo in ALGORITHMS:
+        runs = [solved([f"algo={algo}", f"seed={seed}"]) for seed in SEEDS]
+        scores = np.array([[row.score for row in run.scores()[:100]] for run in runs])
+        axes.plot(range(1, 101), scores.mean(axis=0), label=algo.upper())
+        axes.fill_between(range(1, 101), scores.min(axis=0), scores.max(axis=0), alpha=0.12, linewidth=0)
+    axes.axhline(30, color="gray", linestyle="--", linewidth=1)
+    axes.set(
+        xscale="log",
+        xlabel="episode (20,020 env steps each)",
+        ylabel="score",
+        xticks=[1, 2, 5, 10, 20, 50, 100],
+    )
+    axes.xaxis.set_major_formatter(ScalarFormatter())
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, ncols=2)
+    figure.savefig("docs/curves.png")

@@ -54,9 +54,9 @@ class GroupmateRewards(SceneWrapper):
             own = np.nan_to_num(step.raw_reward - step.group_reward, posinf=0, neginf=0) * (groups != 0)
             index = np.unique(groups, return_inverse=True)[1]
             self._owed += np.bincount(index, own)[index] - own
-        paid = np.where(step.idle, 0, self._owed)
-        self._owed = np.where(step.done | step.cut, 0, self._owed - paid)
-        return step._replace(reward=step.reward + paid, task_reward=step.raw_reward)
+        due = np.where(step.idle, 0, self._owed)
+        self._owed = np.where(step.done | step.cut, 0, self._owed - due)
+        return step._replace(reward=step.reward + due, task_reward=step.raw_reward)
 
 
 class GroupCritic(nn.Module):

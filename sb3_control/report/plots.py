@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from ..runs.curve import Axis, get_series
 from .groups import Group
@@ -31,15 +31,6 @@ def _draw_group(axes: Axes, group: Group, axis: Axis, color: str) -> None:
             axes.plot(x, values[:, 0], "D", color=color, markersize=3)
 
 
-def _set_scale(axes: Axes, scale: str, integer_ticks: bool) -> None:
-    axes.set_xscale(scale)
-    if scale == "log":  # The default labels are math text, which is off so that users' names stay literal.
-        axes.xaxis.set_major_formatter(LogFormatter())
-        axes.xaxis.set_minor_formatter(LogFormatter())
-    elif integer_ticks:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-
-
 def get_legend_labels(groups: list[Group]) -> list[str]:
     """Label each group with its number, algorithm and settings, and its backend and features if they vary."""
     varying = [1, *(index for index in (2, 3) if len({group.labels[index] for group in groups}) > 1)]
@@ -47,7 +38,7 @@ def get_legend_labels(groups: list[Group]) -> list[str]:
     return [make_printable(" ".join(name)) for name in names]
 
 
-def plot_groups(groups: list[Group], scale: str = "linear") -> bytes:
+def plot_groups(groups: list[Group]) -> bytes:
     """Return a PNG with the mean and range over the seeds of up to ``MAX_CURVES_PER_IMAGE`` groups."""
     shown = groups[:MAX_CURVES_PER_IMAGE]
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
@@ -60,9 +51,9 @@ def plot_groups(groups: list[Group], scale: str = "linear") -> bytes:
             for threshold in {group.records[0].threshold for group in shown} - {None}:
                 axes.axhline(threshold, color="gray", linestyle="--", linewidth=1)
             axes.set_xlabel(unit)
-            _set_scale(axes, scale, integer_ticks=unit == "episode")
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
+        panels[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         panels[0].set_ylabel(shown[0].records[0].metric)
         lines = [Line2D([], [], color=f"C{index}") for index in range(len(shown))]
         figure.legend(lines, get_legend_labels(shown), loc="outside lower left", frameon=False)
