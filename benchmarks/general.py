@@ -4,7 +4,6 @@ It needs ``pip install "gymnasium[mujoco]"``. Runs are kept, and two processes m
 """
 
 import argparse
-import math
 import time
 from statistics import median
 
@@ -45,18 +44,13 @@ ROWS = {
 """Algorithm, env, env steps, and the score in the Zoo's ``benchmark.md``, or for SAC on MuJoCo SimbaV2's."""
 
 
-def run_of(name, seed, goal=math.inf):
-    """Return the run of a row. With a ``goal``, it ends at the first episode that scores as much."""
+def run_of(name, seed):
     algo, env_id, steps, _ = ROWS[name]
     unknown = ["env=reacher20", "experiment=none", f"general={algo}", "features=raw"]
     n_envs = 16 if algo in ("ppo", "a2c", "trpo") else 8
     env = unknown if env_id == REACHER else [f"env={env_id}", f"env.num_agents={n_envs}"]
     budget = [f"max_env_steps={steps}", "stop_on_solve=false"]
-    folder, settings = (
-        "general" if goal == math.inf else "zoo",
-        [f"algo={algo}", *env, *budget, f"seed={seed}"],
-    )
-    return trained(f"{folder}/{name}-{seed}", *settings, until=lambda row: row.score >= goal)
+    return trained(f"general/{name}-{seed}", f"algo={algo}", *env, *budget, f"seed={seed}")
 
 
 def final_scores(run):

@@ -29,12 +29,12 @@ PLAIN_SB3 = "from stable_baselines3 import PPO; PPO('MlpPolicy', 'CartPole-v1').
 
 
 def measure_process(*arguments):
-    """Return the CPU seconds and the peak megabytes of a fresh Python process."""
+    """Return the CPU seconds of a fresh Python process."""
     process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{arguments} failed.")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime
 
 
 def measure_call(function, size):
@@ -76,7 +76,7 @@ def commands():
         "tune, 2 trials": lambda n: [".tune", *search, f"trials={2 * n}", f"study=study-{n}"],
         "dashboard": lambda n: [".dashboard"],
     }
-    print_table(cases, lambda case, n: measure_process("-m", f"sb3_control{case(n)[0]}", *case(n)[1:])[0])
+    print_table(cases, lambda case, n: measure_process("-m", f"sb3_control{case(n)[0]}", *case(n)[1:]))
 
 
 def functions():
@@ -125,9 +125,10 @@ def against_sb3():
         "Ours": ours,
         "Ours, with SB3's settings": [*ours, "experiment=none"],
     }
-    medians = [np.median([measure_process(*each) for _ in range(3)], axis=0) for each in contenders.values()]
-    rows = [(name, f"{cpu:.1f}", f"{mb:.0f}") for name, (cpu, mb) in zip(contenders, medians, strict=True)]
-    table(["PPO on CartPole, 20,000 steps", "CPU seconds", "Peak MB"], rows)
+    medians = [np.median([measure_process(*each) for _ in range(3)]) for each in contenders.values()]
+    table(
+        ["PPO on CartPole, 20,000 steps", "CPU seconds"], zip(contenders, np.round(medians, 1), strict=True)
+    )
 
 
 if __name__ == "__main__":
