@@ -194,9 +194,7 @@ def test_evaluate_matches_enjoy(trained, capsys):
     command(
         f"run_dir={trained().path}", "env.goal_speed=3", "episodes=3", "seed=4", module="sb3_control.enjoy"
     )
-    assert (
-        f"Mean {result.mean:.3g} over 3 episodes, std {result.std:.2f} among 9" in capsys.readouterr().out
-    )
+    assert f"Mean {result.mean:.3g} over 3 episodes, std {result.std:.2f} among 9" in capsys.readouterr().out
     assert result.std == pytest.approx(np.std(result.returns))
     assert result.std > 0
 
