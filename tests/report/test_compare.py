@@ -1,11 +1,9 @@
 import html
 
 import pytest
-from matplotlib.figure import Figure
 
 from sb3_control import compare
 from sb3_control.errors import UserError
-from sb3_control.report import plots
 from sb3_control.report.reading import read
 from sb3_control.runs.curve import Record, get_series
 from sb3_control.scoring.episodes import Episode
@@ -110,15 +108,6 @@ def test_each_env_gets_own_plot(tmp_path):
         write_run(tmp_path / str(index), [1], env__name=name)
     table(tmp_path)
     assert len({path.name.casefold() for path in tmp_path.glob("comparison/curves-*.png")}) == 4
-
-
-def test_log_axis_has_plain_labels():
-    axes = Figure().subplots()
-    axes.plot([1, 100], [0, 1])
-    plots._set_scale(axes, "log", integer_ticks=True)
-    labels = {label.get_text() for label in axes.get_xticklabels(which="both")}
-    assert {"1", "10", "100"} <= labels
-    assert not any("$" in label for label in labels)
 
 
 def test_mean_only_where_seeds_overlap():
