@@ -53,9 +53,8 @@ class UpdateSchedule(Stateful):
         buffer = model.replay_buffer if algo.off_policy else model.rollout_buffer
         keeps_gamma = optim.gamma_schedule.kind == "constant" or getattr(buffer, "is_optimistic", False)
         if algo.gamma is not None and not keeps_gamma:
-            model.gamma = buffer.gamma = 1 - (1 - algo.gamma) * optim.gamma_schedule.factor(
-                self._rollout_start
-            )
+            factor = optim.gamma_schedule.factor(self._rollout_start)
+            model.gamma = buffer.gamma = 1 - (1 - algo.gamma) * factor
             if normalizer:
                 normalizer.gamma = model.gamma
         if algo.off_policy:

@@ -181,9 +181,9 @@ def launch(arguments: Sequence[str]) -> None:
     # Hydra's parser takes the overrides only if they are contiguous.
     arguments = [*overrides, *flags]
     with _patch_process(arguments), hydra_extensions(overrides, parse_flags(flags)[0]), _forward_signals():
-        for flag in get_args_parser().parse_known_args(flags)[1][:1]:
-            hint = suggest(flag.strip("-").partition("=")[0], [*dict(fields(Config)), *GROUPS])
-            raise UserError(f"There is no flag {flag}. Write options as KEY=VALUE.{hint}")
+        if unknown := get_args_parser().parse_known_args(flags)[1]:
+            hint = suggest(unknown[0].strip("-").partition("=")[0], [*dict(fields(Config)), *GROUPS])
+            raise UserError(f"There is no flag {unknown[0]}. Write options as KEY=VALUE.{hint}")
         try:
             main()
         except Refused as refused:

@@ -78,8 +78,9 @@ def fields(schema: type[BaseModel], prefix: str = "", section: str = "") -> Iter
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from fields(field.annotation, f"{prefix}{name}.", field.description or "")
         else:
-            field = copy.copy(field)
-            field.description = (field.description or "").replace("{section}", section.rstrip("."))
+            if section and field.description:
+                field = copy.copy(field)
+                field.description = str(field.description).replace("{section}", section.rstrip("."))
             yield f"{prefix}{field.alias or name}", field
 
 

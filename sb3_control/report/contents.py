@@ -155,7 +155,7 @@ def _describe_result(group: Group) -> str:
             f"{algo.upper()} solved {env}{seeds}{when}. That takes {rule}, and the last {window} {average}. "
             f"It has {final}, {labels}."
         )
-    length = f"{plural(max(len(run.scores) for run in runs), 'episode')}"
+    length = plural(max(len(run.scores) for run in runs), "episode")
     if seeds:
         length += f" on {len(runs)} seeds"
     if runs[0].threshold is None:
@@ -170,9 +170,10 @@ def _describe_result(group: Group) -> str:
 
 def _describe_conditions(group: Group) -> Iterator[str]:
     """Yield sentences about how the scores were obtained."""
-    if group.labels[2] == "built-in":
+    _, _, backend, features = group.labels
+    if backend == "built-in":
         yield "These scores come from sb3_control's built-in simulator of the env, and not from Unity."
-    if group.labels[3] == "derived":
+    if features == "derived":
         yield "The policy had 12 extra inputs, which the section Inputs explains."
     if group.final_scores:
         count = count_final_episodes(max(len(run.scores) - run.curriculum_episodes for run in group.counted))
