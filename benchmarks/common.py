@@ -49,7 +49,7 @@ def trained(name, *overrides, until=lambda row: False, cpu_seconds=math.inf, cal
     return Run(directory)
 
 
-def noise_free(run, episodes, *overrides):
+def deterministic_score(run, episodes, *overrides):
     """Return the deterministic score of the run's best policy, as ``enjoy`` reports it."""
     policy = sb3_control.load_policy(run.path)
     return sb3_control.evaluate(policy, *overrides, episodes=episodes).mean

@@ -15,10 +15,10 @@ from sb3_control.runs.writer import RunWriter
 from .common import table, trained
 
 
-class LastLives(BaseCallback):
+class RecentReturns(BaseCallback):
     def __init__(self):
         super().__init__()
-        self.lives, self.best = deque(maxlen=100), -math.inf
+        self.returns, self.best = deque(maxlen=100), -math.inf
 
     def _on_training_start(self):
         if hasattr(self.model, "shows_values"):  # the plain command spends no CPU time on them
@@ -26,9 +26,9 @@ class LastLives(BaseCallback):
 
     def _on_step(self):
         ended = [info["episode"]["r"] for info in self.locals["infos"] if "episode" in info]
-        self.lives.extend(ended)
-        if ended and len(self.lives) == self.lives.maxlen:
-            self.best = max(self.best, fmean(self.lives))
+        self.returns.extend(ended)
+        if ended and len(self.returns) == self.returns.maxlen:
+            self.best = max(self.best, fmean(self.returns))
         return True
 
 
@@ -36,14 +36,14 @@ def measure(algo, steps, seed, target):
     name = f"crawler/{algo}-{target}-{seed}"
     choice = "experiment=a2c_gae" if algo == "a2c_gae" else f"algo={algo}"
 
-    last = LastLives()
+    last = RecentReturns()
 
     def enough(_):
         return last.best >= target
 
     budget = [f"max_env_steps={steps}", "stop_on_solve=false"]
     run = trained(name, choice, "env=crawler", f"seed={seed}", *budget, until=enough, callback=last)
-    if last.lives:  # else an earlier call has measured it
+    if last.returns:  # else an earlier call has measured it
         with RunWriter(run.path) as run:
             run.update_meta(best_of_100=last.best)
     summary = run.summary
@@ -63,5 +63,5 @@ if __name__ == "__main__":
     parser.add_argument("seeds", nargs="+")
     parser.add_argument("--target", type=int, default=2000)
     given = parser.parse_args()
-    header = ["Recipe", "Seed", "Env steps", "Best mean of 100 lives", "CPU minutes"]
+    header = ["Recipe", "Seed", "Env steps", "Best mean of 100 agent episodes", "CPU minutes"]
     table(header, (measure(given.algo, given.steps, seed, given.target) for seed in given.seeds))

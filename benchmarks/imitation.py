@@ -10,7 +10,7 @@ import numpy as np
 
 from tests.players.demo import write_demo
 
-from .common import OUTPUTS, noise_free, table, trained
+from .common import OUTPUTS, deterministic_score, table, trained
 
 SEEDS = (101, 102, 103)
 DEMO = OUTPUTS / "expert.demo"
@@ -41,7 +41,11 @@ def write_expert(source):
 def imitated(name):
     settings = [*REACHER, f"imitation.demos={DEMO}", *IMITATION[name]]
     runs = [trained(f"imitation/{name}-{seed}", *settings, f"seed={seed}") for seed in SEEDS]
-    return name, f"{runs[0].summary['env_steps']:,}", ", ".join(f"{noise_free(run, 1):.1f}" for run in runs)
+    return (
+        name,
+        f"{runs[0].summary['env_steps']:,}",
+        ", ".join(f"{deterministic_score(run, 1):.1f}" for run in runs),
+    )
 
 
 def opened(name):
@@ -51,5 +55,5 @@ def opened(name):
 
 if __name__ == "__main__":
     write_expert(sys.argv[1])
-    table(["Without the task's reward", "Env steps", "Noise-free score"], map(imitated, IMITATION))
+    table(["Without the task's reward", "Env steps", "Deterministic score"], map(imitated, IMITATION))
     table(["Curiosity", "Lives that open the lock, in the last ten episodes"], map(opened, CURIOSITY))

@@ -10,7 +10,7 @@ from sb3_control import make_env
 from sb3_control.wrappers import UnityScene
 from tests.players import make_player
 
-from .common import OUTPUTS, noise_free, table, trained
+from .common import OUTPUTS, deterministic_score, table, trained
 
 PROTOCOLS, STEPS = ("api4", "mlagents"), 3000
 SLEEP, SEEDS = 0.004, (21, 22, 23)
@@ -37,7 +37,7 @@ def speed(protocol):
 
 def learning():
     source = trained("players/built-in", "algo=ppo", "seed=1", "episodes=10")
-    yield "built-in", source.summary["first_episode_at_threshold"], f"{noise_free(source, 2):.2f}"
+    yield "built-in", source.summary["first_episode_at_threshold"], f"{deterministic_score(source, 2):.2f}"
     for protocol in PROTOCOLS:
         player = f"env.executable={make_player(OUTPUTS / 'players', protocol, protocol, task='reacher')}"
         run = trained(
@@ -48,7 +48,11 @@ def learning():
             player,
             until=lambda row: row.score >= 30,
         )
-        yield protocol, run.summary["first_episode_at_threshold"], f"{noise_free(source, 2, player):.2f}"
+        yield (
+            protocol,
+            run.summary["first_episode_at_threshold"],
+            f"{deterministic_score(source, 2, player):.2f}",
+        )
 
 
 def sleeping(protocol):

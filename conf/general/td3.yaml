@@ -4,5 +4,4 @@ defaults:
   - _self_
 
 recipe: general/td3
-algo:
-  target_policy_noise: 0.1
+noise: { sigma: 0.3 } # at 0.2, Hopper often settles for standing still

@@ -46,7 +46,7 @@ second:
     replay.recency: 0
     replay.optimistic: false
   d4pg: *second_ddpg
-  td3: *second_ddpg
+  td3: { <<: *second_ddpg, algo.target_policy_noise: 0.1, noise.sigma: 0.2 }
   tqc: *second_ddpg
   sac: { <<: *second_ddpg, algo.policy_delay: null, algo.target_entropy: auto }
   a2c:
