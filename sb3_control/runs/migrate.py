@@ -144,22 +144,28 @@ def apply_original_defaults(
     given = tuple(set(map(get_key, overrides)) - {"algo", "env"})
     unset = [key for key in (*CHANGED_DEFAULTS, *also) if current[key] == default[key]]
     changes = {key: earlier[0].get(key, default[key]) for key in unset}
-    group, _, algo = str(current.get("recipe")).partition("/")
-    recipes = yaml.safe_load((files(__package__) / "old_recipes.yaml").read_text("utf-8"))
-    # A run of the second recipes has all their values, except those that the command line affects.
-    second, affected = recipes["second"].get(algo, {}), (*given, *neutralize(given))
-    marks = {key: value for key, value in second.items() if value is not None and not is_under(key, affected)}
-    marks["recipe"] = f"general/{algo}"
-    if group == "general" and any(marks.items() <= (marks | saved).items() for saved in earlier):
-        changes |= second
-    if group == "general" and (early_runs := list(filter(_predates_scale_actions, earlier))):
-        changes |= _undo_recipe(current, algo)
-        if all(saved.get("recipe") is not None for saved in early_runs):
-            changes |= recipes["first"].get(algo, {})
+    if str(current.get("recipe")).startswith("general/"):
+        changes |= _get_original_recipe(current, earlier, given)
     values = merge(values, {key: value for key, value in changes.items() if not is_under(key, given)})
     if values["algo"].get("policy_delay", 1) is None:  # SAC did not have it.
         del values["algo"]["policy_delay"]
     return values
+
+
+def _get_original_recipe(current: Tree, earlier: list[Tree], given: tuple[str, ...]) -> Tree:
+    """Return the changes that turn today's general recipe into the one that the earlier runs started with."""
+    algo = current["recipe"].removeprefix("general/")
+    recipes = yaml.safe_load((files(__package__) / "old_recipes.yaml").read_text("utf-8"))
+    # A run of the second recipes has all their values, except those that the command line affects.
+    second, affected = recipes["second"].get(algo, {}), (*given, *neutralize(given))
+    marks = {key: value for key, value in second.items() if value is not None and not is_under(key, affected)}
+    marks["recipe"] = current["recipe"]
+    changes = second if any(marks.items() <= (marks | saved).items() for saved in earlier) else {}
+    if early_runs := list(filter(_predates_scale_actions, earlier)):
+        changes |= _undo_recipe(current, algo)
+        if all(saved.get("recipe") is not None for saved in early_runs):
+            changes |= recipes["first"].get(algo, {})
+    return changes
 
 
 def _predates_scale_actions(saved: Tree) -> bool:

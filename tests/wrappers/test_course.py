@@ -46,7 +46,7 @@ def get_field_types(info):
 def test_simulator_matches_player(tmp_path, capsys):
     path = make_player(tmp_path, "api4", "Reacher.x86_64", task="reacher", agents=2)
     envs = [UnityEnvironment(path, seed=3), UnityEnvironment("gone/Reacher.exe", seed=3, num_agents=2)]
-    assert capsys.readouterr().out.count("built-in Reacher simulator with 2 arm(s)") == 1
+    assert capsys.readouterr().out.count("built-in Reacher simulator with num_agents=2") == 1
     assert vars(envs[0].brains["ReacherBrain"]) == vars(envs[1].brains["ReacherBrain"])
     assert len({str(get_field_types(env.reset()["ReacherBrain"])) for env in envs}) == 1
     for env in envs:

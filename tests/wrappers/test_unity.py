@@ -133,7 +133,7 @@ def test_restarts_are_bounded(launch):
     scene = launch("api4", {"fault": "exit", "fault_at": 1}, max_restarts=2)
     assert scene.step(ZEROS).broken
     assert scene.step(ZEROS).broken
-    with pytest.raises(SceneError, match="Gave up after 2 restart"):
+    with pytest.raises(SceneError, match=r"Gave up, since env.max_restarts=2"):
         scene.step(ZEROS)
 
 

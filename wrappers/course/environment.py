@@ -35,10 +35,10 @@ def open_academy(path: str | None, port: int, seed: int, headless: bool, num_age
     count = get_num_agents(env, path, num_agents)
     is_guess = not (num_agents or os.environ.get(AGENTS_VARIABLE))
     simulator = SimulatorAcademy(env, count, seed, headless, is_guess)
-    noun, other = ("arm", 20 if count == 1 else 1) if env is REACHER else ("agent", "N")
+    other = (20 if count == 1 else 1) if env is REACHER else "N"
     print(
-        f"{errors[0]}\nUsing sb3_control's built-in {env.name} simulator with {count} {noun}(s): "
-        f"these scores are not from Unity.\nFor {other} {noun}(s), pass num_agents={other} "
+        f"{errors[0]}\nUsing sb3_control's built-in {env.name} simulator with num_agents={count}: "
+        f"these scores are not from Unity.\nTo change that number, pass num_agents={other} "
         f"or set {AGENTS_VARIABLE}={other}.",
         flush=True,
     )
@@ -193,7 +193,7 @@ class UnityEnvironment:
             count = 1
         if len(actions) != count * size:
             raise UnityActionException(
-                f"{name} takes {size} values for each of {count} agent(s), but got {len(actions)} in all."
+                f"{name} takes {count * size} values, {size} for each agent, but got {len(actions)}."
             )
         texts = list(text) if isinstance(text, list | np.ndarray) and len(text) else [str(text or "")] * count
         if len(texts) != count:

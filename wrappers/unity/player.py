@@ -349,7 +349,7 @@ class Player:
                 return self.launch()
             except PlayerLost as again:
                 error = again
-        self._failure = PlayerLost(f"{error} Gave up after {self.restarts} restart(s) (env.max_restarts).")
+        self._failure = PlayerLost(f"{error} Gave up, since env.max_restarts={self._max_restarts}.")
         if is_stopped:
             self._failure = EditorStopped("The Editor has left Play mode.")
         raise self._failure
