@@ -98,11 +98,10 @@ def fit(
 ) -> Run:
     """Train an agent as the training command does. The override ``"resume=DIR"`` continues a run.
 
-    :param overrides: command-line strings, or dicts from dotted keys to values, as in :func:`configure`
+    :param overrides: command-line strings or dicts, as in :func:`configure`
     :param run_dir: where to write the run; by default a new directory under ``outputs/``
     :param callback: SB3 callback(s), as in ``model.learn``
-    :param env: a Gymnasium id; a Gymnasium env, a vector env or a PettingZoo parallel env; or a function
-        that takes ``env.kwargs`` and returns one of those envs
+    :param env: an id, an env, or a function that returns one, as in :func:`configure`
     :param config_dir: an additional directory of config files, like ``--config-dir``
     :return: the run
     :raises Interrupted: on an interrupt, after a checkpoint has been written
@@ -214,7 +213,7 @@ def evaluate(
     :param video: a .gif or .mp4 file to record
     :param video_steps: number of steps to record; by default up to 500 steps and 2 MB
     :param on_episode: called with the scores of each finished episode
-    :param env: an id, an env, or a function that returns one, as in :func:`fit`
+    :param env: an id, an env, or a function that returns one, as in :func:`configure`
     :param config_dir: an additional directory of config files, like ``--config-dir``
     :return: the scores and returns
 
@@ -288,9 +287,8 @@ def export_policy(
     :param sensors: for Unity, the shapes of the sensors; by default those of the run
     :param engine: for Unity with a buffer sensor, ``"sentis"`` or ``"barracuda"``; by default that of the
         run's player
-    :param layers: the forward pass of a course actor, such as ``"fc1,relu,fc2,tanh"``; by default it is
-        inferred by playing the likely candidates in the env
-    :param normalizer: the ``VecNormalize`` file of an SB3 zip, or ``"none"``; by default the one beside it
+    :param layers: the forward pass of a course actor, as in :func:`load_policy`
+    :param normalizer: the ``VecNormalize`` file of an SB3 zip, as in :func:`load_policy`
     :return: the written file, with its error and usage notes
 
     Example:
@@ -340,7 +338,7 @@ def compare_runs(
     folder = Path(out).expanduser() if out else roots[0] / "comparison"
     check_report_dir(folder)
     if options.rank == "evaluation":
-        evaluate_records(records, options)
+        evaluate_records([record for each in groups.group(records) for record in each.counted], options)
     run_groups = groups.group(records)
     evaluation = evaluate_group(run_groups[0], options) if len(run_groups) == 1 else None
     return write_report(run_groups, folder, evaluation)
@@ -354,9 +352,9 @@ def tune_settings(
 ) -> Tuning:
     """Search for better hyperparameters with Optuna, as the ``tune`` command does.
 
-    :param overrides: command-line strings, or dicts from dotted keys to values, as in :func:`configure`
+    :param overrides: command-line strings or dicts, as in :func:`configure`
     :param config_dir: an additional directory of config files, like ``--config-dir``
-    :param env: an id, an env, or a function that returns one, as in :func:`fit`
+    :param env: an id, an env, or a function that returns one, as in :func:`configure`
     :param options: options of the ``tune`` command, such as ``trials``, ``seeds`` and ``study``.
         The overrides may set them too
     :return: the best settings, their config, and all trials
@@ -373,7 +371,7 @@ def tune_settings(
 def make_env(*overrides: Override, config_dir: str | Path | None = None) -> "wrappers.SceneVecEnv":
     """Create an SB3 ``VecEnv`` with raw observations and rewards.
 
-    :param overrides: command-line strings, or dicts from dotted keys to values, as in :func:`configure`
+    :param overrides: command-line strings or dicts, as in :func:`configure`
     :param config_dir: an additional directory of config files, like ``--config-dir``
     :return: the seeded env, which the caller must close
 

@@ -255,15 +255,13 @@ def check_scene(env: Env) -> None:
         raise UserError(
             f"The env {env.name} was a Python function. Give it again as env=, or name it: env=MODULE:ID."
         )
-    try:
+    with as_user_errors(env):
         if env.executable:
             wrappers.find_executable(env.executable)
         elif env.backend == "gymnasium" and re.fullmatch(r"[^:]+-v\d+", str(env.id)):
             spec = wrappers.find_env_spec(str(env.id))
             if ".box2d." in str(spec.entry_point):
                 terminal.require_extra("box2d", spec.id)
-    except wrappers.SceneError as error:
-        raise UserError(str(error)) from error
 
 
 def open_scene(

@@ -35,7 +35,7 @@ class Enjoy(PolicyFile):
     seed: Seed | None = None
     """Seed of the env; null is one that was used neither for training nor to select the policy."""
     deterministic: bool = True
-    """Use deterministic actions; false samples those of SAC, PPO and A2C."""
+    """Use deterministic actions; false samples them, if the policy has a distribution."""
     render: bool = True
     """Show a window in real time, if there is a display."""
     video: Text | None = option(None, Role.TEXT)

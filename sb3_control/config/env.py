@@ -134,7 +134,7 @@ class Env(Section):
     arguments: list[str] = option([], Role.PLAYER | Role.ENV | Role.ARGUMENTS)
     """Extra command-line arguments for the player."""
     engine: dict[EngineSetting, Whole] = option({}, Role.PLAYER | Role.SETUP)
-    """The player's width, height, quality_level and frame rates."""
+    """Settings of the Unity engine."""
     players: Annotated[Count, Field(le=128)] = option(1, Role.PLAYER)
     """Number of player processes, which run as one vector env."""
     num_areas: Annotated[Count, Field(le=10_000)] = option(1, Role.PLAYER)
@@ -146,7 +146,7 @@ class Env(Section):
     overlap: bool = option(True, Role.PLAYER | Role.SETUP | Role.TRAINING_ONLY, _OVERLAP_NEED)
     """Run off-policy updates while the player computes its step."""
     headless: bool | Literal["always"] = option(True, Role.PLAYER | Role.CONNECTION, _HEADLESS_NEED)
-    """Run the player without a window; always also stops cameras from rendering."""
+    """Run the player without a window. The value "always" keeps graphics off even with cameras."""
     time_scale: Positive | None = option(None, Role.PLAYER | Role.SETUP)
     """Simulation speed as a multiple of real time; null is fast. API-4 supports only 1 and fast."""
     timeout: Positive = option(60.0, Role.CONNECTION, _PLAYER)

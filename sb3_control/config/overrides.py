@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from ..errors import UserError, suggest
 from .commands import Compare, Dashboard, Enjoy, Tune
-from .fields import Role, Tree, fields, flatten, get_keys, is_under
+from .fields import Role, Tree, fields, flatten, get_keys, is_under, map_leaves
 from .schema import ALGORITHMS, CLASS_BASES, Config
 
 GROUPS = ("algo", "env", "experiment")
@@ -230,13 +230,9 @@ def format_value(value: object) -> str:
     return yaml.safe_dump([value], default_flow_style=True).strip()[1:-1].replace(", ", ",")
 
 
-def escape_all(value: object) -> object:
+def escape_all(values: Tree) -> Tree:
     """Escape every string in resolved values, so that OmegaConf does not interpolate them again."""
-    if isinstance(value, dict):
-        return {key: escape_all(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(escape_all, value))
-    return escape(value) if isinstance(value, str) else value
+    return map_leaves(values, lambda _, value: escape(value) if isinstance(value, str) else value)
 
 
 @contextlib.contextmanager

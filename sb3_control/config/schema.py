@@ -232,7 +232,7 @@ class Net(Section):
     attention: Annotated[Natural, Field(le=4096, multiple_of=4)] = 64
     """Width of the attention over a Unity agent's buffer sensors; 0 reads them as plain vectors."""
     memory: Annotated[Count, Field(le=4096, multiple_of=2)] | None = None
-    """Size of the LSTM state, as Unity's memory_size; the LSTM has half as many units (PPO, A2C)."""
+    """Size of the LSTM state, as Unity's memory_size; the LSTM has half as many units (PPO, A2C, POCA)."""
     sequence_length: Size = option(64, _MEMORY)
     """Maximum length of the sequences that the LSTM is trained on."""
     critic_arch: Arch | None = None
@@ -273,7 +273,7 @@ class Schedule(Section):
     final: NonNegative = 0.1
     """Final value of {section}, as a fraction of the initial one."""
     steps: Count = 1_000_000
-    """Env steps over which the schedule of {section} runs, whatever the budget."""
+    """Length of the schedule of {section}, in env steps."""
 
     def factor(self, env_steps: int) -> float:
         progress = 0.0 if self.kind == "constant" else min(env_steps / self.steps, 1.0)
@@ -322,7 +322,7 @@ class Optim(Section):
     time_horizon: Count | None = option(None, _ON_POLICY)
     """Maximum number of steps that an advantage looks ahead (on-policy)."""
     critic_lambda: Share | None = option(None, _ON_POLICY)
-    """Lambda of the critic's returns if every step is rewarded; nearer algo.gae_lambda if fewer are."""
+    """GAE lambda of the critic's targets; it moves toward algo.gae_lambda as rewards get sparser."""
     normalize_rollout: bool = option(False, _ON_POLICY)
     """Normalize advantages over the whole rollout (on-policy)."""
     count_padding: bool = option(False, _MEMORY)
@@ -347,7 +347,7 @@ class Noise(Section):
     color: Annotated[NonNegative, Field(le=2)] = option(
         0.0, Needs("algo.use_sde=false", lambda c: not (c.algo.use_sde and c.noise.color))
     )
-    """Temporal correlation of any algorithm's exploration noise: 0 is white, 1 pink and 2 red."""
+    """Temporal correlation of the exploration noise, except DQN's: 0 is white, 1 pink and 2 red."""
     color_steps: Count | None = option(None, _COLOR)
     """Env steps after which exploration noise turns white; null is never."""
     color_until_paid: bool = option(False, _COLOR)
@@ -374,7 +374,7 @@ class Replay(Section):
     recency: Annotated[NonNegative, Field(le=8)] = option(
         0.0, Needs("our buffer without priorities", lambda c: not (c.replay.prioritized or c.has_own_buffer))
     )
-    """Preference for new transitions: each weighs its env step to this power, so 0 is uniform."""
+    """Prefer new transitions, by sampling with the weight env_step ** recency; 0 is uniform."""
     optimistic: bool = option(False, Needs("our replay buffer", lambda c: not c.has_own_buffer))
     """Until an episode terminates: one-step returns, constant gamma, and less weight on the worst critic."""
     agents_per_step: Count | None = None

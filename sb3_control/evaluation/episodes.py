@@ -113,7 +113,7 @@ def record_clip(config: Config, saved: Tree, path: Path) -> None:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The result of :func:`sb3_control.evaluate`.
+    """The result of :func:`sb3_control.evaluate`, with the ``mean`` score and the ``std`` of the returns.
 
     :param scores: the score of each episode, which is the mean of one return per agent
     :param backend: what simulated the env, such as ``"built-in"``, ``"gymnasium"`` or ``"Unity"``

@@ -61,8 +61,8 @@ def trace_to_onnx(
     :param shapes: shape of each input, without the batch axis
     """
     file = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad(), preserve_rng():
-        warnings.simplefilter("ignore")  # The caller checks the result, so tracer warnings add nothing.
+    # The caller checks the result, so tracer warnings add nothing.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), preserve_rng():
         torch.onnx.export(
             module.eval(),
             tuple(torch.ones(2, *shape) for shape in shapes.values()),

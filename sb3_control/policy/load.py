@@ -62,11 +62,8 @@ def get_source_kind(path: Path) -> Kind:
         raise UserError(f"There is no file {path}.")
     if path.suffix.lower() == ".nn":
         raise UserError(f"{path} is in Barracuda's format, which only Unity runs. Give the .onnx of its run.")
-    try:
-        with path.open("rb") as file:
-            return by_suffix or ("actor" if file.read(2) in _TORCH_MAGIC else "ONNX")
-    except OSError as error:
-        raise files.cannot_read(path, error) from None
+    with files.raising(files.cannot_read, path), path.open("rb") as file:
+        return by_suffix or ("actor" if file.read(2) in _TORCH_MAGIC else "ONNX")
 
 
 def read_policy(path: Path, options: PolicyFile) -> Policy:

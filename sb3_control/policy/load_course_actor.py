@@ -323,8 +323,8 @@ def _load_weights(path: Path) -> object:
     if zipfile.is_zipfile(path):
         check_archive(path)
     try:
-        with torch.serialization.safe_globals(_get_safe_globals()), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Torch warns of old pickle protocols.
+        # Torch warns of old pickle protocols.
+        with torch.serialization.safe_globals(_get_safe_globals()), warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch.load can raise any exception on a damaged file.
         has_globals = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)

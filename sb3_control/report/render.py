@@ -4,7 +4,6 @@ Jinja escapes HTML, and the macros in ``markdown.jinja`` escape Markdown.
 """
 
 import base64
-import contextlib
 import hashlib
 from functools import cache
 from importlib.resources import files
@@ -12,7 +11,7 @@ from typing import Literal
 
 import jinja2
 
-from ..config.fields import Tree, flatten
+from ..config.fields import Tree
 from ..errors import UserError
 from ..runs.curve import AXES, Axis, Series, curve_png, get_series
 from ..runs.directory import Run
@@ -124,14 +123,7 @@ def render_card(run: Run) -> str:
     metrics = {label: summary[key] for key, label in _CARD_LABELS.items() if summary.get(key) is not None}
     curve, fault = None, None
     try:
-        curve = curve_png(run, _read_threshold(run))
+        curve = curve_png(run)
     except UserError as error:
         fault = str(error)
     return render("card", "html", path=run.path, metrics=metrics, curve=curve, fault=fault)
-
-
-def _read_threshold(run: Run) -> float | None:
-    with contextlib.suppress(UserError):
-        if isinstance(threshold := flatten(run.config()).get("env.solve_score"), int | float):
-            return threshold
-    return None

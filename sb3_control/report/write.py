@@ -70,7 +70,7 @@ def evaluate_records(records: list[Record], options: Compare) -> None:
     if not options.episodes:
         raise UserError("rank=evaluation needs episodes=1 or more.")
     for record in records:
-        if record.path and record.final_score is not None and record.status != "diverged":
+        if record.path:
             evaluation = Evaluation()
             try:
                 _evaluate_run(Run(record.path), options, evaluation)
@@ -230,7 +230,6 @@ def write_report(found: list[Group], out: Path, evaluation: Evaluation | None = 
 
     :param evaluation: results of evaluating the policies, used only if there is a single group
     """
-    check_report_dir(out)
     summaries = [tables.summarize_group(group) for group in found]
     rows = [tables.format_row(row) for row in summaries]
     keys = [tables.get_sort_keys(row) for row in summaries]

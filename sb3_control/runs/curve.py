@@ -230,15 +230,16 @@ def _get_eval_points(record: Record, run: Array, column: int) -> Array:
     return np.array([(run[int(row["episode"]) - 1, column], row["mean"]) for row in rows])
 
 
-def curve_png(run: Run, threshold: float | None) -> bytes | None:
+def curve_png(run: Run) -> bytes | None:
     """Return a run's learning curve as a PNG, or None before its first episode."""
     summary = run.summary
     env, algo, backend, features = (str(summary.get(key)) for key in ("env", "algo", "backend", "features"))
     record = Record("", scores=run.scores(), labels=(env, algo, backend, features))
     record.solved = next((row for row in record.scores if row.episode == summary.get("solved_episode")), None)
     with contextlib.suppress(UserError):
-        record.config, record.evaluations = flatten(run.config()), run.evaluations()
-    return plot_curve([record], threshold)
+        record.config = flatten(run.config())
+        record.evaluations = run.evaluations()
+    return plot_curve([record], record.threshold)
 
 
 def plot_curve(records: list[Record], threshold: float | None) -> bytes | None:
@@ -264,7 +265,7 @@ def plot_curve(records: list[Record], threshold: float | None) -> bytes | None:
     for text in axes.legend(handles.values(), handles, loc="best", frameon=False).get_texts():
         text.set_parse_math(False)
     image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The font may lack some glyphs.
+    # The font may lack some glyphs.
+    with warnings.catch_warnings(action="ignore"):
         figure.savefig(image, format="png")
     return image.getvalue()

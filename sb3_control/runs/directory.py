@@ -145,7 +145,7 @@ class Run:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        try:
+        with files.raising(files.cannot_read, self.path):
             if self.path.is_file():
                 raise UserError(
                     f"{self.path} is a file, but resume and run_dir take a run's directory. "
@@ -154,8 +154,6 @@ class Run:
             if not self.path.is_dir():
                 raise UserError(f"There is no directory {self.path}.")
             is_run = any((self.path / name).is_file() for name in (CONFIG, SUMMARY, SCORES))
-        except OSError as error:
-            raise files.cannot_read(self.path, error) from None
         if not is_run:
             nested = next(find_runs(self.path), None)
             raise UserError(f"{self.path} is not a run directory." + (f" {nested} is one." if nested else ""))

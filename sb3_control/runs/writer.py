@@ -131,10 +131,8 @@ def _remove_checkpoint(folder: Path) -> None:
 
 def _set_aside(folder: Path) -> None:
     """Rename a checkpoint folder to ``damaged``, or ``damaged-N`` if that exists."""
-    try:
+    with files.raising(files.cannot_write, folder):
         files.rename(folder, files.unused_path(folder.with_name("damaged")))
-    except OSError as error:
-        raise files.cannot_write(folder, error) from error
 
 
 class RunWriter(Run):
@@ -326,7 +324,7 @@ class RunWriter(Run):
         ``meta.json`` names the behavior until the end, so a move that was killed can be repeated.
         """
         path = self.behavior_path(self.meta["behavior"])
-        try:
+        with files.raising(files.cannot_write, path):
             path.mkdir(parents=True, exist_ok=True)
             if not (path / CONFIG).exists():
                 files.write_text(
@@ -337,8 +335,6 @@ class RunWriter(Run):
             for name in _RESULTS:
                 if (self.path / name).exists():
                     files.rename(self.path / name, path / name)
-        except OSError as error:
-            raise files.cannot_write(path, error) from None
         self.meta = {key: value for key, value in self.meta.items() if not key.startswith(_LEARNER_KEYS)}
         self.summary = _INITIAL_SUMMARY | {key: self.summary.get(key) for key in _RUN_KEYS}
         self.update_meta()

@@ -77,8 +77,8 @@ def write_results(study: optuna.Study, keys: Sequence[str], directory: Path) -> 
 
 
 def _save_plot(plot: Callable[[], Axes], path: Path) -> None:
-    with pyplot.ioff(), pyplot.rc_context(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Optuna warns about few trials, which the plot shows anyway.
+    # Optuna warns about few trials, which the plot shows anyway.
+    with pyplot.ioff(), pyplot.rc_context(), warnings.catch_warnings(action="ignore"):
         plot()
         with files.writing_output(path, files.ANY_CONTENT, durable=False) as partial:
             pyplot.savefig(partial, format="png", bbox_inches="tight")

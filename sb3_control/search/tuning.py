@@ -48,9 +48,7 @@ def write_winner(config: Config, study: Path, origin: str) -> None:
     :param origin: a comment for the file's header that says where the settings come from
     """
     values = to_dict(config)
-    settings = {
-        key: escape_all(value) for key, value in flatten(values).items() if _affects_learning(key, value)
-    }
+    settings = {key: value for key, value in flatten(values).items() if _affects_learning(key, value)}
     groups = infer_groups(values)
     if "algo._target_" in find_code(values) or groups.get("algo") != config.algo.name:
         groups["algo"] = "winner"  # No built-in file has this class's arguments.
@@ -59,7 +57,7 @@ def write_winner(config: Config, study: Path, origin: str) -> None:
         )
     defaults = [{f"override /{group}": name} for group, name in groups.items()]
     header = f"# @package _global_\n# {origin}\n"
-    experiment = {"defaults": defaults, **merge({}, settings)}
+    experiment = {"defaults": defaults, **merge({}, escape_all(settings))}
     files.write_output(study / "experiment/winner.yaml", header + to_yaml(experiment), files.ANY_CONTENT)
 
 

@@ -38,13 +38,12 @@ class Tracker:
 class Curve(Tracker):
     """Tracker that plots the learning curve in the run directory when the run ends."""
 
-    def __init__(self, run: RunWriter, threshold: float | None) -> None:
+    def __init__(self, run: RunWriter) -> None:
         self.run = run
-        self.threshold = threshold
 
     def finish(self) -> None:
         with contextlib.suppress(UserError):  # The disk may be full, and scores.csv has the same data.
-            if image := curve_png(self.run, self.threshold):
+            if image := curve_png(self.run):
                 files.write_output(self.run.curve_path, image, files.ANY_CONTENT)
 
 

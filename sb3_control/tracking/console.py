@@ -129,10 +129,8 @@ class Console(Tracker):
         self.run = run
         printer = _Printer(NOTICE if config.console == "quiet" else logging.INFO)
         printer.prefix = f"[{behavior}] " if behavior else ""
-        try:
+        with files.raising(files.cannot_write, run.log_path):
             self._file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
-        except OSError as error:
-            raise files.cannot_write(run.log_path, error) from None
         self._file.setFormatter(_LogFormatter(config))
         self._buffer = MemoryHandler(sys.maxsize, flushOnClose=False)
         self._handlers = [printer, self._buffer]

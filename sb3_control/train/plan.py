@@ -113,7 +113,7 @@ class Plan:
         if paths := run.behaviors():
             reasons = [self.of_behavior(name, Run(path)).reason_to_skip() for name, path in paths.items()]
             return "\n".join(map(str, reasons)) if all(reasons) else None
-        config = for_behavior(self.config, str(run.meta.get("behavior")))
+        config = for_behavior(self.config, get_base_name(str(run.meta.get("behavior"))))
         if not (needed := _get_resume_advice(config, run.summary)):
             return None
         advice = f"To go on, give {needed}." if run.checkpoints() else "init_from= can start from its policy."

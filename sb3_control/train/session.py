@@ -123,8 +123,7 @@ class Session:
         uses_active_run = is_alone and self.config.wandb.mode != "disabled" and get_user_run()
         self.wandb = (UserWandbRun if uses_active_run else WandbRun)(self.config.wandb, self.run)
         optional: list[Tracker] = [TensorBoard(self.run)] if self.config.tensorboard else []
-        self.curve = Curve(self.run, self.config.env.solve_score)
-        self.trackers = [self.curve, *optional, self.wandb, self.console]
+        self.trackers = [Curve(self.run), *optional, self.wandb, self.console]
 
     def prepare(self) -> None:
         """Load the user's callbacks and the checkpoint, so that they fail before an env is opened."""
@@ -180,7 +179,6 @@ class Session:
         def begin() -> None:
             self.wait_for_others()
             self.console.config = self.config
-            self.curve.threshold = env.solve_score
             self.console.log_settings(model.n_envs, envs.time_limit(env), device)
             self.begin()
             run.update_meta(network=str(model.policy), num_agents=model.n_envs, device=device, **meta)
@@ -286,7 +284,8 @@ def _make_model(
     if config.algo.policy_kwargs.net_arch is None:
         config = resolve_net_arch(config, resumed.policy("last") if resumed and not saved else saved)
     if saved:
-        scene = _reorder_observations(scene, get_saved_spec(saved))
+        with envs.as_user_errors(config.env):
+            scene = wrappers.match_layout(scene, get_saved_spec(saved))
     config = _adjust_features(resolve_for_env(config, scene), scene)
     model = build_model(config, scene)
     if unsaved := wrappers.unsaved_attributes(scene):
@@ -305,14 +304,6 @@ def _make_model(
         if flatten(source.run.config()).get("env.wrappers") == to_dict(config)["env"]["wrappers"]:
             wrappers.set_wrapper_state(scene, source.policy["wrappers"])
     return config, model
-
-
-def _reorder_observations(scene: Scene, spec: wrappers.AgentSpec) -> Scene:
-    """Return the env with the parts of its observations in the order of ``spec``."""
-    try:
-        return wrappers.match_layout(scene, spec)
-    except wrappers.SceneError as error:
-        raise UserError(str(error)) from error
 
 
 def _adjust_features(config: Config, scene: Scene) -> Config:

@@ -128,10 +128,8 @@ def _clear_run_dir(path: Path, config: Config, force: bool) -> None:
     if (path / SUMMARY).exists():
         RunWriter(path).close()  # Raises if another process is writing the run.
     backup = files.unused_path(path.with_name(f"{path.name}.old"))
-    try:
+    with files.raising(files.cannot_write, path):
         files.rename(path, backup)
-    except OSError as error:
-        raise files.cannot_write(path, error) from None
     say(f"The earlier run is now {backup}.")
 
 

@@ -14,7 +14,7 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import UserError
@@ -34,21 +34,26 @@ class Locked(UserError):
     """Error for a file that another program has locked, as spreadsheets and virus scanners do on Windows."""
 
 
+@contextlib.contextmanager
+def raising(make_error: Callable[[Path, OSError], UserError], path: Path) -> Iterator[None]:
+    """Turn an ``OSError`` into the error that ``cannot_read`` or ``cannot_write`` makes for ``path``."""
+    try:
+        yield
+    except OSError as error:
+        raise make_error(path, error) from error
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     """Return the content of a regular file of at most ``limit`` bytes."""
     check_size(path, limit)
-    try:
+    with raising(cannot_read, path):
         return path.read_bytes()
-    except OSError as error:
-        raise cannot_read(path, error) from None
 
 
 def check_size(path: Path, limit: int) -> None:
     """Raise ``Damaged`` unless ``path`` is a regular file of at most ``limit`` bytes."""
-    try:
+    with raising(cannot_read, path):
         status = path.stat()
-    except OSError as error:
-        raise cannot_read(path, error) from None
     if not stat.S_ISREG(status.st_mode):
         raise Damaged(f"{path} is not an ordinary file.")
     if status.st_size > limit:
@@ -128,11 +133,8 @@ def write_text(path: Path, text: str, durable: bool = True) -> None:
 
 
 def append_text(path: Path, text: str) -> None:
-    try:
-        with path.open("a", encoding="utf-8", newline="") as file:
-            file.write(text)
-    except OSError as error:
-        raise cannot_write(path, error) from error
+    with raising(cannot_write, path), path.open("a", encoding="utf-8", newline="") as file:
+        file.write(text)
 
 
 def check_output_path(path: Path, mark: bytes | None = None) -> None:
@@ -155,10 +157,8 @@ def back_up_if_edited(path: Path, mark: bytes | None = None) -> None:
     suffixes = itertools.chain([".kept"], (f".kept-{number}" for number in itertools.count(2)))
     names = (path.with_stem(path.stem + suffix) for suffix in suffixes)
     kept = next(name for name in names if not os.path.lexists(name))
-    try:
+    with raising(cannot_write, path):
         rename(path, kept)
-    except OSError as error:
-        raise cannot_write(path, error) from error
     say(f"{path} may have been edited, so it is kept as {kept.name}.")
 
 
@@ -187,11 +187,8 @@ def remove_output(path: Path) -> None:
 
 
 def _compute_digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise cannot_read(path, error) from None
+    with raising(cannot_read, path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read_digests(path: Path) -> set[str]:
