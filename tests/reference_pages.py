@@ -61,7 +61,8 @@ def options_page():
         literal = re.search(r"Literal\[(.*?)\]", str(field.annotation))
         names = re.findall(r"'(\w+)'", literal[1]) if literal else []
         is_described = all(name in field.description for name in names) or key.startswith("algo.")
-        choices = "" if is_described or len(names) < 2 else f" One of {', '.join(names)}."
+        lead = "Its keys are" if field.default == {} else "One of"
+        choices = "" if is_described or len(names) < 2 else f" {lead} {', '.join(names)}."
         default = "" if key.startswith("algo.") else f"={format_value(field.default)}"
         sections[get_topic(key)] += f"- `{key}{default}`: {field.description}{choices}\n"
     return OPTIONS_INTRO + "".join(sections.values())

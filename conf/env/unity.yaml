@@ -1,2 +1,2 @@
-# Any Unity build with vector sensors: give env.executable or env.editor.
+# Any Unity scene: give env.executable or env.editor.
 name: unity
