@@ -1,6 +1,6 @@
-"""Hindsight replay on FetchReach, beside plain SB3 in the same CPU time. Needs gymnasium-robotics.
+"""Hindsight replay on FetchReach, beside plain SB3 in the same CPU time.
 
-python -m benchmarks.goal_envs
+It needs ``pip install gymnasium-robotics "mujoco<4"``. Run it as ``python -m benchmarks.goal_envs``.
 """
 
 import tempfile

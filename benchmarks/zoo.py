@@ -1,6 +1,6 @@
 """Race against RL Zoo and SBX, each with the Zoo's settings for the env: ``python -m benchmarks.zoo``.
 
-It needs ``pip install rl-zoo3 sbx-rl "gymnasium[mujoco]"``. Each peer trains in a fresh process on one core.
+It needs ``pip install rl-zoo3 sbx-rl "gymnasium[mujoco]" box2d``. Each peer trains in a fresh process on one core.
 We then train in legs until the last policy reaches the higher of their deterministic scores.
 CPU times leave out imports and evaluation, and ours include saving and resuming between the legs.
 """

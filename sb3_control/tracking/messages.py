@@ -36,10 +36,9 @@ def updates_per_round(config: Config, transitions: int) -> int:
 def describe_recipe(config: Config) -> str:
     """Return a sentence that says where the settings come from."""
     group, _, name = str(config.recipe).partition("/")
-    if group == "general":
-        return (
-            f"The settings are our general recipe for {name.upper()}. experiment=none gives SB3's defaults."
-        )
+    if group == "general" or name.endswith("-unity"):  # Those serve any scene.
+        algo = name.removesuffix("-unity").upper()
+        return f"The settings are our general recipe for {algo}. experiment=none gives SB3's defaults."
     if group == "tuned":
         return f"The settings are tuned for this env, in tuned/{name}.yaml."
     return "The settings are SB3's defaults, except where an experiment or the command line changes them."

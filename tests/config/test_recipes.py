@@ -24,6 +24,7 @@ ENV = "env=Pendulum-v1"
         (["algo=sac", ENV], "general/sac", "our general recipe for SAC"),
         (["algo=ppo", "env=pendulum"], "general/ppo", "experiment=none gives SB3's defaults"),
         (["algo=td3", "env=reacher1"], "tuned/td3-reacher1", "tuned for this env"),
+        (["algo=ppo", "env=unity", "env.editor=true"], "tuned/ppo-unity", "general recipe for PPO"),
         (["algo=sac", ENV, "experiment=none"], "defaults", "SB3's defaults"),
         (["algo=a2c", ENV], "general/a2c", "our general recipe for A2C"),
         (["experiment=ddpg_paper", ENV], "defaults", "SB3's defaults, except"),

@@ -62,7 +62,7 @@ class Launcher:
             folder = Path.cwd() if settings.arguments else self.log_file.parent
             start_player(self.executable, channel, options, self.log_file, folder, self._resources)
         else:
-            log.warning("Waiting for the Unity Editor on port %d: press Play.", channel.port)
+            print(f"Waiting for the Unity Editor on port {channel.port}: press Play.", flush=True)
         greeting = channel.receive()
         if self.protocol not in ("auto", channel.protocol):
             raise SceneError(
@@ -349,7 +349,12 @@ class Player:
                 return self.launch()
             except PlayerLost as again:
                 error = again
-        self._failure = PlayerLost(f"{error} Gave up, since env.max_restarts={self._max_restarts}.")
+        reason = (
+            f"env.max_restarts={self.restarts}"
+            if self.launcher.executable
+            else "we cannot restart the Editor"
+        )
+        self._failure = PlayerLost(f"{error} Gave up, since {reason}.")
         if is_stopped:
             self._failure = EditorStopped("The Editor has left Play mode.")
         raise self._failure
