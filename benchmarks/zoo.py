@@ -1,8 +1,10 @@
 """Race against RL Zoo and SBX, each with the Zoo's settings for the env: ``python -m benchmarks.zoo``.
 
-It needs ``pip install rl-zoo3 sbx-rl "gymnasium[mujoco]" box2d``. Each peer trains in a fresh process on one core.
-We then train in legs until the last policy reaches the higher of their deterministic scores.
-CPU times leave out imports and evaluation, and ours include saving and resuming between the legs.
+It needs ``pip install rl-zoo3 sbx-rl "gymnasium[mujoco]" box2d``.
+
+Each peer trains in a fresh process on one core. We then train, and evaluate every few thousand steps, until
+the last policy reaches the higher of their deterministic scores.
+CPU times leave out imports and evaluation, and ours include saving and resuming around each evaluation.
 """
 
 import argparse
@@ -22,7 +24,7 @@ from .general import ROWS
 
 PEER_STEPS = {"car_sac": 50_000, "lander_ddpg": 100_000, "cheetah_sac": 100_000}
 """Rows of ``benchmarks.general``, and the peers' env steps. The Zoo's own are 50k, 300k and 1M."""
-PEER_SEED, LEG_STEPS, EVAL_EPISODES = 191, 8_000, 16
+PEER_SEED, EVAL_EVERY, EVAL_EPISODES = 191, 8_000, 16
 
 
 def train_peer(library, name):
@@ -63,7 +65,7 @@ def seconds_to(goal, name, seed):
     settings += ["threads=1", "console=quiet", "wandb.mode=disabled"]
     seconds = 0
     with tempfile.TemporaryDirectory() as folder:
-        for steps in range(LEG_STEPS, budget + 1, LEG_STEPS):
+        for steps in range(EVAL_EVERY, budget + 1, EVAL_EVERY):
             began = time.process_time()
             run = sb3_control.fit(*settings, f"max_env_steps={steps}", run_dir=folder)
             seconds += time.process_time() - began

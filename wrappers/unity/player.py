@@ -349,12 +349,8 @@ class Player:
                 return self.launch()
             except PlayerLost as again:
                 error = again
-        reason = (
-            f"env.max_restarts={self.restarts}"
-            if self.launcher.executable
-            else "we cannot restart the Editor"
-        )
-        self._failure = PlayerLost(f"{error} Gave up, since {reason}.")
+        reason = f" Gave up, since env.max_restarts={self.restarts}." if self.launcher.executable else ""
+        self._failure = PlayerLost(f"{error}{reason}")
         if is_stopped:
             self._failure = EditorStopped("The Editor has left Play mode.")
         raise self._failure
