@@ -365,11 +365,13 @@ def check_stuck(run: RunMetrics) -> str | None:
     # A run that still rises may have dips, and may close the gap slowly.
     peak = run["score/best"] if run["score/best_steps"] > run["env_steps"] / 2 else run.score
     is_flat = run.score - earlier < gap / 5 and peak - earlier < max(earlier - random, gap / 2) / 10
+    # Far below the threshold, as on Crawler at first, quick growth still closes little of the gap.
+    is_growing = run.score - random > 1.2 * (earlier - random) > 0
     horizon = run.config.optim.gamma_schedule
     patience = 0 if horizon.kind == "constant" else 1.25 * horizon.steps
     has_had_time = run["env_steps"] >= max(200_000, 10_000 * run.agents, patience)
-    is_far = gap > STUCK_GAP * (goal - random) > 0
-    if run.config.selfplay.enabled or not (has_had_time and is_flat and is_far):
+    is_far = goal - max(run.score, run.late_score) > STUCK_GAP * (goal - random) > 0
+    if run.config.selfplay.enabled or is_growing or not (has_had_time and is_flat and is_far):
         return None
     return (
         f"The score has gone from {earlier:.4g} to {run.score:.4g} in the later half of the run, "

@@ -17,6 +17,7 @@ SLOW = {
 STUCK = {"score/recent_lives": 0.1}
 RISING = {"env_steps": 10**6, "score/goal": 30, "score/halfway": 10, "score/recent_lives": 13}
 RISING |= {"score/best": 13, "score/best_steps": 900_000}
+CRAWLING = RISING | {"score/goal": 2000, "score/halfway": 68, "score/recent_lives": 95, "score/best": 99}
 WRAPPER = "env.wrappers=[tests.plugins.Bonus]"
 CASES = [  # the finding, the run's overrides, its metrics, and the advice
     ("no_updates", "algo.learning_starts=1000000", {"updates": 0}, "algo.learning_starts=5000"),
@@ -57,7 +58,7 @@ CASES = [  # the finding, the run's overrides, its metrics, and the advice
     (
         "stuck",
         "",
-        {"env_steps": 10**6, "score/goal": 30, "score/halfway": 2, "score/recent_lives": 3, "score/best": 3},
+        {"env_steps": 10**6, "score/goal": 30, "score/halfway": 3, "score/recent_lives": 3, "score/best": 3},
         "algo.gamma=0.999",
     ),
     (
@@ -95,6 +96,8 @@ def test_single_fault_with_usable_advice(code, overrides, metrics, advice):
         ("", {"actions/noise": 0, "score/recent_lives": 4, "score/best_steps": 100_100}),
         ("", RISING),
         ("", RISING | {"score/recent_lives": 10, "score/best": 14}),
+        ("algo=ppo env=crawler", CRAWLING),
+        ("", RISING | {"score/halfway": 26, "score/late": 26, "score/recent_lives": 18, "score/best": 27}),
         ("env=reacher1", {"updates": 0, "env_steps": 4004}),
     ],
 )
