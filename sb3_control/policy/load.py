@@ -62,7 +62,7 @@ def get_source_kind(path: Path) -> Kind:
         raise UserError(f"There is no file {path}.")
     if path.suffix.lower() == ".nn":
         raise UserError(f"{path} is in Barracuda's format, which only Unity runs. Give the .onnx of its run.")
-    with files.raising(files.cannot_read, path), path.open("rb") as file:
+    with files.convert_os_error(files.cannot_read, path), path.open("rb") as file:
         return by_suffix or ("actor" if file.read(2) in _TORCH_MAGIC else "ONNX")
 
 

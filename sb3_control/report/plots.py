@@ -41,8 +41,8 @@ def get_legend_labels(groups: list[Group]) -> list[str]:
 def plot_groups(groups: list[Group]) -> bytes:
     """Return a PNG with the mean and range over the seeds of up to ``MAX_CURVES_PER_IMAGE`` groups."""
     shown = groups[:MAX_CURVES_PER_IMAGE]
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The font may lack some glyphs.
+    plain_text = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
+    with plain_text, warnings.catch_warnings(action="ignore"):  # The font may lack some glyphs.
         figure = Figure(figsize=(13, 4.2 + 0.22 * len(shown)), dpi=120, layout="constrained")
         panels = figure.subplots(1, len(_PANELS), sharey=True)
         for axes, (axis, unit) in zip(panels, _PANELS.items(), strict=True):

@@ -145,7 +145,7 @@ class Run:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        with files.raising(files.cannot_read, self.path):
+        with files.convert_os_error(files.cannot_read, self.path):
             if self.path.is_file():
                 raise UserError(
                     f"{self.path} is a file, but resume and run_dir take a run's directory. "

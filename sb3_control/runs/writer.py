@@ -131,7 +131,7 @@ def _remove_checkpoint(folder: Path) -> None:
 
 def _set_aside(folder: Path) -> None:
     """Rename a checkpoint folder to ``damaged``, or ``damaged-N`` if that exists."""
-    with files.raising(files.cannot_write, folder):
+    with files.convert_os_error(files.cannot_write, folder):
         files.rename(folder, files.unused_path(folder.with_name("damaged")))
 
 
@@ -324,7 +324,7 @@ class RunWriter(Run):
         ``meta.json`` names the behavior until the end, so a move that was killed can be repeated.
         """
         path = self.behavior_path(self.meta["behavior"])
-        with files.raising(files.cannot_write, path):
+        with files.convert_os_error(files.cannot_write, path):
             path.mkdir(parents=True, exist_ok=True)
             if not (path / CONFIG).exists():
                 files.write_text(

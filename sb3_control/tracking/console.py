@@ -129,7 +129,7 @@ class Console(Tracker):
         self.run = run
         printer = _Printer(NOTICE if config.console == "quiet" else logging.INFO)
         printer.prefix = f"[{behavior}] " if behavior else ""
-        with files.raising(files.cannot_write, run.log_path):
+        with files.convert_os_error(files.cannot_write, run.log_path):
             self._file = _LogFile(run.log_path, encoding="utf-8", errors="backslashreplace")
         self._file.setFormatter(_LogFormatter(config))
         self._buffer = MemoryHandler(sys.maxsize, flushOnClose=False)

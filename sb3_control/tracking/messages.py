@@ -36,7 +36,7 @@ def updates_per_round(config: Config, transitions: int) -> int:
 def describe_recipe(config: Config) -> str:
     """Return a sentence that says where the settings come from."""
     group, _, name = str(config.recipe).partition("/")
-    if group == "general" or name.endswith("-unity"):  # Those serve any scene.
+    if group == "general" or name.endswith("-unity"):  # The Unity recipes are not tuned to a scene.
         algo = name.removesuffix("-unity").upper()
         return f"The settings are our general recipe for {algo}. experiment=none gives SB3's defaults."
     if group == "tuned":

@@ -128,7 +128,7 @@ def _clear_run_dir(path: Path, config: Config, force: bool) -> None:
     if (path / SUMMARY).exists():
         RunWriter(path).close()  # Raises if another process is writing the run.
     backup = files.unused_path(path.with_name(f"{path.name}.old"))
-    with files.raising(files.cannot_write, path):
+    with files.convert_os_error(files.cannot_write, path):
         files.rename(path, backup)
     say(f"The earlier run is now {backup}.")
 

@@ -35,7 +35,7 @@ class Locked(UserError):
 
 
 @contextlib.contextmanager
-def raising(make_error: Callable[[Path, OSError], UserError], path: Path) -> Iterator[None]:
+def convert_os_error(make_error: Callable[[Path, OSError], UserError], path: Path) -> Iterator[None]:
     """Turn an ``OSError`` into the error that ``cannot_read`` or ``cannot_write`` makes for ``path``."""
     try:
         yield
@@ -46,13 +46,13 @@ def raising(make_error: Callable[[Path, OSError], UserError], path: Path) -> Ite
 def read_bytes(path: Path, limit: int) -> bytes:
     """Return the content of a regular file of at most ``limit`` bytes."""
     check_size(path, limit)
-    with raising(cannot_read, path):
+    with convert_os_error(cannot_read, path):
         return path.read_bytes()
 
 
 def check_size(path: Path, limit: int) -> None:
     """Raise ``Damaged`` unless ``path`` is a regular file of at most ``limit`` bytes."""
-    with raising(cannot_read, path):
+    with convert_os_error(cannot_read, path):
         status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise Damaged(f"{path} is not an ordinary file.")
@@ -133,7 +133,7 @@ def write_text(path: Path, text: str, durable: bool = True) -> None:
 
 
 def append_text(path: Path, text: str) -> None:
-    with raising(cannot_write, path), path.open("a", encoding="utf-8", newline="") as file:
+    with convert_os_error(cannot_write, path), path.open("a", encoding="utf-8", newline="") as file:
         file.write(text)
 
 
@@ -157,7 +157,7 @@ def back_up_if_edited(path: Path, mark: bytes | None = None) -> None:
     suffixes = itertools.chain([".kept"], (f".kept-{number}" for number in itertools.count(2)))
     names = (path.with_stem(path.stem + suffix) for suffix in suffixes)
     kept = next(name for name in names if not os.path.lexists(name))
-    with raising(cannot_write, path):
+    with convert_os_error(cannot_write, path):
         rename(path, kept)
     say(f"{path} may have been edited, so it is kept as {kept.name}.")
 
@@ -187,7 +187,7 @@ def remove_output(path: Path) -> None:
 
 
 def _compute_digest(path: Path) -> str:
-    with raising(cannot_read, path), path.open("rb") as file:
+    with convert_os_error(cannot_read, path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
